@@ -1,0 +1,26 @@
+/* A model: a GGUF file whose architecture, settings and tensors have been checked.
+ *
+ * It borrows the file, never changes, and may be used from any thread. */
+#pragma once
+
+#include "engine/gguf/gguf.h"
+
+struct model_info {
+    const char *architecture;
+    uint32_t n_layers, width, ffn_width;
+    uint32_t n_heads, n_kv_heads, head_size;
+    uint32_t n_vocab;
+    uint32_t trained_context;
+    uint64_t n_parameters, weight_bytes; /* of the whole file */
+    bool is_quantised;
+};
+
+struct model;
+
+struct model *model_new(const struct gguf *file, struct error *err);
+void model_free(struct model *model);
+
+const struct model_info *model_info(const struct model *model);
+
+/* Writes a token's `width` input activations. */
+void model_embed(const struct model *model, int32_t token, float *out);

@@ -1,0 +1,4 @@
+/* Monotonic time. */
+#pragma once
+
+double clock_seconds(void);

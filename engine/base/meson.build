@@ -1,0 +1,7 @@
+core_sources += files(
+    'buffer.c',
+    'clock.c',
+    'error.c',
+    'platform.c',
+    'units.c',
+)

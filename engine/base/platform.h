@@ -1,0 +1,27 @@
+/* What POSIX lacks. Every Linux-only call is behind this header, with a portable fallback. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum page_kind {
+    PAGES_SMALL, /* for memory that may stay mostly unused */
+    PAGES_HUGE,  /* for memory that is filled and then streamed */
+};
+
+/* Zeroed, page-aligned memory that is committed as it is touched, or NULL. */
+void *platform_map(size_t bytes, enum page_kind kind);
+void platform_unmap(void *memory, size_t bytes); /* accepts NULL */
+
+/* Takes a part of a read-only file mapping out of the resident set. It stays readable. */
+void platform_drop_file_pages(const void *start, size_t bytes);
+
+/* Memory that this process could still take without swapping, within its cgroup's limits. */
+uint64_t platform_available_bytes(void);
+
+/* This process's resident set, now and at its largest. */
+uint64_t platform_rss_bytes(void);
+uint64_t platform_peak_rss_bytes(void);
+
+/* The cgroup's CPU quota, rounded up to whole cores; 0 if there is none. */
+unsigned platform_cpu_quota(void);

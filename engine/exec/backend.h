@@ -1,0 +1,75 @@
+/* A back end: the hardware behind an executor, a CPU's cores or one GPU.
+ *
+ * The executor has checked every argument, so only the hardware can fail here. Calls come from one
+ * thread at a time, though not always the same one. Weights, caches and programs are the back
+ * end's own types; each `_new` returns NULL on failure. */
+#pragma once
+
+#include "engine/graph/layout.h"
+#include "engine/graph/step.h"
+
+struct backend_info {
+    char name[16];         /* "CPU", "CUDA0" */
+    char description[128]; /* the processor, and the kernels in use */
+    uint64_t free_bytes;   /* what could be taken when it was opened */
+    uint32_t n_threads;    /* 0 for a GPU */
+};
+
+/* An operation's handles, looked up. NULL where it names none. */
+struct op_binding {
+    const struct weight_shape *weight_shapes[4];
+    void *weights[4];
+    const struct cache_shape *cache_shape;
+    void *cache;
+};
+
+/* All of this outlives the program. */
+struct program_source {
+    const struct segment *segment;
+    const struct layout *layout;
+    const struct op_binding *bindings; /* one for each operation */
+    uint32_t max_threads;              /* 0: no cap */
+};
+
+/* A step, with its table changes applied. Valid until the step finishes. */
+struct program_step {
+    const struct step *step;
+    const uint32_t *pages; /* [sequence * limits.n_pages + index] */
+};
+
+struct backend;
+
+struct backend_ops {
+    void (*free)(struct backend *backend);
+
+    void *(*weight_new)(struct backend *backend, const struct weight_shape *shape,
+                        struct error *err);
+    /* `rows` are as a GGUF file holds them, at any alignment, and are not needed afterwards. */
+    bool (*weight_write)(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+                         const void *rows, struct error *err);
+    void (*weight_free)(struct backend *backend, void *weight);
+
+    void *(*cache_new)(struct backend *backend, const struct cache_shape *shape, struct error *err);
+    void (*cache_free)(struct backend *backend, void *cache);
+
+    void *(*program_new)(struct backend *backend, const struct program_source *source,
+                         struct error *err);
+    /* Runs from operation `first_op`, with `input` as value `first_op`, until the end or until the
+     * next OP_REDUCE. `first_op` is 0, which also does the step's page copies, or follows the
+     * OP_REDUCE that suspended it. The result is valid until the program's next run. */
+    bool (*program_run)(struct backend *backend, void *program, const struct program_step *step,
+                        uint32_t first_op, const float *input, struct step_result *result,
+                        struct error *err);
+    void (*program_free)(struct backend *backend, void *program);
+};
+
+/* The first member of each back end's own state. */
+struct backend {
+    const struct backend_ops *ops;
+    struct backend_info info;
+};
+
+static inline void backend_free(struct backend *backend) {
+    if (backend)
+        backend->ops->free(backend);
+}

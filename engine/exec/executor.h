@@ -1,0 +1,46 @@
+/* An executor holds one master's weights, caches and segments on one back end, and runs its steps.
+ *
+ * It trusts nothing that it is given: whatever would leave a buffer or pass the memory limit is
+ * refused, and the executor stays usable. Several executors may share a back end and a budget, as
+ * long as one thread at a time calls into any of them. */
+#pragma once
+
+#include "engine/exec/backend.h"
+
+struct memory_budget {
+    uint64_t limit_bytes;
+    _Atomic uint64_t used_bytes; /* any thread may read it */
+};
+
+struct executor;
+
+/* `max_threads` caps a CPU's threads for this executor's steps; 0 means no cap. */
+struct executor *executor_new(struct backend *backend, struct memory_budget *budget,
+                              uint32_t max_threads, struct error *err);
+void executor_free(struct executor *executor);
+
+uint64_t executor_used_bytes(const struct executor *executor);
+
+MUST_CHECK bool executor_add_weight(struct executor *executor, uint32_t handle,
+                                    const struct weight_shape *shape, struct error *err);
+
+/* Rows as a GGUF file holds them, in order from the first; see WEIGHT_ROW_ALIGNMENT. A segment can
+ * name a weight once all of its rows are written. */
+MUST_CHECK bool executor_write_weight(struct executor *executor, uint32_t handle,
+                                      uint32_t first_row, const void *rows, size_t bytes,
+                                      struct error *err);
+
+MUST_CHECK bool executor_add_cache(struct executor *executor, uint32_t handle,
+                                   const struct cache_shape *shape, struct error *err);
+
+/* The segment is copied. */
+MUST_CHECK bool executor_add_segment(struct executor *executor, uint32_t handle,
+                                     const struct segment *segment, struct error *err);
+
+/* The result is valid until that segment runs again. If it says "suspended", the segment takes only
+ * executor_resume until it finishes. `step` and `input` are not needed after the call. */
+MUST_CHECK bool executor_run(struct executor *executor, uint32_t segment, const struct step *step,
+                             const float *input, size_t n_input, struct step_result *result,
+                             struct error *err);
+MUST_CHECK bool executor_resume(struct executor *executor, uint32_t segment, const float *sum,
+                                size_t n_sum, struct step_result *result, struct error *err);

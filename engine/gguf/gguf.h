@@ -1,0 +1,87 @@
+/* A GGUF model, in one file or split over several, mapped read-only and checked on opening.
+ *
+ * Everything returned here is borrowed from the `struct gguf`, which never changes once open and
+ * may be read from any thread. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/error.h"
+#include "kernels/format.h"
+
+enum gguf_type {
+    GGUF_U8,
+    GGUF_I8,
+    GGUF_U16,
+    GGUF_I16,
+    GGUF_U32,
+    GGUF_I32,
+    GGUF_F32,
+    GGUF_BOOL,
+    GGUF_STRING,
+    GGUF_ARRAY,
+    GGUF_U64,
+    GGUF_I64,
+    GGUF_F64,
+};
+
+/* Not NUL-terminated. */
+struct gguf_string {
+    const char *data;
+    size_t size;
+};
+
+/* A metadata entry. A single value reads as an array of one. */
+struct gguf_value {
+    struct gguf_string key;
+    enum gguf_type type; /* of the items: never GGUF_ARRAY */
+    bool is_array;
+    size_t count;
+    const struct gguf_string *strings; /* the items, if they are strings */
+    const uint8_t *numbers;            /* the items otherwise, unaligned */
+};
+
+struct gguf_tensor {
+    char name[64];
+    const struct format *format; /* known, but perhaps without kernels: see format_is_runnable */
+    uint32_t rank;
+    size_t dims[4]; /* dims[0] is contiguous; those past the rank are 1 */
+    const uint8_t *data;
+    size_t bytes;
+};
+
+struct gguf;
+
+/* `path` may name any part of a split model. Messages name the file. */
+struct gguf *gguf_open(const char *path, struct error *err);
+void gguf_free(struct gguf *file);
+
+const char *gguf_path(const struct gguf *file); /* of the first part */
+uint32_t gguf_version(const struct gguf *file);
+
+const struct gguf_value *gguf_values(const struct gguf *file, size_t *count);
+const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key); /* or NULL */
+
+const struct gguf_tensor *gguf_tensors(const struct gguf *file, size_t *count);
+const struct gguf_tensor *gguf_find_tensor(const struct gguf *file, const char *name); /* or NULL */
+
+/* Item `index`, which must exist. These fail, naming the key, if it is of another kind. Integers of
+ * every width, and booleans, read as integers and as floats. */
+MUST_CHECK bool gguf_integer_at(const struct gguf_value *value, size_t index, int64_t *out,
+                                struct error *err);
+MUST_CHECK bool gguf_float_at(const struct gguf_value *value, size_t index, double *out,
+                              struct error *err);
+
+/* A single value by its key. An absent key is no error and leaves `out` as it is, so set the
+ * default first. */
+MUST_CHECK bool gguf_get_integer(const struct gguf *file, const char *key, int64_t *out,
+                                 struct error *err);
+MUST_CHECK bool gguf_get_float(const struct gguf *file, const char *key, double *out,
+                               struct error *err);
+MUST_CHECK bool gguf_get_bool(const struct gguf *file, const char *key, bool *out,
+                              struct error *err);
+MUST_CHECK bool gguf_get_string(const struct gguf *file, const char *key, struct gguf_string *out,
+                                struct error *err);
+
+bool gguf_string_is(struct gguf_string string, const char *text);

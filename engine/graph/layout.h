@@ -1,0 +1,39 @@
+/* Checks a segment, and works out its values' shapes and where they live. */
+#pragma once
+
+#include "engine/graph/segment.h"
+
+/* Shapes by handle. Each function returns NULL for a handle that names nothing usable. */
+struct shape_source {
+    const struct weight_shape *(*weight)(const void *context, uint32_t handle);
+    const struct cache_shape *(*cache)(const void *context, uint32_t handle);
+    const void *context;
+};
+
+/* Rows are `width` floats apart. */
+struct value_layout {
+    uint32_t width;
+    bool is_picked;    /* it has a row for each output of the step, not for each row */
+    uint32_t last_use; /* the last operation that reads it; n_ops for the segment's output */
+    size_t offset;     /* in floats from the start of the arena, a multiple of 64 */
+};
+
+/* Values share the arena, but never one that an operation writes with one that it reads. */
+struct layout {
+    struct value_layout *values; /* n_ops + 1 */
+    size_t arena_floats;
+    size_t max_product_input_floats; /* the largest input of OP_MATMUL or OP_GATE */
+    uint64_t work_bytes;             /* what a device's memory limit is charged for the segment */
+};
+
+/* Once this passes, running the segment on a checked step stays inside its buffers. */
+MUST_CHECK bool layout_init(struct layout *layout, const struct segment *segment,
+                            const struct shape_source *shapes, struct error *err);
+void layout_clear(struct layout *layout);
+
+MUST_CHECK bool weight_shape_check(const struct weight_shape *shape, struct error *err);
+MUST_CHECK bool cache_shape_check(const struct cache_shape *shape, struct error *err);
+
+/* What a device's memory limit is charged for a checked shape. */
+uint64_t weight_shape_bytes(const struct weight_shape *shape);
+uint64_t cache_shape_bytes(const struct cache_shape *shape);

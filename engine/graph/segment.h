@@ -1,0 +1,110 @@
+/* A segment: the part of a model's graph that one device runs, as plain data.
+ *
+ * Activations are F32 matrices of rows by width, called values. Value 0 is the segment's input,
+ * operation i makes value i + 1, and the last value is the output. Weights and KV caches live on
+ * the device, outside any segment, and are named by handles that the master chooses. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/error.h"
+
+enum {
+    HANDLE_NONE = 0, /* weights, caches and segments each count from 1 */
+    HANDLE_LIMIT = 1 << 16,
+    PAGE_TOKENS = 64,
+    WEIGHT_ROW_ALIGNMENT = 16, /* a write starts, and unless it is the last ends, at a multiple */
+
+    /* The validator's limits, far above what any model needs. */
+    MAX_OPS = 1 << 14,
+    MAX_WIDTH = 1 << 21,
+    MAX_HEAD_SIZE = 512,
+    HEAD_SIZE_MULTIPLE = 16,
+    MAX_STEP_ROWS = 1 << 13,
+    MAX_SEQUENCES = 1 << 10,
+    MAX_PAGES = 1 << 18,
+    MAX_ROPES = 4,
+};
+
+enum weight_kind {
+    WEIGHT_MATRIX, /* n_rows outputs by n_cols inputs, in any runnable format */
+    WEIGHT_VECTOR, /* one row of F32 */
+};
+
+struct weight_shape {
+    uint32_t kind;   /* enum weight_kind */
+    uint32_t format; /* enum format_id */
+    uint32_t n_rows, n_cols;
+};
+
+/* One layer's keys and values, in pages of PAGE_TOKENS positions. */
+struct cache_shape {
+    uint32_t format; /* FORMAT_F16 or FORMAT_F32 */
+    uint32_t n_kv_heads, head_size, n_pages;
+};
+
+enum op_kind {
+    /* x / sqrt(mean(x^2) + scalar) * weights[0], on each run of the weight's length. */
+    OP_NORM,
+    /* weights[0] x, plus the bias weights[1] if there is one. */
+    OP_MATMUL,
+    /* silu(weights[0] x + weights[1]) * (weights[2] x + weights[3]); the biases are optional. */
+    OP_GATE,
+    /* Rotates each head by its row's position, as ropes[resource] says. */
+    OP_ROPE,
+    /* Stores inputs[1] and inputs[2] as keys and values in the cache `resource`; then each query
+     * head of inputs[0] attends to its sequence, up to its own position, with scores times
+     * `scalar`. Consecutive query heads share a KV head. */
+    OP_ATTENTION,
+    /* inputs[0] + inputs[1]. */
+    OP_ADD,
+    /* Keeps only the rows that the step has outputs for, in their order. */
+    OP_PICK,
+    /* The sum of inputs[0] over the devices of a stage. The step suspends here, hands out its
+     * part, and resumes with the sum. */
+    OP_REDUCE,
+    OP_KIND_COUNT,
+};
+
+struct op {
+    uint32_t kind; /* enum op_kind */
+    uint32_t inputs[3];
+    uint32_t weights[4];
+    uint32_t resource;
+    float scalar;
+};
+
+enum rope_pairing {
+    ROPE_ADJACENT, /* pair i is (2i, 2i + 1) */
+    ROPE_HALVES,   /* pair i is (i, i + n_pairs) */
+};
+
+/* Pair i of each head turns by position * frequencies[i], a product of floats, and is scaled by
+ * `magnitude`. Every kind of context scaling is already in these numbers. The rest of the head,
+ * past 2 * n_pairs, passes through. */
+struct rope {
+    uint32_t pairing; /* enum rope_pairing */
+    uint32_t head_size, n_pairs;
+    float magnitude;
+    float frequencies[MAX_HEAD_SIZE / 2];
+};
+
+/* What a segment's steps may ask of it. Its buffers are sized by these. */
+struct segment_limits {
+    uint32_t n_rows, n_outputs;
+    uint32_t n_sequences;
+    uint32_t n_pages; /* in the pool, and so also in one sequence's table */
+};
+
+struct segment {
+    struct segment_limits limits;
+    uint32_t input_width;
+    bool input_is_picked; /* an earlier segment has passed OP_PICK */
+    bool ends_in_logits;  /* the last value is logits, to be cut down as each output asks */
+    uint32_t first_token; /* the id of the first of those logits */
+    bool allows_blas;     /* results may depend on the batch: for unquantised models only */
+    uint32_t n_ropes, n_ops;
+    struct rope ropes[MAX_ROPES];
+    struct op *ops;
+};

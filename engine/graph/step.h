@@ -1,0 +1,61 @@
+/* A step: one batch of rows through a segment, and what comes back. Plain, borrowed data. */
+#pragma once
+
+#include "engine/graph/segment.h"
+
+struct step_row {
+    uint32_t sequence, position;
+};
+
+/* Positions [index, index + 1) * PAGE_TOKENS of `sequence` are in `page` from now on. Each segment
+ * keeps its own copy of the tables. A table ends at its latest change, and has no gaps. */
+struct page_change {
+    uint32_t sequence, index, page;
+};
+
+/* Done in order in each of the segment's caches, before any row is stored. */
+struct page_copy {
+    uint32_t from, to;
+};
+
+enum { STEP_MAX_TOP_K = 1024 };
+
+/* Asks for the logits of one row. Outputs are in rising order of their rows. */
+struct step_output {
+    uint32_t row;
+    uint32_t k;           /* 0: all logits. Otherwise the k largest, at most all there are. */
+    uint32_t n_named_ids; /* with k: how many of the step's named ids are this output's */
+};
+
+struct step {
+    const struct step_row *rows;
+    const struct step_output *outputs;
+    const int32_t *named_ids; /* each output's, one output after another */
+    const struct page_change *changes;
+    const struct page_copy *copies;
+    uint32_t n_rows, n_outputs, n_named_ids, n_changes, n_copies;
+};
+
+/* From a segment that ends in activations, or is suspended, `values` holds those rows. From one
+ * that ends in logits it holds, for each output in turn, either all logits or
+ *
+ *     log(sum(exp(logits))), the k largest logits, the logits of its named ids
+ *
+ * and then `ids` holds those k ids: largest logit first, ties to the lower id, NaN as -infinity. */
+struct step_result {
+    bool suspended; /* at OP_REDUCE */
+    const float *values;
+    const int32_t *ids;
+    size_t n_values, n_ids;
+};
+
+/* The sizes of a finished step's result, given the width of the segment's last value. */
+static inline struct step_result step_logits_size(const struct step *step, size_t n_logits) {
+    struct step_result size = {false, NULL, NULL, 0, 0};
+    for (uint32_t i = 0; i < step->n_outputs; i++) {
+        const struct step_output *output = &step->outputs[i];
+        size.n_values += output->k ? (size_t)1 + output->k + output->n_named_ids : n_logits;
+        size.n_ids += output->k;
+    }
+    return size;
+}

@@ -1,0 +1,49 @@
+/* Picks the next token of one sequence: penalties, top-k, top-p, min-p, temperature, then a draw.
+ *
+ * A sampler says which logits it needs, so that the rest can stay on the device that made them.
+ * It picks the same token from those as from the whole vocabulary. One thread at a time. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/error.h"
+
+struct sampler_settings {
+    uint32_t seed;
+    float temperature; /* at most 0: take the most likely token */
+    int32_t top_k;     /* at most 0: off */
+    float top_p, min_p;
+    int32_t repeat_last_n; /* the penalties' window; -1: the whole sequence */
+    float repeat_penalty, presence_penalty, frequency_penalty;
+    const int32_t *banned_ids; /* never picked; copied */
+    size_t n_banned_ids;
+};
+
+struct sampler_settings sampler_defaults(void);
+
+struct sampler;
+
+struct sampler *sampler_new(const struct sampler_settings *settings, size_t n_vocab,
+                            struct error *err);
+void sampler_free(struct sampler *sampler);
+
+/* The `k` largest raw logits, ties going to the lower id, and the raw logits of `named_ids`. */
+struct sampler_needs {
+    size_t k;                 /* at most n_vocab, which means all of them */
+    const int32_t *named_ids; /* distinct; valid until the next call on this sampler */
+    size_t n_named_ids;
+};
+
+/* `history` is the whole sequence so far. Call this before each pick; calling it again is
+ * harmless. */
+struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *history,
+                                     size_t n_history);
+
+/* From just what sampler_prepare asked for: `k` ids with their logits, largest first, and the named
+ * ids' logits in the order of their naming. */
+int32_t sampler_pick_from_top(struct sampler *sampler, const int32_t *top_ids,
+                              const float *top_logits, const float *named_logits);
+
+/* From all `n_vocab` logits. */
+int32_t sampler_pick(struct sampler *sampler, const float *logits);

@@ -1,0 +1,2 @@
+engine_sources += files(
+)

@@ -1,0 +1,5 @@
+subdir('jinja')
+subdir('tokenizer')
+engine_sources += files(
+    'utf8.c',
+)

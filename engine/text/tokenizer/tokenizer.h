@@ -1,0 +1,43 @@
+/* Text to token ids and back, as a GGUF file's vocabulary defines them.
+ *
+ * A tokenizer borrows its file's strings, never changes once built, and may be used from any
+ * thread. Ids are appended to a buffer of int32_t. */
+#pragma once
+
+#include <stdint.h>
+
+#include "engine/base/buffer.h"
+#include "engine/gguf/gguf.h"
+
+enum { TOKEN_NONE = -1 };
+
+struct tokenizer;
+
+struct tokenizer *tokenizer_new(const struct gguf *file, struct error *err);
+void tokenizer_free(struct tokenizer *tokenizer);
+
+struct tokenizer_input {
+    const char *text;
+    size_t size;
+    bool add_special;   /* BOS and EOS, where the vocabulary asks for them */
+    bool parse_special; /* the text of a control token becomes that token */
+    /* Optional, one flag for each byte. No control token is parsed that covers a flagged byte. */
+    const uint8_t *is_user_text;
+};
+
+MUST_CHECK bool tokenizer_encode(const struct tokenizer *tokenizer,
+                                 const struct tokenizer_input *input, struct buffer *ids,
+                                 struct error *err);
+
+/* Appends a token's bytes, which may be part of a character. */
+void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool show_control,
+                      struct buffer *text);
+
+size_t tokenizer_size(const struct tokenizer *tokenizer);
+int32_t tokenizer_bos(const struct tokenizer *tokenizer); /* or TOKEN_NONE */
+int32_t tokenizer_eos(const struct tokenizer *tokenizer);
+bool tokenizer_adds_bos(const struct tokenizer *tokenizer);
+bool tokenizer_adds_eos(const struct tokenizer *tokenizer);
+
+/* The tokens that end generation. */
+const int32_t *tokenizer_end_ids(const struct tokenizer *tokenizer, size_t *n_ids);

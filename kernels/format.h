@@ -1,0 +1,50 @@
+/* Tensor formats: one row of traits for each type that a GGUF file can hold. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* GGUF's own numbers, for the formats that have kernels. */
+enum format_id {
+    FORMAT_F32 = 0,
+    FORMAT_F16 = 1,
+    FORMAT_Q4_0 = 2,
+    FORMAT_Q4_1 = 3,
+    FORMAT_Q5_0 = 6,
+    FORMAT_Q5_1 = 7,
+    FORMAT_Q8_0 = 8,
+    FORMAT_Q4_K = 12,
+    FORMAT_Q5_K = 13,
+    FORMAT_Q6_K = 14,
+    FORMAT_BF16 = 30,
+    FORMAT_ID_LIMIT = 43,
+};
+
+struct format {
+    const char *name;
+    uint32_t block_size, block_bytes;
+    /* Blocks as a file holds them, at any alignment, to floats. NULL where there are no kernels. */
+    void (*decode)(const void *blocks, size_t n_blocks, float *out);
+};
+
+const struct format *format_get(uint32_t id); /* NULL for a number that GGUF does not define */
+uint32_t format_id(const struct format *format);
+
+static inline bool format_is_runnable(const struct format *format) {
+    return format->decode;
+}
+static inline bool format_is_quantised(const struct format *format) {
+    return format->block_size > 1;
+}
+
+/* `n_values` is a multiple of the block size. */
+static inline size_t format_bytes(const struct format *format, size_t n_values) {
+    return n_values / format->block_size * format->block_bytes;
+}
+
+/* "F32, F16, Q4_0, ...": the formats that have kernels, for messages. */
+struct format_names {
+    char text[256];
+};
+struct format_names format_runnable_names(void);

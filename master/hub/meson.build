@@ -1,0 +1,2 @@
+master_sources += files(
+)

@@ -1,0 +1,10 @@
+master_sources = []
+master_libraries = [engine, proto]
+subdir('cluster')
+subdir('scheduler')
+subdir('hub')
+subdir('commands')
+master = declare_dependency(
+    link_with: static_library('master', master_sources, dependencies: master_libraries),
+    dependencies: master_libraries,
+)

@@ -1,0 +1,57 @@
+/* Runs many requests at once on a loaded cluster: prompt chunks and next tokens share steps.
+ *
+ * A finished request's KV cache is kept until its pages are needed, and a request that starts with
+ * the same tokens continues from it. One thread drives a scheduler, and callbacks run on it. */
+#pragma once
+
+#include "engine/sampling/sampler.h"
+#include "master/cluster/cluster.h"
+
+enum finish {
+    FINISH_NONE,    /* still under way */
+    FINISH_STOPPED, /* by its callback */
+    FINISH_LENGTH,  /* it has its max_tokens */
+    FINISH_CONTEXT, /* it fills the whole KV pool */
+    FINISH_CANCELLED,
+};
+
+/* The caller owns a request, and keeps it and what it points to until `finish` is set. */
+struct request {
+    const int32_t *prompt;
+    size_t n_prompt;
+    size_t max_tokens; /* at least 1; SIZE_MAX: no limit */
+    struct sampler *sampler;
+    bool wants_logits;
+    /* Optional. `logits` is the whole raw vocabulary if it was asked for, else NULL. Returning
+     * false stops the request. */
+    bool (*on_token)(struct request *request, int32_t token, const float *logits);
+    void *context;
+
+    /* Set by the scheduler. Times are from clock_seconds. */
+    enum finish finish;
+    size_t n_reused; /* prompt tokens that were in the cache; the last one never counts */
+    size_t n_generated;
+    double added_at, first_token_at, finished_at;
+};
+
+struct scheduler;
+
+struct scheduler *scheduler_new(struct cluster *cluster, struct error *err);
+void scheduler_free(struct scheduler *scheduler); /* before its cluster; drops what is under way */
+
+/* Queues a request. Refuses an empty prompt, and one that is longer than the context. */
+MUST_CHECK bool scheduler_add(struct scheduler *scheduler, struct request *request,
+                              struct error *err);
+
+/* Finishes a request at once. Not from a callback. */
+void scheduler_cancel(struct scheduler *scheduler, struct request *request);
+
+/* Whether any request is unfinished. */
+bool scheduler_is_busy(const struct scheduler *scheduler);
+
+/* Starts the steps that can start, and waits for one to finish, a signal, or a tenth of a second.
+ * After a failure the scheduler can only be freed. */
+MUST_CHECK bool scheduler_advance(struct scheduler *scheduler, struct error *err);
+
+/* Forgets what finished requests left in the KV cache. */
+void scheduler_clear_cache(struct scheduler *scheduler);

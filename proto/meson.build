@@ -1,0 +1,1 @@
+proto = declare_dependency(dependencies: core)

@@ -1,0 +1,3 @@
+if programs
+    subdir('unit')
+endif

@@ -1,0 +1,12 @@
+cmocka = dependency('cmocka', required: false)
+if not cmocka.found()
+    subdir_done()
+endif
+
+# Each name is a program, test_<name>.c.
+foreach name : [
+    'base',
+]
+    program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
+    test(name, program, timeout: 120)
+endforeach
