@@ -1,0 +1,37 @@
+/* A conversation to token ids, through a model's chat template (see docs/templates.md).
+ *
+ * A template borrows its tokenizer, never changes once built, and may be used from any thread. */
+#pragma once
+
+#include <jansson.h>
+
+#include "engine/base/buffer.h"
+#include "engine/gguf/gguf.h"
+#include "engine/text/tokenizer/tokenizer.h"
+
+struct chat_template;
+
+bool chat_file_has_template(const struct gguf *file);
+
+/* Compiles `source`, which is `source_size` bytes of Jinja and is not kept. If it is NULL, the
+ * file's own template is used, or ChatML if the file has none. */
+struct chat_template *chat_template_new(const struct gguf *file, const struct tokenizer *tokenizer,
+                                        const char *source, size_t source_size, struct error *err);
+void chat_template_free(struct chat_template *chat);
+
+struct chat_request {
+    /* An array of objects with a "role" and, usually, a "content". Bytes that are not UTF-8 (see
+     * json_stringn_nocheck) pass through as they are. */
+    const json_t *messages;
+    const json_t *tools;     /* an array, or NULL */
+    const json_t *variables; /* an object of further template variables, or NULL */
+    /* Opens the assistant's turn, or continues the last message if that is the assistant's. */
+    bool add_generation_prompt;
+};
+
+/* Appends the prompt's ids, with BOS once if the vocabulary or the template asks for it. The text
+ * of a control token inside the request stays text. If the template refuses the conversation, the
+ * error holds its own words. */
+MUST_CHECK bool chat_template_encode(const struct chat_template *chat,
+                                     const struct chat_request *request, struct buffer *ids,
+                                     struct error *err);
