@@ -1,0 +1,326 @@
+#!/usr/bin/env python3
+"""Write a GGUF model with seeded random weights: a published shape, or a tiny one for tests.
+
+Speed and memory depend on shapes and types, not on what the weights mean, so these files
+benchmark like the real ones without a download. Their text is noise. Needs `numpy` and `gguf`.
+
+    scripts/make_model.py qwen2.5-7b q5_k_m out.gguf
+
+As a module, `design` returns a model's metadata and tensor list, to edit and then `write`.
+"""
+
+import argparse
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+from gguf import GGUFValueType, TokenType
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Shape:
+    arch: str
+    layers: int
+    width: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocab: int
+    tied: bool
+    rope_base: float
+
+
+SHAPES = {
+    "tiny-llama": Shape("llama", 4, 256, 768, 4, 2, 64, 1024, False, 1e4),
+    "tiny-qwen2": Shape("qwen2", 4, 256, 768, 4, 2, 64, 1024, False, 1e6),
+    "tiny-qwen3": Shape("qwen3", 4, 256, 768, 4, 2, 128, 1024, True, 1e6),
+    "tiny-ernie4_5": Shape("ernie4_5", 4, 256, 768, 4, 2, 128, 1024, True, 5e5),
+    "ernie4.5-0.3b": Shape("ernie4_5", 18, 1024, 3072, 16, 2, 128, 103424, True, 5e5),
+    "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True, 1e6),
+    "llama3.2-1b": Shape("llama", 16, 2048, 8192, 32, 8, 64, 128256, True, 5e5),
+    "qwen2.5-1.5b": Shape("qwen2", 28, 1536, 8960, 12, 2, 128, 151936, True, 1e6),
+    "qwen2.5-7b": Shape("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, False, 1e6),
+    "llama3.1-8b": Shape("llama", 32, 4096, 14336, 32, 8, 128, 128256, False, 5e5),
+}
+
+
+class Mix(NamedTuple):
+    usual: Type
+    sensitive: Type  # the V and down matrices of some layers
+    output: Type
+    file_type: int
+
+
+MIXES = {
+    "f32": Mix(Type.F32, Type.F32, Type.F32, 0),
+    "f16": Mix(Type.F16, Type.F16, Type.F16, 1),
+    "bf16": Mix(Type.BF16, Type.BF16, Type.BF16, 32),
+    "q4_0": Mix(Type.Q4_0, Type.Q4_0, Type.Q6_K, 2),
+    "q4_1": Mix(Type.Q4_1, Type.Q4_1, Type.Q4_1, 3),
+    "q5_0": Mix(Type.Q5_0, Type.Q5_0, Type.Q5_0, 8),
+    "q5_1": Mix(Type.Q5_1, Type.Q5_1, Type.Q5_1, 9),
+    "q8_0": Mix(Type.Q8_0, Type.Q8_0, Type.Q8_0, 7),
+    "q4_k": Mix(Type.Q4_K, Type.Q4_K, Type.Q4_K, 14),
+    "q5_k": Mix(Type.Q5_K, Type.Q5_K, Type.Q5_K, 16),
+    "q6_k": Mix(Type.Q6_K, Type.Q6_K, Type.Q6_K, 18),
+    "q4_k_m": Mix(Type.Q4_K, Type.Q6_K, Type.Q6_K, 15),
+    "q5_k_m": Mix(Type.Q5_K, Type.Q6_K, Type.Q6_K, 17),
+}
+
+# What quantisers store when a row is no multiple of 256.
+FALLBACKS = {Type.Q4_K: Type.Q5_0, Type.Q5_K: Type.Q5_1, Type.Q6_K: Type.Q8_0}
+
+
+class Block(NamedTuple):
+    scale_offset: int
+    unit_rms: float  # of the weights of a random block whose scale is 1
+    centring: float = 0.0  # the minimum that follows the scale, over the scale; 0 if none does
+
+
+BLOCKS = {
+    Type.Q4_0: Block(0, 4.6),
+    Type.Q4_1: Block(0, 4.6, -7.5),
+    Type.Q5_0: Block(0, 9.2),
+    Type.Q5_1: Block(0, 9.2, -15.5),
+    Type.Q8_0: Block(0, 74.0),
+    Type.Q4_K: Block(0, 260.0, 7.5),
+    Type.Q5_K: Block(0, 530.0, 15.5),
+    Type.Q6_K: Block(208, 1370.0),
+}
+
+# Python's numbers become u32 and f32. Use a numpy scalar to choose another type.
+VALUE_TYPES: dict[type, GGUFValueType] = {
+    bool: GGUFValueType.BOOL,
+    int: GGUFValueType.UINT32,
+    float: GGUFValueType.FLOAT32,
+    str: GGUFValueType.STRING,
+    list: GGUFValueType.ARRAY,
+    np.uint16: GGUFValueType.UINT16,
+    np.int32: GGUFValueType.INT32,
+    np.uint64: GGUFValueType.UINT64,
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Random values, unless `data` gives the stored bytes. A type without a recipe is zeros."""
+
+    dims: tuple[int, ...]  # in numpy's order: rows, then columns
+    type: Type = Type.F32
+    gain: float = 1.0  # multiplies the random part
+    data: bytes | None = None
+
+    @property
+    def n_bytes(self) -> int:
+        block_size, block_bytes = gguf.GGML_QUANT_SIZES[self.type]
+        return math.prod(self.dims) // block_size * block_bytes
+
+
+@dataclass
+class Model:
+    metadata: dict[str, Any]
+    tensors: dict[str, Tensor]
+    seed: int
+
+
+class Stream:
+    """Random numbers that are the same on every machine and in every numpy version.
+
+    numpy guarantees only its bit generators' raw streams, and the arithmetic on them here is
+    exactly rounded. Each name has its own stream, so changing one tensor leaves the others.
+    """
+
+    def __init__(self, seed: int, name: str) -> None:
+        self.bits = np.random.PCG64([seed, zlib.crc32(name.encode())])
+
+    def octets(self, count: int) -> NDArray[np.uint8]:
+        words = np.asarray(self.bits.random_raw((count + 7) // 8), "<u8")
+        return words.view(np.uint8)[:count]
+
+    def uniform(self, count: int, centre: float, reach: float) -> NDArray[np.float32]:
+        values = self.octets(2 * count).view("<i2").astype(np.float32)
+        values *= np.float32(reach / 32768)
+        values += np.float32(centre)
+        return values
+
+
+def random_blocks(stream: Stream, tensor: Tensor, rms: float) -> NDArray[np.uint8]:
+    block = BLOCKS[tensor.type]
+    raw = stream.octets(tensor.n_bytes).reshape(-1, gguf.GGML_QUANT_SIZES[tensor.type][1])
+    if tensor.type == Type.Q8_0:
+        raw[raw == 0x80] = 0  # no quantiser writes -128
+    scale = stream.uniform(len(raw), 1.0, 0.3) * np.float32(rms / block.unit_rms)
+    if block.centring:
+        fields = [scale, scale * np.float32(block.centring)]
+    else:
+        fields = [np.copysign(scale, stream.uniform(len(raw), 0.0, 1.0))]
+    packed = np.stack(fields, axis=1).astype("<f2").view(np.uint8)
+    raw[:, block.scale_offset : block.scale_offset + packed.shape[1]] = packed
+    return raw
+
+
+def tensor_data(seed: int, name: str, tensor: Tensor) -> NDArray[Any]:
+    """Matrices keep their input's RMS; norms are near 1 and biases near 0."""
+    if tensor.data is not None:
+        return np.frombuffer(tensor.data, np.uint8)
+    stream = Stream(seed, name)
+    is_vector = len(tensor.dims) == 1
+    rms = tensor.gain * (0.1 if is_vector else 1 / math.sqrt(tensor.dims[-1]))
+    if tensor.type in BLOCKS:
+        return random_blocks(stream, tensor, rms)
+    if tensor.type not in (Type.F32, Type.F16, Type.BF16):
+        return np.zeros(tensor.n_bytes, np.uint8)
+    centre = 1.0 if is_vector and not name.endswith(".bias") else 0.0
+    values = stream.uniform(math.prod(tensor.dims), centre, rms * math.sqrt(3))
+    if tensor.type == Type.BF16:
+        return (values.view(np.uint32) >> 16).astype("<u2")
+    return values.astype("<f4" if tensor.type == Type.F32 else "<f2")
+
+
+def matrix(rows: int, columns: int, wanted: Type) -> Tensor:
+    return Tensor((rows, columns), FALLBACKS.get(wanted, wanted) if columns % 256 else wanted)
+
+
+def gets_more_bits(layer: int, layers: int) -> bool:
+    """The layers whose V and down matrices a _K_M mix stores wider."""
+    edge = layers // 8
+    return layer < edge or layer >= 7 * layers // 8 or (layer - edge) % 3 == 2
+
+
+def layer_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
+    q_rows, kv_rows = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    yield "attn_norm.weight", Tensor((shape.width,))
+    for part, rows in (("q", q_rows), ("k", kv_rows), ("v", kv_rows)):
+        yield f"attn_{part}.weight", matrix(rows, shape.width, sensitive if part == "v" else usual)
+        if shape.arch == "qwen2":
+            yield f"attn_{part}.bias", Tensor((rows,))
+        if shape.arch == "qwen3" and part != "v":
+            yield f"attn_{part}_norm.weight", Tensor((shape.head_size,))
+    yield "attn_output.weight", matrix(shape.width, q_rows, usual)
+    yield "ffn_norm.weight", Tensor((shape.width,))
+    yield "ffn_gate.weight", matrix(shape.ffn, shape.width, usual)
+    yield "ffn_up.weight", matrix(shape.ffn, shape.width, usual)
+    yield "ffn_down.weight", matrix(shape.width, shape.ffn, sensitive)
+
+
+def model_tensors(shape: Shape, mix: Mix) -> Iterator[tuple[str, Tensor]]:
+    embedding_type = mix.output if shape.tied else mix.usual
+    yield "token_embd.weight", matrix(shape.vocab, shape.width, embedding_type)
+    yield "output_norm.weight", Tensor((shape.width,))
+    if not shape.tied:
+        yield "output.weight", matrix(shape.vocab, shape.width, mix.output)
+    for layer in range(shape.layers):
+        sensitive = mix.sensitive if gets_more_bits(layer, shape.layers) else mix.usual
+        for name, tensor in layer_tensors(shape, mix.usual, sensitive):
+            yield f"blk.{layer}.{name}", tensor
+
+
+def vocabulary(size: int, control: Sequence[str] = ()) -> dict[str, Any]:
+    """SentencePiece keys: <unk> <s> </s>, the bytes, `control`, printable ASCII, filler words."""
+    tokens = [("<unk>", TokenType.UNKNOWN), ("<s>", TokenType.CONTROL), ("</s>", TokenType.CONTROL)]
+    tokens += [(f"<0x{byte:02X}>", TokenType.BYTE) for byte in range(256)]
+    tokens += [(text, TokenType.CONTROL) for text in control]
+    tokens += [(text, TokenType.NORMAL) for text in ["\u2581", *map(chr, range(33, 127))]]
+    if size < len(tokens):
+        raise ValueError(f"a vocabulary needs at least {len(tokens)} tokens, not {size}")
+    tokens += [(f"\u2581w{index}", TokenType.NORMAL) for index in range(len(tokens), size)]
+    return {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": [text for text, _ in tokens],
+        "tokenizer.ggml.scores": [-float(index) for index in range(size)],
+        "tokenizer.ggml.token_type": [int(kind) for _, kind in tokens],
+        "tokenizer.ggml.unknown_token_id": 0,
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.ggml.eos_token_id": 2,
+    }
+
+
+def design(shape_name: str, mix_name: str, seed: int = 1, **shape_changes: Any) -> Model:
+    shape, mix = replace(SHAPES[shape_name], **shape_changes), MIXES[mix_name]
+    settings = {
+        "context_length": 32768,
+        "block_count": shape.layers,
+        "embedding_length": shape.width,
+        "feed_forward_length": shape.ffn,
+        "attention.head_count": shape.heads,
+        "attention.head_count_kv": shape.kv_heads,
+        "attention.key_length": shape.head_size,
+        "attention.value_length": shape.head_size,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "rope.dimension_count": shape.head_size,
+        "rope.freq_base": shape.rope_base,
+    }
+    metadata = {
+        "general.architecture": shape.arch,
+        "general.name": f"{shape_name} shape, random weights",
+        "general.file_type": mix.file_type,
+        **{f"{shape.arch}.{key}": value for key, value in settings.items()},
+        **vocabulary(shape.vocab),
+    }
+    return Model(metadata, dict(model_tensors(shape, mix)), seed)
+
+
+def write_file(model: Model, path: Path) -> None:
+    writer = gguf.GGUFWriter(path, "")
+    writer.kv_data[0].clear()  # it starts with an architecture, which a later part must not have
+    for key, value in model.metadata.items():
+        writer.add_key_value(key, value, VALUE_TYPES[type(value)])
+    for name, tensor in model.tensors.items():
+        writer.add_tensor_info(name, tensor.dims, np.dtype("f4"), tensor.n_bytes, tensor.type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    for name, tensor in model.tensors.items():
+        writer.write_tensor_data(tensor_data(model.seed, name, tensor))
+    writer.close()
+
+
+def write(model: Model, path: Path, parts: int = 1) -> list[Path]:
+    """Returns the files: `path` itself, or its parts `<stem>-00001-of-00003.gguf` and so on."""
+    if parts == 1:
+        write_file(model, path)
+        return [path]
+    tensors = list(model.tensors.items())
+    paths = [path.with_stem(f"{path.stem}-{i + 1:05}-of-{parts:05}") for i in range(parts)]
+    for index, part_path in enumerate(paths):
+        metadata = {
+            **(model.metadata if index == 0 else {}),
+            "split.no": np.uint16(index),
+            "split.count": np.uint16(parts),
+            "split.tensors.count": np.int32(len(tensors)),
+        }
+        share = tensors[index * len(tensors) // parts : (index + 1) * len(tensors) // parts]
+        write_file(Model(metadata, dict(share), model.seed), part_path)
+    return paths
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("mix", choices=MIXES, type=str.lower)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--layers", type=int, help="override the shape's layer count")
+    parser.add_argument("--parts", type=int, default=1, help="split the file into this many")
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    layers = SHAPES[args.shape].layers if args.layers is None else args.layers
+    if layers < 1 or args.parts < 1 or args.seed < 0:
+        parser.error("--layers and --parts must be at least 1, and --seed at least 0")
+    try:
+        write(design(args.shape, args.mix, args.seed, layers=layers), args.output, args.parts)
+    except OSError as error:
+        parser.exit(1, f"cannot write {args.output}: {error.strerror or error}\n")
+
+
+if __name__ == "__main__":
+    main()
