@@ -3,8 +3,10 @@ master_libraries = [engine, proto]
 subdir('cluster')
 subdir('scheduler')
 subdir('hub')
+subdir('terminal')
 subdir('commands')
 master = declare_dependency(
     link_with: static_library('master', master_sources, dependencies: master_libraries),
     dependencies: master_libraries,
 )
+executable('shoal', 'main.c', dependencies: master, install: true)

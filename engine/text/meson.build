@@ -1,5 +1,6 @@
 subdir('jinja')
 subdir('tokenizer')
 engine_sources += files(
+    'encoding.c',
     'utf8.c',
 )

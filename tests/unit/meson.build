@@ -6,6 +6,7 @@ endif
 # Each name is a program, test_<name>.c.
 foreach name : [
     'base',
+    'flags',
 ]
     program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
     test(name, program, timeout: 120)

@@ -1,0 +1,101 @@
+/* Command lines. A flag is one row, which drives both parsing and help:
+ *
+ *     static const struct flag rows[] = {
+ *         {"-m, --model", "FILE", "the model", FLAG_TEXT(struct options, path), .required = true},
+ *         {"-p, --port", "N", "the port", FLAG_UINT(struct options, port, 0, 65535),
+ *          .initial = "50052"},
+ *         {"--json", NULL, "print JSON", FLAG_SWITCH(struct options, json)},
+ *         {NULL, "DIR", "a positional argument", FLAG_TEXT(struct options, folder)},
+ *         {0},
+ *     };
+ *     static const struct flag_group groups[] = {{"Options", rows, 0}, {0}};
+ *
+ * `--flag value` and `--flag=value` are the same, `_` may stand for `-` in a name, the last use of
+ * a flag wins, and all that follows `--` is positional. Text values point into the arguments. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/buffer.h"
+#include "engine/base/error.h"
+
+struct flag;
+
+/* Stores `text`, which is NULL for a flag without a value. The caller names the flag in `err`. */
+typedef bool flag_parser(const struct flag *flag, const char *text, void *field, struct error *err);
+
+struct flag {
+    const char *names; /* "-m, --model"; NULL for a positional argument */
+    /* "FILE"; NULL if there is no value. "a|b" lists the choices of FLAG_CHOICE, and "[a|b]" is a
+     * value that may be left out. */
+    const char *value_name;
+    const char *help;   /* NULL hides the row */
+    flag_parser *parse; /* NULL accepts the flag and does nothing */
+    size_t offset;
+    double min, max;
+    const char *initial;     /* optional: the default, as a user would write it */
+    const char *environment; /* optional: a variable that stands in when the flag is not given */
+    bool required;
+};
+
+/* Rows, whose offsets count from `offset` in the options, so that commands can share them. */
+struct flag_group {
+    const char *title;       /* NULL continues the group before */
+    const struct flag *rows; /* ends with {0} */
+    size_t offset;
+};
+
+struct flags_usage {
+    const char *program;             /* "shoal run" */
+    const char *synopsis;            /* "-m FILE [options]" */
+    const char *description;         /* wrapped as needed */
+    const struct flag_group *groups; /* ends with {0} */
+    const char *examples;            /* one a line */
+};
+
+enum flags_result {
+    FLAGS_OK,
+    FLAGS_HELP,    /* -h or --help */
+    FLAGS_VERSION, /* --version */
+    FLAGS_WRONG,
+};
+
+/* `arguments` ends with NULL and lacks the program's name. Fields that get no value are left. */
+MUST_CHECK enum flags_result flags_parse(const struct flags_usage *usage, char *const *arguments,
+                                         void *options, struct error *err);
+
+void flags_help(const struct flags_usage *usage, struct buffer *out);
+
+/* Finds the nearest right word for a mistyped one: offer it each candidate in turn. */
+struct flags_guess {
+    const char *typed;
+    size_t typed_size;
+    char best[64]; /* empty while nothing is near */
+    size_t distance;
+};
+void flags_guess_offer(struct flags_guess *guess, const char *candidate, size_t size);
+
+/* The kinds of value. Each names a field, and does not compile if the field has another type. */
+#define FLAG_SWITCH(type, field) FLAG_CUSTOM(type, field, bool, flag_parse_switch)
+#define FLAG_SWITCH_OFF(type, field) FLAG_CUSTOM(type, field, bool, flag_parse_switch_off)
+#define FLAG_TEXT(type, field) FLAG_CUSTOM(type, field, const char *, flag_parse_text)
+#define FLAG_CHOICE(type, field) FLAG_CUSTOM(type, field, uint32_t, flag_parse_choice) /* index */
+#define FLAG_SIZE(type, field) FLAG_CUSTOM(type, field, uint64_t, flag_parse_size)     /* bytes */
+#define FLAG_INT(type, field, low, high) \
+    FLAG_CUSTOM(type, field, int32_t, flag_parse_int), .min = (low), .max = (high)
+#define FLAG_UINT(type, field, low, high) \
+    FLAG_CUSTOM(type, field, uint32_t, flag_parse_uint), .min = (low), .max = (high)
+#define FLAG_FLOAT(type, field, low, high) \
+    FLAG_CUSTOM(type, field, float, flag_parse_float), .min = (low), .max = (high)
+#define FLAG_DOUBLE(type, field, low, high) \
+    FLAG_CUSTOM(type, field, double, flag_parse_double), .min = (low), .max = (high)
+#define FLAG_IGNORED .parse = NULL
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): types cannot stand in parentheses */
+#define FLAG_CUSTOM(type, field, field_type, parser) \
+    .parse = (parser), .offset = _Generic(((type *)0)->field, field_type : offsetof(type, field))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+flag_parser flag_parse_switch, flag_parse_switch_off, flag_parse_text, flag_parse_choice,
+    flag_parse_size, flag_parse_int, flag_parse_uint, flag_parse_float, flag_parse_double;

@@ -1,0 +1,66 @@
+#include "engine/base/flags.h"
+
+#include <string.h>
+
+enum { HELP_COLUMN = 32, LINE_WIDTH = 100 };
+
+/* Continues a line that has reached `indent`, and ends the last one. */
+static void append_wrapped(struct buffer *out, const char *text, size_t indent) {
+    size_t column = indent;
+    while (*text) {
+        const size_t size = strcspn(text, " ");
+        if (column > indent && column + 1 + size > LINE_WIDTH) {
+            buffer_printf(out, "\n%*s", (int)indent, "");
+            column = indent;
+        }
+        buffer_printf(out, "%s%.*s", column > indent ? " " : "", (int)size, text);
+        column += size + (column > indent);
+        text += size + strspn(text + size, " ");
+    }
+    buffer_append_text(out, "\n");
+}
+
+static void append_row(struct buffer *out, const struct flag *flag) {
+    const size_t start = out->size;
+    buffer_append_text(out, " ");
+    if (flag->names)
+        buffer_printf(out, " %s", flag->names);
+    if (flag->value_name)
+        buffer_printf(out, " %s", flag->value_name);
+    const size_t column = out->size - start;
+    if (column + 2 > HELP_COLUMN)
+        buffer_printf(out, "\n%*s", HELP_COLUMN, "");
+    else
+        buffer_printf(out, "%*s", (int)(HELP_COLUMN - column), "");
+
+    struct buffer help = {0};
+    buffer_append_text(&help, flag->help);
+    if (flag->environment)
+        buffer_printf(&help, " (or $%s)", flag->environment);
+    if (flag->initial)
+        buffer_printf(&help, " (default: %s)", flag->initial);
+    append_wrapped(out, buffer_text(&help), HELP_COLUMN);
+    buffer_free(&help);
+}
+
+static void append_examples(struct buffer *out, const char *examples) {
+    buffer_printf(out, "\nExample%s:\n", strchr(examples, '\n') ? "s" : "");
+    while (*examples) {
+        const size_t size = strcspn(examples, "\n");
+        buffer_printf(out, "  %.*s\n", (int)size, examples);
+        examples += size + (examples[size] != '\0');
+    }
+}
+
+void flags_help(const struct flags_usage *usage, struct buffer *out) {
+    buffer_printf(out, "Usage: %s %s\n\n", usage->program, usage->synopsis);
+    append_wrapped(out, usage->description, 0);
+    for (const struct flag_group *group = usage->groups; group->rows; group++) {
+        if (group->title)
+            buffer_printf(out, "\n%s:\n", group->title);
+        for (const struct flag *flag = group->rows; flag->names || flag->value_name; flag++)
+            if (flag->help)
+                append_row(out, flag);
+    }
+    append_examples(out, usage->examples);
+}

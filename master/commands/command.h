@@ -1,0 +1,23 @@
+/* A command of `shoal`: one file that defines it, one line here, and one row in master/main.c. */
+#pragma once
+
+#include "engine/base/flags.h"
+
+enum exit_status {
+    STATUS_OK = 0,
+    STATUS_FAILED = 1,
+    STATUS_USAGE = 2,
+    STATUS_INTERRUPTED = 130,
+};
+
+struct command {
+    const char *name;
+    const char *summary; /* its line in `shoal --help` */
+    struct flags_usage usage;
+    size_t options_size; /* of the structure that its flags fill, which starts as zeros */
+    /* Optional: refuses flags that do not go together, as wrong usage. */
+    bool (*check)(const void *options, struct error *err);
+    /* Results go to stdout, which the caller flushes and checks. The caller also prints `err`,
+     * unless the user interrupted the command. */
+    bool (*run)(const void *options, struct error *err);
+};

@@ -1,0 +1,122 @@
+/* shoal: finds the command, parses its flags, runs it, and reports how it ended. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "master/commands/command.h"
+#include "master/terminal/interrupt.h"
+#include "master/terminal/terminal.h"
+
+static const struct command *const commands[] = {
+    NULL,
+};
+
+static enum exit_status print_version(void) {
+    puts("shoal " SHOAL_VERSION);
+    return STATUS_OK;
+}
+
+static void print_overview(FILE *stream) {
+    fputs("Usage: shoal COMMAND [options]\n\n"
+          "Shoal runs a GGUF language model on one machine, or across the rpc-server workers of a "
+          "LAN.\n\nCommands:\n",
+          stream);
+    for (const struct command *const *command = commands; *command; command++)
+        fprintf(stream, "  %-10s %s\n", (*command)->name, (*command)->summary);
+    fputs("\n`shoal COMMAND --help` lists a command's flags. `shoal -m ...` is short for "
+          "`shoal run -m ...`.\n\nExample:\n"
+          "  shoal -m model.gguf --rpc 192.168.1.20,192.168.1.21 -p \"Why is the sky blue?\"\n",
+          stream);
+}
+
+static enum exit_status print_help(const struct command *command) {
+    struct buffer help = {0};
+    flags_help(&command->usage, &help);
+    fputs(buffer_text(&help), stdout);
+    buffer_free(&help);
+    return STATUS_OK;
+}
+
+static enum exit_status report_failure(const struct error *err) {
+    if (interrupt_is_pending())
+        return STATUS_INTERRUPTED;
+    terminal_line(STYLE_ERROR, "error: %s", err->message);
+    return STATUS_FAILED;
+}
+
+static enum exit_status report_usage(const char *program, const struct error *err) {
+    report_failure(err);
+    terminal_notice("See `%s --help`.", program);
+    return STATUS_USAGE;
+}
+
+static const struct command *find_command(const char *name, struct error *err) {
+    struct flags_guess guess = {.typed = name, .typed_size = strlen(name)};
+    for (const struct command *const *command = commands; *command; command++) {
+        if (strcmp(name, (*command)->name) == 0)
+            return *command;
+        flags_guess_offer(&guess, (*command)->name, strlen((*command)->name));
+    }
+    if (strstr(name, ".gguf"))
+        error_set(err, "unknown command \"%s\"; to run this model, put -m before it", name);
+    else if (guess.best[0])
+        error_set(err, "unknown command \"%s\"; did you mean %s?", name, guess.best);
+    else
+        error_set(err, "unknown command \"%s\"", name);
+    return NULL;
+}
+
+static enum exit_status parse_and_run(const struct command *command, char *const *arguments,
+                                      void *options) {
+    struct error err;
+    const enum flags_result result = flags_parse(&command->usage, arguments, options, &err);
+    if (result == FLAGS_HELP)
+        return print_help(command);
+    if (result == FLAGS_VERSION)
+        return print_version();
+    if (result == FLAGS_WRONG || (command->check && !command->check(options, &err)))
+        return report_usage(command->usage.program, &err);
+    if (!command->run(options, &err))
+        return report_failure(&err);
+    return interrupt_is_pending() ? STATUS_INTERRUPTED : STATUS_OK;
+}
+
+static enum exit_status run_command(const char *name, char *const *arguments) {
+    struct error err;
+    const struct command *command = find_command(name, &err);
+    if (!command)
+        return report_usage("shoal", &err);
+    void *options = calloc(1, command->options_size);
+    if (!options)
+        return report_failure(&(struct error){"out of memory"});
+    const enum exit_status status = parse_and_run(command, arguments, options);
+    free(options);
+    return status;
+}
+
+static enum exit_status dispatch(char *const *arguments) {
+    const char *first = arguments[0];
+    if (!first) {
+        print_overview(stderr);
+        return STATUS_USAGE;
+    }
+    if (strcmp(first, "help") == 0 && arguments[1])
+        return run_command(arguments[1], (char *[]){"--help", NULL});
+    if (strcmp(first, "help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "--help") == 0) {
+        print_overview(stdout);
+        return STATUS_OK;
+    }
+    if (strcmp(first, "--version") == 0)
+        return print_version();
+    return first[0] == '-' ? run_command("run", arguments) : run_command(first, arguments + 1);
+}
+
+int main(int argc, char **argv) {
+    const enum exit_status status = dispatch(argv + (argc > 0));
+    if (status != STATUS_OK || (fflush(stdout) == 0 && !ferror(stdout)))
+        return (int)status;
+    struct error err;
+    error_set(&err, "cannot write to standard output: %s", strerror(errno));
+    return (int)report_failure(&err);
+}

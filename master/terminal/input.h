@@ -1,0 +1,10 @@
+/* Reading what the user hands over. A path of "-" is standard input. */
+#pragma once
+
+#include "engine/base/buffer.h"
+
+/* Appends the file byte for byte. */
+MUST_CHECK bool input_read_bytes(const char *path, struct buffer *out, struct error *err);
+
+/* Appends the file as UTF-8 with LF line ends and no byte-order mark, however it was saved. */
+MUST_CHECK bool input_read_text(const char *path, struct buffer *out, struct error *err);

@@ -1,0 +1,15 @@
+/* Ctrl-C and SIGTERM, for a command that has something to finish or undo. Until it calls
+ * interrupt_catch, they end the process as usual. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+
+/* From now on a signal sets the returned flag and breaks off system calls. If it is still set when
+ * another comes, the process ends at once. */
+const volatile sig_atomic_t *interrupt_catch(void);
+
+bool interrupt_is_pending(void);
+
+/* Takes a pending Ctrl-C as dealt with. SIGTERM stays pending. */
+void interrupt_clear(void);

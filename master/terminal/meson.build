@@ -1,0 +1,5 @@
+master_sources += files(
+    'input.c',
+    'interrupt.c',
+    'terminal.c',
+)
