@@ -5,6 +5,7 @@ core_sources += files(
     'flag_values.c',
     'flags.c',
     'flags_help.c',
+    'mapping.c',
     'platform.c',
     'units.c',
 )

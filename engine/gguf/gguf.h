@@ -26,6 +26,15 @@ enum gguf_type {
     GGUF_F64,
 };
 
+/* What a model may hold. Arrays and strings are bounded by the size of their file. */
+enum {
+    GGUF_MAX_KEYS = 1 << 16,
+    GGUF_MAX_KEY_BYTES = (1 << 16) - 1,
+    GGUF_MAX_TENSORS = 1 << 20, /* in all parts together */
+    GGUF_MAX_PARTS = (1 << 16) - 1,
+    GGUF_MAX_ALIGNMENT = 1 << 24,
+};
+
 /* Not NUL-terminated. */
 struct gguf_string {
     const char *data;
@@ -59,6 +68,7 @@ void gguf_free(struct gguf *file);
 
 const char *gguf_path(const struct gguf *file); /* of the first part */
 uint32_t gguf_version(const struct gguf *file);
+size_t gguf_part_count(const struct gguf *file);
 
 const struct gguf_value *gguf_values(const struct gguf *file, size_t *count);
 const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key); /* or NULL */
@@ -85,3 +95,14 @@ MUST_CHECK bool gguf_get_string(const struct gguf *file, const char *key, struct
                                 struct error *err);
 
 bool gguf_string_is(struct gguf_string string, const char *text);
+
+/* `gguf_quote(string).text` is safe in a message: shortened, with all but printable ASCII escaped.
+ * It lives until the end of the expression. */
+struct gguf_quoted {
+    char text[128];
+};
+struct gguf_quoted gguf_quote(struct gguf_string string);
+struct gguf_quoted gguf_quote_text(const char *text);
+
+const char *gguf_type_name(enum gguf_type type); /* "u32", "string" */
+size_t gguf_type_bytes(enum gguf_type type);     /* 0 for strings and arrays */

@@ -1,2 +1,7 @@
 core_sources += files(
+    'gguf.c',
+    'identify.c',
+    'part.c',
+    'split.c',
+    'value.c',
 )

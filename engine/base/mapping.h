@@ -1,0 +1,16 @@
+/* A whole file, mapped read-only. `{0}` is an empty one. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "engine/base/error.h"
+
+struct mapping {
+    const uint8_t *data; /* NULL for an empty file */
+    size_t size;
+};
+
+/* Refuses folders, pipes and devices without waiting on them. Messages do not name the file. */
+MUST_CHECK bool mapping_open(struct mapping *mapping, const char *path, struct error *err);
+void mapping_close(struct mapping *mapping);
