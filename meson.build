@@ -8,10 +8,12 @@ project(
 )
 
 cc = meson.get_compiler('c')
+module_folder = get_option('libdir') / 'shoal' # under the prefix
 add_project_arguments(
     '-D_POSIX_C_SOURCE=200809L',
     '-D_DEFAULT_SOURCE',
     '-DSHOAL_VERSION="@0@"'.format(meson.project_version()),
+    '-DSHOAL_MODULE_FOLDER="@0@"'.format(module_folder),
     '-ffp-contract=off', # a multiply and an add are fused only where the source says so
     '-Wshadow',
     '-Wstrict-prototypes',

@@ -135,3 +135,14 @@ unsigned platform_cpu_quota(void) {
     const uint64_t cores = tightest_cgroup_limit(cgroup_cores);
     return cores > UINT_MAX ? 0 : (unsigned)cores;
 }
+
+bool platform_program_folder(char *folder, size_t size) {
+    const ssize_t length = readlink("/proc/self/exe", folder, size);
+    if (length <= 0 || (size_t)length >= size)
+        return false;
+    folder[length] = '\0';
+    char *slash = strrchr(folder, '/');
+    if (slash)
+        *slash = '\0';
+    return slash;
+}

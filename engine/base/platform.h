@@ -1,6 +1,7 @@
 /* What POSIX lacks. Every Linux-only call is behind this header, with a portable fallback. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,3 +26,6 @@ uint64_t platform_peak_rss_bytes(void);
 
 /* The cgroup's CPU quota, rounded up to whole cores; 0 if there is none. */
 unsigned platform_cpu_quota(void);
+
+/* The folder that holds the running program; false if it is unknown or does not fit. */
+bool platform_program_folder(char *folder, size_t size);
