@@ -8,9 +8,12 @@
 #include <stdint.h>
 
 #include "engine/base/error.h"
+#include "engine/gguf/gguf.h"
+
+#define SAMPLER_RANDOM_SEED UINT32_MAX
 
 struct sampler_settings {
-    uint32_t seed;
+    uint32_t seed;     /* SAMPLER_RANDOM_SEED: another one for each sampler */
     float temperature; /* at most 0: take the most likely token */
     int32_t top_k;     /* at most 0: off */
     float top_p, min_p;
@@ -21,6 +24,13 @@ struct sampler_settings {
 };
 
 struct sampler_settings sampler_defaults(void);
+
+/* The defaults, with those that the file's `general.sampling.*` keys name replaced. */
+MUST_CHECK bool sampler_file_defaults(const struct gguf *file, struct sampler_settings *settings,
+                                      struct error *err);
+
+/* What sampler_new checks without knowing the vocabulary, for callers that want to fail early. */
+MUST_CHECK bool sampler_check_settings(const struct sampler_settings *settings, struct error *err);
 
 struct sampler;
 
@@ -41,9 +51,9 @@ struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *his
                                      size_t n_history);
 
 /* From just what sampler_prepare asked for: `k` ids with their logits, largest first, and the named
- * ids' logits in the order of their naming. */
+ * ids' logits in the order of their naming. Every id must be in the vocabulary. */
 int32_t sampler_pick_from_top(struct sampler *sampler, const int32_t *top_ids,
                               const float *top_logits, const float *named_logits);
 
-/* From all `n_vocab` logits. */
+/* From all `n_vocab` logits. In both forms, NaN counts as -infinity. */
 int32_t sampler_pick(struct sampler *sampler, const float *logits);

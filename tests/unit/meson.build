@@ -7,6 +7,7 @@ endif
 foreach name : [
     'base',
     'flags',
+    'sampler',
 ]
     program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
     test(name, program, timeout: 120)
