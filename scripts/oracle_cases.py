@@ -1,0 +1,136 @@
+"""The tiny models whose logits are compared with llama.cpp's."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import make_model
+import numpy as np
+from make_model import Model, Tensor
+
+ARCHITECTURES = ("llama", "qwen2", "qwen3", "ernie4_5")
+
+# Plain random weights attend evenly and drown the token, which would hide mistakes in positions.
+GAINS = {"token_embd.weight": 8.0, "attn_q.weight": 2.0, "_norm.weight": 2.0, ".bias": 5.0}
+
+
+@dataclass(frozen=True)
+class Case:
+    arch: str
+    mix: str = "f16"
+    shape: dict[str, Any] = field(default_factory=dict)
+    keys: dict[str, Any] = field(default_factory=dict)  # without their prefix; None removes one
+    biases: tuple[str, ...] = ()  # the matrices that gain one
+    fused_qkv: bool = False
+    rope_factors: bool = False
+    prompt_length: int = 40  # in characters, each a token; enough for llama.cpp to use BLAS
+
+
+def fuse_qkv(tensors: dict[str, Tensor], layer: int) -> None:
+    parts = [tensors.pop(f"blk.{layer}.attn_{part}.weight") for part in "qkv"]
+    for part in "qkv":
+        tensors.pop(f"blk.{layer}.attn_{part}.bias", None)
+    dims = (sum(part.dims[0] for part in parts), parts[0].dims[1])
+    tensors[f"blk.{layer}.attn_qkv.weight"] = Tensor(dims, parts[2].type, gain=1.5)
+
+
+def rope_factors(head_size: int) -> Tensor:
+    """Like Llama 3's: 1 for the fast pairs, 8 for the slow ones, and a ramp between."""
+    factors = np.clip(np.arange(head_size // 2) / 2 - 2, 1, 8).astype("<f4")
+    return Tensor(factors.shape, data=factors.tobytes())
+
+
+def gain(name: str, tensor: Tensor, is_tied: bool) -> float:
+    if is_tied and name == "token_embd.weight":
+        return 1.0  # a larger one would have the model repeat its input
+    return next((value for end, value in GAINS.items() if name.endswith(end)), tensor.gain)
+
+
+def build(case: Case) -> Model:
+    shape = {"layers": 3, "ffn": 512, "vocab": 512, **case.shape}
+    model = make_model.design(f"tiny-{case.arch}", case.mix, **shape)
+    tensors = model.tensors
+    if case.fused_qkv:
+        for layer in range(shape["layers"]):
+            fuse_qkv(tensors, layer)
+    for name, tensor in list(tensors.items()):
+        if name.split(".")[-2] in case.biases:
+            tensors[name.replace(".weight", ".bias")] = Tensor(tensor.dims[:1])
+    if case.rope_factors:
+        head_size = model.metadata[f"{case.arch}.attention.key_length"]
+        tensors["rope_freqs.weight"] = rope_factors(head_size)
+    for name, tensor in tensors.items():
+        tensors[name] = replace(tensor, gain=gain(name, tensor, "output.weight" not in tensors))
+    model.metadata |= {f"{case.arch}.{key}": value for key, value in case.keys.items()}
+    model.metadata = {key: value for key, value in model.metadata.items() if value is not None}
+    return model
+
+
+def scaled(arch: str, **scaling: Any) -> Case:
+    keys = {f"rope.scaling.{key}": value for key, value in scaling.items()}
+    return Case(arch, keys={"context_length": 512, **keys}, prompt_length=100)
+
+
+QKV = ("attn_q", "attn_k", "attn_v")
+DEFAULTED_KEYS = (
+    "attention.head_count_kv",
+    "attention.key_length",
+    "attention.value_length",
+    "rope.dimension_count",
+    "rope.freq_base",
+)
+ODD_ROWS = {"width": 320, "heads": 5, "kv_heads": 1}
+
+CASES = {
+    **{f"{arch}-{mix}": Case(arch, mix) for arch in ARCHITECTURES for mix in make_model.MIXES},
+    # RoPE
+    "llama-rope-factors": Case("llama", rope_factors=True, prompt_length=100),
+    "llama-rope-factors-q4_k_m": Case("llama", "q4_k_m", rope_factors=True, prompt_length=100),
+    "llama-linear": scaled("llama", type="linear", factor=4.0),
+    "llama-linear-by-default": scaled("llama", factor=2.5),
+    "llama-linear-old-key": Case("llama", keys={"rope.scale_linear": 4.0}),
+    "llama-factor-zero": scaled("llama", type="linear", factor=0.0),
+    "llama-scaling-none": scaled("llama", type="none", factor=4.0),
+    "llama-attn-factor": scaled("llama", attn_factor=1.2),
+    "llama-yarn": scaled("llama", type="yarn", factor=4.0, original_context_length=128),
+    "llama-yarn-rope-factors": replace(scaled("llama", type="yarn", factor=2.0), rope_factors=True),
+    "qwen2-yarn-whole-context": scaled("qwen2", type="yarn", factor=4.0),
+    "qwen3-yarn-attn-factor": scaled(
+        "qwen3", type="yarn", factor=8.0, original_context_length=64, attn_factor=0.8
+    ),
+    "ernie4_5-linear": scaled("ernie4_5", type="linear", factor=4.0),
+    # Biases and fused matrices
+    **{f"{arch}-qkv-biases": Case(arch, biases=QKV) for arch in ("llama", "qwen3", "ernie4_5")},
+    "llama-all-biases": Case(
+        "llama", biases=(*QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+    ),
+    "llama-all-biases-q8_0": Case(
+        "llama", "q8_0", biases=(*QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+    ),
+    "qwen2-output-bias": Case("qwen2", biases=("output",)),
+    "ernie4_5-unused-bias": Case("ernie4_5", biases=("attn_output",)),
+    **{f"{arch}-fused": Case(arch, fused_qkv=True, biases=("attn_qkv",)) for arch in ARCHITECTURES},
+    "llama-fused-q4_k_m": Case("llama", "q4_k_m", fused_qkv=True),
+    # Shapes. The tiny qwen3 and ernie4_5 are tied, and their heads are twice width / heads.
+    "llama-tied": Case("llama", "q4_k_m", {"tied": True}),
+    "qwen2-tied": Case("qwen2", shape={"tied": True}),
+    "qwen3-untied": Case("qwen3", shape={"tied": False}),
+    "ernie4_5-untied": Case("ernie4_5", shape={"tied": False}),
+    "llama-head-96": Case("llama", shape={"head_size": 96}),
+    "qwen3-head-80": Case("qwen3", shape={"head_size": 80}),
+    "llama-odd-rows-q4_k_m": Case("llama", "q4_k_m", ODD_ROWS),
+    "qwen2-odd-rows-q5_k_m": Case("qwen2", "q5_k_m", ODD_ROWS),
+    "llama-odd-rows-f16": Case("llama", shape={"width": 200, "ffn": 333, "vocab": 499}),
+    "llama-odd-vocabulary-q4_k_m": Case("llama", "q4_k_m", {"vocab": 503}),
+    "qwen3-odd-vocabulary-q8_0": Case("qwen3", "q8_0", {"vocab": 497}),
+    "llama-one-kv-head": Case("llama", shape={"heads": 8, "kv_heads": 1, "head_size": 32}),
+    "qwen2-groups-of-7": Case("qwen2", shape={"width": 448, "heads": 14, "head_size": 32}),
+    "qwen3-groups-of-3": Case("qwen3", shape={"heads": 9, "kv_heads": 3, "head_size": 64}),
+    # Keys
+    "llama-default-keys": Case("llama", shape={"kv_heads": 4}, keys=dict.fromkeys(DEFAULTED_KEYS)),
+    "qwen3-large-epsilon": Case("qwen3", keys={"attention.layer_norm_rms_epsilon": 0.05}),
+    "qwen2-unused-window": Case("qwen2", keys={"attention.sliding_window": 8}),
+    # With BOS and the leading space, these cross position 512 or 768 in their one-token steps.
+    "llama-long": Case("llama", prompt_length=765),
+    "qwen2-long-q4_k_m": Case("qwen2", "q4_k_m", prompt_length=509),
+    "qwen3-long-f32": Case("qwen3", "f32", prompt_length=509),
+}
