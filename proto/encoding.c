@@ -1,0 +1,320 @@
+#include "proto/encoding.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+
+/* Arrays travel as they lie in memory, so changing one of these changes the protocol. */
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
+static_assert(sizeof(struct step_row) == 8, "see docs/protocol.md");
+static_assert(sizeof(struct step_output) == 12, "see docs/protocol.md");
+static_assert(sizeof(struct page_change) == 12, "see docs/protocol.md");
+static_assert(sizeof(struct page_copy) == 8, "see docs/protocol.md");
+
+enum { FRAME_WEIGHT_ROWS = 1 };
+enum { FRAME_INPUT = 1, FRAME_ROWS, FRAME_OUTPUTS, FRAME_NAMED_IDS, FRAME_CHANGES, FRAME_COPIES };
+enum { FRAME_VALUES = 1, FRAME_IDS };
+
+Wire__Request encode_envelope(struct ticket ticket, Wire__Request__KindCase kind) {
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.has_lease = ticket.lease != 0;
+    request.lease = ticket.lease;
+    request.has_number = ticket.number != 0;
+    request.number = ticket.number;
+    request.kind_case = kind;
+    return request;
+}
+
+void encode_signal(struct message *message, uint64_t lease, Wire__Request__KindCase kind) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Request request = encode_envelope((struct ticket){lease, 0}, kind);
+    request.ping = &empty; /* the same member of the union as `goodbye` */
+    message_add_header(message, &request.base);
+}
+
+void encode_add_weight(struct message *message, struct ticket ticket, uint32_t handle,
+                       const struct weight_shape *shape) {
+    Wire__AddWeight wire = WIRE__ADD_WEIGHT__INIT;
+    wire.handle = handle;
+    wire.kind = shape->kind;
+    wire.format = shape->format;
+    wire.n_rows = shape->n_rows;
+    wire.n_cols = shape->n_cols;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_ADD_WEIGHT);
+    request.add_weight = &wire;
+    message_add_header(message, &request.base);
+}
+
+struct weight_shape decode_weight_shape(const Wire__AddWeight *wire) {
+    return (struct weight_shape){
+        .kind = wire->kind, .format = wire->format, .n_rows = wire->n_rows, .n_cols = wire->n_cols};
+}
+
+void encode_write_weight(struct message *message, struct ticket ticket, uint32_t handle,
+                         uint32_t first_row, const void *rows, size_t bytes) {
+    Wire__WriteWeight wire = WIRE__WRITE_WEIGHT__INIT;
+    wire.handle = handle;
+    wire.first_row = first_row;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_WRITE_WEIGHT);
+    request.write_weight = &wire;
+    message_add_header(message, &request.base);
+    message_add(message, rows, bytes);
+}
+
+struct frame decode_weight_rows(struct message *message) {
+    return message_frame(message, FRAME_WEIGHT_ROWS);
+}
+
+void encode_add_cache(struct message *message, struct ticket ticket, uint32_t handle,
+                      const struct cache_shape *shape) {
+    Wire__AddCache wire = WIRE__ADD_CACHE__INIT;
+    wire.handle = handle;
+    wire.format = shape->format;
+    wire.n_kv_heads = shape->n_kv_heads;
+    wire.head_size = shape->head_size;
+    wire.n_pages = shape->n_pages;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_ADD_CACHE);
+    request.add_cache = &wire;
+    message_add_header(message, &request.base);
+}
+
+struct cache_shape decode_cache_shape(const Wire__AddCache *wire) {
+    return (struct cache_shape){.format = wire->format,
+                                .n_kv_heads = wire->n_kv_heads,
+                                .head_size = wire->head_size,
+                                .n_pages = wire->n_pages};
+}
+
+static Wire__Rope encode_rope(const struct rope *rope) {
+    Wire__Rope wire = WIRE__ROPE__INIT;
+    wire.pairing = rope->pairing;
+    wire.head_size = rope->head_size;
+    wire.magnitude = rope->magnitude;
+    wire.n_frequencies = rope->n_pairs;
+    wire.frequencies = (float *)rope->frequencies;
+    return wire;
+}
+
+static size_t count_used(const uint32_t *items, size_t n_items) {
+    while (n_items > 0 && items[n_items - 1] == 0)
+        n_items--;
+    return n_items;
+}
+
+static Wire__Op encode_op(const struct op *op) {
+    Wire__Op wire = WIRE__OP__INIT;
+    wire.kind = op->kind;
+    wire.n_inputs = count_used(op->inputs, COUNT_OF(op->inputs));
+    wire.inputs = (uint32_t *)op->inputs;
+    wire.n_weights = count_used(op->weights, COUNT_OF(op->weights));
+    wire.weights = (uint32_t *)op->weights;
+    wire.resource = op->resource;
+    wire.scalar = op->scalar;
+    return wire;
+}
+
+static void encode_segment_around(struct message *message, struct ticket ticket, uint32_t handle,
+                                  const struct segment *segment, Wire__Op **ops) {
+    Wire__Rope ropes[MAX_ROPES], *rope_list[MAX_ROPES];
+    for (uint32_t i = 0; i < segment->n_ropes; i++) {
+        ropes[i] = encode_rope(&segment->ropes[i]);
+        rope_list[i] = &ropes[i];
+    }
+    Wire__AddSegment wire = WIRE__ADD_SEGMENT__INIT;
+    wire.handle = handle;
+    wire.n_rows = segment->limits.n_rows;
+    wire.n_outputs = segment->limits.n_outputs;
+    wire.n_sequences = segment->limits.n_sequences;
+    wire.n_pages = segment->limits.n_pages;
+    wire.input_width = segment->input_width;
+    wire.input_is_picked = segment->input_is_picked;
+    wire.ends_in_logits = segment->ends_in_logits;
+    wire.first_token = segment->first_token;
+    wire.allows_blas = segment->allows_blas;
+    wire.n_ropes = segment->n_ropes;
+    wire.ropes = rope_list;
+    wire.n_ops = segment->n_ops;
+    wire.ops = ops;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_ADD_SEGMENT);
+    request.add_segment = &wire;
+    message_add_header(message, &request.base);
+}
+
+void encode_add_segment(struct message *message, struct ticket ticket, uint32_t handle,
+                        const struct segment *segment) {
+    Wire__Op *ops = calloc(segment->n_ops + 1, sizeof *ops);
+    Wire__Op **op_list = calloc(segment->n_ops + 1, sizeof(Wire__Op *));
+    if (ops && op_list) {
+        for (uint32_t i = 0; i < segment->n_ops; i++) {
+            ops[i] = encode_op(&segment->ops[i]);
+            op_list[i] = &ops[i];
+        }
+        encode_segment_around(message, ticket, handle, segment, op_list);
+    } else {
+        message->flaw = "out of memory";
+    }
+    free(ops);
+    free(op_list);
+}
+
+static bool check_count(size_t count, size_t limit, const char *what, struct error *err) {
+    return count <= limit || fail(err, "%zu %s are more than the limit of %zu", count, what, limit);
+}
+
+static bool decode_rope(const Wire__Rope *wire, struct rope *rope, struct error *err) {
+    if (!check_count(wire->n_frequencies, COUNT_OF(rope->frequencies), "frequencies", err))
+        return false;
+    rope->pairing = wire->pairing;
+    rope->head_size = wire->head_size;
+    rope->magnitude = wire->magnitude;
+    rope->n_pairs = (uint32_t)wire->n_frequencies;
+    for (size_t i = 0; i < wire->n_frequencies; i++)
+        rope->frequencies[i] = wire->frequencies[i];
+    return true;
+}
+
+static bool decode_op(const Wire__Op *wire, struct op *op, struct error *err) {
+    if (!check_count(wire->n_inputs, COUNT_OF(op->inputs), "inputs", err) ||
+        !check_count(wire->n_weights, COUNT_OF(op->weights), "weights", err))
+        return false;
+    *op = (struct op){.kind = wire->kind, .resource = wire->resource, .scalar = wire->scalar};
+    for (size_t i = 0; i < wire->n_inputs; i++)
+        op->inputs[i] = wire->inputs[i];
+    for (size_t i = 0; i < wire->n_weights; i++)
+        op->weights[i] = wire->weights[i];
+    return true;
+}
+
+bool decode_segment(const Wire__AddSegment *wire, struct segment *segment, struct error *err) {
+    *segment = (struct segment){
+        .limits = {.n_rows = wire->n_rows,
+                   .n_outputs = wire->n_outputs,
+                   .n_sequences = wire->n_sequences,
+                   .n_pages = wire->n_pages},
+        .input_width = wire->input_width,
+        .input_is_picked = wire->input_is_picked,
+        .ends_in_logits = wire->ends_in_logits,
+        .first_token = wire->first_token,
+        .allows_blas = wire->allows_blas,
+        .n_ropes = (uint32_t)wire->n_ropes,
+        .n_ops = (uint32_t)wire->n_ops,
+    };
+    if (!check_count(wire->n_ropes, MAX_ROPES, "ropes", err) ||
+        !check_count(wire->n_ops, MAX_OPS, "operations", err))
+        return false;
+    for (size_t i = 0; i < wire->n_ropes; i++)
+        if (!decode_rope(wire->ropes[i], &segment->ropes[i], err))
+            return fail_within(err, "rope %zu", i);
+    segment->ops = calloc(wire->n_ops + 1, sizeof *segment->ops);
+    if (!segment->ops)
+        return fail_no_memory(err);
+    for (size_t i = 0; i < wire->n_ops; i++)
+        if (!decode_op(wire->ops[i], &segment->ops[i], err))
+            return fail_within(err, "operation %zu", i);
+    return true;
+}
+
+void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
+                const struct step *step, const float *input, size_t n_input) {
+    Wire__Run wire = WIRE__RUN__INIT;
+    wire.segment = segment;
+    Wire__Request request =
+        encode_envelope(ticket, step ? WIRE__REQUEST__KIND_RUN : WIRE__REQUEST__KIND_RESUME);
+    request.run = &wire; /* the same member of the union as `resume` */
+    message_add_header(message, &request.base);
+    message_add(message, input, n_input * sizeof *input);
+    if (!step)
+        return;
+    message_add(message, step->rows, step->n_rows * sizeof *step->rows);
+    message_add(message, step->outputs, step->n_outputs * sizeof *step->outputs);
+    message_add(message, step->named_ids, step->n_named_ids * sizeof *step->named_ids);
+    message_add(message, step->changes, step->n_changes * sizeof *step->changes);
+    message_add(message, step->copies, step->n_copies * sizeof *step->copies);
+}
+
+const float *decode_input(struct message *message, size_t *n_input, struct error *err) {
+    return message_array(message, FRAME_INPUT, sizeof(float), n_input, err);
+}
+
+static const void *decode_list(struct message *message, size_t index, size_t item_bytes,
+                               uint32_t *n_items, struct error *err) {
+    size_t count = 0;
+    const void *items = message_array(message, index, item_bytes, &count, err);
+    *n_items = (uint32_t)count; /* MAX_FRAME_BYTES keeps it small enough */
+    return items;
+}
+
+bool decode_step(struct message *message, struct step *step, struct error *err) {
+    step->rows = decode_list(message, FRAME_ROWS, sizeof *step->rows, &step->n_rows, err);
+    step->outputs =
+        decode_list(message, FRAME_OUTPUTS, sizeof *step->outputs, &step->n_outputs, err);
+    step->named_ids =
+        decode_list(message, FRAME_NAMED_IDS, sizeof *step->named_ids, &step->n_named_ids, err);
+    step->changes =
+        decode_list(message, FRAME_CHANGES, sizeof *step->changes, &step->n_changes, err);
+    step->copies = decode_list(message, FRAME_COPIES, sizeof *step->copies, &step->n_copies, err);
+    return step->rows && step->outputs && step->named_ids && step->changes && step->copies;
+}
+
+static Wire__Reply reply_envelope(uint64_t number, Wire__Reply__KindCase kind) {
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.has_number = number != 0;
+    reply.number = number;
+    reply.kind_case = kind;
+    return reply;
+}
+
+void encode_done(struct message *message, uint64_t number) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Reply reply = reply_envelope(number, WIRE__REPLY__KIND_DONE);
+    reply.done = &empty;
+    message_add_header(message, &reply.base);
+}
+
+void encode_refusal(struct message *message, uint64_t number, const char *reason) {
+    Wire__Reply reply = reply_envelope(number, WIRE__REPLY__KIND_REFUSAL);
+    reply.refusal = (char *)reason;
+    message_add_header(message, &reply.base);
+}
+
+void encode_pong(struct message *message, uint64_t n_finished) {
+    Wire__Pong wire = WIRE__PONG__INIT;
+    wire.n_finished = n_finished;
+    Wire__Reply reply = reply_envelope(0, WIRE__REPLY__KIND_PONG);
+    reply.pong = &wire;
+    message_add_header(message, &reply.base);
+}
+
+void encode_result(struct message *message, uint64_t number, const struct step_result *result,
+                   const struct device_stats *stats) {
+    Wire__Result wire = WIRE__RESULT__INIT;
+    wire.suspended = result->suspended;
+    wire.busy_ns = (uint64_t)(stats->busy_seconds * 1e9);
+    wire.rss_bytes = stats->rss_bytes;
+    wire.peak_rss_bytes = stats->peak_rss_bytes;
+    Wire__Reply reply = reply_envelope(number, WIRE__REPLY__KIND_RESULT);
+    reply.result = &wire;
+    message_add_header(message, &reply.base);
+    message_add(message, result->values, result->n_values * sizeof *result->values);
+    message_add(message, result->ids, result->n_ids * sizeof *result->ids);
+}
+
+bool decode_result(struct message *message, const Wire__Result *wire, struct step_result *result,
+                   struct device_stats *stats, struct error *err) {
+    stats->busy_seconds = (double)wire->busy_ns / 1e9;
+    stats->rss_bytes = wire->rss_bytes;
+    stats->peak_rss_bytes = wire->peak_rss_bytes;
+    result->suspended = wire->suspended;
+    result->values = message_array(message, FRAME_VALUES, sizeof(float), &result->n_values, err);
+    result->ids = message_array(message, FRAME_IDS, sizeof(int32_t), &result->n_ids, err);
+    return result->values && result->ids;
+}
+
+void decode_text(char *out, size_t size, const char *text) {
+    size_t length = text ? strnlen(text, size - 1) : 0;
+    for (size_t i = 0; i < length; i++)
+        out[i] = (char)(text[i] >= ' ' && text[i] <= '~' ? text[i] : '?');
+    out[length] = '\0';
+}

@@ -1,0 +1,51 @@
+/* The engine's shapes, segments, steps and results, to and from messages.
+ *
+ * Encoding fills an empty message. Decoding checks only that the message has the right form: what
+ * it says is for the executor to check. Decoded arrays point into the message. */
+#pragma once
+
+#include "proto/message.h"
+
+/* Which request of which lease. */
+struct ticket {
+    uint64_t lease, number;
+};
+
+Wire__Request encode_envelope(struct ticket ticket, Wire__Request__KindCase kind);
+
+/* A ping or a goodbye. */
+void encode_signal(struct message *message, uint64_t lease, Wire__Request__KindCase kind);
+
+void encode_add_weight(struct message *message, struct ticket ticket, uint32_t handle,
+                       const struct weight_shape *shape);
+void encode_write_weight(struct message *message, struct ticket ticket, uint32_t handle,
+                         uint32_t first_row, const void *rows, size_t bytes);
+void encode_add_cache(struct message *message, struct ticket ticket, uint32_t handle,
+                      const struct cache_shape *shape);
+void encode_add_segment(struct message *message, struct ticket ticket, uint32_t handle,
+                        const struct segment *segment);
+/* Without a step, this resumes the segment, and `input` is the sum. */
+void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
+                const struct step *step, const float *input, size_t n_input);
+
+void encode_done(struct message *message, uint64_t number);
+void encode_refusal(struct message *message, uint64_t number, const char *reason);
+void encode_pong(struct message *message, uint64_t n_finished);
+/* `stats->wire_bytes` does not travel. */
+void encode_result(struct message *message, uint64_t number, const struct step_result *result,
+                   const struct device_stats *stats);
+
+struct weight_shape decode_weight_shape(const Wire__AddWeight *wire);
+struct cache_shape decode_cache_shape(const Wire__AddCache *wire);
+struct frame decode_weight_rows(struct message *message);
+/* The caller frees `segment->ops`, even if this fails. */
+MUST_CHECK bool decode_segment(const Wire__AddSegment *wire, struct segment *segment,
+                               struct error *err);
+const float *decode_input(struct message *message, size_t *n_input, struct error *err);
+MUST_CHECK bool decode_step(struct message *message, struct step *step, struct error *err);
+MUST_CHECK bool decode_result(struct message *message, const Wire__Result *wire,
+                              struct step_result *result, struct device_stats *stats,
+                              struct error *err);
+
+/* Copies a peer's text, which may be NULL, cut to fit and with nothing that a terminal obeys. */
+void decode_text(char *out, size_t size, const char *text);

@@ -1,0 +1,125 @@
+#include "proto/link.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "proto/socket.h"
+
+enum { SHORT_FRAME_LIMIT = 255, SHORT_FRAMING = 2, LONG_FRAMING = 9, CURVE_FRAMING = 33 };
+
+struct link {
+    void *socket, *monitor;
+    int descriptor;
+    bool is_keyed;
+    enum link_state state;
+    uint64_t wire_bytes;
+};
+
+static bool use_keys(void *socket, const struct keys *keys, struct error *err) {
+    return socket_set(socket, ZMQ_CURVE_SERVERKEY, keys->peer, KEY_BYTES, err) &&
+           socket_set(socket, ZMQ_CURVE_PUBLICKEY, keys->public, KEY_BYTES, err) &&
+           socket_set(socket, ZMQ_CURVE_SECRETKEY, keys->secret, KEY_BYTES, err);
+}
+
+static bool open_sockets(struct link *link, void *context, const struct address *address,
+                         const struct keys *keys, struct error *err) {
+    link->socket = socket_new(context, ZMQ_DEALER, err);
+    link->monitor = link->socket ? socket_new(context, ZMQ_PAIR, err) : NULL;
+    if (!link->monitor || !socket_set_int(link->socket, ZMQ_IPV6, address_is_ipv6(address), err) ||
+        (keys && !use_keys(link->socket, keys, err)))
+        return false;
+    link->descriptor = socket_descriptor(link->socket);
+    link->is_keyed = keys;
+
+    char monitor_url[64];
+    snprintf(monitor_url, sizeof monitor_url, "inproc://monitor-%p", (void *)link);
+    int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
+                 ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED;
+    return (zmq_socket_monitor(link->socket, monitor_url, events) == 0 &&
+            zmq_connect(link->monitor, monitor_url) == 0 &&
+            zmq_connect(link->socket, address_url(address).text) == 0) ||
+           fail(err, "cannot connect: %s", zmq_strerror(errno));
+}
+
+struct link *link_new(void *context, const struct address *address, const struct keys *keys,
+                      struct error *err) {
+    struct link *link = calloc(1, sizeof *link);
+    if (link ? open_sockets(link, context, address, keys, err) : fail_no_memory(err))
+        return link;
+    link_free(link);
+    return NULL;
+}
+
+void link_free(struct link *link) {
+    if (!link)
+        return;
+    /* ZeroMQ's own thread would block on an event that no monitor is there to take. */
+    if (link->socket)
+        zmq_socket_monitor(link->socket, NULL, 0);
+    socket_free(link->socket);
+    socket_free(link->monitor);
+    free(link);
+}
+
+static void count_bytes(struct link *link, struct message *message) {
+    for (size_t i = 0; i < message->n_frames; i++) {
+        size_t size = message_frame(message, i).size + (link->is_keyed ? CURVE_FRAMING : 0);
+        link->wire_bytes += size + (size > SHORT_FRAME_LIMIT ? LONG_FRAMING : SHORT_FRAMING);
+    }
+}
+
+bool link_send(struct link *link, struct message *message, struct error *err) {
+    count_bytes(link, message);
+    return message_send(message, link->socket, err);
+}
+
+bool link_receive(struct link *link, struct message *message) {
+    bool has_arrived = message_receive(message, link->socket);
+    count_bytes(link, message);
+    return has_arrived;
+}
+
+static enum link_state state_after(enum link_state state, uint16_t event) {
+    if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
+        return LINK_READY;
+    if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
+        return LINK_KEY_REFUSED;
+    if (state == LINK_CONNECTING)
+        return event == ZMQ_EVENT_DISCONNECTED ? LINK_HANDSHAKE_FAILED : LINK_CLOSED;
+    return state == LINK_READY ? LINK_CLOSED : state;
+}
+
+enum link_state link_state(struct link *link) {
+    struct message report = {0};
+    while (message_receive(&report, link->monitor)) {
+        uint16_t event;
+        memcpy(&event, message_frame(&report, 0).data, sizeof event);
+        link->state = state_after(link->state, event);
+    }
+    return link->state;
+}
+
+void link_wait(struct link *link, int other, double timeout_s) {
+    zmq_pollitem_t items[] = {
+        {.socket = link->socket, .events = ZMQ_POLLIN},
+        {.socket = link->monitor, .events = ZMQ_POLLIN},
+        {.fd = other, .events = ZMQ_POLLIN},
+    };
+    zmq_poll(items, (int)COUNT_OF(items) - (other < 0), lround(ceil(fmax(timeout_s, 0) * 1000)));
+}
+
+int link_descriptor(const struct link *link) {
+    return link->descriptor;
+}
+
+bool link_has_input(struct link *link) {
+    return socket_has_input(link->socket);
+}
+
+uint64_t link_wire_bytes(const struct link *link) {
+    return link->wire_bytes;
+}

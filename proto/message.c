@@ -1,0 +1,160 @@
+#include "proto/message.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/units.h"
+#include "proto/socket.h"
+
+/* protobuf-c can turn a small header into a huge tree, so its allocations draw on an allowance. */
+static void *allocate_within(void *allowance, size_t bytes) {
+    size_t *left = allowance;
+    if (bytes > *left)
+        return NULL;
+    *left -= bytes;
+    return malloc(bytes);
+}
+
+static void release(void *allowance, void *memory) {
+    (void)allowance;
+    free(memory);
+}
+
+void message_clear(struct message *message) {
+    for (size_t i = 0; i < message->n_frames; i++)
+        zmq_msg_close(&message->frames[i]);
+    if (message->header)
+        protobuf_c_message_free_unpacked(message->header, &(ProtobufCAllocator){.free = release});
+    message->n_frames = 0;
+    message->flaw = NULL;
+    message->header = NULL;
+}
+
+static void *add_frame(struct message *message, size_t size) {
+    if (message->n_frames == MAX_FRAMES || size > MAX_FRAME_BYTES) {
+        message->flaw = "the message is too large for the protocol; try a smaller -ub";
+        return NULL;
+    }
+    zmq_msg_t *frame = &message->frames[message->n_frames];
+    if (zmq_msg_init_size(frame, size) != 0) {
+        message->flaw = "out of memory";
+        return NULL;
+    }
+    message->n_frames++;
+    return zmq_msg_data(frame);
+}
+
+void message_add_header(struct message *message, const ProtobufCMessage *header) {
+    uint8_t *packed = add_frame(message, protobuf_c_message_get_packed_size(header));
+    if (packed)
+        protobuf_c_message_pack(header, packed);
+}
+
+void message_add(struct message *message, const void *bytes, size_t size) {
+    void *copy = add_frame(message, size);
+    if (copy && size)
+        memcpy(copy, bytes, size);
+}
+
+size_t message_bytes(const struct message *message) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < message->n_frames; i++)
+        bytes += zmq_msg_size(&message->frames[i]);
+    return bytes;
+}
+
+static bool send_frames(struct message *message, void *socket, struct error *err) {
+    if (message->flaw)
+        return fail(err, "%s", message->flaw);
+    for (size_t i = 0; i < message->n_frames; i++)
+        if (!socket_send(socket, &message->frames[i], i + 1 < message->n_frames))
+            return fail(err, "%s", errno == EAGAIN ? CONNECTION_CLOSED : zmq_strerror(errno));
+    return true;
+}
+
+bool message_send(struct message *message, void *socket, struct error *err) {
+    bool ok = send_frames(message, socket, err);
+    message_clear(message);
+    return ok;
+}
+
+bool message_receive(struct message *message, void *socket) {
+    message_clear(message);
+    for (bool has_more = true; has_more;) {
+        if (message->n_frames == MAX_FRAMES) {
+            message->flaw = "the message has too many frames";
+            zmq_msg_close(&message->frames[--message->n_frames]);
+        }
+        zmq_msg_t *frame = &message->frames[message->n_frames];
+        if (!socket_receive(socket, frame)) {
+            message_clear(message);
+            return false;
+        }
+        message->n_frames++;
+        has_more = zmq_msg_more(frame);
+    }
+    return true;
+}
+
+struct frame message_frame(struct message *message, size_t index) {
+    if (index >= message->n_frames)
+        return (struct frame){"", 0};
+    zmq_msg_t *frame = &message->frames[index];
+    return (struct frame){zmq_msg_data(frame), zmq_msg_size(frame)};
+}
+
+static bool unpack(struct message *message, const ProtobufCMessageDescriptor *type,
+                   struct error *err) {
+    if (message->header)
+        return true;
+    if (message->flaw)
+        return fail(err, "%s", message->flaw);
+    struct frame packed = message_frame(message, 0);
+    if (packed.size > MAX_HEADER_BYTES)
+        return fail(err, "the header is larger than %s", units_size(MAX_HEADER_BYTES).text);
+    size_t allowance = MAX_UNPACKED_BYTES;
+    ProtobufCAllocator allocator = {allocate_within, release, &allowance};
+    message->header = protobuf_c_message_unpack(type, &allocator, packed.size, packed.data);
+    return message->header || fail(err, "the header is malformed, or unpacks to more than %s",
+                                   units_size(MAX_UNPACKED_BYTES).text);
+}
+
+const Wire__Request *message_request(struct message *message, struct error *err) {
+    return unpack(message, &wire__request__descriptor, err) ? (void *)message->header : NULL;
+}
+
+const Wire__Reply *message_reply(struct message *message, struct error *err) {
+    return unpack(message, &wire__reply__descriptor, err) ? (void *)message->header : NULL;
+}
+
+/* A small frame arrives as a slice of ZeroMQ's receive buffer, wherever it happened to fall. */
+static bool align(zmq_msg_t *frame, struct error *err) {
+    if ((uintptr_t)zmq_msg_data(frame) % sizeof(uint32_t) == 0)
+        return true;
+    zmq_msg_t copy;
+    if (zmq_msg_init_size(&copy, zmq_msg_size(frame)) != 0)
+        return fail_no_memory(err);
+    memcpy(zmq_msg_data(&copy), zmq_msg_data(frame), zmq_msg_size(frame));
+    zmq_msg_move(frame, &copy);
+    return true;
+}
+
+static bool check_array(struct message *message, size_t index, size_t item_bytes,
+                        struct error *err) {
+    if (index >= message->n_frames)
+        return fail(err, "frame %zu is missing", index);
+    size_t size = zmq_msg_size(&message->frames[index]);
+    if (size % item_bytes != 0)
+        return fail(err, "frame %zu has %zu bytes, not a multiple of %zu", index, size, item_bytes);
+    return align(&message->frames[index], err);
+}
+
+const void *message_array(struct message *message, size_t index, size_t item_bytes, size_t *n_items,
+                          struct error *err) {
+    if (!check_array(message, index, item_bytes, err))
+        return NULL;
+    struct frame frame = message_frame(message, index);
+    *n_items = frame.size / item_bytes;
+    return frame.data;
+}

@@ -1,0 +1,103 @@
+"""Real rpc-server processes on free loopback ports.
+
+with workers(2, "-t", 1) as cluster:
+    shoal("run", "-m", model, "--rpc", rpc_list(cluster), "-p", "Hello")
+"""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from programs import RPC_SERVER
+
+DEADLINE_S = 30
+
+
+def wait_until(condition, describe=lambda: "", timeout=DEADLINE_S):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {timeout} s: {describe()}"
+        time.sleep(0.01)
+    return value
+
+
+class Worker:
+    """One rpc-server. As a context manager it is ready on entry, and has ended on exit."""
+
+    def __init__(self, *flags, port=0, env=None):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name) / "log"
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [RPC_SERVER, "-p", str(port), *map(str, flags)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **(env or {})},
+            )
+        self.address = None  # "host:port"
+        self.port = None
+
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def wait_for_log(self, pattern):
+        def search():
+            has_ended = self.process.poll() is not None
+            found = re.search(pattern, self.log())
+            assert found or not has_ended, self.log()
+            return found
+
+        return wait_until(search, self.log)
+
+    def wait_until_ready(self):
+        found = self.wait_for_log(r"listening on (\S+:(\d+))\n")
+        self.address, self.port = found[1], int(found[2])
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(DEADLINE_S)
+
+    def close(self):
+        """Ends it, and checks that it neither crashed nor failed on the way out."""
+        try:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.terminate()
+            status = self.process.wait(DEADLINE_S)
+            assert self.address is None or status in (0, -signal.SIGKILL), self.log()
+        finally:
+            self.kill()
+            self._folder.cleanup()
+
+    def __enter__(self):
+        try:
+            return self.wait_until_ready()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *exception):
+        self.close()
+
+
+@contextmanager
+def workers(count, *flags, env=None):
+    """A list of `count` ready workers, all started with `flags`."""
+    with ExitStack() as stack:
+        started = []
+        for _ in range(count):
+            started.append(Worker(*flags, env=env))
+            stack.callback(started[-1].close)
+        yield [worker.wait_until_ready() for worker in started]
+
+
+def rpc_list(cluster):
+    """The value for --rpc."""
+    return ",".join(worker.address for worker in cluster)
