@@ -9,6 +9,7 @@
 #include "master/terminal/terminal.h"
 
 static const struct command *const commands[] = {
+    &convert_command,
     NULL,
 };
 

@@ -1,4 +1,5 @@
 core_sources += files(
+    'atomic_file.c',
     'buffer.c',
     'clock.c',
     'error.c',
@@ -6,6 +7,7 @@ core_sources += files(
     'flags.c',
     'flags_help.c',
     'mapping.c',
+    'observer.c',
     'platform.c',
     'units.c',
 )

@@ -4,4 +4,5 @@ core_sources += files(
     'part.c',
     'split.c',
     'value.c',
+    'writer.c',
 )

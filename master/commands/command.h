@@ -21,3 +21,5 @@ struct command {
      * unless the user interrupted the command. */
     bool (*run)(const void *options, struct error *err);
 };
+
+extern const struct command convert_command;

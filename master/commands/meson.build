@@ -1,2 +1,3 @@
 master_sources += files(
+    'convert.c',
 )

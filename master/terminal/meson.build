@@ -1,5 +1,6 @@
 master_sources += files(
     'input.c',
     'interrupt.c',
+    'job_view.c',
     'terminal.c',
 )

@@ -1,0 +1,111 @@
+#include "engine/convert/convert.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "engine/convert/folder.h"
+#include "engine/convert/tensors.h"
+#include "engine/convert/vocabulary.h"
+#include "engine/gguf/identify.h"
+
+bool convert_find_type(const char *name, enum convert_type *type) {
+    for (enum convert_type known = 0; known < CONVERT_AUTO; known++)
+        if (strcasecmp(name, format_get(encoders[known].format)->name) == 0) {
+            *type = known;
+            return true;
+        }
+    return false;
+}
+
+bool convert_reads_file(const char *name) {
+    for (size_t file = 0; file < FILE_COUNT; file++)
+        if (strcmp(name, folder_file_names[file]) == 0)
+            return true;
+    return false;
+}
+
+bool convert_check_config(const char *folder, struct error *err) {
+    struct config config;
+    const bool ok = config_read(&config, folder, err);
+    config_free(&config);
+    return ok;
+}
+
+static bool check_folder(const char *folder, struct error *err) {
+    struct stat status;
+    if (stat(folder, &status) != 0)
+        return fail(err, "%s", strerror(errno));
+    return S_ISDIR(status.st_mode) ||
+           fail(err, "this is a file; name the folder that holds config.json and the weights");
+}
+
+/* No input is a GGUF file, so this also keeps the inputs safe, under any name or link. */
+static bool check_replaceable(const char *path, struct error *err) {
+    struct mapping file;
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
+        return true;
+    const bool is_gguf = mapping_open(&file, path, err) && identify_as_gguf(file, err);
+    mapping_close(&file);
+    return is_gguf || fail(err,
+                           "%s exists and is not a GGUF file, so it will not be overwritten; "
+                           "choose another name",
+                           path);
+}
+
+static void write_general(const struct convert_job *job, const struct tensor_plan *plan,
+                          struct gguf_writer *writer) {
+    char *folder = job->name ? NULL : realpath(job->folder, NULL);
+    const char *name = folder ? strrchr(folder, '/') + 1 : job->name;
+    gguf_writer_add_string(writer, "general.architecture", plan->config->family->architecture);
+    gguf_writer_add_string(writer, "general.type", "model");
+    if (name)
+        gguf_writer_add_string(writer, "general.name", name);
+    gguf_writer_add_u32(writer, "general.file_type", encoders[plan->type].file_type);
+    gguf_writer_add_u32(writer, "general.quantization_version", 2);
+    free(folder);
+}
+
+static bool write_model(const struct convert_job *job, struct tensor_plan *plan,
+                        struct gguf_writer *writer, const struct observer *observer,
+                        struct error *err) {
+    const struct config *config = plan->config;
+    if (config->sliding_window && config->sliding_window < config->context)
+        observer_notice(observer,
+                        "the %s architecture has no sliding window in GGUF, so answers "
+                        "may differ from the original's beyond %zu tokens",
+                        config->family->architecture, config->sliding_window);
+    write_general(job, plan, writer);
+    config_write(config, writer);
+    tensors_declare(plan, writer);
+    return vocabulary_write(job->folder, config, writer, observer, err) &&
+           gguf_writer_start(writer, err) && tensors_write(plan, writer, observer, err) &&
+           gguf_writer_finish(writer, err);
+}
+
+static bool convert_folder(const struct convert_job *job, struct gguf_writer *writer,
+                           const struct observer *observer, struct error *err) {
+    struct config config;
+    struct tensor_plan plan = {.config = &config, .type = job->type};
+    if (config_read(&config, job->folder, err))
+        plan.weights = safetensors_open(job->folder, err);
+    const bool ok =
+        plan.weights && tensors_plan(&plan, err) && write_model(job, &plan, writer, observer, err);
+    tensors_free(&plan);
+    safetensors_free(plan.weights);
+    config_free(&config);
+    return ok;
+}
+
+bool convert_model(const struct convert_job *job, const struct observer *observer,
+                   struct error *err) {
+    struct gguf_writer *writer = NULL;
+    if (check_folder(job->folder, err) && check_replaceable(job->output, err))
+        writer = gguf_writer_new(job->output, err);
+    const bool ok = writer && convert_folder(job, writer, observer, err);
+    gguf_writer_free(writer);
+    return ok || fail_within(err, "converting %s", job->name ? job->name : job->folder);
+}

@@ -1,0 +1,196 @@
+#include "engine/convert/safetensors.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+
+#include "engine/base/numbers.h"
+#include "engine/convert/folder.h"
+#include "engine/gguf/identify.h"
+#include "engine/gguf/reader.h"
+
+enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 }; /* the format's own limit */
+
+struct shard {
+    struct mapping mapping;
+    json_t *header; /* holds the tensors' names */
+};
+
+struct safetensors {
+    struct buffer shards;  /* of struct shard */
+    struct buffer tensors; /* of struct safetensor, sorted by name */
+};
+
+static const struct format *float_format(const char *type) {
+    static const enum format_id ids[] = {FORMAT_F32, FORMAT_F16, FORMAT_BF16};
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        if (strcmp(type, format_get(ids[i])->name) == 0)
+            return format_get(ids[i]);
+    return NULL;
+}
+
+static bool read_shape(const json_t *shape, struct safetensor *tensor) {
+    tensor->rank = json_array_size(shape);
+    tensor->n_rows = tensor->n_columns = 1;
+    for (size_t axis = 0; axis < tensor->rank; axis++)
+        if (!checked_multiply(tensor->n_rows, tensor->n_columns, &tensor->n_rows) ||
+            !folder_index(json_array_get(shape, axis), UINT32_MAX, &tensor->n_columns))
+            return false;
+    size_t bytes;
+    return !tensor->format ||
+           (checked_multiply(tensor->n_rows, format_bytes(tensor->format, tensor->n_columns),
+                             &bytes) &&
+            bytes == tensor->bytes);
+}
+
+static bool read_tensor(const json_t *entry, struct mapping data, struct safetensor *tensor,
+                        struct error *err) {
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    size_t start = 0, end = 0;
+    const bool is_placed = folder_index(json_array_get(offsets, 1), INT64_MAX, &end) &&
+                           folder_index(json_array_get(offsets, 0), end + 1, &start);
+    tensor->type = folder_text(entry, "dtype");
+    tensor->format = float_format(tensor->type);
+    tensor->bytes = end - start;
+    if (!is_placed || !read_shape(json_object_get(entry, "shape"), tensor))
+        return fail(err, "the shape and offsets of %s do not agree; download the file again",
+                    gguf_quote_text(tensor->name).text);
+    if (end > data.size)
+        return fail(err, "the file is cut short, at %s; download it again",
+                    gguf_quote_text(tensor->name).text);
+    tensor->data = data.data + start;
+    return true;
+}
+
+static bool read_header(struct safetensors *weights, struct shard *shard, struct error *err) {
+    struct reader reader = {.data = shard->mapping.data, .size = shard->mapping.size};
+    const size_t header_bytes = reader_u64(&reader);
+    if (header_bytes > MAX_HEADER_BYTES || reader.cut_short)
+        return identify_as_downloaded(shard->mapping, err) &&
+               fail(err, "this is not a safetensors file");
+    const char *header = (const char *)reader_items(&reader, header_bytes, 1);
+    if (!header)
+        return fail(err, "the file is cut short, inside its header; download it again");
+    shard->header = json_loadb(header, header_bytes, 0, NULL);
+    if (!json_is_object(shard->header))
+        return fail(err, "its header is damaged; download it again");
+    const struct mapping data = {reader.data + reader.position, reader.size - reader.position};
+    const char *name;
+    const json_t *entry;
+    json_object_foreach(shard->header, name, entry) {
+        struct safetensor tensor = {.name = name};
+        if (strcmp(name, "__metadata__") == 0)
+            continue;
+        if (!read_tensor(entry, data, &tensor, err))
+            return false;
+        buffer_append(&weights->tensors, &tensor, sizeof tensor);
+    }
+    return !weights->tensors.failed || fail_no_memory(err);
+}
+
+static bool add_shard(struct safetensors *weights, const char *folder, const char *name,
+                      struct error *err) {
+    if (strchr(name, '/'))
+        return fail(err, "%s names %s, which is not in the model's folder",
+                    folder_file_names[FILE_WEIGHT_INDEX], gguf_quote_text(name).text);
+    struct shard *shard = buffer_extend(&weights->shards, sizeof *shard);
+    if (!shard)
+        return fail_no_memory(err);
+    *shard = (struct shard){0};
+    struct buffer path = {0};
+    buffer_printf(&path, "%s/%s", folder, name);
+    const bool ok =
+        mapping_open(&shard->mapping, buffer_text(&path), err) && read_header(weights, shard, err);
+    buffer_free(&path);
+    return ok || fail_within(err, "%s", gguf_quote_text(name).text);
+}
+
+/* The file names are the keys of `names`. */
+static bool list_indexed(const char *folder, json_t *names, struct error *err) {
+    json_t *index;
+    const bool ok = folder_read_json(folder, FILE_WEIGHT_INDEX, &index, err);
+    json_t *map = json_object_get(index, "weight_map");
+    for (void *entry = json_object_iter(map); entry; entry = json_object_iter_next(map, entry))
+        json_object_set_new(names, json_string_value(json_object_iter_value(entry)), json_null());
+    json_decref(index);
+    return ok;
+}
+
+static void list_matching(const char *folder, const char *pattern, json_t *names) {
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+        if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
+            json_object_set_new(names, entry->d_name, json_null());
+    closedir(listing);
+}
+
+/* In the order in which transformers looks, since a folder may hold the weights twice. */
+static bool list_shards(const char *folder, json_t *names, struct error *err) {
+    list_matching(folder, "model.safetensors", names);
+    if (!json_object_size(names) && !list_indexed(folder, names, err))
+        return false;
+    if (!json_object_size(names))
+        list_matching(folder, "*.safetensors", names);
+    return json_object_size(names) ||
+           fail(err, "there are no .safetensors files. PyTorch .bin files cannot be converted: "
+                     "save the model as safetensors first");
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(((const struct safetensor *)left)->name,
+                  ((const struct safetensor *)right)->name);
+}
+
+static bool sort_tensors(struct safetensors *weights, struct error *err) {
+    size_t count;
+    struct safetensor *tensors = safetensors_all(weights, &count);
+    if (count == 0)
+        return fail(err, "the .safetensors files hold no tensors");
+    qsort(tensors, count, sizeof *tensors, compare_names);
+    for (size_t i = 1; i < count; i++)
+        if (compare_names(&tensors[i - 1], &tensors[i]) == 0)
+            return fail(err, "two .safetensors files hold %s; keep one copy of the weights",
+                        gguf_quote_text(tensors[i].name).text);
+    return true;
+}
+
+struct safetensors *safetensors_open(const char *folder, struct error *err) {
+    struct safetensors *weights = calloc(1, sizeof *weights);
+    json_t *names = json_object();
+    bool ok = weights && names ? list_shards(folder, names, err) : fail_no_memory(err);
+    for (void *name = json_object_iter(names); ok && name;
+         name = json_object_iter_next(names, name))
+        ok = add_shard(weights, folder, json_object_iter_key(name), err);
+    json_decref(names);
+    if (ok && sort_tensors(weights, err))
+        return weights;
+    safetensors_free(weights);
+    return NULL;
+}
+
+void safetensors_free(struct safetensors *weights) {
+    if (!weights)
+        return;
+    struct shard *shards = BUFFER_ITEMS(&weights->shards, struct shard);
+    for (size_t i = 0; i < BUFFER_COUNT(&weights->shards, struct shard); i++) {
+        json_decref(shards[i].header);
+        mapping_close(&shards[i].mapping);
+    }
+    buffer_free(&weights->shards);
+    buffer_free(&weights->tensors);
+    free(weights);
+}
+
+struct safetensor *safetensors_all(struct safetensors *weights, size_t *count) {
+    *count = BUFFER_COUNT(&weights->tensors, struct safetensor);
+    return BUFFER_ITEMS(&weights->tensors, struct safetensor);
+}
+
+struct safetensor *safetensors_find(struct safetensors *weights, const char *name) {
+    size_t count;
+    struct safetensor *tensors = safetensors_all(weights, &count);
+    return bsearch(&(struct safetensor){.name = name}, tensors, count, sizeof *tensors,
+                   compare_names);
+}

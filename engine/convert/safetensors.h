@@ -1,0 +1,23 @@
+/* The weights of a model folder, in one safetensors file or several, mapped and checked. */
+#pragma once
+
+#include "engine/base/error.h"
+#include "kernels/format.h"
+
+struct safetensor {
+    const char *name, *type;
+    const struct format *format; /* NULL unless the type is F32, F16 or BF16 */
+    size_t rank;
+    size_t n_rows, n_columns; /* the last axis is the columns, and all others together the rows */
+    const uint8_t *data;
+    size_t bytes;
+    bool is_claimed; /* for the caller */
+};
+
+struct safetensors;
+
+struct safetensors *safetensors_open(const char *folder, struct error *err);
+void safetensors_free(struct safetensors *weights);
+
+struct safetensor *safetensors_all(struct safetensors *weights, size_t *count);
+struct safetensor *safetensors_find(struct safetensors *weights, const char *name); /* or NULL */
