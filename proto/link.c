@@ -103,6 +103,11 @@ enum link_state link_state(struct link *link) {
     return link->state;
 }
 
+bool link_is_open(struct link *link) {
+    enum link_state state = link_state(link);
+    return state == LINK_CONNECTING || state == LINK_READY;
+}
+
 void link_wait(struct link *link, int other, double timeout_s) {
     zmq_pollitem_t items[] = {
         {.socket = link->socket, .events = ZMQ_POLLIN},

@@ -26,6 +26,7 @@ bool link_receive(struct link *link, struct message *message);
 
 /* Messages that arrived before the link closed can still be received. */
 enum link_state link_state(struct link *link);
+bool link_is_open(struct link *link); /* connecting or ready */
 
 /* Returns when there may be a message or a new state, or `other` is readable (-1: none). */
 void link_wait(struct link *link, int other, double timeout_s);

@@ -90,7 +90,6 @@ struct listener *listener_new(const struct listener_settings *settings, struct e
 void listener_free(struct listener *listener) {
     if (!listener)
         return;
-    /* In this order, so that the port never takes a client while no handler checks its key. */
     socket_free(listener->socket);
     socket_free(listener->zap);
     socket_context_free(listener->context);

@@ -1,0 +1,262 @@
+/* Reaches all the listed workers at once, each on a thread of its own. */
+#include "master/cluster/remote.h"
+
+#include <math.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "engine/base/clock.h"
+#include "master/cluster/remote_device.h"
+#include "proto/doorbell.h"
+#include "proto/probe.h"
+#include "proto/thread.h"
+
+enum { RETRY_MS = 50, WATCH_MS = 50 };
+static const double patience_s = 0.5;         /* before the user is told of a wait */
+static const double shortest_connect_s = 1.5; /* allows for one lost packet */
+
+/* What the threads share. */
+struct roll_call {
+    const struct remote_settings *settings;
+    const struct keys *keys;
+    double started_at;
+    struct doorbell *news;
+    atomic_bool is_cancelled;
+};
+
+enum node_state { NODE_TRYING, NODE_OPEN, NODE_FAILED };
+
+struct node {
+    struct roll_call *call;
+    struct endpoint endpoint;
+    struct thread thread;
+    _Atomic enum node_state state;
+    bool is_announced;
+
+    /* The thread's, until the state changes. */
+    struct device *devices[MAX_WORKER_DEVICES];
+    struct remote_grant grants[MAX_WORKER_DEVICES];
+    size_t n_devices;
+    struct error err;
+};
+
+static bool is_local(const struct node *node) {
+    return node->endpoint.is_bare && strcasecmp(node->endpoint.host, NODE_LOCAL) == 0;
+}
+
+static double wait_left_s(const struct roll_call *call) {
+    return call->started_at + call->settings->wait_s - clock_seconds();
+}
+
+/* ZeroMQ would try only one of a name's addresses, so find the one that the worker is on. */
+static enum probe_outcome probe_node(struct node *node, struct address *address) {
+    const struct roll_call *call = node->call;
+    const double timeout_s = call->settings->timeout_s;
+    struct addresses addresses;
+    if (!endpoint_resolve(&node->endpoint, timeout_s, &addresses, &node->err))
+        return addresses.may_resolve_later ? PROBE_ABSENT : PROBE_FOREIGN;
+    struct probe_limits limits = {
+        .connect_s = fmin(timeout_s, fmax(wait_left_s(call), shortest_connect_s)),
+        .greeting_s = timeout_s,
+        .is_cancelled = &call->is_cancelled,
+    };
+    /* The last address is the least preferred, so its failure says the least. */
+    for (size_t i = 0; i < addresses.count; i++) {
+        struct error err;
+        *address = addresses.items[i];
+        enum probe_outcome outcome = probe(address, &limits, &err);
+        if (outcome == PROBE_FOREIGN || (outcome == PROBE_ABSENT && i == 0))
+            node->err = err;
+        if (outcome != PROBE_ABSENT)
+            return outcome;
+    }
+    return PROBE_ABSENT;
+}
+
+static bool find_worker(struct node *node, struct address *address) {
+    const struct roll_call *call = node->call;
+    struct error *err = &node->err;
+    enum probe_outcome outcome;
+    while ((outcome = probe_node(node, address)) == PROBE_ABSENT) {
+        if (call->is_cancelled || wait_left_s(call) <= 0)
+            return fail(err,
+                        "no worker after %g s (--rpc-wait): %s; is rpc-server running there, on "
+                        "that port, with -H 0.0.0.0?",
+                        call->settings->wait_s, err->message);
+        poll(NULL, 0, RETRY_MS);
+    }
+    if (outcome == PROBE_KEYED && !call->keys)
+        return fail(err, "the worker requires a key; give its master.key with --key or SHOAL_KEY");
+    if (outcome == PROBE_PLAIN && call->keys)
+        return fail(err, "the worker has no key, and a master with one never talks in plain text; "
+                         "start it with --key worker.key, or run the master without a key");
+    return outcome != PROBE_FOREIGN;
+}
+
+static void name_device(const struct node *node, struct device *device) {
+    struct device_info *info = &device->info;
+    const struct backend_info hardware = info->hardware;
+    bool is_alone = node->grants[0].n_devices == 1;
+    snprintf(info->name, sizeof info->name, "%s%s%s", endpoint_name(&node->endpoint).text,
+             is_alone ? "" : "/", is_alone ? "" : hardware.name);
+}
+
+static bool open_devices(struct node *node) {
+    const struct roll_call *call = node->call;
+    struct remote_target target = {
+        .keys = call->keys, .settings = call->settings, .is_cancelled = &call->is_cancelled};
+    if (!find_worker(node, &target.address))
+        return false;
+    do {
+        size_t index = node->n_devices;
+        struct device *device =
+            remote_device_new(&target, (uint32_t)index, &node->grants[index], &node->err);
+        if (!device)
+            return false;
+        name_device(node, device);
+        node->devices[node->n_devices++] = device;
+    } while (node->n_devices < node->grants[0].n_devices);
+    return true;
+}
+
+static void *open_node(void *argument) {
+    struct node *node = argument;
+    node->state = open_devices(node) ? NODE_OPEN : NODE_FAILED;
+    doorbell_ring(node->call->news);
+    return NULL;
+}
+
+static void tell(const struct remote_settings *settings, const struct error *line) {
+    if (settings->notice && *line->message)
+        settings->notice(settings->context, line->message);
+}
+
+static void announce_wait(struct node *node) {
+    const struct roll_call *call = node->call;
+    if (node->is_announced || clock_seconds() - call->started_at < patience_s)
+        return;
+    node->is_announced = true;
+    struct error line;
+    error_set(&line, "waiting for %s", endpoint_name(&node->endpoint).text);
+    tell(call->settings, &line);
+}
+
+/* Returns at the first failure, except that once the wait is over, all who are missing are named.
+ */
+static bool await_nodes(struct roll_call *call, struct node *nodes, size_t n_nodes,
+                        struct error *err) {
+    const volatile sig_atomic_t *interrupted = call->settings->interrupted;
+    while (!interrupted || !*interrupted) {
+        doorbell_reset(call->news);
+        size_t n_trying = 0;
+        struct buffer failures = {0};
+        for (struct node *node = nodes; node < nodes + n_nodes; node++) {
+            enum node_state state = node->state;
+            if (state == NODE_FAILED)
+                buffer_printf(&failures, "%s%s: %s", failures.size ? "\n" : "",
+                              endpoint_name(&node->endpoint).text, node->err.message);
+            if (state == NODE_TRYING)
+                announce_wait(node);
+            n_trying += state == NODE_TRYING;
+        }
+        bool has_failed = failures.size > 0 || failures.failed;
+        error_set(err, "%s", buffer_text(&failures));
+        buffer_free(&failures);
+        if (n_trying == 0 || (has_failed && wait_left_s(call) > 0))
+            return !has_failed;
+        poll(&(struct pollfd){doorbell_descriptor(call->news), POLLIN, 0}, 1, WATCH_MS);
+    }
+    return fail(err, "interrupted");
+}
+
+static bool check_distinct(const struct node *node, const struct node *earlier, struct error *err) {
+    if (is_local(node) || is_local(earlier))
+        return is_local(node) != is_local(earlier) || fail(err, NODE_LOCAL " is listed twice");
+    return node->grants[0].worker != earlier->grants[0].worker ||
+           fail(err, "%s and %s are the same worker; list it once",
+                endpoint_name(&earlier->endpoint).text, endpoint_name(&node->endpoint).text);
+}
+
+static bool call_roll(struct roll_call *call, struct node *nodes, size_t n_nodes,
+                      struct error *err) {
+    bool ok = true;
+    for (struct node *node = nodes; ok && node < nodes + n_nodes; node++) {
+        node->call = call;
+        node->state = is_local(node) ? NODE_OPEN : NODE_TRYING;
+        ok = is_local(node) || thread_start(&node->thread, open_node, node, err);
+    }
+    ok = ok && await_nodes(call, nodes, n_nodes, err);
+    call->is_cancelled = true;
+    for (size_t i = 0; i < n_nodes; i++)
+        thread_join(&nodes[i].thread);
+    for (size_t i = 0; ok && i < n_nodes; i++)
+        for (size_t j = 0; ok && j < i; j++)
+            ok = check_distinct(&nodes[i], &nodes[j], err);
+    return ok;
+}
+
+static void tell_of_other_masters(const struct node *node) {
+    for (size_t i = 0; i < node->n_devices; i++) {
+        struct error line = {""};
+        if (*node->grants[i].holders)
+            error_set(&line, "%s is shared: %s", node->devices[i]->info.name,
+                      node->grants[i].holders);
+        tell(node->call->settings, &line);
+    }
+}
+
+static bool hand_out(const struct node *nodes, size_t n_nodes, struct buffer *devices,
+                     struct error *err) {
+    size_t size_before = devices->size;
+    for (const struct node *node = nodes; node < nodes + n_nodes; node++) {
+        tell_of_other_masters(node);
+        buffer_append(devices, node->devices,
+                      (is_local(node) ? 1 : node->n_devices) * sizeof(struct device *));
+    }
+    if (!devices->failed)
+        return true;
+    buffer_truncate(devices, size_before);
+    return fail_no_memory(err);
+}
+
+static bool open_endpoints(struct roll_call *call, const struct buffer *endpoints,
+                           struct buffer *devices, struct error *err) {
+    size_t n_nodes = BUFFER_COUNT(endpoints, struct endpoint);
+    if (n_nodes == 0)
+        return true;
+    struct node *nodes = calloc(n_nodes, sizeof *nodes);
+    if (!nodes)
+        return fail_no_memory(err);
+    for (size_t i = 0; i < n_nodes; i++)
+        nodes[i].endpoint = BUFFER_ITEMS(endpoints, struct endpoint)[i];
+    bool ok = call_roll(call, nodes, n_nodes, err) && hand_out(nodes, n_nodes, devices, err);
+    for (size_t i = 0; !ok && i < n_nodes; i++)
+        for (size_t j = 0; j < nodes[i].n_devices; j++)
+            device_free(nodes[i].devices[j]);
+    free(nodes);
+    return ok;
+}
+
+bool remote_open_all(const char *list, const struct remote_settings *settings,
+                     struct buffer *devices, struct error *err) {
+    struct keys keys;
+    struct roll_call call = {.settings = settings, .started_at = clock_seconds()};
+    if (settings->key_path) {
+        struct error warning;
+        if (!keys_load(settings->key_path, KEY_MASTER, &keys, &warning, err))
+            return false;
+        tell(settings, &warning);
+        call.keys = &keys;
+    }
+    struct buffer endpoints = {0};
+    call.news = doorbell_new(err);
+    bool ok = call.news &&
+              (endpoint_parse_list(list, &endpoints, err) || fail_within(err, "--rpc")) &&
+              open_endpoints(&call, &endpoints, devices, err);
+    buffer_free(&endpoints);
+    doorbell_free(call.news);
+    keys_wipe(&keys);
+    return ok;
+}

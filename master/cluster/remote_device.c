@@ -1,0 +1,288 @@
+#include "master/cluster/remote_device.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "engine/base/numbers.h"
+#include "kernels/format.h"
+#include "proto/doorbell.h"
+#include "proto/encoding.h"
+#include "proto/socket.h"
+
+enum {
+    CHUNK_BYTES = 1 << 19, /* many fit in the credit, so the link never waits for a reply */
+    /* Those not yet collected, the one that the caller holds, and one to receive into. */
+    N_ANSWERS = DEVICE_MAX_STEPS + 2,
+};
+
+static const double silence_check_s = 0.05;
+
+struct unanswered {
+    size_t bytes;
+    bool is_step;
+};
+
+struct answer {
+    struct message message;
+    struct step_result result;
+    struct device_stats stats;
+};
+
+struct remote {
+    struct device device;
+    void *context; /* its own, so that each worker's link is encrypted on its own thread */
+    struct remote_lease *lease;
+    uint64_t lease_id;
+    struct link *link;
+    struct doorbell *always_ready;
+    const volatile sig_atomic_t *interrupted;
+    struct buffer row_bytes; /* a size_t for each weight handle; 0 if it names none */
+
+    uint64_t n_sent, n_answered;
+    size_t unanswered_bytes;
+    struct unanswered unanswered[CREDIT_REQUESTS]; /* by request number, as a ring */
+    uint64_t n_submitted, n_results, n_collected;
+    struct answer answers[N_ANSWERS]; /* by result count, as a ring */
+    struct device_stats stats;
+
+    bool has_failed;
+    struct error failure;
+};
+
+static struct remote *remote_of(struct device *device) {
+    return (struct remote *)device;
+}
+
+/* Every operation ends here, so that the first failure is also every later one. */
+static bool conclude(struct remote *remote, bool ok, struct error *err) {
+    remote->has_failed |= !ok;
+    if (remote->has_failed)
+        *err = remote->failure;
+    return !remote->has_failed;
+}
+
+static bool accept_reply(struct remote *remote, struct answer *answer, struct error *err) {
+    const Wire__Reply *reply = remote_read_reply(&answer->message, err);
+    if (!reply)
+        return false;
+    if (remote->n_answered == remote->n_sent || reply->number != remote->n_answered + 1)
+        return fail(err, "it sent a reply that nothing asked for");
+    const struct unanswered *request = &remote->unanswered[reply->number % CREDIT_REQUESTS];
+    if (reply->kind_case != (request->is_step ? WIRE__REPLY__KIND_RESULT : WIRE__REPLY__KIND_DONE))
+        return fail(err, "it sent the wrong kind of reply");
+    if (request->is_step &&
+        !decode_result(&answer->message, reply->result, &answer->result, &answer->stats, err))
+        return fail_within(err, "its result cannot be read");
+    remote->n_results += request->is_step;
+    remote->n_answered++;
+    remote->unanswered_bytes -= request->bytes;
+    remote_lease_note_life(remote->lease);
+    return true;
+}
+
+/* Reads all that has come, or with `stops_at_result` only as far as an uncollected result. With
+ * nothing to read, it checks that the worker is still there. */
+static bool read_replies(struct remote *remote, bool stops_at_result) {
+    struct error *err = &remote->failure;
+    while (!stops_at_result || remote->n_results == remote->n_collected) {
+        struct answer *answer = &remote->answers[remote->n_results % N_ANSWERS];
+        if (!link_receive(remote->link, &answer->message))
+            return remote_lease_check(remote->lease, err) &&
+                   (link_is_open(remote->link) || fail(err, CONNECTION_CLOSED));
+        if (!accept_reply(remote, answer, err))
+            return false;
+    }
+    return true;
+}
+
+static bool await_replies(struct remote *remote) {
+    if (remote->interrupted && *remote->interrupted)
+        return fail(&remote->failure, "interrupted");
+    link_wait(remote->link, -1, silence_check_s);
+    return read_replies(remote, false);
+}
+
+static struct ticket next_ticket(const struct remote *remote) {
+    return (struct ticket){remote->lease_id, remote->n_sent + 1};
+}
+
+/* Sends a request that bears the next ticket, once there is credit for it. Empties the message. */
+static bool send_request(struct remote *remote, struct message *message, bool is_step,
+                         struct error *err) {
+    size_t bytes = message_bytes(message);
+    bool ok = !remote->has_failed;
+    while (ok &&
+           !credit_allows(remote->n_sent - remote->n_answered, remote->unanswered_bytes, bytes))
+        ok = await_replies(remote);
+    ok = ok && link_send(remote->link, message, &remote->failure);
+    message_clear(message);
+    if (ok) {
+        remote->unanswered[++remote->n_sent % CREDIT_REQUESTS] =
+            (struct unanswered){bytes, is_step};
+        remote->unanswered_bytes += bytes;
+    }
+    return conclude(remote, ok, err);
+}
+
+/* A shape or a handle that is no good is left for the worker to refuse. */
+static void remember_row_bytes(struct remote *remote, uint32_t handle,
+                               const struct weight_shape *shape) {
+    const struct format *format = format_get(shape->format);
+    struct buffer *table = &remote->row_bytes;
+    if (!format || handle >= HANDLE_LIMIT)
+        return;
+    while (BUFFER_COUNT(table, size_t) <= handle && !table->failed)
+        BUFFER_PUSH(table, size_t, 0);
+    if (!table->failed)
+        BUFFER_ITEMS(table, size_t)[handle] = format_bytes(format, shape->n_cols);
+}
+
+static bool add_weight(struct device *device, uint32_t handle, const struct weight_shape *shape,
+                       struct error *err) {
+    struct remote *remote = remote_of(device);
+    remember_row_bytes(remote, handle, shape);
+    struct message message = {0};
+    encode_add_weight(&message, next_ticket(remote), handle, shape);
+    return send_request(remote, &message, false, err);
+}
+
+static bool write_weight(struct device *device, uint32_t handle, uint32_t first_row,
+                         const void *rows, size_t bytes, struct error *err) {
+    struct remote *remote = remote_of(device);
+    const struct buffer *table = &remote->row_bytes;
+    size_t row_bytes =
+        handle < BUFFER_COUNT(table, size_t) ? BUFFER_ITEMS(table, size_t)[handle] : 0;
+    size_t chunk_rows =
+        row_bytes ? round_up(divide_up(CHUNK_BYTES, row_bytes), WEIGHT_ROW_ALIGNMENT) : 0;
+    size_t chunk_bytes = row_bytes ? chunk_rows * row_bytes : bytes;
+    size_t offset = 0;
+    do {
+        struct message message = {0};
+        encode_write_weight(&message, next_ticket(remote), handle, first_row,
+                            (const char *)rows + offset, min_size(chunk_bytes, bytes - offset));
+        if (!send_request(remote, &message, false, err))
+            return false;
+        first_row += (uint32_t)chunk_rows;
+        offset += chunk_bytes;
+    } while (offset < bytes);
+    return true;
+}
+
+static bool add_cache(struct device *device, uint32_t handle, const struct cache_shape *shape,
+                      struct error *err) {
+    struct message message = {0};
+    encode_add_cache(&message, next_ticket(remote_of(device)), handle, shape);
+    return send_request(remote_of(device), &message, false, err);
+}
+
+static bool add_segment(struct device *device, uint32_t handle, const struct segment *segment,
+                        struct error *err) {
+    struct message message = {0};
+    encode_add_segment(&message, next_ticket(remote_of(device)), handle, segment);
+    return send_request(remote_of(device), &message, false, err);
+}
+
+static bool synchronise(struct device *device, struct error *err) {
+    struct remote *remote = remote_of(device);
+    bool ok = !remote->has_failed;
+    while (ok && remote->n_answered < remote->n_sent)
+        ok = await_replies(remote);
+    return conclude(remote, ok, err);
+}
+
+static bool submit(struct device *device, uint32_t segment, const struct step *step,
+                   const float *input, size_t n_input, struct error *err) {
+    struct remote *remote = remote_of(device);
+    assert(remote->has_failed || remote->n_submitted - remote->n_collected < DEVICE_MAX_STEPS);
+    remote->n_submitted++;
+    struct message message = {0};
+    encode_run(&message, next_ticket(remote), segment, step, input, n_input);
+    return send_request(remote, &message, true, err);
+}
+
+static bool resume(struct device *device, uint32_t segment, const float *sum, size_t n_sum,
+                   struct error *err) {
+    return submit(device, segment, NULL, sum, n_sum, err);
+}
+
+static bool collect(struct device *device, const struct step_result **result, struct error *err) {
+    struct remote *remote = remote_of(device);
+    *result = NULL;
+    if (!conclude(remote, !remote->has_failed && read_replies(remote, true), err))
+        return false;
+    if (remote->n_collected < remote->n_results) {
+        const struct answer *answer = &remote->answers[remote->n_collected++ % N_ANSWERS];
+        remote->stats = answer->stats;
+        *result = &answer->result;
+    }
+    return true;
+}
+
+/* A request sent since the last collect may have used up the socket's one signal. */
+static int descriptor(struct device *device) {
+    struct remote *remote = remote_of(device);
+    bool is_ready = remote->n_collected < remote->n_results || link_has_input(remote->link);
+    return is_ready ? doorbell_descriptor(remote->always_ready) : link_descriptor(remote->link);
+}
+
+static struct device_stats stats(struct device *device) {
+    struct remote *remote = remote_of(device);
+    remote->stats.wire_bytes = link_wire_bytes(remote->link);
+    return remote->stats;
+}
+
+static void free_remote(struct device *device) {
+    struct remote *remote = remote_of(device);
+    link_free(remote->link); /* first, so that unsent weights do not hold up the goodbye */
+    remote_lease_free(remote->lease);
+    for (size_t i = 0; i < N_ANSWERS; i++)
+        message_clear(&remote->answers[i].message);
+    socket_context_free(remote->context);
+    doorbell_free(remote->always_ready);
+    buffer_free(&remote->row_bytes);
+    free(remote);
+}
+
+static const struct device_ops remote_ops = {
+    .free = free_remote,
+    .add_weight = add_weight,
+    .write_weight = write_weight,
+    .add_cache = add_cache,
+    .add_segment = add_segment,
+    .sync = synchronise,
+    .submit = submit,
+    .resume = resume,
+    .collect = collect,
+    .descriptor = descriptor,
+    .stats = stats,
+};
+
+static bool connect_remote(struct remote *remote, const struct remote_target *target,
+                           uint32_t index, struct remote_grant *grant, struct error *err) {
+    remote->interrupted = target->settings->interrupted;
+    remote->always_ready = doorbell_new(err);
+    remote->context = remote->always_ready ? socket_context_new(err) : NULL;
+    if (remote->context)
+        remote->lease = remote_lease_new(remote->context, target, index, grant, err);
+    if (!remote->lease)
+        return false;
+    doorbell_ring(remote->always_ready);
+    remote->lease_id = grant->lease;
+    remote->device.info = grant->device;
+    remote->link = link_new(remote->context, &target->address, target->keys, err);
+    return remote->link;
+}
+
+struct device *remote_device_new(const struct remote_target *target, uint32_t index,
+                                 struct remote_grant *grant, struct error *err) {
+    struct remote *remote = calloc(1, sizeof *remote);
+    if (!remote) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    remote->device.ops = &remote_ops;
+    if (connect_remote(remote, target, index, grant, err))
+        return &remote->device;
+    free_remote(&remote->device);
+    return NULL;
+}

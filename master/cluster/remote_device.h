@@ -1,0 +1,8 @@
+/* One device of a worker. Its caller's thread sends requests and reads replies itself. */
+#pragma once
+
+#include "master/cluster/remote_lease.h"
+
+/* Takes a lease on the worker's device `index`. The caller gives the device its name. */
+struct device *remote_device_new(const struct remote_target *target, uint32_t index,
+                                 struct remote_grant *grant, struct error *err);

@@ -1,0 +1,238 @@
+#include "master/cluster/remote_lease.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engine/base/clock.h"
+#include "proto/doorbell.h"
+#include "proto/encoding.h"
+#include "proto/socket.h"
+#include "proto/thread.h"
+
+static const double cancel_check_s = 0.05, longest_tick_s = 0.25, goodbye_wait_s = 1;
+
+struct remote_lease {
+    uint64_t id;
+    double timeout_s;
+    struct link *link;
+    struct thread thread;
+    struct doorbell *stop;
+    bool awaits_pong;
+
+    atomic_bool is_stopping;
+    _Atomic uint64_t silence_us;
+    atomic_bool is_lost;
+    struct error loss; /* written once, before is_lost */
+};
+
+const Wire__Reply *remote_read_reply(struct message *message, struct error *err) {
+    const Wire__Reply *reply = message_reply(message, err);
+    if (!reply) {
+        error_prefix(err, "its reply cannot be read");
+    } else if (reply->kind_case == WIRE__REPLY__KIND_REFUSAL) {
+        decode_text(err->message, sizeof err->message / 2, reply->refusal);
+        return NULL;
+    }
+    return reply;
+}
+
+static bool send_hello(struct link *link, uint32_t device, uint32_t max_threads,
+                       struct error *err) {
+    char host[256] = "", master[96];
+    gethostname(host, sizeof host - 1);
+    snprintf(master, sizeof master, "%.64s (pid %ld)", host, (long)getpid());
+    Wire__Version version = protocol_version();
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.version = &version;
+    hello.has_device = hello.has_max_threads = true;
+    hello.device = device;
+    hello.max_threads = max_threads;
+    hello.master = master;
+    Wire__Request request = encode_envelope((struct ticket){0}, WIRE__REQUEST__KIND_HELLO);
+    request.hello = &hello;
+    struct message message = {0};
+    message_add_header(&message, &request.base);
+    return link_send(link, &message, err);
+}
+
+static bool check_handshake(enum link_state state, bool is_keyed, struct error *err) {
+    if (state == LINK_KEY_REFUSED)
+        return fail(err, "the worker does not list this master's key; use the master.key that was "
+                         "made with its worker.key");
+    if (state == LINK_HANDSHAKE_FAILED && is_keyed)
+        return fail(err, "the worker's key and this master's are from different pairs; use the two "
+                         "files of one `shoal keygen`");
+    if (state == LINK_HANDSHAKE_FAILED)
+        return fail(err, "this is some other ZeroMQ service, not a Shoal worker; check the port");
+    return state != LINK_CLOSED || fail(err, CONNECTION_CLOSED);
+}
+
+static bool exchange_hellos(struct link *link, const struct remote_target *target, uint32_t device,
+                            struct message *answer, struct error *err) {
+    /* If it cannot be sent, the link's state will soon have the better explanation. */
+    send_hello(link, device, target->settings->max_threads, err);
+    double deadline = clock_seconds() + target->settings->timeout_s;
+    while (!*target->is_cancelled && clock_seconds() < deadline) {
+        enum link_state state = link_state(link);
+        if (link_receive(link, answer))
+            return true;
+        if (!check_handshake(state, target->keys, err))
+            return false;
+        link_wait(link, -1, cancel_check_s);
+    }
+    return fail(err, "no answer to a hello in %g s: it is frozen, or is not a Shoal worker",
+                target->settings->timeout_s);
+}
+
+static bool read_grant(const Wire__Grant *wire, struct remote_grant *grant, struct error *err) {
+    if (!wire || wire->n_devices < 1 || wire->n_devices > MAX_WORKER_DEVICES)
+        return fail(err, "its welcome is malformed");
+    *grant = (struct remote_grant){
+        .lease = wire->lease,
+        .worker = wire->worker,
+        .n_devices = wire->n_devices,
+        .device = {.hardware = {.free_bytes = wire->free_bytes, .n_threads = wire->n_threads},
+                   .formats = wire->formats,
+                   .ops = wire->ops},
+    };
+    struct backend_info *hardware = &grant->device.hardware;
+    decode_text(hardware->name, sizeof hardware->name, wire->name);
+    decode_text(hardware->description, sizeof hardware->description, wire->description);
+    decode_text(grant->holders, sizeof grant->holders, wire->holders);
+    return true;
+}
+
+static bool read_welcome(struct message *message, struct remote_grant *grant, struct error *err) {
+    const Wire__Reply *reply = message_reply(message, err);
+    if (reply && !remote_read_reply(message, err))
+        return false;
+    if (!reply || reply->kind_case != WIRE__REPLY__KIND_WELCOME)
+        return fail(err, "it answers a hello with something else, so it is not a Shoal worker");
+    const Wire__Version *version = reply->welcome->version;
+    if (version->protocol == PROTOCOL_VERSION)
+        return read_grant(reply->welcome->grant, grant, err);
+    char program[32];
+    decode_text(program, sizeof program, version->program);
+    return fail(err,
+                "the worker is Shoal %s with protocol %u, but this master is Shoal " SHOAL_VERSION
+                " with protocol %d; install the same version on both",
+                program, version->protocol, PROTOCOL_VERSION);
+}
+
+static bool send_signal(struct remote_lease *lease, Wire__Request__KindCase kind,
+                        struct error *err) {
+    struct message message = {0};
+    encode_signal(&message, lease->id, kind);
+    return link_send(lease->link, &message, err);
+}
+
+/* Reads what has come. Fails if that is the end of the lease. */
+static bool read_pongs(struct remote_lease *lease, struct error *err) {
+    bool is_open = link_is_open(lease->link);
+    struct message message = {0};
+    if (!link_receive(lease->link, &message))
+        return is_open || fail(err, CONNECTION_CLOSED);
+    const Wire__Reply *reply = remote_read_reply(&message, err);
+    bool ok = reply && ((reply->kind_case == WIRE__REPLY__KIND_PONG && lease->awaits_pong) ||
+                        fail(err, "it sent a reply that nothing asked for"));
+    message_clear(&message);
+    lease->awaits_pong = false;
+    remote_lease_note_life(lease);
+    return ok;
+}
+
+static bool keep_alive(struct remote_lease *lease, struct error *err) {
+    const double tick_s = fmin(lease->timeout_s / 10, longest_tick_s);
+    double pinged_at = clock_seconds(), counted_at = pinged_at;
+    while (!lease->is_stopping) {
+        link_wait(lease->link, doorbell_descriptor(lease->stop), tick_s);
+        double now = clock_seconds();
+        /* Time that this process spent suspended is not the worker's silence. */
+        lease->silence_us += (uint64_t)(fmin(now - counted_at, 2 * tick_s) * 1e6);
+        counted_at = now;
+        if (!read_pongs(lease, err))
+            return false;
+        if (lease->awaits_pong || now - pinged_at < tick_s)
+            continue;
+        lease->awaits_pong = true;
+        pinged_at = now;
+        if (!send_signal(lease, WIRE__REQUEST__KIND_PING, err))
+            return false;
+    }
+    return true;
+}
+
+static void *renew(void *argument) {
+    struct remote_lease *lease = argument;
+    lease->is_lost = !keep_alive(lease, &lease->loss);
+    return NULL;
+}
+
+static bool take(struct remote_lease *lease, void *context, const struct remote_target *target,
+                 uint32_t device, struct remote_grant *grant, struct error *err) {
+    lease->timeout_s = target->settings->timeout_s;
+    lease->stop = doorbell_new(err);
+    lease->link = lease->stop ? link_new(context, &target->address, target->keys, err) : NULL;
+    struct message answer = {0};
+    bool ok = lease->link && exchange_hellos(lease->link, target, device, &answer, err) &&
+              read_welcome(&answer, grant, err);
+    message_clear(&answer);
+    if (!ok)
+        return false;
+    lease->id = grant->lease;
+    return thread_start(&lease->thread, renew, lease, err);
+}
+
+struct remote_lease *remote_lease_new(void *context, const struct remote_target *target,
+                                      uint32_t device, struct remote_grant *grant,
+                                      struct error *err) {
+    struct remote_lease *lease = calloc(1, sizeof *lease);
+    if (lease ? take(lease, context, target, device, grant, err) : fail_no_memory(err))
+        return lease;
+    remote_lease_free(lease);
+    return NULL;
+}
+
+/* A silent worker is not waited for, but it still gets a moment in which to be sent the goodbye. */
+static void say_goodbye(struct remote_lease *lease) {
+    struct error err;
+    bool is_alive = remote_lease_check(lease, &err);
+    double deadline = clock_seconds() + (is_alive ? goodbye_wait_s : cancel_check_s);
+    if (!send_signal(lease, WIRE__REQUEST__KIND_GOODBYE, &err))
+        return;
+    struct message message = {0};
+    int n_replies_due = 1 + lease->awaits_pong;
+    while (n_replies_due > 0 && link_is_open(lease->link) && clock_seconds() < deadline) {
+        link_wait(lease->link, -1, deadline - clock_seconds());
+        n_replies_due -= link_receive(lease->link, &message);
+    }
+    message_clear(&message);
+}
+
+void remote_lease_free(struct remote_lease *lease) {
+    if (!lease)
+        return;
+    if (lease->thread.is_started) {
+        lease->is_stopping = true;
+        doorbell_ring(lease->stop);
+        thread_join(&lease->thread);
+        say_goodbye(lease);
+    }
+    link_free(lease->link);
+    doorbell_free(lease->stop);
+    free(lease);
+}
+
+bool remote_lease_check(const struct remote_lease *lease, struct error *err) {
+    if (lease->is_lost)
+        return fail(err, "%s", lease->loss.message);
+    return (double)lease->silence_us < lease->timeout_s * 1e6 ||
+           fail(err, "silent for %g s (--rpc-timeout): the worker is frozen, asleep or cut off",
+                lease->timeout_s);
+}
+
+void remote_lease_note_life(struct remote_lease *lease) {
+    lease->silence_us = 0;
+}

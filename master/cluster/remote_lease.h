@@ -1,0 +1,41 @@
+/* A master's lease on one device of a worker.
+ *
+ * It has a connection and a thread of its own, so that it is renewed whatever the master is doing,
+ * and a ping never queues behind weights. Whether the worker is alive is judged here. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "master/cluster/remote.h"
+#include "proto/link.h"
+
+/* How to reach a worker that has answered a probe. */
+struct remote_target {
+    struct address address;
+    const struct keys *keys; /* optional */
+    const struct remote_settings *settings;
+    const atomic_bool *is_cancelled;
+};
+
+struct remote_grant {
+    uint64_t lease, worker;
+    uint32_t n_devices;
+    struct device_info device; /* without its name */
+    char holders[512];         /* which other masters hold how much; empty if none does */
+};
+
+struct remote_lease;
+
+struct remote_lease *remote_lease_new(void *context, const struct remote_target *target,
+                                      uint32_t device, struct remote_grant *grant,
+                                      struct error *err);
+/* Says goodbye, and waits a moment to hear that the memory is free. */
+void remote_lease_free(struct remote_lease *lease);
+
+/* Fails once the lease is lost, and while the worker has been silent for the timeout. */
+MUST_CHECK bool remote_lease_check(const struct remote_lease *lease, struct error *err);
+/* The worker was heard on another connection. */
+void remote_lease_note_life(struct remote_lease *lease);
+
+/* The header of a worker's reply; or NULL if it is malformed or a refusal. */
+const Wire__Reply *remote_read_reply(struct message *message, struct error *err);
