@@ -10,6 +10,7 @@
 
 static const struct command *const commands[] = {
     &convert_command,
+    &keygen_command,
     NULL,
 };
 

@@ -23,3 +23,4 @@ struct command {
 };
 
 extern const struct command convert_command;
+extern const struct command keygen_command;

@@ -1,3 +1,4 @@
 master_sources += files(
     'convert.c',
+    'keygen.c',
 )
