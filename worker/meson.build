@@ -1,0 +1,11 @@
+worker_sources = files(
+    'devices.c',
+    'lease.c',
+    'log.c',
+    'main.c',
+    'requests.c',
+    'runner.c',
+    'server.c',
+)
+
+executable('rpc-server', worker_sources, dependencies: proto, build_by_default: false)

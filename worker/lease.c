@@ -1,0 +1,93 @@
+#include "worker/lease.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/units.h"
+
+bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, struct error *err) {
+    if (lease->breach)
+        return fail(err, "an earlier request was %s, so this lease takes no more", lease->breach);
+    if (number != lease->n_admitted + 1) {
+        lease->breach = "out of order";
+        return fail(err, "request %" PRIu64 " came when %" PRIu64 " was due: a message was lost",
+                    number, lease->n_admitted + 1);
+    }
+    if (!credit_allows(lease->n_admitted - lease->n_finished, lease->unanswered_bytes, bytes)) {
+        lease->breach = "over its credit";
+        return fail(err, "request %" PRIu64 " is over the lease's credit", number);
+    }
+    lease->n_admitted++;
+    lease->unanswered_bytes += bytes;
+    return true;
+}
+
+void lease_settle(struct lease *lease, size_t bytes) {
+    lease->unanswered_bytes -= bytes;
+    lease->n_finished++;
+}
+
+struct lease *leases_add(struct lease_table *table, const Wire__Hello *hello, const char *address,
+                         struct error *err) {
+    if (table->count == MAX_LEASES) {
+        error_set(err, "the worker has its limit of %d leases already", MAX_LEASES);
+        return NULL;
+    }
+    struct lease *lease = calloc(1, sizeof *lease);
+    if (!lease) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    randombytes_buf(&lease->id, sizeof lease->id);
+    lease->device = hello->device;
+    lease->max_threads = hello->max_threads;
+    bool is_short = hello->lease_ms > 0 && hello->lease_ms < LEASE_MS;
+    lease->duration_s = (is_short ? hello->lease_ms : LEASE_MS) / 1000.0;
+    lease->expires_at = clock_seconds() + lease->duration_s;
+    char name[96];
+    decode_text(name, sizeof name, hello->master ? hello->master : "a master");
+    snprintf(lease->master, sizeof lease->master, "%s at %s", name, address);
+
+    pthread_mutex_lock(&table->lock);
+    table->items[table->count++] = lease;
+    pthread_mutex_unlock(&table->lock);
+    return lease;
+}
+
+struct lease *leases_renew(struct lease_table *table, uint64_t id) {
+    for (size_t i = 0; i < table->count; i++) {
+        struct lease *lease = table->items[i];
+        if (lease->id == id) {
+            lease->expires_at = clock_seconds() + lease->duration_s;
+            return lease;
+        }
+    }
+    return NULL;
+}
+
+void leases_remove(struct lease_table *table, struct lease *lease) {
+    lease->has_ended = true;
+    pthread_mutex_lock(&table->lock);
+    for (size_t i = 0; i < table->count; i++)
+        if (table->items[i] == lease)
+            table->items[i] = table->items[--table->count];
+    pthread_mutex_unlock(&table->lock);
+}
+
+void leases_describe_others(struct lease_table *table, const struct lease *lease,
+                            struct buffer *text) {
+    const char *separator = "";
+    pthread_mutex_lock(&table->lock);
+    for (size_t i = 0; i < table->count; i++) {
+        const struct lease *other = table->items[i];
+        if (other == lease || other->device != lease->device || other->held_bytes == 0)
+            continue;
+        buffer_printf(text, "%s%s holds %s", separator, other->master,
+                      units_size(other->held_bytes).text);
+        separator = ", ";
+    }
+    pthread_mutex_unlock(&table->lock);
+}

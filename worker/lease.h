@@ -1,0 +1,57 @@
+/* Leases: each is one master's hold on one device.
+ *
+ * The socket thread makes a lease and ends it. The device's compute thread then frees it. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "engine/base/buffer.h"
+#include "engine/exec/executor.h"
+#include "proto/encoding.h"
+
+enum { MAX_LEASES = 256 };
+
+struct lease {
+    uint64_t id;
+    uint32_t device, max_threads;
+    double duration_s;
+    char master[160]; /* "name at address" */
+
+    /* The socket thread's. */
+    double expires_at;
+    uint64_t n_admitted;
+    const char *breach; /* once set, why every further request is refused */
+
+    /* The compute thread's. */
+    struct executor *executor; /* made on first use */
+    struct device_stats stats;
+    double memory_sampled_at;
+
+    /* Both threads'. */
+    _Atomic uint64_t n_finished, unanswered_bytes, held_bytes;
+    atomic_bool has_ended;
+};
+
+/* Counts a numbered request against the lease's credit, unless it is out of order or over it. */
+MUST_CHECK bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, struct error *err);
+/* Gives that credit back. Do it before replying, since the master may then spend it. */
+void lease_settle(struct lease *lease, size_t bytes);
+
+/* Only the socket thread changes the table, so it reads without the lock. */
+struct lease_table {
+    pthread_mutex_t lock;
+    struct lease *items[MAX_LEASES];
+    size_t count;
+};
+
+struct lease *leases_add(struct lease_table *table, const Wire__Hello *hello, const char *address,
+                         struct error *err);
+/* Renews the lease that it finds. */
+struct lease *leases_renew(struct lease_table *table, uint64_t id);
+/* Ends the lease, but does not free it. */
+void leases_remove(struct lease_table *table, struct lease *lease);
+
+/* Appends "NAME holds SIZE, ..." for the other leases on this one's device. Any thread may ask. */
+void leases_describe_others(struct lease_table *table, const struct lease *lease,
+                            struct buffer *text);

@@ -1,0 +1,182 @@
+/* rpc-server: parses its flags, opens its devices and its port, and serves until a signal. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/base/flags.h"
+#include "worker/log.h"
+#include "worker/server.h"
+
+enum { STATUS_USAGE = 2, MAX_THREADS = 1024, RESOLVE_TIMEOUT_S = 10 };
+
+struct options {
+    const char *host, *key_path;
+    uint32_t port;
+    struct device_choice devices;
+    bool lists_devices, wants_cache;
+};
+
+static const struct flag network_flags[] = {
+    {"-H, --host", "HOST", "the address to listen on; 0.0.0.0 is all of them",
+     FLAG_TEXT(struct options, host), .initial = "127.0.0.1"},
+    {"-p, --port", "N", "the port to listen on; 0 picks a free one",
+     FLAG_UINT(struct options, port, 0, UINT16_MAX), .initial = "50052"},
+    {"--key", "FILE", "the worker.key from `shoal keygen`: serve only its master, and encrypt",
+     FLAG_TEXT(struct options, key_path)},
+    {0},
+};
+
+static const struct flag device_flags[] = {
+    {"-d, --device", "LIST", "the devices to offer, like CPU,CUDA0 (default: every GPU, else CPU)",
+     FLAG_TEXT(struct options, devices.names)},
+    {"--list-devices", NULL, "list this machine's devices and exit",
+     FLAG_SWITCH(struct options, lists_devices)},
+    {"-m, --mem", "SIZE",
+     "memory that each device offers to all masters together, like 8G (default: what is available)",
+     FLAG_SIZE(struct options, devices.memory_bytes)},
+    {"-t, --threads", "N", "CPU threads (default: the physical cores that it may use)",
+     FLAG_UINT(struct options, devices.cpu.n_threads, 0, MAX_THREADS)},
+    {"--cpus", "LIST", "the processors to bind the threads to, like 0-7,16-23",
+     FLAG_TEXT(struct options, devices.cpu.cpus)},
+    {"-c, --cache", NULL, "accepted, as llama.cpp takes it; this version has no weight cache",
+     FLAG_SWITCH(struct options, wants_cache)},
+    {0},
+};
+
+static const struct flags_usage usage = {
+    .program = "rpc-server",
+    .synopsis = "[options]",
+    .description = "Offers this machine's CPU or GPUs to `shoal --rpc`. It needs no model file: a "
+                   "master sends the weights. SHOAL_ISA=scalar|avx2|avx512|neon caps the kernels.",
+    .groups =
+        (const struct flag_group[]){
+            {"Network", network_flags, 0},
+            {"Devices", device_flags, 0},
+            {0},
+        },
+    .examples = "rpc-server -H 0.0.0.0 --key worker.key\n"
+                "rpc-server -p 50053 -t 4 --mem 8G",
+};
+
+static void log_stranger(const char *address) {
+    log_line("turned away a master at %s: its key is not from this worker's pair", address);
+}
+
+static void warn_of_open_port(void) {
+    log_line("\n"
+             "!!! WARNING: this worker is open to the network, and has no key.\n"
+             "!!! Anyone who can reach its port can use this machine, and anyone on the way\n"
+             "!!! can read the weights and the activations, which reveal the text.\n"
+             "!!! Run `shoal keygen DIR`, and start the worker with --key DIR/worker.key.\n");
+}
+
+/* `endpoint->port` becomes the port that it listens on. */
+static struct listener *listen_at(struct endpoint *endpoint, const struct keys *keys,
+                                  struct error *err) {
+    struct addresses addresses;
+    struct listener *listener = NULL;
+    if (endpoint_resolve(endpoint, RESOLVE_TIMEOUT_S, &addresses, err))
+        listener =
+            listener_new(&(struct listener_settings){addresses.items[0], keys, log_stranger}, err);
+    if (!listener) {
+        error_prefix(err, "cannot listen on %s", endpoint_name(endpoint).text);
+        return NULL;
+    }
+    if (!keys && !address_is_loopback(&addresses.items[0]))
+        warn_of_open_port();
+    endpoint->port = listener_port(listener);
+    return listener;
+}
+
+static struct listener *open_port(const struct options *options, struct endpoint *endpoint,
+                                  struct error *err) {
+    if (!options->key_path)
+        return listen_at(endpoint, NULL, err);
+    struct keys keys;
+    struct error warning;
+    if (!keys_load(options->key_path, KEY_WORKER, &keys, &warning, err))
+        return NULL;
+    if (*warning.message)
+        log_line("%s", warning.message);
+    struct listener *listener = listen_at(endpoint, &keys, err);
+    keys_wipe(&keys);
+    return listener;
+}
+
+static sigset_t stop_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    return signals;
+}
+
+/* A second signal ends the process at once, in case a step is taking too long. */
+static void await_stop_signal(void) {
+    sigset_t signals = stop_signals();
+    int received;
+    sigwait(&signals, &received);
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+static bool serve(const struct options *options, struct endpoint *endpoint, struct error *err) {
+    /* Before any thread starts, so that each inherits the mask. */
+    sigset_t signals = stop_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN); /* a worker outlives whoever was reading its log */
+    if (options->wants_cache)
+        log_line("-c has no effect: this version has no weight cache");
+
+    struct offers offers = {0};
+    struct listener *listener = NULL;
+    if (devices_open(&options->devices, &offers, err))
+        listener = open_port(options, endpoint, err);
+    struct server *server = listener ? server_new(listener, &offers, err) : NULL;
+    bool ok = server;
+    if (ok) {
+        log_line("listening on %s", endpoint_name(endpoint).text);
+        await_stop_signal();
+    }
+    server_free(server);
+    listener_free(listener);
+    devices_close(&offers);
+    return ok;
+}
+
+static bool parse_host(const struct options *options, struct endpoint *endpoint,
+                       struct error *err) {
+    if (!endpoint_parse(options->host, endpoint, err))
+        return fail_within(err, "--host \"%s\"", options->host);
+    endpoint->port = (uint16_t)options->port;
+    return endpoint->is_bare || fail(err, "--host takes no port; give that with -p");
+}
+
+static int print_help(void) {
+    struct buffer help = {0};
+    flags_help(&usage, &help);
+    fputs(buffer_text(&help), stdout);
+    buffer_free(&help);
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    struct options options = {.devices.cpu.isa = getenv("SHOAL_ISA")};
+    struct endpoint endpoint;
+    struct error err;
+    enum flags_result result = flags_parse(&usage, argv + (argc > 0), &options, &err);
+    if (result == FLAGS_HELP)
+        return print_help();
+    if (result == FLAGS_VERSION) {
+        printf("rpc-server " SHOAL_VERSION " (Shoal, protocol %d)\n", PROTOCOL_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (result == FLAGS_WRONG || !parse_host(&options, &endpoint, &err)) {
+        log_line("error: %s\nSee `rpc-server --help`.", err.message);
+        return STATUS_USAGE;
+    }
+    if (options.lists_devices ? devices_print(&options.devices.cpu, &err)
+                              : serve(&options, &endpoint, &err))
+        return EXIT_SUCCESS;
+    log_line("error: %s", err.message);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,124 @@
+#include "worker/requests.h"
+
+#include <stdlib.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "engine/base/platform.h"
+
+/* Reading the resident set costs a visit to /proc, which a short step would feel. */
+static const double memory_sample_interval_s = 0.1;
+
+struct task {
+    struct lease *lease;
+    const Wire__Request *request;
+    struct message *message;
+    struct step_result result;
+};
+
+static bool add_weight(struct task *task, struct error *err) {
+    const Wire__AddWeight *wire = task->request->add_weight;
+    struct weight_shape shape = decode_weight_shape(wire);
+    return executor_add_weight(task->lease->executor, wire->handle, &shape, err);
+}
+
+static bool write_weight(struct task *task, struct error *err) {
+    const Wire__WriteWeight *wire = task->request->write_weight;
+    struct frame rows = decode_weight_rows(task->message);
+    return executor_write_weight(task->lease->executor, wire->handle, wire->first_row, rows.data,
+                                 rows.size, err);
+}
+
+static bool add_cache(struct task *task, struct error *err) {
+    const Wire__AddCache *wire = task->request->add_cache;
+    struct cache_shape shape = decode_cache_shape(wire);
+    return executor_add_cache(task->lease->executor, wire->handle, &shape, err);
+}
+
+static bool add_segment(struct task *task, struct error *err) {
+    const Wire__AddSegment *wire = task->request->add_segment;
+    struct segment segment;
+    bool ok = decode_segment(wire, &segment, err) &&
+              executor_add_segment(task->lease->executor, wire->handle, &segment, err);
+    free(segment.ops);
+    return ok;
+}
+
+static bool run(struct task *task, struct error *err) {
+    struct step step;
+    size_t n_input;
+    const float *input = decode_input(task->message, &n_input, err);
+    return input && decode_step(task->message, &step, err) &&
+           executor_run(task->lease->executor, task->request->run->segment, &step, input, n_input,
+                        &task->result, err);
+}
+
+static bool resume(struct task *task, struct error *err) {
+    size_t n_sum;
+    const float *sum = decode_input(task->message, &n_sum, err);
+    return sum && executor_resume(task->lease->executor, task->request->resume->segment, sum, n_sum,
+                                  &task->result, err);
+}
+
+static const struct handler {
+    bool (*carry_out)(struct task *task, struct error *err);
+    bool takes_memory, has_result;
+} handlers[] = {
+    [WIRE__REQUEST__KIND_ADD_WEIGHT] = {add_weight, .takes_memory = true},
+    [WIRE__REQUEST__KIND_WRITE_WEIGHT] = {write_weight, .takes_memory = false},
+    [WIRE__REQUEST__KIND_ADD_CACHE] = {add_cache, .takes_memory = true},
+    [WIRE__REQUEST__KIND_ADD_SEGMENT] = {add_segment, .takes_memory = true},
+    [WIRE__REQUEST__KIND_RUN] = {run, .has_result = true},
+    [WIRE__REQUEST__KIND_RESUME] = {resume, .has_result = true},
+};
+
+bool request_is_numbered(const Wire__Request *request) {
+    return request->kind_case < COUNT_OF(handlers) && handlers[request->kind_case].carry_out;
+}
+
+static void count_step(struct lease *lease, double started_at) {
+    double now = clock_seconds();
+    lease->stats.busy_seconds += now - started_at;
+    if (now - lease->memory_sampled_at < memory_sample_interval_s)
+        return;
+    lease->memory_sampled_at = now;
+    lease->stats.rss_bytes = platform_rss_bytes();
+    lease->stats.peak_rss_bytes = platform_peak_rss_bytes();
+}
+
+static void name_other_holders(struct lease_table *leases, const struct lease *lease,
+                               struct error *err) {
+    struct buffer others = {0};
+    leases_describe_others(leases, lease, &others);
+    if (others.size > 0)
+        error_set(err, "%s; %s", err->message, buffer_text(&others));
+    buffer_free(&others);
+}
+
+void request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
+                       const Wire__Request *request, struct message *message,
+                       struct message *reply) {
+    const struct handler *handler = &handlers[request->kind_case];
+    struct task task = {.lease = lease, .request = request, .message = message};
+    struct error err;
+    if (!lease->executor)
+        lease->executor = executor_new(offer->backend, &offer->budget, lease->max_threads, &err);
+    double started_at = clock_seconds();
+
+    if (!lease->executor || !handler->carry_out(&task, &err)) {
+        if (handler->takes_memory)
+            name_other_holders(leases, lease, &err);
+        encode_refusal(reply, request->number, err.message);
+    } else if (handler->has_result) {
+        count_step(lease, started_at);
+        encode_result(reply, request->number, &task.result, &lease->stats);
+    } else {
+        lease->held_bytes = executor_used_bytes(lease->executor);
+        encode_done(reply, request->number);
+    }
+    if (reply->flaw) {
+        error_set(&err, "cannot reply: %s", reply->flaw);
+        message_clear(reply);
+        encode_refusal(reply, request->number, err.message);
+    }
+}

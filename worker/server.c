@@ -1,0 +1,209 @@
+#include "worker/server.h"
+
+#include <math.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "engine/base/clock.h"
+#include "kernels/format.h"
+#include "proto/thread.h"
+#include "worker/log.h"
+#include "worker/requests.h"
+#include "worker/runner.h"
+
+struct server {
+    uint64_t id;
+    struct listener *listener;
+    struct offers *offers;
+    struct runner *runners[MAX_WORKER_DEVICES];
+    struct lease_table leases;
+    struct job *incoming; /* what the next message is received into */
+    struct thread thread;
+    atomic_bool is_stopping;
+};
+
+static uint64_t runnable_formats(void) {
+    uint64_t formats = 0;
+    for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++)
+        if (format_get(id) && format_is_runnable(format_get(id)))
+            formats |= UINT64_C(1) << id;
+    return formats;
+}
+
+static void encode_welcome(struct message *message, Wire__Grant *grant) {
+    Wire__Version version = protocol_version();
+    Wire__Welcome welcome = WIRE__WELCOME__INIT;
+    welcome.version = &version;
+    welcome.grant = grant;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.kind_case = WIRE__REPLY__KIND_WELCOME;
+    reply.welcome = &welcome;
+    message_add_header(message, &reply.base);
+}
+
+static void encode_grant(struct message *reply, struct server *server, const struct lease *lease) {
+    const struct offer *offer = &server->offers->items[lease->device];
+    struct backend_info *info = &offer->backend->info;
+    struct buffer holders = {0};
+    leases_describe_others(&server->leases, lease, &holders);
+
+    Wire__Grant grant = WIRE__GRANT__INIT;
+    grant.lease = lease->id;
+    grant.worker = server->id;
+    grant.n_devices = (uint32_t)server->offers->count;
+    grant.name = info->name;
+    grant.description = info->description;
+    bool is_capped = lease->max_threads > 0 && lease->max_threads < info->n_threads;
+    grant.n_threads = is_capped ? lease->max_threads : info->n_threads;
+    grant.free_bytes = offer_free_bytes(offer);
+    grant.formats = runnable_formats();
+    grant.ops = (UINT64_C(1) << OP_KIND_COUNT) - 1;
+    grant.holders = holders.data;
+    encode_welcome(reply, &grant);
+    buffer_free(&holders);
+}
+
+static bool greet(struct server *server, const Wire__Hello *hello, const char *address,
+                  struct message *reply, struct error *err) {
+    if (hello->version->protocol != PROTOCOL_VERSION) {
+        log_line("turned away a master at %s: it speaks protocol %u, and this worker protocol %d",
+                 address, hello->version->protocol, PROTOCOL_VERSION);
+        encode_welcome(reply, NULL);
+        return true;
+    }
+    if (hello->device >= server->offers->count)
+        return fail(err, "there is no device %u", hello->device);
+    const struct lease *lease = leases_add(&server->leases, hello, address, err);
+    if (!lease)
+        return false;
+    log_line("%s took a lease on %s", lease->master,
+             server->offers->items[lease->device].backend->info.name);
+    encode_grant(reply, server, lease);
+    return true;
+}
+
+static void hand_over(struct server *server, struct lease *lease, struct job *job) {
+    job->lease = lease;
+    runner_push(server->runners[lease->device], job);
+}
+
+/* Takes `job`. Its compute thread frees the lease, and only then answers a goodbye. */
+static void end_lease(struct server *server, struct lease *lease, struct job *job,
+                      const char *reason) {
+    log_line("the lease of %s ended: %s", lease->master, reason);
+    leases_remove(&server->leases, lease);
+    job->request = NULL;
+    hand_over(server, lease, job);
+}
+
+/* Either fills `reply` or hands the incoming job over, unless it fails. */
+static bool dispatch(struct server *server, const Wire__Request *request, struct message *reply,
+                     struct error *err) {
+    struct job *job = server->incoming;
+    if (request->kind_case == WIRE__REQUEST__KIND_HELLO)
+        return greet(server, request->hello, listener_sender(&job->message), reply, err);
+    struct lease *lease = leases_renew(&server->leases, request->lease);
+    if (!lease)
+        return fail(err, "the lease has ended: the worker did not hear from this master for %d s",
+                    LEASE_MS / 1000);
+    if (request->kind_case == WIRE__REQUEST__KIND_PING) {
+        encode_pong(reply, lease->n_finished);
+        return true;
+    }
+    if (request->kind_case == WIRE__REQUEST__KIND_GOODBYE) {
+        end_lease(server, lease, job, "it said goodbye");
+    } else if (!request_is_numbered(request)) {
+        return fail(err, "Shoal " SHOAL_VERSION " does not know this kind of request");
+    } else if (lease_admit(lease, request->number, message_bytes(&job->message), err)) {
+        job->request = request;
+        hand_over(server, lease, job);
+    } else {
+        return false;
+    }
+    server->incoming = NULL;
+    return true;
+}
+
+static void handle_incoming(struct server *server) {
+    struct message reply = {0};
+    struct error err;
+    const Wire__Request *request = message_request(&server->incoming->message, &err);
+    uint64_t number = request ? request->number : 0;
+    if (!request || !dispatch(server, request, &reply, &err))
+        encode_refusal(&reply, number, err.message);
+    if (server->incoming) {
+        listener_send(server->listener, &server->incoming->route, &reply);
+        message_clear(&server->incoming->message);
+    }
+}
+
+/* Ends the leases that run out by `now`, and returns when the next one will. */
+static double end_leases_until(struct server *server, double now, const char *reason) {
+    double next = INFINITY;
+    for (size_t i = server->leases.count; i-- > 0;) {
+        struct lease *lease = server->leases.items[i];
+        struct job *job = lease->expires_at <= now ? job_new() : NULL;
+        if (job)
+            end_lease(server, lease, job, reason);
+        else
+            next = fmin(next, lease->expires_at);
+    }
+    return next;
+}
+
+static void *serve(void *argument) {
+    struct server *server = argument;
+    while (!server->is_stopping) {
+        double now = clock_seconds();
+        double wait_s = end_leases_until(server, now, "it has gone silent") - now;
+        int timeout_ms = isinf(wait_s) ? -1 : (int)ceil(fmax(wait_s, 0) * 1000);
+        if (!server->incoming)
+            server->incoming = job_new();
+        struct job *job = server->incoming;
+        if (job && listener_receive(server->listener, timeout_ms, &job->route, &job->message))
+            handle_incoming(server);
+    }
+    end_leases_until(server, INFINITY, "the worker is stopping");
+    return NULL;
+}
+
+static bool start(struct server *server, struct error *err) {
+    pthread_mutex_init(&server->leases.lock, NULL);
+    if (sodium_init() < 0)
+        return fail(err, "cannot start libsodium");
+    randombytes_buf(&server->id, sizeof server->id);
+    for (size_t i = 0; i < server->offers->count; i++) {
+        server->runners[i] =
+            runner_new(&server->offers->items[i], &server->leases, server->listener, err);
+        if (!server->runners[i])
+            return false;
+    }
+    return thread_start(&server->thread, serve, server, err);
+}
+
+struct server *server_new(struct listener *listener, struct offers *offers, struct error *err) {
+    struct server *server = calloc(1, sizeof *server);
+    if (!server) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    server->listener = listener;
+    server->offers = offers;
+    if (start(server, err))
+        return server;
+    server_free(server);
+    return NULL;
+}
+
+void server_free(struct server *server) {
+    if (!server)
+        return;
+    server->is_stopping = true;
+    listener_wake(server->listener);
+    thread_join(&server->thread);
+    for (size_t i = 0; i < server->offers->count; i++)
+        runner_free(server->runners[i]);
+    job_free(server->incoming);
+    pthread_mutex_destroy(&server->leases.lock);
+    free(server);
+}
