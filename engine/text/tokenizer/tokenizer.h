@@ -29,7 +29,7 @@ MUST_CHECK bool tokenizer_encode(const struct tokenizer *tokenizer,
                                  const struct tokenizer_input *input, struct buffer *ids,
                                  struct error *err);
 
-/* Appends a token's bytes, which may be part of a character. */
+/* Appends a token's bytes, which may be part of a character. An unknown id has none. */
 void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool show_control,
                       struct buffer *text);
 

@@ -1,0 +1,174 @@
+#include "engine/text/tokenizer/pretokenizer.h"
+
+#include <stdlib.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "engine/base/buffer.h"
+#include "engine/base/numbers.h"
+
+/* Only single character classes are repeated below, which takes no stack however long the run. */
+
+/* Unicode's White_Space, for use within a class. PCRE2's own \s also has U+180E. */
+#define SPACE                                                                                \
+    "\\t-\\r \\x{85}\\x{A0}\\x{1680}\\x{2000}-\\x{200A}\\x{2028}\\x{2029}\\x{202F}\\x{205F}" \
+    "\\x{3000}"
+#define SPACES_BUT_LAST "[" SPACE "]+(?![^" SPACE "])"
+#define WHITESPACE "[" SPACE "]*[\\r\\n]+|" SPACES_BUT_LAST "|[" SPACE "]+"
+#define PUNCTUATION " ?[^" SPACE "\\p{L}\\p{N}]+"
+#define CONTRACTION "(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])"
+#define WORD_START "[^\\r\\n\\p{L}\\p{N}]?"
+
+/* As in llama.cpp, only ASCII letters have a case, and `~` is no symbol. */
+#define UPPER "[^\\P{L}a-z]"
+#define LOWER "[^\\P{L}A-Z]"
+#define SYMBOL "[^\\p{L}\\p{M}\\p{N}\\p{Z}\\p{C}~]"
+
+#define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+|" PUNCTUATION "|" SPACES_BUT_LAST
+#define WORDS(digits) \
+    CONTRACTION "|" WORD_START "\\p{L}+|" digits "|" PUNCTUATION "[\\r\\n]*|" WHITESPACE
+#define CASED_WORDS(ending, digits)                                                            \
+    WORD_START UPPER "*" LOWER "+" ending "|" WORD_START UPPER "+" LOWER "*" ending "|" digits \
+                     "|" PUNCTUATION "[\\r\\n/]*|" WHITESPACE
+#define DEEPSEEK_WORDS                                                                      \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|(?:~|[^\\r\\n\\p{L}\\p{P}\\p{S}])?[\\p{L}\\p{M}]+| ?" SYMBOL \
+    "+[\\r\\n]*|" WHITESPACE
+
+enum { MAX_NAMES = 6, MAX_PATTERNS = 4 };
+
+/* Each pattern cuts the pieces that the one before left. What it skips is a piece too. */
+static const struct recipe {
+    const char *names[MAX_NAMES];
+    const char *patterns[MAX_PATTERNS];
+    struct pretokenizer_traits traits;
+} recipes[] = {
+    {.names = {"default"}, .patterns = {"[\\p{P}$+<=>^~|]+", GPT2, "\\p{N}+", "[0-9]{3}"}},
+    {.names = {"gpt-2", "phi-2"}, .patterns = {GPT2}},
+    {.names = {"smollm"}, .patterns = {"\\p{N}", GPT2}},
+    {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "lfm2"},
+     .patterns = {WORDS("\\p{N}{1,3}")},
+     .traits = {.ignore_merges = true, .add_bos = true}},
+    {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {WORDS("\\p{N}")}},
+    {.names = {"tekken"},
+     .patterns = {CASED_WORDS("", "\\p{N}")},
+     .traits = {.ignore_merges = true, .add_bos = true}},
+    {.names = {"gpt-4o", "llama4"}, .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {.names = {"deepseek-v3"},
+     .patterns = {"\\p{N}{1,3}", "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", DEEPSEEK_WORDS}},
+};
+
+struct pretokenizer {
+    const struct recipe *recipe;
+    pcre2_code *patterns[MAX_PATTERNS];
+    size_t n_patterns;
+    pcre2_match_context *limits;
+};
+
+struct splitter {
+    const struct pretokenizer *pretokenizer;
+    pcre2_match_data *match;
+    text_sink *sink;
+    void *context;
+};
+
+static const struct recipe *find_recipe(struct gguf_string name, struct error *err) {
+    struct buffer known = {0};
+    const struct recipe *found = NULL;
+    for (const struct recipe *recipe = recipes; recipe < recipes + COUNT_OF(recipes); recipe++) {
+        for (size_t i = 0; i < MAX_NAMES && recipe->names[i]; i++) {
+            buffer_printf(&known, "%s%s", known.size ? ", " : "", recipe->names[i]);
+            if (gguf_string_is(name, recipe->names[i]))
+                found = recipe;
+        }
+    }
+    if (!found)
+        error_set(err, "the pre-tokenizer \"%s\" is not supported; these are: %s",
+                  gguf_quote(name).text, buffer_text(&known));
+    buffer_free(&known);
+    return found;
+}
+
+static bool fail_in_pcre2(int code, struct error *err) {
+    PCRE2_UCHAR message[128];
+    pcre2_get_error_message(code, message, sizeof message);
+    return fail(err, "the pre-tokenizer failed in PCRE2: %s", (const char *)message);
+}
+
+static bool compile(struct pretokenizer *pretokenizer, struct error *err) {
+    const char *const *sources = pretokenizer->recipe->patterns;
+    for (size_t i = 0; i < MAX_PATTERNS && sources[i]; i++) {
+        int code;
+        PCRE2_SIZE offset;
+        pcre2_code *pattern = pcre2_compile((PCRE2_SPTR)sources[i], PCRE2_ZERO_TERMINATED,
+                                            PCRE2_UTF, &code, &offset, NULL);
+        if (!pattern)
+            return fail_in_pcre2(code, err);
+        pretokenizer->patterns[pretokenizer->n_patterns++] = pattern;
+        /* Where the system forbids generated code, PCRE2 interprets the pattern instead. */
+        (void)pcre2_jit_compile(pattern, PCRE2_JIT_COMPLETE);
+    }
+    pretokenizer->limits = pcre2_match_context_create(NULL);
+    if (!pretokenizer->limits)
+        return fail_no_memory(err);
+    /* The patterns take linear time, but a long run of spaces would pass the usual limit. */
+    pcre2_set_match_limit(pretokenizer->limits, UINT32_MAX);
+    return true;
+}
+
+struct pretokenizer *pretokenizer_new(struct gguf_string name, struct error *err) {
+    struct pretokenizer *pretokenizer = calloc(1, sizeof *pretokenizer);
+    if (!pretokenizer) {
+        (void)fail_no_memory(err);
+        return NULL;
+    }
+    pretokenizer->recipe = find_recipe(name, err);
+    if (pretokenizer->recipe && compile(pretokenizer, err))
+        return pretokenizer;
+    pretokenizer_free(pretokenizer);
+    return NULL;
+}
+
+void pretokenizer_free(struct pretokenizer *pretokenizer) {
+    if (!pretokenizer)
+        return;
+    for (size_t i = 0; i < pretokenizer->n_patterns; i++)
+        pcre2_code_free(pretokenizer->patterns[i]);
+    pcre2_match_context_free(pretokenizer->limits);
+    free(pretokenizer);
+}
+
+struct pretokenizer_traits pretokenizer_traits(const struct pretokenizer *pretokenizer) {
+    return pretokenizer->recipe->traits;
+}
+
+static bool split(const struct splitter *splitter, size_t level, const char *text, size_t size,
+                  struct error *err) {
+    const struct pretokenizer *pretokenizer = splitter->pretokenizer;
+    if (size > 0 && level == pretokenizer->n_patterns)
+        return splitter->sink(splitter->context, text, size, err);
+    for (size_t at = 0; at < size;) {
+        const int code = pcre2_match(pretokenizer->patterns[level], (PCRE2_SPTR)text, size, at,
+                                     PCRE2_NO_UTF_CHECK, splitter->match, pretokenizer->limits);
+        if (code == PCRE2_ERROR_NOMATCH)
+            return split(splitter, level + 1, text + at, size - at, err);
+        if (code < 0)
+            return fail_in_pcre2(code, err);
+        const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(splitter->match);
+        const size_t start = bounds[0], end = bounds[1];
+        if (!split(splitter, level + 1, text + at, start - at, err) ||
+            !split(splitter, level + 1, text + start, end - start, err))
+            return false;
+        at = end;
+    }
+    return true;
+}
+
+bool pretokenizer_split(const struct pretokenizer *pretokenizer, const char *text, size_t size,
+                        text_sink *sink, void *context, struct error *err) {
+    const struct splitter splitter = {pretokenizer, pcre2_match_data_create(1, NULL), sink,
+                                      context};
+    const bool ok = splitter.match ? split(&splitter, 0, text, size, err) : fail_no_memory(err);
+    pcre2_match_data_free(splitter.match);
+    return ok;
+}

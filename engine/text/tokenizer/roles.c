@@ -1,0 +1,139 @@
+#include "engine/text/tokenizer/roles.h"
+
+#include "engine/base/numbers.h"
+
+enum { MAX_SPELLINGS = 8 };
+
+/* Without its key, a role goes to the first of its spellings that the vocabulary has. */
+static const struct keyed_role {
+    const char *key;
+    bool ends;
+    const char *spellings[MAX_SPELLINGS];
+} keyed_roles[] = {
+    {TOKENIZER_KEY("eot_token_id"), true, {NULL}},
+    {TOKENIZER_KEY("eom_token_id"), true, {NULL}},
+    {TOKENIZER_KEY("fim_pad_token_id"),
+     true,
+     {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
+    {TOKENIZER_KEY("fim_rep_token_id"),
+     true,
+     {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}},
+    {TOKENIZER_KEY("fim_sep_token_id"), true, {"<|file_sep|>"}},
+    {TOKENIZER_KEY("fim_pre_token_id"),
+     false,
+     {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>"}},
+    {TOKENIZER_KEY("fim_suf_token_id"),
+     false,
+     {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>"}},
+    {TOKENIZER_KEY("fim_mid_token_id"),
+     false,
+     {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>"}},
+};
+
+static const char *const end_spellings[] = {
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<|im_end|>",
+    "<|end|>",
+    "<|return|>",
+    "<|call|>",
+    "<|calls|>",
+    "<|flush|>",
+    "<end_of_turn>",
+    "<end_of_utterance>",
+    "</s>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+    "<EOT>",
+    "_<EOT>",
+    "[EOT]",
+    "[EOS]",
+    "<｜end▁of▁sentence｜>",
+};
+
+/* gpt-oss writes several messages in one turn, and a reader needs these to tell them apart. */
+static const char *const message_markup[] = {"<|start|>", "<|channel|>", "<|message|>",
+                                             "<|constrain|>"};
+
+/* `id` holds the default, which a small vocabulary may lack. */
+static bool read_id(const struct vocabulary *vocabulary, const struct gguf *file, const char *key,
+                    int32_t *id, struct error *err) {
+    int64_t value = (size_t)*id < vocabulary->size ? *id : TOKEN_NONE;
+    if (!gguf_get_integer(file, key, &value, err))
+        return false;
+    if (value == UINT32_MAX)
+        value = TOKEN_NONE;
+    if (value < TOKEN_NONE || value >= (int64_t)vocabulary->size)
+        return fail(err, "%s is %lld, but there are only %zu tokens; convert the model again", key,
+                    (long long)value, vocabulary->size);
+    *id = (int32_t)value;
+    return true;
+}
+
+static int32_t retype(struct vocabulary *vocabulary, const char *text, enum token_type type) {
+    const int32_t id = vocabulary_find_text(vocabulary, text);
+    if (id != TOKEN_NONE)
+        vocabulary->types[id] = (uint8_t)type;
+    return id;
+}
+
+static void add_end(struct roles *roles, const struct vocabulary *vocabulary, int32_t id) {
+    if (id == TOKEN_NONE || vocabulary->types[id] == TOKEN_MARKUP)
+        return;
+    for (size_t i = 0; i < BUFFER_COUNT(&roles->end_ids, int32_t); i++)
+        if (BUFFER_ITEMS(&roles->end_ids, int32_t)[i] == id)
+            return;
+    BUFFER_PUSH(&roles->end_ids, int32_t, id);
+}
+
+static bool has_both(const struct vocabulary *vocabulary, const char *first, const char *second) {
+    return vocabulary_find_text(vocabulary, first) != TOKEN_NONE &&
+           vocabulary_find_text(vocabulary, second) != TOKEN_NONE;
+}
+
+static void assign_by_spelling(struct roles *roles, struct vocabulary *vocabulary) {
+    int32_t ids[COUNT_OF(end_spellings)];
+    for (size_t i = 0; i < COUNT_OF(end_spellings); i++)
+        ids[i] = retype(vocabulary, end_spellings[i], TOKEN_CONTROL);
+    for (size_t i = 0; i < COUNT_OF(message_markup); i++)
+        retype(vocabulary, message_markup[i], TOKEN_MARKUP);
+    /* Where these end the turn, <|end|> ends only a message within it. */
+    if (has_both(vocabulary, "<|return|>", "<|call|>") ||
+        has_both(vocabulary, "<|calls|>", "<|flush|>"))
+        retype(vocabulary, "<|end|>", TOKEN_MARKUP);
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        add_end(roles, vocabulary, ids[i]);
+}
+
+static bool assign_keyed(struct roles *roles, struct vocabulary *vocabulary,
+                         const struct gguf *file, const struct keyed_role *role,
+                         struct error *err) {
+    int32_t id = TOKEN_NONE;
+    if (!read_id(vocabulary, file, role->key, &id, err))
+        return false;
+    for (size_t i = 0; id == TOKEN_NONE && i < MAX_SPELLINGS && role->spellings[i]; i++)
+        id = retype(vocabulary, role->spellings[i], TOKEN_CONTROL);
+    if (role->ends)
+        add_end(roles, vocabulary, id);
+    return true;
+}
+
+bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const struct gguf *file,
+                  struct error *err) {
+    if (!read_id(vocabulary, file, TOKENIZER_KEY("bos_token_id"), &roles->bos, err) ||
+        !read_id(vocabulary, file, TOKENIZER_KEY("eos_token_id"), &roles->eos, err))
+        return false;
+    assign_by_spelling(roles, vocabulary);
+    add_end(roles, vocabulary, roles->eos);
+    for (size_t i = 0; i < COUNT_OF(keyed_roles); i++)
+        if (!assign_keyed(roles, vocabulary, file, &keyed_roles[i], err))
+            return false;
+    return !roles->end_ids.failed || fail_no_memory(err);
+}
+
+void roles_free(struct roles *roles) {
+    buffer_free(&roles->end_ids);
+}

@@ -1,0 +1,17 @@
+/* The tokens that have a role: BOS, EOS and those that end generation.
+ *
+ * Converters often leave these out or mistype them, so well-known ones are also found by their
+ * text, and become control tokens. That changes how text is encoded too. */
+#pragma once
+
+#include "engine/text/tokenizer/vocabulary.h"
+
+struct roles {
+    int32_t bos, eos;      /* or TOKEN_NONE */
+    struct buffer end_ids; /* distinct int32_t */
+};
+
+/* `bos` and `eos` hold their defaults. Changes the vocabulary's types. */
+MUST_CHECK bool roles_assign(struct roles *roles, struct vocabulary *vocabulary,
+                             const struct gguf *file, struct error *err);
+void roles_free(struct roles *roles);

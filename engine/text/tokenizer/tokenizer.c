@@ -1,0 +1,147 @@
+#include "engine/text/tokenizer/tokenizer.h"
+
+#include <stdlib.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+#include "engine/text/tokenizer/codec.h"
+#include "engine/text/tokenizer/roles.h"
+
+/* A byte can grow to six as it is repaired and respelled, and offsets have 32 bits. */
+enum { MAX_TEXT_BYTES = 512 << 20 };
+
+static const struct codec *const codecs[] = {&codec_sentencepiece, &codec_bpe};
+
+struct tokenizer {
+    struct vocabulary vocabulary;
+    struct roles roles;
+    struct specials specials;
+    const struct codec *codec;
+    void *codec_state;
+    bool add_bos, add_eos;
+};
+
+static bool choose_codec(struct tokenizer *tokenizer, const struct gguf *file, struct error *err) {
+    struct gguf_string name = {0};
+    if (!gguf_get_string(file, TOKENIZER_KEY("model"), &name, err))
+        return false;
+    if (!name.data)
+        return fail(err, "it has no tokenizer (%s is missing); is it an adapter or a projector?",
+                    TOKENIZER_KEY("model"));
+    for (size_t i = 0; i < COUNT_OF(codecs); i++) {
+        if (gguf_string_is(name, codecs[i]->name)) {
+            tokenizer->codec = codecs[i];
+            tokenizer->codec_state = calloc(1, codecs[i]->state_size);
+            return tokenizer->codec_state || fail_no_memory(err);
+        }
+    }
+    error_set(err, "the tokenizer \"%s\" is not supported; these are:", gguf_quote(name).text);
+    for (size_t i = 0; i < COUNT_OF(codecs); i++)
+        error_set(err, "%s%s %s", err->message, i ? "," : "", codecs[i]->name);
+    return false;
+}
+
+static bool load(struct tokenizer *tokenizer, const struct gguf *file, struct error *err) {
+    struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    struct codec_defaults defaults;
+    if (!choose_codec(tokenizer, file, err) || !vocabulary_load(vocabulary, file, err) ||
+        !tokenizer->codec->load(tokenizer->codec_state, vocabulary, file, &defaults, err))
+        return false;
+    tokenizer->roles = (struct roles){.bos = defaults.bos, .eos = defaults.eos};
+    tokenizer->add_bos = defaults.add_bos;
+    return roles_assign(&tokenizer->roles, vocabulary, file, err) &&
+           specials_build(&tokenizer->specials, vocabulary, file, err) &&
+           gguf_get_bool(file, TOKENIZER_KEY("add_bos_token"), &tokenizer->add_bos, err) &&
+           gguf_get_bool(file, TOKENIZER_KEY("add_eos_token"), &tokenizer->add_eos, err);
+}
+
+struct tokenizer *tokenizer_new(const struct gguf *file, struct error *err) {
+    struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
+    if (tokenizer ? load(tokenizer, file, err) : fail_no_memory(err))
+        return tokenizer;
+    error_prefix(err, "%s", gguf_path(file));
+    tokenizer_free(tokenizer);
+    return NULL;
+}
+
+void tokenizer_free(struct tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    if (tokenizer->codec_state)
+        tokenizer->codec->unload(tokenizer->codec_state);
+    free(tokenizer->codec_state);
+    specials_free(&tokenizer->specials);
+    roles_free(&tokenizer->roles);
+    vocabulary_free(&tokenizer->vocabulary);
+    free(tokenizer);
+}
+
+static bool encode_text(const struct tokenizer *tokenizer, const struct tokenizer_input *input,
+                        struct buffer *ids, struct error *err) {
+    struct buffer fragments = {0};
+    specials_split(&tokenizer->specials, input, &fragments);
+    const struct codec_job job = {
+        .text = input->text,
+        .fragments = BUFFER_ITEMS(&fragments, struct fragment),
+        .n_fragments = BUFFER_COUNT(&fragments, struct fragment),
+        .avoid_reserved = input->is_user_text != NULL,
+        .ids = ids,
+    };
+    const bool ok = fragments.failed ? fail_no_memory(err)
+                                     : tokenizer->codec->encode(tokenizer->codec_state, &job, err);
+    buffer_free(&fragments);
+    return ok;
+}
+
+bool tokenizer_encode(const struct tokenizer *tokenizer, const struct tokenizer_input *input,
+                      struct buffer *ids, struct error *err) {
+    if (input->size > MAX_TEXT_BYTES)
+        return fail(err, "the text is %s, but at most %s can be tokenized at once",
+                    units_size(input->size).text, units_size(MAX_TEXT_BYTES).text);
+    if (input->add_special && tokenizer_adds_bos(tokenizer))
+        BUFFER_PUSH(ids, int32_t, tokenizer->roles.bos);
+    if (!encode_text(tokenizer, input, ids, err))
+        return false;
+    if (input->add_special && tokenizer_adds_eos(tokenizer))
+        BUFFER_PUSH(ids, int32_t, tokenizer->roles.eos);
+    return !ids->failed || fail_no_memory(err);
+}
+
+void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool show_control,
+                      struct buffer *text) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    if (id < 0 || (size_t)id >= vocabulary->size)
+        return;
+    const enum token_type type = vocabulary->types[id];
+    if (type == TOKEN_NORMAL)
+        tokenizer->codec->decode(vocabulary->texts[id], text);
+    else if (type == TOKEN_BYTE)
+        BUFFER_PUSH(text, uint8_t, (uint8_t)vocabulary_byte(vocabulary, id));
+    else if (token_is_special(type) && (show_control || !token_is_control(type)))
+        buffer_append(text, vocabulary->texts[id].data, vocabulary->texts[id].size);
+}
+
+size_t tokenizer_size(const struct tokenizer *tokenizer) {
+    return tokenizer->vocabulary.size;
+}
+
+int32_t tokenizer_bos(const struct tokenizer *tokenizer) {
+    return tokenizer->roles.bos;
+}
+
+int32_t tokenizer_eos(const struct tokenizer *tokenizer) {
+    return tokenizer->roles.eos;
+}
+
+bool tokenizer_adds_bos(const struct tokenizer *tokenizer) {
+    return tokenizer->add_bos && tokenizer->roles.bos != TOKEN_NONE;
+}
+
+bool tokenizer_adds_eos(const struct tokenizer *tokenizer) {
+    return tokenizer->add_eos && tokenizer->roles.eos != TOKEN_NONE;
+}
+
+const int32_t *tokenizer_end_ids(const struct tokenizer *tokenizer, size_t *n_ids) {
+    *n_ids = BUFFER_COUNT(&tokenizer->roles.end_ids, int32_t);
+    return BUFFER_ITEMS(&tokenizer->roles.end_ids, int32_t);
+}
