@@ -11,6 +11,7 @@
 static const struct command *const commands[] = {
     &convert_command,
     &keygen_command,
+    &tokenize_command,
     NULL,
 };
 

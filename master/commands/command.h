@@ -24,3 +24,4 @@ struct command {
 
 extern const struct command convert_command;
 extern const struct command keygen_command;
+extern const struct command tokenize_command;

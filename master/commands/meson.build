@@ -1,4 +1,5 @@
 master_sources += files(
     'convert.c',
     'keygen.c',
+    'tokenize.c',
 )
