@@ -1,4 +1,4 @@
-cmocka = dependency('cmocka', required: false)
+cmocka = dependency('cmocka', required: get_option('unit_tests'))
 if not cmocka.found()
     subdir_done()
 endif
