@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/folders.h"
+
 /* A file is three lines: "shoal ROLE key VERSION", "secret HEX" and "peer HEX". */
 #define FORMAT_VERSION "1"
 enum { WORD_SHOAL, WORD_ROLE, WORD_KEY, WORD_VERSION, WORD_SECRET = 5, WORD_PEER = 7, N_WORDS };
@@ -27,18 +29,6 @@ static bool start_sodium(struct error *err) {
 
 void keys_wipe(struct keys *keys) {
     sodium_memzero(keys, sizeof *keys);
-}
-
-static bool make_folders(const char *folder, struct error *err) {
-    char part[PATH_MAX];
-    for (size_t length = 1; length <= strlen(folder); length++) {
-        if (folder[length] != '/' && folder[length] != '\0')
-            continue;
-        snprintf(part, sizeof part, "%.*s", (int)length, folder);
-        if (access(part, F_OK) != 0 && mkdir(part, 0700) != 0)
-            return fail(err, "cannot make the folder %s: %s", part, strerror(errno));
-    }
-    return true;
 }
 
 static bool write_keys(int file, enum key_role role, const struct keys *keys) {
@@ -75,7 +65,7 @@ static bool save_pair(const char *folder, const struct keys *master, const struc
     snprintf(worker_path, sizeof worker_path, "%s/worker.key", folder);
     if (snprintf(master_path, sizeof master_path, "%s/master.key", folder) >= PATH_MAX)
         return fail(err, "the folder's name is too long");
-    if (!make_folders(folder, err) || !save(master_path, KEY_MASTER, master, err))
+    if (!folders_make(folder, 0700, err) || !save(master_path, KEY_MASTER, master, err))
         return false;
     if (save(worker_path, KEY_WORKER, worker, err))
         return true;

@@ -6,6 +6,7 @@ core_sources += files(
     'flag_values.c',
     'flags.c',
     'flags_help.c',
+    'folders.c',
     'mapping.c',
     'observer.c',
     'platform.c',
