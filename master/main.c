@@ -9,6 +9,7 @@
 #include "master/terminal/terminal.h"
 
 static const struct command *const commands[] = {
+    &pull_command,
     &convert_command,
     &keygen_command,
     &tokenize_command,

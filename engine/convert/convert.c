@@ -11,9 +11,13 @@
 #include "engine/convert/vocabulary.h"
 #include "engine/gguf/identify.h"
 
+const char *convert_type_name(enum convert_type type) {
+    return format_get(encoders[type].format)->name;
+}
+
 bool convert_find_type(const char *name, enum convert_type *type) {
     for (enum convert_type known = 0; known < CONVERT_AUTO; known++)
-        if (strcasecmp(name, format_get(encoders[known].format)->name) == 0) {
+        if (strcasecmp(name, convert_type_name(known)) == 0) {
             *type = known;
             return true;
         }

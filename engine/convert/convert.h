@@ -10,6 +10,7 @@ enum convert_type { CONVERT_F32, CONVERT_F16, CONVERT_BF16, CONVERT_Q8_0, CONVER
 
 /* By the name of its format, in any case. False if there is none. */
 bool convert_find_type(const char *name, enum convert_type *type);
+const char *convert_type_name(enum convert_type type); /* "F16"; not for CONVERT_AUTO */
 
 struct convert_job {
     const char *folder;

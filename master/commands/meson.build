@@ -1,5 +1,6 @@
 master_sources += files(
     'convert.c',
+    'pull.c',
     'keygen.c',
     'tokenize.c',
 )

@@ -1,2 +1,13 @@
+master_libraries += dependency('libcurl', version: '>= 7.62')
 master_sources += files(
+    'cache.c',
+    'choice.c',
+    'client.c',
+    'download.c',
+    'hub.c',
+    'listing.c',
+    'name.c',
+    'origin.c',
+    'reply.c',
+    'settings.c',
 )

@@ -1,0 +1,159 @@
+#include "master/hub/choice.h"
+
+#include <fnmatch.h>
+#include <string.h>
+#include <strings.h>
+
+#include "engine/base/numbers.h"
+#include "engine/gguf/split.h"
+
+enum { MAX_LISTED_BYTES = 1500 };
+
+/* What a name without a type gets: the first of these that the repository has. */
+static const char *const preferred_quants[] = {
+    "Q4_K_M", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q4_0", "Q4_1", "Q5_0",
+    "Q5_1",   "Q6_K",   "Q8_0",   "F16",    "FP16", "BF16", "F32",
+};
+
+/* As a whole word, so that F16 is not found in BF16, nor Q4_0 in Q4_0_4_4. */
+static bool has_word(const char *path, const char *word) {
+    const size_t size = strlen(word);
+    for (const char *at = path; *at; at++)
+        if ((at == path || strchr("/-._ ", at[-1])) && strncasecmp(at, word, size) == 0 &&
+            strchr("/-. ", at[size]))
+            return true;
+    return false;
+}
+
+/* Vision projectors and importance matrices are GGUF files too. */
+static bool starts_model(const struct remote_file *file) {
+    struct split_name split;
+    return fnmatch("*.[gG][gG][uU][fF]", file->name, 0) == 0 &&
+           fnmatch("*mmproj*", file->name, 0) != 0 && fnmatch("imatrix*", file->name, 0) != 0 &&
+           fnmatch("*.imatrix.gguf", file->name, 0) != 0 &&
+           (!split_parse_name(file->name, &split) || split.index == 0);
+}
+
+/* Of several, the shortest path is the plain one: whole, and without a variant's mark. */
+static const struct remote_file *find_gguf(const struct listing *listing, const char *quant,
+                                           size_t *n_found) {
+    size_t count;
+    const struct remote_file *files = listing_files(listing, &count), *best = NULL;
+    *n_found = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!starts_model(&files[i]) || (*quant && !has_word(files[i].path, quant)))
+            continue;
+        ++*n_found;
+        if (!best || strlen(files[i].path) < strlen(best->path))
+            best = &files[i];
+    }
+    return best;
+}
+
+static const struct remote_file *choose_gguf(struct choice *choice, const struct listing *listing) {
+    size_t n_found;
+    if (*choice->quant)
+        return find_gguf(listing, choice->quant, &n_found);
+    for (size_t i = 0; i < COUNT_OF(preferred_quants); i++) {
+        const struct remote_file *file = find_gguf(listing, preferred_quants[i], &n_found);
+        if (file) {
+            choice->quant = preferred_quants[i];
+            return file;
+        }
+    }
+    const struct remote_file *only = find_gguf(listing, "", &n_found);
+    return n_found == 1 ? only : NULL;
+}
+
+static bool add_parts(struct choice *choice, const struct listing *listing,
+                      const struct remote_file *first, struct error *err) {
+    struct split_name split;
+    if (!split_parse_name(first->path, &split))
+        split.n_parts = 1;
+    buffer_append(&choice->files, first, sizeof *first);
+    struct buffer path = {0};
+    bool ok = true;
+    for (size_t index = 1; ok && index < split.n_parts; index++) {
+        buffer_truncate(&path, 0);
+        split_append_name(&path, first->path, &split, index);
+        const struct remote_file *part = listing_find(listing, buffer_text(&path));
+        if (part)
+            buffer_append(&choice->files, part, sizeof *part);
+        else
+            ok = fail(err, "the repository lacks %s, a part of this split model",
+                      buffer_text(&path));
+    }
+    buffer_free(&path);
+    return ok;
+}
+
+/* A repository may hold its weights twice, in transformers' layout and in the publisher's own. */
+static bool add_safetensors(struct choice *choice, const struct listing *listing) {
+    static const char *const patterns[] = {"model.safetensors", "model*-of-*.safetensors",
+                                           "*.safetensors"};
+    size_t count, n_weights = 0;
+    const struct remote_file *files = listing_files(listing, &count);
+    for (size_t i = 0; i < count; i++)
+        if (convert_reads_file(files[i].path)) {
+            buffer_append(&choice->files, &files[i], sizeof *files);
+            choice->n_settings++;
+        }
+    for (size_t pattern = 0; !n_weights && pattern < COUNT_OF(patterns); pattern++)
+        for (size_t i = 0; i < count; i++)
+            if (fnmatch(patterns[pattern], files[i].path, FNM_PATHNAME) == 0) {
+                buffer_append(&choice->files, &files[i], sizeof *files);
+                n_weights++;
+            }
+    return n_weights > 0;
+}
+
+static bool refuse_among_ggufs(const struct listing *listing, const char *quant,
+                               struct error *err) {
+    if (*quant)
+        error_set(err, "no GGUF file there is of the type %s. After the colon, put", quant);
+    else
+        error_set(err, "no GGUF file there is of a usual type. Add a colon and");
+    error_set(err, "%s the type or the name of one of these:", err->message);
+    size_t count;
+    const struct remote_file *files = listing_files(listing, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (!starts_model(&files[i]))
+            continue;
+        if (strlen(err->message) > MAX_LISTED_BYTES)
+            return fail(err, "%s\n  and more", err->message);
+        error_set(err, "%s\n  %s", err->message, files[i].name);
+    }
+    return false;
+}
+
+static bool choose_conversion(struct choice *choice, const struct listing *listing,
+                              struct error *err) {
+    const char *asked = choice->quant;
+    if (!*asked)
+        choice->quant = "F16";
+    const bool has_weights = add_safetensors(choice, listing);
+    const bool has_type = convert_find_type(choice->quant, &choice->type);
+    size_t n_ggufs;
+    if (find_gguf(listing, "", &n_ggufs) && !(has_weights && has_type))
+        return refuse_among_ggufs(listing, asked, err);
+    if (!has_weights)
+        return fail(err, "the repository has no GGUF or safetensors files; look for a GGUF "
+                         "version of the model");
+    if (!has_type)
+        return fail(err,
+                    "the repository has only safetensors, which convert to F32, F16, BF16 or "
+                    "Q8_0 but not to %s. Ask for one of those, or look for a GGUF version",
+                    asked);
+    return (listing_find(listing, "config.json") && listing_find(listing, "tokenizer.json")) ||
+           fail(err, "its safetensors cannot be converted without config.json and tokenizer.json; "
+                     "look for a GGUF version of the model");
+}
+
+bool choice_make(struct choice *choice, const struct listing *listing, const char *quant,
+                 struct error *err) {
+    choice->quant = quant;
+    const struct remote_file *gguf = choose_gguf(choice, listing);
+    return (gguf ? add_parts(choice, listing, gguf, err)
+                 : choose_conversion(choice, listing, err)) &&
+           (!choice->files.failed || fail_no_memory(err));
+}

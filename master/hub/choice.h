@@ -1,0 +1,18 @@
+/* Which of a repository's files make up the model that was asked for. `{0}` is an empty choice. */
+#pragma once
+
+#include "engine/convert/convert.h"
+#include "master/hub/listing.h"
+
+struct choice {
+    /* Of struct remote_file, borrowed from the listing: a GGUF's parts in order, or the settings
+     * and then the weights to convert. */
+    struct buffer files;
+    size_t n_settings; /* 0 unless the model is to be converted */
+    enum convert_type type;
+    const char *quant; /* a name that asks for just this model, or "" */
+};
+
+/* `quant` may be empty. Free `files` even if this fails. */
+MUST_CHECK bool choice_make(struct choice *choice, const struct listing *listing, const char *quant,
+                            struct error *err);
