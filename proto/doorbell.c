@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -40,6 +41,10 @@ void doorbell_ring(struct doorbell *doorbell) {
     /* A pipe that is too full to take this is readable already. */
     while (write(doorbell->ends[1], "", 1) < 0 && errno == EINTR) {
     }
+}
+
+bool doorbell_wait(const struct doorbell *doorbell, int timeout_ms) {
+    return poll(&(struct pollfd){doorbell->ends[0], POLLIN, 0}, 1, timeout_ms) > 0;
 }
 
 void doorbell_reset(struct doorbell *doorbell) {

@@ -11,4 +11,6 @@ void doorbell_free(struct doorbell *doorbell);
 /* It stays readable from a ring until the next reset. */
 int doorbell_descriptor(const struct doorbell *doorbell);
 void doorbell_ring(struct doorbell *doorbell);
+/* Whether it has rung. Waits up to `timeout_ms` (-1: for ever), or until a signal comes. */
+bool doorbell_wait(const struct doorbell *doorbell, int timeout_ms);
 void doorbell_reset(struct doorbell *doorbell);

@@ -24,7 +24,6 @@ void link_free(struct link *link);
 MUST_CHECK bool link_send(struct link *link, struct message *message, struct error *err);
 bool link_receive(struct link *link, struct message *message);
 
-/* Messages that arrived before the link closed can still be received. */
 enum link_state link_state(struct link *link);
 bool link_is_open(struct link *link); /* connecting or ready */
 

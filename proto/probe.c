@@ -29,6 +29,18 @@ static bool await(int socket, short events, double deadline, const atomic_bool *
     return false;
 }
 
+/* Dialling a vacant port of this machine can draw that very port to dial from, and connect. Close
+ * such a socket without a trace, or the worker that is awaited could not bind. */
+static bool drop_if_looped(int socket) {
+    struct address near = {.size = sizeof near.socket}, far = near;
+    if (getsockname(socket, (struct sockaddr *)&near.socket, &near.size) != 0 ||
+        getpeername(socket, (struct sockaddr *)&far.socket, &far.size) != 0 ||
+        memcmp(&near.socket, &far.socket, near.size) != 0)
+        return false;
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    return true;
+}
+
 /* Returns 0 or an errno. */
 static int connect_within(int socket, const struct address *address,
                           const struct probe_limits *limits) {
@@ -40,7 +52,7 @@ static int connect_within(int socket, const struct address *address,
         return ETIMEDOUT;
     int status = 0;
     getsockopt(socket, SOL_SOCKET, SO_ERROR, &status, &(socklen_t){sizeof status});
-    return status;
+    return drop_if_looped(socket) ? ECONNREFUSED : status;
 }
 
 static bool is_zeromq(const struct greeting *greeting) {

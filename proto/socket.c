@@ -19,6 +19,7 @@ static const struct {
     {ZMQ_TCP_KEEPALIVE, 1},  /* unlike ZeroMQ's heartbeats, this never drops a busy peer */
     {ZMQ_TCP_KEEPALIVE_IDLE, LEASE_MS / 1000},
     {ZMQ_TCP_KEEPALIVE_INTVL, 5},
+    {ZMQ_TCP_MAXRT, LEASE_MS}, /* pings vouch only for their own connection */
 };
 
 void *socket_context_new(struct error *err) {

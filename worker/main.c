@@ -1,11 +1,11 @@
 /* rpc-server: parses its flags, opens its devices and its port, and serves until a signal. */
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/base/flags.h"
 #include "worker/log.h"
 #include "worker/server.h"
+#include "worker/stop.h"
 
 enum { STATUS_USAGE = 2, MAX_THREADS = 1024, RESOLVE_TIMEOUT_S = 10 };
 
@@ -103,27 +103,9 @@ static struct listener *open_port(const struct options *options, struct endpoint
     return listener;
 }
 
-static sigset_t stop_signals(void) {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    return signals;
-}
-
-/* A second signal ends the process at once, in case a step is taking too long. */
-static void await_stop_signal(void) {
-    sigset_t signals = stop_signals();
-    int received;
-    sigwait(&signals, &received);
-    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
-}
-
 static bool serve(const struct options *options, struct endpoint *endpoint, struct error *err) {
-    /* Before any thread starts, so that each inherits the mask. */
-    sigset_t signals = stop_signals();
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    signal(SIGPIPE, SIG_IGN); /* a worker outlives whoever was reading its log */
+    if (!stop_catch_signals(err))
+        return false;
     if (options->wants_cache)
         log_line("-c has no effect: this version has no weight cache");
 
@@ -135,7 +117,7 @@ static bool serve(const struct options *options, struct endpoint *endpoint, stru
     bool ok = server;
     if (ok) {
         log_line("listening on %s", endpoint_name(endpoint).text);
-        await_stop_signal();
+        stop_await();
     }
     server_free(server);
     listener_free(listener);

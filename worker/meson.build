@@ -6,6 +6,7 @@ worker_sources = files(
     'requests.c',
     'runner.c',
     'server.c',
+    'stop.c',
 )
 
 executable('rpc-server', worker_sources, dependencies: proto, build_by_default: false)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 
 /* Reading the resident set costs a visit to /proc, which a short step would feel. */
@@ -60,6 +59,7 @@ static bool resume(struct task *task, struct error *err) {
                                   &task->result, err);
 }
 
+/* Every kind that the socket thread does not answer itself. */
 static const struct handler {
     bool (*carry_out)(struct task *task, struct error *err);
     bool takes_memory, has_result;
@@ -71,10 +71,6 @@ static const struct handler {
     [WIRE__REQUEST__KIND_RUN] = {run, .has_result = true},
     [WIRE__REQUEST__KIND_RESUME] = {resume, .has_result = true},
 };
-
-bool request_is_numbered(const Wire__Request *request) {
-    return request->kind_case < COUNT_OF(handlers) && handlers[request->kind_case].carry_out;
-}
 
 static void count_step(struct lease *lease, double started_at) {
     double now = clock_seconds();

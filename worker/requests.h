@@ -4,8 +4,6 @@
 #include "worker/devices.h"
 #include "worker/lease.h"
 
-bool request_is_numbered(const Wire__Request *request);
-
 /* `request` is the header of `message`. Fills `reply`, with a refusal if need be. */
 void request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
                        const Wire__Request *request, struct message *message,

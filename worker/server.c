@@ -102,9 +102,12 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
     struct job *job = server->incoming;
     if (request->kind_case == WIRE__REQUEST__KIND_HELLO)
         return greet(server, request->hello, listener_sender(&job->message), reply, err);
+    if (request->kind_case == WIRE__REQUEST__KIND__NOT_SET)
+        return fail(err, "Shoal " SHOAL_VERSION " does not know this kind of request");
     struct lease *lease = leases_renew(&server->leases, request->lease);
     if (!lease)
-        return fail(err, "the lease has ended: the worker did not hear from this master for %d s",
+        return fail(err,
+                    "the worker has no such lease: one ends when its master is silent for %d s",
                     LEASE_MS / 1000);
     if (request->kind_case == WIRE__REQUEST__KIND_PING) {
         encode_pong(reply, lease->n_finished);
@@ -112,8 +115,6 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
     }
     if (request->kind_case == WIRE__REQUEST__KIND_GOODBYE) {
         end_lease(server, lease, job, "it said goodbye");
-    } else if (!request_is_numbered(request)) {
-        return fail(err, "Shoal " SHOAL_VERSION " does not know this kind of request");
     } else if (lease_admit(lease, request->number, message_bytes(&job->message), err)) {
         job->request = request;
         hand_over(server, lease, job);

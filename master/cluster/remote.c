@@ -62,7 +62,7 @@ static enum probe_outcome probe_node(struct node *node, struct address *address)
         .greeting_s = timeout_s,
         .is_cancelled = &call->is_cancelled,
     };
-    /* The last address is the least preferred, so its failure says the least. */
+    /* If all are absent, the first is the one whose cause is told. */
     for (size_t i = 0; i < addresses.count; i++) {
         struct error err;
         *address = addresses.items[i];
@@ -97,10 +97,9 @@ static bool find_worker(struct node *node, struct address *address) {
 
 static void name_device(const struct node *node, struct device *device) {
     struct device_info *info = &device->info;
-    const struct backend_info hardware = info->hardware;
     bool is_alone = node->grants[0].n_devices == 1;
     snprintf(info->name, sizeof info->name, "%s%s%s", endpoint_name(&node->endpoint).text,
-             is_alone ? "" : "/", is_alone ? "" : hardware.name);
+             is_alone ? "" : "/", is_alone ? "" : info->hardware.name);
 }
 
 static bool open_devices(struct node *node) {
@@ -143,8 +142,7 @@ static void announce_wait(struct node *node) {
     tell(call->settings, &line);
 }
 
-/* Returns at the first failure, except that once the wait is over, all who are missing are named.
- */
+/* Returns at the first failure, but once the wait is over it names all who are missing. */
 static bool await_nodes(struct roll_call *call, struct node *nodes, size_t n_nodes,
                         struct error *err) {
     const volatile sig_atomic_t *interrupted = call->settings->interrupted;
@@ -166,7 +164,7 @@ static bool await_nodes(struct roll_call *call, struct node *nodes, size_t n_nod
         buffer_free(&failures);
         if (n_trying == 0 || (has_failed && wait_left_s(call) > 0))
             return !has_failed;
-        poll(&(struct pollfd){doorbell_descriptor(call->news), POLLIN, 0}, 1, WATCH_MS);
+        doorbell_wait(call->news, WATCH_MS);
     }
     return fail(err, "interrupted");
 }

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/numbers.h"
 #include "kernels/format.h"
 #include "proto/doorbell.h"
@@ -34,6 +35,7 @@ struct remote {
     struct remote_lease *lease;
     uint64_t lease_id;
     struct link *link;
+    double connect_deadline;
     struct doorbell *always_ready;
     const volatile sig_atomic_t *interrupted;
     struct buffer row_bytes; /* a size_t for each weight handle; 0 if it names none */
@@ -80,6 +82,16 @@ static bool accept_reply(struct remote *remote, struct answer *answer, struct er
     return true;
 }
 
+static bool check_worker(struct remote *remote, struct error *err) {
+    if (!remote_lease_check(remote->lease, err))
+        return false;
+    enum link_state state = link_state(remote->link);
+    if (state == LINK_CONNECTING)
+        return clock_seconds() < remote->connect_deadline ||
+               fail(err, "it took one connection, but not the second that a master needs");
+    return state == LINK_READY || fail(err, CONNECTION_CLOSED);
+}
+
 /* Reads all that has come, or with `stops_at_result` only as far as an uncollected result. With
  * nothing to read, it checks that the worker is still there. */
 static bool read_replies(struct remote *remote, bool stops_at_result) {
@@ -87,8 +99,7 @@ static bool read_replies(struct remote *remote, bool stops_at_result) {
     while (!stops_at_result || remote->n_results == remote->n_collected) {
         struct answer *answer = &remote->answers[remote->n_results % N_ANSWERS];
         if (!link_receive(remote->link, &answer->message))
-            return remote_lease_check(remote->lease, err) &&
-                   (link_is_open(remote->link) || fail(err, CONNECTION_CLOSED));
+            return check_worker(remote, err);
         if (!accept_reply(remote, answer, err))
             return false;
     }
@@ -269,6 +280,8 @@ static bool connect_remote(struct remote *remote, const struct remote_target *ta
     doorbell_ring(remote->always_ready);
     remote->lease_id = grant->lease;
     remote->device.info = grant->device;
+    /* Twice the timeout, so that a worker that has gone silent is reported as that. */
+    remote->connect_deadline = clock_seconds() + 2 * target->settings->timeout_s;
     remote->link = link_new(remote->context, &target->address, target->keys, err);
     return remote->link;
 }

@@ -1,0 +1,32 @@
+#include "worker/stop.h"
+
+#include <signal.h>
+#include <stddef.h>
+
+#include "proto/doorbell.h"
+
+/* A handler rather than sigwait: OpenBLAS starts threads before main, so no mask covers them all.
+ * It is never freed, since a signal can come at any time. */
+static struct doorbell *signalled;
+
+static void on_signal(int number) {
+    (void)number;
+    doorbell_ring(signalled);
+}
+
+bool stop_catch_signals(struct error *err) {
+    signalled = doorbell_new(err);
+    if (!signalled)
+        return false;
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigemptyset(&action.sa_mask);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    signal(SIGPIPE, SIG_IGN); /* a worker outlives whoever was reading its log */
+    return true;
+}
+
+void stop_await(void) {
+    while (!doorbell_wait(signalled, -1)) {
+    }
+}
