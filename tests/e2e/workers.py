@@ -30,12 +30,12 @@ def wait_until(condition, describe=lambda: "", timeout=DEADLINE_S):
 class Worker:
     """One rpc-server. As a context manager it is ready on entry, and has ended on exit."""
 
-    def __init__(self, *flags, port=0, env=None):
+    def __init__(self, *flags, port=0, env=None, prefix=()):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [RPC_SERVER, "-p", str(port), *map(str, flags)],
+                [*prefix, RPC_SERVER, "-p", str(port), *map(str, flags)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

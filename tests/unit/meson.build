@@ -6,7 +6,10 @@ endif
 # Each name is a program, test_<name>.c.
 foreach name : [
     'base',
+    'encoding',
+    'endpoint',
     'flags',
+    'keys',
     'sampler',
 ]
     program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
