@@ -21,13 +21,16 @@ static const struct keyed_role {
     {TOKENIZER_KEY("fim_sep_token_id"), true, {"<|file_sep|>"}},
     {TOKENIZER_KEY("fim_pre_token_id"),
      false,
-     {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>"}},
+     {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>",
+      "<|code_prefix|>", "<|prefix|>"}},
     {TOKENIZER_KEY("fim_suf_token_id"),
      false,
-     {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>"}},
+     {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>",
+      "<|code_suffix|>", "<|suffix|>"}},
     {TOKENIZER_KEY("fim_mid_token_id"),
      false,
-     {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>"}},
+     {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>",
+      "<|code_middle|>", "<|middle|>"}},
 };
 
 static const char *const end_spellings[] = {
@@ -104,8 +107,12 @@ static void assign_by_spelling(struct roles *roles, struct vocabulary *vocabular
     if (has_both(vocabulary, "<|return|>", "<|call|>") ||
         has_both(vocabulary, "<|calls|>", "<|flush|>"))
         retype(vocabulary, "<|end|>", TOKEN_MARKUP);
+    /* In the vocabularies that have this token, </s> is only the HTML tag. */
+    if (vocabulary_find_text(vocabulary, "<|tool_response>") != TOKEN_NONE)
+        retype(vocabulary, "</s>", TOKEN_NORMAL);
     for (size_t i = 0; i < COUNT_OF(ids); i++)
-        add_end(roles, vocabulary, ids[i]);
+        if (ids[i] != TOKEN_NONE && vocabulary->types[ids[i]] == TOKEN_CONTROL)
+            add_end(roles, vocabulary, ids[i]);
 }
 
 static bool assign_keyed(struct roles *roles, struct vocabulary *vocabulary,
@@ -121,6 +128,15 @@ static bool assign_keyed(struct roles *roles, struct vocabulary *vocabulary,
     return true;
 }
 
+/* Some files type them as user-defined, which would let a message end its own turn. */
+static void reserve_ends(const struct roles *roles, struct vocabulary *vocabulary) {
+    for (size_t i = 0; i < BUFFER_COUNT(&roles->end_ids, int32_t); i++) {
+        uint8_t *type = &vocabulary->types[BUFFER_ITEMS(&roles->end_ids, int32_t)[i]];
+        if (*type == TOKEN_USER_DEFINED)
+            *type = TOKEN_MARKUP;
+    }
+}
+
 bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const struct gguf *file,
                   struct error *err) {
     if (!read_id(vocabulary, file, TOKENIZER_KEY("bos_token_id"), &roles->bos, err) ||
@@ -131,6 +147,7 @@ bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const stru
     for (size_t i = 0; i < COUNT_OF(keyed_roles); i++)
         if (!assign_keyed(roles, vocabulary, file, &keyed_roles[i], err))
             return false;
+    reserve_ends(roles, vocabulary);
     return !roles->end_ids.failed || fail_no_memory(err);
 }
 
