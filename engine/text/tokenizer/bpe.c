@@ -17,6 +17,7 @@ struct bpe {
     const struct vocabulary *vocabulary;
     struct pretokenizer *pretokenizer;
     struct string_index merges; /* "left right" */
+    bool has_byte[256];
 };
 
 struct encoder {
@@ -41,12 +42,25 @@ static uint32_t byte_of_letter(uint32_t letter) {
     return letter;
 }
 
+static bool find_bytes(struct bpe *model, struct error *err) {
+    struct buffer letter = {0};
+    for (unsigned byte = 0; byte < COUNT_OF(model->has_byte); byte++) {
+        buffer_truncate(&letter, 0);
+        utf8_append(&letter, letter_of_byte((unsigned char)byte));
+        model->has_byte[byte] =
+            vocabulary_find(model->vocabulary, buffer_text(&letter), letter.size) != TOKEN_NONE;
+    }
+    const bool ok = !letter.failed || fail_no_memory(err);
+    buffer_free(&letter);
+    return ok;
+}
+
 static bool load(void *state, const struct vocabulary *vocabulary, const struct gguf *file,
                  struct codec_defaults *defaults, struct error *err) {
     struct bpe *model = state;
     model->vocabulary = vocabulary;
     struct gguf_string name = {0};
-    if (!gguf_get_string(file, TOKENIZER_KEY("pre"), &name, err))
+    if (!find_bytes(model, err) || !gguf_get_string(file, TOKENIZER_KEY("pre"), &name, err))
         return false;
     if (name.size == 0)
         name = (struct gguf_string){"default", strlen("default")};
@@ -77,8 +91,7 @@ static uint32_t rank_pair(void *context, const char *text, size_t left_size, siz
     return position < 0 ? MERGER_NO_RANK : (uint32_t)position;
 }
 
-/* Some vocabularies, SmolLM's among them, lack a few rare bytes. Their publishers' tokenizers
- * leave those out, so the model has never seen them. */
+/* A merged symbol that is no token, or a reserved one, is spelled out. */
 static bool emit_symbol(void *context, const char *text, size_t size, struct error *err) {
     (void)err;
     const struct encoder *encoder = context;
@@ -95,12 +108,15 @@ static bool encode_piece(void *context, const char *text, size_t size, struct er
     struct encoder *encoder = context;
     struct buffer *stored = &encoder->stored;
     buffer_truncate(stored, 0);
+    /* Some vocabularies, SmolLM's among them, lack a few rare bytes. Their publishers' tokenizers
+     * leave those out before merging, so that is what the model has seen. */
     for (size_t i = 0; i < size; i++)
-        utf8_append(stored, letter_of_byte((unsigned char)text[i]));
+        if (encoder->model->has_byte[(unsigned char)text[i]])
+            utf8_append(stored, letter_of_byte((unsigned char)text[i]));
     buffer_truncate(&encoder->merge, 0);
     if (stored->failed || !buffer_extend(&encoder->merge, stored->size + 1))
         return fail_no_memory(err);
-    if (pretokenizer_traits(encoder->model->pretokenizer).ignore_merges &&
+    if (stored->size > 0 && pretokenizer_traits(encoder->model->pretokenizer).ignore_merges &&
         codec_emit_whole(encoder->job, encoder->model->vocabulary, stored->data, stored->size))
         return true;
     return merger_run(&encoder->merger, stored->data, stored->size, err);
