@@ -193,6 +193,37 @@ static void picks_agree_with_a_plain_reference(void **state) {
     }
 }
 
+/* The ids are those of llama.cpp's sampler chain, build 9222. No two logits are equal, since its
+ * order for ties is its sort's. */
+static void a_seed_draws_the_same_tokens_as_in_llama_cpp(void **state) {
+    (void)state;
+    enum { N_VOCAB = 200, N_DRAWS = 12 };
+    const struct {
+        struct sampler_settings settings;
+        int32_t ids[N_DRAWS];
+    } cases[] = {
+        {{42, 0.8F, 40, 0.95F, 0.05F, 64, 1, 0, 0, NULL, 0},
+         {159, 11, 21, 84, 185, 15, 142, 19, 14, 73, 184, 149}},
+        {{7, 1.5F, 0, 1, 0, 64, 1, 0, 0, NULL, 0},
+         {49, 66, 194, 89, 60, 40, 23, 89, 4, 109, 177, 70}},
+        {{7, 1, 0, 0.9F, 0.02F, 4, 1.3F, 0.5F, 0.2F, NULL, 0},
+         {188, 83, 193, 84, 149, 45, 49, 38, 75, 50, 174, 158}},
+        {{1, 0.5F, 5, 1, 0.3F, 64, 1.1F, 0, 0, NULL, 0},
+         {74, 172, 119, 79, 72, 10, 103, 115, 164, 32, 184, 145}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct sampler *sampler = make_sampler(&cases[i].settings, N_VOCAB);
+        for (size_t step = 0; step < N_DRAWS; step++) {
+            float logits[N_VOCAB];
+            for (size_t id = 0; id < N_VOCAB; id++)
+                logits[id] = (float)(id * (step + 37) % 211) / 32;
+            sampler_prepare(sampler, cases[i].ids, step);
+            assert_int_equal(sampler_pick(sampler, logits), cases[i].ids[step]);
+        }
+        sampler_free(sampler);
+    }
+}
+
 static void the_top_logits_give_the_same_unbanned_token_as_all_of_them(void **state) {
     (void)state;
     for (uint32_t seed = 0; seed < N_TRIALS; seed++) {
@@ -285,6 +316,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_generator_is_mt19937),
         cmocka_unit_test(picks_agree_with_a_plain_reference),
+        cmocka_unit_test(a_seed_draws_the_same_tokens_as_in_llama_cpp),
         cmocka_unit_test(the_top_logits_give_the_same_unbanned_token_as_all_of_them),
         cmocka_unit_test(k_is_raised_by_the_penalised_and_banned_ids),
         cmocka_unit_test(nan_never_wins_and_ties_go_to_the_lower_id),
