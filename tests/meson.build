@@ -1,3 +1,4 @@
 if programs
+    subdir('e2e')
     subdir('unit')
 endif

@@ -11,6 +11,7 @@ foreach name : [
     'flags',
     'keys',
     'sampler',
+    'tokenizer',
 ]
     program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
     test(name, program, timeout: 120)

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
 #include "engine/text/tokenizer/codec.h"
 #include "engine/text/tokenizer/roles.h"
@@ -10,7 +9,7 @@
 /* A byte can grow to six as it is repaired and respelled, and offsets have 32 bits. */
 enum { MAX_TEXT_BYTES = 512 << 20 };
 
-static const struct codec *const codecs[] = {&codec_sentencepiece, &codec_bpe};
+static const struct codec *const codecs[] = {&codec_sentencepiece, &codec_bpe, NULL};
 
 struct tokenizer {
     struct vocabulary vocabulary;
@@ -28,7 +27,7 @@ static bool choose_codec(struct tokenizer *tokenizer, const struct gguf *file, s
     if (!name.data)
         return fail(err, "it has no tokenizer (%s is missing); is it an adapter or a projector?",
                     TOKENIZER_KEY("model"));
-    for (size_t i = 0; i < COUNT_OF(codecs); i++) {
+    for (size_t i = 0; codecs[i]; i++) {
         if (gguf_string_is(name, codecs[i]->name)) {
             tokenizer->codec = codecs[i];
             tokenizer->codec_state = calloc(1, codecs[i]->state_size);
@@ -36,7 +35,7 @@ static bool choose_codec(struct tokenizer *tokenizer, const struct gguf *file, s
         }
     }
     error_set(err, "the tokenizer \"%s\" is not supported; these are:", gguf_quote(name).text);
-    for (size_t i = 0; i < COUNT_OF(codecs); i++)
+    for (size_t i = 0; codecs[i]; i++)
         error_set(err, "%s%s %s", err->message, i ? "," : "", codecs[i]->name);
     return false;
 }

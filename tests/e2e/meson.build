@@ -1,0 +1,1 @@
+executable('tokenizer_driver', 'tokenizer_driver.c', dependencies: engine)
