@@ -9,6 +9,7 @@ foreach name : [
     'encoding',
     'endpoint',
     'flags',
+    'gguf',
     'keys',
     'sampler',
     'tokenizer',
