@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "engine/text/tokenizer/tokenizer.h"
-#include "engine/text/utf8.h"
 #include "master/commands/command.h"
+#include "master/terminal/escape.h"
 #include "master/terminal/input.h"
 
 struct options {
@@ -42,22 +42,6 @@ static bool read_text(const struct options *options, struct buffer *text, struct
     return !text->failed || fail_no_memory(err);
 }
 
-/* On one line, with escapes for parts of characters and for what would drive a terminal. */
-static void print_piece(const char *text, size_t size) {
-    for (size_t at = 0, length; at < size; at += length ? length : 1) {
-        uint32_t code = 0;
-        length = utf8_decode(text + at, size - at, &code);
-        if (code == '\n' || code == '\r' || code == '\t' || code == '\\') {
-            printf("\\%c", code == '\n' ? 'n' : code == '\r' ? 'r' : code == '\t' ? 't' : '\\');
-        } else if (code < ' ' || (code >= 0x7F && code < 0xA0)) {
-            printf("\\x%02X", (unsigned char)text[at]);
-            length = 0;
-        } else {
-            fwrite(text + at, 1, length, stdout);
-        }
-    }
-}
-
 static bool print_tokens(const struct tokenizer *tokenizer, const int32_t *ids, size_t n_ids,
                          struct error *err) {
     struct buffer piece = {0};
@@ -65,7 +49,7 @@ static bool print_tokens(const struct tokenizer *tokenizer, const int32_t *ids, 
         buffer_truncate(&piece, 0);
         tokenizer_decode(tokenizer, ids[i], true, &piece);
         printf("%6d -> '", ids[i]);
-        print_piece(piece.data, piece.size);
+        escape_print(piece.data, piece.size);
         puts("'");
     }
     const bool ok = !piece.failed || fail_no_memory(err);

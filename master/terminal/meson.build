@@ -1,4 +1,5 @@
 master_sources += files(
+    'escape.c',
     'input.c',
     'interrupt.c',
     'job_view.c',
