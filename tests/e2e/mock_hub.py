@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -72,9 +73,13 @@ class Exchange(BaseHTTPRequestHandler):
 class MockHub(ThreadingHTTPServer):
     """`files` maps paths to bytes. Each fault answers one request, given its `Exchange`."""
 
-    def __init__(self):
+    def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), Exchange)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.files, self.commit = {}, "a" * 40
         self.file_faults, self.api_faults, self.seen = [], [], []
         self.released = threading.Event()  # what a stalled reply waits for
@@ -84,6 +89,9 @@ class MockHub(ThreadingHTTPServer):
         self.released.set()
         self.shutdown()
         self.server_close()
+
+    def __exit__(self, *_):
+        self.stop()
 
     def downloads(self):
         return [(seen.file, seen.first_byte) for seen in self.seen if seen.file]

@@ -1,6 +1,7 @@
 """`shoal pull` against a mock hub."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -75,6 +76,10 @@ def stall(exchange):
 def answer(status, body=b"", **headers):
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     return lambda exchange: exchange.reply(status, body, named)
+
+
+def redirect(origin):
+    return lambda exchange: exchange.reply(302, b"Found", {"Location": origin + exchange.path})
 
 
 def test_a_model_is_downloaded_once(hub, tmp_path):
@@ -265,25 +270,33 @@ def test_the_cache_serves_when_the_hub_is_gone(hub):
 
 
 def test_the_token_goes_to_the_hub_and_not_to_its_file_store(hub):
-    def redirect(origin):
-        return lambda exchange: exchange.reply(302, b"Found", {"Location": origin + exchange.path})
-
-    store = MockHub()
-    try:
+    with MockHub() as store:
         store.files, store.file_faults = hub.files, [break_off]
         hub.file_faults = [redirect(""), redirect(store.url), redirect(store.url)]
         assert pull(HF_TOKEN=" hf_secret\r\n").read_bytes() == hub.files[FILE]
-    finally:
-        store.stop()
     assert {seen.authorization for seen in hub.seen} == {"Bearer hf_secret"}
     assert store.seen == [(FILE, 0, None), (FILE, CUT, None)]
 
 
 def test_the_token_does_not_follow_a_redirect_to_another_host_name(hub):
-    other = f"http://localhost:{hub.server_port}"
-    hub.file_faults = [lambda e: e.reply(307, headers={"Location": other + e.path})]
+    hub.file_faults = [redirect(f"http://localhost:{hub.server_port}")]
     pull(HF_TOKEN="hf_secret")
     assert [seen.authorization for seen in hub.seen if seen.file] == ["Bearer hf_secret", None]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="making a certificate takes openssl")
+def test_an_https_hub_must_be_trusted_and_may_not_redirect_to_http(hub, tmp_path):
+    pem = tmp_path / "hub.pem"
+    request = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=hub"
+    command = [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    with MockHub(pem) as secure:
+        secure.files, secure.file_faults = hub.files, [redirect(hub.url)]
+        assert "certificate" in refusal(HF_ENDPOINT=secure.url)
+        trusting = {"HF_ENDPOINT": secure.url, "CURL_CA_BUNDLE": str(pem)}
+        assert f"{hub.url}, which is not encrypted" in refusal(**trusting)
+        assert pull(**trusting).read_bytes() == hub.files[FILE]
+    assert not hub.seen
 
 
 def test_a_redirect_cannot_loop_or_leave_http(hub, tmp_path):
