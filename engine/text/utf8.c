@@ -40,6 +40,15 @@ void utf8_append(struct buffer *out, uint32_t code_point) {
     buffer_append(out, bytes, length);
 }
 
+void utf8_append_valid(struct buffer *out, const char *text, size_t size) {
+    for (size_t at = 0; at < size;) {
+        uint32_t code_point = UTF8_REPLACEMENT;
+        const size_t length = utf8_decode(text + at, size - at, &code_point);
+        utf8_append(out, code_point);
+        at += length ? length : 1;
+    }
+}
+
 size_t utf8_complete_size(const char *text, size_t size) {
     for (size_t n_bytes = 1; n_bytes <= 3 && n_bytes <= size; n_bytes++) {
         const char byte = text[size - n_bytes];

@@ -8,6 +8,7 @@
 #include "engine/base/numbers.h"
 #include "engine/gguf/writer.h"
 #include "engine/text/tokenizer/tokenizer.h"
+#include "engine/text/utf8.h"
 
 enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
 enum { MAX_TOKENS = 16, MAX_KEYS = 3, MAX_TEXT = 64 };
@@ -272,6 +273,23 @@ static void bpe_decodes_its_alphabet_to_bytes_and_leaves_other_letters(void **st
     unload(&f);
 }
 
+static void a_character_spread_over_tokens_is_complete_only_with_the_last(void **state) {
+    (void)state;
+    struct fixture f = load(&(struct design){
+        .tokens = {TOKEN("aðŁ"), TOKEN("¦"), TOKEN("ĻÃ"), TOKEN("©"), TOKEN("ä"), TOKEN("b")},
+        .merge = "a b"});
+    const char *complete[] = {"a", "a", "a🦙", "a🦙é", "a🦙é", "a🦙é\uFFFDb"};
+    struct buffer bytes = {0};
+    for (int32_t id = 0; id < (int32_t)COUNT_OF(complete); id++) {
+        tokenizer_decode(f.tokenizer, id, false, &bytes);
+        buffer_truncate(&f.text, 0);
+        utf8_append_valid(&f.text, bytes.data, utf8_complete_size(bytes.data, bytes.size));
+        assert_string_equal(buffer_text(&f.text), complete[id]);
+    }
+    buffer_free(&bytes);
+    unload(&f);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sentencepiece_merges_the_best_score_first_and_the_leftmost_of_equals),
@@ -285,6 +303,7 @@ int main(void) {
         cmocka_unit_test(beside_a_tool_response_token_the_closing_s_tag_is_ordinary_text),
         cmocka_unit_test(a_token_decodes_by_its_type),
         cmocka_unit_test(bpe_decodes_its_alphabet_to_bytes_and_leaves_other_letters),
+        cmocka_unit_test(a_character_spread_over_tokens_is_complete_only_with_the_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

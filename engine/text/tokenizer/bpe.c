@@ -122,26 +122,11 @@ static bool encode_piece(void *context, const char *text, size_t size, struct er
     return merger_run(&encoder->merger, stored->data, stored->size, err);
 }
 
-static void append_repaired(struct buffer *out, const char *text, size_t size) {
-    size_t start = 0;
-    for (size_t at = 0; at < size;) {
-        uint32_t code_point;
-        const size_t length = utf8_decode(text + at, size - at, &code_point);
-        at += length;
-        if (length == 0) {
-            buffer_append(out, text + start, at - start);
-            utf8_append(out, UTF8_REPLACEMENT);
-            start = ++at;
-        }
-    }
-    buffer_append(out, text + start, size - start);
-}
-
 static bool encode_text(void *context, const char *text, size_t size, struct error *err) {
     struct encoder *encoder = context;
     struct buffer *repaired = &encoder->repaired;
     buffer_truncate(repaired, 0);
-    append_repaired(repaired, text, size);
+    utf8_append_valid(repaired, text, size);
     if (repaired->failed)
         return fail_no_memory(err);
     return pretokenizer_split(encoder->model->pretokenizer, repaired->data, repaired->size,
