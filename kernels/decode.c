@@ -3,96 +3,134 @@
 #include "kernels/blocks.h"
 #include "kernels/half.h"
 
-/* Defines decode_<name> from one_<name>. Copying the block frees the source of any alignment. */
-#define DECODER(name, type, block_size)                                            \
-    void decode_##name(const void *blocks, size_t n_blocks, float *out) {          \
-        for (size_t i = 0; i < n_blocks; i++) {                                    \
-            type block;                                                            \
-            memcpy(&block, (const char *)blocks + i * sizeof block, sizeof block); \
-            one_##name(&block, out + i * (block_size));                            \
-        }                                                                          \
-    }
-
-static void one_f32(const float *value, float *out) {
-    *out = *value;
-}
-static void one_f16(const uint16_t *value, float *out) {
-    *out = half_to_float(*value);
-}
-static void one_bf16(const uint16_t *value, float *out) {
-    *out = bfloat_to_float(*value);
+static uint16_t half_at(const void *halves, size_t index) {
+    uint16_t half;
+    memcpy(&half, (const char *)halves + index * sizeof half, sizeof half);
+    return half;
 }
 
-static void small_block(const uint8_t *low, const uint8_t *high, int centre, float d, float m,
-                        float *out) {
+void decode_f32(const void *blocks, size_t n_blocks, float *out) {
+    memcpy(out, blocks, n_blocks * sizeof *out);
+}
+
+void decode_f16(const void *blocks, size_t n_blocks, float *out) {
+    for (size_t i = 0; i < n_blocks; i++)
+        out[i] = half_to_float(half_at(blocks, i));
+}
+
+void decode_bf16(const void *blocks, size_t n_blocks, float *out) {
+    for (size_t i = 0; i < n_blocks; i++)
+        out[i] = bfloat_to_float(half_at(blocks, i));
+}
+
+static void small_scales(uint16_t d, float m, struct expanded_block *out) {
+    out->d = half_to_float(d);
+    out->dmin = 0 - m;
+    out->scales[0] = out->scales[1] = out->minimums[0] = out->minimums[1] = 1;
+}
+
+static void small_quants(const uint8_t *low, const uint8_t *high, int centre, int8_t *quants) {
     for (int i = 0; i < 32; i++) {
         const int fifth = high ? high[i / 8] >> (i % 8) & 1 : 0;
-        const int quant = (low[i % 16] >> (i / 16 * 4) & 15) | fifth << 4;
-        out[i] = d * (float)(quant - centre) + m;
+        quants[i] = (int8_t)(((low[i % 16] >> (i / 16 * 4) & 15) | fifth << 4) - centre);
     }
 }
 
-static void one_q4_0(const struct block_q4_0 *b, float *out) {
-    small_block(b->low, NULL, 8, half_to_float(b->d), 0, out);
+static void read_q4_0(const struct block_q4_0 *b, struct expanded_block *out) {
+    small_scales(b->d, 0, out);
+    small_quants(b->low, NULL, 8, out->quants);
 }
 
-static void one_q4_1(const struct block_q4_1 *b, float *out) {
-    small_block(b->low, NULL, 0, half_to_float(b->d), half_to_float(b->m), out);
+static void read_q4_1(const struct block_q4_1 *b, struct expanded_block *out) {
+    small_scales(b->d, half_to_float(b->m), out);
+    small_quants(b->low, NULL, 0, out->quants);
 }
 
-static void one_q5_0(const struct block_q5_0 *b, float *out) {
-    small_block(b->low, b->high, 16, half_to_float(b->d), 0, out);
+static void read_q5_0(const struct block_q5_0 *b, struct expanded_block *out) {
+    small_scales(b->d, 0, out);
+    small_quants(b->low, b->high, 16, out->quants);
 }
 
-static void one_q5_1(const struct block_q5_1 *b, float *out) {
-    small_block(b->low, b->high, 0, half_to_float(b->d), half_to_float(b->m), out);
+static void read_q5_1(const struct block_q5_1 *b, struct expanded_block *out) {
+    small_scales(b->d, half_to_float(b->m), out);
+    small_quants(b->low, b->high, 0, out->quants);
 }
 
-static void one_q8_0(const struct block_q8_0 *b, float *out) {
-    for (int i = 0; i < 32; i++)
-        out[i] = half_to_float(b->d) * (float)b->quants[i];
+static void read_q8_0(const struct block_q8_0 *b, struct expanded_block *out) {
+    small_scales(b->d, 0, out);
+    memcpy(out->quants, b->quants, sizeof b->quants);
 }
 
-static void k_block(const uint8_t *scales, const uint8_t *low, const uint8_t *high, float d,
-                    float dmin, float *out) {
-    for (int sub = 0; sub < 8; sub++) {
-        const uint8_t *s = scales + sub % 4;
-        const int scale = sub < 4 ? s[0] & 63 : (s[8] & 15) | (s[0] >> 6) << 4;
-        const int minimum = sub < 4 ? s[4] & 63 : s[8] >> 4 | (s[4] >> 6) << 4;
+static void k_scales(uint16_t d, uint16_t dmin, const uint8_t *scales, struct expanded_block *out) {
+    out->d = half_to_float(d);
+    out->dmin = half_to_float(dmin);
+    for (int run = 0; run < 16; run++) {
+        const uint8_t *s = scales + run / 2 % 4;
+        out->scales[run] = (int8_t)(run < 8 ? s[0] & 63 : (s[8] & 15) | (s[0] >> 6) << 4);
+        out->minimums[run] = (int8_t)(run < 8 ? s[4] & 63 : s[8] >> 4 | (s[4] >> 6) << 4);
+    }
+}
+
+static void k_quants(const uint8_t *low, const uint8_t *high, int8_t *quants) {
+    for (int sub = 0; sub < 8; sub++)
         for (int i = 0; i < 32; i++) {
             const int fifth = high ? high[i] >> sub & 1 : 0;
-            const int quant = (low[sub / 2 * 32 + i] >> (sub % 2 * 4) & 15) | fifth << 4;
-            out[sub * 32 + i] = d * (float)scale * (float)quant - dmin * (float)minimum;
+            *quants++ = (int8_t)((low[sub / 2 * 32 + i] >> (sub % 2 * 4) & 15) | fifth << 4);
         }
+}
+
+static void read_q4_k(const struct block_q4_k *b, struct expanded_block *out) {
+    k_scales(b->d, b->dmin, b->scales, out);
+    k_quants(b->low, NULL, out->quants);
+}
+
+static void read_q5_k(const struct block_q5_k *b, struct expanded_block *out) {
+    k_scales(b->d, b->dmin, b->scales, out);
+    k_quants(b->low, b->high, out->quants);
+}
+
+static void read_q6_k(const struct block_q6_k *b, struct expanded_block *out) {
+    out->d = half_to_float(b->d);
+    out->dmin = 0;
+    memcpy(out->scales, b->scales, sizeof b->scales);
+    memset(out->minimums, 0, sizeof out->minimums);
+    for (int run = 0; run < 8; run++)
+        for (int i = 0; i < 32; i++) {
+            const int low = b->low[run / 4 * 64 + run % 2 * 32 + i] >> (run / 2 % 2 * 4) & 15;
+            const int high = b->high[run / 4 * 32 + i] >> (run % 4 * 2) & 3;
+            out->quants[run * 32 + i] = (int8_t)((low | high << 4) - 32);
+        }
+}
+
+static void expanded_to_floats(const struct expanded_block *b, size_t block_size, float *out) {
+    for (size_t run = 0; run < block_size / EXPANDED_RUN; run++) {
+        const float scale = b->d * (float)b->scales[run];
+        const float minimum = b->dmin * (float)b->minimums[run];
+        for (size_t i = run * EXPANDED_RUN; i < (run + 1) * EXPANDED_RUN; i++)
+            out[i] = scale * (float)b->quants[i] - minimum;
     }
 }
 
-static void one_q4_k(const struct block_q4_k *b, float *out) {
-    k_block(b->scales, b->low, NULL, half_to_float(b->d), half_to_float(b->dmin), out);
-}
-
-static void one_q5_k(const struct block_q5_k *b, float *out) {
-    k_block(b->scales, b->low, b->high, half_to_float(b->d), half_to_float(b->dmin), out);
-}
-
-static void one_q6_k(const struct block_q6_k *b, float *out) {
-    const float d = half_to_float(b->d);
-    for (int i = 0; i < 256; i++) {
-        const int half = i / 128, run = i % 128 / 32, scale = (int)b->scales[i / 16];
-        const int low = b->low[half * 64 + i % 64] >> (run / 2 * 4) & 15;
-        const int high = b->high[half * 32 + i % 32] >> (run * 2) & 3;
-        out[i] = d * (float)scale * (float)((low | high << 4) - 32);
+/* Copying the block frees the source of any alignment. */
+#define DEFINE_QUANTISED(name, block_size) \
+    void expand_##name(const void *block, struct expanded_block *out) { \
+        struct block_##name aligned; \
+        memcpy(&aligned, block, sizeof aligned); \
+        read_##name(&aligned, out); \
+    } \
+    void decode_##name(const void *blocks, size_t n_blocks, float *out) { \
+        for (size_t i = 0; i < n_blocks; i++) { \
+            struct expanded_block expanded; \
+            expand_##name((const char *)blocks + i * sizeof(struct block_##name), &expanded); \
+            expanded_to_floats(&expanded, block_size, out + i * (block_size)); \
+        } \
     }
-}
 
-DECODER(f32, float, 1)
-DECODER(f16, uint16_t, 1)
-DECODER(bf16, uint16_t, 1)
-DECODER(q4_0, struct block_q4_0, 32)
-DECODER(q4_1, struct block_q4_1, 32)
-DECODER(q5_0, struct block_q5_0, 32)
-DECODER(q5_1, struct block_q5_1, 32)
-DECODER(q8_0, struct block_q8_0, 32)
-DECODER(q4_k, struct block_q4_k, 256)
-DECODER(q5_k, struct block_q5_k, 256)
-DECODER(q6_k, struct block_q6_k, 256)
+DEFINE_QUANTISED(q4_0, 32)
+DEFINE_QUANTISED(q4_1, 32)
+DEFINE_QUANTISED(q5_0, 32)
+DEFINE_QUANTISED(q5_1, 32)
+DEFINE_QUANTISED(q8_0, 32)
+DEFINE_QUANTISED(q4_k, 256)
+DEFINE_QUANTISED(q5_k, 256)
+DEFINE_QUANTISED(q6_k, 256)

@@ -1,17 +1,21 @@
-/* Each format's blocks as floats: the definition of what its bytes mean. Reach these through
- * `struct format`. */
+/* What each format's bytes mean. Reach these through `struct format`. */
 #pragma once
 
-#include <stddef.h>
+#include "kernels/format.h"
 
 void decode_f32(const void *blocks, size_t n_blocks, float *out);
 void decode_f16(const void *blocks, size_t n_blocks, float *out);
 void decode_bf16(const void *blocks, size_t n_blocks, float *out);
-void decode_q4_0(const void *blocks, size_t n_blocks, float *out);
-void decode_q4_1(const void *blocks, size_t n_blocks, float *out);
-void decode_q5_0(const void *blocks, size_t n_blocks, float *out);
-void decode_q5_1(const void *blocks, size_t n_blocks, float *out);
-void decode_q8_0(const void *blocks, size_t n_blocks, float *out);
-void decode_q4_k(const void *blocks, size_t n_blocks, float *out);
-void decode_q5_k(const void *blocks, size_t n_blocks, float *out);
-void decode_q6_k(const void *blocks, size_t n_blocks, float *out);
+
+#define DECLARE_QUANTISED(name) \
+    void decode_##name(const void *blocks, size_t n_blocks, float *out); \
+    void expand_##name(const void *block, struct expanded_block *out)
+
+DECLARE_QUANTISED(q4_0);
+DECLARE_QUANTISED(q4_1);
+DECLARE_QUANTISED(q5_0);
+DECLARE_QUANTISED(q5_1);
+DECLARE_QUANTISED(q8_0);
+DECLARE_QUANTISED(q4_k);
+DECLARE_QUANTISED(q5_k);
+DECLARE_QUANTISED(q6_k);

@@ -21,11 +21,36 @@ enum format_id {
     FORMAT_ID_LIMIT = 43,
 };
 
+/* clang-format off */
+#define FOR_EACH_FLOAT_FORMAT(X) X(F32) X(F16) X(BF16)
+#define FOR_EACH_RUNNABLE_FORMAT(X) \
+    FOR_EACH_FLOAT_FORMAT(X) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(Q4_K) X(Q5_K) X(Q6_K)
+/* clang-format on */
+
+enum { MAX_BLOCK_SIZE = 256, EXPANDED_RUN = 16 };
+
+/* Any quantised block, in one form. With r = i / EXPANDED_RUN, weight i is
+ * d scales[r] quants[i] - dmin minimums[r]. */
+struct expanded_block {
+    float d, dmin;
+    int8_t scales[MAX_BLOCK_SIZE / EXPANDED_RUN], minimums[MAX_BLOCK_SIZE / EXPANDED_RUN];
+    int8_t quants[MAX_BLOCK_SIZE];
+};
+
+/* How a block divides into the fields that packed.h interleaves. */
+struct block_fields {
+    uint8_t n_halves;    /* 16-bit fields; the rest is 32-bit words */
+    bool halves_last;    /* they follow the words */
+    bool has_fifth_bits; /* the first word holds one bit of each of 32 weights */
+};
+
 struct format {
     const char *name;
     uint32_t block_size, block_bytes;
     /* Blocks as a file holds them, at any alignment, to floats. NULL where there are no kernels. */
     void (*decode)(const void *blocks, size_t n_blocks, float *out);
+    void (*expand)(const void *block, struct expanded_block *out); /* for quantised formats */
+    struct block_fields fields;
 };
 
 const struct format *format_get(uint32_t id); /* NULL for a number that GGUF does not define */

@@ -1,3 +1,4 @@
+subdir('kernels')
 if programs
     subdir('e2e')
     subdir('unit')

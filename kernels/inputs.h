@@ -1,0 +1,39 @@
+/* Activations as a matrix product reads them: int8 blocks of the weights' own block size, or plain
+ * floats for unquantised weights. An activation is d * quants[i], with quants in [-127, 127]. */
+#pragma once
+
+#include <math.h>
+
+#include "kernels/format.h"
+
+enum input_kind { INPUT_32, INPUT_256, INPUT_FLOAT, N_QUANTISED_INPUTS = INPUT_FLOAT };
+
+struct input_32 {
+    int8_t quants[32];
+    float d;
+    int32_t sum;
+};
+
+struct input_256 {
+    int8_t quants[256];
+    int16_t sums[8]; /* of each 32 */
+    /* For each 16: -32 times the sum of those at 0 and 1 modulo 4, and of those at 2 and 3. */
+    int16_t centres[16][2];
+    float d;
+};
+
+static inline enum input_kind input_kind_for(const struct format *weights) {
+    return weights->block_size == 32 ? INPUT_32 : weights->block_size == 256 ? INPUT_256 : INPUT_FLOAT;
+}
+
+static inline size_t input_row_bytes(enum input_kind kind, size_t n_cols) {
+    if (kind == INPUT_32)
+        return n_cols / 32 * sizeof(struct input_32);
+    return kind == INPUT_256 ? n_cols / 256 * sizeof(struct input_256) : n_cols * sizeof(float);
+}
+
+/* What a block's activations are multiplied by before rounding, given their largest magnitude. It
+ * is 0 where the quants must all be 0; an infinity or NaN then travels on in `d`. */
+static inline float input_multiplier(float largest) {
+    return largest > 1e-30F && largest < INFINITY ? 127 / largest : 0;
+}

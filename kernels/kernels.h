@@ -1,0 +1,48 @@
+/* The CPU kernels: one table, filled with plain C and then overridden tier by tier.
+ *
+ * The scalar kernels define each result, and every other tier gives the same bits. Each output has
+ * one order of summation, whatever else is in the call. Kernels keep no state and cannot fail. */
+#pragma once
+
+#include "kernels/inputs.h"
+#include "kernels/packed.h"
+
+/* out[token][row] = the sum over columns of weights[row][column] * inputs[token][column]. */
+struct product {
+    const void *weights; /* packed groups */
+    size_t group_stride; /* in bytes */
+    size_t n_groups, n_cols;
+    const void *inputs;  /* of the kind that the weights take */
+    size_t input_stride; /* in bytes */
+    size_t n_tokens;
+    float *out;
+    size_t out_stride; /* in floats */
+    bool accumulate;   /* carry on from the sums in `out` */
+};
+
+struct kernels {
+    const char *name;
+    void (*multiply[FORMAT_ID_LIMIT])(const struct product *product);
+    /* For unquantised formats: one group's columns as floats, `out_stride` apart. */
+    void (*widen[FORMAT_ID_LIMIT])(const void *group, size_t n_cols, float *out, size_t out_stride);
+    void (*quantise[N_QUANTISED_INPUTS])(const float *x, size_t n, void *out);
+
+    /* out = x / sqrt(mean(x^2) + epsilon) * weight */
+    void (*norm)(const float *x, const float *weight, size_t n, float epsilon, float *out);
+    /* out = silu(gate) * up */
+    void (*gate)(const float *gate, const float *up, size_t n, float *out);
+    /* The largest of n > 0 values, NaN aside; -infinity if there is no other. */
+    float (*largest)(const float *x, size_t n);
+    /* The sum of exp((x - shift) * scale). The terms also go to `out`, which may be `x` or NULL. */
+    float (*sum_exp)(const float *x, size_t n, float shift, float scale, float *out);
+};
+
+/* Tiers, slowest first: "scalar", "avx2" and so on. NULL past the last. */
+const char *kernels_tier_name(size_t tier);
+
+/* Fills the table for a tier. Returns false if this build or this processor lacks it. */
+bool kernels_init_tier(struct kernels *kernels, size_t tier);
+
+/* Fills it for the best tier up to the one named `cap`, which may be NULL. Returns false if no tier
+ * has that name. */
+bool kernels_init(struct kernels *kernels, const char *cap);

@@ -1,0 +1,64 @@
+#include "kernels/packed.h"
+
+#include <string.h>
+
+struct field_plan {
+    size_t n_halves, n_words, halves_at, words_at;
+};
+
+static struct field_plan plan_fields(const struct format *format) {
+    const size_t half_bytes = (size_t)2 * format->fields.n_halves;
+    const size_t word_bytes = format->block_bytes - half_bytes;
+    const bool last = format->fields.halves_last;
+    return (struct field_plan){half_bytes / 2, word_bytes / 4, last ? word_bytes : 0,
+                               last ? 0 : half_bytes};
+}
+
+/* Moves bit `n_cols * r + c` of a word to `n_rows * c + r`. With the fifth bit of weight 4q + i at
+ * bit 8i + q, one shift brings four consecutive weights' bits to the same place in their bytes. */
+static void transpose_bits(uint8_t *bytes, unsigned n_rows, unsigned n_cols) {
+    uint32_t from, to = 0;
+    memcpy(&from, bytes, sizeof from);
+    for (unsigned r = 0; r < n_rows; r++)
+        for (unsigned c = 0; c < n_cols; c++)
+            to |= (from >> (n_cols * r + c) & 1) << (n_rows * c + r);
+    memcpy(bytes, &to, sizeof to);
+}
+
+/* Field i of each of the sixteen rows goes to one run of `to`. */
+static inline void interleave(uint8_t *to, const uint8_t *from, size_t row_bytes, size_t n_rows,
+                              size_t n_fields, size_t field_bytes) {
+    for (size_t i = 0; i < n_fields; i++)
+        for (size_t row = 0; row < n_rows; row++)
+            memcpy(to + (i * GROUP_ROWS + row) * field_bytes,
+                   from + row * row_bytes + i * field_bytes, field_bytes);
+}
+
+void packed_write_group(const struct format *format, const void *rows, size_t n_rows,
+                        size_t n_cols, void *group) {
+    const struct field_plan plan = plan_fields(format);
+    const size_t row_bytes = format_bytes(format, n_cols);
+    if (n_rows < GROUP_ROWS)
+        memset(group, 0, GROUP_ROWS * row_bytes);
+    for (size_t at = 0; at < row_bytes; at += format->block_bytes) {
+        const uint8_t *blocks = (const uint8_t *)rows + at;
+        uint8_t *halves = (uint8_t *)group + at * GROUP_ROWS;
+        uint8_t *words = halves + plan.n_halves * PACKED_HALF_BYTES;
+        interleave(halves, blocks + plan.halves_at, row_bytes, n_rows, plan.n_halves, 2);
+        interleave(words, blocks + plan.words_at, row_bytes, n_rows, plan.n_words, 4);
+        for (size_t row = 0; format->fields.has_fifth_bits && row < GROUP_ROWS; row++)
+            transpose_bits(words + 4 * row, 8, 4);
+    }
+}
+
+void packed_read_block(const struct format *format, const void *packed, size_t row, void *block) {
+    const struct field_plan plan = plan_fields(format);
+    const uint8_t *halves = packed, *words = halves + plan.n_halves * PACKED_HALF_BYTES;
+    uint8_t *out = block;
+    for (size_t i = 0; i < plan.n_halves; i++)
+        memcpy(out + plan.halves_at + 2 * i, halves + i * PACKED_HALF_BYTES + 2 * row, 2);
+    for (size_t i = 0; i < plan.n_words; i++)
+        memcpy(out + plan.words_at + 4 * i, words + i * PACKED_WORD_BYTES + 4 * row, 4);
+    if (format->fields.has_fifth_bits)
+        transpose_bits(out + plan.words_at, 4, 8);
+}

@@ -1,0 +1,46 @@
+/* Kernels on one row of floats, and the tier as a whole. */
+#include "kernels/elementary.h"
+#include "kernels/lanes.h"
+#include "kernels/scalar/scalar.h"
+#include "kernels/tiers.h"
+
+static void norm(const float *x, const float *weight, size_t n, float epsilon, float *out) {
+    float squares[N_LANES] = {0};
+    for (size_t i = 0; i < n; i++)
+        squares[i % N_LANES] = fmaf(x[i], x[i], squares[i % N_LANES]);
+    const float scale = norm_scale(lanes_sum(squares), n, epsilon);
+    for (size_t i = 0; i < n; i++)
+        out[i] = x[i] * scale * weight[i];
+}
+
+static void gate(const float *gates, const float *up, size_t n, float *out) {
+    for (size_t i = 0; i < n; i++)
+        out[i] = gates[i] / (1 + elementary_exp(0 - gates[i])) * up[i];
+}
+
+static float largest(const float *x, size_t n) {
+    float most = -INFINITY;
+    for (size_t i = 0; i < n; i++)
+        most = x[i] > most ? x[i] : most;
+    return most + 0; /* which of two zeros wins must not show */
+}
+
+static float sum_exp(const float *x, size_t n, float shift, float scale, float *out) {
+    float sums[N_LANES] = {0};
+    for (size_t i = 0; i < n; i++) {
+        const float term = elementary_exp((x[i] - shift) * scale);
+        sums[i % N_LANES] += term;
+        if (out)
+            out[i] = term;
+    }
+    return lanes_sum(sums);
+}
+
+void scalar_add_kernels(struct kernels *kernels) {
+    scalar_add_products(kernels);
+    scalar_add_quantisers(kernels);
+    kernels->norm = norm;
+    kernels->gate = gate;
+    kernels->largest = largest;
+    kernels->sum_exp = sum_exp;
+}

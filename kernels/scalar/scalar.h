@@ -1,0 +1,7 @@
+/* The parts of the scalar tier. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+void scalar_add_products(struct kernels *kernels);
+void scalar_add_quantisers(struct kernels *kernels);

@@ -1,0 +1,88 @@
+/* Products with unquantised weights. Attention runs on these too. */
+#include "kernels/simd/simd.h"
+
+enum { MAX_TOKENS = 6, MAX_GROUPS = 4 };
+
+INLINE floats load_column(enum format_id format, const char *group, size_t column) {
+    if (format == FORMAT_F32)
+        return floats_load(group + column * PACKED_WORD_BYTES);
+    const char *halves = group + column * PACKED_HALF_BYTES;
+    return format == FORMAT_F16 ? floats_load_halves(halves) : floats_load_bfloats(halves);
+}
+
+INLINE void run_tile(enum format_id format, const struct product *p, size_t group, int n_groups,
+                     size_t token, int n_tokens) {
+    const char *weights = (const char *)p->weights + group * p->group_stride;
+    const char *inputs = (const char *)p->inputs + token * p->input_stride;
+    float *out = p->out + token * p->out_stride + group * GROUP_ROWS;
+    floats sums[MAX_TOKENS][MAX_GROUPS];
+    UNROLL
+    for (int t = 0; t < n_tokens; t++) {
+        UNROLL
+        for (int g = 0; g < n_groups; g++)
+            sums[t][g] = p->accumulate ? floats_load(out + t * p->out_stride + g * GROUP_ROWS) : floats_splat(0);
+    }
+    for (size_t column = 0; column < p->n_cols; column++) {
+        UNROLL
+        for (int g = 0; g < n_groups; g++) {
+            const floats w = load_column(format, weights + g * p->group_stride, column);
+            UNROLL
+            for (int t = 0; t < n_tokens; t++) {
+                const float x = ((const float *)(inputs + t * p->input_stride))[column];
+                sums[t][g] = floats_fma(w, floats_splat(x), sums[t][g]);
+            }
+        }
+    }
+    UNROLL
+    for (int t = 0; t < n_tokens; t++) {
+        UNROLL
+        for (int g = 0; g < n_groups; g++)
+            floats_store(out + t * p->out_stride + g * GROUP_ROWS, sums[t][g]);
+    }
+}
+
+/* With few tokens, several groups at once keep enough independent sums in flight. */
+INLINE void run_tokens(enum format_id format, const struct product *p, size_t token, int n_tokens) {
+    const int fit = FLOAT_ACCUMULATORS / n_tokens;
+    const int n_groups = fit >= MAX_GROUPS ? MAX_GROUPS : fit >= 2 ? 2 : 1;
+    size_t group = 0;
+    for (; n_groups > 1 && group + n_groups <= p->n_groups; group += n_groups)
+        run_tile(format, p, group, n_groups, token, n_tokens);
+    for (; group < p->n_groups; group++)
+        run_tile(format, p, group, 1, token, n_tokens);
+}
+
+INLINE void multiply_slice(enum format_id format, const struct product *p) {
+    for (size_t token = 0, n_tokens; token < p->n_tokens; token += n_tokens) {
+        const size_t left = p->n_tokens - token;
+        n_tokens = left <= MAX_TOKENS ? left : left < (size_t)2 * MAX_TOKENS ? left / 2 : MAX_TOKENS;
+        UNROLL
+        for (int n = 1; n <= MAX_TOKENS; n++)
+            if (n_tokens == (size_t)n)
+                run_tokens(format, p, token, n);
+    }
+}
+
+/* A slice of the groups is read from memory once, and from cache for the remaining tokens. */
+INLINE void multiply(enum format_id format, const struct product *p) {
+    struct product slice = *p;
+    for (size_t group = 0; group < p->n_groups; group += MAX_GROUPS) {
+        slice.weights = (const char *)p->weights + group * p->group_stride;
+        slice.out = p->out + group * GROUP_ROWS;
+        slice.n_groups = p->n_groups - group < MAX_GROUPS ? p->n_groups - group : MAX_GROUPS;
+        multiply_slice(format, &slice);
+    }
+}
+
+#define DEFINE_KERNELS(id) \
+    void TIER(multiply_##id)(const struct product *product) { multiply(FORMAT_##id, product); } \
+    static void widen_##id(const void *group, size_t n_cols, float *out, size_t out_stride) { \
+        for (size_t column = 0; column < n_cols; column++) \
+            floats_store(out + column * out_stride, load_column(FORMAT_##id, group, column)); \
+    }
+FOR_EACH_FLOAT_FORMAT(DEFINE_KERNELS)
+
+void TIER(add_wideners)(struct kernels *kernels) {
+#define ADD_WIDEN(id) kernels->widen[FORMAT_##id] = widen_##id;
+    FOR_EACH_FLOAT_FORMAT(ADD_WIDEN)
+}

@@ -1,0 +1,7 @@
+#include "kernels/blocks.h"
+#include "kernels/simd/simd.h"
+
+#define MULTIPLY TIER(multiply_Q4_0)
+enum { BLOCK_BYTES = sizeof(struct block_q4_0), N_BITS = 4, HAS_MINIMUM = 0 };
+
+#include "kernels/simd/small_blocks.h"

@@ -1,0 +1,7 @@
+#include "kernels/blocks.h"
+#include "kernels/simd/simd.h"
+
+#define MULTIPLY TIER(multiply_Q5_0)
+enum { BLOCK_BYTES = sizeof(struct block_q5_0), N_BITS = 5, HAS_MINIMUM = 0 };
+
+#include "kernels/simd/small_blocks.h"
