@@ -1,7 +1,8 @@
 /* Checks a segment, and works out its values' shapes and where they live. */
 #pragma once
 
-#include "engine/graph/segment.h"
+#include "engine/graph/shapes.h"
+#include "engine/graph/step.h"
 
 /* Shapes by handle. Each function returns NULL for a handle that names nothing usable. */
 struct shape_source {
@@ -31,9 +32,8 @@ MUST_CHECK bool layout_init(struct layout *layout, const struct segment *segment
                             const struct shape_source *shapes, struct error *err);
 void layout_clear(struct layout *layout);
 
-MUST_CHECK bool weight_shape_check(const struct weight_shape *shape, struct error *err);
-MUST_CHECK bool cache_shape_check(const struct cache_shape *shape, struct error *err);
-
-/* What a device's memory limit is charged for a checked shape. */
-uint64_t weight_shape_bytes(const struct weight_shape *shape);
-uint64_t cache_shape_bytes(const struct cache_shape *shape);
+/* The most floats that one output of a step can ask of `n_logits` logits. */
+static inline size_t layout_output_floats(size_t n_logits) {
+    const size_t top = (size_t)1 + STEP_MAX_TOP_K + STEP_MAX_NAMED_IDS;
+    return n_logits > top ? n_logits : top;
+}

@@ -1,2 +1,6 @@
 core_sources += files(
+    'layout.c',
+    'operations.c',
+    'shapes.c',
+    'step_state.c',
 )

@@ -21,6 +21,7 @@ enum {
     MAX_WIDTH = 1 << 21,
     MAX_HEAD_SIZE = 512,
     HEAD_SIZE_MULTIPLE = 16,
+    MAX_SHARING_HEADS = 128, /* query heads for each KV head */
     MAX_STEP_ROWS = 1 << 13,
     MAX_SEQUENCES = 1 << 10,
     MAX_PAGES = 1 << 18,

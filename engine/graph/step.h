@@ -18,7 +18,7 @@ struct page_copy {
     uint32_t from, to;
 };
 
-enum { STEP_MAX_TOP_K = 1024 };
+enum { STEP_MAX_TOP_K = 1024, STEP_MAX_NAMED_IDS = 4096 }; /* for each output */
 
 /* Asks for the logits of one row. Outputs are in rising order of their rows. */
 struct step_output {

@@ -105,7 +105,7 @@ static int check_row(const struct kernels *tier, const struct kernels *scalar, s
 /* Few distinct values, so that there are many ties. */
 static int check_top(const struct kernels *tier, size_t n, size_t k) {
     uint64_t seed = n + k;
-    float x[MAX_N], values[MAX_N];
+    float x[MAX_N] = {0}, values[MAX_N];
     int32_t indices[MAX_N];
     for (size_t i = 0; i < n; i++)
         x[i] = i % 97 == 3 ? NAN : (float)random_below(&seed, 50);

@@ -1,0 +1,179 @@
+/* OP_ATTENTION. A task is one tile of rows and one KV head; when those are too few to keep the
+ * threads busy, it is one span of that, and a second job merges the spans. */
+#include "kernels/attention.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/exec/cpu/state.h"
+
+enum {
+    TILE_QUERIES = 72,
+    MAX_TILE_ROWS = 16,
+    MAX_QUERIES = MAX_SHARING_HEADS,
+    TASKS_PER_THREAD = 4,
+};
+
+struct scratch {
+    float queries[MAX_QUERIES * MAX_HEAD_SIZE];
+    float scores[MAX_QUERIES * SPAN_TOKENS];
+    float partials[2][MAX_QUERIES * (MAX_HEAD_SIZE + GROUP_ROWS)];
+};
+static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a tile fits a thread's scratch");
+
+struct attention_job {
+    const struct cpu_program *program;
+    const struct cpu_cache *cache;
+    struct attention attention;
+    struct cpu_value queries, keys, values, out;
+    size_t n_tiles, n_spans; /* the spans of all tiles, for one KV head */
+    size_t span_floats;      /* the partial results of the largest tile */
+};
+
+void cpu_copy_pages(struct cpu_program *program) {
+    const struct step *step = program->step.step;
+    for (uint32_t op = 0; step->n_copies && op < program->source.segment->n_ops; op++) {
+        const struct cpu_cache *cache = program->source.bindings[op].cache;
+        for (uint32_t i = 0; cache && i < step->n_copies; i++)
+            memcpy(cache->data + step->copies[i].to * cache->page_bytes,
+                   cache->data + step->copies[i].from * cache->page_bytes, cache->page_bytes);
+    }
+}
+
+static void *page_of(const struct attention_job *job, uint32_t sequence, size_t index, size_t head) {
+    const size_t table = (size_t)sequence * job->program->source.segment->limits.n_pages;
+    return job->cache->data + job->program->step.pages[table + index] * job->cache->page_bytes +
+           head * job->cache->head_bytes;
+}
+
+static void store_rows(const void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const struct attention_job *job = context;
+    const size_t first = index * GROUP_ROWS, head_size = job->attention.head_size;
+    for (size_t head = 0; head < job->cache->shape.n_kv_heads; head++)
+        for (size_t i = first; i < min_size(first + GROUP_ROWS, job->keys.n_rows); i++) {
+            const struct step_row row = job->program->step.step->rows[i];
+            const size_t at = i * job->keys.width + head * head_size;
+            attention_store(&job->attention, page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
+                            row.position % PAGE_TOKENS, job->keys.data + at, job->values.data + at);
+        }
+}
+
+/* Ends the list with a tile of no rows. */
+static void cut_into_tiles(struct attention_job *job, struct attention_tile *tiles) {
+    const struct step *step = job->program->step.step;
+    const size_t max_rows = max_size(1, min_size(TILE_QUERIES / job->attention.n_heads, MAX_TILE_ROWS));
+    for (uint32_t first = 0, n_rows; first < step->n_rows; first += n_rows) {
+        const struct step_row *rows = step->rows + first;
+        for (n_rows = 1; n_rows < max_rows && first + n_rows < step->n_rows; n_rows++)
+            if (rows[n_rows].sequence != rows->sequence || rows[n_rows].position != rows->position + n_rows ||
+                rows[n_rows].position % SPAN_TOKENS == 0)
+                break;
+        tiles[job->n_tiles++] = (struct attention_tile){first, n_rows, (uint32_t)job->n_spans};
+        job->n_spans += rows->position / SPAN_TOKENS + 1;
+        job->span_floats = max_size(job->span_floats, n_rows * job->attention.n_heads *
+                                                          attention_partial_floats(&job->attention));
+    }
+    tiles[job->n_tiles] = (struct attention_tile){step->n_rows, 0, (uint32_t)job->n_spans};
+}
+
+static void gather_queries(const struct attention_job *job, const struct attention_tile *tile,
+                           size_t head, struct scratch *scratch) {
+    const size_t n = job->attention.n_heads * job->attention.head_size;
+    for (size_t i = 0; i < tile->n_rows; i++)
+        memcpy(scratch->queries + i * n,
+               job->queries.data + (tile->first_row + i) * job->queries.width + head * n, n * sizeof(float));
+}
+
+static void attend(const struct attention_job *job, const struct attention_tile *tile, size_t head,
+                   size_t span_index, struct scratch *scratch, float *partials) {
+    const struct step_row row = job->program->step.step->rows[tile->first_row];
+    struct attention_span span = {
+        .queries = scratch->queries,
+        .n_rows = tile->n_rows,
+        .n_visible = row.position + 1 - span_index * SPAN_TOKENS,
+        .scores = scratch->scores,
+        .partials = partials,
+    };
+    for (size_t i = 0; i < SPAN_PAGES && i * PAGE_TOKENS < span.n_visible + span.n_rows - 1; i++)
+        span.pages[i] = page_of(job, row.sequence, span_index * SPAN_PAGES + i, head);
+    attention_run_span(&job->attention, &span);
+}
+
+static void merge(const struct attention_job *job, const struct attention_tile *tile, float *partials,
+                  const float *next) {
+    const size_t stride = attention_partial_floats(&job->attention);
+    for (size_t query = 0; query < tile->n_rows * job->attention.n_heads; query++)
+        attention_merge(&job->attention, partials + query * stride, next + query * stride);
+}
+
+static void finish(const struct attention_job *job, const struct attention_tile *tile, size_t head,
+                   const float *partials) {
+    const struct attention *a = &job->attention;
+    for (size_t row = tile->first_row; row < tile->first_row + tile->n_rows; row++)
+        for (size_t i = 0; i < a->n_heads; i++, partials += attention_partial_floats(a))
+            attention_finish(a, partials, job->out.data + row * job->out.width + (head * a->n_heads + i) * a->head_size);
+}
+
+static void run_whole_tile(const void *context, size_t index, void *memory) {
+    const struct attention_job *job = context;
+    const struct attention_tile *tile = &job->program->tiles[index % job->n_tiles];
+    const size_t head = index / job->n_tiles;
+    struct scratch *scratch = memory;
+    gather_queries(job, tile, head, scratch);
+    attend(job, tile, head, 0, scratch, scratch->partials[0]);
+    for (size_t span = 1; span < tile[1].first_span - tile->first_span; span++) {
+        attend(job, tile, head, span, scratch, scratch->partials[1]);
+        merge(job, tile, scratch->partials[0], scratch->partials[1]);
+    }
+    finish(job, tile, head, scratch->partials[0]);
+}
+
+static void run_one_span(const void *context, size_t index, void *scratch) {
+    const struct attention_job *job = context;
+    const size_t head = index / job->n_spans, span = index % job->n_spans;
+    const struct attention_tile *tile = job->program->tiles;
+    while (tile[1].first_span <= span)
+        tile++;
+    gather_queries(job, tile, head, scratch);
+    attend(job, tile, head, span - tile->first_span, scratch,
+           job->program->cpu->partials + index * job->span_floats);
+}
+
+static void merge_spans(const void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const struct attention_job *job = context;
+    const struct attention_tile *tile = &job->program->tiles[index % job->n_tiles];
+    const size_t head = index / job->n_tiles;
+    float *partials = job->program->cpu->partials + (head * job->n_spans + tile->first_span) * job->span_floats;
+    for (size_t span = 1; span < tile[1].first_span - tile->first_span; span++)
+        merge(job, tile, partials, partials + span * job->span_floats);
+    finish(job, tile, head, partials);
+}
+
+uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
+    const struct op *op = &program->source.segment->ops[index];
+    struct attention_job job = {
+        .program = program,
+        .cache = program->source.bindings[index].cache,
+        .queries = cpu_value(program, op->inputs[0]),
+        .keys = cpu_value(program, op->inputs[1]),
+        .values = cpu_value(program, op->inputs[2]),
+        .out = cpu_value(program, index + 1),
+    };
+    job.attention = (struct attention){&program->cpu->kernels, job.cache->format, job.cache->shape.head_size,
+                                       job.queries.width / job.keys.width, op->scalar};
+    cpu_run_tasks(program, divide_up(job.keys.n_rows, GROUP_ROWS), store_rows, &job);
+
+    cut_into_tiles(&job, program->tiles);
+    const size_t n_heads = job.cache->shape.n_kv_heads, n_tasks = n_heads * job.n_tiles;
+    if (program->n_threads > 1 && n_tasks < (size_t)TASKS_PER_THREAD * program->n_threads &&
+        job.n_spans > job.n_tiles && n_heads * job.n_spans * job.span_floats <= CPU_PARTIALS_FLOATS) {
+        cpu_run_tasks(program, n_heads * job.n_spans, run_one_span, &job);
+        cpu_run_tasks(program, n_tasks, merge_spans, &job);
+    } else {
+        cpu_run_tasks(program, n_tasks, run_whole_tile, &job);
+    }
+    return 1;
+}

@@ -1,0 +1,103 @@
+/* Weights and KV caches. */
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/platform.h"
+#include "engine/base/units.h"
+#include "engine/exec/cpu/state.h"
+#include "kernels/attention.h"
+
+static_assert((int)WEIGHT_ROW_ALIGNMENT == GROUP_ROWS, "a write is whole groups");
+static_assert((int)PAGE_TOKENS == KV_PAGE_TOKENS, "the graph's pages are the kernels'");
+
+enum { SLAB_BYTES = 256 << 20 };
+
+/* Weights lie end to end, so that small ones share huge pages, yet each is unmapped by itself. */
+static void *take_from_slab(struct cpu *cpu, size_t bytes) {
+    if (bytes > cpu->slab_bytes) {
+        const size_t slab_bytes = round_up(bytes, SLAB_BYTES);
+        char *slab = platform_map(slab_bytes, PAGES_HUGE);
+        if (!slab)
+            return NULL;
+        platform_unmap(cpu->slab, cpu->slab_bytes);
+        cpu->slab = slab;
+        cpu->slab_bytes = slab_bytes;
+    }
+    void *taken = cpu->slab;
+    cpu->slab_bytes -= bytes;
+    cpu->slab = cpu->slab_bytes ? cpu->slab + bytes : NULL;
+    return taken;
+}
+
+void *cpu_weight_new(struct backend *backend, const struct weight_shape *shape, struct error *err) {
+    const size_t bytes = round_up(weight_shape_bytes(shape), (size_t)sysconf(_SC_PAGESIZE));
+    struct cpu_weight *weight = malloc(sizeof *weight);
+    void *data = weight ? take_from_slab((struct cpu *)backend, bytes) : NULL;
+    if (!data) {
+        free(weight);
+        error_set(err, "the system refused %s of memory", units_size(bytes).text);
+        return NULL;
+    }
+    *weight = (struct cpu_weight){format_get(shape->format), *shape, data, bytes};
+    return weight;
+}
+
+struct packing {
+    const struct cpu_weight *weight;
+    const char *rows;
+    size_t first_row, n_rows;
+};
+
+static void pack_group(const void *job, size_t index, void *scratch) {
+    (void)scratch;
+    const struct packing *packing = job;
+    const struct cpu_weight *weight = packing->weight;
+    const size_t row = index * GROUP_ROWS, row_bytes = format_bytes(weight->format, weight->shape.n_cols);
+    packed_write_group(weight->format, packing->rows + row * row_bytes,
+                       min_size(packing->n_rows - row, GROUP_ROWS), weight->shape.n_cols,
+                       (char *)weight->data + (packing->first_row + row) * row_bytes);
+}
+
+bool cpu_weight_write(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+                      const void *rows, struct error *err) {
+    (void)err;
+    const struct packing packing = {weight, rows, first_row, n_rows};
+    if (packing.weight->shape.kind == WEIGHT_VECTOR)
+        memcpy(packing.weight->data, rows, packing.weight->shape.n_cols * sizeof(float));
+    else
+        pool_run(((struct cpu *)backend)->pool, backend->info.n_threads, divide_up(n_rows, GROUP_ROWS),
+                 pack_group, &packing);
+    return true;
+}
+
+void cpu_weight_free(struct backend *backend, void *weight) {
+    (void)backend;
+    struct cpu_weight *freed = weight;
+    platform_unmap(freed->data, freed->bytes);
+    free(freed);
+}
+
+void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, struct error *err) {
+    (void)backend;
+    struct cpu_cache *cache = malloc(sizeof *cache);
+    char *data = cache ? platform_map(cache_shape_bytes(shape), PAGES_SMALL) : NULL;
+    if (!data) {
+        free(cache);
+        error_set(err, "the system refused %s of memory", units_size(cache_shape_bytes(shape)).text);
+        return NULL;
+    }
+    const struct format *format = format_get(shape->format);
+    const size_t head_bytes = attention_page_bytes(format, shape->head_size);
+    *cache = (struct cpu_cache){format, *shape, data, head_bytes, head_bytes * shape->n_kv_heads};
+    return cache;
+}
+
+void cpu_cache_free(struct backend *backend, void *cache) {
+    (void)backend;
+    struct cpu_cache *freed = cache;
+    platform_unmap(freed->data, cache_shape_bytes(&freed->shape));
+    free(freed);
+}

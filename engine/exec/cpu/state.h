@@ -1,0 +1,103 @@
+/* What the parts of the CPU back end share. */
+#pragma once
+
+#include "engine/exec/backend.h"
+#include "engine/exec/cpu/pool.h"
+#include "kernels/kernels.h"
+
+enum {
+    CPU_SCRATCH_BYTES = 2 << 20,    /* of each thread */
+    CPU_PARTIALS_FLOATS = 8 << 20,  /* for attention that is split by spans */
+};
+
+struct cpu {
+    struct backend backend;
+    struct kernels kernels;
+    bool has_blas;
+    struct cores *cores;
+    struct pool *pool;
+    float *partials;
+    char *slab; /* address space that the next weights will take */
+    size_t slab_bytes;
+};
+
+struct cpu_weight {
+    const struct format *format;
+    struct weight_shape shape;
+    void *data; /* packed groups, or a vector's floats */
+    size_t bytes;
+};
+
+struct cpu_cache {
+    const struct format *format;
+    struct cache_shape shape;
+    char *data; /* [page][KV head] */
+    size_t head_bytes, page_bytes;
+};
+
+/* Rows of one sequence, at consecutive positions in one span. */
+struct attention_tile {
+    uint32_t first_row, n_rows;
+    uint32_t first_span; /* how many spans the earlier tiles see, together */
+};
+
+struct cpu_program {
+    struct cpu *cpu;
+    struct program_source source;
+    uint32_t n_threads;
+    struct program_step step; /* the one under way */
+
+    float *arena;
+    void *quantised[N_QUANTISED_INPUTS]; /* a product's input */
+    float *turns;                        /* [rope][row][MAX_HEAD_SIZE] */
+    struct attention_tile *tiles;
+    float *output_values;
+    int32_t *output_ids;
+    void *memory; /* all of those */
+    size_t memory_bytes;
+};
+
+struct cpu_value {
+    float *data;
+    size_t n_rows, width;
+};
+
+static inline struct cpu_value cpu_value(const struct cpu_program *program, uint32_t index) {
+    const struct value_layout *value = &program->source.layout->values[index];
+    const struct step *step = program->step.step;
+    return (struct cpu_value){program->arena + value->offset,
+                              value->is_picked ? step->n_outputs : step->n_rows, value->width};
+}
+
+static inline void cpu_run_tasks(const struct cpu_program *program, size_t n_tasks, pool_task *task,
+                                 const void *job) {
+    pool_run(program->cpu->pool, program->n_threads, n_tasks, task, job);
+}
+
+/* Rows that together are worth handing to another thread. */
+static inline size_t cpu_rows_per_task(size_t width) {
+    return 1 + 16384 / width;
+}
+
+/* memory.c */
+void *cpu_weight_new(struct backend *backend, const struct weight_shape *shape, struct error *err);
+bool cpu_weight_write(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+                      const void *rows, struct error *err);
+void cpu_weight_free(struct backend *backend, void *weight);
+void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, struct error *err);
+void cpu_cache_free(struct backend *backend, void *cache);
+
+/* program.c */
+void *cpu_program_new(struct backend *backend, const struct program_source *source, struct error *err);
+bool cpu_program_run(struct backend *backend, void *program, const struct program_step *step,
+                     uint32_t first_op, const float *input, struct step_result *result, struct error *err);
+void cpu_program_free(struct backend *backend, void *program);
+
+/* Each of these runs operation `index` and perhaps some that follow, and returns how many. */
+uint32_t cpu_run_products(struct cpu_program *program, uint32_t index);  /* products.c */
+uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index); /* attention.c */
+uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index);   /* rows.c */
+
+void cpu_prepare_turns(struct cpu_program *program);              /* rows.c */
+void cpu_copy_pages(struct cpu_program *program);                 /* attention.c */
+struct step_result cpu_cut_logits(struct cpu_program *program);   /* logits.c */

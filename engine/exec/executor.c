@@ -1,0 +1,273 @@
+#include "engine/exec/executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+#include "engine/graph/step_state.h"
+#include "kernels/format.h"
+
+struct weight {
+    struct weight_shape shape;
+    uint32_t n_written_rows;
+    void *data;
+};
+
+struct cache {
+    struct cache_shape shape;
+    void *data;
+};
+
+struct loaded_segment {
+    struct segment segment;
+    struct layout layout;
+    struct op_binding *bindings;
+    struct program_source source;
+    struct step_state state;
+    void *program;
+    uint32_t next_op; /* where a suspended step resumes; else 0 */
+};
+
+struct executor {
+    struct backend *backend;
+    struct memory_budget *budget;
+    uint32_t max_threads;
+    uint64_t used_bytes;
+    struct weight *weights[HANDLE_LIMIT];
+    struct cache *caches[HANDLE_LIMIT];
+    struct loaded_segment *segments[HANDLE_LIMIT];
+};
+
+#define FIND(table, handle) ((handle) < HANDLE_LIMIT ? (table)[handle] : NULL)
+
+struct executor *executor_new(struct backend *backend, struct memory_budget *budget,
+                              uint32_t max_threads, struct error *err) {
+    struct executor *executor = calloc(1, sizeof *executor);
+    if (!executor) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    executor->backend = backend;
+    executor->budget = budget;
+    executor->max_threads = max_threads;
+    return executor;
+}
+
+static void free_segment(struct backend *backend, struct loaded_segment *loaded) {
+    if (!loaded)
+        return;
+    if (loaded->program)
+        backend->ops->program_free(backend, loaded->program);
+    step_state_clear(&loaded->state);
+    layout_clear(&loaded->layout);
+    free(loaded->bindings);
+    free(loaded->segment.ops);
+    free(loaded);
+}
+
+void executor_free(struct executor *executor) {
+    if (!executor)
+        return;
+    struct backend *backend = executor->backend;
+    for (size_t handle = 0; handle < HANDLE_LIMIT; handle++)
+        free_segment(backend, executor->segments[handle]);
+    for (size_t handle = 0; handle < HANDLE_LIMIT; handle++) {
+        if (executor->weights[handle])
+            backend->ops->weight_free(backend, executor->weights[handle]->data);
+        if (executor->caches[handle])
+            backend->ops->cache_free(backend, executor->caches[handle]->data);
+        free(executor->weights[handle]);
+        free(executor->caches[handle]);
+    }
+    executor->budget->used_bytes -= executor->used_bytes;
+    free(executor);
+}
+
+uint64_t executor_used_bytes(const struct executor *executor) {
+    return executor->used_bytes;
+}
+
+static bool check_room(const struct executor *executor, uint64_t bytes, struct error *err) {
+    const uint64_t limit = executor->budget->limit_bytes, used = executor->budget->used_bytes;
+    if (used <= limit && bytes <= limit - used)
+        return true;
+    return fail(err, "it needs %s, but %s of the memory limit of %s are in use", units_size(bytes).text,
+                units_size(used).text, units_size(limit).text);
+}
+
+static void charge(struct executor *executor, uint64_t bytes) {
+    executor->used_bytes += bytes;
+    executor->budget->used_bytes += bytes;
+}
+
+static bool check_new_handle(uint32_t handle, const void *found, struct error *err) {
+    if (handle == HANDLE_NONE || handle >= HANDLE_LIMIT)
+        return fail(err, "a handle is from 1 to %d", HANDLE_LIMIT - 1);
+    return !found || fail(err, "the handle is already in use");
+}
+
+bool executor_add_weight(struct executor *executor, uint32_t handle,
+                         const struct weight_shape *shape, struct error *err) {
+    if (!check_new_handle(handle, FIND(executor->weights, handle), err) ||
+        !weight_shape_check(shape, err) || !check_room(executor, weight_shape_bytes(shape), err))
+        return fail_within(err, "weight %u", handle);
+    struct weight *weight = calloc(1, sizeof *weight);
+    if (!weight)
+        return fail_no_memory(err);
+    weight->shape = *shape;
+    weight->data = executor->backend->ops->weight_new(executor->backend, &weight->shape, err);
+    if (!weight->data) {
+        free(weight);
+        return fail_within(err, "weight %u", handle);
+    }
+    executor->weights[handle] = weight;
+    charge(executor, weight_shape_bytes(shape));
+    return true;
+}
+
+bool executor_write_weight(struct executor *executor, uint32_t handle, uint32_t first_row,
+                           const void *rows, size_t bytes, struct error *err) {
+    struct weight *weight = FIND(executor->weights, handle);
+    if (!weight)
+        return fail(err, "there is no weight %u", handle);
+    if (first_row != weight->n_written_rows)
+        return fail(err, "weight %u continues at row %u, not %u", handle, weight->n_written_rows, first_row);
+    const size_t row_bytes = format_bytes(format_get(weight->shape.format), weight->shape.n_cols);
+    const size_t n_rows = bytes / row_bytes, n_left = weight->shape.n_rows - first_row;
+    if (bytes == 0 || bytes % row_bytes != 0 || n_rows > n_left ||
+        (n_rows < n_left && n_rows % WEIGHT_ROW_ALIGNMENT != 0))
+        return fail(err, "weight %u cannot take %zu bytes at row %u", handle, bytes, first_row);
+    if (!executor->backend->ops->weight_write(executor->backend, weight->data, first_row,
+                                              (uint32_t)n_rows, rows, err))
+        return fail_within(err, "weight %u", handle);
+    weight->n_written_rows += (uint32_t)n_rows;
+    return true;
+}
+
+bool executor_add_cache(struct executor *executor, uint32_t handle, const struct cache_shape *shape,
+                        struct error *err) {
+    if (!check_new_handle(handle, FIND(executor->caches, handle), err) ||
+        !cache_shape_check(shape, err) || !check_room(executor, cache_shape_bytes(shape), err))
+        return fail_within(err, "cache %u", handle);
+    struct cache *cache = calloc(1, sizeof *cache);
+    if (!cache)
+        return fail_no_memory(err);
+    cache->shape = *shape;
+    cache->data = executor->backend->ops->cache_new(executor->backend, &cache->shape, err);
+    if (!cache->data) {
+        free(cache);
+        return fail_within(err, "cache %u", handle);
+    }
+    executor->caches[handle] = cache;
+    charge(executor, cache_shape_bytes(shape));
+    return true;
+}
+
+static const struct weight_shape *find_weight_shape(const void *context, uint32_t handle) {
+    const struct weight *weight = FIND(((const struct executor *)context)->weights, handle);
+    return weight && weight->n_written_rows == weight->shape.n_rows ? &weight->shape : NULL;
+}
+
+static const struct cache_shape *find_cache_shape(const void *context, uint32_t handle) {
+    const struct cache *cache = FIND(((const struct executor *)context)->caches, handle);
+    return cache ? &cache->shape : NULL;
+}
+
+static struct op_binding bind_op(const struct executor *executor, const struct op *op) {
+    struct op_binding binding = {0};
+    for (size_t i = 0; i < COUNT_OF(op->weights); i++) {
+        const struct weight *weight = executor->weights[op->weights[i]];
+        binding.weight_shapes[i] = weight ? &weight->shape : NULL;
+        binding.weights[i] = weight ? weight->data : NULL;
+    }
+    if (op->kind == OP_ATTENTION) {
+        binding.cache_shape = &executor->caches[op->resource]->shape;
+        binding.cache = executor->caches[op->resource]->data;
+    }
+    return binding;
+}
+
+static bool load_segment(struct executor *executor, struct loaded_segment *loaded,
+                         const struct segment *segment, struct error *err) {
+    const struct shape_source shapes = {find_weight_shape, find_cache_shape, executor};
+    if (!layout_init(&loaded->layout, segment, &shapes, err) ||
+        !check_room(executor, loaded->layout.work_bytes, err))
+        return false;
+    loaded->segment = *segment;
+    loaded->segment.ops = calloc(segment->n_ops, sizeof *segment->ops);
+    loaded->bindings = calloc(segment->n_ops, sizeof *loaded->bindings);
+    if (!loaded->segment.ops || !loaded->bindings)
+        return fail_no_memory(err);
+    for (uint32_t i = 0; i < segment->n_ops; i++) {
+        loaded->segment.ops[i] = segment->ops[i];
+        loaded->bindings[i] = bind_op(executor, &segment->ops[i]);
+    }
+    if (!step_state_init(&loaded->state, &loaded->segment, loaded->layout.values[segment->n_ops].width, err))
+        return false;
+    loaded->source = (struct program_source){&loaded->segment, &loaded->layout, loaded->bindings,
+                                             executor->max_threads};
+    loaded->program = executor->backend->ops->program_new(executor->backend, &loaded->source, err);
+    return loaded->program;
+}
+
+bool executor_add_segment(struct executor *executor, uint32_t handle, const struct segment *segment,
+                          struct error *err) {
+    if (!check_new_handle(handle, FIND(executor->segments, handle), err))
+        return fail_within(err, "segment %u", handle);
+    struct loaded_segment *loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return fail_no_memory(err);
+    if (!load_segment(executor, loaded, segment, err)) {
+        free_segment(executor->backend, loaded);
+        return fail_within(err, "segment %u", handle);
+    }
+    executor->segments[handle] = loaded;
+    charge(executor, loaded->layout.work_bytes);
+    return true;
+}
+
+static bool check_input(const struct loaded_segment *loaded, const struct step *step, size_t n_input,
+                        struct error *err) {
+    const struct value_layout *value = &loaded->layout.values[loaded->next_op];
+    const size_t n_needed = (size_t)(value->is_picked ? step->n_outputs : step->n_rows) * value->width;
+    return n_input == n_needed || fail(err, "it comes with %zu activations, but needs %zu", n_input, n_needed);
+}
+
+static bool run(struct executor *executor, struct loaded_segment *loaded, const float *input,
+                struct step_result *result, struct error *err) {
+    const struct program_step step = {&loaded->state.step, loaded->state.pages};
+    uint32_t op = loaded->next_op;
+    loaded->next_op = 0;
+    if (!executor->backend->ops->program_run(executor->backend, loaded->program, &step, op, input, result, err))
+        return false;
+    if (result->suspended) {
+        while (loaded->segment.ops[op].kind != OP_REDUCE)
+            op++;
+        loaded->next_op = op + 1;
+        loaded->state.step.n_copies = 0;
+    }
+    return true;
+}
+
+bool executor_run(struct executor *executor, uint32_t segment, const struct step *step,
+                  const float *input, size_t n_input, struct step_result *result, struct error *err) {
+    struct loaded_segment *loaded = FIND(executor->segments, segment);
+    if (!loaded)
+        return fail(err, "there is no segment %u", segment);
+    if (loaded->next_op)
+        return fail(err, "segment %u is suspended, and waits for a sum", segment);
+    if (!check_input(loaded, step, n_input, err) || !step_state_accept(&loaded->state, step, err))
+        return fail_within(err, "a step was refused");
+    return run(executor, loaded, input, result, err);
+}
+
+bool executor_resume(struct executor *executor, uint32_t segment, const float *sum, size_t n_sum,
+                     struct step_result *result, struct error *err) {
+    struct loaded_segment *loaded = FIND(executor->segments, segment);
+    if (!loaded || !loaded->next_op)
+        return fail(err, "there is no suspended segment %u", segment);
+    if (!check_input(loaded, &loaded->state.step, n_sum, err))
+        return fail_within(err, "a sum was refused");
+    return run(executor, loaded, sum, result, err);
+}

@@ -1,0 +1,136 @@
+#include "engine/graph/layout.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/graph/operations.h"
+
+enum {
+    VALUE_ALIGNMENT = 64,
+    MAX_LIVE_VALUES = 64,
+    BYTES_PER_OP = 256, /* the operation, its value's layout, its bindings */
+    BYTES_PER_SEGMENT = 1 << 16,
+    MAX_FREQUENCY = 32, /* times any position, the angle stays below 2^30 */
+};
+
+static bool check_range(const char *what, uint32_t value, uint32_t most, struct error *err) {
+    return (value >= 1 && value <= most) || fail(err, "%s must be from 1 to %u, not %u", what, most, value);
+}
+
+static bool check_rope(const struct rope *rope, struct error *err) {
+    if (!check_range("a rope's head size", rope->head_size, MAX_HEAD_SIZE, err) ||
+        !check_range("a rope's pairs", rope->n_pairs, rope->head_size / 2, err))
+        return false;
+    if (rope->pairing != ROPE_ADJACENT && rope->pairing != ROPE_HALVES)
+        return fail(err, "there is no rope pairing %u", rope->pairing);
+    for (uint32_t i = 0; i < rope->n_pairs; i++)
+        if (!(fabsf(rope->frequencies[i]) <= MAX_FREQUENCY))
+            return fail(err, "a rope frequency of %g is out of range", rope->frequencies[i]);
+    return isfinite(rope->magnitude) || fail(err, "a rope's magnitude is %g", rope->magnitude);
+}
+
+static bool check_header(const struct segment *segment, struct error *err) {
+    const struct segment_limits *limits = &segment->limits;
+    if (!check_range("a step's rows", limits->n_rows, MAX_STEP_ROWS, err) ||
+        !check_range("a step's outputs", limits->n_outputs, limits->n_rows, err) ||
+        !check_range("the sequences", limits->n_sequences, MAX_SEQUENCES, err) ||
+        !check_range("the pages", limits->n_pages, MAX_PAGES, err) ||
+        !check_range("the input's width", segment->input_width, MAX_WIDTH, err) ||
+        !check_range("the operations", segment->n_ops, MAX_OPS, err))
+        return false;
+    if (segment->n_ropes > MAX_ROPES)
+        return fail(err, "a segment has at most %d ropes, not %u", MAX_ROPES, segment->n_ropes);
+    if (segment->first_token > MAX_WIDTH)
+        return fail(err, "the first token cannot be %u", segment->first_token);
+    for (uint32_t i = 0; i < segment->n_ropes; i++)
+        if (!check_rope(&segment->ropes[i], err))
+            return false;
+    return true;
+}
+
+static size_t value_floats(const struct segment *segment, const struct value_layout *value) {
+    const size_t n_rows = value->is_picked ? segment->limits.n_outputs : segment->limits.n_rows;
+    return round_up(n_rows * value->width, VALUE_ALIGNMENT);
+}
+
+static bool find_shapes(struct layout *layout, const struct segment *segment,
+                        const struct shape_source *shapes, struct error *err) {
+    struct value_layout *values = layout->values;
+    values[0] = (struct value_layout){segment->input_width, segment->input_is_picked, 0, 0};
+    for (uint32_t i = 0; i < segment->n_ops; i++) {
+        const struct op *op = &segment->ops[i];
+        if (!operation_check(segment, i, shapes, values, err))
+            return false;
+        for (uint32_t j = 0; j < operation_n_inputs(op); j++)
+            values[op->inputs[j]].last_use = i;
+        if (op->kind == OP_MATMUL || op->kind == OP_GATE)
+            layout->max_product_input_floats = max_size(
+                layout->max_product_input_floats, value_floats(segment, &values[op->inputs[0]]));
+    }
+    values[segment->n_ops].last_use = segment->n_ops;
+    if (segment->ends_in_logits && !values[segment->n_ops].is_picked)
+        return fail(err, "logits must come from picked rows");
+    return true;
+}
+
+/* Each value takes the lowest gap that fits it. */
+static bool place_values(struct layout *layout, const struct segment *segment, struct error *err) {
+    const struct value_layout *live[MAX_LIVE_VALUES]; /* by offset */
+    size_t n_live = 0;
+    for (uint32_t index = 0; index <= segment->n_ops; index++) {
+        size_t n_kept = 0;
+        for (size_t i = 0; i < n_live; i++)
+            if (live[i]->last_use + 1 >= index)
+                live[n_kept++] = live[i];
+        if (n_kept == MAX_LIVE_VALUES)
+            return fail(err, "more than %d values are in use at once", MAX_LIVE_VALUES);
+
+        struct value_layout *value = &layout->values[index];
+        const size_t n_floats = value_floats(segment, value);
+        size_t at = 0;
+        for (; at < n_kept && value->offset + n_floats > live[at]->offset; at++)
+            value->offset = live[at]->offset + value_floats(segment, live[at]);
+        for (size_t i = n_kept; i > at; i--)
+            live[i] = live[i - 1];
+        live[at] = value;
+        n_live = n_kept + 1;
+        layout->arena_floats = max_size(layout->arena_floats, value->offset + n_floats);
+    }
+    return true;
+}
+
+/* Besides the arena: rounded copies of a product's input, each row's place and turns, the page
+ * tables, and the outputs with their requests. */
+static uint64_t count_work_bytes(const struct layout *layout, const struct segment *segment) {
+    const struct segment_limits *limits = &segment->limits;
+    uint64_t n_words = layout->arena_floats + layout->max_product_input_floats;
+    n_words += (uint64_t)limits->n_rows * (16 + segment->n_ropes * MAX_HEAD_SIZE);
+    n_words += (uint64_t)limits->n_sequences * (2 + limits->n_pages);
+    if (segment->ends_in_logits)
+        n_words += limits->n_outputs * (layout_output_floats(layout->values[segment->n_ops].width) +
+                                        STEP_MAX_TOP_K + STEP_MAX_NAMED_IDS);
+    return 4 * n_words + (uint64_t)segment->n_ops * BYTES_PER_OP + BYTES_PER_SEGMENT;
+}
+
+bool layout_init(struct layout *layout, const struct segment *segment,
+                 const struct shape_source *shapes, struct error *err) {
+    *layout = (struct layout){0};
+    if (!check_header(segment, err))
+        return false;
+    layout->values = calloc(segment->n_ops + 1, sizeof *layout->values);
+    if (!layout->values)
+        return fail_no_memory(err);
+    if (!find_shapes(layout, segment, shapes, err) || !place_values(layout, segment, err)) {
+        layout_clear(layout);
+        return false;
+    }
+    layout->work_bytes = count_work_bytes(layout, segment);
+    return true;
+}
+
+void layout_clear(struct layout *layout) {
+    free(layout->values);
+    *layout = (struct layout){0};
+}
