@@ -5,7 +5,9 @@
 
 enum { LARGEST_SCORE, TOTAL_WEIGHT }; /* after a partial's sums */
 
-static size_t at_most(size_t n, size_t limit) { return n < limit ? n : limit; }
+static size_t at_most(size_t n, size_t limit) {
+    return n < limit ? n : limit;
+}
 
 static inline void store(const struct format *format, void *page, size_t index, float value) {
     if (format->block_bytes == sizeof(float))
@@ -71,7 +73,8 @@ void attention_run_span(const struct attention *a, const struct attention_span *
         float *scores = span->scores + query * SPAN_TOKENS;
         float *totals = span->partials + query * attention_partial_floats(a) + a->head_size;
         totals[LARGEST_SCORE] = a->kernels->largest(scores, n);
-        totals[TOTAL_WEIGHT] = a->kernels->sum_exp(scores, n, totals[LARGEST_SCORE], a->scale, scores);
+        totals[TOTAL_WEIGHT] =
+            a->kernels->sum_exp(scores, n, totals[LARGEST_SCORE], a->scale, scores);
     }
     /* A masked slot may hold anything, so it is skipped, not given a weight of zero. */
     const size_t common = at_most(span->n_visible, SPAN_TOKENS);

@@ -24,7 +24,9 @@ void blas_multiply(const struct kernels *kernels, const struct format *format,
     }
 }
 #else
-bool blas_init(void) { return false; }
+bool blas_init(void) {
+    return false;
+}
 
 void blas_multiply(const struct kernels *kernels, const struct format *format,
                    const struct product *p, float *scratch) {

@@ -6,7 +6,11 @@
 
 #include "kernels/kernels.h"
 
-enum { BLAS_MAX_GROUPS = 16, BLAS_COLS = 512, BLAS_SCRATCH_FLOATS = BLAS_MAX_GROUPS * GROUP_ROWS * BLAS_COLS };
+enum {
+    BLAS_MAX_GROUPS = 16,
+    BLAS_COLS = 512,
+    BLAS_SCRATCH_FLOATS = BLAS_MAX_GROUPS * GROUP_ROWS * BLAS_COLS
+};
 
 /* Call before any product. Returns false in a build without the library. */
 bool blas_init(void);

@@ -112,18 +112,18 @@ static void expanded_to_floats(const struct expanded_block *b, size_t block_size
 }
 
 /* Copying the block frees the source of any alignment. */
-#define DEFINE_QUANTISED(name, block_size) \
-    void expand_##name(const void *block, struct expanded_block *out) { \
-        struct block_##name aligned; \
-        memcpy(&aligned, block, sizeof aligned); \
-        read_##name(&aligned, out); \
-    } \
-    void decode_##name(const void *blocks, size_t n_blocks, float *out) { \
-        for (size_t i = 0; i < n_blocks; i++) { \
-            struct expanded_block expanded; \
+#define DEFINE_QUANTISED(name, block_size)                                                    \
+    void expand_##name(const void *block, struct expanded_block *out) {                       \
+        struct block_##name aligned;                                                          \
+        memcpy(&aligned, block, sizeof aligned);                                              \
+        read_##name(&aligned, out);                                                           \
+    }                                                                                         \
+    void decode_##name(const void *blocks, size_t n_blocks, float *out) {                     \
+        for (size_t i = 0; i < n_blocks; i++) {                                               \
+            struct expanded_block expanded;                                                   \
             expand_##name((const char *)blocks + i * sizeof(struct block_##name), &expanded); \
-            expanded_to_floats(&expanded, block_size, out + i * (block_size)); \
-        } \
+            expanded_to_floats(&expanded, block_size, out + i * (block_size));                \
+        }                                                                                     \
     }
 
 DEFINE_QUANTISED(q4_0, 32)

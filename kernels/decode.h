@@ -7,7 +7,7 @@ void decode_f32(const void *blocks, size_t n_blocks, float *out);
 void decode_f16(const void *blocks, size_t n_blocks, float *out);
 void decode_bf16(const void *blocks, size_t n_blocks, float *out);
 
-#define DECLARE_QUANTISED(name) \
+#define DECLARE_QUANTISED(name)                                          \
     void decode_##name(const void *blocks, size_t n_blocks, float *out); \
     void expand_##name(const void *block, struct expanded_block *out)
 

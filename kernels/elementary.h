@@ -10,7 +10,8 @@
 #define EXP_ROUNDER (0x1.8p23F + 127) /* leaves n + 127 in a float's lowest bits */
 #define EXP_LN2_HIGH 0.693359375F
 #define EXP_LN2_LOW (-2.12194440e-4F)
-#define EXP_TERMS {1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1}
+#define EXP_TERMS \
+    { 1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1, 1 }
 enum { EXP_N_TERMS = 8 };
 
 /* Within 2 ulp for results in the normal range. Saturates at exp(EXP_LIMIT). NaN gives NaN. */

@@ -6,9 +6,11 @@
 #include "kernels/blocks.h"
 #include "kernels/decode.h"
 
-#define QUANTISED(id, name, size, ...) \
-    [FORMAT_##id] = {#id, size, sizeof(struct block_##name), decode_##name, expand_##name, {__VA_ARGS__}}
-#define NO_KERNELS(id, size, bytes) {.name = #id, .block_size = (size), .block_bytes = (bytes)}
+#define QUANTISED(id, name, size, ...)                                          \
+    [FORMAT_##id] = {#id,           size,          sizeof(struct block_##name), \
+                     decode_##name, expand_##name, {__VA_ARGS__}}
+#define NO_KERNELS(id, size, bytes) \
+    { .name = #id, .block_size = (size), .block_bytes = (bytes) }
 
 static const struct format formats[FORMAT_ID_LIMIT] = {
     [FORMAT_F32] = {"F32", 1, 4, decode_f32, NULL, {.n_halves = 0}},

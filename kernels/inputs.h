@@ -23,7 +23,9 @@ struct input_256 {
 };
 
 static inline enum input_kind input_kind_for(const struct format *weights) {
-    return weights->block_size == 32 ? INPUT_32 : weights->block_size == 256 ? INPUT_256 : INPUT_FLOAT;
+    return weights->block_size == 32    ? INPUT_32
+           : weights->block_size == 256 ? INPUT_256
+                                        : INPUT_FLOAT;
 }
 
 static inline size_t input_row_bytes(enum input_kind kind, size_t n_cols) {

@@ -31,7 +31,9 @@ static const struct {
 
 enum { N_TIERS = sizeof tiers / sizeof *tiers };
 
-const char *kernels_tier_name(size_t tier) { return tier < N_TIERS ? tiers[tier].name : NULL; }
+const char *kernels_tier_name(size_t tier) {
+    return tier < N_TIERS ? tiers[tier].name : NULL;
+}
 
 bool kernels_init_tier(struct kernels *kernels, size_t tier) {
     *kernels = (struct kernels){0};

@@ -34,8 +34,8 @@ static inline void interleave(uint8_t *to, const uint8_t *from, size_t row_bytes
                    from + row * row_bytes + i * field_bytes, field_bytes);
 }
 
-void packed_write_group(const struct format *format, const void *rows, size_t n_rows,
-                        size_t n_cols, void *group) {
+void packed_write_group(const struct format *format, const void *rows, size_t n_rows, size_t n_cols,
+                        void *group) {
     const struct field_plan plan = plan_fields(format);
     const size_t row_bytes = format_bytes(format, n_cols);
     if (n_rows < GROUP_ROWS)

@@ -15,8 +15,8 @@ static inline size_t packed_group_bytes(const struct format *format, size_t n_co
 }
 
 /* Packs up to GROUP_ROWS rows, as a file holds them, into one group. */
-void packed_write_group(const struct format *format, const void *rows, size_t n_rows,
-                        size_t n_cols, void *group);
+void packed_write_group(const struct format *format, const void *rows, size_t n_rows, size_t n_cols,
+                        void *group);
 
 /* The reverse, for one row of one interleaved block. */
 void packed_read_block(const struct format *format, const void *packed, size_t row, void *block);

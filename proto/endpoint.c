@@ -12,8 +12,8 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
+#include "engine/base/thread.h"
 #include "proto/protocol.h"
-#include "proto/thread.h"
 
 #define SEPARATORS ", \t\r\n"
 #define SCHEME "tcp://"

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/doorbell.h"
 #include "engine/base/numbers.h"
-#include "proto/doorbell.h"
 #include "proto/socket.h"
 
 /* libzmq asks whoever is bound here about each client's key, in these frames (RFC 27). */

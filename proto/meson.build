@@ -13,7 +13,6 @@ schema = custom_target(
 )
 
 proto_sources = files(
-    'doorbell.c',
     'encoding.c',
     'endpoint.c',
     'keys.c',
@@ -22,7 +21,6 @@ proto_sources = files(
     'message.c',
     'probe.c',
     'socket.c',
-    'thread.c',
 )
 
 proto = declare_dependency(

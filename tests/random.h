@@ -43,10 +43,12 @@ static inline void random_weights(uint64_t *state, const struct format *format, 
             block[i] = (uint8_t)(fill < 0 ? random_next(state) : (uint32_t)fill);
         if (id == FORMAT_F32)
             memcpy(block, &(float){random_float(state) * scale}, sizeof(float));
-        uint8_t *halves = block + (format->fields.halves_last ? format->block_bytes - half_bytes : 0);
+        uint8_t *halves =
+            block + (format->fields.halves_last ? format->block_bytes - half_bytes : 0);
         for (size_t i = 0; i < half_bytes; i += 2) {
             const float value = random_float(state) * scale / range;
-            const uint16_t half = id == FORMAT_BF16 ? bfloat_from_float(value) : half_from_float(value);
+            const uint16_t half =
+                id == FORMAT_BF16 ? bfloat_from_float(value) : half_from_float(value);
             memcpy(halves + i, &half, sizeof half);
         }
     }

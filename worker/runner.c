@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/thread.h"
+#include "engine/base/thread.h"
 #include "worker/requests.h"
 
 struct runner {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/thread.h"
 #include "kernels/format.h"
-#include "proto/thread.h"
 #include "worker/log.h"
 #include "worker/requests.h"
 #include "worker/runner.h"

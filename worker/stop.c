@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <stddef.h>
 
-#include "proto/doorbell.h"
+#include "engine/base/doorbell.h"
 
 /* A handler rather than sigwait: OpenBLAS starts threads before main, so no mask covers them all.
  * It is never freed, since a signal can come at any time. */

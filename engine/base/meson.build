@@ -2,6 +2,7 @@ core_sources += files(
     'atomic_file.c',
     'buffer.c',
     'clock.c',
+    'doorbell.c',
     'error.c',
     'flag_values.c',
     'flags.c',
@@ -10,5 +11,6 @@ core_sources += files(
     'mapping.c',
     'observer.c',
     'platform.c',
+    'thread.c',
     'units.c',
 )

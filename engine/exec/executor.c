@@ -92,8 +92,8 @@ static bool check_room(const struct executor *executor, uint64_t bytes, struct e
     const uint64_t limit = executor->budget->limit_bytes, used = executor->budget->used_bytes;
     if (used <= limit && bytes <= limit - used)
         return true;
-    return fail(err, "it needs %s, but %s of the memory limit of %s are in use", units_size(bytes).text,
-                units_size(used).text, units_size(limit).text);
+    return fail(err, "it needs %s, but %s of the memory limit of %s are in use",
+                units_size(bytes).text, units_size(used).text, units_size(limit).text);
 }
 
 static void charge(struct executor *executor, uint64_t bytes) {
@@ -132,7 +132,8 @@ bool executor_write_weight(struct executor *executor, uint32_t handle, uint32_t 
     if (!weight)
         return fail(err, "there is no weight %u", handle);
     if (first_row != weight->n_written_rows)
-        return fail(err, "weight %u continues at row %u, not %u", handle, weight->n_written_rows, first_row);
+        return fail(err, "weight %u continues at row %u, not %u", handle, weight->n_written_rows,
+                    first_row);
     const size_t row_bytes = format_bytes(format_get(weight->shape.format), weight->shape.n_cols);
     const size_t n_rows = bytes / row_bytes, n_left = weight->shape.n_rows - first_row;
     if (bytes == 0 || bytes % row_bytes != 0 || n_rows > n_left ||
@@ -203,7 +204,8 @@ static bool load_segment(struct executor *executor, struct loaded_segment *loade
         loaded->segment.ops[i] = segment->ops[i];
         loaded->bindings[i] = bind_op(executor, &segment->ops[i]);
     }
-    if (!step_state_init(&loaded->state, &loaded->segment, loaded->layout.values[segment->n_ops].width, err))
+    if (!step_state_init(&loaded->state, &loaded->segment,
+                         loaded->layout.values[segment->n_ops].width, err))
         return false;
     loaded->source = (struct program_source){&loaded->segment, &loaded->layout, loaded->bindings,
                                              executor->max_threads};
@@ -227,11 +229,13 @@ bool executor_add_segment(struct executor *executor, uint32_t handle, const stru
     return true;
 }
 
-static bool check_input(const struct loaded_segment *loaded, const struct step *step, size_t n_input,
-                        struct error *err) {
+static bool check_input(const struct loaded_segment *loaded, const struct step *step,
+                        size_t n_input, struct error *err) {
     const struct value_layout *value = &loaded->layout.values[loaded->next_op];
-    const size_t n_needed = (size_t)(value->is_picked ? step->n_outputs : step->n_rows) * value->width;
-    return n_input == n_needed || fail(err, "it comes with %zu activations, but needs %zu", n_input, n_needed);
+    const size_t n_needed =
+        (size_t)(value->is_picked ? step->n_outputs : step->n_rows) * value->width;
+    return n_input == n_needed ||
+           fail(err, "it comes with %zu activations, but needs %zu", n_input, n_needed);
 }
 
 static bool run(struct executor *executor, struct loaded_segment *loaded, const float *input,
@@ -239,7 +243,8 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
     const struct program_step step = {&loaded->state.step, loaded->state.pages};
     uint32_t op = loaded->next_op;
     loaded->next_op = 0;
-    if (!executor->backend->ops->program_run(executor->backend, loaded->program, &step, op, input, result, err))
+    if (!executor->backend->ops->program_run(executor->backend, loaded->program, &step, op, input,
+                                             result, err))
         return false;
     if (result->suspended) {
         while (loaded->segment.ops[op].kind != OP_REDUCE)
@@ -251,7 +256,8 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
 }
 
 bool executor_run(struct executor *executor, uint32_t segment, const struct step *step,
-                  const float *input, size_t n_input, struct step_result *result, struct error *err) {
+                  const float *input, size_t n_input, struct step_result *result,
+                  struct error *err) {
     struct loaded_segment *loaded = FIND(executor->segments, segment);
     if (!loaded)
         return fail(err, "there is no segment %u", segment);

@@ -2,3 +2,22 @@ core_sources += files(
     'cuda.c',
 )
 core_libraries += cc.find_library('dl', required: false)
+
+core_sources += files(
+    'cpu/attention.c',
+    'cpu/backend.c',
+    'cpu/logits.c',
+    'cpu/memory.c',
+    'cpu/pool.c',
+    'cpu/products.c',
+    'cpu/program.c',
+    'cpu/rows.c',
+    'executor.c',
+    'local_device.c',
+)
+if programs
+    core_sources += files('cpu/cores.c')
+    core_libraries += dependency('hwloc', version: '>= 2.5')
+else
+    core_sources += files('cpu/cores_plain.c')
+endif

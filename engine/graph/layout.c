@@ -16,7 +16,8 @@ enum {
 };
 
 static bool check_range(const char *what, uint32_t value, uint32_t most, struct error *err) {
-    return (value >= 1 && value <= most) || fail(err, "%s must be from 1 to %u, not %u", what, most, value);
+    return (value >= 1 && value <= most) ||
+           fail(err, "%s must be from 1 to %u, not %u", what, most, value);
 }
 
 static bool check_rope(const struct rope *rope, struct error *err) {

@@ -17,7 +17,8 @@ static bool check_norm(const struct operands *o, struct error *err) {
     const struct weight_shape *weight = o->weights[0];
     if (!weight || weight->kind != WEIGHT_VECTOR || o->out->width % weight->n_cols != 0)
         return fail(err, "it needs a vector whose length divides %u", o->out->width);
-    return (isfinite(o->op->scalar) && o->op->scalar >= 0) || fail(err, "its epsilon is %g", o->op->scalar);
+    return (isfinite(o->op->scalar) && o->op->scalar >= 0) ||
+           fail(err, "its epsilon is %g", o->op->scalar);
 }
 
 static bool check_projection(const struct operands *o, size_t first, struct error *err) {
@@ -55,7 +56,8 @@ static bool check_attention(const struct operands *o, struct error *err) {
     if (!o->cache)
         return fail(err, "there is no cache %u", o->op->resource);
     if (o->cache->n_pages < o->segment->limits.n_pages)
-        return fail(err, "its cache has %u pages, not %u", o->cache->n_pages, o->segment->limits.n_pages);
+        return fail(err, "its cache has %u pages, not %u", o->cache->n_pages,
+                    o->segment->limits.n_pages);
     const uint32_t kv_width = o->cache->n_kv_heads * o->cache->head_size;
     if (o->inputs[1]->width != kv_width || o->inputs[2]->width != kv_width)
         return fail(err, "its keys and values must be %u wide", kv_width);

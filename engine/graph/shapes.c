@@ -12,7 +12,8 @@ bool weight_shape_check(const struct weight_shape *shape, struct error *err) {
     if (!format_is_runnable(format))
         return fail(err, "type %s is not supported (the supported types are %s)", format->name,
                     format_runnable_names().text);
-    if (shape->n_rows < 1 || shape->n_rows > MAX_WIDTH || shape->n_cols < 1 || shape->n_cols > MAX_WIDTH)
+    if (shape->n_rows < 1 || shape->n_rows > MAX_WIDTH || shape->n_cols < 1 ||
+        shape->n_cols > MAX_WIDTH)
         return fail(err, "it has %u rows and %u columns, but each must be from 1 to %d",
                     shape->n_rows, shape->n_cols, MAX_WIDTH);
     if (shape->n_cols % format->block_size != 0)
@@ -22,13 +23,15 @@ bool weight_shape_check(const struct weight_shape *shape, struct error *err) {
         return true;
     if (shape->kind != WEIGHT_VECTOR)
         return fail(err, "there is no kind of weight %u", shape->kind);
-    return (shape->n_rows == 1 && shape->format == FORMAT_F32) || fail(err, "a vector is one row of F32");
+    return (shape->n_rows == 1 && shape->format == FORMAT_F32) ||
+           fail(err, "a vector is one row of F32");
 }
 
 bool cache_shape_check(const struct cache_shape *shape, struct error *err) {
     if (shape->format != FORMAT_F16 && shape->format != FORMAT_F32)
         return fail(err, "a KV cache is F16 or F32, not type %u", shape->format);
-    if (!shape->head_size || shape->head_size > MAX_HEAD_SIZE || shape->head_size % HEAD_SIZE_MULTIPLE)
+    if (!shape->head_size || shape->head_size > MAX_HEAD_SIZE ||
+        shape->head_size % HEAD_SIZE_MULTIPLE)
         return fail(err, "the head size is %u, but it must be a multiple of %d, at most %d",
                     shape->head_size, HEAD_SIZE_MULTIPLE, MAX_HEAD_SIZE);
     if (shape->n_kv_heads < 1 || shape->n_kv_heads > MAX_WIDTH / shape->head_size)
@@ -39,8 +42,10 @@ bool cache_shape_check(const struct cache_shape *shape, struct error *err) {
 }
 
 uint64_t weight_shape_bytes(const struct weight_shape *shape) {
-    const size_t n_rows = shape->kind == WEIGHT_MATRIX ? round_up(shape->n_rows, WEIGHT_ROW_ALIGNMENT) : 1;
-    return round_up(n_rows * format_bytes(format_get(shape->format), shape->n_cols), ALLOCATION_BYTES);
+    const size_t n_rows =
+        shape->kind == WEIGHT_MATRIX ? round_up(shape->n_rows, WEIGHT_ROW_ALIGNMENT) : 1;
+    return round_up(n_rows * format_bytes(format_get(shape->format), shape->n_cols),
+                    ALLOCATION_BYTES);
 }
 
 uint64_t cache_shape_bytes(const struct cache_shape *shape) {

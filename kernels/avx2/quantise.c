@@ -53,7 +53,8 @@ static void quantise_256(const float *x, size_t n, void *out) {
         for (size_t sub = 0; sub < 8; sub++) {
             const __m256i pairs = store_32(x + 32 * sub, multiplier, block->quants + 32 * sub);
             const __m256i centres = _mm256_mullo_epi16(pairs, _mm256_set1_epi16(-32));
-            const int32_t both[2] = {_mm256_extract_epi32(centres, 0), _mm256_extract_epi32(centres, 4)};
+            const int32_t both[2] = {_mm256_extract_epi32(centres, 0),
+                                     _mm256_extract_epi32(centres, 4)};
             memcpy(block->centres + 2 * sub, both, sizeof both);
             block->sums[sub] = (int16_t)sum_of_32(pairs);
         }

@@ -18,8 +18,8 @@ typedef struct {
     __m256 low, high;
 } floats;
 
-#define BINARY(type, name, intrinsic) \
-    INLINE type name(type a, type b) { \
+#define BINARY(type, name, intrinsic)                                      \
+    INLINE type name(type a, type b) {                                     \
         return (type){intrinsic(a.low, b.low), intrinsic(a.high, b.high)}; \
     }
 
@@ -106,7 +106,8 @@ INLINE floats floats_fma(floats a, floats b, floats c) {
 }
 
 INLINE floats floats_fnma(floats a, floats b, floats c) {
-    return (floats){_mm256_fnmadd_ps(a.low, b.low, c.low), _mm256_fnmadd_ps(a.high, b.high, c.high)};
+    return (floats){_mm256_fnmadd_ps(a.low, b.low, c.low),
+                    _mm256_fnmadd_ps(a.high, b.high, c.high)};
 }
 
 /* A run sums byte products before they are widened. Here it is two int16 in each lane, one for
@@ -120,7 +121,9 @@ INLINE ints run_start_signed(ints a, ints b) {
     return bytes_multiply(magnitudes, bytes_copy_sign(b, a));
 }
 
-INLINE ints run_from_pairs(ints pairs) { return pairs; }
+INLINE ints run_from_pairs(ints pairs) {
+    return pairs;
+}
 
 INLINE ints run_add(ints run, ints unsigned_bytes, ints signed_bytes) {
     return pairs_add(run, bytes_multiply(unsigned_bytes, signed_bytes));
@@ -131,17 +134,22 @@ INLINE ints run_finish(ints dot, ints run, ints scale) {
     return ints_add(dot, pairs_dot(run, scale));
 }
 
-INLINE ints scale_one(void) { return ints_splat(0x00010001); }
+INLINE ints scale_one(void) {
+    return ints_splat(0x00010001);
+}
 
 /* Puts byte `index` of each lane wherever `pattern` has a 0, and 0 wherever it has 0x80. */
 INLINE ints spread_byte(ints bytes, int index, uint32_t pattern) {
     const __m256i lanes = _mm256_setr_epi32(0, 0x04040404, 0x08080808, 0x0C0C0C0C, 0, 0x04040404,
                                             0x08080808, 0x0C0C0C0C);
-    const ints order = ints_or((ints){lanes, lanes}, ints_splat((int32_t)(pattern | index * 0x01010101U)));
+    const ints order =
+        ints_or((ints){lanes, lanes}, ints_splat((int32_t)(pattern | index * 0x01010101U)));
     return bytes_shuffle(bytes, order);
 }
 
-INLINE ints scale_from_byte(ints bytes, int index) { return spread_byte(bytes, index, 0x80008000); }
+INLINE ints scale_from_byte(ints bytes, int index) {
+    return spread_byte(bytes, index, 0x80008000);
+}
 
 INLINE ints scale_from_signed_byte(ints bytes, int index) {
     const ints tops = spread_byte(bytes, index, 0x00800080);

@@ -23,7 +23,8 @@ static void add_float_column(const struct format *format, const struct product *
     }
 }
 
-/* A block's sums are exact integers, so only the three float operations at the end have an order. */
+/* A block's sums are exact integers, so only the three float operations at the end have an order.
+ */
 static float add_block(const struct expanded_block *w, size_t block_size, const int8_t *quants,
                        float d, float total) {
     int32_t dot = 0, minimum = 0;
@@ -73,19 +74,22 @@ static void multiply(const struct format *format, const struct product *p) {
         }
 }
 
-#define DEFINE_PRODUCT(id) \
-    static void multiply_##id(const struct product *p) { multiply(format_get(FORMAT_##id), p); }
+#define DEFINE_PRODUCT(id)                               \
+    static void multiply_##id(const struct product *p) { \
+        multiply(format_get(FORMAT_##id), p);            \
+    }
 FOR_EACH_RUNNABLE_FORMAT(DEFINE_PRODUCT)
 
 static void widen(const struct format *format, const char *group, size_t n_cols, float *out,
                   size_t out_stride) {
     for (size_t column = 0; column < n_cols; column++)
-        format->decode(group + packed_group_bytes(format, column), GROUP_ROWS, out + column * out_stride);
+        format->decode(group + packed_group_bytes(format, column), GROUP_ROWS,
+                       out + column * out_stride);
 }
 
-#define DEFINE_WIDEN(id) \
+#define DEFINE_WIDEN(id)                                                                      \
     static void widen_##id(const void *group, size_t n_cols, float *out, size_t out_stride) { \
-        widen(format_get(FORMAT_##id), group, n_cols, out, out_stride); \
+        widen(format_get(FORMAT_##id), group, n_cols, out, out_stride);                       \
     }
 FOR_EACH_FLOAT_FORMAT(DEFINE_WIDEN)
 

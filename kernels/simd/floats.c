@@ -20,7 +20,8 @@ INLINE void run_tile(enum format_id format, const struct product *p, size_t grou
     for (int t = 0; t < n_tokens; t++) {
         UNROLL
         for (int g = 0; g < n_groups; g++)
-            sums[t][g] = p->accumulate ? floats_load(out + t * p->out_stride + g * GROUP_ROWS) : floats_splat(0);
+            sums[t][g] = p->accumulate ? floats_load(out + t * p->out_stride + g * GROUP_ROWS)
+                                       : floats_splat(0);
     }
     for (size_t column = 0; column < p->n_cols; column++) {
         UNROLL
@@ -55,7 +56,9 @@ INLINE void run_tokens(enum format_id format, const struct product *p, size_t to
 INLINE void multiply_slice(enum format_id format, const struct product *p) {
     for (size_t token = 0, n_tokens; token < p->n_tokens; token += n_tokens) {
         const size_t left = p->n_tokens - token;
-        n_tokens = left <= MAX_TOKENS ? left : left < (size_t)2 * MAX_TOKENS ? left / 2 : MAX_TOKENS;
+        n_tokens = left <= MAX_TOKENS              ? left
+                   : left < (size_t)2 * MAX_TOKENS ? left / 2
+                                                   : MAX_TOKENS;
         UNROLL
         for (int n = 1; n <= MAX_TOKENS; n++)
             if (n_tokens == (size_t)n)
@@ -74,10 +77,12 @@ INLINE void multiply(enum format_id format, const struct product *p) {
     }
 }
 
-#define DEFINE_KERNELS(id) \
-    void TIER(multiply_##id)(const struct product *product) { multiply(FORMAT_##id, product); } \
+#define DEFINE_KERNELS(id)                                                                    \
+    void TIER(multiply_##id)(const struct product *product) {                                 \
+        multiply(FORMAT_##id, product);                                                       \
+    }                                                                                         \
     static void widen_##id(const void *group, size_t n_cols, float *out, size_t out_stride) { \
-        for (size_t column = 0; column < n_cols; column++) \
+        for (size_t column = 0; column < n_cols; column++)                                    \
             floats_store(out + column * out_stride, load_column(FORMAT_##id, group, column)); \
     }
 FOR_EACH_FLOAT_FORMAT(DEFINE_KERNELS)

@@ -35,7 +35,8 @@ INLINE void read_header(const uint8_t *block, struct header *header) {
 }
 
 INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
-    const ints low = bytes_field(packed_word(block, 2, LOW_WORD + sub / 2 * 8 + quad), sub % 2 * 4, 4, 0);
+    const ints low =
+        bytes_field(packed_word(block, 2, LOW_WORD + sub / 2 * 8 + quad), sub % 2 * 4, 4, 0);
     if (N_BITS == 4)
         return low;
     return ints_or(low, bytes_field(packed_word(block, 2, HIGH_WORD + quad), sub, 1, 4));
@@ -46,13 +47,16 @@ INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
     return run_start(weights, activations);
 }
 
-INLINE ints sub_scale(const struct header *header, int sub) { return header->scales[sub]; }
+INLINE ints sub_scale(const struct header *header, int sub) {
+    return header->scales[sub];
+}
 
 INLINE floats block_value(const struct header *header, ints dot, const input *x) {
     ints minimum = ints_splat(0);
     UNROLL
     for (int i = 0; i < N_SUBS / 2; i++)
-        minimum = ints_add(minimum, pairs_dot(header->minimum_pairs[i], ints_splat_from(x->sums + 2 * i)));
+        minimum = ints_add(minimum,
+                           pairs_dot(header->minimum_pairs[i], ints_splat_from(x->sums + 2 * i)));
     return floats_fnma(header->dmin, ints_to_floats(minimum),
                        floats_multiply(header->d, ints_to_floats(dot)));
 }

@@ -47,7 +47,8 @@ INLINE void add_sub(struct source w, const struct header *header, int sub, const
         ints runs[TILE_TOKENS];
         UNROLL
         for (int quad = first; quad < first + RUN_QUADS; quad++) {
-            const ints weights = w.is_panel ? w.panel->quads[sub][quad] : read_quad(w.packed, sub, quad);
+            const ints weights =
+                w.is_panel ? w.panel->quads[sub][quad] : read_quad(w.packed, sub, quad);
             UNROLL
             for (int t = 0; t < n_tokens; t++) {
                 const ints four = ints_splat_from(x[t]->quants + (sub * SUB_QUADS + quad) * 4);
@@ -83,7 +84,8 @@ INLINE void add_block(struct source w, const input *const *x, int n_tokens, floa
     }
     UNROLL
     for (int t = 0; t < n_tokens; t++)
-        totals[t] = floats_fma(block_value(header, dots[t], x[t]), floats_splat(x[t]->d), totals[t]);
+        totals[t] =
+            floats_fma(block_value(header, dots[t], x[t]), floats_splat(x[t]->d), totals[t]);
 }
 
 /* One group's blocks [first, end) times `n_tokens` tokens from `token` on. */
@@ -101,7 +103,8 @@ INLINE void run_tile(struct tile tile, struct source w, int n_tokens) {
     for (int t = 0; t < n_tokens; t++) {
         const char *row = (const char *)p->inputs + (tile.token + t) * p->input_stride;
         x[t] = (const input *)row + tile.first;
-        totals[t] = p->accumulate || tile.first ? floats_load(out + t * p->out_stride) : floats_splat(0);
+        totals[t] =
+            p->accumulate || tile.first ? floats_load(out + t * p->out_stride) : floats_splat(0);
     }
     for (size_t block = tile.first; block < tile.end; block++) {
         add_block(w, x, n_tokens, totals);
@@ -165,7 +168,8 @@ static void multiply_many(const struct product *p) {
         for (size_t group = 0; group < p->n_groups; group++) {
             const size_t next = group + 1 < p->n_groups ? group + 1 : group;
             for (size_t block = first; block < end; block++)
-                unpack(packed_at(p, group, block), packed_at(p, next, block), &panel[block - first]);
+                unpack(packed_at(p, group, block), packed_at(p, next, block),
+                       &panel[block - first]);
             run_tiles((struct tile){p, group, 0, first, end},
                       (struct source){.panel = panel, .is_panel = true});
         }

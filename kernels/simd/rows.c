@@ -27,7 +27,8 @@ INLINE floats floats_exp(floats x) {
     x = floats_max(floats_splat(-EXP_LIMIT), floats_min(floats_splat(EXP_LIMIT), x));
     const floats rounded = floats_fma(x, floats_splat(EXP_LOG2_E), floats_splat(EXP_ROUNDER));
     const floats n = floats_subtract(rounded, floats_splat(EXP_ROUNDER));
-    const floats r = floats_fnma(n, floats_splat(EXP_LN2_LOW), floats_fnma(n, floats_splat(EXP_LN2_HIGH), x));
+    const floats r =
+        floats_fnma(n, floats_splat(EXP_LN2_LOW), floats_fnma(n, floats_splat(EXP_LN2_HIGH), x));
     floats sum = floats_splat(terms[0]);
     UNROLL
     for (int i = 1; i < EXP_N_TERMS; i++)
@@ -56,7 +57,8 @@ static void gate(const float *gates, const float *up, size_t n, float *out) {
     for (; i + N_LANES <= n; i += N_LANES)
         floats_store(out + i, gated(floats_load(gates + i), floats_load(up + i)));
     if (i < n)
-        store_tail(out + i, n - i, gated(load_tail(gates + i, n - i, 0), load_tail(up + i, n - i, 0)));
+        store_tail(out + i, n - i,
+                   gated(load_tail(gates + i, n - i, 0), load_tail(up + i, n - i, 0)));
 }
 
 static float largest(const float *x, size_t n) {
@@ -75,7 +77,8 @@ static float largest(const float *x, size_t n) {
 }
 
 INLINE floats exp_terms(floats x, float shift, float scale) {
-    return floats_exp(floats_multiply(floats_subtract(x, floats_splat(shift)), floats_splat(scale)));
+    return floats_exp(
+        floats_multiply(floats_subtract(x, floats_splat(shift)), floats_splat(scale)));
 }
 
 static float sum_exp(const float *x, size_t n, float shift, float scale, float *out) {

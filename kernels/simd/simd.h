@@ -1,5 +1,6 @@
 /* The sources in this folder are built once for each instruction set, with SIMD_VECTOR naming that
- * set's vector.h. It gives sixteen-lane `ints` and `floats`, and TIER() to name what is exported. */
+ * set's vector.h. It gives sixteen-lane `ints` and `floats`, and TIER() to name what is exported.
+ */
 #pragma once
 
 #include <string.h>

@@ -3,7 +3,9 @@
 enum {
     BLOCK_SIZE = 32,
     N_SUBS = 1,
-    RUN_QUADS = N_BITS == 4 ? 8 : N_BITS == 5 ? 4 : 1, /* as many as fit in int16 */
+    RUN_QUADS = N_BITS == 4   ? 8
+                : N_BITS == 5 ? 4
+                              : 1, /* as many as fit in int16 */
     N_HALVES = 1 + HAS_MINIMUM,
 };
 
@@ -25,7 +27,8 @@ INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
         return packed_word(block, N_HALVES, quad);
     const ints word = packed_word(block, N_HALVES, (N_BITS == 5) + quad % 4);
     const ints low = bytes_field(word, quad / 4 * 4, 4, 0);
-    return N_BITS == 4 ? low : ints_or(low, bytes_field(packed_word(block, N_HALVES, 0), quad, 1, 4));
+    return N_BITS == 4 ? low
+                       : ints_or(low, bytes_field(packed_word(block, N_HALVES, 0), quad, 1, 4));
 }
 
 INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
@@ -43,7 +46,8 @@ INLINE floats block_value(const struct header *header, ints dot, const input *x)
     if (!HAS_MINIMUM && N_BITS != 8)
         dot = ints_subtract(dot, ints_shift_left(sum, N_BITS - 1));
     const floats value = floats_multiply(header->halves[0], ints_to_floats(dot));
-    return HAS_MINIMUM ? floats_fma(header->halves[N_HALVES - 1], ints_to_floats(sum), value) : value;
+    return HAS_MINIMUM ? floats_fma(header->halves[N_HALVES - 1], ints_to_floats(sum), value)
+                       : value;
 }
 
 #include "kernels/simd/quantised_loops.h"

@@ -8,10 +8,10 @@
 #include <strings.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/doorbell.h"
+#include "engine/base/thread.h"
 #include "master/cluster/remote_device.h"
-#include "proto/doorbell.h"
 #include "proto/probe.h"
-#include "proto/thread.h"
 
 enum { RETRY_MS = 50, WATCH_MS = 50 };
 static const double patience_s = 0.5;         /* before the user is told of a wait */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/doorbell.h"
 #include "engine/base/numbers.h"
 #include "kernels/format.h"
-#include "proto/doorbell.h"
 #include "proto/encoding.h"
 #include "proto/socket.h"
 

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
-#include "proto/doorbell.h"
+#include "engine/base/doorbell.h"
+#include "engine/base/thread.h"
 #include "proto/encoding.h"
 #include "proto/socket.h"
-#include "proto/thread.h"
 
 static const double cancel_check_s = 0.05, longest_tick_s = 0.25, goodbye_wait_s = 1;
 

@@ -25,7 +25,8 @@ static struct problem problem_new(const struct kernels *tier, const struct forma
     const enum input_kind kind = input_kind_for(format);
     const size_t n_groups = divide_up(n_rows, GROUP_ROWS), row_bytes = format_bytes(format, n_cols);
     const size_t input_stride = input_row_bytes(kind, n_cols);
-    uint8_t *rows = allocate(n_rows * row_bytes), *packed = allocate(n_groups * GROUP_ROWS * row_bytes);
+    uint8_t *rows = allocate(n_rows * row_bytes),
+            *packed = allocate(n_groups * GROUP_ROWS * row_bytes);
     float *x = allocate(n_tokens * n_cols * sizeof *x);
     char *inputs = allocate(n_tokens * input_stride);
 
@@ -110,15 +111,16 @@ static int check_product(const struct kernels *tier, const struct kernels *scala
     bool holds = agrees_with_doubles(&ours);
     solve(&reference);
     for (int pass = 0; pass < 2; pass++) {
-        holds &= same_floats(ours.product.out, reference.product.out, n_tokens * ours.product.out_stride);
+        holds &= same_floats(ours.product.out, reference.product.out,
+                             n_tokens * ours.product.out_stride);
         ours.product.accumulate = reference.product.accumulate = true;
         solve(&ours);
         solve(&reference);
     }
     problem_free(&ours);
     problem_free(&reference);
-    return expect(holds, tier, "%s product, %zu rows, %zu columns, %zu tokens, fill %d", format->name,
-                  n_rows, n_cols, n_tokens, fill);
+    return expect(holds, tier, "%s product, %zu rows, %zu columns, %zu tokens, fill %d",
+                  format->name, n_rows, n_cols, n_tokens, fill);
 }
 
 static int check_blas(const struct kernels *tier, const struct format *format) {
@@ -142,8 +144,10 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
             continue;
         const size_t block = format->block_size;
         for (size_t i = 0; i < COUNT_OF(token_counts); i++) {
-            n_failures += check_product(tier, scalar, format, 1 + 9 * i, block * (1 + i % 3), token_counts[i], -1);
-            n_failures += check_product(tier, scalar, format, 40, 2048 + block, token_counts[i], -1);
+            n_failures += check_product(tier, scalar, format, 1 + 9 * i, block * (1 + i % 3),
+                                        token_counts[i], -1);
+            n_failures +=
+                check_product(tier, scalar, format, 40, 2048 + block, token_counts[i], -1);
         }
         for (size_t i = 0; i < COUNT_OF(fills); i++)
             for (size_t n_tokens = 2; n_tokens < 30; n_tokens += 19)

@@ -68,10 +68,8 @@ static const struct {
     void (*run)(void *context);
     double (*exact)(const struct row *r, size_t i); /* NULL where the products' check covers it */
 } row_kernels[] = {
-    {"norm", run_norm, exact_norm},
-    {"gate", run_gate, exact_gate},
-    {"softmax", run_softmax, exact_softmax},
-    {"int8/32", run_quantise_32, NULL},
+    {"norm", run_norm, exact_norm},          {"gate", run_gate, exact_gate},
+    {"softmax", run_softmax, exact_softmax}, {"int8/32", run_quantise_32, NULL},
     {"int8/256", run_quantise_256, NULL},
 };
 
@@ -88,7 +86,8 @@ static struct row *row_new(const struct kernels *tier, size_t n, float scale, fl
 
 static int check_row(const struct kernels *tier, const struct kernels *scalar, size_t kernel,
                      size_t n, float scale, float first) {
-    struct row *ours = row_new(tier, n, scale, first), *reference = row_new(scalar, n, scale, first);
+    struct row *ours = row_new(tier, n, scale, first),
+               *reference = row_new(scalar, n, scale, first);
     row_kernels[kernel].run(ours);
     row_kernels[kernel].run(reference);
     bool holds = same_floats(ours->out, reference->out, MAX_N + 1);
@@ -98,8 +97,8 @@ static int check_row(const struct kernels *tier, const struct kernels *scalar, s
     }
     free(ours);
     free(reference);
-    return expect(holds, tier, "%s of %zu values up to %g, the first %g", row_kernels[kernel].name, n,
-                  scale, first);
+    return expect(holds, tier, "%s of %zu values up to %g, the first %g", row_kernels[kernel].name,
+                  n, scale, first);
 }
 
 /* Few distinct values, so that there are many ties. */
@@ -133,7 +132,8 @@ static int check_elementary(const struct kernels *tier) {
         elementary_sincos(angle, &sine, &cosine);
         holds &= fabs(power / exp((double)x) - 1) <= 0x1p-22;
         holds &= fabs(elementary_log(power) - log((double)power)) <= 0x1p-23 * (1 + fabsf(x));
-        holds &= fabs(sine - sin((double)angle)) <= 0x1p-24 && fabs(cosine - cos((double)angle)) <= 0x1p-24;
+        holds &= fabs(sine - sin((double)angle)) <= 0x1p-24 &&
+                 fabs(cosine - cos((double)angle)) <= 0x1p-24;
     }
     return expect(holds, tier, "exp, log, sin and cos");
 }
@@ -146,7 +146,8 @@ int check_rows(const struct kernels *tier, const struct kernels *scalar) {
         for (size_t kernel = 0; kernel < COUNT_OF(row_kernels); kernel++) {
             n_failures += check_row(tier, scalar, kernel, sizes[i], 10, 1);
             for (size_t j = 0; j < COUNT_OF(oddities); j++)
-                n_failures += check_row(tier, scalar, kernel, sizes[i], j < 3 ? 0 : 10, oddities[j]);
+                n_failures +=
+                    check_row(tier, scalar, kernel, sizes[i], j < 3 ? 0 : 10, oddities[j]);
         }
         n_failures += check_top(tier, sizes[i], 1) + check_top(tier, sizes[i], sizes[i]) +
                       check_top(tier, sizes[i], divide_up(sizes[i], 20));

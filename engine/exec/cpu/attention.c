@@ -41,7 +41,8 @@ void cpu_copy_pages(struct cpu_program *program) {
     }
 }
 
-static void *page_of(const struct attention_job *job, uint32_t sequence, size_t index, size_t head) {
+static void *page_of(const struct attention_job *job, uint32_t sequence, size_t index,
+                     size_t head) {
     const size_t table = (size_t)sequence * job->program->source.segment->limits.n_pages;
     return job->cache->data + job->program->step.pages[table + index] * job->cache->page_bytes +
            head * job->cache->head_bytes;
@@ -55,7 +56,8 @@ static void store_rows(const void *context, size_t index, void *scratch) {
         for (size_t i = first; i < min_size(first + GROUP_ROWS, job->keys.n_rows); i++) {
             const struct step_row row = job->program->step.step->rows[i];
             const size_t at = i * job->keys.width + head * head_size;
-            attention_store(&job->attention, page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
+            attention_store(&job->attention,
+                            page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
                             row.position % PAGE_TOKENS, job->keys.data + at, job->values.data + at);
         }
 }
@@ -63,17 +65,20 @@ static void store_rows(const void *context, size_t index, void *scratch) {
 /* Ends the list with a tile of no rows. */
 static void cut_into_tiles(struct attention_job *job, struct attention_tile *tiles) {
     const struct step *step = job->program->step.step;
-    const size_t max_rows = max_size(1, min_size(TILE_QUERIES / job->attention.n_heads, MAX_TILE_ROWS));
+    const size_t max_rows =
+        max_size(1, min_size(TILE_QUERIES / job->attention.n_heads, MAX_TILE_ROWS));
     for (uint32_t first = 0, n_rows; first < step->n_rows; first += n_rows) {
         const struct step_row *rows = step->rows + first;
         for (n_rows = 1; n_rows < max_rows && first + n_rows < step->n_rows; n_rows++)
-            if (rows[n_rows].sequence != rows->sequence || rows[n_rows].position != rows->position + n_rows ||
+            if (rows[n_rows].sequence != rows->sequence ||
+                rows[n_rows].position != rows->position + n_rows ||
                 rows[n_rows].position % SPAN_TOKENS == 0)
                 break;
         tiles[job->n_tiles++] = (struct attention_tile){first, n_rows, (uint32_t)job->n_spans};
         job->n_spans += rows->position / SPAN_TOKENS + 1;
-        job->span_floats = max_size(job->span_floats, n_rows * job->attention.n_heads *
-                                                          attention_partial_floats(&job->attention));
+        job->span_floats =
+            max_size(job->span_floats,
+                     n_rows * job->attention.n_heads * attention_partial_floats(&job->attention));
     }
     tiles[job->n_tiles] = (struct attention_tile){step->n_rows, 0, (uint32_t)job->n_spans};
 }
@@ -83,7 +88,8 @@ static void gather_queries(const struct attention_job *job, const struct attenti
     const size_t n = job->attention.n_heads * job->attention.head_size;
     for (size_t i = 0; i < tile->n_rows; i++)
         memcpy(scratch->queries + i * n,
-               job->queries.data + (tile->first_row + i) * job->queries.width + head * n, n * sizeof(float));
+               job->queries.data + (tile->first_row + i) * job->queries.width + head * n,
+               n * sizeof(float));
 }
 
 static void attend(const struct attention_job *job, const struct attention_tile *tile, size_t head,
@@ -101,8 +107,8 @@ static void attend(const struct attention_job *job, const struct attention_tile 
     attention_run_span(&job->attention, &span);
 }
 
-static void merge(const struct attention_job *job, const struct attention_tile *tile, float *partials,
-                  const float *next) {
+static void merge(const struct attention_job *job, const struct attention_tile *tile,
+                  float *partials, const float *next) {
     const size_t stride = attention_partial_floats(&job->attention);
     for (size_t query = 0; query < tile->n_rows * job->attention.n_heads; query++)
         attention_merge(&job->attention, partials + query * stride, next + query * stride);
@@ -113,7 +119,9 @@ static void finish(const struct attention_job *job, const struct attention_tile 
     const struct attention *a = &job->attention;
     for (size_t row = tile->first_row; row < tile->first_row + tile->n_rows; row++)
         for (size_t i = 0; i < a->n_heads; i++, partials += attention_partial_floats(a))
-            attention_finish(a, partials, job->out.data + row * job->out.width + (head * a->n_heads + i) * a->head_size);
+            attention_finish(a, partials,
+                             job->out.data + row * job->out.width +
+                                 (head * a->n_heads + i) * a->head_size);
 }
 
 static void run_whole_tile(const void *context, size_t index, void *memory) {
@@ -146,7 +154,8 @@ static void merge_spans(const void *context, size_t index, void *scratch) {
     const struct attention_job *job = context;
     const struct attention_tile *tile = &job->program->tiles[index % job->n_tiles];
     const size_t head = index / job->n_tiles;
-    float *partials = job->program->cpu->partials + (head * job->n_spans + tile->first_span) * job->span_floats;
+    float *partials =
+        job->program->cpu->partials + (head * job->n_spans + tile->first_span) * job->span_floats;
     for (size_t span = 1; span < tile[1].first_span - tile->first_span; span++)
         merge(job, tile, partials, partials + span * job->span_floats);
     finish(job, tile, head, partials);
@@ -162,14 +171,16 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
         .values = cpu_value(program, op->inputs[2]),
         .out = cpu_value(program, index + 1),
     };
-    job.attention = (struct attention){&program->cpu->kernels, job.cache->format, job.cache->shape.head_size,
-                                       job.queries.width / job.keys.width, op->scalar};
+    job.attention =
+        (struct attention){&program->cpu->kernels, job.cache->format, job.cache->shape.head_size,
+                           job.queries.width / job.keys.width, op->scalar};
     cpu_run_tasks(program, divide_up(job.keys.n_rows, GROUP_ROWS), store_rows, &job);
 
     cut_into_tiles(&job, program->tiles);
     const size_t n_heads = job.cache->shape.n_kv_heads, n_tasks = n_heads * job.n_tiles;
     if (program->n_threads > 1 && n_tasks < (size_t)TASKS_PER_THREAD * program->n_threads &&
-        job.n_spans > job.n_tiles && n_heads * job.n_spans * job.span_floats <= CPU_PARTIALS_FLOATS) {
+        job.n_spans > job.n_tiles &&
+        n_heads * job.n_spans * job.span_floats <= CPU_PARTIALS_FLOATS) {
         cpu_run_tasks(program, n_heads * job.n_spans, run_one_span, &job);
         cpu_run_tasks(program, n_tasks, merge_spans, &job);
     } else {

@@ -42,17 +42,20 @@ static bool choose_kernels(struct cpu *cpu, const char *isa, struct error *err) 
 
 static bool open_cpu(struct cpu *cpu, const struct cpu_settings *settings, struct error *err) {
     if (settings->n_threads > POOL_MAX_THREADS)
-        return fail(err, "%u threads are too many: the most is %d", settings->n_threads, POOL_MAX_THREADS);
+        return fail(err, "%u threads are too many: the most is %d", settings->n_threads,
+                    POOL_MAX_THREADS);
     if (!choose_kernels(cpu, settings->isa, err) || !(cpu->cores = cores_new(settings->cpus, err)))
         return false;
     cpu->has_blas = blas_init();
 
     struct backend_info *info = &cpu->backend.info;
-    info->n_threads = settings->n_threads ? settings->n_threads
-                                          : (uint32_t)min_size(cores_count(cpu->cores), POOL_MAX_THREADS);
+    info->n_threads = settings->n_threads
+                          ? settings->n_threads
+                          : (uint32_t)min_size(cores_count(cpu->cores), POOL_MAX_THREADS);
     info->free_bytes = platform_available_bytes();
     snprintf(info->name, sizeof info->name, "CPU");
-    snprintf(info->description, sizeof info->description, "%.100s, %s", cores_model(cpu->cores), cpu->kernels.name);
+    snprintf(info->description, sizeof info->description, "%.100s, %s", cores_model(cpu->cores),
+             cpu->kernels.name);
 
     cpu->partials = platform_map(CPU_PARTIALS_FLOATS * sizeof(float), PAGES_SMALL);
     if (!cpu->partials)

@@ -40,7 +40,8 @@ static bool read_list(struct cores *cores, const char *list, struct error *err) 
             if (cpu > UINT16_MAX || !hwloc_bitmap_isset(cores->allowed, (unsigned)cpu)) {
                 char allowed[256];
                 hwloc_bitmap_list_snprintf(allowed, sizeof allowed, cores->allowed);
-                return fail(err, "processor %lu is not among those that this process may use (%s)", cpu, allowed);
+                return fail(err, "processor %lu is not among those that this process may use (%s)",
+                            cpu, allowed);
             }
             if (hwloc_bitmap_set(cores->listed, (unsigned)cpu) != 0)
                 return fail_no_memory(err);
@@ -51,7 +52,8 @@ static bool read_list(struct cores *cores, const char *list, struct error *err) 
 }
 
 static bool discover(struct cores *cores, struct error *err) {
-    if (!cores || !(cores->allowed = hwloc_bitmap_alloc()) || !(cores->listed = hwloc_bitmap_alloc()))
+    if (!cores || !(cores->allowed = hwloc_bitmap_alloc()) ||
+        !(cores->listed = hwloc_bitmap_alloc()))
         return fail_no_memory(err);
     if (hwloc_topology_init(&cores->topology) != 0)
         return fail(err, "hwloc cannot start");
@@ -87,7 +89,8 @@ uint32_t cores_count(const struct cores *cores) {
         return (uint32_t)hwloc_bitmap_weight(cores->listed);
     const int depth = hwloc_get_type_or_below_depth(cores->topology, HWLOC_OBJ_CORE);
     uint32_t count = 0;
-    for (hwloc_obj_t core = NULL; (core = hwloc_get_next_obj_by_depth(cores->topology, depth, core));)
+    for (hwloc_obj_t core = NULL;
+         (core = hwloc_get_next_obj_by_depth(cores->topology, depth, core));)
         count += hwloc_bitmap_intersects(core->cpuset, cores->allowed) != 0;
     const uint32_t quota = platform_cpu_quota();
     return quota && quota < count ? quota : count ? count : 1;

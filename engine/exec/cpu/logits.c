@@ -36,7 +36,8 @@ static void cut_output(const void *job, size_t index, void *scratch) {
 struct step_result cpu_cut_logits(struct cpu_program *program) {
     const struct step *step = program->step.step;
     cpu_run_tasks(program, step->n_outputs, cut_output, program);
-    struct step_result result = step_logits_size(step, cpu_value(program, program->source.segment->n_ops).width);
+    struct step_result result =
+        step_logits_size(step, cpu_value(program, program->source.segment->n_ops).width);
     result.values = program->output_values;
     result.ids = program->output_ids;
     return result;

@@ -55,7 +55,8 @@ static void pack_group(const void *job, size_t index, void *scratch) {
     (void)scratch;
     const struct packing *packing = job;
     const struct cpu_weight *weight = packing->weight;
-    const size_t row = index * GROUP_ROWS, row_bytes = format_bytes(weight->format, weight->shape.n_cols);
+    const size_t row = index * GROUP_ROWS,
+                 row_bytes = format_bytes(weight->format, weight->shape.n_cols);
     packed_write_group(weight->format, packing->rows + row * row_bytes,
                        min_size(packing->n_rows - row, GROUP_ROWS), weight->shape.n_cols,
                        (char *)weight->data + (packing->first_row + row) * row_bytes);
@@ -68,8 +69,8 @@ bool cpu_weight_write(struct backend *backend, void *weight, uint32_t first_row,
     if (packing.weight->shape.kind == WEIGHT_VECTOR)
         memcpy(packing.weight->data, rows, packing.weight->shape.n_cols * sizeof(float));
     else
-        pool_run(((struct cpu *)backend)->pool, backend->info.n_threads, divide_up(n_rows, GROUP_ROWS),
-                 pack_group, &packing);
+        pool_run(((struct cpu *)backend)->pool, backend->info.n_threads,
+                 divide_up(n_rows, GROUP_ROWS), pack_group, &packing);
     return true;
 }
 
@@ -86,7 +87,8 @@ void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, st
     char *data = cache ? platform_map(cache_shape_bytes(shape), PAGES_SMALL) : NULL;
     if (!data) {
         free(cache);
-        error_set(err, "the system refused %s of memory", units_size(cache_shape_bytes(shape)).text);
+        error_set(err, "the system refused %s of memory",
+                  units_size(cache_shape_bytes(shape)).text);
         return NULL;
     }
     const struct format *format = format_get(shape->format);

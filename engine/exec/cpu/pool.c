@@ -22,7 +22,7 @@ struct member {
 
     alignas(APART_BYTES) atomic_bool is_asleep;
     pthread_cond_t woken;
-    pthread_t thread;
+    struct thread thread;
     struct pool *pool;
     void *scratch;
 };
@@ -152,7 +152,7 @@ void pool_free(struct pool *pool) {
     pool->is_stopping = true;
     for (uint32_t i = 1; i < pool->n_started; i++) {
         wake(&pool->members[i]);
-        pthread_join(pool->members[i].thread, NULL);
+        thread_join(&pool->members[i].thread);
         pthread_cond_destroy(&pool->members[i].woken);
     }
     pthread_mutex_destroy(&pool->lock);
@@ -160,7 +160,8 @@ void pool_free(struct pool *pool) {
     free(pool);
 }
 
-void pool_run(struct pool *pool, uint32_t n_threads, size_t n_tasks, pool_task *task, const void *job) {
+void pool_run(struct pool *pool, uint32_t n_threads, size_t n_tasks, pool_task *task,
+              const void *job) {
     const uint32_t n_active = (uint32_t)min_size(n_threads, n_tasks);
     if (n_active <= 1) {
         for (size_t i = 0; i < n_tasks; i++)

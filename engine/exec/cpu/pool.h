@@ -21,4 +21,5 @@ void pool_free(struct pool *pool);
 typedef void pool_task(const void *job, size_t index, void *scratch);
 
 /* Runs tasks 0 to n_tasks - 1 on the first `n_threads` threads, and returns when all are done. */
-void pool_run(struct pool *pool, uint32_t n_threads, size_t n_tasks, pool_task *task, const void *job);
+void pool_run(struct pool *pool, uint32_t n_threads, size_t n_tasks, pool_task *task,
+              const void *job);

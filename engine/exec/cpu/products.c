@@ -8,7 +8,8 @@
 
 enum {
     MAX_PARTS = 4,
-    BLOCK_TOKENS = 256, /* their slice of activations and a tile's sums fit the second-level cache */
+    BLOCK_TOKENS =
+        256, /* their slice of activations and a tile's sums fit the second-level cache */
     TILE_GROUPS = 8,
     FLOAT_TILE_GROUPS = 4,     /* what the float kernels need to keep enough sums in flight */
     STREAMED_BYTES = 32 << 10, /* a task's weights when there are few tokens */
@@ -47,9 +48,9 @@ static void quantise_rows(const void *context, size_t index, void *scratch) {
     const size_t n_rows = min_size(cpu_rows_per_task(width), job->x.n_rows - first);
     for (int kind = 0; kind < N_QUANTISED_INPUTS; kind++)
         if (job->needs[kind])
-            job->program->cpu->kernels.quantise[kind](
-                job->x.data + first * width, n_rows * width,
-                (char *)job->program->quantised[kind] + first * input_row_bytes(kind, width));
+            job->program->cpu->kernels.quantise[kind](job->x.data + first * width, n_rows * width,
+                                                      (char *)job->program->quantised[kind] +
+                                                          first * input_row_bytes(kind, width));
 }
 
 struct tile {
@@ -107,7 +108,8 @@ static void run_tile(const void *context, size_t index, void *memory) {
         float *out = part->out.data + (tile.first_token + token) * part->out.width + tile.first_row;
         const size_t at = token * tile.stride;
         if (part->matrices[1])
-            job->program->cpu->kernels.gate(scratch->sums[0] + at, scratch->sums[1] + at, tile.n_rows, out);
+            job->program->cpu->kernels.gate(scratch->sums[0] + at, scratch->sums[1] + at,
+                                            tile.n_rows, out);
         else
             memcpy(out, scratch->sums[0] + at, tile.n_rows * sizeof *out);
     }
@@ -127,9 +129,10 @@ static void cut_into_tiles(const struct cpu_program *program, struct part *part)
     } else if (is_float) {
         part->tile_groups = FLOAT_TILE_GROUPS;
     } else {
-        const size_t wanted = n_tokens <= FEW_TOKENS
-                                  ? STREAMED_BYTES / packed_group_bytes(matrix->format, matrix->shape.n_cols)
-                                  : n_groups * n_blocks / ((size_t)TASKS_PER_THREAD * program->n_threads);
+        const size_t wanted =
+            n_tokens <= FEW_TOKENS
+                ? STREAMED_BYTES / packed_group_bytes(matrix->format, matrix->shape.n_cols)
+                : n_groups * n_blocks / ((size_t)TASKS_PER_THREAD * program->n_threads);
         part->tile_groups = max_size(1, min_size(wanted, TILE_GROUPS));
     }
     part->n_tiles = divide_up(n_groups, part->tile_groups);
@@ -145,12 +148,13 @@ static bool can_join(const struct cpu_program *program, uint32_t first, uint32_t
         if (program->source.layout->values[earlier + 1].last_use < index)
             return false;
     const struct op *op = &segment->ops[index];
-    return (op->kind == OP_MATMUL || op->kind == OP_GATE) && op->inputs[0] == segment->ops[first].inputs[0];
+    return (op->kind == OP_MATMUL || op->kind == OP_GATE) &&
+           op->inputs[0] == segment->ops[first].inputs[0];
 }
 
 uint32_t cpu_run_products(struct cpu_program *program, uint32_t index) {
-    struct products_job job = {.program = program,
-                               .x = cpu_value(program, program->source.segment->ops[index].inputs[0])};
+    struct products_job job = {
+        .program = program, .x = cpu_value(program, program->source.segment->ops[index].inputs[0])};
     uint32_t n_parts = 0;
     size_t n_tasks = 0;
     for (; can_join(program, index, index + n_parts); n_parts++) {
@@ -165,7 +169,8 @@ uint32_t cpu_run_products(struct cpu_program *program, uint32_t index) {
             job.needs[input_kind_for(part->matrices[which]->format)] = true;
     }
     if (job.needs[INPUT_32] || job.needs[INPUT_256])
-        cpu_run_tasks(program, divide_up(job.x.n_rows, cpu_rows_per_task(job.x.width)), quantise_rows, &job);
+        cpu_run_tasks(program, divide_up(job.x.n_rows, cpu_rows_per_task(job.x.width)),
+                      quantise_rows, &job);
     cpu_run_tasks(program, n_tasks, run_tile, &job);
     return n_parts;
 }

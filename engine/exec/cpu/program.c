@@ -8,12 +8,8 @@
 #include "engine/exec/cpu/state.h"
 
 static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uint32_t index) = {
-    [OP_NORM] = cpu_run_by_rows,
-    [OP_MATMUL] = cpu_run_products,
-    [OP_GATE] = cpu_run_products,
-    [OP_ROPE] = cpu_run_by_rows,
-    [OP_ATTENTION] = cpu_run_attention,
-    [OP_ADD] = cpu_run_by_rows,
+    [OP_NORM] = cpu_run_by_rows, [OP_MATMUL] = cpu_run_products,     [OP_GATE] = cpu_run_products,
+    [OP_ROPE] = cpu_run_by_rows, [OP_ATTENTION] = cpu_run_attention, [OP_ADD] = cpu_run_by_rows,
     [OP_PICK] = cpu_run_by_rows,
 };
 
@@ -32,15 +28,18 @@ static void carve_buffers(struct cpu_program *program) {
     program->memory_bytes = 0;
     program->arena = carve(program, layout->arena_floats * sizeof(float));
     for (int kind = 0; kind < N_QUANTISED_INPUTS; kind++)
-        program->quantised[kind] = carve(program, input_row_bytes(kind, layout->max_product_input_floats));
+        program->quantised[kind] =
+            carve(program, input_row_bytes(kind, layout->max_product_input_floats));
     program->turns = carve(program, segment->n_ropes * n_rows * MAX_HEAD_SIZE * sizeof(float));
     program->tiles = carve(program, (n_rows + 1) * sizeof *program->tiles);
-    program->output_values = carve(
-        program, n_outputs * layout_output_floats(layout->values[segment->n_ops].width) * sizeof(float));
+    program->output_values =
+        carve(program, n_outputs * layout_output_floats(layout->values[segment->n_ops].width) *
+                           sizeof(float));
     program->output_ids = carve(program, n_outputs * STEP_MAX_TOP_K * sizeof(int32_t));
 }
 
-void *cpu_program_new(struct backend *backend, const struct program_source *source, struct error *err) {
+void *cpu_program_new(struct backend *backend, const struct program_source *source,
+                      struct error *err) {
     struct cpu_program *program = calloc(1, sizeof *program);
     if (!program) {
         error_set(err, "out of memory");
@@ -69,9 +68,11 @@ void cpu_program_free(struct backend *backend, void *program) {
     free(freed);
 }
 
-static struct step_result whole_value(const struct cpu_program *program, uint32_t index, bool suspended) {
+static struct step_result whole_value(const struct cpu_program *program, uint32_t index,
+                                      bool suspended) {
     const struct cpu_value value = cpu_value(program, index);
-    return (struct step_result){.suspended = suspended, .values = value.data, .n_values = value.n_rows * value.width};
+    return (struct step_result){
+        .suspended = suspended, .values = value.data, .n_values = value.n_rows * value.width};
 }
 
 static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
@@ -82,11 +83,13 @@ static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
             return whole_value(program, op->inputs[0], true);
         index += cpu_value(program, index + 1).n_rows ? runners[op->kind](program, index) : 1;
     }
-    return segment->ends_in_logits ? cpu_cut_logits(program) : whole_value(program, segment->n_ops, false);
+    return segment->ends_in_logits ? cpu_cut_logits(program)
+                                   : whole_value(program, segment->n_ops, false);
 }
 
 bool cpu_program_run(struct backend *backend, void *program, const struct program_step *step,
-                     uint32_t first_op, const float *input, struct step_result *result, struct error *err) {
+                     uint32_t first_op, const float *input, struct step_result *result,
+                     struct error *err) {
     (void)backend, (void)err;
     struct cpu_program *running = program;
     running->step = *step;

@@ -35,7 +35,8 @@ static void norm_row(const struct rows_job *job, size_t row, const float *x, flo
     (void)row;
     const struct cpu_weight *weight = job->binding->weights[0];
     for (size_t i = 0; i < job->out.width; i += weight->shape.n_cols)
-        job->program->cpu->kernels.norm(x + i, weight->data, weight->shape.n_cols, job->op->scalar, out + i);
+        job->program->cpu->kernels.norm(x + i, weight->data, weight->shape.n_cols, job->op->scalar,
+                                        out + i);
 }
 
 static void rope_row(const struct rows_job *job, size_t row, const float *x, float *out) {
@@ -44,7 +45,8 @@ static void rope_row(const struct rows_job *job, size_t row, const float *x, flo
     if (2 * rope->n_pairs < rope->head_size)
         memcpy(out, x, job->out.width * sizeof *x);
     for (size_t i = 0; i < job->out.width; i += rope->head_size)
-        (rope->pairing == ROPE_ADJACENT ? rope_rotate_adjacent : rope_rotate_halves)(turns, rope->n_pairs, x + i, out + i);
+        (rope->pairing == ROPE_ADJACENT ? rope_rotate_adjacent
+                                        : rope_rotate_halves)(turns, rope->n_pairs, x + i, out + i);
 }
 
 static void add_row(const struct rows_job *job, size_t row, const float *x, float *out) {
@@ -69,12 +71,17 @@ static void run_rows(const void *context, size_t index, void *scratch) {
 }
 
 uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index) {
-    static void (*const row_runners[OP_KIND_COUNT])(const struct rows_job *, size_t, const float *, float *) = {
+    static void (*const row_runners[OP_KIND_COUNT])(const struct rows_job *, size_t, const float *,
+                                                    float *) = {
         [OP_NORM] = norm_row, [OP_ROPE] = rope_row, [OP_ADD] = add_row, [OP_PICK] = pick_row};
     const struct op *op = &program->source.segment->ops[index];
-    const struct rows_job job = {program, op, &program->source.bindings[index],
-                                 cpu_value(program, op->inputs[0]), cpu_value(program, index + 1),
+    const struct rows_job job = {program,
+                                 op,
+                                 &program->source.bindings[index],
+                                 cpu_value(program, op->inputs[0]),
+                                 cpu_value(program, index + 1),
                                  row_runners[op->kind]};
-    cpu_run_tasks(program, divide_up(job.out.n_rows, cpu_rows_per_task(job.out.width)), run_rows, &job);
+    cpu_run_tasks(program, divide_up(job.out.n_rows, cpu_rows_per_task(job.out.width)), run_rows,
+                  &job);
     return 1;
 }

@@ -6,8 +6,8 @@
 #include "kernels/kernels.h"
 
 enum {
-    CPU_SCRATCH_BYTES = 2 << 20,    /* of each thread */
-    CPU_PARTIALS_FLOATS = 8 << 20,  /* for attention that is split by spans */
+    CPU_SCRATCH_BYTES = 2 << 20,   /* of each thread */
+    CPU_PARTIALS_FLOATS = 8 << 20, /* for attention that is split by spans */
 };
 
 struct cpu {
@@ -88,9 +88,11 @@ void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, st
 void cpu_cache_free(struct backend *backend, void *cache);
 
 /* program.c */
-void *cpu_program_new(struct backend *backend, const struct program_source *source, struct error *err);
+void *cpu_program_new(struct backend *backend, const struct program_source *source,
+                      struct error *err);
 bool cpu_program_run(struct backend *backend, void *program, const struct program_step *step,
-                     uint32_t first_op, const float *input, struct step_result *result, struct error *err);
+                     uint32_t first_op, const float *input, struct step_result *result,
+                     struct error *err);
 void cpu_program_free(struct backend *backend, void *program);
 
 /* Each of these runs operation `index` and perhaps some that follow, and returns how many. */
@@ -98,6 +100,6 @@ uint32_t cpu_run_products(struct cpu_program *program, uint32_t index);  /* prod
 uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index); /* attention.c */
 uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index);   /* rows.c */
 
-void cpu_prepare_turns(struct cpu_program *program);              /* rows.c */
-void cpu_copy_pages(struct cpu_program *program);                 /* attention.c */
-struct step_result cpu_cut_logits(struct cpu_program *program);   /* logits.c */
+void cpu_prepare_turns(struct cpu_program *program);            /* rows.c */
+void cpu_copy_pages(struct cpu_program *program);               /* attention.c */
+struct step_result cpu_cut_logits(struct cpu_program *program); /* logits.c */

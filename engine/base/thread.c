@@ -1,4 +1,4 @@
-#include "proto/thread.h"
+#include "engine/base/thread.h"
 
 #include <signal.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "proto/doorbell.h"
+#include "engine/base/doorbell.h"
 
 #include <errno.h>
 #include <fcntl.h>

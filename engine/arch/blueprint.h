@@ -1,0 +1,56 @@
+/* A share of a model, and all that a device must be given to run it. */
+#pragma once
+
+#include "engine/arch/model.h"
+#include "engine/base/buffer.h"
+#include "engine/graph/segment.h"
+
+struct range {
+    uint32_t first, count;
+};
+
+struct share {
+    struct range layers;
+    bool has_output;
+    /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The three
+     * ranges are then not empty, and start and end on whole blocks of the weights that they cut. */
+    bool is_partial;
+    struct range kv_heads, ffn, vocabulary;
+};
+
+/* Some rows and columns of a tensor in the model's file. A vector is one row. */
+struct weight_source {
+    uint32_t handle;
+    struct weight_shape shape;
+    const struct gguf_tensor *tensor;
+    uint32_t first_row, first_col;
+};
+
+struct cache_source {
+    uint32_t handle;
+    struct cache_shape shape;
+};
+
+/* Handles follow from the layer, so a layer's weights and cache keep theirs in any whole share. */
+struct blueprint {
+    struct segment segment;
+    struct buffer weights; /* of struct weight_source, in rising order of their handles */
+    struct buffer caches;  /* of struct cache_source, likewise */
+    uint32_t output_width; /* of the segment's last value */
+    bool output_is_picked;
+    uint64_t weight_bytes, cache_bytes, work_bytes; /* what the device will charge */
+};
+
+/* The blueprint borrows from the model's file. Clear it even if this fails. */
+MUST_CHECK bool blueprint_init(struct blueprint *blueprint, const struct model *model,
+                               const struct share *share, const struct segment_limits *limits,
+                               uint32_t cache_format, struct error *err);
+void blueprint_clear(struct blueprint *blueprint);
+
+/* Rows of a weight as a device takes them: in the file itself, or else gathered into `scratch`.
+ * NULL if memory runs out. */
+const void *weight_source_rows(const struct weight_source *source, uint32_t first_row,
+                               uint32_t n_rows, struct buffer *scratch);
+
+/* Takes those rows out of the resident set. */
+void weight_source_release(const struct weight_source *source, uint32_t first_row, uint32_t n_rows);

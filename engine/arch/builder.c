@@ -1,0 +1,153 @@
+#include "engine/arch/builder.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "engine/graph/shapes.h"
+
+enum { HANDLES_PER_LAYER = 32 };
+static_assert((MAX_LAYERS + 1) * HANDLES_PER_LAYER < HANDLE_LIMIT, "every layer has its handles");
+
+void builder_start_layer(struct builder *b, uint32_t layer) {
+    const struct model_info *info = &b->model->info;
+    b->layer = layer;
+    b->next_handle = 1 + layer * HANDLES_PER_LAYER;
+    if (layer < info->n_layers)
+        b->sizes = b->model->layers[layer];
+    if (!b->share.is_partial) {
+        b->share.kv_heads = (struct range){0, b->sizes.n_kv_heads};
+        b->share.ffn = (struct range){0, b->sizes.ffn_width};
+        b->share.vocabulary = (struct range){0, info->n_vocab};
+    }
+}
+
+struct tensor_name {
+    char text[80];
+};
+
+static struct tensor_name full_name(const struct builder *b, const char *name, const char *suffix) {
+    struct tensor_name full;
+    if (b->layer < b->model->info.n_layers)
+        snprintf(full.text, sizeof full.text, "blk.%u.%s.%s", b->layer, name, suffix);
+    else
+        snprintf(full.text, sizeof full.text, "%s.%s", name, suffix);
+    return full;
+}
+
+bool builder_has_trait(const struct builder *b, enum trait trait) {
+    return b->model->architecture->traits & trait;
+}
+
+bool builder_has_tensor(const struct builder *b, const char *name) {
+    return gguf_find_tensor(b->model->file, full_name(b, name, "weight").text);
+}
+
+static bool is_within(struct range range, uint32_t size) {
+    return range.first <= size && range.count <= size - range.first;
+}
+
+static bool describe_weight(const struct builder *b, enum weight_kind kind,
+                            const struct matrix *part, struct weight_source *source) {
+    source->tensor = model_tensor(b->model, part->name, part->n_cols, part->n_rows, b->err);
+    if (!source->tensor)
+        return false;
+    const struct format *format = source->tensor->format;
+    source->shape =
+        (struct weight_shape){kind, kind == WEIGHT_VECTOR ? FORMAT_F32 : format_id(format),
+                              part->rows.count, part->cols.count};
+    source->first_row = part->rows.first;
+    source->first_col = part->cols.first;
+    if (!is_within(part->rows, part->n_rows) || !is_within(part->cols, part->n_cols) ||
+        part->cols.first % format->block_size != 0 || part->cols.count % format->block_size != 0)
+        return fail(b->err, "tensor %s cannot be cut where this share asks", part->name);
+    return weight_shape_check(&source->shape, b->err) ||
+           fail_within(b->err, "tensor %s", part->name);
+}
+
+/* Here `part.name` is the tensor's full name. */
+static uint32_t add_weight(struct builder *b, enum weight_kind kind, struct matrix part) {
+    struct weight_source source = {.handle = b->next_handle++};
+    b->failed = b->failed || !describe_weight(b, kind, &part, &source);
+    if (b->failed)
+        return HANDLE_NONE;
+    buffer_append(&b->blueprint->weights, &source, sizeof source);
+    b->blueprint->weight_bytes += weight_shape_bytes(&source.shape);
+    return source.handle;
+}
+
+static uint32_t add_vector(struct builder *b, const char *name, uint32_t length,
+                           struct range part) {
+    return add_weight(b, WEIGHT_VECTOR, (struct matrix){name, 1, length, {0, 1}, part, NULL});
+}
+
+/* Of the shares that cut a matrix by columns, only the first adds its bias. */
+static void add_projection(struct builder *b, struct matrix matrix, uint32_t handles[2]) {
+    const struct tensor_name weight = full_name(b, matrix.name, "weight");
+    matrix.name = weight.text;
+    handles[0] = add_weight(b, WEIGHT_MATRIX, matrix);
+    if (!matrix.bias_name || matrix.cols.first != 0)
+        return;
+    const struct tensor_name bias = full_name(b, matrix.bias_name, "bias");
+    if (gguf_find_tensor(b->model->file, bias.text))
+        handles[1] = add_vector(b, bias.text, matrix.n_rows, matrix.rows);
+}
+
+static uint32_t add_op(struct builder *b, struct op op) {
+    buffer_append(&b->ops, &op, sizeof op);
+    return (uint32_t)BUFFER_COUNT(&b->ops, struct op);
+}
+
+uint32_t build_norm(struct builder *b, uint32_t x, const char *name, uint32_t length) {
+    const uint32_t weight =
+        add_vector(b, full_name(b, name, "weight").text, length, (struct range){0, length});
+    return add_op(b, (struct op){OP_NORM, {x}, {weight}, .scalar = b->model->norm_epsilon});
+}
+
+uint32_t build_matmul(struct builder *b, uint32_t x, struct matrix matrix) {
+    struct op op = {.kind = OP_MATMUL, .inputs = {x}};
+    add_projection(b, matrix, op.weights);
+    return add_op(b, op);
+}
+
+uint32_t build_gate(struct builder *b, uint32_t x, struct matrix gate, struct matrix up) {
+    struct op op = {.kind = OP_GATE, .inputs = {x}};
+    add_projection(b, gate, op.weights);
+    add_projection(b, up, op.weights + 2);
+    return add_op(b, op);
+}
+
+uint32_t build_rope(struct builder *b, uint32_t x) {
+    b->blueprint->segment.n_ropes = 1;
+    b->blueprint->segment.ropes[0] = b->model->rope;
+    return add_op(b, (struct op){.kind = OP_ROPE, .inputs = {x}});
+}
+
+uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uint32_t values) {
+    const uint32_t head_size = b->model->info.head_size;
+    const struct cache_source cache = {1 + b->layer,
+                                       {b->cache_format, b->share.kv_heads.count, head_size,
+                                        b->blueprint->segment.limits.n_pages}};
+    b->failed = b->failed || !cache_shape_check(&cache.shape, b->err);
+    if (!b->failed) {
+        buffer_append(&b->blueprint->caches, &cache, sizeof cache);
+        b->blueprint->cache_bytes += cache_shape_bytes(&cache.shape);
+    }
+    return add_op(b, (struct op){OP_ATTENTION,
+                                 {queries, keys, values},
+                                 .resource = cache.handle,
+                                 .scalar = 1 / sqrtf((float)head_size)});
+}
+
+uint32_t build_add(struct builder *b, uint32_t x, uint32_t y) {
+    return add_op(b, (struct op){.kind = OP_ADD, .inputs = {x, y}});
+}
+
+uint32_t build_reduce(struct builder *b, uint32_t x) {
+    return b->share.is_partial ? add_op(b, (struct op){.kind = OP_REDUCE, .inputs = {x}}) : x;
+}
+
+uint32_t build_pick(struct builder *b, uint32_t x) {
+    const bool is_last = b->layer + 1 == b->model->info.n_layers;
+    return is_last ? add_op(b, (struct op){.kind = OP_PICK, .inputs = {x}}) : x;
+}

@@ -1,0 +1,134 @@
+#include "engine/arch/model.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/arch/parts.h"
+
+static bool check_format(const struct gguf_tensor *tensor, struct error *err) {
+    return format_is_runnable(tensor->format) ||
+           fail(err,
+                "tensor %s has the type %s, which is not supported (the supported ones are %s)",
+                gguf_quote_text(tensor->name).text, tensor->format->name,
+                format_runnable_names().text);
+}
+
+const struct gguf_tensor *model_tensor(const struct model *model, const char *name, uint32_t n_cols,
+                                       uint32_t n_rows, struct error *err) {
+    const struct gguf_tensor *tensor = gguf_find_tensor(model->file, name);
+    if (!tensor) {
+        error_set(err, "tensor %s is missing", name);
+        return NULL;
+    }
+    const size_t *dims = tensor->dims;
+    if (dims[0] == n_cols && dims[1] == n_rows && dims[2] == 1 && dims[3] == 1)
+        return check_format(tensor, err) ? tensor : NULL;
+    error_set(err,
+              "tensor %s has the shape [%zu, %zu%s], but the model's settings call for [%u, %u]",
+              name, dims[0], dims[1], dims[2] * dims[3] == 1 ? "" : ", ...", n_cols, n_rows);
+    return NULL;
+}
+
+static bool read_embedding(struct model *model, struct error *err) {
+    static const char name[] = "token_embd.weight";
+    const struct gguf_value *tokens = gguf_find_value(model->file, "tokenizer.ggml.tokens");
+    const struct gguf_tensor *tensor = gguf_find_tensor(model->file, name);
+    const size_t n_vocab = tokens ? tokens->count : tensor ? tensor->dims[1] : 1;
+    if (n_vocab < 1 || n_vocab > MAX_WIDTH)
+        return fail(err, "it has %zu tokens, but must have from 1 to %d", n_vocab, MAX_WIDTH);
+    model->info.n_vocab = (uint32_t)n_vocab;
+    model->embedding = model_tensor(model, name, model->info.width, model->info.n_vocab, err);
+    return model->embedding;
+}
+
+static bool may_go_unused(const struct model *model, const struct gguf_tensor *tensor) {
+    const struct architecture *architecture = model->architecture;
+    return tensor == model->embedding ||
+           (architecture->traits & HAS_ROPE_FACTORS &&
+            strcmp(tensor->name, ROPE_FACTORS_TENSOR) == 0) ||
+           (architecture->unused_tensors &&
+            fnmatch(architecture->unused_tensors, tensor->name, 0) == 0);
+}
+
+/* A tensor that the graph does not read would be a part of the model that is silently left out. */
+static bool check_all_used(const struct model *model, const struct buffer *weights,
+                           struct error *err) {
+    size_t n_tensors, i = 0;
+    const struct gguf_tensor *tensors = gguf_tensors(model->file, &n_tensors);
+    bool *is_used = calloc(n_tensors, sizeof *is_used);
+    if (!is_used)
+        return fail_no_memory(err);
+    for (size_t j = 0; j < BUFFER_COUNT(weights, struct weight_source); j++)
+        is_used[BUFFER_ITEMS(weights, struct weight_source)[j].tensor - tensors] = true;
+    while (i < n_tensors && (is_used[i] || may_go_unused(model, &tensors[i])))
+        i++;
+    free(is_used);
+    return i == n_tensors || fail(err, "tensor %s has no place in a %s model",
+                                  gguf_quote_text(tensors[i].name).text, model->info.architecture);
+}
+
+/* Building the whole graph looks up and checks every tensor that the architecture needs. */
+static bool check_graph(const struct model *model, struct error *err) {
+    const struct share whole = {.layers = {0, model->info.n_layers}, .has_output = true};
+    struct blueprint blueprint;
+    const bool ok = blueprint_init(&blueprint, model, &whole, &(struct segment_limits){1, 1, 1, 1},
+                                   FORMAT_F16, err) &&
+                    check_all_used(model, &blueprint.weights, err);
+    blueprint_clear(&blueprint);
+    return ok;
+}
+
+static bool count_tensors(struct model *model, struct error *err) {
+    size_t n_tensors;
+    const struct gguf_tensor *tensors = gguf_tensors(model->file, &n_tensors);
+    for (size_t i = 0; i < n_tensors; i++) {
+        const struct format *format = tensors[i].format;
+        model->info.weight_bytes += tensors[i].bytes;
+        model->info.n_parameters += tensors[i].bytes / format->block_bytes * format->block_size;
+        model->info.is_quantised |= format_is_quantised(format);
+    }
+    return n_tensors > 0 || fail(err, "it has no tensors, only metadata such as a vocabulary");
+}
+
+static bool read_model(struct model *model, struct error *err) {
+    struct gguf_string name = {0};
+    if (!gguf_get_string(model->file, "general.architecture", &name, err))
+        return false;
+    if (!name.data)
+        return fail(err, "the key general.architecture is missing");
+    model->architecture = architecture_find(name, err);
+    if (!model->architecture)
+        return false;
+    model->info.architecture = model->architecture->name;
+    return count_tensors(model, err) && model_read_settings(model, err) &&
+           model_read_rope(model, err) && read_embedding(model, err) && check_graph(model, err);
+}
+
+struct model *model_new(const struct gguf *file, struct error *err) {
+    struct model *model = calloc(1, sizeof *model);
+    if (!model) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    model->file = file;
+    if (read_model(model, err))
+        return model;
+    error_prefix(err, "%s", gguf_path(file));
+    free(model);
+    return NULL;
+}
+
+void model_free(struct model *model) {
+    free(model);
+}
+
+const struct model_info *model_info(const struct model *model) {
+    return &model->info;
+}
+
+void model_embed(const struct model *model, int32_t token, float *out) {
+    const struct format *format = model->embedding->format;
+    format->decode(model->embedding->data + (size_t)token * format_bytes(format, model->info.width),
+                   model->info.width / format->block_size, out);
+}

@@ -1,0 +1,215 @@
+/* A device in this process. Loading runs on the caller's thread, and steps on the device's own. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/base/buffer.h"
+#include "engine/base/clock.h"
+#include "engine/base/doorbell.h"
+#include "engine/base/platform.h"
+#include "engine/base/thread.h"
+#include "engine/exec/device.h"
+#include "engine/exec/executor.h"
+#include "kernels/format.h"
+
+enum { N_SLOTS = DEVICE_MAX_STEPS + 1 }; /* the last result collected is still in use */
+
+struct slot {
+    uint32_t segment;
+    const struct step *step; /* NULL to resume */
+    const float *input;
+    size_t n_input;
+    struct buffer values, ids;
+    struct step_result result;
+    double busy_seconds;
+};
+
+struct local_device {
+    struct device device;
+    struct backend *backend;
+    struct memory_budget budget;
+    struct executor *executor;
+    struct doorbell *finished;
+    struct thread thread;
+    struct slot slots[N_SLOTS];
+    size_t n_collected;
+    double busy_seconds;
+
+    pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t submitted;
+    size_t n_submitted, n_finished;
+    bool is_stopping, has_failed;
+    struct error failure;
+};
+
+static struct local_device *local(struct device *device) {
+    return (struct local_device *)device;
+}
+
+static bool run_slot(struct executor *executor, struct slot *slot, struct error *err) {
+    struct step_result *result = &slot->result;
+    const double start = clock_seconds();
+    if (slot->step
+            ? !executor_run(executor, slot->segment, slot->step, slot->input, slot->n_input, result,
+                            err)
+            : !executor_resume(executor, slot->segment, slot->input, slot->n_input, result, err))
+        return false;
+    buffer_truncate(&slot->values, 0);
+    buffer_truncate(&slot->ids, 0);
+    buffer_append(&slot->values, result->values, result->n_values * sizeof *result->values);
+    buffer_append(&slot->ids, result->ids, result->n_ids * sizeof *result->ids);
+    result->values = BUFFER_ITEMS(&slot->values, float);
+    result->ids = BUFFER_ITEMS(&slot->ids, int32_t);
+    slot->busy_seconds = clock_seconds() - start;
+    return (!slot->values.failed && !slot->ids.failed) || fail_no_memory(err);
+}
+
+static void *run_steps(void *argument) {
+    struct local_device *device = argument;
+    for (bool ok = true; ok;) {
+        pthread_mutex_lock(&device->lock);
+        while (!device->is_stopping && device->n_finished == device->n_submitted)
+            pthread_cond_wait(&device->submitted, &device->lock);
+        ok = !device->is_stopping;
+        pthread_mutex_unlock(&device->lock);
+
+        ok = ok && run_slot(device->executor, &device->slots[device->n_finished % N_SLOTS],
+                            &device->failure);
+
+        pthread_mutex_lock(&device->lock);
+        device->n_finished += ok;
+        device->has_failed = !ok;
+        pthread_mutex_unlock(&device->lock);
+        doorbell_ring(device->finished);
+    }
+    return NULL;
+}
+
+static void local_free(struct device *base) {
+    struct local_device *device = local(base);
+    pthread_mutex_lock(&device->lock);
+    device->is_stopping = true;
+    pthread_mutex_unlock(&device->lock);
+    pthread_cond_signal(&device->submitted);
+    thread_join(&device->thread);
+    for (size_t i = 0; i < N_SLOTS; i++) {
+        buffer_free(&device->slots[i].values);
+        buffer_free(&device->slots[i].ids);
+    }
+    doorbell_free(device->finished);
+    executor_free(device->executor);
+    backend_free(device->backend);
+    pthread_cond_destroy(&device->submitted);
+    pthread_mutex_destroy(&device->lock);
+    free(device);
+}
+
+static bool add_weight(struct device *device, uint32_t handle, const struct weight_shape *shape,
+                       struct error *err) {
+    return executor_add_weight(local(device)->executor, handle, shape, err);
+}
+
+static bool write_weight(struct device *device, uint32_t handle, uint32_t first_row,
+                         const void *rows, size_t bytes, struct error *err) {
+    return executor_write_weight(local(device)->executor, handle, first_row, rows, bytes, err);
+}
+
+static bool add_cache(struct device *device, uint32_t handle, const struct cache_shape *shape,
+                      struct error *err) {
+    return executor_add_cache(local(device)->executor, handle, shape, err);
+}
+
+static bool add_segment(struct device *device, uint32_t handle, const struct segment *segment,
+                        struct error *err) {
+    return executor_add_segment(local(device)->executor, handle, segment, err);
+}
+
+static bool local_sync(struct device *device, struct error *err) {
+    (void)device, (void)err;
+    return true;
+}
+
+static bool submit(struct device *base, uint32_t segment, const struct step *step,
+                   const float *input, size_t n_input, struct error *err) {
+    struct local_device *device = local(base);
+    if (device->n_submitted - device->n_collected == DEVICE_MAX_STEPS)
+        return fail(err, "more than %d steps are under way", DEVICE_MAX_STEPS);
+    struct slot *slot = &device->slots[device->n_submitted % N_SLOTS];
+    slot->segment = segment;
+    slot->step = step;
+    slot->input = input;
+    slot->n_input = n_input;
+    pthread_mutex_lock(&device->lock);
+    device->n_submitted++;
+    pthread_mutex_unlock(&device->lock);
+    pthread_cond_signal(&device->submitted);
+    return true;
+}
+
+static bool resume(struct device *device, uint32_t segment, const float *sum, size_t n_sum,
+                   struct error *err) {
+    return submit(device, segment, NULL, sum, n_sum, err);
+}
+
+static bool collect(struct device *base, const struct step_result **result, struct error *err) {
+    struct local_device *device = local(base);
+    doorbell_reset(device->finished);
+    pthread_mutex_lock(&device->lock);
+    const bool has_result = device->n_collected < device->n_finished,
+               has_failed = device->has_failed;
+    pthread_mutex_unlock(&device->lock);
+    *result = NULL;
+    if (has_failed)
+        return fail(err, "%s", device->failure.message);
+    if (has_result) {
+        const struct slot *slot = &device->slots[device->n_collected++ % N_SLOTS];
+        device->busy_seconds += slot->busy_seconds;
+        *result = &slot->result;
+    }
+    return true;
+}
+
+static int descriptor(struct device *device) {
+    return doorbell_descriptor(local(device)->finished);
+}
+
+static struct device_stats stats(struct device *device) {
+    return (struct device_stats){local(device)->busy_seconds, 0, platform_rss_bytes(),
+                                 platform_peak_rss_bytes()};
+}
+
+static const struct device_ops local_ops = {
+    .free = local_free,
+    .add_weight = add_weight,
+    .write_weight = write_weight,
+    .add_cache = add_cache,
+    .add_segment = add_segment,
+    .sync = local_sync,
+    .submit = submit,
+    .resume = resume,
+    .collect = collect,
+    .descriptor = descriptor,
+    .stats = stats,
+};
+
+struct device *local_device_new(struct backend *backend, struct error *err) {
+    struct local_device *device = calloc(1, sizeof *device);
+    if (!device) {
+        backend_free(backend);
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    device->device =
+        (struct device){&local_ops, {"local", backend->info, 0, (1U << OP_KIND_COUNT) - 1}};
+#define ADD_FORMAT(id) device->device.info.formats |= (uint64_t)1 << FORMAT_##id;
+    FOR_EACH_RUNNABLE_FORMAT(ADD_FORMAT)
+    device->backend = backend;
+    device->budget.limit_bytes = backend->info.free_bytes;
+    pthread_mutex_init(&device->lock, NULL);
+    pthread_cond_init(&device->submitted, NULL);
+    if ((device->executor = executor_new(backend, &device->budget, 0, err)) &&
+        (device->finished = doorbell_new(err)) &&
+        thread_start(&device->thread, run_steps, device, err))
+        return &device->device;
+    local_free(&device->device);
+    return NULL;
+}
