@@ -49,12 +49,16 @@ struct step_result {
     size_t n_values, n_ids;
 };
 
+static inline size_t step_output_values(const struct step_output *output, size_t n_logits) {
+    return output->k ? (size_t)1 + output->k + output->n_named_ids : n_logits;
+}
+
 /* The sizes of a finished step's result, given the width of the segment's last value. */
 static inline struct step_result step_logits_size(const struct step *step, size_t n_logits) {
     struct step_result size = {false, NULL, NULL, 0, 0};
     for (uint32_t i = 0; i < step->n_outputs; i++) {
         const struct step_output *output = &step->outputs[i];
-        size.n_values += output->k ? (size_t)1 + output->k + output->n_named_ids : n_logits;
+        size.n_values += step_output_values(output, n_logits);
         size.n_ids += output->k;
     }
     return size;

@@ -40,6 +40,7 @@ void cluster_free(struct cluster *cluster);
 const struct model *cluster_model(const struct cluster *cluster);
 const struct segment_limits *cluster_limits(const struct cluster *cluster);
 uint32_t cluster_context(const struct cluster *cluster); /* tokens in the KV pool */
+struct pipeline *cluster_pipeline(struct cluster *cluster);
 
 /* The nodes that hold something, in the order that a token visits them. */
 size_t cluster_n_nodes(const struct cluster *cluster);

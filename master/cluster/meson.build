@@ -1,5 +1,10 @@
 master_sources += files(
+    'cluster.c',
+    'pipeline.c',
+    'placement.c',
+    'plan.c',
     'remote.c',
     'remote_device.c',
     'remote_lease.c',
+    'upload.c',
 )

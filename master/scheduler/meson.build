@@ -1,2 +1,5 @@
 master_sources += files(
+    'batch.c',
+    'scheduler.c',
+    'sequences.c',
 )

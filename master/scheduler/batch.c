@@ -1,0 +1,55 @@
+#include "master/scheduler/batch.h"
+
+#include "engine/base/numbers.h"
+
+void batch_free(struct batch *batch) {
+    buffer_free(&batch->rows);
+    buffer_free(&batch->tokens);
+    buffer_free(&batch->outputs);
+    buffer_free(&batch->named_ids);
+    buffer_free(&batch->changes);
+}
+
+static void add_output(struct batch *batch, const struct sequence *sequence, uint32_t row) {
+    const struct sampler_needs needs =
+        sampler_prepare(sequence->request->sampler, BUFFER_ITEMS(&sequence->tokens, int32_t),
+                        sequence_length(sequence));
+    struct step_output output = {.row = row};
+    if (!sequence->request->wants_logits && needs.k <= STEP_MAX_TOP_K &&
+        needs.n_named_ids <= STEP_MAX_NAMED_IDS)
+        output = (struct step_output){row, (uint32_t)needs.k, (uint32_t)needs.n_named_ids};
+    buffer_append(&batch->named_ids, needs.named_ids, output.n_named_ids * sizeof *needs.named_ids);
+    buffer_append(&batch->outputs, &output, sizeof output);
+}
+
+void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
+               const struct segment_limits *limits) {
+    const size_t n_rows = BUFFER_COUNT(&batch->rows, struct step_row), first = sequence->n_sent;
+    const size_t n_added = min_size(sequence_length(sequence) - first, limits->n_rows - n_rows);
+    for (size_t position = first; position < first + n_added; position++)
+        BUFFER_PUSH(&batch->rows, struct step_row, id, (uint32_t)position);
+    buffer_append(&batch->tokens, BUFFER_ITEMS(&sequence->tokens, int32_t) + first,
+                  n_added * sizeof(int32_t));
+    sequence->n_sent += n_added;
+    for (; sequence->n_announced * PAGE_TOKENS < sequence->n_sent; sequence->n_announced++)
+        BUFFER_PUSH(&batch->changes, struct page_change, id, (uint32_t)sequence->n_announced,
+                    BUFFER_ITEMS(&sequence->pages, uint32_t)[sequence->n_announced]);
+    if (n_added && sequence->n_sent == sequence_length(sequence))
+        add_output(batch, sequence, (uint32_t)(n_rows + n_added - 1));
+}
+
+bool batch_step(const struct batch *batch, struct step *step, struct error *err) {
+    *step = (struct step){
+        .rows = BUFFER_ITEMS(&batch->rows, struct step_row),
+        .outputs = BUFFER_ITEMS(&batch->outputs, struct step_output),
+        .named_ids = BUFFER_ITEMS(&batch->named_ids, int32_t),
+        .changes = BUFFER_ITEMS(&batch->changes, struct page_change),
+        .n_rows = (uint32_t)BUFFER_COUNT(&batch->rows, struct step_row),
+        .n_outputs = (uint32_t)BUFFER_COUNT(&batch->outputs, struct step_output),
+        .n_named_ids = (uint32_t)BUFFER_COUNT(&batch->named_ids, int32_t),
+        .n_changes = (uint32_t)BUFFER_COUNT(&batch->changes, struct page_change),
+    };
+    return !(batch->rows.failed || batch->tokens.failed || batch->outputs.failed ||
+             batch->named_ids.failed || batch->changes.failed) ||
+           fail_no_memory(err);
+}

@@ -1,0 +1,195 @@
+#include "master/scheduler/scheduler.h"
+
+#include <stdlib.h>
+
+#include "engine/base/clock.h"
+#include "master/cluster/pipeline.h"
+#include "master/scheduler/batch.h"
+
+struct scheduler {
+    struct cluster *cluster;
+    struct sequences sequences;
+    struct buffer waiting; /* of struct request *, oldest first */
+    struct buffer running; /* of struct sequence *, oldest first */
+};
+
+struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
+    struct scheduler *scheduler = calloc(1, sizeof *scheduler);
+    if (!scheduler) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    scheduler->cluster = cluster;
+    if (sequences_init(&scheduler->sequences, cluster_limits(cluster), err))
+        return scheduler;
+    scheduler_free(scheduler);
+    return NULL;
+}
+
+void scheduler_free(struct scheduler *scheduler) {
+    if (!scheduler)
+        return;
+    sequences_clear(&scheduler->sequences);
+    buffer_free(&scheduler->waiting);
+    buffer_free(&scheduler->running);
+    free(scheduler);
+}
+
+static size_t n_vocab_of(const struct scheduler *scheduler) {
+    return model_info(cluster_model(scheduler->cluster))->n_vocab;
+}
+
+bool scheduler_add(struct scheduler *scheduler, struct request *request, struct error *err) {
+    const uint32_t n_context = cluster_context(scheduler->cluster);
+    if (request->n_prompt == 0)
+        return fail(err, "the prompt is empty, and the model has no token to start from");
+    if (request->n_prompt > n_context)
+        return fail(err, "the prompt has %zu tokens, but the context holds %u; raise it with -c",
+                    request->n_prompt, n_context);
+    for (size_t i = 0; i < request->n_prompt; i++)
+        if ((uint32_t)request->prompt[i] >= n_vocab_of(scheduler))
+            return fail(err, "the prompt has the token %d, which the model does not",
+                        request->prompt[i]);
+    request->finish = FINISH_NONE;
+    request->n_reused = request->n_generated = 0;
+    request->first_token_at = request->finished_at = 0;
+    request->added_at = clock_seconds();
+    BUFFER_PUSH(&scheduler->waiting, void *, request);
+    return !scheduler->waiting.failed || fail_no_memory(err);
+}
+
+static void remove_pointer(struct buffer *list, const void *pointer) {
+    size_t n_kept = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(list, void *); i++)
+        if (BUFFER_ITEMS(list, void *)[i] != pointer)
+            BUFFER_ITEMS(list, void *)[n_kept++] = BUFFER_ITEMS(list, void *)[i];
+    buffer_truncate(list, n_kept * sizeof(void *));
+}
+
+static void finish(struct scheduler *scheduler, struct request *request, enum finish reason) {
+    remove_pointer(&scheduler->waiting, request);
+    for (size_t i = 0; i < scheduler->sequences.count; i++) {
+        struct sequence *sequence = &scheduler->sequences.all[i];
+        if (sequence->request == request) {
+            remove_pointer(&scheduler->running, sequence);
+            sequences_stop(&scheduler->sequences, sequence);
+        }
+    }
+    request->finish = reason;
+    request->finished_at = clock_seconds();
+}
+
+void scheduler_cancel(struct scheduler *scheduler, struct request *request) {
+    if (request->finish == FINISH_NONE)
+        finish(scheduler, request, FINISH_CANCELLED);
+}
+
+bool scheduler_is_busy(const struct scheduler *scheduler) {
+    return scheduler->waiting.size > 0 || scheduler->running.size > 0;
+}
+
+void scheduler_clear_cache(struct scheduler *scheduler) {
+    for (size_t i = 0; i < scheduler->sequences.count; i++)
+        if (!scheduler->sequences.all[i].request)
+            sequences_cut(&scheduler->sequences, &scheduler->sequences.all[i], 0);
+}
+
+static void admit(struct scheduler *scheduler) {
+    while (scheduler->waiting.size > 0) {
+        struct request *request = BUFFER_ITEMS(&scheduler->waiting, void *)[0];
+        struct sequence *sequence = sequences_start(&scheduler->sequences, request);
+        if (!sequence)
+            return;
+        remove_pointer(&scheduler->waiting, request);
+        BUFFER_PUSH(&scheduler->running, void *, sequence);
+    }
+}
+
+/* Pages go to the oldest requests first. Rows go to those that are generating, so that nobody's
+ * prompt holds up their text, and then to prompts. */
+static bool fill_batch(struct scheduler *scheduler, struct batch *batch, struct error *err) {
+    void **running = BUFFER_ITEMS(&scheduler->running, void *);
+    const size_t n_running = BUFFER_COUNT(&scheduler->running, void *);
+    for (size_t i = 0; i < n_running; i++) {
+        struct sequence *sequence = running[i];
+        if (!sequence->tokens.failed)
+            sequences_reserve(&scheduler->sequences, sequence);
+        if (sequence->tokens.failed || sequence->pages.failed)
+            return fail_no_memory(err);
+    }
+    for (int is_prompt = 0; is_prompt < 2; is_prompt++)
+        for (size_t i = 0; i < n_running; i++) {
+            struct sequence *sequence = running[i];
+            if (sequence_is_ready(sequence) &&
+                (sequence_length(sequence) - sequence->n_sent > 1) == is_prompt)
+                batch_add(batch, sequence, (uint32_t)(sequence - scheduler->sequences.all),
+                          cluster_limits(scheduler->cluster));
+        }
+    return !scheduler->running.failed || fail_no_memory(err);
+}
+
+static struct sequence *sequence_of(struct scheduler *scheduler, const struct step *step,
+                                    size_t output) {
+    return &scheduler->sequences.all[step->rows[step->outputs[output].row].sequence];
+}
+
+/* Leaves `serial` at 0 if there is nothing to start. */
+static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct error *err) {
+    struct batch batch = {0};
+    struct step step;
+    *serial = 0;
+    const bool ok =
+        fill_batch(scheduler, &batch, err) && batch_step(&batch, &step, err) &&
+        (step.n_rows == 0 || pipeline_start(cluster_pipeline(scheduler->cluster), &step,
+                                            BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
+    for (size_t i = 0; ok && i < step.n_outputs; i++)
+        sequence_of(scheduler, &step, i)->awaited_step = *serial;
+    batch_free(&batch);
+    return ok;
+}
+
+static void take_token(struct scheduler *scheduler, struct sequence *sequence, size_t k,
+                       const float *values, const int32_t *ids) {
+    struct request *request = sequence->request;
+    const int32_t token =
+        k ? sampler_pick_from_top(request->sampler, ids, values + 1, values + 1 + k)
+          : sampler_pick(request->sampler, values);
+    sequence->awaited_step = 0;
+    BUFFER_PUSH(&sequence->tokens, int32_t, token);
+    if (request->n_generated++ == 0)
+        request->first_token_at = clock_seconds();
+    if (request->on_token &&
+        !request->on_token(request, token, request->wants_logits ? values : NULL))
+        finish(scheduler, request, FINISH_STOPPED);
+    else if (request->n_generated >= request->max_tokens)
+        finish(scheduler, request, FINISH_LENGTH);
+    else if (sequence_length(sequence) > cluster_context(scheduler->cluster))
+        finish(scheduler, request, FINISH_CONTEXT);
+}
+
+static void take_tokens(struct scheduler *scheduler, const struct finished_step *finished) {
+    struct step_result before = {0};
+    for (size_t i = 0; i < finished->step->n_outputs; i++) {
+        const struct step_output *output = &finished->step->outputs[i];
+        struct sequence *sequence = sequence_of(scheduler, finished->step, i);
+        if (sequence->awaited_step == finished->serial)
+            take_token(scheduler, sequence, output->k, finished->result->values + before.n_values,
+                       output->k ? finished->result->ids + before.n_ids : NULL);
+        before.n_values += step_output_values(output, n_vocab_of(scheduler));
+        before.n_ids += output->k;
+    }
+}
+
+bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
+    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
+    admit(scheduler);
+    for (uint64_t serial = 1; serial && pipeline_has_room(pipeline);)
+        if (!start_step(scheduler, &serial, err))
+            return false;
+    struct finished_step finished;
+    if (!pipeline_advance(pipeline, &finished, err))
+        return false;
+    if (finished.serial)
+        take_tokens(scheduler, &finished);
+    return true;
+}
