@@ -9,4 +9,4 @@ worker_sources = files(
     'stop.c',
 )
 
-executable('rpc-server', worker_sources, dependencies: proto, build_by_default: false)
+executable('rpc-server', worker_sources, dependencies: proto, install: true)

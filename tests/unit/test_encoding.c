@@ -143,7 +143,10 @@ static void a_result_comes_back_as_it_went(void **state) {
                   &(struct device_stats){.busy_seconds = 1.5, .rss_bytes = 7, .peak_rss_bytes = 8});
     struct error err;
     const Wire__Reply *reply = message_reply(&message, &err);
-    assert_ok(reply, err);
+    if (!reply) {
+        fail_msg("%s", err.message);
+        return;
+    }
     struct step_result back;
     struct device_stats stats;
     assert_ok(decode_result(&message, reply->result, &back, &stats, &err), err);

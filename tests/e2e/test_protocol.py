@@ -1,0 +1,185 @@
+"""What a worker answers, to a master that keeps the protocol and to one that does not."""
+
+import random
+
+import numpy as np
+import pytest
+from wire import Fixed64, Reply, Request, connect, field, hello, pack, refusal, unpack, words
+from workers import Worker
+
+MIB = 1 << 20
+F32, MATRIX, MATMUL, REDUCE = 0, 0, 1, 7
+WEIGHTS = np.arange(16 * 32, dtype="<f4").reshape(16, 32) % 7 - 3
+INPUT = np.arange(32, dtype="<f4") % 5
+# One row, at position 0 of sequence 0, which is in page 0.
+STEP = [INPUT.tobytes(), words(0, 0), b"", b"", words(0, 0, 0), b""]
+PRODUCT = pack(MATMUL, bytes([0]), bytes([1]), 0, 0.0)
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with Worker("-d", "CPU", "-t", 1, "-m", "256M") as started:
+        yield started
+
+
+@pytest.fixture
+def master(worker):
+    with connect(worker) as connected:
+        yield connected.take_lease()
+        connected.signal(Request.GOODBYE)
+
+
+def segment(handle, *ops):
+    return (handle, 4, 4, 1, 1, 32, False, False, 0, False, [], list(ops))
+
+
+def load_product(master):
+    assert Reply.DONE in master.ask(Request.ADD_WEIGHT, 1, MATRIX, F32, 16, 32)
+    assert Reply.DONE in master.ask(Request.WRITE_WEIGHT, 1, 0, frames=[WEIGHTS.tobytes()])
+    assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(1, PRODUCT))
+
+
+def run(master, kind, handle, frames):
+    """Whether the step is suspended, and its values."""
+    master.socket.send_multipart([master.header(kind, handle), *frames])
+    reply, frames = master.receive()
+    assert Reply.RESULT in reply, reply
+    return unpack(reply[Reply.RESULT])[1], np.frombuffer(frames[0], "<f4").tolist()
+
+
+def assert_multiplies(master):
+    assert run(master, Request.RUN, 1, STEP) == (False, (WEIGHTS @ INPUT).tolist())
+
+
+def hold(master, handle, mebibytes):
+    return master.ask(Request.ADD_WEIGHT, handle, MATRIX, F32, 256 * mebibytes, 1024)
+
+
+def test_a_lease_goes_on_over_a_new_connection(worker, master):
+    load_product(master)
+    with connect(worker) as other:
+        other.lease, other.n_sent = master.lease, master.n_sent
+        assert unpack(other.signal(Request.PING)[Reply.PONG]) == {1: 3}
+        assert_multiplies(other)
+
+
+def test_a_step_suspends_at_a_reduce_and_resumes_with_the_sum(master):
+    load_product(master)
+    reduce = pack(REDUCE, bytes([1]), None, 0, 0.0)
+    assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(2, PRODUCT, reduce))
+    assert run(master, Request.RUN, 2, STEP) == (True, (WEIGHTS @ INPUT).tolist())
+    assert run(master, Request.RESUME, 2, [INPUT[:16].tobytes()]) == (False, INPUT[:16].tolist())
+
+
+def test_a_whole_credit_of_requests_is_answered_in_order(master):
+    for handle in range(1, 65):
+        master.socket.send(master.header(Request.ADD_WEIGHT, handle, MATRIX, F32, 16, 32))
+    replies = [master.receive()[0] for _ in range(64)]
+    assert replies == [{1: number, Reply.DONE: b""} for number in range(1, 65)]
+
+
+@pytest.mark.parametrize(
+    ("frames", "text"),
+    [
+        ([b""], "does not know this kind of request"),
+        ([field(99, b"")], "does not know this kind of request"),
+        ([b"GET / HTTP/1.1\r\n\r\n"], "malformed"),
+        ([hello()[:-1]], "malformed"),
+        ([field(Request.HELLO, b"")], "malformed"),
+        ([hello(device=1)], "there is no device 1"),
+        ([hello()] + [b"x"] * 1000, "too many frames"),
+        ([field(99, bytes(MIB))], "the header is larger than"),
+        ([field(15, 1) * (MIB // 2)], "unpacks to more than"),
+        ([field(Request.PING, b"")], "no such lease"),
+        ([pack(Fixed64(7), 1) + field(Request.RUN, pack(1)), *STEP], "no such lease"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_message_is_refused_and_harms_no_lease(master, frames, text):
+    load_product(master)
+    assert text in refusal(master.exchange(*frames))
+    assert_multiplies(master)
+
+
+WRONG_REQUESTS = {
+    "a handle in use": (Request.ADD_WEIGHT, (1, MATRIX, F32, 16, 32), []),
+    "a huge handle": (Request.ADD_WEIGHT, (2**32 - 1, MATRIX, F32, 16, 32), []),
+    "an unknown format": (Request.ADD_WEIGHT, (2, MATRIX, 999, 16, 32), []),
+    "a huge weight": (Request.ADD_WEIGHT, (2, MATRIX, F32, 2**32 - 1, 2**32 - 1), []),
+    "rows past the end": (Request.WRITE_WEIGHT, (1, 16), [WEIGHTS.tobytes()]),
+    "rows of no weight": (Request.WRITE_WEIGHT, (2, 0), []),
+    "a huge cache": (Request.ADD_CACHE, (1, F32, 2**20, 512, 2**18), []),
+    "an unknown operation": (Request.ADD_SEGMENT, segment(2, pack(99, None, None, 0, 0.0)), []),
+    "too many inputs": (Request.ADD_SEGMENT, segment(2, pack(MATMUL, bytes(9), None, 0, 0.0)), []),
+    "an unknown segment": (Request.RUN, (2,), STEP),
+    "missing frames": (Request.RUN, (1,), STEP[:2]),
+    "a short input": (Request.RUN, (1,), [STEP[0][:-4], *STEP[1:]]),
+    "a ragged input": (Request.RUN, (1,), [STEP[0][:-1], *STEP[1:]]),
+    "an unknown sequence": (Request.RUN, (1,), [STEP[0], words(5, 0), *STEP[2:]]),
+    "a page outside the pool": (Request.RUN, (1,), [*STEP[:4], words(0, 0, 9), b""]),
+    "nothing to resume": (Request.RESUME, (1,), STEP[:1]),
+}
+
+
+@pytest.mark.parametrize("case", WRONG_REQUESTS)
+def test_a_wrong_request_is_refused_and_the_next_one_works(master, case):
+    kind, values, frames = WRONG_REQUESTS[case]
+    load_product(master)
+    assert refusal(master.ask(kind, *values, frames=frames))
+    assert_multiplies(master)
+
+
+def test_every_damaged_request_gets_an_answer(worker, master):
+    load_product(master)
+    generator = random.Random(1)
+    requests = [(Request.RUN, (1,), STEP), (Request.ADD_SEGMENT, segment(2, PRODUCT), [])]
+    with connect(worker) as sender:
+        for _ in range(200):
+            load_product(sender.take_lease())
+            kind, values, frames = generator.choice(requests)
+            message = [bytearray(frame) for frame in (sender.header(kind, *values), *frames)]
+            frame = generator.choice([frame for frame in message if frame])
+            frame[generator.randrange(len(frame))] = generator.randrange(256)
+            assert sender.exchange(*message).keys() & set(Reply)
+            sender.signal(Request.GOODBYE)
+    assert_multiplies(master)
+
+
+def test_a_gap_in_the_numbers_stops_the_lease(master):
+    lost = master.header(Request.ADD_WEIGHT, 1, MATRIX, F32, 16, 32)
+    assert "request 2 came when 1 was due" in refusal(hold(master, 2, 1))
+    assert "takes no more" in refusal(master.exchange(lost))
+
+
+def test_a_master_with_another_protocol_learns_the_version_and_gets_no_lease(worker, master):
+    welcome = unpack(master.exchange(hello(protocol=2))[Reply.WELCOME])
+    assert list(welcome) == [1]
+    assert unpack(welcome[1])[1] == 1
+    worker.wait_for_log("it speaks protocol 2, and this worker protocol 1")
+
+
+def test_masters_share_the_memory_and_learn_who_holds_it(worker):
+    with connect(worker) as first, connect(worker) as second:
+        assert Reply.DONE in hold(first.take_lease(name="alpha"), 1, 160)
+        assert second.take_lease().free_bytes == 96 * MIB
+        assert second.holders.startswith("alpha at 127.0.0.1 holds 160")
+        assert Reply.DONE in hold(second, 1, 64)
+        assert second.holders in refusal(hold(second, 2, 64))
+        assert Reply.DONE in first.signal(Request.GOODBYE)
+        assert Reply.DONE in hold(second, 2, 64)
+        assert Reply.DONE in second.signal(Request.GOODBYE)
+
+
+def test_one_master_cannot_name_the_handles_of_another(worker, master):
+    load_product(master)
+    with connect(worker) as other:
+        assert refusal(other.take_lease().ask(Request.RUN, 1, frames=STEP))
+        assert refusal(other.ask(Request.ADD_SEGMENT, *segment(1, PRODUCT)))
+
+
+def test_a_vanished_masters_memory_is_free_when_its_lease_ends(worker, master):
+    with connect(worker) as vanishing:
+        assert Reply.DONE in hold(vanishing.take_lease(name="beta", lease_ms=1000), 1, 200)
+    worker.wait_for_log("the lease of beta at 127.0.0.1 ended: it has gone silent")
+    assert Reply.DONE in hold(master, 1, 200)
+    assert "no such lease" in refusal(master.exchange(vanishing.header(Request.RUN, 1)))
