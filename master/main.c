@@ -9,11 +9,7 @@
 #include "master/terminal/terminal.h"
 
 static const struct command *const commands[] = {
-    &pull_command,
-    &convert_command,
-    &keygen_command,
-    &tokenize_command,
-    NULL,
+    &pull_command, &convert_command, &inspect_command, &keygen_command, &tokenize_command, NULL,
 };
 
 static enum exit_status print_version(void) {

@@ -1,0 +1,84 @@
+/* shoal inspect: what a GGUF file holds, and the memory that it needs. */
+#include "engine/base/numbers.h"
+#include "engine/graph/layout.h"
+#include "engine/text/tokenizer/tokenizer.h"
+#include "master/commands/command.h"
+#include "master/commands/inspect/summary.h"
+
+enum { MAX_CONTEXT = MAX_PAGES * PAGE_TOKENS };
+
+struct options {
+    const char *path;
+    uint32_t n_context, cache_type;
+    bool as_json;
+};
+
+static const enum format_id cache_formats[] = {FORMAT_F16, FORMAT_F32};
+
+static const struct flag rows[] = {
+    {NULL, "FILE", "a GGUF file, or any part of a split one", FLAG_TEXT(struct options, path),
+     .required = true},
+    {"-c, --ctx-size", "N", "tokens in the KV cache; 0 is the trained context",
+     FLAG_UINT(struct options, n_context, 0, MAX_CONTEXT), .initial = "0"},
+    {"-ctk, -ctv, --cache-type-k, --cache-type-v", "f16|f32", "the KV cache's type",
+     FLAG_CHOICE(struct options, cache_type), .initial = "f16"},
+    {"--json", NULL, "print JSON, with long values in full", FLAG_SWITCH(struct options, as_json)},
+    {0},
+};
+
+static void count_weights(struct summary *summary) {
+    size_t count;
+    const struct gguf_tensor *tensors = gguf_tensors(summary->file, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct format *format = tensors[i].format;
+        summary->formats[format_id(format)].n_tensors++;
+        summary->formats[format_id(format)].bytes += tensors[i].bytes;
+        summary->weight_bytes += tensors[i].bytes;
+        summary->n_parameters += tensors[i].bytes / format->block_bytes * format->block_size;
+    }
+}
+
+static void size_cache(struct summary *summary, const struct options *options) {
+    const struct model_info *shape = summary->shape;
+    summary->n_context = options->n_context ? options->n_context : shape->trained_context;
+    const struct cache_shape layer = {cache_formats[options->cache_type], shape->n_kv_heads,
+                                      shape->head_size,
+                                      (uint32_t)divide_up(summary->n_context, PAGE_TOKENS)};
+    summary->cache_format = format_get(layer.format);
+    summary->cache_bytes = shape->n_layers * cache_shape_bytes(&layer);
+}
+
+static bool run(const void *parsed, struct error *err) {
+    const struct options *options = parsed;
+    struct gguf *file = gguf_open(options->path, err);
+    if (!file)
+        return false;
+    struct error problem;
+    struct model *model = model_new(file, &problem);
+    struct tokenizer *tokenizer = model ? tokenizer_new(file, &problem) : NULL;
+    struct summary summary = {file, .problem = tokenizer ? NULL : problem.message,
+                              .shape = model ? model_info(model) : NULL};
+    count_weights(&summary);
+    if (summary.shape)
+        size_cache(&summary, options);
+    if (!options->as_json)
+        summary_print_text(&summary);
+    const bool ok = !options->as_json || summary_print_json(&summary, err);
+    tokenizer_free(tokenizer);
+    model_free(model);
+    gguf_free(file);
+    return ok;
+}
+
+const struct command inspect_command = {
+    .name = "inspect",
+    .summary = "show what a GGUF file holds, and the memory that it needs",
+    .usage = {"shoal inspect", "FILE [options]",
+              "Lists a model's metadata and tensors, and then the memory that its weights and its "
+              "KV cache take. For a model that Shoal cannot run, it says why.",
+              (const struct flag_group[]){{"Options", rows, 0}, {0}},
+              "shoal inspect model.gguf -c 8192\n"
+              "shoal inspect model.gguf --json | jq .memory"},
+    .options_size = sizeof(struct options),
+    .run = run,
+};

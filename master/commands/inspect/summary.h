@@ -1,0 +1,20 @@
+/* What `shoal inspect` works out about a file, and its two ways of printing it. */
+#pragma once
+
+#include "engine/arch/model.h"
+
+struct summary {
+    const struct gguf *file;
+    uint64_t n_parameters, weight_bytes;
+    struct format_use {
+        size_t n_tensors;
+        uint64_t bytes;
+    } formats[FORMAT_ID_LIMIT];
+    const char *problem;            /* why the model cannot run; NULL if it can */
+    const struct model_info *shape; /* NULL if unknown, and then what follows is unset */
+    const struct format *cache_format;
+    uint64_t n_context, cache_bytes;
+};
+
+void summary_print_text(const struct summary *summary);
+MUST_CHECK bool summary_print_json(const struct summary *summary, struct error *err);
