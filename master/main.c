@@ -9,7 +9,7 @@
 #include "master/terminal/terminal.h"
 
 static const struct command *const commands[] = {
-    &pull_command, &convert_command, &inspect_command, &keygen_command, &tokenize_command, NULL,
+    &bench_command, &pull_command, &convert_command, &keygen_command, &tokenize_command, NULL,
 };
 
 static enum exit_status print_version(void) {
@@ -82,7 +82,7 @@ static enum exit_status parse_and_run(const struct command *command, char *const
     return interrupt_is_pending() ? STATUS_INTERRUPTED : STATUS_OK;
 }
 
-static enum exit_status run_command(const char *name, char *const *arguments) {
+static enum exit_status run_by_name(const char *name, char *const *arguments) {
     struct error err;
     const struct command *command = find_command(name, &err);
     if (!command)
@@ -102,14 +102,14 @@ static enum exit_status dispatch(char *const *arguments) {
         return STATUS_USAGE;
     }
     if (strcmp(first, "help") == 0 && arguments[1])
-        return run_command(arguments[1], (char *[]){"--help", NULL});
+        return run_by_name(arguments[1], (char *[]){"--help", NULL});
     if (strcmp(first, "help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "--help") == 0) {
         print_overview(stdout);
         return STATUS_OK;
     }
     if (strcmp(first, "--version") == 0)
         return print_version();
-    return first[0] == '-' ? run_command("run", arguments) : run_command(first, arguments + 1);
+    return first[0] == '-' ? run_by_name("run", arguments) : run_by_name(first, arguments + 1);
 }
 
 int main(int argc, char **argv) {

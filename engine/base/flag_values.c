@@ -20,6 +20,12 @@ bool flag_parse_switch_off(const struct flag *flag, const char *text, void *fiel
     return true;
 }
 
+bool flag_parse_set(const struct flag *flag, const char *text, void *field, struct error *err) {
+    (void)text, (void)err;
+    *(uint32_t *)field = (uint32_t)flag->min;
+    return true;
+}
+
 bool flag_parse_text(const struct flag *flag, const char *text, void *field, struct error *err) {
     (void)flag, (void)err;
     *(const char **)field = text;
@@ -48,7 +54,7 @@ static bool check_range(const struct flag *flag, const char *text, double number
                         struct error *err) {
     if (number >= flag->min && number <= flag->max)
         return true;
-    if (number < flag->min && flag->max >= INT32_MAX)
+    if (number < flag->min && flag->max >= (double)INT32_MAX)
         return fail(err, "%s is out of range; give at least %.10g", text, flag->min);
     return fail(err, "%s is out of range; give %.10g to %.10g", text, flag->min, flag->max);
 }
@@ -95,4 +101,20 @@ bool flag_parse_float(const struct flag *flag, const char *text, void *field, st
         return false;
     *(float *)field = (float)number;
     return true;
+}
+
+bool flag_parse_optional_whole(const struct flag *flag, const char *text, void *field,
+                               struct error *err) {
+    long long number;
+    if (!parse_whole(flag, text, &number, err))
+        return false;
+    *(struct flag_optional *)field = (struct flag_optional){true, (double)number};
+    return true;
+}
+
+bool flag_parse_optional_number(const struct flag *flag, const char *text, void *field,
+                                struct error *err) {
+    struct flag_optional *number = field;
+    number->is_given = true;
+    return flag_parse_double(flag, text, &number->value, err);
 }

@@ -76,6 +76,16 @@ struct flags_guess {
 };
 void flags_guess_offer(struct flags_guess *guess, const char *candidate, size_t size);
 
+/* A number whose default is known only later. */
+struct flag_optional {
+    bool is_given;
+    double value;
+};
+
+static inline double flag_value_or(struct flag_optional number, double fallback) {
+    return number.is_given ? number.value : fallback;
+}
+
 /* The kinds of value. Each names a field, and does not compile if the field has another type. */
 #define FLAG_SWITCH(type, field) FLAG_CUSTOM(type, field, bool, flag_parse_switch)
 #define FLAG_SWITCH_OFF(type, field) FLAG_CUSTOM(type, field, bool, flag_parse_switch_off)
@@ -90,6 +100,14 @@ void flags_guess_offer(struct flags_guess *guess, const char *candidate, size_t 
     FLAG_CUSTOM(type, field, float, flag_parse_float), .min = (low), .max = (high)
 #define FLAG_DOUBLE(type, field, low, high) \
     FLAG_CUSTOM(type, field, double, flag_parse_double), .min = (low), .max = (high)
+#define FLAG_OPTIONAL_WHOLE(type, field, low, high)                                          \
+    FLAG_CUSTOM(type, field, struct flag_optional, flag_parse_optional_whole), .min = (low), \
+                                                                               .max = (high)
+#define FLAG_OPTIONAL_NUMBER(type, field, low, high)                                          \
+    FLAG_CUSTOM(type, field, struct flag_optional, flag_parse_optional_number), .min = (low), \
+                                                                                .max = (high)
+#define FLAG_SET(type, field, value) /* one of several switches that share a field */ \
+    FLAG_CUSTOM(type, field, uint32_t, flag_parse_set), .min = (value)
 #define FLAG_IGNORED .parse = NULL
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): types cannot stand in parentheses */
@@ -98,4 +116,5 @@ void flags_guess_offer(struct flags_guess *guess, const char *candidate, size_t 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 flag_parser flag_parse_switch, flag_parse_switch_off, flag_parse_text, flag_parse_choice,
-    flag_parse_size, flag_parse_int, flag_parse_uint, flag_parse_float, flag_parse_double;
+    flag_parse_size, flag_parse_int, flag_parse_uint, flag_parse_float, flag_parse_double,
+    flag_parse_set, flag_parse_optional_whole, flag_parse_optional_number;

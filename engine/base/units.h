@@ -1,6 +1,7 @@
 /* Sizes as people write and read them. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "engine/base/error.h"
@@ -13,3 +14,8 @@ struct units_text {
     char text[24];
 };
 struct units_text units_size(uint64_t bytes);
+
+/* For "%zu token%s". */
+static inline const char *plural(size_t count) {
+    return count == 1 ? "" : "s";
+}

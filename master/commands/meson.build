@@ -1,9 +1,15 @@
 master_sources += files(
+    'bench/bench.c',
+    'bench/lists.c',
+    'bench/markdown.c',
+    'bench/measure.c',
+    'bench/options.c',
+    'bench/record.c',
+    'bench/report.c',
     'convert.c',
-    'inspect/inspect.c',
-    'inspect/json.c',
-    'inspect/text.c',
     'pull.c',
     'keygen.c',
+    'shared/model_flags.c',
+    'shared/runtime.c',
     'tokenize.c',
 )

@@ -6,8 +6,8 @@
 static volatile sig_atomic_t pending_signal;
 
 static void on_signal(int number) {
-    if (pending_signal)
-        _exit(128 + number);
+    if (pending_signal && number == SIGINT)
+        _exit(128 + SIGINT);
     pending_signal = number;
 }
 
@@ -16,6 +16,7 @@ const volatile sig_atomic_t *interrupt_catch(void) {
     sigemptyset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
     return &pending_signal;
 }
 

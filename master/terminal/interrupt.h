@@ -5,8 +5,8 @@
 #include <signal.h>
 #include <stdbool.h>
 
-/* From now on a signal sets the returned flag and breaks off system calls. If it is still set when
- * another comes, the process ends at once. */
+/* From now on a signal sets the returned flag and breaks off system calls. A Ctrl-C while it is
+ * still set ends the process at once. Writing to a closed pipe fails with EPIPE. */
 const volatile sig_atomic_t *interrupt_catch(void);
 
 bool interrupt_is_pending(void);

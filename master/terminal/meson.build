@@ -3,5 +3,6 @@ master_sources += files(
     'input.c',
     'interrupt.c',
     'job_view.c',
+    'output.c',
     'terminal.c',
 )

@@ -1,0 +1,185 @@
+#include "master/commands/bench/measure.h"
+
+#include <stdlib.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "master/terminal/interrupt.h"
+
+/* One request for each sequence. */
+struct group {
+    struct scheduler *scheduler;
+    struct request *requests;
+    int32_t *tokens;
+    size_t count;
+};
+
+/* The tokens that a sequence is given. Generation starts from one, which is its first step. */
+static size_t n_given(const struct bench_test *test) {
+    return test->depth + max_size(test->n_prompt, 1);
+}
+
+uint64_t measure_context(const struct bench_test *test) {
+    return (uint64_t)round_up(n_given(test) + test->n_generated + 1, PAGE_TOKENS) * test->n_parallel;
+}
+
+/* Sequences differ in their first token, and runs in the first after the depth. So a run finds its
+ * depth in the KV cache, and nothing more. */
+static void make_tokens(int32_t *tokens, const struct bench_test *test, size_t sequence, size_t run,
+                        size_t n_vocab) {
+    uint64_t state = sequence;
+    for (size_t i = 0; i < n_given(test); i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        tokens[i] = (int32_t)((state >> 33) % n_vocab);
+    }
+    tokens[test->depth] = (int32_t)(run % n_vocab);
+    tokens[0] = (int32_t)(sequence % n_vocab);
+}
+
+static bool group_prepare(struct group *group, struct measurement *measurement, struct error *err) {
+    const struct bench_test *test = &measurement->test;
+    const size_t n_vocab = model_info(cluster_model(measurement->runtime->cluster))->n_vocab;
+    const size_t run = measurement->n_runs++;
+    *group = (struct group){
+        .scheduler = measurement->runtime->scheduler,
+        .requests = calloc(test->n_parallel, sizeof *group->requests),
+        .tokens = calloc(test->n_parallel, n_given(test) * sizeof *group->tokens),
+    };
+    if (!group->requests || !group->tokens)
+        return fail_no_memory(err);
+    if (test->depth == 0 || run % n_vocab == 0)
+        scheduler_clear_cache(group->scheduler);
+    struct sampler_settings sampling = sampler_defaults();
+    for (; group->count < test->n_parallel; group->count++) {
+        int32_t *tokens = group->tokens + group->count * n_given(test);
+        make_tokens(tokens, test, group->count, run, n_vocab);
+        sampling.seed = (uint32_t)group->count;
+        struct sampler *sampler = sampler_new(&sampling, n_vocab, err);
+        if (!sampler)
+            return false;
+        group->requests[group->count] = (struct request){.prompt = tokens, .sampler = sampler};
+    }
+    return true;
+}
+
+static void group_free(struct group *group) {
+    for (size_t i = 0; i < group->count; i++)
+        sampler_free(group->requests[i].sampler);
+    free(group->requests);
+    free(group->tokens);
+}
+
+/* After a failure the scheduler can only be freed. */
+static bool group_run(struct group *group, size_t n_prompt, size_t n_picks, struct error *err) {
+    for (struct request *request = group->requests; request < group->requests + group->count;
+         request++) {
+        *request = (struct request){request->prompt, n_prompt, n_picks, .sampler = request->sampler};
+        if (!scheduler_add(group->scheduler, request, err))
+            return false;
+    }
+    while (scheduler_is_busy(group->scheduler)) {
+        if (interrupt_is_pending())
+            return fail(err, "interrupted");
+        if (!scheduler_advance(group->scheduler, err))
+            return false;
+    }
+    return true;
+}
+
+static bool fill_depth(struct group *group, const struct bench_test *test, struct error *err) {
+    return test->depth == 0 || group_run(group, test->depth, 1, err);
+}
+
+/* The first pick comes with the prompt's step, and each further one takes a step of its own. */
+static size_t n_picks(const struct bench_test *test) {
+    return test->n_generated + (test->n_prompt > 0);
+}
+
+bool measure_warm_up(struct measurement *measurement, struct error *err) {
+    const struct bench_test *test = &measurement->test;
+    struct group group;
+    const bool ok = group_prepare(&group, measurement, err) && fill_depth(&group, test, err) &&
+                    group_run(&group, n_given(test), min_size(n_picks(test), 2), err);
+    group_free(&group);
+    measurement->n_errors += !ok;
+    return ok;
+}
+
+static void note_start(struct measurement *measurement) {
+    const struct cluster *cluster = measurement->runtime->cluster;
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
+        measurement->nodes[i].at_start = cluster_node_stats(cluster, i);
+}
+
+static void add_node_totals(struct measurement *measurement) {
+    const struct cluster *cluster = measurement->runtime->cluster;
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++) {
+        struct node_totals *node = &measurement->nodes[i];
+        const struct device_stats now = cluster_node_stats(cluster, i);
+        node->busy_seconds += now.busy_seconds - node->at_start.busy_seconds;
+        node->rss_bytes += (double)now.rss_bytes;
+        node->peak_rss_bytes = now.peak_rss_bytes;
+        measurement->wire_bytes += (double)(now.wire_bytes - node->at_start.wire_bytes);
+    }
+}
+
+/* A time for other work than the test's name says would be a wrong figure. */
+static bool check_work(const struct group *group, const struct bench_test *test,
+                       struct error *err) {
+    for (size_t i = 0; i < group->count; i++) {
+        const struct request *request = &group->requests[i];
+        if (request->n_reused != test->depth || request->n_generated != n_picks(test))
+            return fail(err, "a sequence began after %zu tokens and picked %zu, not %u and %zu",
+                        request->n_reused, request->n_generated, test->depth, n_picks(test));
+    }
+    return true;
+}
+
+static bool time_group(struct group *group, struct measurement *measurement, struct error *err) {
+    const struct bench_test *test = &measurement->test;
+    if (!measurement->nodes)
+        measurement->nodes = calloc(cluster_n_nodes(measurement->runtime->cluster), sizeof *measurement->nodes);
+    if (!measurement->nodes)
+        return fail_no_memory(err);
+    note_start(measurement);
+    const double start = clock_seconds();
+    if (!group_run(group, n_given(test), n_picks(test), err))
+        return false;
+    const double seconds = clock_seconds() - start;
+    if (!check_work(group, test, err))
+        return false;
+    add_node_totals(measurement);
+    for (size_t i = 0; i < group->count; i++)
+        measurement->first_token_seconds +=
+            (group->requests[i].first_token_at - start) / (double)group->count;
+    BUFFER_PUSH(&measurement->seconds, double, seconds);
+    return !measurement->seconds.failed || fail_no_memory(err);
+}
+
+bool measure_sample(struct measurement *measurement, struct error *err) {
+    struct group group;
+    const bool ok =
+        group_prepare(&group, measurement, err) && fill_depth(&group, &measurement->test, err) &&
+        time_group(&group, measurement, err);
+    group_free(&group);
+    measurement->n_errors += !ok;
+    return ok;
+}
+
+size_t measurement_n_samples(const struct measurement *measurement) {
+    return BUFFER_COUNT(&measurement->seconds, double);
+}
+
+double measurement_tokens(const struct measurement *measurement) {
+    const struct bench_test *test = &measurement->test;
+    return (double)(test->n_prompt + test->n_generated) * test->n_parallel;
+}
+
+double measurement_speed(const struct measurement *measurement, size_t sample) {
+    return measurement_tokens(measurement) / BUFFER_ITEMS(&measurement->seconds, double)[sample];
+}
+
+void measurement_free(struct measurement *measurement) {
+    buffer_free(&measurement->seconds);
+    free(measurement->nodes);
+}

@@ -1,0 +1,141 @@
+#include "master/commands/bench/options.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "master/commands/bench/report.h"
+
+#define NUMBERS(field, low, high) FLAG_NUMBERS(struct bench_options, field, low, high)
+
+static const struct flag test_rows[] = {
+    {"-m, --model", "FILE", "the GGUF model", FLAG_NAMES(struct bench_options, paths)},
+    {"-hf, -hfr, --hf-repo", "REPO[:QUANT]", "a model from Hugging Face, downloaded once",
+     FLAG_NAMES(struct bench_options, repositories)},
+    {"-p, --n-prompt", "N", "time a prompt of N tokens; 0 is none",
+     NUMBERS(n_prompt, 0, MAX_CONTEXT), .initial = "512"},
+    {"-n, --n-gen", "N", "time generating N tokens; 0 is none",
+     NUMBERS(n_generated, 0, MAX_CONTEXT), .initial = "128"},
+    {"-pg", "P,G", "time a prompt of P tokens and generating G more, together",
+     FLAG_PAIRS(struct bench_options, pairs, 0, MAX_CONTEXT)},
+    {"-d, --n-depth", "N", "tokens that are in the context before a test",
+     NUMBERS(depths, 0, MAX_CONTEXT), .initial = "0"},
+    {"-np, --parallel", "N", "sequences at once; t/s is their total",
+     NUMBERS(n_parallel, 1, MAX_SEQUENCES), .initial = "1"},
+    {"-b, --batch-size", "N", "a step takes at most the smaller of -b and -ub tokens",
+     NUMBERS(n_batch, 1, INT32_MAX), .initial = DEFAULT_BATCH},
+    {"-ub, --ubatch-size", "N", "see -b", NUMBERS(n_micro_batch, 1, INT32_MAX),
+     .initial = DEFAULT_MICRO_BATCH},
+    {"-ctk, --cache-type-k", "f16|f32", "the KV cache's type (default: f16)",
+     FLAG_FORMATS(struct bench_options, key_formats)},
+    {"-ctv, --cache-type-v", "f16|f32", "the same; keys and values share one type",
+     FLAG_FORMATS(struct bench_options, value_formats)},
+    {"-t, --threads", "N", "threads here, and the most on each worker; 0 is the physical cores",
+     NUMBERS(n_threads, 0, MAX_THREADS), .initial = "0"},
+    {"-ngl, --gpu-layers, --n-gpu-layers", "N",
+     "at most N layers leave this machine's CPU; -1 is all",
+     NUMBERS(n_offloaded_layers, -1, INT32_MAX), .initial = "-1"},
+    {"-fa, --flash-attn", "[on|off|auto|1|0|0,1|1,0]", NULL, FLAG_IGNORED},
+    {"-mmp, --mmap", "0|1", NULL, FLAG_IGNORED},
+    {0},
+};
+
+static const struct flag method_rows[] = {
+    {"-r, --repetitions", "N", "timed runs of each test",
+     FLAG_UINT(struct bench_options, n_repetitions, 1, 100000), .initial = "5"},
+    {"-o, --output", REPORT_FORMAT_NAMES, "how to print the results",
+     FLAG_CHOICE(struct bench_options, output), .initial = "md"},
+    {"--no-local", NULL, "with --rpc, leave out the LOCAL rows",
+     FLAG_SWITCH(struct bench_options, skips_local)},
+    {"--no-warmup", NULL, "leave out the untimed run before each test",
+     FLAG_SWITCH(struct bench_options, skips_warm_up)},
+    {"--delay", "SECONDS", "a pause before each test",
+     FLAG_DOUBLE(struct bench_options, delay_s, 0, 86400)},
+    {"--progress", NULL, "print each run's speed on stderr",
+     FLAG_SWITCH(struct bench_options, shows_progress)},
+    {"-v, --verbose", NULL, "print who holds what on stderr",
+     FLAG_SWITCH(struct bench_options, is_verbose)},
+    {0},
+};
+
+const struct flag_group bench_flag_groups[] = {
+    {"Tests (each flag takes a list)", test_rows, 0},
+    {"Method and output", method_rows, 0},
+    {"Cluster", cluster_flags, offsetof(struct bench_options, cluster)},
+    {0},
+};
+
+static bool is_same_list(const struct number_list *a, const struct number_list *b) {
+    return a->count == b->count && memcmp(a->items, b->items, a->count * sizeof *a->items) == 0;
+}
+
+bool bench_options_check(const void *values, struct error *err) {
+    const struct bench_options *options = values;
+    const struct number_list *keys = &options->key_formats, *cached = &options->value_formats;
+    if (options->paths.count + options->repositories.count == 0)
+        return fail(err, NO_MODEL_MESSAGE);
+    if (keys->count && cached->count && !is_same_list(keys, cached))
+        return fail(err, TWO_CACHE_TYPES_MESSAGE);
+    if (options->skips_local && !cluster_options_has_nodes(&options->cluster))
+        return fail(err, "--no-local leaves nothing to measure; name workers with --rpc");
+    return bench_options_test(options, 0, &(struct bench_test){0}) ||
+           fail(err, "there is nothing to measure; give -p, -n or -pg a number above 0");
+}
+
+/* `*index` is a number with one digit for each list. This takes the lowest. */
+static int32_t take(const struct number_list *list, size_t *index) {
+    const int32_t item = list->items[*index % list->count];
+    *index /= list->count;
+    return item;
+}
+
+bool bench_options_setup(const struct bench_options *options, size_t index,
+                         struct model_options *setup) {
+    const struct number_list *formats =
+        options->key_formats.count ? &options->key_formats : &options->value_formats;
+    *setup = (struct model_options){0};
+    setup->n_threads = take(&options->n_threads, &index);
+    if (formats->count)
+        setup->key_format = format_get((uint32_t)take(formats, &index));
+    setup->n_micro_batch = (uint32_t)take(&options->n_micro_batch, &index);
+    setup->n_batch = (uint32_t)take(&options->n_batch, &index);
+    setup->n_offloaded_layers = take(&options->n_offloaded_layers, &index);
+    return index == 0;
+}
+
+static size_t add_sizes(struct bench_test *sizes, size_t count, int32_t n_prompt,
+                        int32_t n_generated) {
+    sizes[count] = (struct bench_test){.n_prompt = (uint32_t)n_prompt, .n_generated = (uint32_t)n_generated};
+    return count + (n_prompt + n_generated > 0);
+}
+
+bool bench_options_test(const struct bench_options *options, size_t index,
+                        struct bench_test *test) {
+    struct bench_test sizes[3 * MAX_LIST_ITEMS];
+    size_t count = 0;
+    for (size_t i = 0; i < options->n_prompt.count; i++)
+        count = add_sizes(sizes, count, options->n_prompt.items[i], 0);
+    for (size_t i = 0; i < options->n_generated.count; i++)
+        count = add_sizes(sizes, count, 0, options->n_generated.items[i]);
+    for (size_t i = 0; i < options->pairs.count; i += 2)
+        count = add_sizes(sizes, count, options->pairs.items[i], options->pairs.items[i + 1]);
+    if (count == 0)
+        return false;
+    *test = sizes[index % count];
+    index /= count;
+    test->n_parallel = (uint32_t)take(&options->n_parallel, &index);
+    test->depth = (uint32_t)take(&options->depths, &index);
+    return index == 0;
+}
+
+struct bench_test_name bench_test_name(const struct bench_test *test) {
+    struct bench_test_name name;
+    int size = 0;
+    if (test->n_prompt)
+        size = snprintf(name.text, sizeof name.text, "pp%u", test->n_prompt);
+    if (test->n_generated)
+        size += snprintf(name.text + size, sizeof name.text - (size_t)size, "%stg%u",
+                         size ? "+" : "", test->n_generated);
+    if (test->depth)
+        snprintf(name.text + size, sizeof name.text - (size_t)size, " @ d%u", test->depth);
+    return name;
+}

@@ -1,0 +1,167 @@
+#include "master/commands/bench/record.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+#include "engine/base/numbers.h"
+#include "engine/text/utf8.h"
+
+struct spread {
+    double mean, deviation;
+};
+
+typedef double sample_reader(const struct measurement *measurement, size_t sample);
+
+static double nanoseconds(const struct measurement *measurement, size_t sample) {
+    return 1e9 * BUFFER_ITEMS(&measurement->seconds, double)[sample];
+}
+
+/* NaN without samples. */
+static struct spread spread_of(const struct measurement *measurement, sample_reader *read) {
+    const size_t count = measurement_n_samples(measurement);
+    if (count == 0)
+        return (struct spread){NAN, NAN};
+    double mean = 0, squares = 0;
+    for (size_t i = 0; i < count; i++)
+        mean += read(measurement, i) / (double)count;
+    for (size_t i = 0; i < count; i++)
+        squares += pow(read(measurement, i) - mean, 2);
+    return (struct spread){mean, count > 1 ? sqrt(squares / (double)(count - 1)) : 0};
+}
+
+static json_t *real(double number) {
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+static json_t *whole(double number) {
+    return isfinite(number) ? json_integer(llround(number)) : json_null();
+}
+
+/* Paths and names need not be UTF-8, but JSON must. */
+static json_t *string(const char *text) {
+    struct buffer valid = {0};
+    utf8_append_valid(&valid, text, strlen(text));
+    json_t *value = valid.failed ? NULL : json_string(buffer_text(&valid));
+    buffer_free(&valid);
+    return value;
+}
+
+static json_t *samples(const struct measurement *measurement, sample_reader *read,
+                       json_t *(*convert)(double number)) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < measurement_n_samples(measurement); i++)
+        json_array_append_new(list, convert(read(measurement, i)));
+    return list;
+}
+
+/* The architecture, and the format that holds most of the weights. */
+static json_t *model_type(const struct model_file *file) {
+    size_t bytes[FORMAT_ID_LIMIT] = {0}, n_tensors;
+    const struct gguf_tensor *tensors = gguf_tensors(file->gguf, &n_tensors);
+    uint32_t most = FORMAT_F32;
+    for (size_t i = 0; i < n_tensors; i++) {
+        const uint32_t id = format_id(tensors[i].format);
+        bytes[id] += tensors[i].bytes;
+        most = bytes[id] > bytes[most] ? id : most;
+    }
+    return json_sprintf("%s %s", model_info(file->model)->architecture, format_get(most)->name);
+}
+
+static json_t *test_time(void) {
+    char text[32];
+    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    return json_string(text);
+}
+
+struct field {
+    const char *name;
+    json_t *value;
+};
+
+/* Takes the values, whatever happens. */
+static json_t *object(const struct field *fields, size_t n_fields) {
+    json_t *result = json_object();
+    int failures = 0;
+    for (size_t i = 0; i < n_fields; i++)
+        failures |= json_object_set_new(result, fields[i].name, fields[i].value);
+    if (!failures)
+        return result;
+    json_decref(result);
+    return NULL;
+}
+
+static json_t *node_record(const struct measurement *measurement, size_t index) {
+    const struct cluster_node *node = cluster_node(measurement->runtime->cluster, index);
+    const double n_samples = (double)measurement_n_samples(measurement);
+    const struct node_totals totals =
+        n_samples ? measurement->nodes[index]
+                  : (struct node_totals){.busy_seconds = NAN, .rss_bytes = NAN};
+    const double seconds = spread_of(measurement, nanoseconds).mean * n_samples / 1e9;
+    const struct field fields[] = {
+        {"name", string(node->device->name)},
+        {"device", string(node->device->hardware.description)},
+        {"n_threads", json_integer(node->device->hardware.n_threads)},
+        {"first_layer", json_integer(node->first_layer)},
+        {"layers", json_integer(node->n_layers)},
+        {"has_output", json_boolean(node->has_output)},
+        {"busy_fraction", real(totals.busy_seconds / seconds)},
+        {"mean_rss_bytes", whole(totals.rss_bytes / n_samples)},
+        {"peak_rss_bytes", whole(n_samples ? (double)totals.peak_rss_bytes : NAN)},
+    };
+    return object(fields, COUNT_OF(fields));
+}
+
+json_t *record_new(const struct record_context *context, const struct measurement *measurement) {
+    const struct cluster *cluster = measurement->runtime->cluster;
+    json_t *nodes = json_array();
+    size_t n_threads = 0;
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++) {
+        json_array_append_new(nodes, node_record(measurement, i));
+        n_threads = max_size(n_threads, cluster_node(cluster, i)->device->hardware.n_threads);
+    }
+    const struct model_info *info = model_info(context->file->model);
+    const struct model_options *setup = context->setup;
+    const struct bench_test *test = &measurement->test;
+    const char *cache_type = setup->key_format == format_get(FORMAT_F32) ? "f32" : "f16";
+    const double n_samples = (double)measurement_n_samples(measurement);
+    const struct spread time = spread_of(measurement, nanoseconds);
+    const struct spread speed = spread_of(measurement, measurement_speed);
+    const double baseline =
+        context->baseline ? spread_of(context->baseline, measurement_speed).mean : NAN;
+    const struct field fields[] = {
+        {"version", json_string(SHOAL_VERSION)},
+        {"backend", json_string(context->backend)},
+        {"backends", json_string(context->backend)},
+        {"model_filename", string(gguf_path(context->file->gguf))},
+        {"model_type", model_type(context->file)},
+        {"model_size", whole((double)info->weight_bytes)},
+        {"model_n_params", whole((double)info->n_parameters)},
+        {"n_batch", json_integer(setup->n_batch)},
+        {"n_ubatch", json_integer(setup->n_micro_batch)},
+        {"n_threads", whole((double)n_threads)},
+        {"type_k", json_string(cache_type)},
+        {"type_v", json_string(cache_type)},
+        {"n_gpu_layers", json_integer(setup->n_offloaded_layers)},
+        {"test", json_string(bench_test_name(test).text)},
+        {"n_prompt", json_integer(test->n_prompt)},
+        {"n_gen", json_integer(test->n_generated)},
+        {"n_depth", json_integer(test->depth)},
+        {"n_parallel", json_integer(test->n_parallel)},
+        {"test_time", test_time()},
+        {"avg_ns", whole(time.mean)},
+        {"stddev_ns", whole(time.deviation)},
+        {"avg_ts", real(speed.mean)},
+        {"stddev_ts", real(speed.deviation)},
+        {"ratio", real(speed.mean / baseline)},
+        {"load_s", real(measurement->runtime->load_seconds)},
+        {"ttft_ms", real(1e3 * measurement->first_token_seconds / n_samples)},
+        {"wire_bytes_per_token",
+         real(measurement->wire_bytes / (measurement_tokens(measurement) * n_samples))},
+        {"errors", json_integer(measurement->n_errors)},
+        {"samples_ns", samples(measurement, nanoseconds, whole)},
+        {"samples_ts", samples(measurement, measurement_speed, real)},
+        {"nodes", nodes},
+    };
+    return object(fields, COUNT_OF(fields));
+}

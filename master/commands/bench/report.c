@@ -1,0 +1,97 @@
+#include "master/commands/bench/report.h"
+
+#include <stdlib.h>
+
+#include "master/terminal/output.h"
+
+static int append_piece(const char *text, size_t size, void *out) {
+    buffer_append(out, text, size);
+    return 0;
+}
+
+static void append_json(struct buffer *out, const json_t *value, size_t flags) {
+    flags |= JSON_ENCODE_ANY | JSON_REAL_PRECISION(9);
+    out->failed |= json_dump_callback(value, append_piece, out, flags) != 0;
+}
+
+static void append_csv_cell(struct buffer *out, const json_t *value) {
+    struct buffer cell = {0};
+    if (json_is_string(value))
+        buffer_append_text(&cell, json_string_value(value));
+    else if (!json_is_null(value))
+        append_json(&cell, value, JSON_COMPACT);
+    buffer_append_text(out, "\"");
+    for (size_t i = 0; i < cell.size; i++)
+        buffer_append(out, cell.data[i] == '"' ? "\"\"" : &cell.data[i], 1 + (cell.data[i] == '"'));
+    buffer_append_text(out, "\"");
+    out->failed |= cell.failed;
+    buffer_free(&cell);
+}
+
+static void append_csv_line(struct buffer *out, json_t *record, bool is_header) {
+    const char *name, *separator = "";
+    json_t *value;
+    json_object_foreach(record, name, value) {
+        buffer_append_text(out, separator);
+        separator = ",";
+        if (is_header)
+            buffer_append_text(out, name);
+        else
+            append_csv_cell(out, value);
+    }
+    buffer_append_text(out, "\n");
+}
+
+static void append_record(const struct report *report, json_t *record, struct buffer *out) {
+    const bool is_first = json_array_size(report->records) == 0;
+    switch (report->format) {
+    case REPORT_MARKDOWN:
+        markdown_append_row(&report->markdown, record, out);
+        break;
+    case REPORT_JSON:
+        buffer_append_text(out, is_first ? "[\n" : ",\n");
+        append_json(out, record, JSON_INDENT(2));
+        break;
+    case REPORT_JSON_LINES:
+        append_json(out, record, 0);
+        buffer_append_text(out, "\n");
+        break;
+    case REPORT_CSV:
+        if (is_first)
+            append_csv_line(out, record, true);
+        append_csv_line(out, record, false);
+        break;
+    }
+}
+
+static bool print(struct report *report, struct buffer *text, struct error *err) {
+    const bool ok = text->failed ? fail_no_memory(err)
+                                 : output_write(text->data, text->size, &report->is_output_closed, err);
+    buffer_free(text);
+    return ok;
+}
+
+bool report_add(struct report *report, json_t *records, struct error *err) {
+    struct buffer text = {0};
+    if (!report->records) {
+        report->records = json_array();
+        if (report->format == REPORT_MARKDOWN)
+            markdown_start(&report->markdown, report->options, records, &text);
+    }
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        append_record(report, json_array_get(records, i), &text);
+        text.failed |= json_array_append(report->records, json_array_get(records, i)) != 0;
+    }
+    return print(report, &text, err);
+}
+
+bool report_finish(struct report *report, struct error *err) {
+    struct buffer text = {0};
+    if (report->records && report->format == REPORT_JSON)
+        buffer_append_text(&text, "\n]\n");
+    if (report->records && report->format == REPORT_MARKDOWN)
+        markdown_append_nodes(&report->markdown, report->records, &text);
+    json_decref(report->records);
+    report->records = NULL;
+    return print(report, &text, err);
+}

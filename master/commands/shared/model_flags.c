@@ -1,0 +1,128 @@
+#include "master/commands/shared/model_flags.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "engine/base/numbers.h"
+
+bool flag_parse_cache_format(const struct flag *flag, const char *text, void *field,
+                             struct error *err) {
+    (void)flag;
+    const bool is_f32 = strcasecmp(text, "f32") == 0;
+    if (!is_f32 && strcasecmp(text, "f16") != 0)
+        return fail(err, "a KV cache of type \"%s\" is not available; use f16 or f32", text);
+    *(const struct format **)field = format_get(is_f32 ? FORMAT_F32 : FORMAT_F16);
+    return true;
+}
+
+static bool parse_layer_count(const struct flag *flag, const char *text, void *field,
+                              struct error *err) {
+    const bool is_unlimited = strcmp(text, "all") == 0 || strcmp(text, "auto") == 0;
+    return flag_parse_int(flag, is_unlimited ? "-1" : text, field, err);
+}
+
+static bool parse_split_mode(const struct flag *flag, const char *text, void *field,
+                             struct error *err) {
+    (void)flag, (void)field;
+    return strcmp(text, "layer") == 0 ||
+           fail(err, "\"%s\" is not available yet; the one split mode so far is layer", text);
+}
+
+static bool parse_shares(const struct flag *flag, const char *text, void *field,
+                         struct error *err) {
+    (void)flag;
+    struct share_list *shares = field;
+    shares->count = 0;
+    double total = 0;
+    for (const char *next = text; *next;) {
+        char *end;
+        const double share = strtod(next, &end);
+        if (end == next || !strchr(",/ ", *end) || !isfinite(share) || share < 0)
+            return fail(err, "\"%s\" is not a list of shares; write it like 3,1", text);
+        if (shares->count == MAX_SHARES)
+            return fail(err, "give at most %d shares", MAX_SHARES);
+        shares->items[shares->count++] = share;
+        total += share;
+        next = end + strspn(end, ",/ ");
+    }
+    return total > 0 || fail(err, "at least one share must be above 0");
+}
+
+const struct flag model_flags[] = {
+    {"-m, --model", "FILE", "the GGUF model", FLAG_TEXT(struct model_options, path)},
+    {"-hf, --hf-repo", "REPO[:QUANT]", "a model from Hugging Face, downloaded once",
+     FLAG_TEXT(struct model_options, repository)},
+    {"-c, --ctx-size", "N",
+     "tokens in the KV cache; 0 is the trained context (default: that, or as much as fits)",
+     FLAG_OPTIONAL_WHOLE(struct model_options, context, 0, MAX_CONTEXT)},
+    {"-b, --batch-size", "N", "a step takes at most the smaller of -b and -ub tokens",
+     FLAG_UINT(struct model_options, n_batch, 1, INT32_MAX), .initial = DEFAULT_BATCH},
+    {"-ub, --ubatch-size", "N", "see -b",
+     FLAG_UINT(struct model_options, n_micro_batch, 1, INT32_MAX), .initial = DEFAULT_MICRO_BATCH},
+    {"-ctk, --cache-type-k", "f16|f32", "the KV cache's type (default: f16)",
+     FLAG_CUSTOM(struct model_options, key_format, const struct format *, flag_parse_cache_format)},
+    {"-ctv, --cache-type-v", "f16|f32", "the same; keys and values share one type",
+     FLAG_CUSTOM(struct model_options, value_format, const struct format *,
+                 flag_parse_cache_format)},
+    {"-t, --threads", "N", "threads on this machine (default: its physical cores)",
+     FLAG_INT(struct model_options, n_threads, -1, MAX_THREADS)},
+    {"-ngl, --gpu-layers, --n-gpu-layers", "N",
+     "at most N layers leave this machine's CPU, for workers or GPUs",
+     FLAG_CUSTOM(struct model_options, n_offloaded_layers, int32_t, parse_layer_count), .min = -1,
+     .max = INT32_MAX, .initial = "all"},
+    {"-fa, --flash-attn", "[on|off|auto|1|0|true|false]", NULL, FLAG_IGNORED},
+    {"-tb, --threads-batch, -np, --parallel", "N", NULL, FLAG_IGNORED},
+    {"--mmap, --no-mmap, --mlock, --warmup, --no-warmup", NULL, NULL, FLAG_IGNORED},
+    {0},
+};
+
+const struct flag cluster_flags[] = {
+    {"--rpc", "HOST:PORT,...", "the workers; the word local makes this machine a node too",
+     FLAG_TEXT(struct cluster_options, nodes), .environment = "SHOAL_RPC"},
+    {"--key", "FILE", "the master's key, from `shoal keygen`",
+     FLAG_TEXT(struct cluster_options, key_path), .environment = "SHOAL_KEY"},
+    {"-sm, --split-mode", "layer", "how the model is divided", .parse = parse_split_mode},
+    {"-ts, --tensor-split", "3,1", "the nodes' shares, in the list's order (default: by memory)",
+     FLAG_CUSTOM(struct cluster_options, shares, struct share_list, parse_shares)},
+    {"--rpc-timeout", "SECONDS", "silence after which a worker counts as lost",
+     FLAG_DOUBLE(struct cluster_options, timeout_s, 0.1, 86400), .initial = "5"},
+    {"--rpc-wait", "SECONDS", "how long to wait for a worker that is not up",
+     FLAG_DOUBLE(struct cluster_options, wait_s, 0, 86400), .initial = "10"},
+    {"--cpus", "0-7,16-23", "the cores to bind this machine's threads to",
+     FLAG_TEXT(struct cluster_options, cpus)},
+    {0},
+};
+
+bool model_options_check(const struct model_options *model, struct error *err) {
+    if (!model->path && !model->repository)
+        return fail(err, NO_MODEL_MESSAGE);
+    if (model->path && model->repository)
+        return fail(err, "-m and -hf both name a model; give one of them");
+    if (model->key_format && model->value_format && model->key_format != model->value_format)
+        return fail(err, TWO_CACHE_TYPES_MESSAGE);
+    return true;
+}
+
+struct cluster_settings model_options_settings(const struct model_options *model,
+                                               const struct cluster_options *cluster) {
+    const struct format *cache = model->key_format ? model->key_format : model->value_format;
+    const size_t step_rows = min_size(model->n_batch, model->n_micro_batch);
+    return (struct cluster_settings){
+        .nodes = cluster_options_has_nodes(cluster) ? cluster->nodes : NULL,
+        .remote = {.key_path = cluster->key_path && *cluster->key_path ? cluster->key_path : NULL,
+                   .timeout_s = cluster->timeout_s,
+                   .wait_s = cluster->wait_s},
+        .cpu = {.n_threads = model->n_threads > 0 ? (uint32_t)model->n_threads : 0,
+                .cpus = cluster->cpus,
+                .isa = getenv("SHOAL_ISA")},
+        .shares = cluster->shares.count ? cluster->shares.items : NULL,
+        .n_shares = cluster->shares.count,
+        .max_offloaded_layers = model->n_offloaded_layers,
+        .n_context = (int32_t)flag_value_or(model->context, -1),
+        .cache_format = cache ? format_id(cache) : FORMAT_F16,
+        .max_step_rows = (uint32_t)min_size(step_rows, MAX_STEP_ROWS),
+        .n_sequences = 1,
+    };
+}

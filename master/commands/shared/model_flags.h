@@ -1,0 +1,47 @@
+/* The flags of every command that runs a model, and the settings that they stand for. */
+#pragma once
+
+#include "engine/base/flags.h"
+#include "master/cluster/cluster.h"
+
+enum { MAX_SHARES = 128, MAX_THREADS = 1024, MAX_CONTEXT = MAX_PAGES * PAGE_TOKENS };
+#define DEFAULT_BATCH "2048"
+#define DEFAULT_MICRO_BATCH "512"
+#define NO_MODEL_MESSAGE "no model is named; give -m FILE or -hf REPO"
+#define TWO_CACHE_TYPES_MESSAGE "-ctk and -ctv differ, but keys and values share one type; give one"
+
+/* Where the model is, and how it runs. */
+struct model_options {
+    const char *path, *repository;
+    struct flag_optional context;
+    int32_t n_threads, n_offloaded_layers;
+    uint32_t n_batch, n_micro_batch;
+    const struct format *key_format, *value_format; /* NULL: as the other, or F16 */
+};
+
+struct share_list {
+    double items[MAX_SHARES];
+    size_t count;
+};
+
+/* The machines that run it. */
+struct cluster_options {
+    const char *nodes, *key_path, *cpus;
+    struct share_list shares;
+    double timeout_s, wait_s;
+};
+
+static inline bool cluster_options_has_nodes(const struct cluster_options *cluster) {
+    return cluster->nodes && *cluster->nodes;
+}
+
+extern const struct flag model_flags[];   /* fills a struct model_options */
+extern const struct flag cluster_flags[]; /* fills a struct cluster_options */
+
+flag_parser flag_parse_cache_format; /* fills a const struct format * */
+
+MUST_CHECK bool model_options_check(const struct model_options *model, struct error *err);
+
+/* Settings for one sequence, without callbacks. They point into `cluster`. */
+struct cluster_settings model_options_settings(const struct model_options *model,
+                                               const struct cluster_options *cluster);

@@ -1,0 +1,31 @@
+/* From a model's name to a scheduler that runs it, with the user kept informed on stderr. */
+#pragma once
+
+#include "master/scheduler/scheduler.h"
+#include "master/terminal/terminal.h"
+
+/* `{0}` is a closed one. */
+struct model_file {
+    struct gguf *gguf;
+    struct model *model;
+};
+
+/* Opens `path`, or if that is NULL, pulls `repository` from the hub. Close it even if this fails. */
+MUST_CHECK bool model_file_open(struct model_file *file, const char *path, const char *repository,
+                                struct error *err);
+void model_file_close(struct model_file *file);
+
+/* `{0}` is a stopped one. It must not move once planned, and be stopped even after a failure. */
+struct runtime {
+    struct cluster *cluster;
+    struct scheduler *scheduler;
+    double load_seconds; /* of connecting, planning and loading */
+    struct progress progress;
+};
+
+/* Connects and plans. Ctrl-C is caught from here on, so that workers are released. */
+MUST_CHECK bool runtime_plan(struct runtime *runtime, const struct model *model,
+                             const struct cluster_settings *settings, struct error *err);
+void runtime_print_plan(const struct runtime *runtime);
+MUST_CHECK bool runtime_load(struct runtime *runtime, struct error *err);
+void runtime_stop(struct runtime *runtime);

@@ -1,0 +1,27 @@
+#include "master/terminal/output.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "master/terminal/interrupt.h"
+
+bool output_write(const char *text, size_t size, bool *is_closed, struct error *err) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t written = write(STDOUT_FILENO, text + done, size - done);
+        if (written >= 0) {
+            done += (size_t)written;
+        } else if (errno == EPIPE) {
+            *is_closed = true;
+            break;
+        } else if (errno != EINTR && errno != EAGAIN) {
+            return fail(err, "cannot write to standard output: %s", strerror(errno));
+        } else if (interrupt_is_pending()) {
+            break;
+        } else {
+            poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, 100);
+        }
+    }
+    return true;
+}
