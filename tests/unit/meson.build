@@ -5,13 +5,19 @@ endif
 
 # Each name is a program, test_<name>.c.
 foreach name : [
+    'attention',
     'base',
     'encoding',
     'endpoint',
+    'executor',
     'flags',
     'gguf',
     'keys',
+    'plan',
+    'pool',
     'sampler',
+    'scheduler',
+    'shares',
     'tokenizer',
 ]
     program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])

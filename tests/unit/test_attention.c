@@ -1,0 +1,134 @@
+/* Paged attention on the CPU, against the formula in double precision. */
+#include <math.h>
+
+#include "engine/base/numbers.h"
+#include "engine/exec/cpu.h"
+#include "engine/exec/executor.h"
+#include "tests/random.h"
+#include "tests/unit/unit.h"
+
+/* A row is its own query, key and value. */
+enum { HEAD_SIZE = 48, WIDTH = 2 * HEAD_SIZE, N_TOKENS = 600, N_PAGES = 12, SEGMENT = 1 };
+
+struct rig {
+    struct backend *backend;
+    struct memory_budget budget;
+    struct executor *executor;
+    float x[N_TOKENS][WIDTH], out[N_TOKENS][WIDTH];
+};
+
+static int setup(void **state) {
+    static struct rig rig;
+    struct error err;
+    uint64_t seed = 0;
+    rig.backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 3}, &err);
+    rig.budget.limit_bytes = 1 << 30;
+    rig.executor = executor_new(rig.backend, &rig.budget, 0, &err);
+    const struct segment segment = {{N_TOKENS, 1, 2, N_PAGES},
+                                    WIDTH,
+                                    .n_ops = 1,
+                                    .ops =
+                                        &(struct op){OP_ATTENTION, .resource = 1, .scalar = 0.3F}};
+    assert_ok(executor_add_cache(rig.executor, 1,
+                                 &(struct cache_shape){FORMAT_F16, 2, HEAD_SIZE, N_PAGES}, &err) &&
+                  executor_add_segment(rig.executor, SEGMENT, &segment, &err),
+              err);
+    for (size_t i = 0; i < N_TOKENS; i++)
+        random_floats(&seed, rig.x[i], WIDTH, 1);
+    *state = &rig;
+    return 0;
+}
+
+static int teardown(void **state) {
+    struct rig *rig = *state;
+    executor_free(rig->executor);
+    backend_free(rig->backend);
+    return 0;
+}
+
+/* `step` brings any table changes and copies. */
+static const float *run(struct rig *rig, struct step step, uint32_t sequence, uint32_t first,
+                        uint32_t n_rows, const float *input) {
+    struct step_row rows[N_TOKENS];
+    for (uint32_t i = 0; i < n_rows; i++)
+        rows[i] = (struct step_row){sequence, first + i};
+    step.rows = rows;
+    step.n_rows = n_rows;
+    struct step_result result;
+    struct error err;
+    assert_ok(
+        executor_run(rig->executor, SEGMENT, &step, input, (size_t)n_rows * WIDTH, &result, &err),
+        err);
+    return result.values;
+}
+
+/* Sequence 0 gets scattered pages, which earlier rows have filled with NaN. */
+static void run_whole_prompt(struct rig *rig) {
+    struct page_change changes[10];
+    for (uint32_t i = 0; i < COUNT_OF(changes); i++)
+        changes[i] = (struct page_change){0, i, i * 7 % 10};
+    memset(rig->out, 0xFF, sizeof rig->out);
+    run(rig, (struct step){.changes = changes, .n_changes = COUNT_OF(changes)}, 0, 0, N_TOKENS,
+        *rig->out);
+    memcpy(rig->out, run(rig, (struct step){0}, 0, 0, N_TOKENS, *rig->x), sizeof rig->out);
+}
+
+static double cached(float value) {
+    return half_to_float(half_from_float(value));
+}
+
+static void check_head(const struct rig *rig, size_t position, size_t first) {
+    double sums[HEAD_SIZE] = {0}, total = 0;
+    for (size_t seen = 0; seen <= position; seen++) {
+        double score = 0;
+        for (size_t i = first; i < first + HEAD_SIZE; i++)
+            score += rig->x[position][i] * cached(rig->x[seen][i]);
+        total += exp(0.3 * score);
+        for (size_t i = 0; i < HEAD_SIZE; i++)
+            sums[i] += exp(0.3 * score) * cached(rig->x[seen][first + i]);
+    }
+    for (size_t i = 0; i < HEAD_SIZE; i++)
+        assert_true(fabs(rig->out[position][first + i] - sums[i] / total) < 1e-5);
+}
+
+static void attention_follows_its_formula_across_pages_and_spans(void **state) {
+    run_whole_prompt(*state);
+    for (size_t position = 0; position < N_TOKENS; position += position % 64 < 2 ? 1 : 61)
+        for (size_t first = 0; first < WIDTH; first += HEAD_SIZE)
+            check_head(*state, position, first);
+}
+
+static void any_chunking_gives_the_same_bits_over_stale_pages(void **state) {
+    struct rig *rig = *state;
+    static float stale[N_TOKENS][WIDTH];
+    memset(stale, 0xFF, sizeof stale);
+    run_whole_prompt(rig);
+    for (uint32_t chunk = 1; chunk < 200; chunk = 3 * chunk + 2) {
+        run(rig, (struct step){0}, 0, 0, N_TOKENS, *stale);
+        for (uint32_t first = 0; first < N_TOKENS; first += chunk) {
+            const uint32_t n_rows = (uint32_t)min_size(chunk, N_TOKENS - first);
+            assert_memory_equal(run(rig, (struct step){0}, 0, first, n_rows, rig->x[first]),
+                                rig->out[first], n_rows * sizeof *rig->out);
+        }
+    }
+}
+
+static void a_sequence_goes_on_from_a_shared_page_and_a_copied_one(void **state) {
+    struct rig *rig = *state;
+    run_whole_prompt(rig);
+    const struct step fork = {.changes = (struct page_change[]){{1, 0, 0}, {1, 1, 11}},
+                              .n_changes = 2,
+                              .copies = &(struct page_copy){7, 11},
+                              .n_copies = 1};
+    assert_memory_equal(run(rig, fork, 1, 100, 9, rig->x[100]), rig->out[100],
+                        9 * sizeof *rig->out);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(attention_follows_its_formula_across_pages_and_spans),
+        cmocka_unit_test(any_chunking_gives_the_same_bits_over_stale_pages),
+        cmocka_unit_test(a_sequence_goes_on_from_a_shared_page_and_a_copied_one),
+    };
+    return cmocka_run_group_tests(tests, setup, teardown);
+}

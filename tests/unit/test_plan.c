@@ -1,0 +1,139 @@
+#include "engine/base/numbers.h"
+#include "master/cluster/plan.h"
+#include "tests/random.h"
+#include "tests/unit/unit.h"
+
+enum { MAX_UNITS = 12, MAX_NODES = 5 };
+
+struct problem {
+    struct plan plan;
+    struct plan_unit units[MAX_UNITS];
+    struct plan_node nodes[MAX_NODES];
+};
+
+/* Every unit is 100 bytes, and 1 for each page. The first size is the master's. */
+static struct plan *even(struct problem *p, uint32_t n_units, size_t n_nodes,
+                         const uint64_t *free_bytes) {
+    *p = (struct problem){
+        .plan = {p->units, n_units, .max_offloaded = UINT32_MAX, .nodes = p->nodes, n_nodes}};
+    for (size_t i = 0; i < n_units; i++)
+        p->units[i] = (struct plan_unit){100, 1};
+    for (size_t i = 0; i < n_nodes; i++)
+        p->nodes[i] = (struct plan_node){.free_bytes = free_bytes[i], .is_master = i == 0};
+    return &p->plan;
+}
+
+/* `counts` has a digit for each node. */
+static void assert_placed(struct plan *plan, const char *counts) {
+    char got[MAX_NODES + 1] = "";
+    assert_true(plan_place(plan, 64));
+    for (size_t i = 0; i < plan->n_nodes; i++)
+        got[i] = (char)('0' + plan->nodes[i].n_units);
+    assert_string_equal(got, counts);
+}
+
+static void shares_follow_memory(void **state) {
+    (void)state;
+    struct problem p;
+    assert_placed(even(&p, 12, 4, (uint64_t[]){9000, 3000, 1000, 2000}), "0624");
+    assert_placed(even(&p, 4, 3, (uint64_t[]){9000, 90000, 200}), "031");
+}
+
+static void the_master_takes_what_the_listed_nodes_cannot(void **state) {
+    (void)state;
+    struct problem p;
+    assert_placed(even(&p, 9, 3, (uint64_t[]){9000, 310, 250}), "432");
+    assert_placed(even(&p, 9, 1, (uint64_t[]){9000}), "9");
+}
+
+static void spare_and_small_nodes_are_left_out(void **state) {
+    (void)state;
+    struct problem p;
+    assert_placed(even(&p, 3, 5, (uint64_t[]){9000, 500, 500, 500, 500}), "01110");
+    assert_placed(even(&p, 8, 4, (uint64_t[]){9000, 1000, 100, 1000}), "0404");
+}
+
+static void shares_by_hand_are_kept_or_refused(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 8, 4, (uint64_t[]){9000, 700, 9000, 9000});
+    plan->has_shares = true;
+    p.nodes[1].share = 3;
+    p.nodes[3].share = 1;
+    assert_placed(plan, "0602");
+    p.nodes[1].free_bytes = 500;
+    assert_false(plan_place(plan, 64));
+}
+
+static void a_limit_on_offloading_keeps_layers_on_the_master(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 9, 4, (uint64_t[]){5000, 5000, 5000, 5000});
+    plan->max_offloaded = 3;
+    assert_placed(plan, "6111");
+    p.nodes[2].is_master = true;
+    plan->max_offloaded = 2;
+    assert_placed(plan, "7101");
+    plan->max_offloaded = 6;
+    assert_placed(plan, "0333");
+}
+
+static void a_default_context_shrinks_before_the_master_takes_layers(void **state) {
+    (void)state;
+    struct problem p;
+    assert_int_equal(plan_largest_context(even(&p, 4, 2, (uint64_t[]){9000, 480}), 640, 6400),
+                     1280);
+    assert_int_equal(plan_largest_context(even(&p, 4, 2, (uint64_t[]){9000, 9000}), 640, 1000),
+                     1000);
+    assert_int_equal(plan_largest_context(even(&p, 4, 2, (uint64_t[]){9000, 420}), 640, 6400),
+                     2560);
+    assert_int_equal(plan_largest_context(even(&p, 4, 2, (uint64_t[]){0, 420}), 640, 6400), 320);
+    assert_int_equal(plan_largest_context(even(&p, 4, 2, (uint64_t[]){0, 400}), 640, 6400), 0);
+}
+
+static bool any_cut_fits(const struct plan *plan, size_t node, uint32_t first) {
+    if (node == plan->n_nodes)
+        return first == plan->n_units;
+    for (uint32_t n = 0; first + n <= plan->n_units; n++)
+        if (plan_bytes(plan, first, n, 64) <= plan->nodes[node].free_bytes &&
+            any_cut_fits(plan, node + 1, first + n))
+            return true;
+    return false;
+}
+
+static void a_plan_is_found_whenever_there_is_one(void **state) {
+    (void)state;
+    int n_fitting = 0;
+    for (uint64_t seed = 0, round = 0; round < 5000; round++) {
+        struct problem p;
+        const uint32_t n_units = 2 + random_below(&seed, MAX_UNITS - 1);
+        struct plan *plan =
+            even(&p, n_units, 1 + random_below(&seed, MAX_NODES), (uint64_t[MAX_NODES]){0});
+        plan->work_bytes = random_below(&seed, 50);
+        for (size_t i = 0; i < n_units; i++)
+            p.units[i].weight_bytes = 1 + random_below(&seed, 200);
+        for (size_t i = 0; i < plan->n_nodes; i++)
+            p.nodes[i].free_bytes = random_below(&seed, 600);
+        const bool fits = plan_place(plan, 64);
+        assert_int_equal(fits, any_cut_fits(plan, 0, 0));
+        uint32_t next = 0;
+        for (size_t i = 0; i < plan->n_nodes; next += p.nodes[i++].n_units)
+            assert_int_equal(p.nodes[i].first_unit, next);
+        assert_int_equal(next, n_units);
+        n_fitting += fits;
+    }
+    assert_in_range(n_fitting, 1000, 4000);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(shares_follow_memory),
+        cmocka_unit_test(the_master_takes_what_the_listed_nodes_cannot),
+        cmocka_unit_test(spare_and_small_nodes_are_left_out),
+        cmocka_unit_test(shares_by_hand_are_kept_or_refused),
+        cmocka_unit_test(a_limit_on_offloading_keeps_layers_on_the_master),
+        cmocka_unit_test(a_default_context_shrinks_before_the_master_takes_layers),
+        cmocka_unit_test(a_plan_is_found_whenever_there_is_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,183 @@
+/* Requests that share a cluster get what they would have got alone. */
+#include "master/scheduler/scheduler.h"
+#include "tests/unit/tiny_model.h"
+
+enum { N_JOBS = 9, MAX_TOKENS = 700 };
+
+struct job {
+    struct request request;
+    int32_t tokens[MAX_TOKENS]; /* the prompt, then the answer */
+    uint64_t digest;            /* of every token, and of every logit that it was shown */
+};
+
+struct rig {
+    struct cluster *cluster;
+    struct scheduler *scheduler;
+};
+
+static struct rig rig_new(void **state, uint32_t n_sequences, int32_t n_context, uint32_t n_rows,
+                          uint32_t n_threads) {
+    const struct cluster_settings settings = {.cpu = {.n_threads = n_threads},
+                                              .max_offloaded_layers = -1,
+                                              .n_context = n_context,
+                                              .cache_format = FORMAT_F16,
+                                              .max_step_rows = n_rows,
+                                              .n_sequences = n_sequences};
+    struct error err;
+    struct rig rig;
+    assert_ok(rig.cluster = cluster_new(((struct tiny_model *)*state)->model, &settings, &err),
+              err);
+    assert_ok(cluster_load(rig.cluster, &err), err);
+    assert_ok(rig.scheduler = scheduler_new(rig.cluster, &err), err);
+    return rig;
+}
+
+static void rig_free(struct rig rig) {
+    scheduler_free(rig.scheduler);
+    cluster_free(rig.cluster);
+}
+
+static bool record(struct request *request, int32_t token, const float *logits) {
+    struct job *job = request->context;
+    job->tokens[request->n_prompt + request->n_generated - 1] = token;
+    job->digest = job->digest * 31 + (uint32_t)token;
+    for (size_t i = 0; logits && i < TINY_VOCAB; i++)
+        job->digest = job->digest * 31 + float_bits(logits[i]);
+    return true;
+}
+
+/* Odd seeds sample from the device's top k, and even ones see all logits. */
+static void add(struct rig rig, struct job *job, uint32_t seed, const int32_t *prompt,
+                size_t n_prompt, size_t max_tokens) {
+    struct error err;
+    struct sampler_settings settings = sampler_defaults();
+    settings.seed = seed;
+    settings.repeat_penalty = 1.3F;
+    uint64_t state = seed;
+    for (size_t i = 0; i < n_prompt; i++)
+        job->tokens[i] = prompt ? prompt[i] : (int32_t)random_below(&state, TINY_VOCAB);
+    job->digest = 0;
+    job->request = (struct request){
+        job->tokens,   n_prompt, max_tokens,    sampler_new(&settings, TINY_VOCAB, &err),
+        seed % 2 == 0, record,   .context = job};
+    assert_ok(scheduler_add(rig.scheduler, &job->request, &err), err);
+}
+
+static void run(struct rig rig, struct job *jobs, size_t n_jobs) {
+    struct error err;
+    for (int round = 0; scheduler_is_busy(rig.scheduler); round++) {
+        assert_in_range(round, 0, 100000);
+        assert_ok(scheduler_advance(rig.scheduler, &err), err);
+    }
+    for (size_t i = 0; i < n_jobs; i++)
+        sampler_free(jobs[i].request.sampler);
+}
+
+static uint64_t digest_alone(void **state, uint32_t seed, const struct job *like) {
+    const struct rig rig = rig_new(state, 1, MAX_TOKENS, 512, 1);
+    struct job job;
+    add(rig, &job, seed, like->tokens, like->request.n_prompt, like->request.max_tokens);
+    run(rig, &job, 1);
+    rig_free(rig);
+    return job.digest;
+}
+
+static void check_crowd(void **state, struct rig rig) {
+    struct job jobs[N_JOBS];
+    for (uint32_t i = 0; i < N_JOBS; i++)
+        add(rig, &jobs[i], i, NULL, 1 + i * 137 % 290, 140 - 9 * i);
+    run(rig, jobs, N_JOBS);
+    rig_free(rig);
+    for (uint32_t i = 0; i < N_JOBS; i++) {
+        assert_int_equal(jobs[i].request.finish, FINISH_LENGTH);
+        assert_int_equal(jobs[i].request.n_generated, 140 - 9 * i);
+        assert_int_equal(jobs[i].digest, digest_alone(state, i, &jobs[i]));
+    }
+}
+
+static void batched_requests_get_the_bits_that_they_get_alone(void **state) {
+    check_crowd(state, rig_new(state, N_JOBS, 4096, 100, 3));
+}
+
+static void requests_queue_for_sequences_and_rows(void **state) {
+    check_crowd(state, rig_new(state, 4, 4096, 3, 2));
+}
+
+static void requests_that_lose_their_pages_compute_them_again(void **state) {
+    check_crowd(state, rig_new(state, 5, 420, 64, 2));
+}
+
+static void a_prompt_reuses_the_cache_that_it_starts_with(void **state) {
+    const struct rig rig = rig_new(state, 2, 1024, 64, 2);
+    struct job first, other, longer, changed;
+    add(rig, &first, 0, NULL, 200, 70);
+    add(rig, &other, 1, NULL, 50, 5);
+    run(rig, &first, 1);
+    run(rig, &other, 1);
+    first.tokens[270] = 1;
+    add(rig, &longer, 2, first.tokens, 271, 10);
+    run(rig, &longer, 1);
+    assert_int_equal(longer.request.n_reused, 269);
+    assert_int_equal(longer.digest, digest_alone(state, 2, &longer));
+
+    first.tokens[150] = (first.tokens[150] + 1) % TINY_VOCAB;
+    add(rig, &changed, 4, first.tokens, 260, 10);
+    run(rig, &changed, 1);
+    assert_int_equal(changed.request.n_reused, 150);
+    assert_int_equal(changed.digest, digest_alone(state, 4, &changed));
+
+    scheduler_clear_cache(rig.scheduler);
+    add(rig, &changed, 4, first.tokens, 260, 10);
+    run(rig, &changed, 1);
+    assert_int_equal(changed.request.n_reused, 0);
+    rig_free(rig);
+}
+
+static void a_cancelled_request_makes_way_for_the_next(void **state) {
+    const struct rig rig = rig_new(state, 1, 1024, 16, 2);
+    struct error err;
+    struct job jobs[3];
+    for (uint32_t i = 0; i < 3; i++)
+        add(rig, &jobs[i], i, NULL, 40, i == 2 ? 20 : 600);
+    while (jobs[0].request.n_generated == 0)
+        assert_ok(scheduler_advance(rig.scheduler, &err), err);
+    for (size_t i = 0; i < 2; i++)
+        scheduler_cancel(rig.scheduler, &jobs[i].request);
+    run(rig, jobs, 3);
+    rig_free(rig);
+    assert_int_equal(jobs[0].request.finish, FINISH_CANCELLED);
+    assert_int_equal(jobs[0].request.n_generated, 1);
+    assert_int_equal(jobs[1].request.n_generated, 0);
+    assert_int_equal(jobs[2].digest, digest_alone(state, 2, &jobs[2]));
+}
+
+static void the_context_ends_an_answer_and_refuses_a_prompt(void **state) {
+    const struct rig rig = rig_new(state, 1, 100, 64, 1);
+    struct error err;
+    struct job job = {0};
+    add(rig, &job, 0, NULL, 90, SIZE_MAX);
+    run(rig, &job, 1);
+    assert_int_equal(job.request.finish, FINISH_CONTEXT);
+    assert_int_equal(job.request.n_generated, 11);
+    job.request.n_prompt = 101;
+    assert_refused(scheduler_add(rig.scheduler, &job.request, &err), err,
+                   "101 tokens, but the context holds 100");
+    job.request.n_prompt = 0;
+    assert_refused(scheduler_add(rig.scheduler, &job.request, &err), err, "empty");
+    job.request.n_prompt = 1;
+    job.tokens[0] = TINY_VOCAB;
+    assert_refused(scheduler_add(rig.scheduler, &job.request, &err), err, "token 150");
+    rig_free(rig);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
+        cmocka_unit_test(requests_queue_for_sequences_and_rows),
+        cmocka_unit_test(requests_that_lose_their_pages_compute_them_again),
+        cmocka_unit_test(a_prompt_reuses_the_cache_that_it_starts_with),
+        cmocka_unit_test(a_cancelled_request_makes_way_for_the_next),
+        cmocka_unit_test(the_context_ends_an_answer_and_refuses_a_prompt),
+    };
+    return cmocka_run_group_tests(tests, tiny_model_setup, tiny_model_teardown);
+}

@@ -1,0 +1,123 @@
+/* Shares that divide each layer, with their partial sums added at every reduce. */
+#include <math.h>
+
+#include "engine/arch/blueprint.h"
+#include "engine/exec/cpu.h"
+#include "engine/exec/executor.h"
+#include "tests/unit/tiny_model.h"
+
+enum { N_ROWS = 20, SEGMENT = 1 };
+static const struct segment_limits limits = {N_ROWS, 1, 1, 1};
+
+static struct executor *load(const struct model *model, struct share share, struct backend *backend,
+                             struct memory_budget *budget) {
+    struct error err;
+    struct blueprint blueprint;
+    struct buffer scratch = {0};
+    struct executor *executor = executor_new(backend, budget, 0, &err);
+    assert_ok(blueprint_init(&blueprint, model, &share, &limits, FORMAT_F32, &err), err);
+    for (size_t i = 0; i < BUFFER_COUNT(&blueprint.weights, struct weight_source); i++) {
+        const struct weight_source *w = &BUFFER_ITEMS(&blueprint.weights, struct weight_source)[i];
+        const size_t bytes =
+            w->shape.n_rows * format_bytes(format_get(w->shape.format), w->shape.n_cols);
+        assert_ok(executor_add_weight(executor, w->handle, &w->shape, &err), err);
+        assert_ok(executor_write_weight(executor, w->handle, 0,
+                                        weight_source_rows(w, 0, w->shape.n_rows, &scratch), bytes,
+                                        &err),
+                  err);
+    }
+    for (size_t i = 0; i < BUFFER_COUNT(&blueprint.caches, struct cache_source); i++) {
+        const struct cache_source *cache = &BUFFER_ITEMS(&blueprint.caches, struct cache_source)[i];
+        assert_ok(executor_add_cache(executor, cache->handle, &cache->shape, &err), err);
+    }
+    assert_ok(executor_add_segment(executor, SEGMENT, &blueprint.segment, &err), err);
+    assert_int_equal(executor_used_bytes(executor),
+                     blueprint.weight_bytes + blueprint.cache_bytes + blueprint.work_bytes);
+    buffer_free(&scratch);
+    blueprint_clear(&blueprint);
+    return executor;
+}
+
+static struct step_result start(struct executor *executor, const struct model *model) {
+    struct error err;
+    struct step_row rows[N_ROWS];
+    float input[N_ROWS][TINY_WIDTH];
+    for (uint32_t i = 0; i < N_ROWS; i++) {
+        rows[i] = (struct step_row){0, i};
+        model_embed(model, (int32_t)(7 * i), input[i]);
+    }
+    const struct step step = {.rows = rows,
+                              .n_rows = N_ROWS,
+                              .outputs = &(struct step_output){N_ROWS - 1, 0, 0},
+                              .n_outputs = 1,
+                              .changes = &(struct page_change){0, 0, 0},
+                              .n_changes = 1};
+    struct step_result result;
+    assert_ok(
+        executor_run(executor, SEGMENT, &step, *input, sizeof input / sizeof(float), &result, &err),
+        err);
+    return result;
+}
+
+static void two_uneven_shares_give_the_logits_of_the_whole(void **state) {
+    const struct model *model = ((struct tiny_model *)*state)->model;
+    const struct share shares[] = {
+        {{0, TINY_LAYERS}, true, true, {0, 1}, {0, 96}, {0, 50}},
+        {{0, TINY_LAYERS}, true, true, {1, 2}, {96, 64}, {50, 100}},
+        {.layers = {0, TINY_LAYERS}, .has_output = true},
+    };
+    struct error err;
+    struct memory_budget budget = {.limit_bytes = 1 << 30};
+    struct backend *backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 2}, &err);
+    struct executor *executors[3];
+    struct step_result results[3];
+    for (size_t i = 0; i < 3; i++) {
+        executors[i] = load(model, shares[i], backend, &budget);
+        results[i] = start(executors[i], model);
+    }
+    int n_exchanges = 0;
+    for (; results[0].suspended; n_exchanges++) {
+        float sum[N_ROWS * TINY_WIDTH];
+        const size_t n = results[0].n_values;
+        for (size_t i = 0; i < n; i++)
+            sum[i] = results[0].values[i] + results[1].values[i];
+        assert_refused(executor_resume(executors[0], SEGMENT, sum, n - 1, &results[0], &err), err,
+                       "needs");
+        for (size_t i = 0; i < 2; i++)
+            assert_ok(executor_resume(executors[i], SEGMENT, sum, n, &results[i], &err), err);
+    }
+    assert_int_equal(n_exchanges, 2 * TINY_LAYERS);
+    assert_int_equal(results[0].n_values + results[1].n_values, TINY_VOCAB);
+
+    /* Sums in another order can round an activation to the next int8, one part in 127 of a block.
+     */
+    double error = 0, size = 0;
+    for (size_t i = 0; i < TINY_VOCAB; i++) {
+        error += pow(
+            (i < 50 ? results[0].values[i] : results[1].values[i - 50]) - results[2].values[i], 2);
+        size += pow(results[2].values[i], 2);
+    }
+    assert_true(sqrt(error) < sqrt(size) / 127);
+    for (size_t i = 0; i < 3; i++)
+        executor_free(executors[i]);
+    assert_int_equal(budget.used_bytes, 0);
+    backend_free(backend);
+}
+
+static void a_cut_inside_a_block_is_refused(void **state) {
+    const struct share share = {{0, 1}, false, true, {0, 1}, {0, 80}, {0, 0}};
+    struct error err;
+    struct blueprint blueprint;
+    assert_refused(blueprint_init(&blueprint, ((struct tiny_model *)*state)->model, &share, &limits,
+                                  FORMAT_F16, &err),
+                   err, "blk.0.ffn_down.weight cannot be cut");
+    blueprint_clear(&blueprint);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(two_uneven_shares_give_the_logits_of_the_whole),
+        cmocka_unit_test(a_cut_inside_a_block_is_refused),
+    };
+    return cmocka_run_group_tests(tests, tiny_model_setup, tiny_model_teardown);
+}
