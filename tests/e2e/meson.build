@@ -1,1 +1,2 @@
 executable('tokenizer_driver', 'tokenizer_driver.c', dependencies: engine)
+executable('template_driver', 'template_driver.c', dependencies: engine)
