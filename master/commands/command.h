@@ -27,4 +27,5 @@ extern const struct command convert_command;
 extern const struct command inspect_command;
 extern const struct command pull_command;
 extern const struct command keygen_command;
+extern const struct command run_command;
 extern const struct command tokenize_command;

@@ -1,8 +1,10 @@
+master_libraries += dependency('libedit')
 master_sources += files(
     'escape.c',
     'input.c',
     'interrupt.c',
     'job_view.c',
+    'line_editor.c',
     'output.c',
     'terminal.c',
 )

@@ -1,0 +1,149 @@
+#include "master/commands/run/chat.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+#include "master/terminal/interrupt.h"
+#include "master/terminal/line_editor.h"
+#include "master/terminal/terminal.h"
+
+struct chat {
+    const struct generator *generator;
+    struct conversation *conversation;
+    bool is_single_turn, is_over;
+    struct buffer prompt; /* int32_t */
+};
+
+static size_t prompt_size(const struct chat *chat) {
+    return BUFFER_COUNT(&chat->prompt, int32_t);
+}
+
+static bool encode(struct chat *chat, size_t n_skipped, const struct answer *answer,
+                   struct error *err) {
+    if (!conversation_encode(chat->conversation, n_skipped, &chat->prompt, err))
+        return false;
+    buffer_append(&chat->prompt, answer->ids.data, answer->ids.size);
+    return !chat->prompt.failed || fail_no_memory(err);
+}
+
+/* Dropping a turn makes the rest of the KV cache useless, so make room for many turns at once:
+ * half the context. Nothing is dropped if that would not help. */
+static bool make_prompt(struct chat *chat, const struct answer *answer, size_t *n_dropped,
+                        struct error *err) {
+    const size_t n_context = chat->generator->n_context;
+    const size_t n_old = conversation_n_turns(chat->conversation) - 1;
+    size_t n_skipped = 0;
+    if (!encode(chat, 0, answer, err))
+        return false;
+    for (size_t limit = n_context - 1; prompt_size(chat) > limit && n_skipped < n_old;) {
+        limit = n_context / 2;
+        if (!encode(chat, ++n_skipped, answer, err))
+            return false;
+    }
+    if (prompt_size(chat) >= n_context)
+        return fail(err,
+                    "this message makes a prompt of %zu tokens, but the context holds %zu; "
+                    "shorten it, or start again with a larger -c",
+                    prompt_size(chat), n_context);
+    conversation_drop_oldest(chat->conversation, n_skipped);
+    *n_dropped += n_skipped;
+    return true;
+}
+
+/* An answer that fills the context goes on as long as older turns can make way for it. */
+static bool generate(struct chat *chat, struct answer *answer, size_t *n_dropped,
+                     struct error *err) {
+    size_t n_dropped_before;
+    do {
+        if (!generator_run(chat->generator, &chat->prompt, answer, err))
+            return false;
+        n_dropped_before = *n_dropped;
+    } while (answer->finish == FINISH_CONTEXT && make_prompt(chat, answer, n_dropped, err) &&
+             *n_dropped > n_dropped_before);
+    return true;
+}
+
+static bool answer_question(struct chat *chat, struct error *err) {
+    struct answer answer = {0};
+    size_t n_dropped = 0;
+    if (!make_prompt(chat, &answer, &n_dropped, err)) {
+        terminal_line(STYLE_ERROR, "error: %s", err->message);
+        conversation_drop_last_message(chat->conversation);
+        return true;
+    }
+    bool ok = generate(chat, &answer, &n_dropped, err);
+    generator_report(chat->generator, &answer);
+    if (n_dropped)
+        terminal_warning("the chat outgrew its context of %zu tokens, so it dropped its oldest "
+                         "%zu turn%s",
+                         chat->generator->n_context, n_dropped, plural(n_dropped));
+    interrupt_clear();
+    chat->is_over = chat->is_single_turn || answer.is_output_closed;
+    if (answer.finish == FINISH_CANCELLED && answer.text.size == 0)
+        conversation_drop_last_message(chat->conversation);
+    else if (ok)
+        ok = conversation_answer(chat->conversation, buffer_text(&answer.text), err);
+    answer_free(&answer);
+    return ok;
+}
+
+static bool answer_again(struct chat *chat, struct error *err) {
+    if (conversation_n_turns(chat->conversation) == 0) {
+        terminal_notice("There is no answer yet.");
+        return true;
+    }
+    conversation_drop_last_message(chat->conversation);
+    return answer_question(chat, err);
+}
+
+static bool start_over(struct chat *chat, struct error *err) {
+    (void)err;
+    conversation_drop_oldest(chat->conversation, conversation_n_turns(chat->conversation));
+    terminal_notice("The chat starts over.");
+    return true;
+}
+
+static bool leave(struct chat *chat, struct error *err) {
+    (void)err;
+    chat->is_over = true;
+    return true;
+}
+
+static const struct {
+    const char *word;
+    bool (*act)(struct chat *chat, struct error *err);
+} actions[] = {{"/regen", answer_again}, {"/clear", start_over}, {"/exit", leave}};
+
+static bool take_message(struct chat *chat, const char *message, struct error *err) {
+    if (message[strspn(message, " \t\n")] == '\0')
+        return true;
+    for (size_t i = 0; i < COUNT_OF(actions); i++)
+        if (strcmp(message, actions[i].word) == 0)
+            return actions[i].act(chat, err);
+    return conversation_ask(chat->conversation, message, err) && answer_question(chat, err);
+}
+
+bool chat_run(const struct generator *generator, struct conversation *conversation,
+              bool is_single_turn, struct error *err) {
+    struct line_editor *editor = line_editor_new(err);
+    if (!editor)
+        return false;
+    terminal_line(STYLE_DIM, "Ctrl-C stops an answer, and at the prompt it leaves. A \\ at the end "
+                             "continues a line.\n/regen answers again, /clear starts over, and "
+                             "/exit leaves.");
+    struct chat chat = {generator, conversation, .is_single_turn = is_single_turn};
+    struct buffer message = {0};
+    bool ok = conversation_n_turns(conversation) == 0 || answer_question(&chat, err);
+    while (ok && !chat.is_over) {
+        fputc('\n', stderr);
+        if (!line_editor_read(editor, &message))
+            break;
+        ok = message.failed ? fail_no_memory(err) : take_message(&chat, buffer_text(&message), err);
+    }
+    buffer_free(&message);
+    buffer_free(&chat.prompt);
+    line_editor_free(editor);
+    return ok;
+}

@@ -1,0 +1,128 @@
+#include "master/commands/run/generator.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "engine/base/units.h"
+#include "engine/text/utf8.h"
+#include "master/terminal/interrupt.h"
+#include "master/terminal/output.h"
+#include "master/terminal/terminal.h"
+
+struct stream {
+    const struct generator *generator;
+    struct answer *answer;
+    struct error *err;
+    bool has_failed;
+};
+
+static bool is_end_token(const struct tokenizer *tokenizer, int32_t token) {
+    size_t n_ids;
+    const int32_t *ids = tokenizer_end_ids(tokenizer, &n_ids);
+    for (size_t i = 0; i < n_ids; i++)
+        if (ids[i] == token)
+            return true;
+    return false;
+}
+
+static bool show_token(const struct generator *generator, int32_t token, struct answer *answer,
+                       struct error *err) {
+    struct buffer *bytes = &answer->bytes, *text = &answer->text;
+    tokenizer_decode(generator->tokenizer, token, generator->shows_control_tokens, bytes);
+    const char *unshown = buffer_text(bytes) + answer->n_shown_bytes;
+    const size_t n_whole = utf8_complete_size(unshown, bytes->size - answer->n_shown_bytes);
+    const size_t start = text->size;
+    utf8_append_valid(text, unshown, n_whole);
+    answer->n_shown_bytes += n_whole;
+    if (answer->ids.failed || bytes->failed || text->failed)
+        return fail_no_memory(err);
+    return output_write(buffer_text(text) + start, text->size - start, &answer->is_output_closed,
+                        err);
+}
+
+static bool on_token(struct request *request, int32_t token, const float *logits) {
+    struct stream *stream = request->context;
+    const struct generator *generator = stream->generator;
+    struct answer *answer = stream->answer;
+    stream->has_failed = logits && !logits_file_append(generator->logits, logits, stream->err);
+    if (stream->has_failed || is_end_token(generator->tokenizer, token))
+        return false;
+    BUFFER_PUSH(&answer->ids, int32_t, token);
+    stream->has_failed = !show_token(generator, token, answer, stream->err);
+    return !stream->has_failed && !answer->is_output_closed;
+}
+
+static void add_statistics(struct answer *answer, const struct request *request) {
+    answer->finish = request->finish;
+    if (request->n_generated == 0)
+        return;
+    if (answer->n_generated == 0) {
+        answer->n_prompt = request->n_prompt;
+        answer->n_reused = request->n_reused;
+        answer->prompt_seconds = request->first_token_at - request->added_at;
+    }
+    answer->n_generated += request->n_generated;
+    answer->n_steps += request->n_generated - 1;
+    answer->step_seconds += request->finished_at - request->first_token_at;
+}
+
+bool generator_run(const struct generator *generator, const struct buffer *prompt,
+                   struct answer *answer, struct error *err) {
+    if (answer->n_generated >= generator->max_tokens) {
+        answer->finish = FINISH_LENGTH;
+        return true;
+    }
+    struct stream stream = {.generator = generator, .answer = answer, .err = err};
+    struct request request = {
+        .prompt = BUFFER_ITEMS(prompt, int32_t),
+        .n_prompt = BUFFER_COUNT(prompt, int32_t),
+        .max_tokens = generator->max_tokens - answer->n_generated,
+        .sampler = generator->sampler,
+        .wants_logits = generator->logits != NULL,
+        .on_token = on_token,
+        .context = &stream,
+    };
+    bool ok = scheduler_add(generator->scheduler, &request, err);
+    while (ok && request.finish == FINISH_NONE) {
+        if (interrupt_is_pending())
+            scheduler_cancel(generator->scheduler, &request);
+        else
+            ok = scheduler_advance(generator->scheduler, err);
+    }
+    if (ok)
+        add_statistics(answer, &request);
+    return ok && !stream.has_failed;
+}
+
+static void print_statistics(const struct answer *answer) {
+    struct buffer line = {0};
+    buffer_printf(&line, "prompt: %zu token%s", answer->n_prompt, plural(answer->n_prompt));
+    if (answer->n_reused)
+        buffer_printf(&line, " (%zu cached)", answer->n_reused);
+    buffer_printf(&line, ", %.1f t/s; answer: %zu token%s",
+                  (double)(answer->n_prompt - answer->n_reused) / answer->prompt_seconds,
+                  answer->n_generated, plural(answer->n_generated));
+    if (answer->n_steps)
+        buffer_printf(&line, ", %.1f t/s", (double)answer->n_steps / answer->step_seconds);
+    terminal_line(STYLE_DIM, "%s", buffer_text(&line));
+    buffer_free(&line);
+}
+
+void generator_report(const struct generator *generator, const struct answer *answer) {
+    const struct buffer *text = &answer->text;
+    /* A file or a pipe gets the answer and nothing more, but may share a screen with stderr. */
+    if (answer->finish == FINISH_CANCELLED || (text->size && text->data[text->size - 1] != '\n'))
+        fputc('\n', isatty(STDOUT_FILENO) ? stdout : stderr);
+    if (answer->finish == FINISH_CONTEXT)
+        terminal_warning("the answer stops here because the context of %zu tokens is full; "
+                         "a larger -c allows more",
+                         generator->n_context);
+    if (generator->prints_statistics && answer->n_generated)
+        print_statistics(answer);
+}
+
+void answer_free(struct answer *answer) {
+    buffer_free(&answer->ids);
+    buffer_free(&answer->text);
+    buffer_free(&answer->bytes);
+}

@@ -1,0 +1,38 @@
+/* Turns a prompt into text on stdout, a whole character at a time. */
+#pragma once
+
+#include "engine/text/tokenizer/tokenizer.h"
+#include "master/commands/run/logits_file.h"
+#include "master/scheduler/scheduler.h"
+
+/* All borrowed. */
+struct generator {
+    struct scheduler *scheduler;
+    const struct tokenizer *tokenizer;
+    struct sampler *sampler;
+    struct logits_file *logits; /* optional */
+    size_t n_context, max_tokens;
+    bool shows_control_tokens;
+    bool prints_statistics;
+};
+
+/* `{0}` is one that has not begun. */
+struct answer {
+    struct buffer ids;     /* int32_t, without the end token */
+    struct buffer bytes; /* of those tokens */
+    size_t n_shown_bytes; /* the rest is the start of a character */
+    struct buffer text;    /* valid UTF-8, as it was written */
+    enum finish finish;    /* FINISH_CANCELLED if the user interrupted it */
+    bool is_output_closed;
+    size_t n_prompt, n_reused, n_generated, n_steps;
+    double prompt_seconds, step_seconds;
+};
+
+/* Begins `answer`, or continues it if `prompt` (int32_t) ends with its ids. */
+MUST_CHECK bool generator_run(const struct generator *generator, const struct buffer *prompt,
+                              struct answer *answer, struct error *err);
+
+/* Ends the answer's last line on a terminal, and says on stderr how it went. */
+void generator_report(const struct generator *generator, const struct answer *answer);
+
+void answer_free(struct answer *answer);

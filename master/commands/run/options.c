@@ -1,0 +1,112 @@
+#include "master/commands/run/options.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "master/terminal/input.h"
+
+static const struct flag rows[] = {
+    {"-p, --prompt", "TEXT", "the prompt", FLAG_TEXT(struct run_options, prompt.text)},
+    {"-f, --file, --prompt-file", "FILE", "the prompt, from a file",
+     FLAG_TEXT(struct run_options, prompt.path)},
+    {"-sys, --system-prompt", "TEXT", "the system message",
+     FLAG_TEXT(struct run_options, system.text)},
+    {"-sysf, --system-prompt-file", "FILE", "the system message, from a file",
+     FLAG_TEXT(struct run_options, system.path)},
+    {"-n, --n-predict, --predict", "N", "the most tokens in an answer; -1 is no limit",
+     FLAG_INT(struct run_options, n_predict, -2, INT32_MAX), .initial = "-1"},
+    {"-no-cnv, --no-conversation", NULL, "continue the raw text, without a chat template",
+     FLAG_SET(struct run_options, conversation, CHOICE_NO)},
+    {"-cnv, --conversation, -i, --interactive", NULL,
+     "always use a template, and on a terminal chat on after the prompt",
+     FLAG_SET(struct run_options, conversation, CHOICE_YES)},
+    {"-st, --single-turn", NULL, "leave after one answer",
+     FLAG_SWITCH(struct run_options, is_single_turn)},
+    {"--chat-template-file", "FILE", "a Jinja template in place of the model's",
+     FLAG_TEXT(struct run_options, template_path)},
+    {"-e, --escape", NULL, "expand \\n, \\t, \\xNN and the like in files too, not only -p and -sys",
+     FLAG_SET(struct run_options, escapes, CHOICE_YES)},
+    {"--no-escape", NULL, "leave backslashes as they are",
+     FLAG_SET(struct run_options, escapes, CHOICE_NO)},
+    {"-sp, --special", NULL, "print control tokens too",
+     FLAG_SWITCH(struct run_options, shows_control_tokens)},
+    {"--logits-out", "FILE", "save each generated token's raw logits as a float32 .npy",
+     FLAG_TEXT(struct run_options, logits_path)},
+    {"--log-disable, --no-perf", NULL, "print only warnings and errors on stderr",
+     FLAG_SWITCH(struct run_options, is_quiet)},
+    {"--jinja, --no-display-prompt, --simple-io, --perf, --no-context-shift", NULL, NULL,
+     FLAG_IGNORED},
+    {"-co, --color", "[on|off|auto]", NULL, FLAG_IGNORED},
+    {0},
+};
+
+const struct flag_group run_flag_groups[] = {
+    {"Prompt and answer", rows, 0},
+    {"Model", model_flags, offsetof(struct run_options, model)},
+    {"Sampling (a model's file may set other defaults)", sampling_flags,
+     offsetof(struct run_options, sampling)},
+    {"Cluster", cluster_flags, offsetof(struct run_options, cluster)},
+    {0},
+};
+
+static bool check_raw_text(const struct run_options *options, struct error *err) {
+    if (text_source_is_given(&options->system) || options->template_path)
+        return fail(err, "-no-cnv continues raw text, so it has no use for %s; drop one of them",
+                    options->template_path ? "a chat template" : "a system message");
+    if (!text_source_is_given(&options->prompt) && isatty(STDIN_FILENO))
+        return fail(err, "-no-cnv needs a text to continue; give -p TEXT or -f FILE, or pipe it");
+    return true;
+}
+
+bool run_options_check(const void *values, struct error *err) {
+    const struct run_options *options = values;
+    if (!model_options_check(&options->model, err))
+        return false;
+    if (options->prompt.text && options->prompt.path)
+        return fail(err, "-p and -f both give the prompt; use one of them");
+    if (options->system.text && options->system.path)
+        return fail(err, "-sys and -sysf both give the system message; use one of them");
+    return options->conversation != CHOICE_NO || check_raw_text(options, err);
+}
+
+/* The byte that the escape at the start of `text` stands for, and the escape's length; or 0. */
+static size_t read_escape(const char *text, char *byte) {
+    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
+    if (text[0] != '\\' || !text[1])
+        return 0;
+    const char *letter = strchr(letters, text[1]);
+    if (letter) {
+        *byte = meanings[letter - letters];
+        return 2;
+    }
+    if (text[1] != 'x' || !isxdigit((unsigned char)text[2]) || !isxdigit((unsigned char)text[3]))
+        return 0;
+    *byte = (char)strtol((char[]){text[2], text[3], '\0'}, NULL, 16);
+    return *byte ? 4 : 0;
+}
+
+static void append_unescaped(struct buffer *out, const char *text) {
+    while (*text) {
+        char byte;
+        const size_t length = read_escape(text, &byte);
+        buffer_append(out, length ? &byte : text, 1);
+        text += length ? length : 1;
+    }
+}
+
+bool run_options_read(const struct run_options *options, const struct text_source *source,
+                      struct buffer *out, struct error *err) {
+    struct buffer file = {0};
+    const bool ok = !source->path || input_read_text(source->path, &file, err);
+    if (file.size && file.data[file.size - 1] == '\n')
+        buffer_truncate(&file, file.size - 1);
+    const char *text = source->text ? source->text : buffer_text(&file);
+    if (options->escapes == CHOICE_YES || (options->escapes == CHOICE_NONE && source->text))
+        append_unescaped(out, text);
+    else
+        buffer_append_text(out, text);
+    buffer_free(&file);
+    return ok && (!out->failed || fail_no_memory(err));
+}

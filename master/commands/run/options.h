@@ -1,0 +1,37 @@
+/* What `shoal run` is asked to do. */
+#pragma once
+
+#include "master/commands/shared/model_flags.h"
+#include "master/commands/shared/sampling_flags.h"
+
+enum choice { CHOICE_NONE, CHOICE_YES, CHOICE_NO };
+
+/* Given on the command line, or as a file. */
+struct text_source {
+    const char *text, *path;
+};
+
+struct run_options {
+    struct text_source prompt, system;
+    const char *template_path, *logits_path;
+    int32_t n_predict;
+    uint32_t conversation, escapes; /* enum choice */
+    bool is_single_turn, shows_control_tokens, is_quiet;
+    struct model_options model;
+    struct sampling_options sampling;
+    struct cluster_options cluster;
+};
+
+extern const struct flag_group run_flag_groups[];
+
+MUST_CHECK bool run_options_check(const void *options, struct error *err);
+
+static inline bool text_source_is_given(const struct text_source *source) {
+    return source->text || source->path;
+}
+
+/* Appends the text, with its escapes expanded as the options say, and without a file's last line
+ * end. */
+MUST_CHECK bool run_options_read(const struct run_options *options,
+                                 const struct text_source *source, struct buffer *out,
+                                 struct error *err);

@@ -1,0 +1,192 @@
+/* shoal run: one answer, or a chat. All that can be refused is checked before weights move. */
+#include <string.h>
+#include <unistd.h>
+
+#include "master/commands/command.h"
+#include "master/commands/run/chat.h"
+#include "master/commands/run/options.h"
+#include "master/commands/shared/runtime.h"
+#include "master/terminal/input.h"
+
+struct run {
+    const struct run_options *options;
+    bool has_prompt, is_chat;
+    struct buffer prompt_text, system_text, template_text;
+    struct buffer prompt; /* int32_t */
+    struct model_file file;
+    struct tokenizer *tokenizer;
+    struct chat_template *template;
+    struct conversation *conversation; /* NULL for raw text */
+    struct sampler_settings sampling;
+    struct sampler *sampler;
+    struct logits_file *logits;
+    struct runtime runtime;
+};
+
+static bool read_texts(struct run *run, struct error *err) {
+    const struct run_options *options = run->options;
+    const bool is_terminal = isatty(STDIN_FILENO), is_given = text_source_is_given(&options->prompt);
+    const bool chats_on = options->conversation == CHOICE_YES && !options->is_single_turn;
+    run->has_prompt = is_given || !is_terminal;
+    run->is_chat = is_terminal && (!is_given || chats_on);
+    const struct text_source prompt = is_given ? options->prompt : (struct text_source){.path = "-"};
+    return run_options_read(options, &options->system, &run->system_text, err) &&
+           (!options->template_path ||
+            input_read_text(options->template_path, &run->template_text, err)) &&
+           (!run->has_prompt || run_options_read(options, &prompt, &run->prompt_text, err));
+}
+
+static bool open_model(struct run *run, struct error *err) {
+    const struct run_options *options = run->options;
+    if (!model_file_open(&run->file, options->model.path, options->model.repository, err))
+        return false;
+    run->tokenizer = tokenizer_new(run->file.gguf, err);
+    if (!run->tokenizer || !sampling_options_settings(&options->sampling, run->file.gguf,
+                                                      run->tokenizer, &run->sampling, err))
+        return fail_within(err, "%s", gguf_path(run->file.gguf));
+    const size_t n_vocab = model_info(run->file.model)->n_vocab;
+    run->sampler = sampler_new(&run->sampling, n_vocab, err);
+    if (run->sampler && options->logits_path)
+        run->logits = logits_file_new(options->logits_path, n_vocab, err);
+    return run->sampler && (!options->logits_path || run->logits);
+}
+
+static bool has_template(const struct run *run) {
+    return run->options->template_path || chat_file_has_template(run->file.gguf);
+}
+
+static bool is_raw_text(const struct run *run) {
+    if (run->options->conversation != CHOICE_NONE)
+        return run->options->conversation == CHOICE_NO;
+    return !has_template(run) && !run->is_chat && !text_source_is_given(&run->options->system);
+}
+
+/* A text that was laid out by hand may bring its own. */
+static void drop_second_bos(const struct tokenizer *tokenizer, struct buffer *prompt) {
+    int32_t *ids = BUFFER_ITEMS(prompt, int32_t);
+    if (!tokenizer_adds_bos(tokenizer) || BUFFER_COUNT(prompt, int32_t) < 2 || ids[1] != ids[0])
+        return;
+    memmove(ids, ids + 1, prompt->size - sizeof *ids);
+    buffer_truncate(prompt, prompt->size - sizeof *ids);
+}
+
+static bool encode_raw_text(struct run *run, struct error *err) {
+    const struct tokenizer_input input = {.text = buffer_text(&run->prompt_text),
+                                          .size = run->prompt_text.size,
+                                          .add_special = true,
+                                          .parse_special = true};
+    if (!tokenizer_encode(run->tokenizer, &input, &run->prompt, err))
+        return false;
+    drop_second_bos(run->tokenizer, &run->prompt);
+    return run->prompt.size > 0 || fail(err, "the prompt is empty, and this model has no BOS token to start from; give it some text with -p");
+}
+
+static bool start_conversation(struct run *run, struct error *err) {
+    const char *path = run->options->template_path;
+    if (run->has_prompt && run->prompt_text.size == 0)
+        return fail(err, "the prompt is empty; give -p TEXT or -f FILE, or pipe it");
+    if (!has_template(run))
+        terminal_warning("this model has no chat template, so ChatML is used; "
+                         "--chat-template-file gives another");
+    run->template = chat_template_new(run->file.gguf, run->tokenizer,
+                                      path ? buffer_text(&run->template_text) : NULL,
+                                      run->template_text.size, err);
+    if (!run->template)
+        return fail_within(err, "%s", path ? path : gguf_path(run->file.gguf));
+    const bool has_system = text_source_is_given(&run->options->system);
+    run->conversation =
+        conversation_new(run->template, has_system ? buffer_text(&run->system_text) : NULL, err);
+    if (!run->conversation || !run->has_prompt)
+        return run->conversation != NULL;
+    return conversation_ask(run->conversation, buffer_text(&run->prompt_text), err) &&
+           conversation_encode(run->conversation, 0, &run->prompt, err);
+}
+
+static bool load_model(struct run *run, struct error *err) {
+    const struct run_options *options = run->options;
+    const struct cluster_settings settings =
+        model_options_settings(&options->model, &options->cluster);
+    if (!runtime_plan(&run->runtime, run->file.model, &settings, err))
+        return false;
+    const size_t n_prompt = BUFFER_COUNT(&run->prompt, int32_t);
+    const uint32_t n_context = cluster_context(run->runtime.cluster);
+    if (n_prompt > n_context)
+        return fail(err, "the prompt has %zu tokens, but the context holds %u; shorten it or raise -c",
+                    n_prompt, n_context);
+    if (!options->is_quiet)
+        runtime_print_plan(&run->runtime);
+    if (!runtime_load(&run->runtime, err))
+        return false;
+    if (!options->is_quiet && run->sampling.temperature > 0)
+        terminal_line(STYLE_DIM, "loaded in %.2f s; seed %u", run->runtime.load_seconds,
+                      run->sampling.seed);
+    else if (!options->is_quiet)
+        terminal_line(STYLE_DIM, "loaded in %.2f s", run->runtime.load_seconds);
+    return true;
+}
+
+static bool answer_once(const struct generator *generator, const struct buffer *prompt,
+                        struct error *err) {
+    struct answer answer = {0};
+    const bool ok = generator_run(generator, prompt, &answer, err);
+    generator_report(generator, &answer);
+    answer_free(&answer);
+    return ok;
+}
+
+static bool generate(struct run *run, struct error *err) {
+    const struct run_options *options = run->options;
+    const struct generator generator = {
+        .scheduler = run->runtime.scheduler,
+        .tokenizer = run->tokenizer,
+        .sampler = run->sampler,
+        .logits = run->logits,
+        .n_context = cluster_context(run->runtime.cluster),
+        .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
+        .shows_control_tokens = options->shows_control_tokens,
+        .prints_statistics = !options->is_quiet,
+    };
+    const bool ok = run->is_chat
+                        ? chat_run(&generator, run->conversation, options->is_single_turn, err)
+                        : answer_once(&generator, &run->prompt, err);
+    return ok && (!run->logits || logits_file_finish(run->logits, err));
+}
+
+static void run_free(struct run *run) {
+    runtime_stop(&run->runtime);
+    logits_file_free(run->logits);
+    sampler_free(run->sampler);
+    conversation_free(run->conversation);
+    chat_template_free(run->template);
+    tokenizer_free(run->tokenizer);
+    model_file_close(&run->file);
+    buffer_free(&run->prompt);
+    buffer_free(&run->template_text);
+    buffer_free(&run->system_text);
+    buffer_free(&run->prompt_text);
+}
+
+static bool run_model(const void *options, struct error *err) {
+    struct run run = {.options = options};
+    const bool ok =
+        read_texts(&run, err) && open_model(&run, err) &&
+        (is_raw_text(&run) ? encode_raw_text(&run, err) : start_conversation(&run, err)) &&
+        load_model(&run, err) && generate(&run, err);
+    run_free(&run);
+    return ok;
+}
+
+const struct command run_command = {
+    .name = "run",
+    .summary = "answer a prompt, or chat",
+    .usage = {"shoal run", "(-m FILE | -hf REPO) [-p TEXT | -f FILE] [options]",
+              "Answers a prompt from -p, -f or piped input, through the model's chat template if it "
+              "has one. Only generated text goes to stdout. On a terminal without a prompt, it "
+              "starts a chat.",
+              run_flag_groups,
+              "shoal run -m model.gguf -p \"Why is the sky blue?\"\n"
+              "shoal run -m model.gguf --rpc 192.168.1.20,192.168.1.21 --key master.key"},
+    .options_size = sizeof(struct run_options),
+    .check = run_options_check,
+    .run = run_model,
+};
