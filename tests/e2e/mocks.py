@@ -1,0 +1,70 @@
+"""Things that a master may find on a port, all on loopback. Each yields its "host:port"."""
+
+import select
+import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+
+import zmq
+from wire import zmq_socket
+
+
+@contextmanager
+def vacant_port():
+    """A port that refuses connections, and that only a program that names it can take."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+@contextmanager
+def tcp_server(handler):
+    """Calls `handler(connection, address, server)` on a thread for each connection."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def relay(worker, watch):
+    """Passes connections on to `worker`, and shows `watch` the bytes that go either way."""
+
+    def carry(near, *_):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", worker.port)) as far:
+            while True:
+                for source in select.select([near, far], [], [])[0]:
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    watch(data)
+                    (far if source is near else near).sendall(data)
+
+    with tcp_server(carry) as address:
+        yield address
+
+
+@contextmanager
+def zmq_server(answer, kind=zmq.ROUTER):
+    """Replies to each message with the frames `answer(header)`, unless that is None."""
+    is_over = threading.Event()
+
+    def serve():
+        while not is_over.is_set():
+            if router.poll(10):
+                route, header, *_ = router.recv_multipart()
+                if (frames := answer(header)) is not None:
+                    router.send_multipart([route, *frames])
+
+    with zmq_socket(kind) as router:
+        port = router.bind_to_random_port("tcp://127.0.0.1")
+        thread = threading.Thread(target=serve)
+        thread.start()
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            is_over.set()
+            thread.join()
