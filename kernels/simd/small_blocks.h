@@ -42,12 +42,12 @@ INLINE ints sub_scale(const struct header *header, int sub) {
 }
 
 INLINE floats block_value(const struct header *header, ints dot, const input *x) {
-    const ints sum = ints_splat(x->sum);
     if (!HAS_MINIMUM && N_BITS != 8)
-        dot = ints_subtract(dot, ints_shift_left(sum, N_BITS - 1));
+        dot = ints_subtract(dot, ints_shift_left(ints_splat(x->sum), N_BITS - 1));
     const floats value = floats_multiply(header->halves[0], ints_to_floats(dot));
-    return HAS_MINIMUM ? floats_fma(header->halves[N_HALVES - 1], ints_to_floats(sum), value)
-                       : value;
+    return HAS_MINIMUM
+               ? floats_fma(header->halves[N_HALVES - 1], ints_to_floats(ints_splat(x->sum)), value)
+               : value;
 }
 
 #include "kernels/simd/quantised_loops.h"

@@ -71,12 +71,12 @@ static void solve(void *context) {
 /* An activation as the product sees it. */
 static double input_value(const struct problem *problem, size_t token, size_t column) {
     const void *row = (const char *)problem->product.inputs + token * problem->product.input_stride;
-    const struct input_32 *small = row;
-    const struct input_256 *large = row;
+    const struct input_32 *small = (const struct input_32 *)row + column / 32;
+    const struct input_256 *large = (const struct input_256 *)row + column / 256;
     if (input_kind_for(problem->format) == INPUT_32)
-        return (double)small[column / 32].d * small[column / 32].quants[column % 32];
+        return (double)small->d * small->quants[column % 32];
     if (input_kind_for(problem->format) == INPUT_256)
-        return (double)large[column / 256].d * large[column / 256].quants[column % 256];
+        return (double)large->d * large->quants[column % 256];
     return ((const float *)row)[column];
 }
 

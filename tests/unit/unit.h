@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/error.h"
@@ -15,8 +16,10 @@
 /* Passes when `call` succeeds; otherwise shows the message that it left in `err`. */
 #define assert_ok(call, err)               \
     do {                                   \
-        if (!(call))                       \
+        if (!(call)) {                     \
             fail_msg("%s", (err).message); \
+            abort(); /* not reached */     \
+        }                                  \
     } while (0)
 
 /* Passes when `call` fails with a message that contains `text`. */
