@@ -90,6 +90,53 @@ def test_each_family_converts_from_shards_with_biases(tmp_path, model_type, arch
         assert keys[f"{architecture}.{key}"] == value
 
 
+def original_logits(model, ids):
+    """The last position's, from the checkpoint as its publisher defines it: RoPE pairs halves."""
+
+    def norm(name, x):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * model.weights[f"{name}.weight"]
+
+    def linear(name, x):
+        return x @ model.weights[f"{name}.weight"].T + model.weights.get(f"{name}.bias", 0)
+
+    def heads(x):
+        x = x.reshape(len(ids), -1, HEAD_SIZE).swapaxes(0, 1)
+        return x.repeat(checkpoints.HEADS // len(x), axis=0)
+
+    def rotate(x):
+        angles = np.outer(range(len(ids)), 50000 ** -(np.arange(0, HEAD_SIZE, 2) / HEAD_SIZE))
+        turned = (x[..., : HEAD_SIZE // 2] + 1j * x[..., HEAD_SIZE // 2 :]) * np.exp(1j * angles)
+        return np.concatenate([turned.real, turned.imag], -1)
+
+    x = model.weights["model.embed_tokens.weight"][ids].astype("f8")
+    for layer in (f"model.layers.{index}" for index in range(LAYERS)):
+        y = norm(f"{layer}.input_layernorm", x)
+        q, k, v = (heads(linear(f"{layer}.self_attn.{part}_proj", y)) for part in "qkv")
+        scores = np.tril(np.exp(rotate(q) @ rotate(k).swapaxes(1, 2) / math.sqrt(HEAD_SIZE)))
+        mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(len(ids), -1)
+        x = x + linear(f"{layer}.self_attn.o_proj", mixed)
+        y = norm(f"{layer}.post_attention_layernorm", x)
+        gate, up = (linear(f"{layer}.mlp.{part}_proj", y) for part in ("gate", "up"))
+        x = x + linear(f"{layer}.mlp.down_proj", gate / (1 + np.exp(-gate)) * up)
+    return linear("lm_head", norm("model.norm", x))[-1]
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen2"])
+def test_the_converted_model_computes_what_the_original_does(tmp_path, model_type):
+    model, saved = checkpoint(model_type, has_biases=True), tmp_path / "logits.npy"
+    for name, weight in model.weights.items():
+        weight += "norm" in name  # or attention is too flat to show a wrong RoPE
+    given = [
+        "-m",
+        convert(model.write(tmp_path / "m"), "--outtype", "f32"),
+        "-p",
+        "the king's ring",
+    ]
+    ids = json.loads(shoal("tokenize", *given, "--ids").stdout)
+    shoal(*given, "-no-cnv", "-n", 1, "-t", 1, "-ctk", "f32", "--logits-out", saved)
+    np.testing.assert_allclose(np.load(saved)[0], original_logits(model, ids), atol=1e-4)
+
+
 def test_a_second_copy_of_the_weights_is_passed_over(tmp_path):
     model = checkpoint()
     folder = model.write(tmp_path / "m", shards=2)

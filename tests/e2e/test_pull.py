@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 from checkpoints import checkpoint
 from mock_hub import REPOSITORY, MockHub
@@ -267,6 +268,22 @@ def test_the_cache_serves_when_the_hub_is_gone(hub):
     assert pull() == pull(":Q4_K_M") == path
     assert "using the copy in the cache" in shoal("pull", REPOSITORY).stderr
     assert f"cannot reach {hub.url}" in refusal(":Q8_0")
+
+
+@pytest.mark.parametrize("needs_converting", [False, True])
+def test_hf_runs_the_model_and_then_keeps_to_the_cache(hub, tmp_path, needs_converting):
+    def logits(*model):
+        shoal(*model, "-p", "the thing", "-n", 1, "-t", 1, "--logits-out", tmp_path / "out.npy")
+        return np.load(tmp_path / "out.npy")
+
+    if needs_converting:
+        hub.files = checkpoint().files()
+    first = logits("-hf", REPOSITORY)
+    n_requests = len(hub.seen)
+    assert first.any()
+    assert np.array_equal(logits("-hf", REPOSITORY), first)
+    assert len(hub.seen) == n_requests
+    assert np.array_equal(logits("-m", pull()), first)
 
 
 def test_the_token_goes_to_the_hub_and_not_to_its_file_store(hub):
