@@ -104,6 +104,12 @@ def test_a_prompt_file_gives_the_same_answer_however_it_was_saved(
     assert logits(chat_model(), stdin=saved) == expected
 
 
+def test_blank_lines_at_the_end_of_a_file_count_only_in_raw_text(logits):
+    assert logits(chat_model(), stdin=b"Hi\n\n\n") == logits(chat_model(), "-p", "Hi")
+    raw = [chat_model(), "-no-cnv"]
+    assert logits(*raw, stdin=b"Hi\n\n\n") == logits(*raw, "-p", "Hi\n\n")
+
+
 def test_escapes_are_expanded_in_arguments_but_not_in_files(logits):
     two_lines, backslash = logits(chat_model(), "-p", "a\nb"), logits(chat_model(), stdin=rb"a\nb")
     assert two_lines != backslash

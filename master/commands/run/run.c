@@ -81,8 +81,16 @@ static bool encode_raw_text(struct run *run, struct error *err) {
     return run->prompt.size > 0 || fail(err, "the prompt is empty, and this model has no BOS token to start from; give it some text with -p");
 }
 
+/* Blank lines at the end of a file are its editor's, not part of the message. */
+static void trim_message(const struct text_source *source, struct buffer *text) {
+    while (!source->text && text->size && text->data[text->size - 1] == '\n')
+        buffer_truncate(text, text->size - 1);
+}
+
 static bool start_conversation(struct run *run, struct error *err) {
     const char *path = run->options->template_path;
+    trim_message(&run->options->prompt, &run->prompt_text);
+    trim_message(&run->options->system, &run->system_text);
     if (run->has_prompt && run->prompt_text.size == 0)
         return fail(err, "the prompt is empty; give -p TEXT or -f FILE, or pipe it");
     if (!has_template(run))
