@@ -1,0 +1,115 @@
+"""`shoal run` as a chat, typed at a pseudo-terminal."""
+
+import numpy as np
+from programs import shoal
+from scripted import ENDLESS, HELLO, letters_model, on_terminal, scripted_model
+
+STATISTICS = r"prompt: (\d+) tokens(?: \((\d+) cached\))?.*?\n"
+UP, LEFT, BACKSPACE = "\033[A", "\033[D", "\x7f"
+
+
+def chat(model, *flags, status=0):
+    return on_terminal("-m", model, "-t", 1, *flags, status=status)
+
+
+def type_at_prompt(child, keys):
+    child.expect_exact("> ")
+    child.send(keys)
+
+
+def ask(child, keys):
+    """The prompt's tokens, and how many of them were cached. The answer is in `child.before`."""
+    type_at_prompt(child, keys + "\r")
+    child.expect(STATISTICS)
+    return int(child.match[1]), int(child.match[2] or 0)
+
+
+def leave(child):
+    type_at_prompt(child, "/exit\r")
+
+
+def test_a_later_turn_reuses_the_kv_cache():
+    with chat(scripted_model(*HELLO)) as child:
+        assert ask(child, "one") == (7, 0)
+        assert "Hey!" in child.before
+        assert ask(child, "two") == (7 + 5 + 6, 7 + 4)
+        assert "Hey!" in child.before
+        leave(child)
+
+
+def test_a_cached_turn_gives_the_logits_of_the_whole_conversation(tmp_path):
+    flags = ["--temp", 0, "--logits-out"]
+    with chat(letters_model(), "-n", 3, *flags, tmp_path / "chat.npy") as child:
+        ask(child, "one")
+        answer = child.before.split("\r\n")[1][-3:]
+        assert ask(child, "two")[1] > 0
+        leave(child)
+    raw = f"<|user|>one<|over|><|bot|>{answer}<|over|><|user|>two<|over|><|bot|>"
+    whole = ["-no-cnv", "-p", raw, "-n", 3, *flags, tmp_path / "raw.npy"]
+    shoal("-m", letters_model(), *whole)
+    assert np.array_equal(np.load(tmp_path / "chat.npy")[3:], np.load(tmp_path / "raw.npy"))
+
+
+def test_lines_can_be_edited_and_recalled():
+    with chat(scripted_model(*HELLO)) as child:
+        assert ask(child, f"水é12{LEFT}{LEFT}{BACKSPACE}")[0] == len("水12".encode()) + 4
+        type_at_prompt(child, "/clear\r")
+        assert ask(child, f"{UP}{UP}3")[0] == len("水123".encode()) + 4
+        leave(child)
+
+
+def test_a_message_may_have_several_lines():
+    with chat(scripted_model(*HELLO)) as child:
+        assert ask(child, "ab\\\rcd")[0] == len("ab\ncd") + 4
+        type_at_prompt(child, "/clear\r")
+        assert ask(child, "\033[200~a\tb\\\r\rcd\033[201~")[0] == len("a\tb\\\n\ncd") + 4
+        leave(child)
+
+
+def test_regen_asks_the_same_question_again():
+    with chat(scripted_model(*HELLO), "-sys", "brief") as child:
+        n_prompt, _ = ask(child, "one")
+        assert ask(child, "/regen") == (n_prompt, n_prompt - 1)
+        leave(child)
+
+
+def test_ctrl_c_stops_the_answer_and_then_leaves():
+    with chat(scripted_model(*ENDLESS), status=130) as child:
+        for _ in range(2):
+            type_at_prompt(child, "go\r")
+            child.expect_exact("abab")
+            child.sendintr()
+            child.expect(STATISTICS)
+        assert int(child.match[2]) >= 6 + 3
+        child.expect_exact("> ")
+        child.sendintr()
+
+
+def test_ctrl_d_leaves():
+    with chat(scripted_model(*HELLO)) as child:
+        type_at_prompt(child, "\x04")
+
+
+def test_a_prompt_on_a_terminal_gives_one_answer_unless_a_chat_is_asked_for():
+    with chat(scripted_model(*HELLO), "-p", "one") as child:
+        child.expect_exact("Hey!\r\n")
+    with chat(scripted_model(*HELLO), "-p", "one", "-cnv") as child:
+        child.expect_exact("Hey!\r\n")
+        assert ask(child, "two")[1] > 0
+        leave(child)
+
+
+def test_a_chat_that_outgrows_its_context_drops_its_oldest_turns():
+    with chat(scripted_model(*HELLO), "-c", 64) as child:
+        assert [ask(child, "x" * 15)[0] for _ in range(3)] == [19, 42, 19]
+        child.expect_exact("dropped its oldest 2 turns")
+        leave(child)
+
+
+def test_a_message_that_cannot_fit_is_refused_and_the_chat_goes_on():
+    with chat(scripted_model(*HELLO), "-c", 64) as child:
+        ask(child, "one")
+        type_at_prompt(child, "x" * 70 + "\r")
+        child.expect_exact("74 tokens, but the context holds 64")
+        assert ask(child, "two") == (18, 11)
+        leave(child)
