@@ -114,7 +114,7 @@ def test_jsonl_and_csv_hold_the_fields_of_json(tmp_path):
 
 def test_the_table_has_llama_benchs_columns_and_one_for_what_varies():
     speeds, nodes = markdown_tables(bench(*QUICK, "-ub", "4,8").stdout)
-    assert [*speeds[0]] == ["model", "size", "params", "backend", "threads", "n_ubatch", "test", "t/s"]
+    assert " ".join(speeds[0]) == "model size params backend threads n_ubatch test t/s"
     expected = [("4", "pp8"), ("4", "tg4"), ("8", "pp8"), ("8", "tg4")]
     for table in speeds, nodes:
         assert [(row["n_ubatch"], row["test"]) for row in table] == expected

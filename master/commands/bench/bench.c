@@ -53,8 +53,9 @@ static bool start_sides(struct bench *bench, struct error *err) {
     struct cluster_settings settings;
     if (!make_settings(bench, &settings, err))
         return false;
-    if (settings.nodes && !(runtime_plan(&bench->runtimes[RPC], bench->file.model, &settings, err) &&
-                            load(bench, RPC, err)))
+    if (settings.nodes &&
+        !(runtime_plan(&bench->runtimes[RPC], bench->file.model, &settings, err) &&
+          load(bench, RPC, err)))
         return false;
     if (bench->options->skips_local)
         return true;
@@ -72,7 +73,8 @@ static bool start_sides(struct bench *bench, struct error *err) {
 }
 
 static void wait_seconds(double seconds) {
-    for (const double end = clock_seconds() + seconds; clock_seconds() < end && !interrupt_is_pending();)
+    for (const double end = clock_seconds() + seconds;
+         clock_seconds() < end && !interrupt_is_pending();)
         poll(NULL, 0, 20);
 }
 
@@ -169,7 +171,8 @@ static bool run_models(struct bench *bench, struct error *err) {
     for (size_t model = 0; model < n_models && goes_on(bench); model++) {
         if (!open_model(bench, model, err))
             return false;
-        for (size_t i = 0; goes_on(bench) && bench_options_setup(bench->options, i, &bench->setup); i++)
+        for (size_t i = 0; goes_on(bench) && bench_options_setup(bench->options, i, &bench->setup);
+             i++)
             if (!run_setup(bench, err))
                 return false;
     }

@@ -42,7 +42,8 @@ static bool parse_range(const struct flag *flag, char *item, struct number_list 
         return fail_within(err, "in a range like 1-8, 0-512+128 or 1-16*2");
     if (last < first || (multiplies && first < 1))
         return fail(err, "a range from %d never reaches %d", first, last);
-    for (int64_t number = first; number <= last; number = multiplies ? number * step : number + step)
+    for (int64_t number = first; number <= last;
+         number = multiplies ? number * step : number + step)
         if (!add(list, (int32_t)number, err))
             return false;
     return true;

@@ -1,4 +1,5 @@
-/* Flags whose values are comma lists. Unlike other flags, one that is given again adds to its list. */
+/* Flags whose values are comma lists. Unlike other flags, one that is given again adds to its list.
+ */
 #pragma once
 
 #include "engine/base/flags.h"

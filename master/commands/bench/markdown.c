@@ -64,10 +64,10 @@ static void write_threads(struct buffer *out, const json_t *value, const json_t 
 }
 
 enum {
-    SPEEDS = 1,      /* it is in the first table */
-    NODES = 2,       /* it is in the second */
-    OF_NODE = 4,     /* its field is a node's */
-    WITH_RPC = 8,    /* only with workers */
+    SPEEDS = 1,       /* it is in the first table */
+    NODES = 2,        /* it is in the second */
+    OF_NODE = 4,      /* its field is a node's */
+    WITH_RPC = 8,     /* only with workers */
     WITH_MODELS = 16, /* in the second table only with several models */
     LEFT = 32,
 };

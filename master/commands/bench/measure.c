@@ -20,7 +20,8 @@ static size_t n_given(const struct bench_test *test) {
 }
 
 uint64_t measure_context(const struct bench_test *test) {
-    return (uint64_t)round_up(n_given(test) + test->n_generated + 1, PAGE_TOKENS) * test->n_parallel;
+    return (uint64_t)round_up(n_given(test) + test->n_generated + 1, PAGE_TOKENS) *
+           test->n_parallel;
 }
 
 /* Sequences differ in their first token, and runs in the first after the depth. So a run finds its
@@ -73,7 +74,8 @@ static void group_free(struct group *group) {
 static bool group_run(struct group *group, size_t n_prompt, size_t n_picks, struct error *err) {
     for (struct request *request = group->requests; request < group->requests + group->count;
          request++) {
-        *request = (struct request){request->prompt, n_prompt, n_picks, .sampler = request->sampler};
+        *request =
+            (struct request){request->prompt, n_prompt, n_picks, .sampler = request->sampler};
         if (!scheduler_add(group->scheduler, request, err))
             return false;
     }
@@ -138,7 +140,8 @@ static bool check_work(const struct group *group, const struct bench_test *test,
 static bool time_group(struct group *group, struct measurement *measurement, struct error *err) {
     const struct bench_test *test = &measurement->test;
     if (!measurement->nodes)
-        measurement->nodes = calloc(cluster_n_nodes(measurement->runtime->cluster), sizeof *measurement->nodes);
+        measurement->nodes =
+            calloc(cluster_n_nodes(measurement->runtime->cluster), sizeof *measurement->nodes);
     if (!measurement->nodes)
         return fail_no_memory(err);
     note_start(measurement);
@@ -158,9 +161,9 @@ static bool time_group(struct group *group, struct measurement *measurement, str
 
 bool measure_sample(struct measurement *measurement, struct error *err) {
     struct group group;
-    const bool ok =
-        group_prepare(&group, measurement, err) && fill_depth(&group, &measurement->test, err) &&
-        time_group(&group, measurement, err);
+    const bool ok = group_prepare(&group, measurement, err) &&
+                    fill_depth(&group, &measurement->test, err) &&
+                    time_group(&group, measurement, err);
     group_free(&group);
     measurement->n_errors += !ok;
     return ok;

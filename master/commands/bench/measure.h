@@ -14,8 +14,8 @@ struct node_totals {
 struct measurement {
     struct runtime *runtime;
     struct bench_test test;
-    struct buffer seconds; /* double: one for each sample */
-    struct node_totals *nodes; /* once there is a sample */
+    struct buffer seconds;                  /* double: one for each sample */
+    struct node_totals *nodes;              /* once there is a sample */
     double first_token_seconds, wire_bytes; /* summed over the samples */
     uint32_t n_runs, n_errors;
 };
@@ -28,6 +28,6 @@ MUST_CHECK bool measure_warm_up(struct measurement *measurement, struct error *e
 MUST_CHECK bool measure_sample(struct measurement *measurement, struct error *err);
 
 size_t measurement_n_samples(const struct measurement *measurement);
-double measurement_tokens(const struct measurement *measurement); /* in each sample */
+double measurement_tokens(const struct measurement *measurement);               /* in each sample */
 double measurement_speed(const struct measurement *measurement, size_t sample); /* t/s */
 void measurement_free(struct measurement *measurement);

@@ -104,7 +104,8 @@ bool bench_options_setup(const struct bench_options *options, size_t index,
 
 static size_t add_sizes(struct bench_test *sizes, size_t count, int32_t n_prompt,
                         int32_t n_generated) {
-    sizes[count] = (struct bench_test){.n_prompt = (uint32_t)n_prompt, .n_generated = (uint32_t)n_generated};
+    sizes[count] =
+        (struct bench_test){.n_prompt = (uint32_t)n_prompt, .n_generated = (uint32_t)n_generated};
     return count + (n_prompt + n_generated > 0);
 }
 

@@ -70,7 +70,8 @@ static json_t *model_type(const struct model_file *file) {
 
 static json_t *test_time(void) {
     char text[32];
-    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ",
+             gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
     return json_string(text);
 }
 

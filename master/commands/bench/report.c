@@ -65,8 +65,9 @@ static void append_record(const struct report *report, json_t *record, struct bu
 }
 
 static bool print(struct report *report, struct buffer *text, struct error *err) {
-    const bool ok = text->failed ? fail_no_memory(err)
-                                 : output_write(text->data, text->size, &report->is_output_closed, err);
+    const bool ok = text->failed
+                        ? fail_no_memory(err)
+                        : output_write(text->data, text->size, &report->is_output_closed, err);
     buffer_free(text);
     return ok;
 }

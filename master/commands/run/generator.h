@@ -18,11 +18,11 @@ struct generator {
 
 /* `{0}` is one that has not begun. */
 struct answer {
-    struct buffer ids;     /* int32_t, without the end token */
-    struct buffer bytes; /* of those tokens */
+    struct buffer ids;    /* int32_t, without the end token */
+    struct buffer bytes;  /* of those tokens */
     size_t n_shown_bytes; /* the rest is the start of a character */
-    struct buffer text;    /* valid UTF-8, as it was written */
-    enum finish finish;    /* FINISH_CANCELLED if the user interrupted it */
+    struct buffer text;   /* valid UTF-8, as it was written */
+    enum finish finish;   /* FINISH_CANCELLED if the user interrupted it */
     bool is_output_closed;
     size_t n_prompt, n_reused, n_generated, n_steps;
     double prompt_seconds, step_seconds;

@@ -15,7 +15,8 @@ struct logits_file {
 };
 
 static bool write_header(struct logits_file *file, struct error *err) {
-    static const unsigned char preamble[PREAMBLE_BYTES] = {0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, HEADER_BYTES, 0};
+    static const unsigned char preamble[PREAMBLE_BYTES] = {0x93, 'N', 'U', 'M',          'P',
+                                                           'Y',  1,   0,   HEADER_BYTES, 0};
     char header[HEADER_BYTES];
     const int size = snprintf(header, sizeof header,
                               "{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %zu), }",

@@ -25,11 +25,13 @@ struct run {
 
 static bool read_texts(struct run *run, struct error *err) {
     const struct run_options *options = run->options;
-    const bool is_terminal = isatty(STDIN_FILENO), is_given = text_source_is_given(&options->prompt);
+    const bool is_terminal = isatty(STDIN_FILENO),
+               is_given = text_source_is_given(&options->prompt);
     const bool chats_on = options->conversation == CHOICE_YES && !options->is_single_turn;
     run->has_prompt = is_given || !is_terminal;
     run->is_chat = is_terminal && (!is_given || chats_on);
-    const struct text_source prompt = is_given ? options->prompt : (struct text_source){.path = "-"};
+    const struct text_source prompt =
+        is_given ? options->prompt : (struct text_source){.path = "-"};
     return run_options_read(options, &options->system, &run->system_text, err) &&
            (!options->template_path ||
             input_read_text(options->template_path, &run->template_text, err)) &&
@@ -78,7 +80,8 @@ static bool encode_raw_text(struct run *run, struct error *err) {
     if (!tokenizer_encode(run->tokenizer, &input, &run->prompt, err))
         return false;
     drop_second_bos(run->tokenizer, &run->prompt);
-    return run->prompt.size > 0 || fail(err, "the prompt is empty, and this model has no BOS token to start from; give it some text with -p");
+    return run->prompt.size > 0 || fail(err, "the prompt is empty, and this model has no BOS token "
+                                             "to start from; give it some text with -p");
 }
 
 /* Blank lines at the end of a file are its editor's, not part of the message. */
@@ -119,7 +122,8 @@ static bool load_model(struct run *run, struct error *err) {
     const size_t n_prompt = BUFFER_COUNT(&run->prompt, int32_t);
     const uint32_t n_context = cluster_context(run->runtime.cluster);
     if (n_prompt > n_context)
-        return fail(err, "the prompt has %zu tokens, but the context holds %u; shorten it or raise -c",
+        return fail(err,
+                    "the prompt has %zu tokens, but the context holds %u; shorten it or raise -c",
                     n_prompt, n_context);
     if (!options->is_quiet)
         runtime_print_plan(&run->runtime);
@@ -187,13 +191,14 @@ static bool run_model(const void *options, struct error *err) {
 const struct command run_command = {
     .name = "run",
     .summary = "answer a prompt, or chat",
-    .usage = {"shoal run", "(-m FILE | -hf REPO) [-p TEXT | -f FILE] [options]",
-              "Answers a prompt from -p, -f or piped input, through the model's chat template if it "
-              "has one. Only generated text goes to stdout. On a terminal without a prompt, it "
-              "starts a chat.",
-              run_flag_groups,
-              "shoal run -m model.gguf -p \"Why is the sky blue?\"\n"
-              "shoal run -m model.gguf --rpc 192.168.1.20,192.168.1.21 --key master.key"},
+    .usage =
+        {"shoal run", "(-m FILE | -hf REPO) [-p TEXT | -f FILE] [options]",
+         "Answers a prompt from -p, -f or piped input, through the model's chat template if it "
+         "has one. Only generated text goes to stdout. On a terminal without a prompt, it "
+         "starts a chat.",
+         run_flag_groups,
+         "shoal run -m model.gguf -p \"Why is the sky blue?\"\n"
+         "shoal run -m model.gguf --rpc 192.168.1.20,192.168.1.21 --key master.key"},
     .options_size = sizeof(struct run_options),
     .check = run_options_check,
     .run = run_model,

@@ -10,7 +10,8 @@ struct model_file {
     struct model *model;
 };
 
-/* Opens `path`, or if that is NULL, pulls `repository` from the hub. Close it even if this fails. */
+/* Opens `path`, or if that is NULL, pulls `repository` from the hub. Close it even if this fails.
+ */
 MUST_CHECK bool model_file_open(struct model_file *file, const char *path, const char *repository,
                                 struct error *err);
 void model_file_close(struct model_file *file);
