@@ -106,15 +106,30 @@ static bool explain_misfit(struct planner *p, uint32_t n_context, struct error *
     return false;
 }
 
+/* Starts the allowance for work space at the whole model's, so that a refusal counts it too. */
+static bool allow_for_work(struct planner *p, uint32_t n_context, struct error *err) {
+    struct segment_limits limits = p->placement->limits;
+    limits.n_pages = plan_pages(&p->plan, n_context);
+    const struct share whole = share_of(p, 0, p->plan.n_units);
+    struct blueprint blueprint;
+    const bool ok =
+        blueprint_init(&blueprint, p->model, &whole, &limits, p->settings->cache_format, err);
+    p->plan.work_bytes = max_size(p->plan.work_bytes, blueprint.work_bytes);
+    blueprint_clear(&blueprint);
+    return ok;
+}
+
 static bool choose_context(struct planner *p, struct error *err) {
     const int32_t asked = p->settings->n_context;
     uint32_t n_context = asked > 0 ? (uint32_t)asked : model_info(p->model)->trained_context;
     if (asked >= 0 && n_context > MAX_CONTEXT)
         return fail(err, "a context of %u tokens is too long: -c is at most %d", n_context,
                     MAX_CONTEXT);
+    n_context = (uint32_t)min_size(n_context, MAX_CONTEXT);
+    if (!allow_for_work(p, n_context, err))
+        return false;
     if (asked < 0) {
-        const uint32_t fitting = plan_largest_context(&p->plan, USEFUL_CONTEXT,
-                                                      (uint32_t)min_size(n_context, MAX_CONTEXT));
+        const uint32_t fitting = plan_largest_context(&p->plan, USEFUL_CONTEXT, n_context);
         n_context = fitting ? fitting : (uint32_t)min_size(n_context, USEFUL_CONTEXT);
     }
     p->placement->n_context = n_context;
