@@ -53,9 +53,14 @@ static bool read_divisors(const struct model *model, uint32_t n_pairs, float *di
         !gguf_find_tensor(model->file, ROPE_FACTORS_TENSOR))
         return true;
     const struct gguf_tensor *tensor = model_tensor(model, ROPE_FACTORS_TENSOR, n_pairs, 1, err);
-    if (tensor)
-        tensor->format->decode(tensor->data, n_pairs / tensor->format->block_size, divisors);
-    return tensor;
+    if (!tensor)
+        return false;
+    tensor->format->decode(tensor->data, n_pairs / tensor->format->block_size, divisors);
+    for (uint32_t i = 0; i < n_pairs; i++)
+        if (!(divisors[i] > 0))
+            return fail(err, "tensor %s holds %g, but its values must be above 0",
+                        ROPE_FACTORS_TENSOR, divisors[i]);
+    return true;
 }
 
 bool model_read_rope(struct model *model, struct error *err) {
