@@ -1,0 +1,113 @@
+"""Logits agree with llama.cpp's recorded ones. docs/accuracy.md gives the rule for the bounds.
+
+`pytest -rP` shows each comparison's error as a fraction of its bound.
+"""
+
+import hashlib
+import json
+from dataclasses import replace
+
+import make_model
+import numpy as np
+import pytest
+from logits import answer, n_agreeing
+from models import model_file
+from oracle_cases import ARCHITECTURES, CASES, build
+from record_oracle import FIXTURES
+
+RECORDS = json.loads((FIXTURES / "tiny.json").read_text())
+LOGITS = np.load(FIXTURES / "tiny.npz")
+
+
+def compare(name, path, *flags):
+    """The largest error over the case's bound, and whether every row saw the oracle's tokens."""
+    record, expected = RECORDS[name], LOGITS[name]
+    logits = answer(path, record["prompt"], len(expected), "-t", 1, *flags).logits
+    assert logits.shape == expected.shape
+    n_comparable = n_agreeing(logits, expected.argmax(axis=1)) + 1
+    ratio = np.abs(logits - expected)[:n_comparable].max() / record["bound"]
+    print(f"error / bound: {ratio:.3f}")
+    return ratio, n_comparable >= len(expected)
+
+
+def assert_agrees(name, *flags):
+    path = model_file(build(CASES[name]))
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    assert digest == RECORDS[name]["sha256"], "the model has changed: run scripts/record_oracle.py"
+    ratio, compared_every_row = compare(name, path, *flags)
+    assert ratio <= 1
+    assert compared_every_row, "the greedy path left the oracle's, which has no near tie"
+
+
+def assert_disagrees(name, mutant):
+    ratio, _ = compare(name, model_file(mutant))
+    assert ratio > 1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_logits_agree(name):
+    assert_agrees(name)
+
+
+@pytest.mark.parametrize("name", ["llama-f32", "llama-long", "qwen2-bf16", "qwen3-q4_k_m"])
+@pytest.mark.parametrize("flags", ["-ub 1", "-ub 37", "-ctk f32 -ctv f32"])
+def test_logits_agree_under_other_settings(name, flags):
+    assert_agrees(name, *flags.split())
+
+
+def swap_rope_pairing(model, arch):
+    """Reorders each head's Q and K rows so that the architecture's pairing acts as the other."""
+    head_size = model.metadata[f"{arch}.attention.key_length"]
+    pairs_are_adjacent = arch in ("llama", "ernie4_5")
+    order = np.arange(head_size).reshape((2, -1) if pairs_are_adjacent else (-1, 2)).T.ravel()
+    for name, tensor in model.tensors.items():
+        if ".attn_q" in name or ".attn_k" in name:
+            data = make_model.tensor_data(model.seed, name, tensor)
+            heads = data.reshape(tensor.dims[0] // head_size, head_size, -1)
+            model.tensors[name] = replace(tensor, data=heads[:, order].tobytes())
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("mix", ["f16", "q4_k_m"])
+def test_a_swapped_rope_pairing_is_caught(arch, mix):
+    model = build(CASES[f"{arch}-{mix}"])
+    swap_rope_pairing(model, arch)
+    assert_disagrees(f"{arch}-{mix}", model)
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        *((f"qwen2-{mix}", f"attn_{part}.bias") for mix in ("f16", "q4_k_m") for part in "qkv"),
+        *(("llama-all-biases", f"{matrix}.bias") for matrix in CASES["llama-all-biases"].biases),
+        ("llama-all-biases", "blk.2.attn_k.bias"),
+        ("qwen2-output-bias", "output.bias"),
+        ("qwen3-fused", "attn_qkv.bias"),
+        ("llama-rope-factors", "rope_freqs.weight"),
+        ("llama-rope-factors-q4_k_m", "rope_freqs.weight"),
+    ],
+)
+def test_a_dropped_tensor_is_caught(name, ending):
+    model = build(CASES[name])
+    model.tensors = {key: value for key, value in model.tensors.items() if not key.endswith(ending)}
+    assert_disagrees(name, model)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("llama-linear", "rope.scaling.factor"),
+        ("llama-linear-old-key", "rope.scale_linear"),
+        ("llama-scaling-none", "rope.scaling.type"),
+        ("llama-attn-factor", "rope.scaling.attn_factor"),
+        ("llama-yarn", "rope.scaling.type"),
+        ("llama-yarn", "rope.scaling.factor"),
+        ("llama-yarn", "rope.scaling.original_context_length"),
+        ("qwen3-yarn-attn-factor", "rope.scaling.attn_factor"),
+        ("qwen2-f16", "rope.freq_base"),
+    ],
+)
+def test_a_dropped_rope_setting_is_caught(name, key):
+    model = build(CASES[name])
+    del model.metadata[f"{CASES[name].arch}.{key}"]
+    assert_disagrees(name, model)
