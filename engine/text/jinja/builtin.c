@@ -7,14 +7,18 @@
 enum { WORK_PER_SEARCH = 64, WORK_PER_CALL = 32 };
 
 static const struct builtin *const tables[] = {
-    builtins_case,   builtins_encode,   builtins_global, builtins_layout,
-    builtins_loop,   builtins_mapping,  builtins_number, builtins_order,
-    builtins_search, builtins_sequence, builtins_split,  builtins_test,
+    builtins_case,   builtins_encode,
+    builtins_global, builtins_layout,
+    builtins_loop,   builtins_mapping,
+    builtins_number, builtins_order,
+    builtins_search, builtins_sequence,
+    builtins_split,  builtins_test,
+    builtins_wrap,   NULL,
 };
 
 const struct builtin *builtin_find(struct runtime *rt, unsigned role, struct string name) {
     runtime_spend(rt, WORK_PER_SEARCH);
-    for (size_t i = 0; role && i < COUNT_OF(tables); i++)
+    for (size_t i = 0; role && tables[i]; i++)
         for (const struct builtin *row = tables[i]; row->name; row++)
             if ((row->flags & role) && string_is(name, row->name))
                 return row;

@@ -50,7 +50,7 @@ struct function {
 /* Each ends with a row that has no name. */
 extern const struct builtin builtins_case[], builtins_encode[], builtins_global[],
     builtins_layout[], builtins_loop[], builtins_mapping[], builtins_number[], builtins_order[],
-    builtins_search[], builtins_sequence[], builtins_split[], builtins_test[];
+    builtins_search[], builtins_sequence[], builtins_split[], builtins_test[], builtins_wrap[];
 
 /* The row of that name that has the flag `role`, or NULL. */
 const struct builtin *builtin_find(struct runtime *rt, unsigned role, struct string name);

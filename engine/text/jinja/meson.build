@@ -13,6 +13,7 @@ engine_sources += files(
     'builtins/sequence.c',
     'builtins/split.c',
     'builtins/test.c',
+    'builtins/wrap.c',
     'compare.c',
     'dict.c',
     'evaluate.c',
