@@ -45,7 +45,9 @@ static struct value find_attribute(struct runtime *rt, struct value owner, struc
     if (method)
         return builtin_bind(rt, method, owner);
     if (is_mutator(owner, name))
-        return value_undefined("a template cannot change a list or a dict, and", name);
+        return (struct value){.kind = VALUE_UNDEFINED,
+                              .is_forbidden = true,
+                              .missing = {name, value_type_name(owner)}};
     if (owner.kind == VALUE_LOOP)
         return loop_attribute(rt, owner.loop, name);
     if (owner.kind == VALUE_CYCLER && string_is(name, "current"))

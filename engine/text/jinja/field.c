@@ -54,35 +54,38 @@ static void write_integer(struct writer *out, const struct field *field, uint64_
     write_text(out, digits + start);
 }
 
-/* A precision without a type is like `g`, but keeps one decimal. */
-static void write_untyped_real(struct writer *out, int precision, double real) {
+/* Without a type, a float is as in repr(), or with a precision much as with `g`. */
+static void write_untyped_real(struct writer *out, const struct field *field, double real) {
+    const int precision = field->precision + (field->precision == 0);
     struct writer text = {.rt = out->rt};
-    precision += precision == 0;
-    write_printf(&text, 0, "%.*g", precision, real);
-    const struct string plain = writer_string(&text);
-    const bool is_whole = string_skip(plain, 0, unicode_is_decimal) == plain.size;
-    if (!is_whole || plain.size < (size_t)precision) {
-        write_string(out, plain);
-        write_text(out, is_whole ? ".0" : "");
-        return;
+    if (precision < 0)
+        print_float(&text, real);
+    else
+        write_printf(&text, 0, "%#.*g", precision, real);
+    if (string_at(writer_string(&text), text.chars.size - 1) == '.') {
+        text.chars.size = 0; /* no digit is left for a decimal */
+        write_printf(&text, 0, "%#.*e", precision - 1, real);
     }
-    size_t end = plain.size;
-    while (end > 1 && string_at(plain, end - 1) == '0')
-        end--;
-    write_char(out, plain.chars[0]);
-    write_text(out, end > 1 ? "." : "");
-    write_string(out, string_slice(plain, 1, end));
-    write_printf(out, 0, "e+%02d", precision - 1);
+    const struct string number = writer_string(&text);
+    const size_t exponent = string_skip_to(number, 0, "e"), point = string_skip_to(number, 0, ".");
+    size_t end = exponent;
+    if (!field->is_alternate && point < exponent) {
+        while (string_at(number, end - 1) == '0')
+            end--;
+        if (end == point + 1)
+            end = exponent < number.size ? point : point + 2;
+    }
+    write_string(out, string_slice(number, 0, end));
+    write_text(out, field->is_alternate && point > exponent ? "." : "");
+    write_string(out, string_slice(number, exponent, number.size));
 }
 
 static void write_real(struct writer *out, const struct field *field, double real) {
     const int precision = field->precision < 0 ? 6 : field->precision;
     const bool has_point = field->is_alternate;
     const size_t start = out->chars.size;
-    if (!field->type && field->precision < 0)
-        print_float(out, real);
-    else if (!field->type)
-        write_untyped_real(out, precision, real);
+    if (!field->type)
+        write_untyped_real(out, field, real);
     else if (is_one_of(field->type, "eE"))
         write_printf(out, 0, has_point ? "%#.*e" : "%.*e", precision, real);
     else if (is_one_of(field->type, "gGn"))

@@ -80,8 +80,9 @@ static void write_formatted(struct writer *out, struct value value, struct strin
     struct field field = read_field(out->rt, format, value_is_number(value));
     if (value_is_integer(value) && (!field.type || field.type == 'n'))
         field.type = 'd';
-    if (field.precision >= 0 && is_one_of(field.type, "bcdoxX"))
-        runtime_raise(out->rt, "the format of an integer cannot have a precision");
+    if ((field.precision >= 0 && is_one_of(field.type, "bcdoxX")) ||
+        (field.separator == ',' && is_one_of(field.type, "bcoxX")))
+        runtime_raise(out->rt, "'%s' is no format for an integer", string_show(out->rt, format));
     if (value_is_number(value))
         field_write_number(out, &field, value);
     else

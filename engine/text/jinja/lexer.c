@@ -94,6 +94,8 @@ static void lex_comment(struct lexer *lexer) {
 static void lex_raw(struct lexer *lexer, size_t closing) {
     const struct string source = lexer->source;
     /* Unlike other tags, this one leaves the line end after it. */
+    if (string_at(source, closing) == '+')
+        runtime_raise(lexer->rt, "'raw' cannot end with '+%%}'");
     const size_t start =
         string_at(source, closing) == '%' ? closing + 2 : match_closing(source, closing, "%}");
     for (size_t at = start; at < source.size; at++) {

@@ -93,6 +93,9 @@ void value_require_defined(struct runtime *rt, struct value value) {
     if (value.kind != VALUE_UNDEFINED)
         return;
     const char *name = string_show(rt, value.missing.name);
+    if (value.is_forbidden)
+        runtime_raise(rt, "'%s' would change %s, which a template may not do", name,
+                      value.missing.owner);
     if (value.missing.owner)
         runtime_raise(rt, "%s has no '%s'", value.missing.owner, name);
     runtime_raise(rt, "'%s' is undefined", name);

@@ -44,8 +44,9 @@ struct cursor {
 
 struct value {
     enum value_kind kind;
-    bool is_markup; /* a string that `safe` or `escape` returned */
-    bool is_group;  /* a tuple that `groupby` returned */
+    bool is_markup;    /* a string that `safe` or `escape` returned */
+    bool is_group;     /* a tuple that `groupby` returned */
+    bool is_forbidden; /* an undefined value that stands for a method such as `append` */
     union {
         int64_t integer; /* booleans too */
         double real;
