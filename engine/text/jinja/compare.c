@@ -65,7 +65,7 @@ static bool objects_equal(struct runtime *rt, const struct value *a, const struc
 }
 
 bool compare_equal(struct runtime *rt, const struct value *a, const struct value *b) {
-    runtime_spend(rt, 2);
+    runtime_spend(rt, 4);
     if (a->kind == VALUE_STRING && b->kind == VALUE_STRING)
         return a->string.size == b->string.size && string_compare(rt, a->string, b->string) == 0;
     if (value_is_number(*a) && value_is_number(*b))

@@ -13,7 +13,7 @@ enum {
     BASE_WORK = 400 * 1000 * 1000,
     BYTES_PER_INPUT_BYTE = 16,
     WORK_PER_INPUT_BYTE = 64,
-    WORK_PER_LEVEL = 8,
+    WORK_PER_LEVEL = 16,
     CHUNK_BYTES = 64 << 10,
 };
 

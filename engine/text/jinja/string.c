@@ -7,7 +7,12 @@
 #include "engine/text/jinja/unicode.h"
 #include "engine/text/utf8.h"
 
-enum { RAW_BYTE_BASE = 0xDC00, MAX_SHOWN_CHARS = 400, WORK_PER_PRINTF = 64 };
+enum {
+    RAW_BYTE_BASE = 0xDC00,
+    MAX_SHOWN_CHARS = 400,
+    WORK_PER_COMPARISON = 4,
+    WORK_PER_PRINTF = 64
+};
 
 struct string string_decode(struct runtime *rt, const char *bytes, size_t size, uint32_t mark) {
     uint32_t *chars = runtime_allocate(rt, size, sizeof *chars);
@@ -70,7 +75,7 @@ int string_compare(struct runtime *rt, struct string a, struct string b) {
     size_t i = 0;
     while (i < shared && string_at(a, i) == string_at(b, i))
         i++;
-    runtime_spend(rt, i + 1);
+    runtime_spend(rt, WORK_PER_COMPARISON + i);
     if (i < shared)
         return string_at(a, i) < string_at(b, i) ? -1 : 1;
     return (a.size > b.size) - (a.size < b.size);
