@@ -9,11 +9,12 @@
 static const char template_key[] = "tokenizer.chat_template";
 static const char tool_template_key[] = "tokenizer.chat_template.tool_use";
 
-static const char chatml[] =
-    "{% for message in messages %}"
-    "{{ '<|im_start|>' + message.role + '\\n' + (message.content or '') + '<|im_end|>\\n' }}"
-    "{% endfor %}"
-    "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
+static const char chatml[] = "{% for message in messages %}"
+                             "<|im_start|>{{ message.role }}\n"
+                             "{{ message.content if message.content is string"
+                             "   else message.content | map(attribute='text') | join }}<|im_end|>\n"
+                             "{% endfor %}"
+                             "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
 
 struct chat_template {
     const struct tokenizer *tokenizer;
@@ -101,12 +102,13 @@ static json_t *own_variables(const struct chat_template *chat, time_t now, bool 
                                      "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
     struct tm today = {0};
     localtime_r(&now, &today);
-    return json_pack(
-        "{s:o, s:o, s:o, s:b, s:n, s:n}", //
-        "bos_token", json_stringn_nocheck(buffer_text(&chat->bos), chat->bos.size), "eos_token",
-        json_stringn_nocheck(buffer_text(&chat->eos), chat->eos.size), "date_string",
-        json_sprintf("%02d %s %d", today.tm_mday, months[today.tm_mon], today.tm_year + 1900),
-        "add_generation_prompt", opens_turn, "tools", "documents");
+    json_t *date =
+        json_sprintf("%02d %s %d", today.tm_mday, months[today.tm_mon], today.tm_year + 1900);
+    json_t *bos = json_stringn_nocheck(buffer_text(&chat->bos), chat->bos.size);
+    json_t *eos = json_stringn_nocheck(buffer_text(&chat->eos), chat->eos.size);
+    return json_pack("{s:o, s:o, s:o, s:b, s:b, s:n, s:n}", "date_string", date, "bos_token", bos,
+                     "eos_token", eos, "add_generation_prompt", opens_turn, "enable_thinking", true,
+                     "tools", "documents");
 }
 
 /* Copies, since sharing would change the request's reference counts from several threads. */
