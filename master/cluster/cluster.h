@@ -16,6 +16,7 @@ struct cluster_settings {
     uint32_t cache_format;        /* FORMAT_F16 or FORMAT_F32 */
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;
+    uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
     /* Optional: called some ten times a second while weights load, and once at the end, on the
      * caller's thread, with `remote.context`. */
     void (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);

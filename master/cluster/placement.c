@@ -209,9 +209,9 @@ bool placement_init(struct placement *placement, const struct model *model,
                     const struct cluster_settings *settings, struct device *master,
                     const struct buffer *listed, struct error *err) {
     const uint32_t n_rows = (uint32_t)min_size(settings->max_step_rows, MAX_STEP_ROWS);
-    *placement =
-        (struct placement){.limits = {n_rows, (uint32_t)min_size(settings->n_sequences, n_rows),
-                                      settings->n_sequences, 0}};
+    const uint32_t n_outputs =
+        (uint32_t)min_size(max_size(settings->n_sequences, settings->max_step_outputs), n_rows);
+    *placement = (struct placement){.limits = {n_rows, n_outputs, settings->n_sequences, 0}};
     struct planner planner = {.model = model, .settings = settings, .placement = placement};
     const bool ok = prepare(&planner, master, listed, err) && settle(&planner, err);
     if (ok)

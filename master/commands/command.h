@@ -25,6 +25,7 @@ struct command {
 extern const struct command bench_command;
 extern const struct command convert_command;
 extern const struct command inspect_command;
+extern const struct command perplexity_command;
 extern const struct command pull_command;
 extern const struct command keygen_command;
 extern const struct command run_command;

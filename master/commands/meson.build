@@ -10,6 +10,7 @@ master_sources += files(
     'inspect/inspect.c',
     'inspect/json.c',
     'inspect/text.c',
+    'perplexity.c',
     'pull.c',
     'keygen.c',
     'run/chat.c',

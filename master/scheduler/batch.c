@@ -10,7 +10,7 @@ void batch_free(struct batch *batch) {
     buffer_free(&batch->changes);
 }
 
-static void add_output(struct batch *batch, const struct sequence *sequence, uint32_t row) {
+static void ask_for_pick(struct batch *batch, const struct sequence *sequence, uint32_t row) {
     const struct sampler_needs needs =
         sampler_prepare(sequence->request->sampler, BUFFER_ITEMS(&sequence->tokens, int32_t),
                         sequence_length(sequence));
@@ -22,20 +22,35 @@ static void add_output(struct batch *batch, const struct sequence *sequence, uin
     buffer_append(&batch->outputs, &output, sizeof output);
 }
 
+/* The smallest answer that holds a named logit and the softmax denominator. */
+static void ask_for_score(struct batch *batch, int32_t target, uint32_t row) {
+    BUFFER_PUSH(&batch->outputs, struct step_output, .row = row, .k = 1, .n_named_ids = 1);
+    BUFFER_PUSH(&batch->named_ids, int32_t, target);
+}
+
 void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
                const struct segment_limits *limits) {
     const size_t n_rows = BUFFER_COUNT(&batch->rows, struct step_row), first = sequence->n_sent;
-    const size_t n_added = min_size(sequence_length(sequence) - first, limits->n_rows - n_rows);
-    for (size_t position = first; position < first + n_added; position++)
+    const struct request *request = sequence->request;
+    const size_t first_output = request_first_output(request) + request->n_generated;
+    const size_t n_outputs = BUFFER_COUNT(&batch->outputs, struct step_output);
+    const size_t end = min_size(sequence_length(sequence),
+                                max_size(first, first_output) + limits->n_outputs - n_outputs);
+    const size_t n_added = min_size(end - first, limits->n_rows - n_rows);
+    for (size_t position = first; position < first + n_added; position++) {
+        const uint32_t row = (uint32_t)(n_rows + position - first);
         BUFFER_PUSH(&batch->rows, struct step_row, id, (uint32_t)position);
+        if (position >= first_output && request->n_targets)
+            ask_for_score(batch, request->targets[position - first_output], row);
+        else if (position >= first_output)
+            ask_for_pick(batch, sequence, row);
+    }
     buffer_append(&batch->tokens, BUFFER_ITEMS(&sequence->tokens, int32_t) + first,
                   n_added * sizeof(int32_t));
     sequence->n_sent += n_added;
     for (; sequence->n_announced * PAGE_TOKENS < sequence->n_sent; sequence->n_announced++)
         BUFFER_PUSH(&batch->changes, struct page_change, id, (uint32_t)sequence->n_announced,
                     BUFFER_ITEMS(&sequence->pages, uint32_t)[sequence->n_announced]);
-    if (n_added && sequence->n_sent == sequence_length(sequence))
-        add_output(batch, sequence, (uint32_t)(n_rows + n_added - 1));
 }
 
 bool batch_step(const struct batch *batch, struct step *step, struct error *err) {

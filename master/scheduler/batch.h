@@ -9,8 +9,8 @@ struct batch {
 
 void batch_free(struct batch *batch);
 
-/* Adds as many of a sequence's unsent tokens as the limits allow, and with the last one asks for
- * the logits that its sampler needs. The sequence has its pages; `id` is its number. */
+/* Adds as many of a sequence's unsent tokens as the limits allow, and asks for the logits that its
+ * sampler or its targets need. The sequence has its pages; `id` is its number. */
 void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
                const struct segment_limits *limits);
 

@@ -39,6 +39,14 @@ static size_t n_vocab_of(const struct scheduler *scheduler) {
     return model_info(cluster_model(scheduler->cluster))->n_vocab;
 }
 
+static bool check_tokens(const struct scheduler *scheduler, const int32_t *tokens, size_t count,
+                         struct error *err) {
+    for (size_t i = 0; i < count; i++)
+        if ((uint32_t)tokens[i] >= n_vocab_of(scheduler))
+            return fail(err, "the prompt has the token %d, which the model does not", tokens[i]);
+    return true;
+}
+
 bool scheduler_add(struct scheduler *scheduler, struct request *request, struct error *err) {
     const uint32_t n_context = cluster_context(scheduler->cluster);
     if (request->n_prompt == 0)
@@ -46,10 +54,12 @@ bool scheduler_add(struct scheduler *scheduler, struct request *request, struct 
     if (request->n_prompt > n_context)
         return fail(err, "the prompt has %zu tokens, but the context holds %u; raise it with -c",
                     request->n_prompt, n_context);
-    for (size_t i = 0; i < request->n_prompt; i++)
-        if ((uint32_t)request->prompt[i] >= n_vocab_of(scheduler))
-            return fail(err, "the prompt has the token %d, which the model does not",
-                        request->prompt[i]);
+    if (request->n_targets > request->n_prompt)
+        return fail(err, "a prompt of %zu tokens cannot score %zu", request->n_prompt,
+                    request->n_targets);
+    if (!check_tokens(scheduler, request->prompt, request->n_prompt, err) ||
+        !check_tokens(scheduler, request->targets, request->n_targets, err))
+        return false;
     request->finish = FINISH_NONE;
     request->n_reused = request->n_generated = 0;
     request->first_token_at = request->finished_at = 0;
@@ -133,6 +143,10 @@ static struct sequence *sequence_of(struct scheduler *scheduler, const struct st
     return &scheduler->sequences.all[step->rows[step->outputs[output].row].sequence];
 }
 
+static size_t position_of(const struct step *step, size_t output) {
+    return step->rows[step->outputs[output].row].position;
+}
+
 /* Leaves `serial` at 0 if there is nothing to start. */
 static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct error *err) {
     struct batch batch = {0};
@@ -142,8 +156,13 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
         fill_batch(scheduler, &batch, err) && batch_step(&batch, &step, err) &&
         (step.n_rows == 0 || pipeline_start(cluster_pipeline(scheduler->cluster), &step,
                                             BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
-    for (size_t i = 0; ok && i < step.n_outputs; i++)
-        sequence_of(scheduler, &step, i)->awaited_step = *serial;
+    for (size_t i = 0; ok && i < step.n_outputs; i++) {
+        struct sequence *sequence = sequence_of(scheduler, &step, i);
+        if (!sequence->first_output)
+            sequence->first_output = *serial;
+        if (position_of(&step, i) + 1 == sequence_length(sequence))
+            sequence->awaited_step = *serial;
+    }
     batch_free(&batch);
     return ok;
 }
@@ -167,13 +186,26 @@ static void take_token(struct scheduler *scheduler, struct sequence *sequence, s
         finish(scheduler, request, FINISH_CONTEXT);
 }
 
-static void take_tokens(struct scheduler *scheduler, const struct finished_step *finished) {
+static void take_score(struct scheduler *scheduler, struct request *request, size_t position,
+                       const float *values) {
+    const float log_denominator = values[0], target_logit = values[2];
+    request->scores[position - request_first_output(request)] = target_logit - log_denominator;
+    if (position + 1 == request->n_prompt)
+        finish(scheduler, request, FINISH_LENGTH);
+}
+
+/* A step can outlive the request that it was for, and its sequence can have a new one by then. */
+static void take_outputs(struct scheduler *scheduler, const struct finished_step *finished) {
     struct step_result before = {0};
     for (size_t i = 0; i < finished->step->n_outputs; i++) {
         const struct step_output *output = &finished->step->outputs[i];
         struct sequence *sequence = sequence_of(scheduler, finished->step, i);
-        if (sequence->awaited_step == finished->serial)
-            take_token(scheduler, sequence, output->k, finished->result->values + before.n_values,
+        const bool is_wanted = sequence->first_output && sequence->first_output <= finished->serial;
+        const float *values = finished->result->values + before.n_values;
+        if (is_wanted && sequence->request->n_targets)
+            take_score(scheduler, sequence->request, position_of(finished->step, i), values);
+        else if (is_wanted)
+            take_token(scheduler, sequence, output->k, values,
                        output->k ? finished->result->ids + before.n_ids : NULL);
         before.n_values += step_output_values(output, n_vocab_of(scheduler));
         before.n_ids += output->k;
@@ -190,6 +222,6 @@ bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
     if (!pipeline_advance(pipeline, &finished, err))
         return false;
     if (finished.serial)
-        take_tokens(scheduler, &finished);
+        take_outputs(scheduler, &finished);
     return true;
 }

@@ -10,7 +10,7 @@
 enum finish {
     FINISH_NONE,    /* still under way */
     FINISH_STOPPED, /* by its callback */
-    FINISH_LENGTH,  /* it has its max_tokens */
+    FINISH_LENGTH,  /* it has its max_tokens, or all its scores */
     FINISH_CONTEXT, /* it fills the whole KV pool */
     FINISH_CANCELLED,
 };
@@ -27,9 +27,16 @@ struct request {
     bool (*on_token)(struct request *request, int32_t token, const float *logits);
     void *context;
 
+    /* A request with targets generates nothing, and needs only its prompt from above. Target i is a
+     * token that might follow the i-th of the prompt's last `n_targets` tokens, and scores[i] gets
+     * the natural logarithm of its probability there. */
+    const int32_t *targets;
+    float *scores;
+    size_t n_targets;
+
     /* Set by the scheduler. Times are from clock_seconds. */
     enum finish finish;
-    size_t n_reused; /* prompt tokens that were in the cache; the last one never counts */
+    size_t n_reused; /* prompt tokens that were in the cache, of those that need no logits */
     size_t n_generated;
     double added_at, first_token_at, finished_at;
 };

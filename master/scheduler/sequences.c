@@ -41,11 +41,11 @@ void sequences_cut(struct sequences *sequences, struct sequence *sequence, size_
     sequence->n_announced = min_size(sequence->n_announced, n_kept);
 }
 
-/* The prompt's last token is always computed, for its logits. */
 static size_t reusable_tokens(const struct sequence *sequence, const struct request *request) {
     const int32_t *cached = BUFFER_ITEMS(&sequence->tokens, int32_t);
     size_t n = 0;
-    while (n < sequence->n_sent && n + 1 < request->n_prompt && cached[n] == request->prompt[n])
+    while (n < sequence->n_sent && n < request_first_output(request) &&
+           cached[n] == request->prompt[n])
         n++;
     return n;
 }
@@ -85,7 +85,7 @@ struct sequence *sequences_start(struct sequences *sequences, struct request *re
 void sequences_stop(struct sequences *sequences, struct sequence *sequence) {
     sequences_cut(sequences, sequence, sequence->n_sent);
     sequence->request = NULL;
-    sequence->awaited_step = 0;
+    sequence->awaited_step = sequence->first_output = 0;
     sequence->turn = ++sequences->n_turns;
 }
 

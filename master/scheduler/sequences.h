@@ -9,7 +9,8 @@
 struct sequence {
     struct request *request; /* NULL while it only keeps a finished request's cache */
     uint64_t turn;           /* when its request started or, later, finished */
-    uint64_t awaited_step;   /* the serial of the step that gives its next token, or 0 */
+    uint64_t awaited_step;   /* the serial of the step with its last token's logits, or 0 */
+    uint64_t first_output;   /* the serial of the first step with logits for its request, or 0 */
     struct buffer tokens;    /* of int32_t: all that are known */
     struct buffer pages;     /* of uint32_t */
     size_t n_sent;           /* tokens that are in the cache, or on their way there */
@@ -31,6 +32,11 @@ void sequences_clear(struct sequences *sequences);
 
 static inline size_t sequence_length(const struct sequence *sequence) {
     return BUFFER_COUNT(&sequence->tokens, int32_t);
+}
+
+/* The first position whose logits a request needs. */
+static inline size_t request_first_output(const struct request *request) {
+    return request->n_prompt - (request->n_targets ? request->n_targets : 1);
 }
 
 /* Whether it has pages for all its tokens, and waits for no step. */

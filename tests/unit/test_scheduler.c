@@ -8,6 +8,7 @@ struct job {
     struct request request;
     int32_t tokens[MAX_TOKENS]; /* the prompt, then the answer */
     uint64_t digest;            /* of every token, and of every logit that it was shown */
+    float scores[MAX_TOKENS];
 };
 
 struct rig {
@@ -22,7 +23,8 @@ static struct rig rig_new(void **state, uint32_t n_sequences, int32_t n_context,
                                               .n_context = n_context,
                                               .cache_format = FORMAT_F16,
                                               .max_step_rows = n_rows,
-                                              .n_sequences = n_sequences};
+                                              .n_sequences = n_sequences,
+                                              .max_step_outputs = 12};
     struct error err;
     struct rig rig;
     assert_ok(rig.cluster = cluster_new(((struct tiny_model *)*state)->model, &settings, &err),
@@ -170,6 +172,63 @@ static void the_context_ends_an_answer_and_refuses_a_prompt(void **state) {
     rig_free(rig);
 }
 
+/* Has the job score the last `n_targets` of its `n_tokens` seeded tokens. */
+static void add_scoring(struct rig rig, struct job *job, uint64_t seed, size_t n_tokens,
+                        size_t n_targets) {
+    struct error err;
+    for (size_t i = 0; i < n_tokens; i++)
+        job->tokens[i] = (int32_t)random_below(&seed, TINY_VOCAB);
+    job->request = (struct request){.prompt = job->tokens,
+                                    .n_prompt = n_tokens - 1,
+                                    .targets = job->tokens + n_tokens - n_targets,
+                                    .scores = job->scores,
+                                    .n_targets = n_targets};
+    assert_ok(scheduler_add(rig.scheduler, &job->request, &err), err);
+}
+
+static void assert_scores_as_alone(void **state, uint64_t seed, const struct job *job) {
+    const struct rig rig = rig_new(state, 1, MAX_TOKENS, 512, 1);
+    struct job alone;
+    add_scoring(rig, &alone, seed, job->request.n_prompt + 1, job->request.n_targets);
+    run(rig, &alone, 1);
+    rig_free(rig);
+    assert_int_equal(job->request.finish, FINISH_LENGTH);
+    assert_memory_equal(job->scores, alone.scores, job->request.n_targets * sizeof *job->scores);
+}
+
+static void scoring_shares_steps_and_pages_with_generation(void **state) {
+    const struct rig rig = rig_new(state, 4, 330, 40, 2);
+    struct job jobs[4];
+    add(rig, &jobs[0], 1, NULL, 60, 200);
+    add_scoring(rig, &jobs[1], 5, 250, 249);
+    add_scoring(rig, &jobs[2], 6, 200, 90);
+    add(rig, &jobs[3], 2, NULL, 30, 20);
+    run(rig, jobs, 4);
+    rig_free(rig);
+    assert_int_equal(jobs[0].digest, digest_alone(state, 1, &jobs[0]));
+    assert_scores_as_alone(state, 5, &jobs[1]);
+    assert_scores_as_alone(state, 6, &jobs[2]);
+    assert_int_equal(jobs[3].digest, digest_alone(state, 2, &jobs[3]));
+}
+
+static void scoring_reuses_no_row_that_it_scores(void **state) {
+    const struct rig rig = rig_new(state, 1, 1024, 16, 2);
+    struct error err;
+    struct job first, second;
+    add_scoring(rig, &first, 7, 200, 199);
+    for (int i = 0; i < 10; i++)
+        assert_ok(scheduler_advance(rig.scheduler, &err), err);
+    scheduler_cancel(rig.scheduler, &first.request);
+    add_scoring(rig, &second, 7, 150, 70);
+    run(rig, &second, 1);
+    assert_int_equal(second.request.n_reused, 79);
+    assert_scores_as_alone(state, 7, &second);
+
+    second.request.n_targets = 150;
+    assert_refused(scheduler_add(rig.scheduler, &second.request, &err), err, "cannot score 150");
+    rig_free(rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
@@ -178,6 +237,8 @@ int main(void) {
         cmocka_unit_test(a_prompt_reuses_the_cache_that_it_starts_with),
         cmocka_unit_test(a_cancelled_request_makes_way_for_the_next),
         cmocka_unit_test(the_context_ends_an_answer_and_refuses_a_prompt),
+        cmocka_unit_test(scoring_shares_steps_and_pages_with_generation),
+        cmocka_unit_test(scoring_reuses_no_row_that_it_scores),
     };
     return cmocka_run_group_tests(tests, tiny_model_setup, tiny_model_teardown);
 }

@@ -4,7 +4,6 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
-#include "master/terminal/interrupt.h"
 
 /* One request for each sequence. */
 struct group {
@@ -79,13 +78,7 @@ static bool group_run(struct group *group, size_t n_prompt, size_t n_picks, stru
         if (!scheduler_add(group->scheduler, request, err))
             return false;
     }
-    while (scheduler_is_busy(group->scheduler)) {
-        if (interrupt_is_pending())
-            return fail(err, "interrupted");
-        if (!scheduler_advance(group->scheduler, err))
-            return false;
-    }
-    return true;
+    return runtime_finish_requests(group->scheduler, err);
 }
 
 static bool fill_depth(struct group *group, const struct bench_test *test, struct error *err) {

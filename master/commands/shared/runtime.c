@@ -109,3 +109,13 @@ void runtime_stop(struct runtime *runtime) {
     cluster_free(runtime->cluster);
     *runtime = (struct runtime){0};
 }
+
+bool runtime_finish_requests(struct scheduler *scheduler, struct error *err) {
+    while (scheduler_is_busy(scheduler)) {
+        if (interrupt_is_pending())
+            return fail(err, "interrupted");
+        if (!scheduler_advance(scheduler, err))
+            return false;
+    }
+    return true;
+}

@@ -30,3 +30,6 @@ MUST_CHECK bool runtime_plan(struct runtime *runtime, const struct model *model,
 void runtime_print_plan(const struct runtime *runtime);
 MUST_CHECK bool runtime_load(struct runtime *runtime, struct error *err);
 void runtime_stop(struct runtime *runtime);
+
+/* Runs until every request is finished. Ctrl-C is a failure, after which it can only be stopped. */
+MUST_CHECK bool runtime_finish_requests(struct scheduler *scheduler, struct error *err);

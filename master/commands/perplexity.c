@@ -1,0 +1,184 @@
+/* shoal perplexity: how well a model predicts a text, chunked and scored as by llama-perplexity. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "engine/text/tokenizer/tokenizer.h"
+#include "master/commands/command.h"
+#include "master/commands/shared/model_flags.h"
+#include "master/commands/shared/runtime.h"
+#include "master/terminal/input.h"
+
+enum {
+    DEFAULT_CHUNK_TOKENS = 512,
+    MIN_CHUNK_TOKENS = 5,   /* the fewest that score two, for a standard error */
+    MAX_STEP_OUTPUTS = 128, /* each holds the whole vocabulary's logits on the last node */
+};
+
+struct options {
+    struct model_options model;
+    struct cluster_options cluster;
+    const char *path;
+    int32_t max_chunks;
+    bool is_quiet;
+};
+
+static const struct flag rows[] = {
+    {"-f, --file", "FILE", "the text; - is standard input", FLAG_TEXT(struct options, path),
+     .required = true},
+    {"--chunks", "N", "score at most N chunks; -1 is all",
+     FLAG_INT(struct options, max_chunks, -1, INT32_MAX), .initial = "-1"},
+    {"--log-disable", NULL, "leave out the table of nodes and the running figures",
+     FLAG_SWITCH(struct options, is_quiet)},
+    {0},
+};
+
+struct job {
+    const struct options *options;
+    struct model_file file;
+    struct tokenizer *tokenizer;
+    struct buffer tokens; /* of int32_t */
+    size_t chunk_tokens, n_chunks;
+    struct runtime runtime;
+    float *scores; /* of one chunk */
+};
+
+/* Sums over scored tokens of the loss: minus the logarithm of a token's probability. */
+struct losses {
+    double count, sum, sum_of_squares;
+};
+
+static bool check(const void *parsed, struct error *err) {
+    const struct options *options = parsed;
+    return (options->max_chunks != 0 ||
+            fail(err, "--chunks 0 scores nothing; give 1 or more, or -1 for all")) &&
+           model_options_check(&options->model, err);
+}
+
+static bool open_model(struct job *job, struct error *err) {
+    const struct model_options *model = &job->options->model;
+    if (!model_file_open(&job->file, model->path, model->repository, err))
+        return false;
+    job->tokenizer = tokenizer_new(job->file.gguf, err);
+    return job->tokenizer || fail_within(err, "%s", gguf_path(job->file.gguf));
+}
+
+static bool tokenize(struct job *job, const struct buffer *text, struct error *err) {
+    const bool ends_line = text->size && text->data[text->size - 1] == '\n';
+    const struct tokenizer_input input = {
+        .text = buffer_text(text), .size = text->size - ends_line, .add_special = true};
+    return tokenizer_encode(job->tokenizer, &input, &job->tokens, err);
+}
+
+static bool cut_into_chunks(struct job *job, struct error *err) {
+    const size_t asked = (size_t)flag_value_or(job->options->model.context, DEFAULT_CHUNK_TOKENS);
+    const size_t n_tokens = BUFFER_COUNT(&job->tokens, int32_t);
+    job->chunk_tokens = asked ? asked : model_info(job->file.model)->trained_context;
+    if (job->chunk_tokens < MIN_CHUNK_TOKENS)
+        return fail(err, "a chunk of %zu tokens is too short to score; raise -c to %d or more",
+                    job->chunk_tokens, MIN_CHUNK_TOKENS);
+    if (n_tokens < job->chunk_tokens)
+        return fail(err, "a chunk takes %zu tokens, but the text has %zu; give more, or lower -c",
+                    job->chunk_tokens, n_tokens);
+    job->n_chunks = n_tokens / job->chunk_tokens;
+    if (job->options->max_chunks > 0)
+        job->n_chunks = min_size(job->n_chunks, (size_t)job->options->max_chunks);
+    for (size_t i = 0; i < job->n_chunks && tokenizer_adds_bos(job->tokenizer); i++)
+        BUFFER_ITEMS(&job->tokens, int32_t)[i * job->chunk_tokens] = tokenizer_bos(job->tokenizer);
+    job->scores = calloc(job->chunk_tokens, sizeof *job->scores);
+    return job->scores || fail_no_memory(err);
+}
+
+static bool load_model(struct job *job, struct error *err) {
+    const struct options *options = job->options;
+    struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
+    settings.n_context = (int32_t)job->chunk_tokens;
+    settings.max_step_outputs = MAX_STEP_OUTPUTS;
+    if (!runtime_plan(&job->runtime, job->file.model, &settings, err))
+        return false;
+    if (!options->is_quiet)
+        runtime_print_plan(&job->runtime);
+    return runtime_load(&job->runtime, err);
+}
+
+/* The first half is only context. The last token is only a target, so it is never computed. */
+static bool score_chunk(struct job *job, size_t index, struct losses *losses, struct error *err) {
+    const int32_t *chunk = BUFFER_ITEMS(&job->tokens, int32_t) + index * job->chunk_tokens;
+    const size_t first_target = job->chunk_tokens / 2 + 1;
+    struct request request = {.prompt = chunk,
+                              .n_prompt = job->chunk_tokens - 1,
+                              .targets = chunk + first_target,
+                              .scores = job->scores,
+                              .n_targets = job->chunk_tokens - first_target};
+    if (!scheduler_add(job->runtime.scheduler, &request, err) ||
+        !runtime_finish_requests(job->runtime.scheduler, err))
+        return false;
+    for (size_t i = 0; i < request.n_targets; i++) {
+        const double loss = -job->scores[i];
+        losses->count++;
+        losses->sum += loss;
+        losses->sum_of_squares += loss * loss;
+    }
+    return true;
+}
+
+static double perplexity_of(const struct losses *losses) {
+    return exp(losses->sum / losses->count);
+}
+
+/* That of the mean loss, carried through the exponential. */
+static double standard_error_of(const struct losses *losses) {
+    const double mean = losses->sum / losses->count;
+    const double variance = fmax(losses->sum_of_squares / losses->count - mean * mean, 0);
+    return perplexity_of(losses) * sqrt(variance / (losses->count - 1));
+}
+
+static bool score_text(struct job *job, struct error *err) {
+    struct losses losses = {0};
+    const double start = clock_seconds();
+    for (size_t i = 0; i < job->n_chunks; i++) {
+        if (!score_chunk(job, i, &losses, err))
+            return false;
+        if (!job->options->is_quiet)
+            terminal_line(STYLE_DIM, "chunk %zu of %zu: %.4f, %.1f t/s", i + 1, job->n_chunks,
+                          perplexity_of(&losses),
+                          (double)((i + 1) * job->chunk_tokens) / (clock_seconds() - start));
+    }
+    printf("Final estimate: PPL = %.4f +/- %.5f\n", perplexity_of(&losses),
+           standard_error_of(&losses));
+    return true;
+}
+
+static bool run(const void *options, struct error *err) {
+    struct job job = {.options = options};
+    struct buffer text = {0};
+    const bool ok = input_read_bytes(job.options->path, &text, err) && open_model(&job, err) &&
+                    tokenize(&job, &text, err) && cut_into_chunks(&job, err) &&
+                    load_model(&job, err) && score_text(&job, err);
+    runtime_stop(&job.runtime);
+    free(job.scores);
+    buffer_free(&job.tokens);
+    tokenizer_free(job.tokenizer);
+    model_file_close(&job.file);
+    buffer_free(&text);
+    return ok;
+}
+
+const struct command perplexity_command = {
+    .name = "perplexity",
+    .summary = "measure how well a model predicts a text",
+    .usage = {"shoal perplexity", "(-m FILE | -hf REPO) -f FILE [options]",
+              "Cuts the text into chunks of -c tokens, here 512 by default, and scores the second "
+              "half of each, as llama-perplexity does. Lower is better.",
+              (const struct flag_group[]){
+                  {"Text", rows, 0},
+                  {"Model", model_flags, offsetof(struct options, model)},
+                  {"Cluster", cluster_flags, offsetof(struct options, cluster)},
+                  {0}},
+              "shoal perplexity -m model.gguf -f book.txt --chunks 40"},
+    .options_size = sizeof(struct options),
+    .check = check,
+    .run = run,
+};
