@@ -47,7 +47,9 @@ static bool group_prepare(struct group *group, struct measurement *measurement, 
     };
     if (!group->requests || !group->tokens)
         return fail_no_memory(err);
-    if (test->depth == 0 || run % n_vocab == 0)
+    /* Filling the depth cuts an only sequence back to it, so that one can serve the next test. */
+    const bool is_alone = cluster_limits(measurement->runtime->cluster)->n_sequences == 1;
+    if (test->depth == 0 || (!is_alone && run % n_vocab == 0))
         scheduler_clear_cache(group->scheduler);
     struct sampler_settings sampling = sampler_defaults();
     for (; group->count < test->n_parallel; group->count++) {
