@@ -34,5 +34,6 @@ if programs
     subdir('proto')
     subdir('worker')
     subdir('master')
+    subdir('scripts')
 endif
 subdir('tests')

@@ -1,0 +1,63 @@
+"""What is measured: the models, their two tests, and the ratio that each should reach."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import make_model
+
+
+@dataclass(frozen=True)
+class Test:
+    n_tokens: int
+    is_prompt: bool
+
+    @property
+    def name(self) -> str:
+        return f"{'pp' if self.is_prompt else 'tg'}{self.n_tokens}"
+
+
+TESTS = (Test(512, is_prompt=True), Test(128, is_prompt=False))
+
+
+@dataclass(frozen=True)
+class Row:
+    shape: str
+    mix: str
+    prompt_target: float
+    generation_target: float
+    depth: int = 0
+    is_slow: bool = False  # its prompt takes so long that touching fresh memory does not show
+
+    @property
+    def name(self) -> str:
+        return f"{self.shape}-{self.mix}" + (f"-d{self.depth}" if self.depth else "")
+
+    @property
+    def title(self) -> str:
+        return f"{self.shape} {self.mix}" + (f" at depth {self.depth}" if self.depth else "")
+
+    def target(self, test: Test) -> float:
+        return self.prompt_target if test.is_prompt else self.generation_target
+
+    def model_file(self, folder: Path) -> Path:
+        """Makes it if it is missing. An interrupted one never gets the name."""
+        path = folder / f"{self.shape}-{self.mix}.gguf"
+        if not path.exists():
+            print(f"making {path}", file=sys.stderr)
+            folder.mkdir(parents=True, exist_ok=True)
+            unfinished = path.with_suffix(".part")
+            make_model.write(make_model.design(self.shape, self.mix), unfinished)
+            unfinished.rename(path)
+        return path
+
+
+ROWS = (
+    Row("qwen2.5-7b", "q5_k_m", 1.5, 1.4, is_slow=True),
+    Row("qwen2.5-1.5b", "q4_k_m", 1.6, 1.5),
+    Row("ernie4.5-0.3b", "q4_k_m", 1.4, 1.5),
+    Row("llama3.2-1b", "q4_0", 1.3, 1.4),
+    Row("llama3.2-1b", "q8_0", 1.05, 1.3),
+    Row("llama3.2-1b", "f16", 1.0, 1.1),
+    Row("qwen2.5-1.5b", "q4_k_m", 1.2, 1.3, depth=4096),
+)

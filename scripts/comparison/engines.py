@@ -1,0 +1,118 @@
+"""Running each engine's benchmark program once, and reading its speeds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tooling import ToolError, run_program
+
+from .cells import Row, Test
+
+
+@dataclass(frozen=True)
+class Run:
+    """One process measures all of these tests, so that the model loads once."""
+
+    model: Path
+    row: Row
+    tests: Sequence[Test]
+    n_threads: int
+
+    def n_tokens(self, *, is_prompt: bool) -> int:
+        return sum(test.n_tokens for test in self.tests if test.is_prompt == is_prompt)
+
+    @property
+    def test_flags(self) -> list[str]:
+        return ["-p", str(self.n_tokens(is_prompt=True)), "-n", str(self.n_tokens(is_prompt=False))]
+
+    @property
+    def needs_warm_up(self) -> bool:
+        """Filling a depth is one already. A warm-up without a prompt costs only a token."""
+        return not self.row.depth and not (self.row.is_slow and self.n_tokens(is_prompt=True))
+
+
+class Timings:
+    """The JSON that a llama-bench prints."""
+
+    def __init__(self, command: Sequence[str | Path]) -> None:
+        self.program, text = command[0], run_program(command).stdout
+        try:
+            records, _ = json.JSONDecoder().raw_decode(text, text.index("["))
+            self.seconds_by_test = {
+                (record["n_prompt"], record["n_gen"]): float(record["avg_ns"]) / 1e9
+                for record in records
+            }
+        except (ValueError, KeyError, TypeError) as error:
+            raise ToolError(
+                f"{self.program} did not print llama-bench's JSON, but: {text[:300]!r}"
+            ) from error
+
+    def seconds(self, n_prompt: int, n_generated: int) -> float:
+        seconds = self.seconds_by_test.get((n_prompt, n_generated), 0)
+        if seconds <= 0:
+            raise ToolError(f"{self.program} gave no time for -p {n_prompt} -n {n_generated}")
+        return seconds
+
+    def speed(self, test: Test) -> float:
+        counts = (test.n_tokens, 0) if test.is_prompt else (0, test.n_tokens)
+        return test.n_tokens / self.seconds(*counts)
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A program with the flags of llama.cpp's llama-bench."""
+
+    name: str
+    program: Path
+    arguments: tuple[str, ...] = ()
+
+    def timings(self, run: Run, *flags: str) -> Timings:
+        common = ["-m", str(run.model), "-t", str(run.n_threads), "-ngl", "0", "-r", "1"]
+        return Timings([self.program, *self.arguments, *common, "-o", "json", *flags])
+
+    def measure(self, run: Run) -> dict[Test, float]:
+        warm_up = [] if run.needs_warm_up else ["--no-warmup"]
+        timings = self.timings(run, *run.test_flags, "-d", str(run.row.depth), *warm_up)
+        return {test: timings.speed(test) for test in run.tests}
+
+    def is_indirect(self, row: Row, test: Test) -> bool:
+        """Whether the speed comes from the difference of two long times, and so is noisy."""
+        return False
+
+
+class IkEngine(Engine):
+    """ik_llama.cpp's llama-bench, which has no -d."""
+
+    def measure(self, run: Run) -> dict[Test, float]:
+        warm_up = ["-w", str(int(run.needs_warm_up))]
+        depth = run.row.depth
+        if not depth:
+            timings = self.timings(run, *run.test_flags, *warm_up)
+            return {test: timings.speed(test) for test in run.tests}
+        n_prompt, n_generated = run.n_tokens(is_prompt=True), run.n_tokens(is_prompt=False)
+        prompts = f"{depth},{depth + n_prompt}" if n_prompt else "0"
+        generation = ["-gp", f"{depth},{n_generated}"] if n_generated else []
+        timings = self.timings(run, "-p", prompts, "-n", "0", *generation, *warm_up)
+        return {test: self.speed_at_depth(timings, depth, test) for test in run.tests}
+
+    def speed_at_depth(self, timings: Timings, depth: int, test: Test) -> float:
+        if not test.is_prompt:
+            return test.n_tokens / timings.seconds(depth, test.n_tokens)
+        seconds = timings.seconds(depth + test.n_tokens, 0) - timings.seconds(depth, 0)
+        if seconds <= 0:
+            raise ToolError(f"{self.name} took no longer for a longer prompt; is the machine busy?")
+        return test.n_tokens / seconds
+
+    def is_indirect(self, row: Row, test: Test) -> bool:
+        return bool(row.depth) and test.is_prompt
+
+
+def find_engines(shoal: Path, llama: Path | None, ik: Path | None) -> list[Engine]:
+    """Shoal comes first."""
+    engines = [Engine("Shoal", shoal, ("bench", "--rpc", ""))]
+    if llama:
+        engines.append(Engine("llama.cpp", llama))
+    if ik:
+        engines += [IkEngine("ik", ik), IkEngine("ik -rtr 1", ik, ("-rtr", "1"))]
+    return engines

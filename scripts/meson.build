@@ -1,0 +1,1 @@
+executable('roofline', 'roofline.c', dependencies: core)
