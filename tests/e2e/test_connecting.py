@@ -7,9 +7,11 @@ import subprocess
 
 import pytest
 import zmq
-from masters import assert_answers, error_from, local_text, running
+from masters import arguments, assert_answers, error_from, local_text, running
 from mocks import tcp_server, vacant_port, zmq_server
+from models import tiny_model
 from namespaces import private_network
+from programs import shoal
 from wire import Reply, Request, connect, field, pack
 from workers import Worker, workers
 
@@ -25,6 +27,14 @@ def test_a_list_works_however_it_is_written(pair, form):
     before = [worker.log().count("said goodbye") for worker in pair]
     assert_answers("--rpc", form.format(*(worker.address for worker in pair)))
     assert [worker.log().count("said goodbye") - 1 for worker in pair] == before
+
+
+def test_tensors_of_many_chunks_and_more_than_the_credit_arrive_whole(pair, tmp_path):
+    large = tiny_model("llama", "q8_0", layers=1, ffn=32768 + 32)
+    assert large.stat().st_size > 24 << 20
+    for name, flags in (("local", []), ("remote", ["--rpc", pair[0].address])):
+        shoal(*arguments("-m", large, "--logits-out", tmp_path / f"{name}.npy", *flags))
+    assert (tmp_path / "remote.npy").read_bytes() == (tmp_path / "local.npy").read_bytes()
 
 
 def test_shoal_rpc_stands_in_for_the_flag(pair):

@@ -4,7 +4,19 @@ import random
 
 import numpy as np
 import pytest
-from wire import Fixed64, Reply, Request, connect, field, hello, pack, refusal, unpack, words
+from wire import (
+    Fixed64,
+    Reply,
+    Request,
+    connect,
+    field,
+    hello,
+    pack,
+    refusal,
+    unpack,
+    varint,
+    words,
+)
 from workers import Worker
 
 MIB = 1 << 20
@@ -29,8 +41,8 @@ def master(worker):
         connected.signal(Request.GOODBYE)
 
 
-def segment(handle, *ops):
-    return (handle, 4, 4, 1, 1, 32, False, False, 0, False, [], list(ops))
+def segment(handle, *ops, width=32):
+    return (handle, 4, 4, 1, 1, width, False, False, 0, False, [], list(ops))
 
 
 def load_product(master):
@@ -143,6 +155,21 @@ def test_every_damaged_request_gets_an_answer(worker, master):
             assert sender.exchange(*message).keys() & set(Reply)
             sender.signal(Request.GOODBYE)
     assert_multiplies(master)
+
+
+def test_a_busy_worker_answers_pings_and_holds_a_master_to_its_credit():
+    side, n_products = 1024, 4000
+    products = [pack(MATMUL, varint(value), bytes([1]), 0, 0.0) for value in range(n_products)]
+    with Worker("-d", "CPU", "-t", 1) as busy, connect(busy) as master:
+        master.take_lease().ask(Request.ADD_WEIGHT, 1, MATRIX, F32, side, side)
+        master.ask(Request.WRITE_WEIGHT, 1, 0, frames=[bytes(4 * side * side)])
+        assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(1, *products, width=side))
+        for _ in range(64):
+            master.socket.send_multipart(
+                [master.header(Request.RUN, 1), bytes(4 * side), *STEP[1:]]
+            )
+        assert unpack(master.signal(Request.PING)[Reply.PONG]) == {1: 3}
+        assert "over the lease's credit" in refusal(hold(master, 2, 1))
 
 
 def test_a_gap_in_the_numbers_stops_the_lease(master):
