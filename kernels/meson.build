@@ -51,3 +51,4 @@ kernels_lib = static_library(
     dependencies: kernel_libraries,
 )
 kernels = declare_dependency(link_with: kernels_lib, include_directories: root, dependencies: libm)
+subdir('cuda')

@@ -56,7 +56,7 @@ static void encode_grant(struct message *reply, struct server *server, const str
     bool is_capped = lease->max_threads > 0 && lease->max_threads < info->n_threads;
     grant.n_threads = is_capped ? lease->max_threads : info->n_threads;
     grant.free_bytes = offer_free_bytes(offer);
-    grant.formats = runnable_formats();
+    grant.formats = runnable_formats() & ~info->lacking_formats;
     grant.ops = (UINT64_C(1) << OP_KIND_COUNT) - 1;
     grant.holders = holders.data;
     encode_welcome(reply, &grant);

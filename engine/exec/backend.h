@@ -9,10 +9,11 @@
 #include "engine/graph/step.h"
 
 struct backend_info {
-    char name[16];         /* "CPU", "CUDA0" */
-    char description[128]; /* the processor, and the kernels in use */
-    uint64_t free_bytes;   /* what could be taken when it was opened */
-    uint32_t n_threads;    /* 0 for a GPU */
+    char name[16];            /* "CPU", "CUDA0" */
+    char description[128];    /* the processor, and the kernels in use */
+    uint64_t free_bytes;      /* what could be taken when it was opened */
+    uint32_t n_threads;       /* 0 for a GPU */
+    uint64_t lacking_formats; /* bit i: it refuses weights in format i, even if that is runnable */
 };
 
 /* An operation's handles, looked up. NULL where it names none. */
@@ -41,6 +42,8 @@ struct backend;
 
 struct backend_ops {
     void (*free)(struct backend *backend);
+    /* What could be taken now. Any thread may ask. NULL if its memory is the machine's own. */
+    uint64_t (*available_bytes)(const struct backend *backend);
 
     void *(*weight_new)(struct backend *backend, const struct weight_shape *shape,
                         struct error *err);

@@ -10,8 +10,11 @@
 #include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/exec/cuda/module.h"
+#include "engine/exec/self_test.h"
 
 #define MODULE_FILE "shoal-cuda.so"
+#define MODULE_VARIABLE "SHOAL_CUDA_MODULE" /* another path to it */
+#define DRIVER_FILE "libcuda.so.1"
 
 /* From the program's folder: after `meson install`, and in the build tree. */
 static const char *const module_folders[] = {("../" SHOAL_MODULE_FOLDER), "../engine/exec/cuda"};
@@ -33,7 +36,7 @@ static bool find_module(char path[PATH_MAX], struct error *err) {
 /* The module is never unloaded, since the CUDA runtime leaves threads and exit handlers behind. */
 static const struct cuda_module *load_module(struct error *err) {
     char found[PATH_MAX];
-    const char *path = getenv("SHOAL_CUDA_MODULE");
+    const char *path = getenv(MODULE_VARIABLE);
     if (!path || !*path) {
         if (!find_module(found, err))
             return NULL;
@@ -54,7 +57,15 @@ static const struct cuda_module *load_module(struct error *err) {
 }
 
 bool cuda_list(struct cuda_gpus *list, struct error *err) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *path = getenv(MODULE_VARIABLE);
+    list->has_driver = false;
     list->count = 0;
+    if (visible && !*visible)
+        return fail(err, "CUDA_VISIBLE_DEVICES is empty");
+    /* cuBLAS is large: do not load it in vain. */
+    if ((!path || !*path) && !dlopen(DRIVER_FILE, RTLD_LAZY | RTLD_LOCAL))
+        return fail(err, "this machine has no NVIDIA driver (" DRIVER_FILE ")");
+    list->has_driver = true;
     const struct cuda_module *module = load_module(err);
     return module && module->list(list, err);
 }
@@ -62,7 +73,9 @@ bool cuda_list(struct cuda_gpus *list, struct error *err) {
 struct backend *cuda_backend_new(uint32_t index, struct error *err) {
     const struct cuda_module *module = load_module(err);
     struct backend *backend = module ? module->open(index, err) : NULL;
-    if (!backend)
-        error_prefix(err, "CUDA%u", index);
-    return backend;
+    if (backend && self_test(backend, err))
+        return backend;
+    backend_free(backend);
+    error_prefix(err, "CUDA%u", index);
+    return NULL;
 }

@@ -13,6 +13,7 @@ struct cuda_gpu {
 };
 
 struct cuda_gpus {
+    bool has_driver; /* and the user has not hidden all of its GPUs */
     uint32_t count;
     struct cuda_gpu gpus[CUDA_MAX_GPUS];
 };
@@ -21,5 +22,6 @@ struct cuda_gpus {
  * this build has no CUDA module, or the machine has no driver or no GPU. */
 MUST_CHECK bool cuda_list(struct cuda_gpus *list, struct error *err);
 
-/* Opens gpus[index] of that list. Messages name the GPU. */
+/* Opens gpus[index] of that list. One that disagrees with the CPU is refused. Messages name the
+ * GPU. */
 struct backend *cuda_backend_new(uint32_t index, struct error *err);

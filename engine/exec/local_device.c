@@ -202,6 +202,7 @@ struct device *local_device_new(struct backend *backend, struct error *err) {
         (struct device){&local_ops, {"local", backend->info, 0, (1U << OP_KIND_COUNT) - 1}};
 #define ADD_FORMAT(id) device->device.info.formats |= (uint64_t)1 << FORMAT_##id;
     FOR_EACH_RUNNABLE_FORMAT(ADD_FORMAT)
+    device->device.info.formats &= ~backend->info.lacking_formats;
     device->backend = backend;
     device->budget.limit_bytes = backend->info.free_bytes;
     pthread_mutex_init(&device->lock, NULL);

@@ -1,4 +1,5 @@
 core_sources += files(
+    'backends.c',
     'cuda.c',
 )
 core_libraries += cc.find_library('dl', required: false)
@@ -14,6 +15,7 @@ core_sources += files(
     'cpu/rows.c',
     'executor.c',
     'local_device.c',
+    'self_test.c',
 )
 if programs
     core_sources += files('cpu/cores.c')
@@ -21,3 +23,5 @@ if programs
 else
     core_sources += files('cpu/cores_plain.c')
 endif
+
+subdir('cuda')

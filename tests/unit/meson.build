@@ -17,9 +17,10 @@ foreach name : [
     'pool',
     'sampler',
     'scheduler',
+    'self_test',
     'shares',
     'tokenizer',
 ]
     program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
-    test(name, program, timeout: 120)
+    test(name, program, env: {'CUDA_VISIBLE_DEVICES': ''}, timeout: 120)
 endforeach

@@ -1,0 +1,86 @@
+#include "engine/exec/cuda/tables.h"
+
+#include <string.h>
+
+#include "engine/base/numbers.h"
+
+_Static_assert((int)PAGE_TOKENS == GPU_PAGE_TOKENS && (int)STEP_MAX_TOP_K <= GPU_MAX_TOP_K,
+               "the kernels agree with the graph");
+
+/* The rows from `first` on that are of its sequence, up to `limit` of them. */
+static struct gpu_run find_run(const struct step *step, uint32_t first, uint32_t limit) {
+    struct gpu_run run = {.first_row = first};
+    for (const struct step_row *row = step->rows + first;
+         run.n_rows < limit && first + run.n_rows < step->n_rows &&
+         row->sequence == step->rows[first].sequence;
+         row++, run.n_rows++)
+        run.last_position = max_size(run.last_position, row->position);
+    return run;
+}
+
+static uint32_t pages_of(const struct gpu_run *run) {
+    return run->last_position / PAGE_TOKENS + 1;
+}
+
+size_t tables_measure(const struct step *step, struct step_shape *shape) {
+    *shape = (struct step_shape){.n_rows = step->n_rows, .n_outputs = step->n_outputs};
+    size_t n_listed = step->n_named_ids;
+    for (uint32_t row = 0; row < step->n_rows;) {
+        const struct gpu_run stretch = find_run(step, row, MAX_STEP_ROWS);
+        shape->n_runs += divide_up(stretch.n_rows, GPU_RUN_ROWS);
+        shape->longest_run = max_size(shape->longest_run, min_size(stretch.n_rows, GPU_RUN_ROWS));
+        n_listed += pages_of(&stretch);
+        row += stretch.n_rows;
+    }
+    return shape->n_outputs * (sizeof(struct gpu_request) + sizeof(uint32_t)) +
+           shape->n_runs * sizeof(struct gpu_run) + shape->n_rows * sizeof(struct gpu_row) +
+           n_listed * sizeof(uint32_t);
+}
+
+struct step_tables tables_within(void *block, const struct step_shape *shape) {
+    struct step_tables tables = {.requests = block};
+    tables.runs = (struct gpu_run *)(tables.requests + shape->n_outputs);
+    tables.rows = (struct gpu_row *)(tables.runs + shape->n_runs);
+    tables.picks = (uint32_t *)(tables.rows + shape->n_rows);
+    tables.lists = tables.picks + shape->n_outputs;
+    return tables;
+}
+
+static void fill_outputs(const struct step_tables *tables, const struct step *step,
+                         uint32_t n_logits) {
+    struct gpu_request next = {0};
+    for (uint32_t i = 0; i < step->n_outputs; i++) {
+        const struct step one = {.outputs = &step->outputs[i], .n_outputs = 1};
+        next.k = one.outputs->k;
+        next.n_named = one.outputs->n_named_ids;
+        tables->requests[i] = next;
+        tables->picks[i] = one.outputs->row;
+        next.first_named += next.n_named;
+        next.first_id += next.k;
+        next.first_value += step_logits_size(&one, n_logits).n_values;
+    }
+    if (step->n_named_ids)
+        memcpy(tables->lists, step->named_ids, step->n_named_ids * sizeof *step->named_ids);
+}
+
+void tables_fill(const struct step_tables *tables, const struct program_step *step,
+                 const struct program_source *source) {
+    const struct step *batch = step->step;
+    fill_outputs(tables, batch, source->layout->values[source->segment->n_ops].width);
+    struct gpu_run *run = tables->runs;
+    for (uint32_t first = 0, table = batch->n_named_ids; first < batch->n_rows;) {
+        const struct gpu_run stretch = find_run(batch, first, MAX_STEP_ROWS);
+        const size_t sequence = batch->rows[first].sequence;
+        memcpy(tables->lists + table, step->pages + sequence * source->segment->limits.n_pages,
+               pages_of(&stretch) * sizeof *step->pages);
+        for (uint32_t row = first; row < first + stretch.n_rows; row++) {
+            tables->rows[row] = (struct gpu_row){batch->rows[row].position, table};
+            if ((row - first) % GPU_RUN_ROWS == 0) {
+                *run = find_run(batch, row, GPU_RUN_ROWS);
+                run++->table = table;
+            }
+        }
+        table += pages_of(&stretch);
+        first += stretch.n_rows;
+    }
+}

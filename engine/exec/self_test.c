@@ -1,0 +1,128 @@
+#include "engine/exec/self_test.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/exec/cpu.h"
+#include "engine/exec/executor.h"
+#include "kernels/format.h"
+
+enum { WIDTH = 256, HEAD_SIZE = 64, PROMPT_ROWS = 33, BATCH_ROWS = 4 };
+enum { N_ROWS = PROMPT_ROWS + BATCH_ROWS + 1, N_VALUES = N_ROWS * WIDTH };
+enum { NORM_WEIGHT = 1, FIRST_MATRIX, CACHE = 1, SEGMENT = 1 };
+#define TOLERANCE 0.01
+
+struct trial {
+    uint64_t lacking_formats;
+    uint8_t weights[sizeof(float) * WIDTH * WIDTH];
+    float input[N_VALUES], expected[N_VALUES], found[N_VALUES];
+    struct op ops[3 * FORMAT_ID_LIMIT + 3];
+};
+
+/* With its top two bits clear, a byte is part of a small number in every format. The inputs have
+ * one magnitude, so that no back end rounds them. */
+static void draw_numbers(struct trial *trial) {
+    uint32_t state = 1;
+    for (size_t i = 0; i < sizeof trial->weights; i++) {
+        state = state * 1664525 + 1013904223;
+        trial->weights[i] = state >> 26;
+        trial->input[i % N_VALUES] = state >> 25 & 1 ? 1 : -1;
+    }
+}
+
+static bool add_weight(struct executor *executor, uint32_t handle, struct weight_shape shape,
+                       const void *rows, struct error *err) {
+    const size_t bytes = shape.n_rows * format_bytes(format_get(shape.format), shape.n_cols);
+    return executor_add_weight(executor, handle, &shape, err) &&
+           executor_write_weight(executor, handle, 0, rows, bytes, err);
+}
+
+static uint32_t add_op(struct segment *segment, struct op op) {
+    segment->ops[segment->n_ops] = op;
+    return ++segment->n_ops;
+}
+
+/* The sum of each format's normalised product, plus its attention to itself. */
+static bool build(struct executor *executor, struct trial *trial, struct error *err) {
+    struct segment segment = {.limits = {PROMPT_ROWS, 1, 1, 1},
+                              .input_width = WIDTH,
+                              .n_ropes = 1,
+                              .ropes = {{ROPE_HALVES, HEAD_SIZE, 2, 1, {1, 0.1F}}},
+                              .ops = trial->ops};
+    uint32_t sum = 0;
+    for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++) {
+        if (!format_get(id) || !format_is_runnable(format_get(id)) ||
+            trial->lacking_formats >> id & 1)
+            continue;
+        const struct weight_shape shape = {WEIGHT_MATRIX, id, WIDTH, WIDTH};
+        if (!add_weight(executor, FIRST_MATRIX + id, shape, trial->weights, err))
+            return false;
+        uint32_t x = add_op(&segment, (struct op){OP_MATMUL, .weights = {FIRST_MATRIX + id}});
+        x = add_op(&segment, (struct op){OP_NORM, {x}, .weights = {NORM_WEIGHT}});
+        sum = add_op(&segment, (struct op){OP_ADD, .inputs = {sum, x}});
+    }
+    const uint32_t turned = add_op(&segment, (struct op){OP_ROPE, .inputs = {sum}});
+    const uint32_t mixed = add_op(
+        &segment, (struct op){OP_ATTENTION, {turned, turned, sum}, {0}, CACHE, 0.25F / HEAD_SIZE});
+    add_op(&segment, (struct op){OP_ADD, .inputs = {sum, mixed}});
+    const struct weight_shape vector = {WEIGHT_VECTOR, FORMAT_F32, 1, WIDTH};
+    const struct cache_shape cache = {FORMAT_F16, WIDTH / HEAD_SIZE, HEAD_SIZE, 1};
+    return add_weight(executor, NORM_WEIGHT, vector, trial->input, err) &&
+           executor_add_cache(executor, CACHE, &cache, err) &&
+           executor_add_segment(executor, SEGMENT, &segment, err);
+}
+
+static bool run_rows(struct executor *executor, const struct trial *trial, uint32_t first,
+                     uint32_t n_rows, float *out, struct error *err) {
+    struct step_row rows[PROMPT_ROWS];
+    for (uint32_t i = 0; i < n_rows; i++)
+        rows[i] = (struct step_row){0, first + i};
+    const struct step step = {
+        .rows = rows, .n_rows = n_rows, .changes = &(struct page_change){0}, .n_changes = 1};
+    const size_t at = (size_t)first * WIDTH, n = (size_t)n_rows * WIDTH;
+    struct step_result result;
+    if (!executor_run(executor, SEGMENT, &step, trial->input + at, n, &result, err))
+        return false;
+    memcpy(out + at, result.values, n * sizeof *out);
+    return true;
+}
+
+static bool run_on(struct backend *backend, struct trial *trial, float *out, struct error *err) {
+    struct memory_budget budget = {.limit_bytes = UINT32_MAX};
+    struct executor *executor = executor_new(backend, &budget, 0, err);
+    const bool is_done = executor && build(executor, trial, err) &&
+                         run_rows(executor, trial, 0, PROMPT_ROWS, out, err) &&
+                         run_rows(executor, trial, PROMPT_ROWS, BATCH_ROWS, out, err) &&
+                         run_rows(executor, trial, N_ROWS - 1, 1, out, err);
+    executor_free(executor);
+    return is_done;
+}
+
+static bool compare(const struct trial *trial, struct error *err) {
+    for (size_t row = 0; row < N_ROWS; row++) {
+        double difference = 0, length = 0;
+        for (size_t i = row * WIDTH; i < (row + 1) * WIDTH; i++) {
+            difference += pow(trial->found[i] - trial->expected[i], 2);
+            length += pow(trial->expected[i], 2);
+        }
+        const double error = sqrt(difference / length);
+        if (!(error <= TOLERANCE))
+            return fail(err, "its results differ from the CPU's by %.3g%%", 100 * error);
+    }
+    return true;
+}
+
+bool self_test(struct backend *backend, struct error *err) {
+    struct trial *trial = malloc(sizeof *trial);
+    if (!trial)
+        return fail_no_memory(err);
+    trial->lacking_formats = backend->info.lacking_formats;
+    draw_numbers(trial);
+    struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.n_threads = 1}, err);
+    const bool agrees = cpu && run_on(cpu, trial, trial->expected, err) &&
+                        run_on(backend, trial, trial->found, err) && compare(trial, err);
+    backend_free(cpu);
+    free(trial);
+    return agrees || fail_within(err, "%s failed its self-test", backend->info.description);
+}

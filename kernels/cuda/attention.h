@@ -1,0 +1,30 @@
+/* Attention over a paged cache. */
+#pragma once
+
+#include "kernels/cuda/cache.h"
+#include "kernels/cuda/input.h"
+
+enum { GPU_RUN_ROWS = 32 };
+
+/* Neighbouring rows of one sequence, which share their passes over its pages. */
+struct gpu_run {
+    uint32_t first_row, n_rows;
+    uint32_t last_position; /* the highest among them */
+    uint32_t table;         /* as in gpu_row */
+};
+
+struct gpu_attention {
+    struct gpu_cache cache;
+    struct gpu_rows rows;
+    const struct gpu_run *runs; /* they cover the rows; no kernel writes them */
+    uint32_t n_runs, longest_run;
+    const float *queries;
+    float *out;
+    uint32_t n_heads;
+    float scale;
+};
+
+/* Each query attends up to its own position. Also fills the forms that `prepared` has. What is
+ * queued does not depend on positions, so a captured graph serves at any depth. */
+void gpu_attend(struct gpu_queue *queue, const struct gpu_attention *attention,
+                const struct gpu_input *prepared);

@@ -1,0 +1,162 @@
+/* Attention on tensor cores. A warp takes 16 queries, and 32 tokens at a time, with everything in
+ * registers: the cache's layout makes each 16-byte load an operand as it stands. */
+#include "kernels/cuda/attention.cuh"
+
+constexpr uint32_t MAX_WARPS = 4, WARP_QUERIES = 16, WARPS_PER_MULTIPROCESSOR = 8;
+constexpr uint32_t TERMS = tensor_layout::strip, COLUMNS = 8, QUAD = 4;
+
+/* One of a lane's two queries. */
+template <uint32_t size> struct lane_query {
+    uint4 halves[size / TERMS];
+    float2 sums[size / COLUMNS];
+    softmax so_far; /* the total is of this lane's tokens */
+    uint32_t position;
+};
+
+template <typename Combine> DEVICE float quad_reduce(float value, Combine combine) {
+    value = combine(value, __shfl_xor_sync(ALL_LANES, value, 1));
+    return combine(value, __shfl_xor_sync(ALL_LANES, value, 2));
+}
+
+template <uint32_t size>
+DEVICE void load_query(lane_query<size> &query, const float *head, float scale) {
+    UNROLL
+    for (uint32_t i = 0; i < size / TERMS; i++) {
+        const octet terms = ((const octet *)head)[i * QUAD + threadIdx.x % QUAD];
+        query.halves[i] = to_half_octet(terms.values, scale);
+    }
+}
+
+/* Turns the scores of 8 tokens from `position` on into their weights, as halves. */
+template <uint32_t size>
+DEVICE uint4 weigh(lane_query<size> &query, float2 *scores, uint32_t position) {
+    float largest = query.so_far.largest;
+    UNROLL
+    for (uint32_t i = 0; i < QUAD; i++) {
+        scores[i].x = position + 2 * i <= query.position ? scores[i].x : -INFINITY;
+        scores[i].y = position + 2 * i < query.position ? scores[i].y : -INFINITY;
+        largest = fmaxf(largest, fmaxf(scores[i].x, scores[i].y));
+    }
+    largest = quad_reduce(largest, keep_larger());
+    const float decay = __expf(query.so_far.largest - largest);
+    query.so_far = {largest, query.so_far.total * decay};
+    UNROLL
+    for (float2 &sum : query.sums)
+        sum = {sum.x * decay, sum.y * decay};
+    uint32_t pairs[QUAD];
+    UNROLL
+    for (uint32_t i = 0; i < QUAD; i++) {
+        const float even = __expf(scores[i].x - largest), odd = __expf(scores[i].y - largest);
+        query.so_far.total += even + odd;
+        pairs[i] = to_half_pair(even, odd);
+    }
+    return {pairs[0], pairs[1], pairs[2], pairs[3]};
+}
+
+/* Registers cannot hold a strip's keys and values at once, but L1 can. */
+template <uint32_t size> DEVICE void bring_near(const __half *strip) {
+    constexpr uint32_t line = 128 / sizeof *strip;
+    for (uint32_t at = threadIdx.x * line; at < 2 * TERMS * size; at += blockDim.x * line)
+        prefetch_line(strip + at);
+}
+
+/* Keeps those of two neighbouring halves that were stored; the others may hold anything. */
+DEVICE uint32_t stored_mask(uint32_t position, uint32_t last) {
+    return position < last ? 0xFFFFFFFF : position == last ? 0xFFFF : 0;
+}
+
+template <uint32_t size>
+DEVICE void attend_tokens(lane_query<size> *queries, const __half *strip, uint32_t position,
+                          uint32_t last_position) {
+    const uint4 *keys = (const uint4 *)strip + threadIdx.x % WARP;
+    const uint4 *values = keys + TERMS * size / CHUNK;
+    float2 scores[2][QUAD] = {};
+    UNROLL
+    for (uint32_t i = 0; i < size / TERMS; i++) {
+        UNROLL
+        for (uint32_t j = 0; j < QUAD; j++)
+            multiply_halves(queries[0].halves[i], queries[1].halves[i], keys[(i * QUAD + j) * WARP],
+                            scores[0][j], scores[1][j]);
+    }
+    position += threadIdx.x % QUAD * CHUNK;
+    const uint4 upper = weigh(queries[0], scores[0], position);
+    const uint4 lower = weigh(queries[1], scores[1], position);
+    UNROLL
+    for (uint32_t j = 0; j < size / COLUMNS; j++) {
+        const uint4 terms = values[j * WARP];
+        multiply_halves(upper, lower,
+                        {terms.x & stored_mask(position, last_position),
+                         terms.y & stored_mask(position + 2, last_position),
+                         terms.z & stored_mask(position + 4, last_position),
+                         terms.w & stored_mask(position + 6, last_position)},
+                        queries[0].sums[j], queries[1].sums[j]);
+    }
+}
+
+template <uint32_t size>
+DEVICE void store_query(const lane_query<size> &query, size_t head, float *out,
+                        const partials &parts) {
+    const bool is_final = parts.n_splits == 1;
+    const size_t index = head * parts.n_splits + blockIdx.z;
+    float2 *sums = (float2 *)((is_final ? out : parts.sums) + index * size) + threadIdx.x % QUAD;
+    const float factor = is_final ? 1 / query.so_far.total : 1;
+    UNROLL
+    for (uint32_t j = 0; j < size / COLUMNS; j++)
+        sums[j * QUAD] = {query.sums[j].x * factor, query.sums[j].y * factor};
+    if (!is_final && threadIdx.x % QUAD == 0)
+        parts.softmaxes[index] = query.so_far;
+}
+
+template <uint32_t size>
+static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESSOR / MAX_WARPS)
+    attend_in_registers(gpu_attention attention, uint32_t n_tiles, partials parts) {
+    let_next_start();
+    const query_range range(attention, n_tiles, blockDim.x / WARP, threadIdx.x / WARP,
+                            WARP_QUERIES);
+    uint32_t position = blockIdx.z * TERMS;
+    if (!range.has_work(position))
+        return;
+    const __half *strip = range.fetch_strip<tensor_layout>(attention, position);
+    lane_query<size> queries[2] = {};
+    size_t heads[2];
+    UNROLL
+    for (uint32_t i = 0; i < 2; i++) {
+        const uint32_t query = min(threadIdx.x % WARP / QUAD + i * COLUMNS, range.n_queries - 1);
+        heads[i] = range.head_index(query, attention.n_heads);
+        queries[i].position = attention.rows.rows[range.row(query)].position;
+        queries[i].so_far.largest = NO_SCORE;
+    }
+    await_earlier();
+    bring_near<size>(strip);
+    UNROLL
+    for (uint32_t i = 0; i < 2; i++)
+        load_query(queries[i], attention.queries + heads[i] * size, attention.scale);
+
+    NO_UNROLL
+    for (; strip; position += parts.n_splits * TERMS) {
+        const __half *next =
+            range.fetch_strip<tensor_layout>(attention, position + parts.n_splits * TERMS);
+        if (next)
+            bring_near<size>(next);
+        attend_tokens(queries, strip, position, range.run.last_position);
+        strip = next;
+    }
+    UNROLL
+    for (uint32_t i = 0; i < 2; i++) {
+        queries[i].so_far.total = quad_reduce(queries[i].so_far.total, add_values());
+        if (threadIdx.x % WARP / QUAD + i * COLUMNS < range.n_queries)
+            store_query(queries[i], heads[i], attention.out, parts);
+    }
+}
+
+partials attend_on_tensor_cores(gpu_queue *queue, const gpu_attention &attention) {
+    const uint32_t n_parts = divide_up(most_queries(attention), WARP_QUERIES);
+    const uint32_t n_warps = min_size(n_parts, MAX_WARPS), n_tiles = divide_up(n_parts, n_warps);
+    dim3 blocks;
+    const partials parts =
+        plan_splits(queue, attention, n_tiles, WARPS_PER_MULTIPROCESSOR / n_warps, &blocks);
+    launch(queue,
+           attention.cache.head_size == 64 ? attend_in_registers<64> : attend_in_registers<128>,
+           {blocks, n_warps * WARP}, attention, n_tiles, parts);
+    return parts;
+}

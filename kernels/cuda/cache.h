@@ -1,0 +1,66 @@
+/* Positions: rotating by them, and keeping keys and values at them. */
+#pragma once
+
+#include "kernels/cuda/queue.h"
+
+enum { GPU_PAGE_TOKENS = 64 };
+
+/* A page is contiguous, and what it holds beyond the stored positions is never used. */
+struct gpu_cache {
+    void *data;
+    bool is_half;
+    bool is_for_tensor_cores;       /* see gpu_suits_tensor_cores */
+    uint32_t n_kv_heads, head_size; /* the latter a multiple of 16, up to 512 */
+};
+
+static inline bool gpu_suits_tensor_cores(const struct gpu_queue *queue,
+                                          const struct gpu_cache *cache) {
+    return queue->has_tensor_cores && cache->is_half &&
+           (cache->head_size == 64 || cache->head_size == 128);
+}
+
+static inline size_t gpu_page_bytes(const struct gpu_cache *cache) {
+    return (size_t)2 * cache->n_kv_heads * cache->head_size * GPU_PAGE_TOKENS *
+           (cache->is_half ? 2 : 4);
+}
+
+struct gpu_row {
+    uint32_t position;
+    uint32_t table; /* where its sequence's page numbers begin in `pages` */
+};
+
+/* No kernel writes these, so kernels read them before their turn. */
+struct gpu_rows {
+    const struct gpu_row *rows;
+    const uint32_t *pages;
+    uint32_t n_rows;
+};
+
+/* Pair i of each head turns by position * frequencies[i]. With no pairs, nothing does. */
+struct gpu_rope {
+    const float *frequencies;
+    uint32_t head_size, n_pairs;
+    bool pairs_are_adjacent; /* (2i, 2i + 1), not (i, i + n_pairs) */
+    float magnitude;
+};
+
+struct gpu_rotation {
+    const float *x;
+    float *out;
+    uint32_t width; /* 0: there is nothing to rotate */
+    struct gpu_rope rope;
+};
+
+void gpu_rotate(struct gpu_queue *queue, const struct gpu_rows *rows,
+                const struct gpu_rotation *rotation);
+
+/* Stores each row's keys, rotated, and values. It rotates the queries in the same kernel. */
+struct gpu_store_args {
+    struct gpu_cache cache;
+    const float *keys, *values;
+    struct gpu_rope key_rope;
+    struct gpu_rotation queries;
+};
+
+void gpu_store(struct gpu_queue *queue, const struct gpu_rows *rows,
+               const struct gpu_store_args *store);

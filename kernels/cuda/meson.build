@@ -1,0 +1,64 @@
+cuda_sources = files(
+    'attention.cu',
+    'attention_plain.cu',
+    'attention_tensor.cu',
+    'blas.cu',
+    'cache.cu',
+    'input.cu',
+    'logits.cu',
+    'matrix.cu',
+    'product.cu',
+    'product_dots.cu',
+    'product_tensors.cu',
+    'rows.cu',
+)
+
+# nvcc runs as a plain program, since Meson's own CUDA support lags behind the toolkit's releases.
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+has_cuda = nvcc.found()
+if not has_cuda
+    subdir_done()
+endif
+
+fs = import('fs')
+toolkit = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()))
+cuda_library_folders = [toolkit / 'lib64', toolkit / 'lib']
+cudart = cc.find_library('cudart_static', dirs: cuda_library_folders, required: get_option('cuda'))
+cublas = cc.find_library('cublas', dirs: cuda_library_folders, required: get_option('cuda'))
+has_cuda = cudart.found() and cublas.found()
+if not has_cuda
+    subdir_done()
+endif
+
+nvcc_flags = ['-std=c++17', '-O3', '-lineinfo', '-I@SOURCE_DIR@']
+nvcc_flags += ['-Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-Wall,-Wextra']
+nvcc_flags += ['-Xptxas=--warn-on-spills']
+if get_option('werror')
+    nvcc_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
+endif
+architectures = get_option('gpu_architectures')
+foreach architecture : architectures
+    nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+endforeach
+nvcc_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+
+ccache = find_program('ccache', required: false) # as Meson does for C
+if ccache.found()
+    nvcc_flags = [nvcc.full_path()] + nvcc_flags
+endif
+compile_cuda = generator(
+    ccache.found() ? ccache : nvcc,
+    output: '@BASENAME@.o',
+    depfile: '@BASENAME@.d',
+    arguments: nvcc_flags + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+)
+
+cuda_runtime = declare_dependency(
+    include_directories: toolkit == '/usr' ? [] : include_directories(toolkit / 'include', is_system: true),
+    dependencies: [cudart, threads, cc.find_library('dl', required: false), cc.find_library('rt')],
+    link_args: '-lstdc++',
+)
+cuda_kernels = declare_dependency(
+    sources: compile_cuda.process(cuda_sources),
+    dependencies: [cuda_runtime, cublas],
+)

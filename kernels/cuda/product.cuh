@@ -1,0 +1,20 @@
+/* The end of a product, however its sums were made. */
+#pragma once
+
+#include "kernels/cuda/device.cuh"
+
+extern "C" {
+#include "kernels/cuda/product.h"
+}
+
+/* `second` counts only where there are two matrices. */
+DEVICE float finish_product(const gpu_product &product, uint32_t row, uint32_t col, float first,
+                            float second) {
+    float value = first + (product.biases[0] ? product.biases[0][col] : 0);
+    if (product.n_matrices == 2)
+        value = __fdividef(value, 1 + expf(-value)) *
+                (second + (product.biases[1] ? product.biases[1][col] : 0));
+    if (product.residual)
+        value += product.residual[(size_t)row * product.matrices[0].n_rows + col];
+    return value;
+}
