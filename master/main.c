@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "master/commands/command.h"
+#include "master/commands/shared/runtime.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/terminal.h"
 
@@ -26,7 +27,8 @@ static void print_overview(FILE *stream) {
     for (const struct command *const *command = commands; *command; command++)
         fprintf(stream, "  %-10s %s\n", (*command)->name, (*command)->summary);
     fputs("\n`shoal COMMAND --help` lists a command's flags. `shoal -m ...` is short for "
-          "`shoal run -m ...`.\n\nExample:\n"
+          "`shoal run -m ...`.\n`shoal --list-devices` lists this machine's CPU and "
+          "GPUs.\n\nExample:\n"
           "  shoal -m model.gguf --rpc 192.168.1.20,192.168.1.21 -p \"Why is the sky blue?\"\n",
           stream);
 }
@@ -44,6 +46,11 @@ static enum exit_status report_failure(const struct error *err) {
         return STATUS_INTERRUPTED;
     terminal_line(STYLE_ERROR, "error: %s", err->message);
     return STATUS_FAILED;
+}
+
+static enum exit_status list_devices(void) {
+    struct error err;
+    return runtime_print_devices(&err) ? STATUS_OK : report_failure(&err);
 }
 
 static enum exit_status report_usage(const char *program, const struct error *err) {
@@ -110,6 +117,8 @@ static enum exit_status dispatch(char *const *arguments) {
     }
     if (strcmp(first, "--version") == 0)
         return print_version();
+    if (strcmp(first, "--list-devices") == 0)
+        return list_devices();
     return first[0] == '-' ? run_by_name("run", arguments) : run_by_name(first, arguments + 1);
 }
 

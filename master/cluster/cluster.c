@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "master/cluster/local_gpus.h"
 #include "master/cluster/pipeline.h"
 #include "master/cluster/placement.h"
 #include "master/cluster/upload.h"
@@ -38,7 +39,8 @@ static bool open_cluster(struct cluster *cluster, struct error *err) {
     if (settings->nodes &&
         !remote_open_all(settings->nodes, &settings->remote, &cluster->listed, err))
         return false;
-    if (!placement_init(&cluster->placement, cluster->model, settings, cluster->master,
+    if (!local_gpus_add(settings, &cluster->listed, err) ||
+        !placement_init(&cluster->placement, cluster->model, settings, cluster->master,
                         &cluster->listed, err))
         return false;
     release_if_unused(cluster, &cluster->master);

@@ -9,6 +9,7 @@ struct cluster_settings {
     const char *nodes;             /* optional: as --rpc takes them */
     struct remote_settings remote; /* its `notice` and `interrupted` serve the whole load */
     struct cpu_settings cpu;       /* the master's own */
+    const char *devices;           /* optional: its own to use, as --device takes them */
     const double *shares;          /* optional: -ts, one for each listed device */
     size_t n_shares;
     int32_t max_offloaded_layers; /* -ngl; negative: no limit. The output counts as a layer. */

@@ -1,5 +1,6 @@
 master_sources += files(
     'cluster.c',
+    'local_gpus.c',
     'pipeline.c',
     'placement.c',
     'plan.c',

@@ -185,10 +185,10 @@ static void explain_plan(const struct planner *p) {
                         "the model was trained on %u tokens of context, and may fail past them",
                         trained);
     if (plan->n_nodes > 1 && n_kept > plan->n_units - min_size(plan->max_offloaded, plan->n_units))
-        observer_notice(
-            &user,
-            "the workers cannot hold the whole model, so the master takes %u of its %u layers",
-            (uint32_t)min_size(n_kept, plan->n_units - 1), plan->n_units - 1);
+        observer_notice(&user,
+                        "the %s cannot hold the whole model, so the %s takes %u of its %u layers",
+                        settings->nodes ? "workers" : "GPUs", settings->nodes ? "master" : "CPU",
+                        (uint32_t)min_size(n_kept, plan->n_units - 1), plan->n_units - 1);
     for (size_t i = 1; i < plan->n_nodes; i++) {
         const struct plan_node *node = &plan->nodes[i];
         const uint64_t layer_bytes = plan_bytes(plan, 0, 1, n_context);

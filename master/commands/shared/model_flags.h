@@ -26,7 +26,7 @@ struct share_list {
 
 /* The machines that run it. */
 struct cluster_options {
-    const char *nodes, *key_path, *cpus;
+    const char *nodes, *key_path, *cpus, *devices;
     struct share_list shares;
     double timeout_s, wait_s;
 };

@@ -7,6 +7,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "engine/exec/backends.h"
 #include "master/hub/hub.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/job_view.h"
@@ -41,6 +42,15 @@ void model_file_close(struct model_file *file) {
 static void on_notice(void *context, const char *line) {
     (void)context;
     terminal_notice("%s", line);
+}
+
+bool runtime_print_devices(struct error *err) {
+    struct buffer text = {0};
+    const bool ok = backends_describe(&(struct cpu_settings){.isa = getenv("SHOAL_ISA")},
+                                      &(struct observer){.notice = on_notice}, &text, err);
+    fputs(buffer_text(&text), stdout);
+    buffer_free(&text);
+    return ok;
 }
 
 static void on_progress(void *context, uint64_t done_bytes, uint64_t total_bytes) {

@@ -33,3 +33,6 @@ void runtime_stop(struct runtime *runtime);
 
 /* Runs until every request is finished. Ctrl-C is a failure, after which it can only be stopped. */
 MUST_CHECK bool runtime_finish_requests(struct scheduler *scheduler, struct error *err);
+
+/* Lists this machine's CPU and GPUs on stdout. */
+MUST_CHECK bool runtime_print_devices(struct error *err);
