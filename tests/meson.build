@@ -1,4 +1,5 @@
 subdir('kernels')
+subdir('gpu')
 if programs
     subdir('e2e')
     subdir('unit')

@@ -1,0 +1,175 @@
+"""The CUDA back end's own sources, on the emulation in tests/gpu/emulation, under ASan."""
+
+import functools
+import os
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from logits import answer, n_agreeing
+from models import tiny_model
+from programs import BUILD, RPC_SERVER, shoal
+from workers import Worker
+
+FOLDER = BUILD / "tests" / "gpu" / "emulation"
+PROMPT = "The quick brown fox jumps over the lazy dog, twice."  # more than a batch of tokens
+TENSOR_GPU, OLD_GPU = "0", "1"
+
+pytestmark = pytest.mark.skipif(
+    not (FOLDER / "sound.so").exists(), reason="the emulation needs a C++ compiler with ASan"
+)
+
+
+@functools.cache
+def sanitizer_library():
+    libraries = subprocess.check_output(["ldd", FOLDER / "sound.so"], text=True)
+    return re.search(r"=> (\S*asan\S*)", libraries)[1]
+
+
+def emulated(gpus=TENSOR_GPU, module="sound", **more):
+    """The environment in which a program finds those emulated GPUs."""
+    return {
+        "SHOAL_CUDA_MODULE": str(FOLDER / f"{module}.so"),
+        "CUDA_VISIBLE_DEVICES": gpus,
+        "LD_PRELOAD": sanitizer_library(),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        **more,
+    }
+
+
+def run(*command, env):
+    return subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, **env}, timeout=300
+    )
+
+
+def check(group, env):
+    return run(FOLDER / "check_emulated", "--brief", group, env=env)
+
+
+def small_model(arch="llama", mix="q4_k_m"):
+    return tiny_model(arch, mix, layers=2, ffn=256)
+
+
+def assert_near_the_cpu(model, *flags, env=None, bound=0.2):
+    """Returns the plan. The logits' deviation is about 1, and each side rounds in its own way."""
+    expected = answer(model, PROMPT, 4).logits
+    found = answer(model, PROMPT, 4, *flags, env=env)
+    n_comparable = n_agreeing(found.logits, expected.argmax(axis=1)) + 1
+    assert n_comparable > 1
+    assert np.abs(found.logits - expected)[:n_comparable].max() < bound
+    return found.plan
+
+
+@pytest.mark.parametrize(
+    ("gpu", "group"),
+    [(TENSOR_GPU, name) for name in ("products", "rows", "attention", "logits", "refusals")]
+    + [(TENSOR_GPU, "models"), (OLD_GPU, "models")],
+)
+def test_kernels_agree_with_scalar(gpu, group):
+    done = check(group, emulated(gpu))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(rf"{group}: 0 of [1-9]", done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("bug", "report"),
+    [
+        ("read-past-end", r"AddressSanitizer.*READ of size 4.*normalise"),
+        ("no-barrier", "failed its self-test"),
+        ("host-pointer", "a kernel was given a pointer to host memory"),
+        ("device-pointer", r"SEGV.*WRITE.*tables_fill"),
+    ],
+)
+def test_a_planted_bug_is_caught(bug, report):
+    done = check("rows", emulated(module=bug))
+    assert done.returncode != 0
+    assert re.search(report, done.stdout + done.stderr, re.DOTALL), done.stdout + done.stderr
+
+
+def test_a_gpu_that_disagrees_is_refused_by_name():
+    env = emulated(module="no-barrier")
+    done = run(RPC_SERVER, "-p", "0", "-d", "CUDA0", env=env)
+    assert done.returncode == 1
+    assert "CUDA0: Emulated GPU, sm_90 failed its self-test" in done.stderr
+    with Worker(env=env) as worker:
+        assert "leaving out a GPU: CUDA0" in worker.log()
+        assert "offering CPU" in worker.log()
+
+
+@pytest.mark.parametrize(
+    ("arch", "mix", "bound"), [("qwen2", "q4_k_m", 0.2), ("qwen3", "f16", 0.02)]
+)
+def test_a_worker_runs_a_model_on_its_gpu(arch, mix, bound):
+    with Worker("-d", "CUDA0", env=emulated()) as worker:
+        plan = assert_near_the_cpu(small_model(arch, mix), "--rpc", worker.address, bound=bound)
+    assert plan == {worker.address: [0, 1, "output"]}
+
+
+def test_one_worker_offers_several_gpus_beside_the_masters_cpu():
+    with Worker(env=emulated("0,1")) as worker:
+        plan = assert_near_the_cpu(small_model(), "--rpc", worker.address, "-ngl", 2)
+    names = [f"{worker.address}/CUDA{i}" for i in (0, 1)]
+    assert plan == {"local": [0], names[0]: [1], names[1]: ["output"]}
+
+
+@pytest.mark.parametrize(
+    ("flags", "plan"),
+    [
+        ("-ts 2,1", {"local/CUDA0": [0, 1], "local/CUDA1": ["output"]}),
+        ("-dev CUDA1 -ngl 2", {"local": [0], "local/CUDA1": [1, "output"]}),
+        ("-dev cuda0,CPU -ts 1,2", {"local/CUDA0": [0], "local": [1, "output"]}),
+        ("-dev none", {"local": [0, 1, "output"]}),
+        ("-ngl 0", {"local": [0, 1, "output"]}),
+    ],
+)
+def test_the_master_uses_its_own_gpus(flags, plan):
+    assert assert_near_the_cpu(small_model(), *flags.split(), env=emulated("0,1")) == plan
+
+
+def test_beside_workers_the_masters_gpu_works_only_if_it_is_listed():
+    with Worker("-t", 1) as worker:
+        alone = assert_near_the_cpu(small_model(), "--rpc", worker.address, env=emulated())
+        flags = ["--rpc", f"{worker.address},local", "-ts", "1,2"]
+        both = assert_near_the_cpu(small_model(), *flags, env=emulated())
+    assert list(alone) == [worker.address]
+    assert both == {worker.address: [0], "local/CUDA0": [1, "output"]}
+
+
+def test_both_programs_list_the_visible_gpus():
+    of_master = shoal("--list-devices", env=emulated("1,0")).stdout.decode()
+    of_worker = run(RPC_SERVER, "--list-devices", env=emulated("1,0")).stdout
+    for listing in (of_master, of_worker):
+        assert re.findall(r"(CUDA\d): Emulated GPU, (sm_\d+)", listing) == [
+            ("CUDA0", "sm_61"),
+            ("CUDA1", "sm_90"),
+        ]
+
+
+def test_without_a_gpu_the_worker_says_why_and_naming_one_is_an_error():
+    with Worker(env=emulated("-1")) as worker:
+        assert "no GPU: no device is visible" in worker.log()
+        assert "offering CPU" in worker.log()
+    done = shoal("-m", small_model(), "-p", "a", "-dev", "CUDA0", status=1, env=emulated("-1"))
+    assert "cannot use CUDA0: no device is visible" in done.stderr
+
+
+def test_the_plan_heeds_memory_that_another_program_has_taken(tmp_path):
+    rival = tmp_path / "rival"
+    with Worker(env=emulated(EMULATED_GPU_RIVAL=str(rival))) as worker:
+        rival.write_text("1024")
+        found = answer(small_model(), "a", 1, "--rpc", worker.address)
+    assert list(found.plan) == ["local"]
+    assert f"{worker.address} is left out: it offers 0" in found.log
+
+
+def test_running_out_of_gpu_memory_is_an_error_that_the_worker_survives(tmp_path):
+    rival = tmp_path / "rival"
+    env = emulated(EMULATED_GPU_RIVAL=str(rival), EMULATED_GPU_HIDES_RIVAL="1")
+    with Worker(env=env) as worker:
+        rival.write_text("1024")
+        done = shoal("-m", small_model(), "-p", "a", "--rpc", worker.address, status=1)
+        assert re.search(rf"{worker.address}: .*out of GPU memory", done.stderr)
+        rival.unlink()
+        assert list(assert_near_the_cpu(small_model(), "--rpc", worker.address)) == [worker.address]

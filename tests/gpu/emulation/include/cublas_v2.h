@@ -1,0 +1,24 @@
+/* The one product that the back end asks of cuBLAS. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+enum cublasStatus_t { CUBLAS_STATUS_SUCCESS, CUBLAS_STATUS_NOT_SUPPORTED };
+enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
+enum cudaDataType { CUDA_R_16F, CUDA_R_32F };
+enum cublasComputeType_t { CUBLAS_COMPUTE_32F };
+enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT };
+
+using cublasHandle_t = struct emulated_blas *;
+
+const char *cublasGetStatusString(cublasStatus_t status);
+cublasStatus_t cublasCreate(cublasHandle_t *handle);
+cublasStatus_t cublasDestroy(cublasHandle_t handle);
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream);
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t bytes);
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_turn,
+                            cublasOperation_t b_turn, int m, int n, int k, const void *alpha,
+                            const void *a, cudaDataType a_type, int a_stride, const void *b,
+                            cudaDataType b_type, int b_stride, const void *beta, void *c,
+                            cudaDataType c_type, int c_stride, cublasComputeType_t sums,
+                            cublasGemmAlgo_t algorithm);

@@ -1,0 +1,25 @@
+gpu_checks = static_library(
+    'gpu_checks',
+    files('main.c', 'model.c', 'operations.c', 'rig.c', 'timing.c'),
+    dependencies: core,
+)
+
+if has_cuda
+    check_gpu = executable(
+        'check_gpu',
+        'bandwidth.c',
+        link_whole: gpu_checks,
+        dependencies: [core, cuda_runtime],
+    )
+    test(
+        'gpu',
+        check_gpu,
+        env: {'SHOAL_CUDA_MODULE': cuda_module.full_path()},
+        depends: cuda_module,
+        timeout: 600,
+    )
+endif
+
+if programs and get_option('unit_tests').enabled() and add_languages('cpp', native: false)
+    subdir('emulation')
+endif
