@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "engine/arch/builder.h"
-#include "engine/base/platform.h"
 #include "engine/graph/layout.h"
 
 /* Both kinds of source start with their handle. */
@@ -110,5 +109,6 @@ const void *weight_source_rows(const struct weight_source *source, uint32_t firs
 
 void weight_source_release(const struct weight_source *source, uint32_t first_row,
                            uint32_t n_rows) {
-    platform_drop_file_pages(file_row(source, first_row), n_rows * file_row_bytes(source));
+    mapping_release(&source->tensor->file, file_row(source, first_row),
+                    n_rows * file_row_bytes(source));
 }

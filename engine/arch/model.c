@@ -5,6 +5,9 @@
 #include <string.h>
 
 #include "engine/arch/parts.h"
+#include "engine/base/numbers.h"
+
+enum { EMBED_COLS = 16 * MAX_BLOCK_SIZE };
 
 static bool check_format(const struct gguf_tensor *tensor, struct error *err) {
     return format_is_runnable(tensor->format) ||
@@ -129,6 +132,13 @@ const struct model_info *model_info(const struct model *model) {
 
 void model_embed(const struct model *model, int32_t token, float *out) {
     const struct format *format = model->embedding->format;
-    format->decode(model->embedding->data + (size_t)token * format_bytes(format, model->info.width),
-                   model->info.width / format->block_size, out);
+    const size_t width = model->info.width;
+    for (size_t first = 0; first < width; first += EMBED_COLS) {
+        const size_t n_cols = min_size(EMBED_COLS, width - first);
+        float stored[EMBED_COLS]; /* no format takes more room */
+        mapping_copy(&model->embedding->file,
+                     model->embedding->data + format_bytes(format, (size_t)token * width + first),
+                     format_bytes(format, n_cols), stored);
+        format->decode(stored, n_cols / format->block_size, out + first);
+    }
 }

@@ -7,6 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/numbers.h"
+#include "engine/base/platform.h"
+
+enum { FAULT_REACH_BYTES = 2 << 20 }; /* one page fault may map this much around it */
+
 static bool map_descriptor(struct mapping *mapping, int descriptor, struct error *err) {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
@@ -20,7 +25,7 @@ static bool map_descriptor(struct mapping *mapping, int descriptor, struct error
     const void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (data == MAP_FAILED) // NOLINT(performance-no-int-to-ptr)
         return fail(err, "cannot map the file: %s", strerror(errno));
-    *mapping = (struct mapping){data, (size_t)status.st_size};
+    *mapping = (struct mapping){data, (size_t)status.st_size, descriptor};
     return true;
 }
 
@@ -35,12 +40,26 @@ bool mapping_open(struct mapping *mapping, const char *path, struct error *err) 
         return fail(err, "%s", strerror(cause));
     }
     const bool mapped = map_descriptor(mapping, descriptor, err);
-    close(descriptor);
+    if (!mapping->data)
+        close(descriptor);
     return mapped;
 }
 
 void mapping_close(struct mapping *mapping) {
-    if (mapping->data)
+    if (mapping->data) {
         munmap((void *)mapping->data, mapping->size);
+        close(mapping->descriptor);
+    }
     *mapping = (struct mapping){0};
+}
+
+void mapping_release(const struct mapping *mapping, const uint8_t *start, size_t bytes) {
+    const size_t at = (size_t)(start - mapping->data), first = at - min_size(at, FAULT_REACH_BYTES);
+    const size_t end = min_size(at + bytes + FAULT_REACH_BYTES, mapping->size);
+    platform_drop_file_pages(mapping->data + first, end - first);
+}
+
+void mapping_copy(const struct mapping *mapping, const uint8_t *start, size_t bytes, void *out) {
+    if (pread(mapping->descriptor, out, bytes, start - mapping->data) != (ssize_t)bytes)
+        memcpy(out, start, bytes);
 }

@@ -74,7 +74,8 @@ static bool read_header(struct safetensors *weights, struct shard *shard, struct
     shard->header = json_loadb(header, header_bytes, 0, NULL);
     if (!json_is_object(shard->header))
         return fail(err, "its header is damaged; download it again");
-    const struct mapping data = {reader.data + reader.position, reader.size - reader.position};
+    const struct mapping data = {.data = reader.data + reader.position,
+                                 .size = reader.size - reader.position};
     const char *name;
     const json_t *entry;
     json_object_foreach(shard->header, name, entry) {

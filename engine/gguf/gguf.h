@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "engine/base/error.h"
+#include "engine/base/mapping.h"
 #include "kernels/format.h"
 
 enum gguf_type {
@@ -58,6 +59,7 @@ struct gguf_tensor {
     size_t dims[4]; /* dims[0] is contiguous; those past the rank are 1 */
     const uint8_t *data;
     size_t bytes;
+    struct mapping file; /* that `data` lies in */
 };
 
 struct gguf;

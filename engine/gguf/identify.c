@@ -67,7 +67,7 @@ static struct mapping without_leading_blanks(struct mapping file) {
     size_t start = file.size >= 3 && memcmp(file.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     while (start < file.size && isspace(file.data[start]))
         start++;
-    return (struct mapping){file.data + start, file.size - start};
+    return (struct mapping){.data = file.data + start, .size = file.size - start};
 }
 
 bool identify_as_downloaded(struct mapping file, struct error *err) {

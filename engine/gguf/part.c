@@ -193,6 +193,7 @@ static bool place_tensors(struct part *part, const size_t *offsets, size_t heade
             start < end || !checked_add(start, tensor->bytes, &end))
             return fail_damaged(err, "tensor %s is misplaced, at offset %zu",
                                 gguf_quote_text(tensor->name).text, offsets[i]);
+        tensor->file = part->mapping;
         if (end <= part->mapping.size)
             tensor->data = part->mapping.data + start;
     }
