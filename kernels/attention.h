@@ -1,42 +1,32 @@
 /* Attention of some queries to one span of one KV head.
  *
  * A span is SPAN_TOKENS positions that start at a multiple of that. A query's result is its spans'
- * results merged in order, so it does not depend on how the work is divided.
- *
- * A page holds one head's keys and then its values, both laid out as packed weights: the keys with
- * a row for each position, the values with a row for each dimension. */
+ * results merged in order, so it does not depend on how the work is divided. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/page.h"
 
-enum { KV_PAGE_TOKENS = 64, SPAN_PAGES = 4, SPAN_TOKENS = SPAN_PAGES * KV_PAGE_TOKENS };
+enum { SPAN_PAGES = 4, SPAN_TOKENS = SPAN_PAGES * KV_PAGE_TOKENS };
 
 struct attention {
-    const struct kernels *kernels;
-    const struct format *format; /* of the cache: F16 or F32 */
-    size_t head_size;            /* a multiple of GROUP_ROWS */
-    size_t n_heads;              /* the query heads that share a KV head */
-    float scale;                 /* positive */
+    struct page_shape page;
+    size_t n_heads; /* the query heads that share a KV head */
+    float scale;    /* positive */
 };
-
-static inline size_t attention_page_bytes(const struct format *format, size_t head_size) {
-    return format_bytes(format, head_size * KV_PAGE_TOKENS * 2);
-}
-
-void attention_store(const struct attention *attention, void *page, size_t slot, const float *key,
-                     const float *value);
 
 /* A query's result so far: `head_size` weighted sums, then its largest score and total weight. */
 static inline size_t attention_partial_floats(const struct attention *attention) {
-    return attention->head_size + GROUP_ROWS; /* padded to whole cache lines */
+    return attention->page.head_size + GROUP_ROWS; /* padded to whole cache lines */
 }
 
 struct attention_span {
     const void *pages[SPAN_PAGES]; /* those that hold visible positions */
+    const void *next_page;         /* optional: the first of the span that will be run next */
     const float *queries;          /* [n_rows][n_heads][head_size] */
     size_t n_rows;
     size_t n_visible; /* to the first row: at least 1, perhaps past the span; one more each row */
     float *scores;    /* scratch: [n_rows][n_heads][SPAN_TOKENS] */
+    float *widened;   /* scratch: [KV_PAGE_TOKENS][head_size] */
     float *partials;  /* the result: [n_rows][n_heads] */
 };
 

@@ -1,5 +1,7 @@
 #include "kernels/decode.h"
 
+#include <math.h>
+
 #include "kernels/blocks.h"
 #include "kernels/half.h"
 
@@ -61,6 +63,68 @@ static void read_q8_0(const struct block_q8_0 *b, struct expanded_block *out) {
     memcpy(out->quants, b->quants, sizeof b->quants);
 }
 
+static const int8_t iq4_values[16] = IQ4_VALUES, mxfp4_values[16] = MXFP4_VALUES;
+
+static void table_quants(const uint8_t *low, const int8_t *table, int8_t *quants) {
+    small_quants(low, NULL, 0, quants);
+    for (int i = 0; i < 32; i++)
+        quants[i] = table[quants[i]];
+}
+
+static void read_iq4_nl(const struct block_iq4_nl *b, struct expanded_block *out) {
+    small_scales(b->d, 0, out);
+    table_quants(b->low, iq4_values, out->quants);
+}
+
+static void read_mxfp4(const struct block_mxfp4 *b, struct expanded_block *out) {
+    small_scales(0, 0, out);
+    out->d = ldexpf(1, b->exponent - 128);
+    table_quants(b->low, mxfp4_values, out->quants);
+}
+
+static void no_minimums(uint16_t d, struct expanded_block *out) {
+    out->d = half_to_float(d);
+    out->dmin = 0;
+    memset(out->minimums, 0, sizeof out->minimums);
+}
+
+static void read_iq4_xs(const struct block_iq4_xs *b, struct expanded_block *out) {
+    no_minimums(b->d, out);
+    for (size_t sub = 0; sub < 8; sub++) {
+        const int nibble = b->scale_nibbles[sub / 2] >> (sub % 2 * 4) & 15;
+        const int scale = (nibble | (b->scale_tops >> (2 * sub) & 3) << 4) - 32;
+        out->scales[2 * sub] = out->scales[2 * sub + 1] = (int8_t)scale;
+        table_quants(b->low + 16 * sub, iq4_values, out->quants + 32 * sub);
+    }
+}
+
+static int bit_pair(const uint8_t *pairs, int i) {
+    return pairs[i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2) & 3;
+}
+
+static void read_q2_k(const struct block_q2_k *b, struct expanded_block *out) {
+    out->d = half_to_float(b->d);
+    out->dmin = half_to_float(b->dmin);
+    for (int sub = 0; sub < 16; sub++) {
+        out->scales[sub] = (int8_t)(b->scales[sub] & 15);
+        out->minimums[sub] = (int8_t)(b->scales[sub] >> 4);
+    }
+    for (int i = 0; i < 256; i++)
+        out->quants[i] = (int8_t)bit_pair(b->low, i);
+}
+
+static void read_q3_k(const struct block_q3_k *b, struct expanded_block *out) {
+    no_minimums(b->d, out);
+    for (int sub = 0; sub < 16; sub++) {
+        const int nibble = b->scales[sub % 8] >> (sub / 8 * 4) & 15;
+        const int top = b->scales[8 + sub % 4] >> (sub / 4 * 2) & 3;
+        out->scales[sub] = (int8_t)((nibble | top << 4) - 32);
+    }
+    for (int i = 0; i < 256; i++)
+        out->quants[i] =
+            (int8_t)((bit_pair(b->low, i) | (b->high[i % 32] >> (i / 32) & 1) << 2) - 4);
+}
+
 static void k_scales(uint16_t d, uint16_t dmin, const uint8_t *scales, struct expanded_block *out) {
     out->d = half_to_float(d);
     out->dmin = half_to_float(dmin);
@@ -90,14 +154,12 @@ static void read_q5_k(const struct block_q5_k *b, struct expanded_block *out) {
 }
 
 static void read_q6_k(const struct block_q6_k *b, struct expanded_block *out) {
-    out->d = half_to_float(b->d);
-    out->dmin = 0;
+    no_minimums(b->d, out);
     memcpy(out->scales, b->scales, sizeof b->scales);
-    memset(out->minimums, 0, sizeof out->minimums);
     for (int run = 0; run < 8; run++)
         for (int i = 0; i < 32; i++) {
             const int low = b->low[run / 4 * 64 + run % 2 * 32 + i] >> (run / 2 % 2 * 4) & 15;
-            const int high = b->high[run / 4 * 32 + i] >> (run % 4 * 2) & 3;
+            const int high = bit_pair(b->high, run * 32 + i);
             out->quants[run * 32 + i] = (int8_t)((low | high << 4) - 32);
         }
 }
@@ -131,6 +193,11 @@ DEFINE_QUANTISED(q4_1, 32)
 DEFINE_QUANTISED(q5_0, 32)
 DEFINE_QUANTISED(q5_1, 32)
 DEFINE_QUANTISED(q8_0, 32)
+DEFINE_QUANTISED(iq4_nl, 32)
+DEFINE_QUANTISED(mxfp4, 32)
+DEFINE_QUANTISED(q2_k, 256)
+DEFINE_QUANTISED(q3_k, 256)
+DEFINE_QUANTISED(iq4_xs, 256)
 DEFINE_QUANTISED(q4_k, 256)
 DEFINE_QUANTISED(q5_k, 256)
 DEFINE_QUANTISED(q6_k, 256)

@@ -14,17 +14,23 @@ enum format_id {
     FORMAT_Q5_0 = 6,
     FORMAT_Q5_1 = 7,
     FORMAT_Q8_0 = 8,
+    FORMAT_Q2_K = 10,
+    FORMAT_Q3_K = 11,
     FORMAT_Q4_K = 12,
     FORMAT_Q5_K = 13,
     FORMAT_Q6_K = 14,
+    FORMAT_IQ4_NL = 20,
+    FORMAT_IQ4_XS = 23,
     FORMAT_BF16 = 30,
+    FORMAT_MXFP4 = 39,
     FORMAT_ID_LIMIT = 43,
 };
 
 /* clang-format off */
 #define FOR_EACH_FLOAT_FORMAT(X) X(F32) X(F16) X(BF16)
 #define FOR_EACH_RUNNABLE_FORMAT(X) \
-    FOR_EACH_FLOAT_FORMAT(X) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(Q4_K) X(Q5_K) X(Q6_K)
+    FOR_EACH_FLOAT_FORMAT(X) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4) \
+    X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_XS)
 /* clang-format on */
 
 enum { MAX_BLOCK_SIZE = 256, EXPANDED_RUN = 16 };
@@ -41,6 +47,7 @@ struct expanded_block {
 struct block_fields {
     uint8_t n_halves;    /* 16-bit fields; the rest is 32-bit words */
     bool halves_last;    /* they follow the words */
+    bool has_exponent;   /* one byte comes before the words */
     bool has_fifth_bits; /* the first word holds one bit of each of 32 weights */
 };
 

@@ -17,8 +17,9 @@ struct input_32 {
 struct input_256 {
     int8_t quants[256];
     int16_t sums[8]; /* of each 32 */
-    /* For each 16: -32 times the sum of those at 0 and 1 modulo 4, and of those at 2 and 3. */
-    int16_t centres[16][2];
+    /* For each 16: -32 times their sum, and the same for those at 0 and 1 modulo 4 and the rest. */
+    int32_t centres[16];
+    int16_t half_centres[16][2];
     float d;
 };
 

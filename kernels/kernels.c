@@ -6,11 +6,14 @@
 
 static bool add_scalar(struct kernels *kernels) {
     scalar_add_kernels(kernels);
+    blas_add_kernels(kernels);
     return true;
 }
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+
+enum { AVX_VNNI_BIT = 1 << 4 };
 
 static bool add_avx2(struct kernels *kernels) {
     unsigned eax, ebx, ecx, edx;
@@ -18,16 +21,64 @@ static bool add_avx2(struct kernels *kernels) {
     if (!has_f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return false;
     avx2_add_kernels(kernels);
+    avx2_add_quantisers(kernels);
+    /* Our float products run at the peak rate of these processors, which OpenBLAS cannot pass. */
+    memset(kernels->multiply_prompt, 0, sizeof kernels->multiply_prompt);
+    return true;
+}
+
+static bool add_avxvnni(struct kernels *kernels) {
+    unsigned eax, ebx, ecx, edx;
+    if (!__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) || !(eax & AVX_VNNI_BIT) ||
+        !__builtin_cpu_supports("avx2"))
+        return false;
+    avxvnni_add_kernels(kernels);
+    return true;
+}
+
+static bool add_avx512(struct kernels *kernels) {
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl") ||
+        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vnni"))
+        return false;
+    avx512_add_kernels(kernels);
+    if (__builtin_cpu_supports("avx512bf16"))
+        avx512_add_bfloats(kernels);
     return true;
 }
 #else
 #define add_avx2 NULL
+#define add_avxvnni NULL
+#define add_avx512 NULL
+#endif
+
+#if defined(__aarch64__)
+#ifdef __linux__
+#include <sys/auxv.h>
+#define HAS_DOT_PRODUCT (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define HAS_DOT_PRODUCT true
+#else
+#define HAS_DOT_PRODUCT false
+#endif
+
+static bool add_neon(struct kernels *kernels) {
+    if (!HAS_DOT_PRODUCT)
+        return false;
+    neon_add_kernels(kernels);
+    neon_add_quantisers(kernels);
+    return true;
+}
+#else
+#define add_neon NULL
 #endif
 
 static const struct {
     const char *name;
     bool (*add)(struct kernels *kernels); /* NULL where this build has none */
-} tiers[] = {{"scalar", add_scalar}, {"avx2", add_avx2}, {"avx512", NULL}, {"neon", NULL}};
+} tiers[] = {
+    {"scalar", add_scalar}, {"avx2", add_avx2}, {"avxvnni", add_avxvnni},
+    {"avx512", add_avx512}, {"neon", add_neon},
+};
 
 enum { N_TIERS = sizeof tiers / sizeof *tiers };
 

@@ -18,14 +18,30 @@ struct product {
     float *out;
     size_t out_stride; /* in floats */
     bool accumulate;   /* carry on from the sums in `out` */
+    const void
+        *ahead; /* optional: unquantised weights of the same shape that will be needed next */
 };
+
+enum { FEW_TOKENS = 8 }; /* up to this many, a product is bound by reading its weights */
+
+enum { PROMPT_MAX_GROUPS = 16, PROMPT_MAX_TOKENS = 512, PROMPT_SCRATCH_BYTES = 512 << 10 };
 
 struct kernels {
     const char *name;
     void (*multiply[FORMAT_ID_LIMIT])(const struct product *product);
+    /* Optional, for unquantised formats: a faster product for many tokens, within the PROMPT
+     * limits. It alone does not give the scalar bits, and its own may change with the shape of the
+     * call. `scratch` is aligned to 64 bytes. */
+    void (*multiply_prompt[FORMAT_ID_LIMIT])(const struct kernels *kernels,
+                                             const struct format *format,
+                                             const struct product *product, void *scratch);
     /* For unquantised formats: one group's columns as floats, `out_stride` apart. */
     void (*widen[FORMAT_ID_LIMIT])(const void *group, size_t n_cols, float *out, size_t out_stride);
     void (*quantise[N_QUANTISED_INPUTS])(const float *x, size_t n, void *out);
+    void (*to_halves)(const float *x, size_t n, uint16_t *out); /* n is a multiple of GROUP_ROWS */
+    /* Columns of GROUP_ROWS quants as floats, with a scale for each row or for each column. */
+    void (*scale_rows)(const int8_t *quants, size_t n_cols, const float *scales, float *out);
+    void (*scale_columns)(const int8_t *quants, size_t n_cols, const float *scales, float *out);
 
     /* out = x / sqrt(mean(x^2) + epsilon) * weight */
     void (*norm)(const float *x, const float *weight, size_t n, float epsilon, float *out);

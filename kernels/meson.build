@@ -5,9 +5,15 @@ if programs
     kernel_libraries += dependency('openblas')
 endif
 
-# These are built once for each instruction set, with that set's flags and its vector.h.
+# These are built once for each instruction set, with that set's flags and its header.
 simd_sources = files(
+    'simd/conversions.c',
     'simd/floats.c',
+    'simd/iq4_nl.c',
+    'simd/iq4_xs.c',
+    'simd/mxfp4.c',
+    'simd/q2_k.c',
+    'simd/q3_k.c',
     'simd/q4_0.c',
     'simd/q4_1.c',
     'simd/q4_k.c',
@@ -19,12 +25,31 @@ simd_sources = files(
     'simd/rows.c',
     'simd/tier.c',
 )
+avx2_flags = ['-mavx2', '-mfma', '-mf16c']
+avx512_flags = avx2_flags + ['-mavx512bw', '-mavx512vl', '-mavx512dq', '-mavx512vnni']
+# A row is a name, a header, flags, and sources of its own.
+instruction_sets = {
+    'x86_64': [
+        ['avx2', 'avx2/vector.h', avx2_flags, ['avx2/quantise.c']],
+        ['avxvnni', 'avx2/vector_vnni.h', avx2_flags + '-mavxvnni', []],
+        ['avx512', 'avx512/vector.h', avx512_flags, []],
+    ],
+    'aarch64': [['neon', 'neon/vector.h', ['-march=armv8.2-a+dotprod'], ['neon/quantise.c']]],
+}
 tiers = []
+foreach set : instruction_sets.get(host_machine.cpu_family(), [])
+    tiers += static_library(
+        set[0],
+        simd_sources + files(set[3]),
+        c_args: kernel_flags + set[2] + '-DSIMD_VECTOR="kernels/@0@"'.format(set[1]),
+        include_directories: root,
+    )
+endforeach
 if host_machine.cpu_family() == 'x86_64'
     tiers += static_library(
-        'avx2',
-        simd_sources + files('avx2/quantise.c'),
-        c_args: kernel_flags + ['-DSIMD_VECTOR="kernels/avx2/vector.h"', '-mavx2', '-mfma', '-mf16c'],
+        'avx512bf16',
+        'avx512/bfloats.c',
+        c_args: kernel_flags + avx512_flags + '-mavx512bf16',
         include_directories: root,
     )
 endif
@@ -39,7 +64,9 @@ kernels_lib = static_library(
         'format.c',
         'kernels.c',
         'packed.c',
+        'page.c',
         'rope.c',
+        'scalar/conversions.c',
         'scalar/products.c',
         'scalar/quantise.c',
         'scalar/rows.c',

@@ -3,15 +3,20 @@
 #include <string.h>
 
 struct field_plan {
-    size_t n_halves, n_words, halves_at, words_at;
+    size_t n_leads, lead_bytes; /* the fields narrower than a word, which are packed first */
+    size_t n_words, leads_at, words_at;
 };
 
 static struct field_plan plan_fields(const struct format *format) {
-    const size_t half_bytes = (size_t)2 * format->fields.n_halves;
-    const size_t word_bytes = format->block_bytes - half_bytes;
-    const bool last = format->fields.halves_last;
-    return (struct field_plan){half_bytes / 2, word_bytes / 4, last ? word_bytes : 0,
-                               last ? 0 : half_bytes};
+    const struct block_fields fields = format->fields;
+    struct field_plan plan = {.n_leads = fields.has_exponent ? 1 : fields.n_halves,
+                              .lead_bytes = fields.has_exponent ? 1 : 2};
+    plan.n_words = (format->block_bytes - plan.n_leads * plan.lead_bytes) / 4;
+    if (fields.halves_last)
+        plan.leads_at = 4 * plan.n_words;
+    else
+        plan.words_at = plan.n_leads * plan.lead_bytes;
+    return plan;
 }
 
 /* Moves bit `n_cols * r + c` of a word to `n_rows * c + r`. With the fifth bit of weight 4q + i at
@@ -42,9 +47,12 @@ void packed_write_group(const struct format *format, const void *rows, size_t n_
         memset(group, 0, GROUP_ROWS * row_bytes);
     for (size_t at = 0; at < row_bytes; at += format->block_bytes) {
         const uint8_t *blocks = (const uint8_t *)rows + at;
-        uint8_t *halves = (uint8_t *)group + at * GROUP_ROWS;
-        uint8_t *words = halves + plan.n_halves * PACKED_HALF_BYTES;
-        interleave(halves, blocks + plan.halves_at, row_bytes, n_rows, plan.n_halves, 2);
+        uint8_t *leads = (uint8_t *)group + at * GROUP_ROWS;
+        uint8_t *words = leads + plan.n_leads * plan.lead_bytes * GROUP_ROWS;
+        if (plan.lead_bytes == 1) /* a constant size lets the copies be inlined */
+            interleave(leads, blocks, row_bytes, n_rows, 1, 1);
+        else
+            interleave(leads, blocks + plan.leads_at, row_bytes, n_rows, plan.n_leads, 2);
         interleave(words, blocks + plan.words_at, row_bytes, n_rows, plan.n_words, 4);
         for (size_t row = 0; format->fields.has_fifth_bits && row < GROUP_ROWS; row++)
             transpose_bits(words + 4 * row, 8, 4);
@@ -53,10 +61,11 @@ void packed_write_group(const struct format *format, const void *rows, size_t n_
 
 void packed_read_block(const struct format *format, const void *packed, size_t row, void *block) {
     const struct field_plan plan = plan_fields(format);
-    const uint8_t *halves = packed, *words = halves + plan.n_halves * PACKED_HALF_BYTES;
+    const uint8_t *leads = packed, *words = leads + plan.n_leads * plan.lead_bytes * GROUP_ROWS;
     uint8_t *out = block;
-    for (size_t i = 0; i < plan.n_halves; i++)
-        memcpy(out + plan.halves_at + 2 * i, halves + i * PACKED_HALF_BYTES + 2 * row, 2);
+    for (size_t i = 0; i < plan.n_leads; i++)
+        memcpy(out + plan.leads_at + i * plan.lead_bytes,
+               leads + (i * GROUP_ROWS + row) * plan.lead_bytes, plan.lead_bytes);
     for (size_t i = 0; i < plan.n_words; i++)
         memcpy(out + plan.words_at + 4 * i, words + i * PACKED_WORD_BYTES + 4 * row, 4);
     if (format->fields.has_fifth_bits)

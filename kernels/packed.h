@@ -1,9 +1,9 @@
 /* The layout that CPU kernels read weights in.
  *
  * Rows are taken sixteen at a time, and such a group's blocks are interleaved field by field: each
- * 16-bit field of all sixteen rows, then each 32-bit word of all sixteen. One SIMD lane is then one
- * output row, nothing is summed across lanes, and the weights take the same bytes as in the file.
- * A last, partial group is padded with zeros. */
+ * 8- or 16-bit field of all sixteen rows, then each 32-bit word of all sixteen. One SIMD lane is
+ * then one output row, nothing is summed across lanes, and the weights take the same bytes as in
+ * the file. A last, partial group is padded with zeros. */
 #pragma once
 
 #include "kernels/format.h"

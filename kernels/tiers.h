@@ -5,3 +5,10 @@
 
 void scalar_add_kernels(struct kernels *kernels);
 void avx2_add_kernels(struct kernels *kernels);
+void avx2_add_quantisers(struct kernels *kernels);
+void avx512_add_kernels(struct kernels *kernels);
+void avxvnni_add_kernels(struct kernels *kernels);
+void neon_add_kernels(struct kernels *kernels);
+void neon_add_quantisers(struct kernels *kernels);
+void avx512_add_bfloats(struct kernels *kernels);
+void blas_add_kernels(struct kernels *kernels);

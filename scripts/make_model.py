@@ -68,6 +68,11 @@ MIXES = {
     "q5_0": Mix(Type.Q5_0, Type.Q5_0, Type.Q5_0, 8),
     "q5_1": Mix(Type.Q5_1, Type.Q5_1, Type.Q5_1, 9),
     "q8_0": Mix(Type.Q8_0, Type.Q8_0, Type.Q8_0, 7),
+    "iq4_nl": Mix(Type.IQ4_NL, Type.IQ4_NL, Type.IQ4_NL, 25),
+    "mxfp4": Mix(Type.MXFP4, Type.MXFP4, Type.MXFP4, 38),
+    "q2_k": Mix(Type.Q2_K, Type.Q2_K, Type.Q2_K, 10),
+    "q3_k": Mix(Type.Q3_K, Type.Q3_K, Type.Q3_K, 11),
+    "iq4_xs": Mix(Type.IQ4_XS, Type.IQ4_XS, Type.IQ4_XS, 30),
     "q4_k": Mix(Type.Q4_K, Type.Q4_K, Type.Q4_K, 14),
     "q5_k": Mix(Type.Q5_K, Type.Q5_K, Type.Q5_K, 16),
     "q6_k": Mix(Type.Q6_K, Type.Q6_K, Type.Q6_K, 18),
@@ -76,7 +81,14 @@ MIXES = {
 }
 
 # What quantisers store when a row is no multiple of 256.
-FALLBACKS = {Type.Q4_K: Type.Q5_0, Type.Q5_K: Type.Q5_1, Type.Q6_K: Type.Q8_0}
+FALLBACKS = {
+    Type.Q2_K: Type.Q4_0,
+    Type.Q3_K: Type.Q4_0,
+    Type.IQ4_XS: Type.IQ4_NL,
+    Type.Q4_K: Type.Q5_0,
+    Type.Q5_K: Type.Q5_1,
+    Type.Q6_K: Type.Q8_0,
+}
 
 
 class Block(NamedTuple):
@@ -91,6 +103,11 @@ BLOCKS = {
     Type.Q5_0: Block(0, 9.2),
     Type.Q5_1: Block(0, 9.2, -15.5),
     Type.Q8_0: Block(0, 74.0),
+    Type.IQ4_NL: Block(0, 67.0),
+    Type.MXFP4: Block(0, 5.9),
+    Type.Q2_K: Block(80, 14.0, 1.5),
+    Type.Q3_K: Block(108, 43.0),
+    Type.IQ4_XS: Block(0, 1240.0),
     Type.Q4_K: Block(0, 260.0, 7.5),
     Type.Q5_K: Block(0, 530.0, 15.5),
     Type.Q6_K: Block(208, 1370.0),
@@ -158,6 +175,9 @@ def random_blocks(stream: Stream, tensor: Tensor, rms: float) -> NDArray[np.uint
     if tensor.type == Type.Q8_0:
         raw[raw == 0x80] = 0  # no quantiser writes -128
     scale = stream.uniform(len(raw), 1.0, 0.3) * np.float32(rms / block.unit_rms)
+    if tensor.type == Type.MXFP4:
+        raw[:, 0] = (scale.view(np.uint32) >> 23) + 1  # a power of two, biased by 128
+        return raw
     if block.centring:
         fields = [scale, scale * np.float32(block.centring)]
     else:

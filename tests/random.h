@@ -1,6 +1,7 @@
 /* Seeded numbers and weights for tests. Any number is a valid state. */
 #pragma once
 
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -27,15 +28,16 @@ static inline void random_floats(uint64_t *state, float *out, size_t n, float sc
 }
 
 /* Finite weights as a file holds them, of magnitudes up to about `scale`. Every byte of a quantised
- * block but its floats is `fill`, or random if that is negative. */
+ * block but its scale is `fill`, or random if that is negative. */
 static inline void random_weights(uint64_t *state, const struct format *format, size_t n_values,
                                   float scale, int fill, void *out) {
     const uint32_t id = format_id(format);
-    const float range = id == FORMAT_Q6_K           ? 4096.0F
-                        : format->block_size == 256 ? 1024.0F
-                        : id == FORMAT_Q8_0         ? 128.0F
-                        : format->block_size == 32  ? 16.0F
-                                                    : 1.0F;
+    const float range = id == FORMAT_Q6_K || id == FORMAT_IQ4_XS                        ? 4096.0F
+                        : id == FORMAT_Q2_K || id == FORMAT_Q3_K || id == FORMAT_IQ4_NL ? 128.0F
+                        : format->block_size == 256                                     ? 1024.0F
+                        : id == FORMAT_Q8_0                                             ? 128.0F
+                        : format->block_size == 32                                      ? 16.0F
+                                                                                        : 1.0F;
     const size_t half_bytes = (size_t)2 * format->fields.n_halves;
     uint8_t *block = out;
     for (size_t n = 0; n < n_values; n += format->block_size, block += format->block_bytes) {
@@ -43,6 +45,8 @@ static inline void random_weights(uint64_t *state, const struct format *format, 
             block[i] = (uint8_t)(fill < 0 ? random_next(state) : (uint32_t)fill);
         if (id == FORMAT_F32)
             memcpy(block, &(float){random_float(state) * scale}, sizeof(float));
+        if (format->fields.has_exponent)
+            block[0] = (uint8_t)(128 + ilogbf(scale / range) - (int)random_below(state, 3));
         uint8_t *halves =
             block + (format->fields.halves_last ? format->block_bytes - half_bytes : 0);
         for (size_t i = 0; i < half_bytes; i += 2) {

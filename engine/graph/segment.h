@@ -41,7 +41,7 @@ struct weight_shape {
 
 /* One layer's keys and values, in pages of PAGE_TOKENS positions. */
 struct cache_shape {
-    uint32_t format; /* FORMAT_F16 or FORMAT_F32 */
+    uint32_t format; /* FORMAT_F16, FORMAT_F32 or FORMAT_Q8_0 */
     uint32_t n_kv_heads, head_size, n_pages;
 };
 

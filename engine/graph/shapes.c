@@ -28,12 +28,17 @@ bool weight_shape_check(const struct weight_shape *shape, struct error *err) {
 }
 
 bool cache_shape_check(const struct cache_shape *shape, struct error *err) {
-    if (shape->format != FORMAT_F16 && shape->format != FORMAT_F32)
-        return fail(err, "a KV cache is F16 or F32, not type %u", shape->format);
+    if (shape->format != FORMAT_F16 && shape->format != FORMAT_F32 && shape->format != FORMAT_Q8_0)
+        return fail(err, "a KV cache is F16, F32 or Q8_0, not type %u", shape->format);
     if (!shape->head_size || shape->head_size > MAX_HEAD_SIZE ||
         shape->head_size % HEAD_SIZE_MULTIPLE)
         return fail(err, "the head size is %u, but it must be a multiple of %d, at most %d",
                     shape->head_size, HEAD_SIZE_MULTIPLE, MAX_HEAD_SIZE);
+    const struct format *format = format_get(shape->format);
+    if (shape->head_size % format->block_size)
+        return fail(err,
+                    "the head size is %u, but a %s KV cache needs a multiple of %u; use -ctk f16",
+                    shape->head_size, format->name, format->block_size);
     if (shape->n_kv_heads < 1 || shape->n_kv_heads > MAX_WIDTH / shape->head_size)
         return fail(err, "a KV cache cannot have %u heads", shape->n_kv_heads);
     if (shape->n_pages < 1 || shape->n_pages > MAX_PAGES)

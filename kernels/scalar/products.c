@@ -80,22 +80,7 @@ static void multiply(const struct format *format, const struct product *p) {
     }
 FOR_EACH_RUNNABLE_FORMAT(DEFINE_PRODUCT)
 
-static void widen(const struct format *format, const char *group, size_t n_cols, float *out,
-                  size_t out_stride) {
-    for (size_t column = 0; column < n_cols; column++)
-        format->decode(group + packed_group_bytes(format, column), GROUP_ROWS,
-                       out + column * out_stride);
-}
-
-#define DEFINE_WIDEN(id)                                                                      \
-    static void widen_##id(const void *group, size_t n_cols, float *out, size_t out_stride) { \
-        widen(format_get(FORMAT_##id), group, n_cols, out, out_stride);                       \
-    }
-FOR_EACH_FLOAT_FORMAT(DEFINE_WIDEN)
-
 void scalar_add_products(struct kernels *kernels) {
 #define ADD_PRODUCT(id) kernels->multiply[FORMAT_##id] = multiply_##id;
     FOR_EACH_RUNNABLE_FORMAT(ADD_PRODUCT)
-#define ADD_WIDEN(id) kernels->widen[FORMAT_##id] = widen_##id;
-    FOR_EACH_FLOAT_FORMAT(ADD_WIDEN)
 }

@@ -39,6 +39,7 @@ static float sum_exp(const float *x, size_t n, float shift, float scale, float *
 void scalar_add_kernels(struct kernels *kernels) {
     scalar_add_products(kernels);
     scalar_add_quantisers(kernels);
+    scalar_add_conversions(kernels);
     kernels->norm = norm;
     kernels->gate = gate;
     kernels->largest = largest;

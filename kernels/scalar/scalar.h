@@ -5,3 +5,4 @@
 
 void scalar_add_products(struct kernels *kernels);
 void scalar_add_quantisers(struct kernels *kernels);
+void scalar_add_conversions(struct kernels *kernels);

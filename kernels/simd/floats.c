@@ -1,18 +1,12 @@
 /* Products with unquantised weights. Attention runs on these too. */
 #include "kernels/simd/simd.h"
 
-enum { MAX_TOKENS = 6, MAX_GROUPS = 4 };
-
-INLINE floats load_column(enum format_id format, const char *group, size_t column) {
-    if (format == FORMAT_F32)
-        return floats_load(group + column * PACKED_WORD_BYTES);
-    const char *halves = group + column * PACKED_HALF_BYTES;
-    return format == FORMAT_F16 ? floats_load_halves(halves) : floats_load_bfloats(halves);
-}
+enum { MAX_TOKENS = 6, MAX_GROUPS = 4, SLICE_COLS = 1024, PREFETCH_BYTES = 2048 };
 
 INLINE void run_tile(enum format_id format, const struct product *p, size_t group, int n_groups,
                      size_t token, int n_tokens) {
     const char *weights = (const char *)p->weights + group * p->group_stride;
+    const char *ahead = (const char *)p->ahead + group * p->group_stride;
     const char *inputs = (const char *)p->inputs + token * p->input_stride;
     float *out = p->out + token * p->out_stride + group * GROUP_ROWS;
     floats sums[MAX_TOKENS][MAX_GROUPS];
@@ -23,10 +17,12 @@ INLINE void run_tile(enum format_id format, const struct product *p, size_t grou
             sums[t][g] = p->accumulate ? floats_load(out + t * p->out_stride + g * GROUP_ROWS)
                                        : floats_splat(0);
     }
+    const size_t column_bytes = format == FORMAT_F32 ? PACKED_WORD_BYTES : PACKED_HALF_BYTES;
     for (size_t column = 0; column < p->n_cols; column++) {
         UNROLL
         for (int g = 0; g < n_groups; g++) {
-            const floats w = load_column(format, weights + g * p->group_stride, column);
+            __builtin_prefetch(ahead + g * p->group_stride + column * column_bytes);
+            const floats w = packed_column(format, weights + g * p->group_stride, column);
             UNROLL
             for (int t = 0; t < n_tokens; t++) {
                 const float x = ((const float *)(inputs + t * p->input_stride))[column];
@@ -66,28 +62,27 @@ INLINE void multiply_slice(enum format_id format, const struct product *p) {
     }
 }
 
-/* A slice of the groups is read from memory once, and from cache for the remaining tokens. */
+/* A slice of the weights is read from memory once, and from cache for the remaining tokens. */
 INLINE void multiply(enum format_id format, const struct product *p) {
+    const size_t column_bytes = format == FORMAT_F32 ? PACKED_WORD_BYTES : PACKED_HALF_BYTES;
+    const char *ahead = p->ahead ? p->ahead : (const char *)p->weights + PREFETCH_BYTES;
+    const size_t slice_cols = p->n_tokens > MAX_TOKENS ? SLICE_COLS : p->n_cols;
     struct product slice = *p;
-    for (size_t group = 0; group < p->n_groups; group += MAX_GROUPS) {
-        slice.weights = (const char *)p->weights + group * p->group_stride;
-        slice.out = p->out + group * GROUP_ROWS;
-        slice.n_groups = p->n_groups - group < MAX_GROUPS ? p->n_groups - group : MAX_GROUPS;
-        multiply_slice(format, &slice);
-    }
+    for (size_t first = 0; first < p->n_cols; first += slice_cols, slice.accumulate = true)
+        for (size_t group = 0; group < p->n_groups; group += MAX_GROUPS) {
+            const size_t at = group * p->group_stride + first * column_bytes;
+            slice.weights = (const char *)p->weights + at;
+            slice.ahead = ahead + at;
+            slice.inputs = (const float *)p->inputs + first;
+            slice.out = p->out + group * GROUP_ROWS;
+            slice.n_groups = p->n_groups - group < MAX_GROUPS ? p->n_groups - group : MAX_GROUPS;
+            slice.n_cols = p->n_cols - first < slice_cols ? p->n_cols - first : slice_cols;
+            multiply_slice(format, &slice);
+        }
 }
 
-#define DEFINE_KERNELS(id)                                                                    \
-    void TIER(multiply_##id)(const struct product *product) {                                 \
-        multiply(FORMAT_##id, product);                                                       \
-    }                                                                                         \
-    static void widen_##id(const void *group, size_t n_cols, float *out, size_t out_stride) { \
-        for (size_t column = 0; column < n_cols; column++)                                    \
-            floats_store(out + column * out_stride, load_column(FORMAT_##id, group, column)); \
+#define DEFINE_PRODUCT(id)                                    \
+    void TIER(multiply_##id)(const struct product *product) { \
+        multiply(FORMAT_##id, product);                       \
     }
-FOR_EACH_FLOAT_FORMAT(DEFINE_KERNELS)
-
-void TIER(add_wideners)(struct kernels *kernels) {
-#define ADD_WIDEN(id) kernels->widen[FORMAT_##id] = widen_##id;
-    FOR_EACH_FLOAT_FORMAT(ADD_WIDEN)
-}
+FOR_EACH_FLOAT_FORMAT(DEFINE_PRODUCT)

@@ -2,7 +2,7 @@
 enum {
     BLOCK_SIZE = 256,
     N_SUBS = 8,
-    RUN_QUADS = N_BITS == 4 ? 8 : 4, /* 8 * 2 * 15 * 127 and 4 * 2 * 31 * 127 fit in int16 */
+    NARROW_QUADS = N_BITS == 4 ? 8 : 4, /* 8 * 2 * 15 * 127 and 4 * 2 * 31 * 127 fit in int16 */
     HIGH_WORD = 3,
     LOW_WORD = N_BITS == 4 ? 3 : 11,
 };
@@ -15,10 +15,10 @@ struct header {
 };
 
 INLINE void read_header(const uint8_t *block, struct header *header) {
-    const ints shared = packed_word(block, 2, 2);
+    const ints shared = packed_word(block, 4, 2);
     UNROLL
     for (int is_minimum = 0; is_minimum < 2; is_minimum++) {
-        const ints word = packed_word(block, 2, is_minimum);
+        const ints word = packed_word(block, 4, is_minimum);
         const ints fours[2] = {
             bytes_field(word, 0, 6, 0),
             ints_or(bytes_field(shared, 4 * is_minimum, 4, 0), bytes_field(word, 6, 2, 4)),
@@ -36,10 +36,10 @@ INLINE void read_header(const uint8_t *block, struct header *header) {
 
 INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
     const ints low =
-        bytes_field(packed_word(block, 2, LOW_WORD + sub / 2 * 8 + quad), sub % 2 * 4, 4, 0);
+        bytes_field(packed_word(block, 4, LOW_WORD + sub / 2 * 8 + quad), sub % 2 * 4, 4, 0);
     if (N_BITS == 4)
         return low;
-    return ints_or(low, bytes_field(packed_word(block, 2, HIGH_WORD + quad), sub, 1, 4));
+    return ints_or(low, bytes_field(packed_word(block, 4, HIGH_WORD + quad), sub, 1, 4));
 }
 
 INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
@@ -55,8 +55,8 @@ INLINE floats block_value(const struct header *header, ints dot, const input *x)
     ints minimum = ints_splat(0);
     UNROLL
     for (int i = 0; i < N_SUBS / 2; i++)
-        minimum = ints_add(minimum,
-                           pairs_dot(header->minimum_pairs[i], ints_splat_from(x->sums + 2 * i)));
+        minimum =
+            pairs_dot_add(minimum, header->minimum_pairs[i], ints_splat_from(x->sums + 2 * i));
     return floats_fnma(header->dmin, ints_to_floats(minimum),
                        floats_multiply(header->d, ints_to_floats(dot)));
 }

@@ -4,7 +4,7 @@
  *     MULTIPLY       the function's name
  *     BLOCK_SIZE, BLOCK_BYTES
  *     N_SUBS         a block's sub-blocks, each with a scale of its own
- *     RUN_QUADS      how many quads' products one run can hold
+ *     NARROW_QUADS   how many quads' products a run of int16 can hold
  *     input          the type of a block of activations
  *     struct header  a block's scales, ready for use, and read_header(block, header)
  *     read_quad(block, sub, quad)
@@ -14,171 +14,242 @@
  */
 enum {
     SUB_QUADS = BLOCK_SIZE / N_SUBS / 4,
+    RUN_QUADS = RUNS_ARE_WIDE ? SUB_QUADS : NARROW_QUADS,
     PACKED_BYTES = BLOCK_BYTES * GROUP_ROWS,
-    PANEL_BLOCKS = 1024 / BLOCK_SIZE, /* about 20 kB, which stays in the first-level cache */
-    PREFETCH_BYTES = 2048,
-    LINE_BYTES = 64,
+    PREFETCH_BYTES = 8192,
+    PANEL_BLOCKS = PANEL_COLS / BLOCK_SIZE,
+    MAX_TOKENS = (int)STREAM_TOKENS > TILE_TOKENS ? STREAM_TOKENS : TILE_TOKENS,
 };
 
-/* A block unpacked once, for many tokens. */
+/* One block of each of a tile's groups, unpacked once for many tokens. */
 struct panel {
-    ints quads[N_SUBS][SUB_QUADS];
-    struct header header;
+    ints quads[N_SUBS][SUB_QUADS][TILE_GROUPS];
+    struct header headers[TILE_GROUPS];
 };
 
-/* Where a tile's weights come from. Exactly one is set, and the compiler knows which. */
-struct source {
-    const uint8_t *packed;
-    const struct panel *panel;
+/* The weights and activations of a tile. The compiler knows its counts, and which source it has. */
+struct operands {
     bool is_panel;
+    int n_groups, n_tokens;
+    const uint8_t *packed; /* of one group */
+    const struct panel *panel;
+    const input *x[MAX_TOKENS];
 };
+
+#define EACH_GROUP(o) \
+    UNROLL            \
+    for (int g = 0; g < (o)->n_groups; g++)
+#define EACH_TOKEN(o) \
+    UNROLL            \
+    for (int t = 0; t < (o)->n_tokens; t++)
+
+/* Where registers are short, the compiler would spill the runs, which change most often. This
+ * keeps a value in memory instead, unless `n_sums` vectors for each output fit in registers. */
+#define PARK(o, n_sums, value)                                                        \
+    do {                                                                              \
+        if (N_SUBS > 1 && (n_sums) * (o)->n_groups * (o)->n_tokens + 4 > N_REGISTERS) \
+            __asm__("" : "+m"(value));                                                \
+    } while (0)
 
 INLINE void prefetch_for_sub(const uint8_t *block, int sub) {
-    enum { LINES = (PACKED_BYTES + LINE_BYTES - 1) / LINE_BYTES };
+    const uint8_t *ahead = block + PREFETCH_BYTES + sub * (PACKED_BYTES / N_SUBS);
     UNROLL
-    for (int line = sub * LINES / N_SUBS; line < (sub + 1) * LINES / N_SUBS; line++)
-        __builtin_prefetch(block + PREFETCH_BYTES + line * LINE_BYTES);
+    for (int at = 0; at < PACKED_BYTES / N_SUBS; at += LINE_BYTES)
+        __builtin_prefetch(ahead + at);
 }
 
-INLINE void add_sub(struct source w, const struct header *header, int sub, const input *const *x,
-                    int n_tokens, ints *dots) {
+INLINE void add_sub(const struct operands *o, const struct header *headers, int sub,
+                    ints dots[][TILE_GROUPS]) {
     UNROLL
     for (int first = 0; first < SUB_QUADS; first += RUN_QUADS) {
-        ints runs[TILE_TOKENS];
+        ints runs[MAX_TOKENS][TILE_GROUPS], weights[TILE_GROUPS];
         UNROLL
         for (int quad = first; quad < first + RUN_QUADS; quad++) {
-            const ints weights =
-                w.is_panel ? w.panel->quads[sub][quad] : read_quad(w.packed, sub, quad);
-            UNROLL
-            for (int t = 0; t < n_tokens; t++) {
-                const ints four = ints_splat_from(x[t]->quants + (sub * SUB_QUADS + quad) * 4);
-                runs[t] = ints_pin(quad == first ? start_run(weights, four, x[t], sub)
-                                                 : run_add(runs[t], weights, four));
+            EACH_GROUP(o) {
+                weights[g] =
+                    o->is_panel ? o->panel->quads[sub][quad][g] : read_quad(o->packed, sub, quad);
+            }
+            EACH_TOKEN(o) {
+                const ints four = ints_splat_from(o->x[t]->quants + (sub * SUB_QUADS + quad) * 4);
+                EACH_GROUP(o) {
+                    runs[t][g] = ints_pin(quad == first ? start_run(weights[g], four, o->x[t], sub)
+                                                        : run_add(runs[t][g], weights[g], four));
+                }
             }
         }
-        UNROLL
-        for (int t = 0; t < n_tokens; t++)
-            dots[t] = ints_pin(run_finish(dots[t], runs[t], sub_scale(header, sub)));
-    }
-}
-
-INLINE void add_block(struct source w, const input *const *x, int n_tokens, floats *totals) {
-    struct header fresh;
-    const struct header *header = w.is_panel ? &w.panel->header : &fresh;
-    ints dots[TILE_TOKENS];
-    UNROLL
-    for (int t = 0; t < n_tokens; t++)
-        dots[t] = ints_splat(0);
-    if (w.is_panel) {
-        NO_UNROLL
-        for (int sub = 0; sub < N_SUBS; sub++)
-            add_sub(w, header, sub, x, n_tokens, dots);
-    } else {
-        read_header(w.packed, &fresh);
-        UNROLL
-        for (int sub = 0; sub < N_SUBS; sub++) {
-            prefetch_for_sub(w.packed, sub);
-            __asm__("" : "+r"(w.packed)); /* loading a word again is cheaper than keeping it */
-            add_sub(w, header, sub, x, n_tokens, dots);
+        EACH_GROUP(o) {
+            EACH_TOKEN(o) {
+                dots[t][g] =
+                    ints_pin(run_finish(dots[t][g], runs[t][g], sub_scale(&headers[g], sub)));
+                PARK(o, 2, dots[t][g]);
+            }
         }
     }
-    UNROLL
-    for (int t = 0; t < n_tokens; t++)
-        totals[t] =
-            floats_fma(block_value(header, dots[t], x[t]), floats_splat(x[t]->d), totals[t]);
 }
 
-/* One group's blocks [first, end) times `n_tokens` tokens from `token` on. */
+INLINE void add_block(struct operands *o, floats totals[][TILE_GROUPS]) {
+    struct header fresh;
+    const struct header *headers = o->is_panel ? o->panel->headers : &fresh;
+    ints dots[MAX_TOKENS][TILE_GROUPS];
+    EACH_TOKEN(o) {
+        EACH_GROUP(o) {
+            dots[t][g] = ints_splat(0);
+        }
+    }
+    if (o->is_panel) {
+        NO_UNROLL
+        for (int sub = 0; sub < N_SUBS; sub++)
+            add_sub(o, headers, sub, dots);
+        o->panel++;
+    } else {
+        read_header(o->packed, &fresh);
+        PARK(o, 3, fresh);
+        /* Unrolled, narrow runs for many tokens would outgrow the cache of decoded instructions. */
+        const int step = RUNS_ARE_WIDE || o->n_tokens <= 2 || N_SUBS == 1 ? N_SUBS : 2;
+        NO_UNROLL
+        for (int first = 0; first < N_SUBS / step; first++) {
+            UNROLL
+            for (int i = 0; i < step; i++) {
+                prefetch_for_sub(o->packed, first * step + i);
+                __asm__("" : "+r"(o->packed)); /* loading a word again is cheaper than keeping it */
+                add_sub(o, headers, first * step + i, dots);
+            }
+        }
+        o->packed += PACKED_BYTES;
+    }
+    EACH_TOKEN(o) {
+        EACH_GROUP(o) {
+            totals[t][g] = floats_fma(block_value(&headers[g], dots[t][g], o->x[t]),
+                                      floats_splat(o->x[t]->d), totals[t][g]);
+            PARK(o, 3, totals[t][g]);
+        }
+        o->x[t]++;
+    }
+}
+
+/* Blocks [first, end) of the groups from `group` on, times the tokens from `token` on. */
 struct tile {
     const struct product *product;
+    const struct panel *panel; /* NULL where the weights are streamed */
     size_t group, token, first, end;
 };
-
-INLINE void run_tile(struct tile tile, struct source w, int n_tokens) {
-    const struct product *p = tile.product;
-    float *out = p->out + tile.token * p->out_stride + tile.group * GROUP_ROWS;
-    const input *x[TILE_TOKENS];
-    floats totals[TILE_TOKENS];
-    UNROLL
-    for (int t = 0; t < n_tokens; t++) {
-        const char *row = (const char *)p->inputs + (tile.token + t) * p->input_stride;
-        x[t] = (const input *)row + tile.first;
-        totals[t] =
-            p->accumulate || tile.first ? floats_load(out + t * p->out_stride) : floats_splat(0);
-    }
-    for (size_t block = tile.first; block < tile.end; block++) {
-        add_block(w, x, n_tokens, totals);
-        if (w.is_panel)
-            w.panel++;
-        else
-            w.packed += PACKED_BYTES;
-        UNROLL
-        for (int t = 0; t < n_tokens; t++)
-            x[t]++;
-    }
-    UNROLL
-    for (int t = 0; t < n_tokens; t++)
-        floats_store(out + t * p->out_stride, totals[t]);
-}
-
-/* Gives each tile size its own code. */
-INLINE void run_tiles(struct tile tile, struct source w) {
-    for (; tile.token < tile.product->n_tokens; tile.token += TILE_TOKENS) {
-        const size_t left = tile.product->n_tokens - tile.token;
-        if (left >= TILE_TOKENS)
-            run_tile(tile, w, TILE_TOKENS);
-        else if (left == 3)
-            run_tile(tile, w, 3);
-        else if (left == 2)
-            run_tile(tile, w, 2);
-        else
-            run_tile(tile, w, 1);
-    }
-}
 
 static const uint8_t *packed_at(const struct product *p, size_t group, size_t block) {
     return (const uint8_t *)p->weights + group * p->group_stride + block * PACKED_BYTES;
 }
 
-/* Streams the weights straight from memory. */
-static void multiply_few(const struct product *p) {
-    for (size_t group = 0; group < p->n_groups; group++)
-        run_tiles((struct tile){p, group, 0, 0, p->n_cols / BLOCK_SIZE},
-                  (struct source){.packed = packed_at(p, group, 0)});
+/* A tile that reaches past the last token does that token again. */
+INLINE void run_tile(const struct tile *tile, struct operands o) {
+    const struct product *p = tile->product;
+    const bool carries_on = p->accumulate || tile->first;
+    floats totals[MAX_TOKENS][TILE_GROUPS];
+    float *out[MAX_TOKENS];
+    EACH_TOKEN(&o) {
+        const size_t token = tile->token + t < p->n_tokens ? tile->token + t : p->n_tokens - 1;
+        o.x[t] = (const input *)((const char *)p->inputs + token * p->input_stride) + tile->first;
+        out[t] = p->out + token * p->out_stride + tile->group * GROUP_ROWS;
+        EACH_GROUP(&o) {
+            totals[t][g] = carries_on ? floats_load(out[t] + g * GROUP_ROWS) : floats_splat(0);
+        }
+    }
+    o.packed = packed_at(p, tile->group, tile->first);
+    o.panel = tile->panel;
+    for (size_t n_blocks = tile->end - tile->first; n_blocks > 0; n_blocks--)
+        add_block(&o, totals);
+    EACH_TOKEN(&o) {
+        EACH_GROUP(&o) {
+            floats_store(out[t] + g * GROUP_ROWS, totals[t][g]);
+        }
+    }
 }
 
-static void unpack(const uint8_t *block, const uint8_t *next, struct panel *panel) {
-    for (size_t at = 0; at < PACKED_BYTES; at += LINE_BYTES)
-        __builtin_prefetch(next + at, 0, 2);
-    read_header(block, &panel->header);
+/* Each count is a function of its own, since one large function takes far longer to compile. */
+#define DEFINE_TILES(n)                                                                            \
+    static __attribute__((noinline)) void stream_##n(const struct tile *tile) {                    \
+        run_tile(tile, (struct operands){false, 1, .n_tokens = AT_MOST(n, STREAM_TOKENS)});        \
+    }                                                                                              \
+    static __attribute__((noinline)) void tile_##n(const struct tile *tile) {                      \
+        run_tile(tile, (struct operands){true, TILE_GROUPS, .n_tokens = AT_MOST(n, TILE_TOKENS)}); \
+    }
+#define AT_MOST(n, most) ((n) < (most) ? (n) : (most))
+DEFINE_TILES(1)
+DEFINE_TILES(2)
+DEFINE_TILES(4)
+DEFINE_TILES(6)
+DEFINE_TILES(8)
+
+/* Runs the smallest tile that covers the tokens that are left, or else the largest. */
+INLINE void run_some(const struct tile *tile, bool is_panel) {
+    const size_t most = is_panel ? (size_t)TILE_TOKENS : STREAM_TOKENS;
+    const size_t left = tile->product->n_tokens - tile->token;
+    if (left == 1)
+        (is_panel ? tile_1 : stream_1)(tile);
+    else if (left == 2)
+        (is_panel ? tile_2 : stream_2)(tile);
+    else if (left <= 4 || most <= 4)
+        (is_panel ? tile_4 : stream_4)(tile);
+    else if (left <= 6 || most <= 6)
+        (is_panel ? tile_6 : stream_6)(tile);
+    else
+        (is_panel ? tile_8 : stream_8)(tile);
+}
+
+/* Streams the weights straight from memory. */
+static void multiply_few(const struct product *p, size_t first_group) {
+    for (size_t group = first_group; group < p->n_groups; group++)
+        for (size_t token = 0; token < p->n_tokens; token += STREAM_TOKENS)
+            run_some(&(struct tile){p, NULL, group, token, 0, p->n_cols / BLOCK_SIZE}, false);
+}
+
+static void unpack(const uint8_t *block, struct panel *panel, int g) {
+    read_header(block, &panel->headers[g]);
     UNROLL
     for (int sub = 0; sub < N_SUBS; sub++) {
         UNROLL
         for (int quad = 0; quad < SUB_QUADS; quad++)
-            panel->quads[sub][quad] = read_quad(block, sub, quad);
+            panel->quads[sub][quad][g] = read_quad(block, sub, quad);
+    }
+}
+
+/* While one panel is in use, the next one's weights are fetched, a few lines for each tile. */
+static void run_panel(struct tile tile, const uint8_t *next) {
+    const struct product *p = tile.product;
+    struct panel panel[PANEL_BLOCKS];
+    for (int g = 0; g < TILE_GROUPS; g++)
+        for (size_t block = tile.first; block < tile.end; block++)
+            unpack(packed_at(p, tile.group + g, block), &panel[block - tile.first], g);
+    tile.panel = panel;
+    const size_t n_lines = (size_t)PANEL_BLOCKS * PACKED_BYTES / LINE_BYTES;
+    const size_t lines_per_tile = n_lines * TILE_TOKENS / p->n_tokens + 1;
+    for (size_t line = 0; tile.token < p->n_tokens; tile.token += TILE_TOKENS) {
+        for (size_t i = 0; i < lines_per_tile && line < n_lines; i++, line++) {
+            UNROLL
+            for (int g = 0; g < TILE_GROUPS; g++)
+                __builtin_prefetch(next + g * p->group_stride + line * LINE_BYTES, 0, 2);
+        }
+        run_some(&tile, true);
     }
 }
 
 /* Columns are the outer loop, so that their activations stay in cache from group to group. */
-static void multiply_many(const struct product *p) {
-    struct panel panel[PANEL_BLOCKS];
+static void multiply_many(const struct product *p, size_t n_groups) {
     const size_t n_blocks = p->n_cols / BLOCK_SIZE;
     for (size_t first = 0; first < n_blocks; first += PANEL_BLOCKS) {
         const size_t end = first + PANEL_BLOCKS < n_blocks ? first + PANEL_BLOCKS : n_blocks;
-        for (size_t group = 0; group < p->n_groups; group++) {
-            const size_t next = group + 1 < p->n_groups ? group + 1 : group;
-            for (size_t block = first; block < end; block++)
-                unpack(packed_at(p, group, block), packed_at(p, next, block),
-                       &panel[block - first]);
-            run_tiles((struct tile){p, group, 0, first, end},
-                      (struct source){.panel = panel, .is_panel = true});
+        for (size_t group = 0; group < n_groups; group += TILE_GROUPS) {
+            const uint8_t *next = group + TILE_GROUPS < n_groups
+                                      ? packed_at(p, group + TILE_GROUPS, first)
+                                  : end < n_blocks ? packed_at(p, 0, end)
+                                                   : packed_at(p, n_groups, 0);
+            run_panel((struct tile){p, NULL, group, 0, first, end}, next);
         }
     }
 }
 
 void MULTIPLY(const struct product *product) {
-    if (product->n_tokens <= (size_t)2 * TILE_TOKENS)
-        multiply_few(product);
-    else
-        multiply_many(product);
+    const bool is_few = product->n_tokens <= STREAM_TOKENS;
+    const size_t n_in_panels = is_few ? 0 : product->n_groups / TILE_GROUPS * TILE_GROUPS;
+    if (n_in_panels)
+        multiply_many(product, n_in_panels);
+    multiply_few(product, n_in_panels);
 }

@@ -1,6 +1,15 @@
 /* The sources in this folder are built once for each instruction set, with SIMD_VECTOR naming that
- * set's vector.h. It gives sixteen-lane `ints` and `floats`, and TIER() to name what is exported.
- */
+ * set's header. It gives:
+ *
+ * - TIER(), to name what is exported, and the sizes of tiles that suit its registers.
+ * - Sixteen-lane `ints` and `floats`. ints_load_shorts widens unsigned values and ints_load_bytes
+ *   signed ones. ints_load_table repeats 16 bytes, and bytes_shuffle picks within each 16.
+ *   floats_min and floats_max give their second operand where either is NaN. floats_fma is a b + c
+ *   and floats_fnma is c - a b, each rounded once. ints_pin keeps the compiler from reordering a
+ *   running sum, which would spill registers.
+ * - Runs: sums of the products of weights below 128 and signed activations, four bytes in each
+ *   lane. run_finish adds a run, times a scale from a scale_ function, to 32-bit sums.
+ *   run_start_signed takes signed weights plus SIGNED_OFFSET. */
 #pragma once
 
 #include <string.h>
@@ -13,32 +22,32 @@
 
 #include SIMD_VECTOR
 
+enum { LINE_BYTES = 64 };
+
 #define DECLARE_PRODUCT(id) void TIER(multiply_##id)(const struct product *product);
 FOR_EACH_RUNNABLE_FORMAT(DECLARE_PRODUCT)
 
 void TIER(add_rows)(struct kernels *kernels);
-void TIER(add_wideners)(struct kernels *kernels);
-void TIER(add_quantisers)(struct kernels *kernels);
+void TIER(add_conversions)(struct kernels *kernels);
 
-/* Four bytes at any alignment, in every lane. */
-INLINE ints ints_splat_from(const void *p) {
-    int32_t value;
-    memcpy(&value, p, sizeof value);
-    return ints_splat(value);
-}
-
-/* Field `index` of a packed block that has `n_halves` 16-bit fields. */
 INLINE floats packed_half(const uint8_t *block, int index) {
     return floats_load_halves(block + index * PACKED_HALF_BYTES);
 }
 
-INLINE ints packed_word(const uint8_t *block, int n_halves, int index) {
-    return ints_load(block + n_halves * PACKED_HALF_BYTES + index * PACKED_WORD_BYTES);
+/* Word `index` of a packed block whose shorter fields take `lead_bytes` in a file. */
+INLINE ints packed_word(const uint8_t *block, int lead_bytes, int index) {
+    return ints_load(block + lead_bytes * GROUP_ROWS + index * PACKED_WORD_BYTES);
 }
 
-/* In each byte, the `n_bits` bits that start at bit `from`, moved to start at bit `to`. */
-INLINE ints bytes_field(ints bytes, int from, int n_bits, int to) {
-    if (from != to)
-        bytes = from > to ? ints_shift_right(bytes, from - to) : ints_shift_left(bytes, to - from);
-    return ints_and(bytes, ints_splat((((1 << n_bits) - 1) << to) * 0x01010101));
+/* One column of a group of unquantised weights. */
+INLINE floats packed_column(enum format_id format, const char *group, size_t column) {
+    if (format == FORMAT_F32)
+        return floats_load(group + column * PACKED_WORD_BYTES);
+    const char *halves = group + column * PACKED_HALF_BYTES;
+    return format == FORMAT_F16 ? floats_load_halves(halves)
+                                : floats_from_shifted(ints_load_shorts(halves), 16);
+}
+
+INLINE ints signed_weights(ints bytes) {
+    return SIGNED_OFFSET ? ints_xor(bytes, bytes_splat(SIGNED_OFFSET)) : bytes;
 }

@@ -14,7 +14,7 @@ struct cluster_settings {
     size_t n_shares;
     int32_t max_offloaded_layers; /* -ngl; negative: no limit. The output counts as a layer. */
     int32_t n_context;            /* -c; 0: the trained context; negative: that, or what fits */
-    uint32_t cache_format;        /* FORMAT_F16 or FORMAT_F32 */
+    uint32_t cache_format;        /* as in struct cache_shape */
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */

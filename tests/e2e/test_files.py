@@ -139,8 +139,8 @@ def test_spaces_chinese_links_and_read_only_folders_work(tmp_path, expected):
     [
         ({"metadata": {"general.architecture": "mamba"}}, "mamba", ["llama", "qwen3", "ernie4_5"]),
         (
-            {"tensors": {"blk.1.attn_q.weight": Tensor((256, 256), Type.IQ4_XS)}},
-            "IQ4_XS",
+            {"tensors": {"blk.1.attn_q.weight": Tensor((256, 256), Type.IQ3_S)}},
+            "IQ3_S",
             ["BF16", "Q4_0", "Q6_K"],
         ),
         (

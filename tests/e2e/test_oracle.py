@@ -55,6 +55,11 @@ def test_logits_agree_under_other_settings(name, flags):
     assert_agrees(name, *flags.split())
 
 
+@pytest.mark.parametrize("name", ["llama-q8_0", "qwen3-q4_k_m", "qwen2-long-q4_k_m"])
+def test_logits_agree_with_a_quantised_cache(name):
+    assert_agrees(name, "-ctk", "q8_0", "-ctv", "q8_0")
+
+
 def swap_rope_pairing(model, arch):
     """Reorders each head's Q and K rows so that the architecture's pairing acts as the other."""
     head_size = model.metadata[f"{arch}.attention.key_length"]

@@ -53,7 +53,7 @@ def test_version_is_printed():
         (["-m", "x", "--temp", "0,8"], "write it like 0.5"),
         (["-m", "x", "--top-p", "95"], "give 0 to 1"),
         (["-m", "x", "-ts", "3:1"], "write it like 3,1"),
-        (["-m", "x", "-ctk", "q3"], "use f16 or f32"),
+        (["-m", "x", "-ctk", "q3"], "use f16, f32 or q8_0"),
         (["-m", "x", "-ctk", "f16", "-ctv", "f32"], "share one type"),
         (["bench"], "give -m FILE or -hf REPO"),
         (["bench", "-m", "x", "-p", "0", "-n", "0"], "nothing to measure"),

@@ -42,12 +42,12 @@ double best_seconds(void (*call)(void *context), void *context) {
 }
 
 void *allocate(size_t bytes) {
-    void *memory = calloc(1, bytes);
-    if (!memory) {
-        perror("check_kernels");
+    void *memory;
+    if (posix_memalign(&memory, 64, bytes) != 0) {
+        fputs("check_kernels: out of memory\n", stderr);
         exit(1);
     }
-    return memory;
+    return memset(memory, 0, bytes);
 }
 
 int main(int argc, char **argv) {

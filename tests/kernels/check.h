@@ -21,4 +21,4 @@ bool same_floats(const float *a, const float *b, size_t n);
 /* The shortest time that `call` took, in seconds, over a fifth of a second of calls. */
 double best_seconds(void (*call)(void *context), void *context);
 
-void *allocate(size_t bytes); /* zeroed; exits if it cannot */
+void *allocate(size_t bytes); /* zeroed, on a cache line; exits if it cannot */

@@ -4,7 +4,6 @@
 
 #include "engine/base/numbers.h"
 #include "engine/base/platform.h"
-#include "kernels/blas.h"
 #include "tests/kernels/check.h"
 #include "tests/random.h"
 
@@ -123,15 +122,17 @@ static int check_product(const struct kernels *tier, const struct kernels *scala
                   format->name, n_rows, n_cols, n_tokens, fill);
 }
 
-static int check_blas(const struct kernels *tier, const struct format *format) {
-    struct problem problem = problem_new(tier, format, 100, BLAS_COLS + 37, 33, -1);
-    float *scratch = allocate(BLAS_SCRATCH_FLOATS * sizeof *scratch);
-    blas_init();
-    blas_multiply(tier, format, &problem.product, scratch);
+/* The activations are exact in BF16, since such a kernel may round them. */
+static int check_prompt(const struct kernels *tier, const struct format *format, size_t n_cols) {
+    struct problem problem = problem_new(tier, format, 100, n_cols, 33, -1);
+    for (size_t i = 0; i < problem.product.n_tokens * n_cols; i++)
+        ((float *)problem.product.inputs)[i] = bfloat_to_float(bfloat_from_float(problem.x[i]));
+    void *scratch = allocate(PROMPT_SCRATCH_BYTES);
+    tier->multiply_prompt[format_id(format)](tier, format, &problem.product, scratch);
     const bool holds = agrees_with_doubles(&problem);
     free(scratch);
     problem_free(&problem);
-    return expect(holds, tier, "%s product through BLAS", format->name);
+    return expect(holds, tier, "%s prompt product, %zu columns", format->name, n_cols);
 }
 
 int check_products(const struct kernels *tier, const struct kernels *scalar) {
@@ -152,8 +153,8 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
         for (size_t i = 0; i < COUNT_OF(fills); i++)
             for (size_t n_tokens = 2; n_tokens < 30; n_tokens += 19)
                 n_failures += check_product(tier, scalar, format, 32, 512, n_tokens, fills[i]);
-        if (!format_is_quantised(format))
-            n_failures += check_blas(tier, format);
+        if (tier->multiply_prompt[id])
+            n_failures += check_prompt(tier, format, 512) + check_prompt(tier, format, 549);
     }
     return n_failures;
 }
@@ -179,7 +180,7 @@ static double streamed_bytes_per_second(const struct kernels *tier, const struct
 }
 
 void time_products(const struct kernels *tier, const char *filter) {
-    static const size_t token_counts[] = {1, 4, 16, 192};
+    static const size_t token_counts[] = {1, 2, 4, 8, 16, 192};
     const bool is_scalar = strcmp(tier->name, "scalar") == 0;
     for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++) {
         const struct format *format = format_get(id);

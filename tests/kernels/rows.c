@@ -63,14 +63,33 @@ static void run_quantise_256(void *context) {
     r->tier->quantise[INPUT_256](r->x, r->n / 256 * 256, r->out);
 }
 
+static void run_to_halves(void *context) {
+    struct row *r = context;
+    uint16_t halves[MAX_N];
+    r->tier->to_halves(r->x, r->n / GROUP_ROWS * GROUP_ROWS, halves);
+    r->tier->widen[FORMAT_F16](halves, r->n / GROUP_ROWS, r->out, GROUP_ROWS);
+}
+
+static void run_scale_rows(void *context) {
+    struct row *r = context;
+    r->tier->scale_rows((const int8_t *)r->y, r->n / GROUP_ROWS, r->x, r->out);
+}
+
+static void run_scale_columns(void *context) {
+    struct row *r = context;
+    r->tier->scale_columns((const int8_t *)r->y, r->n / GROUP_ROWS, r->x, r->out);
+}
+
 static const struct {
     const char *name;
     void (*run)(void *context);
-    double (*exact)(const struct row *r, size_t i); /* NULL where the products' check covers it */
+    double (*exact)(const struct row *r,
+                    size_t i); /* NULL where products' or attention's tests cover it */
 } row_kernels[] = {
     {"norm", run_norm, exact_norm},          {"gate", run_gate, exact_gate},
     {"softmax", run_softmax, exact_softmax}, {"int8/32", run_quantise_32, NULL},
-    {"int8/256", run_quantise_256, NULL},
+    {"int8/256", run_quantise_256, NULL},    {"halves", run_to_halves, NULL},
+    {"q8 keys", run_scale_rows, NULL},       {"q8 vals", run_scale_columns, NULL},
 };
 
 static struct row *row_new(const struct kernels *tier, size_t n, float scale, float first) {

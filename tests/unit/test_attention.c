@@ -8,16 +8,27 @@
 #include "tests/unit/unit.h"
 
 /* A row is its own query, key and value. */
-enum { HEAD_SIZE = 48, WIDTH = 2 * HEAD_SIZE, N_TOKENS = 600, N_PAGES = 12, SEGMENT = 1 };
+enum { HEAD_SIZE = 96, WIDTH = 2 * HEAD_SIZE, N_TOKENS = 600, N_PAGES = 12, SEGMENT = 1 };
 
 struct rig {
+    float cached[N_TOKENS][WIDTH]; /* `x`, rounded as the cache holds it */
     struct backend *backend;
     struct memory_budget budget;
     struct executor *executor;
     float x[N_TOKENS][WIDTH], out[N_TOKENS][WIDTH];
 };
 
-static int setup(void **state) {
+static void round_for_cache(enum format_id format, const float x[32], float out[32]) {
+    float largest = 0;
+    for (size_t i = 0; i < 32; i++)
+        largest = fmaxf(largest, fabsf(x[i]));
+    const float scale = half_to_float(half_from_float(largest / 127));
+    for (size_t i = 0; i < 32; i++)
+        out[i] = format == FORMAT_Q8_0 ? rintf(x[i] * (127 / largest)) * scale
+                                       : half_to_float(half_from_float(x[i]));
+}
+
+static int setup(void **state, enum format_id format) {
     static struct rig rig;
     struct error err;
     uint64_t seed = 0;
@@ -30,13 +41,24 @@ static int setup(void **state) {
                                     .ops =
                                         &(struct op){OP_ATTENTION, .resource = 1, .scalar = 0.3F}};
     assert_ok(executor_add_cache(rig.executor, 1,
-                                 &(struct cache_shape){FORMAT_F16, 2, HEAD_SIZE, N_PAGES}, &err) &&
+                                 &(struct cache_shape){format, 2, HEAD_SIZE, N_PAGES}, &err) &&
                   executor_add_segment(rig.executor, SEGMENT, &segment, &err),
               err);
     for (size_t i = 0; i < N_TOKENS; i++)
         random_floats(&seed, rig.x[i], WIDTH, 1);
+    for (size_t i = 0; i < N_TOKENS; i++)
+        for (size_t first = 0; first < WIDTH; first += 32)
+            round_for_cache(format, rig.x[i] + first, rig.cached[i] + first);
     *state = &rig;
     return 0;
+}
+
+static int setup_f16(void **state) {
+    return setup(state, FORMAT_F16);
+}
+
+static int setup_q8_0(void **state) {
+    return setup(state, FORMAT_Q8_0);
 }
 
 static int teardown(void **state) {
@@ -73,19 +95,15 @@ static void run_whole_prompt(struct rig *rig) {
     memcpy(rig->out, run(rig, (struct step){0}, 0, 0, N_TOKENS, *rig->x), sizeof rig->out);
 }
 
-static double cached(float value) {
-    return half_to_float(half_from_float(value));
-}
-
 static void check_head(const struct rig *rig, size_t position, size_t first) {
     double sums[HEAD_SIZE] = {0}, total = 0;
     for (size_t seen = 0; seen <= position; seen++) {
         double score = 0;
         for (size_t i = first; i < first + HEAD_SIZE; i++)
-            score += rig->x[position][i] * cached(rig->x[seen][i]);
+            score += rig->x[position][i] * (double)rig->cached[seen][i];
         total += exp(0.3 * score);
         for (size_t i = 0; i < HEAD_SIZE; i++)
-            sums[i] += exp(0.3 * score) * cached(rig->x[seen][first + i]);
+            sums[i] += exp(0.3 * score) * rig->cached[seen][first + i];
     }
     for (size_t i = 0; i < HEAD_SIZE; i++)
         assert_true(fabs(rig->out[position][first + i] - sums[i] / total) < 1e-5);
@@ -130,5 +148,6 @@ int main(void) {
         cmocka_unit_test(any_chunking_gives_the_same_bits_over_stale_pages),
         cmocka_unit_test(a_sequence_goes_on_from_a_shared_page_and_a_copied_one),
     };
-    return cmocka_run_group_tests(tests, setup, teardown);
+    return cmocka_run_group_tests(tests, setup_f16, teardown) +
+           cmocka_run_group_tests(tests, setup_q8_0, teardown);
 }

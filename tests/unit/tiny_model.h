@@ -51,7 +51,7 @@ static inline size_t tiny_model_tensors(struct gguf_tensor *tensors) {
                                            n_rows > 1 ? 2 : 1,
                                            {n_cols, n_rows, 1, 1},
                                            NULL,
-                                           format_bytes(format, n_cols * n_rows)};
+                                           .bytes = format_bytes(format, n_cols * n_rows)};
             if (*shapes[i].name == '.')
                 snprintf(tensor->name, sizeof tensor->name, "blk.%d%s", layer, shapes[i].name);
             else

@@ -18,6 +18,7 @@ enum {
 struct scratch {
     float queries[MAX_QUERIES * MAX_HEAD_SIZE];
     float scores[MAX_QUERIES * SPAN_TOKENS];
+    float widened[KV_PAGE_TOKENS * MAX_HEAD_SIZE];
     float partials[2][MAX_QUERIES * (MAX_HEAD_SIZE + GROUP_ROWS)];
 };
 static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a tile fits a thread's scratch");
@@ -51,14 +52,14 @@ static void *page_of(const struct attention_job *job, uint32_t sequence, size_t 
 static void store_rows(const void *context, size_t index, void *scratch) {
     (void)scratch;
     const struct attention_job *job = context;
-    const size_t first = index * GROUP_ROWS, head_size = job->attention.head_size;
+    const size_t first = index * GROUP_ROWS, head_size = job->attention.page.head_size;
     for (size_t head = 0; head < job->cache->shape.n_kv_heads; head++)
         for (size_t i = first; i < min_size(first + GROUP_ROWS, job->keys.n_rows); i++) {
             const struct step_row row = job->program->step.step->rows[i];
             const size_t at = i * job->keys.width + head * head_size;
-            attention_store(&job->attention,
-                            page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
-                            row.position % PAGE_TOKENS, job->keys.data + at, job->values.data + at);
+            page_store(&job->attention.page,
+                       page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
+                       row.position % PAGE_TOKENS, job->keys.data + at, job->values.data + at);
         }
 }
 
@@ -85,7 +86,7 @@ static void cut_into_tiles(struct attention_job *job, struct attention_tile *til
 
 static void gather_queries(const struct attention_job *job, const struct attention_tile *tile,
                            size_t head, struct scratch *scratch) {
-    const size_t n = job->attention.n_heads * job->attention.head_size;
+    const size_t n = job->attention.n_heads * job->attention.page.head_size;
     for (size_t i = 0; i < tile->n_rows; i++)
         memcpy(scratch->queries + i * n,
                job->queries.data + (tile->first_row + i) * job->queries.width + head * n,
@@ -100,10 +101,13 @@ static void attend(const struct attention_job *job, const struct attention_tile 
         .n_rows = tile->n_rows,
         .n_visible = row.position + 1 - span_index * SPAN_TOKENS,
         .scores = scratch->scores,
+        .widened = scratch->widened,
         .partials = partials,
     };
     for (size_t i = 0; i < SPAN_PAGES && i * PAGE_TOKENS < span.n_visible + span.n_rows - 1; i++)
         span.pages[i] = page_of(job, row.sequence, span_index * SPAN_PAGES + i, head);
+    if (span.n_visible > SPAN_TOKENS)
+        span.next_page = page_of(job, row.sequence, (span_index + 1) * SPAN_PAGES, head);
     attention_run_span(&job->attention, &span);
 }
 
@@ -121,7 +125,7 @@ static void finish(const struct attention_job *job, const struct attention_tile 
         for (size_t i = 0; i < a->n_heads; i++, partials += attention_partial_floats(a))
             attention_finish(a, partials,
                              job->out.data + row * job->out.width +
-                                 (head * a->n_heads + i) * a->head_size);
+                                 (head * a->n_heads + i) * a->page.head_size);
 }
 
 static void run_whole_tile(const void *context, size_t index, void *memory) {
@@ -172,8 +176,9 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
         .out = cpu_value(program, index + 1),
     };
     job.attention =
-        (struct attention){&program->cpu->kernels, job.cache->format, job.cache->shape.head_size,
-                           job.queries.width / job.keys.width, op->scalar};
+        (struct attention){{&program->cpu->kernels, job.cache->format, job.cache->shape.head_size},
+                           job.queries.width / job.keys.width,
+                           op->scalar};
     cpu_run_tasks(program, divide_up(job.keys.n_rows, GROUP_ROWS), store_rows, &job);
 
     cut_into_tiles(&job, program->tiles);

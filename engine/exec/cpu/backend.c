@@ -6,7 +6,6 @@
 #include "engine/base/platform.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/cpu/state.h"
-#include "kernels/blas.h"
 
 static void cpu_free(struct backend *backend) {
     struct cpu *cpu = (struct cpu *)backend;
@@ -46,7 +45,6 @@ static bool open_cpu(struct cpu *cpu, const struct cpu_settings *settings, struc
                     POOL_MAX_THREADS);
     if (!choose_kernels(cpu, settings->isa, err) || !(cpu->cores = cores_new(settings->cpus, err)))
         return false;
-    cpu->has_blas = blas_init();
 
     struct backend_info *info = &cpu->backend.info;
     info->n_threads = settings->n_threads

@@ -8,7 +8,7 @@
 #include "engine/base/platform.h"
 #include "engine/base/units.h"
 #include "engine/exec/cpu/state.h"
-#include "kernels/attention.h"
+#include "kernels/page.h"
 
 static_assert((int)WEIGHT_ROW_ALIGNMENT == GROUP_ROWS, "a write is whole groups");
 static_assert((int)PAGE_TOKENS == KV_PAGE_TOKENS, "the graph's pages are the kernels'");
@@ -92,7 +92,7 @@ void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, st
         return NULL;
     }
     const struct format *format = format_get(shape->format);
-    const size_t head_bytes = attention_page_bytes(format, shape->head_size);
+    const size_t head_bytes = page_bytes(format, shape->head_size);
     *cache = (struct cpu_cache){format, *shape, data, head_bytes, head_bytes * shape->n_kv_heads};
     return cache;
 }

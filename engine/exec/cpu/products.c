@@ -4,25 +4,18 @@
 
 #include "engine/base/numbers.h"
 #include "engine/exec/cpu/state.h"
-#include "kernels/blas.h"
 
 enum {
     MAX_PARTS = 4,
-    BLOCK_TOKENS =
-        256, /* their slice of activations and a tile's sums fit the second-level cache */
-    TILE_GROUPS = 8,
-    FLOAT_TILE_GROUPS = 4,     /* what the float kernels need to keep enough sums in flight */
     STREAMED_BYTES = 32 << 10, /* a task's weights when there are few tokens */
-    FEW_TOKENS = 8,
     TASKS_PER_THREAD = 8,
-    BLAS_MIN_TOKENS = 32,
-    BLAS_BLOCK_TOKENS = 512,
-    TILE_FLOATS = BLAS_BLOCK_TOKENS * BLAS_MAX_GROUPS * GROUP_ROWS,
+    PROMPT_MIN_TOKENS = 32,
+    TILE_FLOATS = PROMPT_MAX_TOKENS * PROMPT_MAX_GROUPS * GROUP_ROWS,
 };
 
 struct scratch {
     float sums[2][TILE_FLOATS];
-    float widened[BLAS_SCRATCH_FLOATS];
+    char prompt[PROMPT_SCRATCH_BYTES];
 };
 static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a tile fits a thread's scratch");
 
@@ -30,7 +23,7 @@ static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a tile fits a thread
 struct part {
     const struct cpu_weight *matrices[2], *biases[2]; /* the second of each is a gate's `up` */
     struct cpu_value out;
-    bool uses_blas;
+    bool is_prompt; /* it uses the kernels whose bits depend on the tiles */
     size_t tile_groups, block_tokens, n_tiles, n_tasks;
 };
 
@@ -77,8 +70,9 @@ static void multiply(const struct products_job *job, const struct part *part, si
         .out = scratch->sums[which],
         .out_stride = tile->stride,
     };
-    if (part->uses_blas && kind == INPUT_FLOAT)
-        blas_multiply(kernels, matrix->format, &product, scratch->widened);
+    if (part->is_prompt && kernels->multiply_prompt[matrix->shape.format])
+        kernels->multiply_prompt[matrix->shape.format](kernels, matrix->format, &product,
+                                                       scratch->prompt);
     else
         kernels->multiply[matrix->shape.format](&product);
 
@@ -115,26 +109,25 @@ static void run_tile(const void *context, size_t index, void *memory) {
     }
 }
 
-/* Only BLAS's results depend on the tiles, so only its tiles must not depend on the threads. */
+/* A prompt kernel's results depend on the tiles, so its tiles must not depend on the threads. */
 static void cut_into_tiles(const struct cpu_program *program, struct part *part) {
     const struct cpu_weight *matrix = part->matrices[0];
-    const bool is_float = !format_is_quantised(matrix->format);
     const size_t n_groups = divide_up(part->out.width, GROUP_ROWS), n_tokens = part->out.n_rows;
-    part->uses_blas = is_float && program->source.segment->allows_blas && program->cpu->has_blas &&
-                      n_tokens >= BLAS_MIN_TOKENS;
-    const size_t n_blocks = divide_up(n_tokens, part->uses_blas ? BLAS_BLOCK_TOKENS : BLOCK_TOKENS);
-    part->block_tokens = round_up(divide_up(n_tokens, n_blocks), 4);
-    if (part->uses_blas) {
-        part->tile_groups = BLAS_MAX_GROUPS;
-    } else if (is_float) {
-        part->tile_groups = FLOAT_TILE_GROUPS;
-    } else {
-        const size_t wanted =
-            n_tokens <= FEW_TOKENS
-                ? STREAMED_BYTES / packed_group_bytes(matrix->format, matrix->shape.n_cols)
-                : n_groups * n_blocks / ((size_t)TASKS_PER_THREAD * program->n_threads);
-        part->tile_groups = max_size(1, min_size(wanted, TILE_GROUPS));
+    part->is_prompt = program->source.segment->allows_blas && n_tokens >= PROMPT_MIN_TOKENS &&
+                      program->cpu->kernels.multiply_prompt[matrix->shape.format];
+    const size_t n_blocks = divide_up(n_tokens, PROMPT_MAX_TOKENS);
+    part->block_tokens = divide_up(n_tokens, n_blocks);
+
+    size_t wanted = n_groups * n_blocks / ((size_t)TASKS_PER_THREAD * program->n_threads);
+    size_t multiple =
+        format_is_quantised(matrix->format) ? 2 : 4; /* that the kernels run at once */
+    if (part->is_prompt) {
+        wanted = PROMPT_MAX_GROUPS;
+    } else if (n_tokens <= FEW_TOKENS) {
+        wanted = STREAMED_BYTES / packed_group_bytes(matrix->format, matrix->shape.n_cols);
+        multiple = format_is_quantised(matrix->format) ? 1 : multiple;
     }
+    part->tile_groups = round_up(max_size(1, min_size(wanted, PROMPT_MAX_GROUPS)), multiple);
     part->n_tiles = divide_up(n_groups, part->tile_groups);
     part->n_tasks = part->n_tiles * divide_up(n_tokens, part->block_tokens);
 }

@@ -13,7 +13,6 @@ enum {
 struct cpu {
     struct backend backend;
     struct kernels kernels;
-    bool has_blas;
     struct cores *cores;
     struct pool *pool;
     float *partials;

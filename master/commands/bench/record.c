@@ -1,5 +1,6 @@
 #include "master/commands/bench/record.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <string.h>
 #include <time.h>
@@ -124,7 +125,9 @@ json_t *record_new(const struct record_context *context, const struct measuremen
     const struct model_info *info = model_info(context->file->model);
     const struct model_options *setup = context->setup;
     const struct bench_test *test = &measurement->test;
-    const char *cache_type = setup->key_format == format_get(FORMAT_F32) ? "f32" : "f16";
+    char cache_type[16] = "f16";
+    for (size_t i = 0; setup->key_format && (i == 0 || cache_type[i - 1]); i++)
+        cache_type[i] = (char)tolower((unsigned char)setup->key_format->name[i]);
     const double n_samples = (double)measurement_n_samples(measurement);
     const struct spread time = spread_of(measurement, nanoseconds);
     const struct spread speed = spread_of(measurement, measurement_speed);

@@ -13,14 +13,14 @@ struct options {
     bool as_json;
 };
 
-static const enum format_id cache_formats[] = {FORMAT_F16, FORMAT_F32};
+static const enum format_id cache_formats[] = {FORMAT_F16, FORMAT_F32, FORMAT_Q8_0};
 
 static const struct flag rows[] = {
     {NULL, "FILE", "a GGUF file, or any part of a split one", FLAG_TEXT(struct options, path),
      .required = true},
     {"-c, --ctx-size", "N", "tokens in the KV cache; 0 is the trained context",
      FLAG_UINT(struct options, n_context, 0, MAX_CONTEXT), .initial = "0"},
-    {"-ctk, -ctv, --cache-type-k, --cache-type-v", "f16|f32", "the KV cache's type",
+    {"-ctk, -ctv, --cache-type-k, --cache-type-v", "f16|f32|q8_0", "the KV cache's type",
      FLAG_CHOICE(struct options, cache_type), .initial = "f16"},
     {"--json", NULL, "print JSON, with long values in full", FLAG_SWITCH(struct options, as_json)},
     {0},

@@ -10,11 +10,13 @@
 bool flag_parse_cache_format(const struct flag *flag, const char *text, void *field,
                              struct error *err) {
     (void)flag;
-    const bool is_f32 = strcasecmp(text, "f32") == 0;
-    if (!is_f32 && strcasecmp(text, "f16") != 0)
-        return fail(err, "a KV cache of type \"%s\" is not available; use f16 or f32", text);
-    *(const struct format **)field = format_get(is_f32 ? FORMAT_F32 : FORMAT_F16);
-    return true;
+    static const enum format_id ids[] = {FORMAT_F16, FORMAT_F32, FORMAT_Q8_0};
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        if (strcasecmp(text, format_get(ids[i])->name) == 0) {
+            *(const struct format **)field = format_get(ids[i]);
+            return true;
+        }
+    return fail(err, "a KV cache of type \"%s\" is not available; use f16, f32 or q8_0", text);
 }
 
 static bool parse_layer_count(const struct flag *flag, const char *text, void *field,
@@ -61,9 +63,9 @@ const struct flag model_flags[] = {
      FLAG_UINT(struct model_options, n_batch, 1, INT32_MAX), .initial = DEFAULT_BATCH},
     {"-ub, --ubatch-size", "N", "see -b",
      FLAG_UINT(struct model_options, n_micro_batch, 1, INT32_MAX), .initial = DEFAULT_MICRO_BATCH},
-    {"-ctk, --cache-type-k", "f16|f32", "the KV cache's type (default: f16)",
+    {"-ctk, --cache-type-k", "f16|f32|q8_0", "the KV cache's type (default: f16)",
      FLAG_CUSTOM(struct model_options, key_format, const struct format *, flag_parse_cache_format)},
-    {"-ctv, --cache-type-v", "f16|f32", "the same; keys and values share one type",
+    {"-ctv, --cache-type-v", "f16|f32|q8_0", "the same; keys and values share one type",
      FLAG_CUSTOM(struct model_options, value_format, const struct format *,
                  flag_parse_cache_format)},
     {"-t, --threads", "N", "threads on this machine (default: its physical cores)",

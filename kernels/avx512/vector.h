@@ -1,0 +1,127 @@
+/* Sixteen 32-bit lanes on AVX-512 with VNNI. */
+#pragma once
+
+#include <immintrin.h>
+
+#define TIER(name) avx512_##name
+
+enum {
+    N_REGISTERS = 32,
+    STREAM_TOKENS = 8,
+    TILE_GROUPS = 2,
+    TILE_TOKENS = 6,
+    PANEL_COLS = 512,
+    FLOAT_ACCUMULATORS = 24,
+    SIGNED_OFFSET = 128,
+};
+
+typedef __m512i ints;
+typedef __m512 floats;
+
+#define BINARY(type, name, intrinsic)  \
+    INLINE type name(type a, type b) { \
+        return intrinsic(a, b);        \
+    }
+
+BINARY(ints, ints_and, _mm512_and_si512)
+BINARY(ints, ints_or, _mm512_or_si512)
+BINARY(ints, ints_xor, _mm512_xor_si512)
+BINARY(ints, ints_add, _mm512_add_epi32)
+BINARY(ints, ints_subtract, _mm512_sub_epi32)
+BINARY(ints, ints_multiply, _mm512_mullo_epi32)
+BINARY(ints, bytes_shuffle, _mm512_shuffle_epi8)
+BINARY(floats, floats_add, _mm512_add_ps)
+BINARY(floats, floats_subtract, _mm512_sub_ps)
+BINARY(floats, floats_multiply, _mm512_mul_ps)
+BINARY(floats, floats_divide, _mm512_div_ps)
+BINARY(floats, floats_min, _mm512_min_ps)
+BINARY(floats, floats_max, _mm512_max_ps)
+
+INLINE ints ints_load(const void *p) {
+    return _mm512_loadu_si512(p);
+}
+
+INLINE ints ints_load_shorts(const void *p) {
+    return _mm512_cvtepu16_epi32(_mm256_loadu_si256(p));
+}
+
+INLINE ints ints_load_bytes(const int8_t *p) {
+    return _mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p));
+}
+
+INLINE ints ints_load_table(const void *p) {
+    return _mm512_broadcast_i32x4(_mm_loadu_si128(p));
+}
+
+INLINE ints ints_splat(int32_t value) {
+    return _mm512_set1_epi32(value);
+}
+
+INLINE ints ints_shift_left(ints a, int n) {
+    return _mm512_slli_epi32(a, n);
+}
+
+INLINE ints ints_shift_right(ints a, int n) {
+    return _mm512_srli_epi32(a, n);
+}
+
+INLINE ints ints_shift_right_signed(ints a, int n) {
+    return _mm512_srai_epi32(a, n);
+}
+
+INLINE floats ints_to_floats(ints a) {
+    return _mm512_cvtepi32_ps(a);
+}
+
+INLINE ints ints_pin(ints a) {
+#ifdef __AVX512F__
+    __asm__("" : "+v"(a));
+#endif
+    return a;
+}
+
+INLINE floats floats_load(const void *p) {
+    return _mm512_loadu_ps(p);
+}
+
+INLINE floats floats_load_halves(const void *p) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(p));
+}
+
+INLINE floats floats_from_bits(ints bits) {
+    return _mm512_castsi512_ps(bits);
+}
+
+INLINE ints floats_bits(floats a) {
+    return _mm512_castps_si512(a);
+}
+
+INLINE void floats_store_halves(void *p, floats a) {
+    _mm256_storeu_si256(p, _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE void floats_store(float *p, floats a) {
+    _mm512_storeu_ps(p, a);
+}
+
+INLINE floats floats_splat(float value) {
+    return _mm512_set1_ps(value);
+}
+
+INLINE floats floats_fma(floats a, floats b, floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE floats floats_fnma(floats a, floats b, floats c) {
+    return _mm512_fnmadd_ps(a, b, c);
+}
+
+INLINE ints pairs_dot_add(ints sum, ints a, ints b) {
+    return _mm512_dpwssd_epi32(sum, a, b);
+}
+
+INLINE ints run_add(ints run, ints weights, ints activations) {
+    return _mm512_dpbusd_epi32(run, weights, activations);
+}
+
+#include "kernels/simd/wide_runs.h"

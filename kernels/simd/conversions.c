@@ -1,0 +1,38 @@
+/* To and from floats: unquantised weights, and the KV cache's types. */
+#include "kernels/simd/simd.h"
+
+#define DEFINE_WIDEN(id)                                                                        \
+    static void widen_##id(const void *group, size_t n_cols, float *out, size_t out_stride) {   \
+        for (size_t column = 0; column < n_cols; column++)                                      \
+            floats_store(out + column * out_stride, packed_column(FORMAT_##id, group, column)); \
+    }
+FOR_EACH_FLOAT_FORMAT(DEFINE_WIDEN)
+
+static void to_halves(const float *x, size_t n, uint16_t *out) {
+    for (size_t i = 0; i < n; i += GROUP_ROWS)
+        floats_store_halves(out + i, floats_load(x + i));
+}
+
+INLINE void scale_column(const int8_t *quants, size_t column, floats scales, float *out) {
+    const floats values = ints_to_floats(ints_load_bytes(quants + column * GROUP_ROWS));
+    floats_store(out + column * GROUP_ROWS, floats_multiply(values, scales));
+}
+
+static void scale_rows(const int8_t *quants, size_t n_cols, const float *scales, float *out) {
+    const floats lanes = floats_load(scales);
+    for (size_t column = 0; column < n_cols; column++)
+        scale_column(quants, column, lanes, out);
+}
+
+static void scale_columns(const int8_t *quants, size_t n_cols, const float *scales, float *out) {
+    for (size_t column = 0; column < n_cols; column++)
+        scale_column(quants, column, floats_splat(scales[column]), out);
+}
+
+void TIER(add_conversions)(struct kernels *kernels) {
+#define ADD_WIDEN(id) kernels->widen[FORMAT_##id] = widen_##id;
+    FOR_EACH_FLOAT_FORMAT(ADD_WIDEN)
+    kernels->to_halves = to_halves;
+    kernels->scale_rows = scale_rows;
+    kernels->scale_columns = scale_columns;
+}
