@@ -27,7 +27,6 @@ class Row:
     prompt_target: float
     generation_target: float
     depth: int = 0
-    is_slow: bool = False  # its prompt takes so long that touching fresh memory does not show
 
     @property
     def name(self) -> str:
@@ -53,7 +52,7 @@ class Row:
 
 
 ROWS = (
-    Row("qwen2.5-7b", "q5_k_m", 1.5, 1.4, is_slow=True),
+    Row("qwen2.5-7b", "q5_k_m", 1.5, 1.4),
     Row("qwen2.5-1.5b", "q4_k_m", 1.6, 1.5),
     Row("ernie4.5-0.3b", "q4_k_m", 1.4, 1.5),
     Row("llama3.2-1b", "q4_0", 1.3, 1.4),

@@ -28,8 +28,8 @@ class Run:
 
     @property
     def needs_warm_up(self) -> bool:
-        """Filling a depth is one already. A warm-up without a prompt costs only a token."""
-        return not self.row.depth and not (self.row.is_slow and self.n_tokens(is_prompt=True))
+        """ik_llama.cpp never rehearses a prompt, so none does. Generation alone gets a token."""
+        return not self.row.depth and not self.n_tokens(is_prompt=True)
 
 
 class Timings:
