@@ -31,6 +31,13 @@ static void draw_numbers(struct trial *trial) {
     }
 }
 
+/* A block's own exponent is the exception: it needs the second bit. Twice undoes it. */
+static void flip_exponents(struct trial *trial, const struct format *format) {
+    for (size_t at = 0; format->fields.has_exponent && at < sizeof trial->weights;
+         at += format->block_bytes)
+        trial->weights[at] ^= 64;
+}
+
 static bool add_weight(struct executor *executor, uint32_t handle, struct weight_shape shape,
                        const void *rows, struct error *err) {
     const size_t bytes = shape.n_rows * format_bytes(format_get(shape.format), shape.n_cols);
@@ -56,8 +63,10 @@ static bool build(struct executor *executor, struct trial *trial, struct error *
             trial->lacking_formats >> id & 1)
             continue;
         const struct weight_shape shape = {WEIGHT_MATRIX, id, WIDTH, WIDTH};
+        flip_exponents(trial, format_get(id));
         if (!add_weight(executor, FIRST_MATRIX + id, shape, trial->weights, err))
             return false;
+        flip_exponents(trial, format_get(id));
         uint32_t x = add_op(&segment, (struct op){OP_MATMUL, .weights = {FIRST_MATRIX + id}});
         x = add_op(&segment, (struct op){OP_NORM, {x}, .weights = {NORM_WEIGHT}});
         sum = add_op(&segment, (struct op){OP_ADD, .inputs = {sum, x}});

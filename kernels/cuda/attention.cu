@@ -70,7 +70,7 @@ partials plan_splits(const gpu_queue *queue, const gpu_attention &attention, uin
         max_size(1, min_size(min_size(n_filling, MAX_SPLITS), queue->scratch_bytes / split_bytes));
     softmax *softmaxes = (softmax *)queue->scratch;
     return {softmaxes, (float *)(softmaxes + n_heads * blocks->z), blocks->z,
-            attention.cache.is_for_tensor_cores ? tensor_layout::strip : PAGE};
+            attention.cache.is_for_tensor_cores ? TENSOR_STRIP : PAGE};
 }
 
 void gpu_attend(gpu_queue *queue, const gpu_attention *attention, const gpu_input *prepared) {

@@ -59,7 +59,7 @@ struct query_range {
         const uint32_t page = attention.rows.pages[run.table + position / PAGE];
         const auto *keys = Layout::keys(attention.cache, page, kv_head, position);
         if (threadIdx.x == 0)
-            prefetch(keys, 2 * Layout::strip * attention.cache.head_size * sizeof *keys);
+            prefetch(keys, Layout::strip_bytes(attention.cache.head_size));
         return keys;
     }
 };

@@ -26,16 +26,16 @@ static size_t tile_bytes(uint32_t capacity, uint32_t head_size) {
     return capacity * ((2 * head_size + PAGE + 2) * sizeof(float) + sizeof(softmax));
 }
 
-template <typename T> struct __align__(16) chunk {
+template <typename T> struct __align__(sizeof(T) > 1 ? 16 : 8) chunk {
     T terms[CHUNK];
 };
 
-/* sums[q] = the sum over i < n_terms of column[i] * vectors[q][i]. Later terms may hold anything.
- */
-template <typename T, uint32_t n_vectors>
+/* sums[q] = the sum over i < n_terms of column[i] * vectors[q][i], with bytes times scale_of(i).
+ * Later terms may hold anything. */
+template <typename T, uint32_t n_vectors, typename Scales>
 DEVICE void dot_column(const chunk<T> *column, uint32_t n_columns, uint32_t n_terms,
-                       const float *vectors, uint32_t stride, float *sums) {
-    constexpr uint32_t n_loads = 128 / sizeof(chunk<T>);
+                       const float *vectors, uint32_t stride, float *sums, Scales scale_of) {
+    constexpr uint32_t n_loads = sizeof(T) == 2 ? 8 : 4;
     for (uint32_t first = 0; first < n_terms; first += n_loads * CHUNK) {
         chunk<T> chunks[n_loads];
         UNROLL
@@ -49,7 +49,9 @@ DEVICE void dot_column(const chunk<T> *column, uint32_t n_columns, uint32_t n_te
             float terms[CHUNK];
             UNROLL
             for (uint32_t i = 0; i < CHUNK; i++)
-                terms[i] = term + i < n_terms ? (float)chunks[c].terms[i] : 0;
+                terms[i] = term + i < n_terms ? (float)chunks[c].terms[i] *
+                                                    (sizeof(T) == 1 ? (float)scale_of(term + i) : 1)
+                                              : 0;
             UNROLL
             for (uint32_t q = 0; q < n_vectors; q++) {
                 const chunk<float> vector = *(const chunk<float> *)(vectors + q * stride + term);
@@ -89,8 +91,9 @@ DEVICE void attend_page(const query_tile &tile, const T *keys, uint32_t size,
     const uint32_t n_tokens = min(PAGE, tile.run.last_position + 1 - first_position);
     if (first < tile.n_queries && lane < n_tokens) {
         float scores[team_queries] = {};
-        dot_column<T, team_queries>((const chunk<T> *)keys + lane, PAGE, size,
-                                    tile.queries + first * size, size, scores);
+        dot_column<T, team_queries>(
+            (const chunk<T> *)keys + lane, PAGE, size, tile.queries + first * size, size, scores,
+            [=](uint32_t term) { return plain_layout<T>::scales(keys, size, term)[lane]; });
         UNROLL
         for (uint32_t q = 0; q < team_queries; q++)
             tile.weights[(first + q) * PAGE + lane] = scores[q];
@@ -100,8 +103,11 @@ DEVICE void attend_page(const query_tile &tile, const T *keys, uint32_t size,
     __syncthreads();
     for (uint32_t dimension = lane; first < tile.n_queries && dimension < size; dimension += PAGE) {
         float sums[team_queries] = {};
-        dot_column<T, team_queries>((const chunk<T> *)(keys + PAGE * size) + dimension, size,
-                                    n_tokens, tile.weights + first * PAGE, PAGE, sums);
+        dot_column<T, team_queries>(
+            (const chunk<T> *)(keys + PAGE * size) + dimension, size, n_tokens,
+            tile.weights + first * PAGE, PAGE, sums, [=](uint32_t term) {
+                return plain_layout<T>::scales(keys, size, size + dimension)[term];
+            });
         UNROLL
         for (uint32_t q = 0; q < team_queries; q++) {
             float &sum = tile.sums[(first + q) * size + dimension];
@@ -184,6 +190,7 @@ static partials launch_teams(gpu_queue *queue, const gpu_attention &attention) {
 }
 
 partials attend_plainly(gpu_queue *queue, const gpu_attention &attention) {
-    return attention.cache.is_half ? launch_teams<__half, MANY_QUERIES>(queue, attention)
-                                   : launch_teams<float, MANY_QUERIES>(queue, attention);
+    return with_plain_layout(attention.cache, [&](auto layout) {
+        return launch_teams<typename decltype(layout)::value, MANY_QUERIES>(queue, attention);
+    });
 }

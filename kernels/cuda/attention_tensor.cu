@@ -3,7 +3,7 @@
 #include "kernels/cuda/attention.cuh"
 
 constexpr uint32_t MAX_WARPS = 4, WARP_QUERIES = 16, WARPS_PER_MULTIPROCESSOR = 8;
-constexpr uint32_t TERMS = tensor_layout::strip, COLUMNS = 8, QUAD = 4;
+constexpr uint32_t TERMS = TENSOR_STRIP, COLUMNS = 8, QUAD = 4;
 
 /* One of a lane's two queries. */
 template <uint32_t size> struct lane_query {
@@ -54,10 +54,27 @@ DEVICE uint4 weigh(lane_query<size> &query, float2 *scores, uint32_t position) {
 }
 
 /* Registers cannot hold a strip's keys and values at once, but L1 can. */
-template <uint32_t size> DEVICE void bring_near(const __half *strip) {
-    constexpr uint32_t line = 128 / sizeof *strip;
-    for (uint32_t at = threadIdx.x * line; at < 2 * TERMS * size; at += blockDim.x * line)
-        prefetch_line(strip + at);
+template <uint32_t size, typename T> DEVICE void bring_near(const T *strip) {
+    constexpr uint32_t line = 128;
+    for (uint32_t at = threadIdx.x * line; at < tensor_layout<T>::strip_bytes(size);
+         at += blockDim.x * line)
+        prefetch_line((const char *)strip + at);
+}
+
+/* A lane's part of a strip's operand number `index`: size / 8 of keys, and as many of values. */
+template <uint32_t size> DEVICE uint4 load_operand(const __half *strip, uint32_t index) {
+    return ((const uint4 *)strip)[index * WARP + threadIdx.x % WARP];
+}
+
+template <uint32_t size> DEVICE uint4 load_operand(const int8_t *strip, uint32_t index) {
+    const uint32_t lane = threadIdx.x % WARP;
+    const uint2 bytes = ((const uint2 *)strip)[index * WARP + lane];
+    const __half *scales = tensor_layout<int8_t>::scales(strip, size, index * COLUMNS);
+    if (index >= size / COLUMNS)
+        return bytes_to_halves<true>(bytes, ((const uint4 *)scales)[lane % QUAD], 0);
+    const uint32_t pair =
+        ((const uint16_t *)scales)[index % QUAD * COLUMNS + lane / QUAD] * 0x10001U;
+    return bytes_to_halves<true>(bytes, {pair, pair, pair, pair}, 0);
 }
 
 /* Keeps those of two neighbouring halves that were stored; the others may hold anything. */
@@ -65,25 +82,23 @@ DEVICE uint32_t stored_mask(uint32_t position, uint32_t last) {
     return position < last ? 0xFFFFFFFF : position == last ? 0xFFFF : 0;
 }
 
-template <uint32_t size>
-DEVICE void attend_tokens(lane_query<size> *queries, const __half *strip, uint32_t position,
+template <uint32_t size, typename T>
+DEVICE void attend_tokens(lane_query<size> *queries, const T *strip, uint32_t position,
                           uint32_t last_position) {
-    const uint4 *keys = (const uint4 *)strip + threadIdx.x % WARP;
-    const uint4 *values = keys + TERMS * size / CHUNK;
     float2 scores[2][QUAD] = {};
     UNROLL
     for (uint32_t i = 0; i < size / TERMS; i++) {
         UNROLL
         for (uint32_t j = 0; j < QUAD; j++)
-            multiply_halves(queries[0].halves[i], queries[1].halves[i], keys[(i * QUAD + j) * WARP],
-                            scores[0][j], scores[1][j]);
+            multiply_halves(queries[0].halves[i], queries[1].halves[i],
+                            load_operand<size>(strip, i * QUAD + j), scores[0][j], scores[1][j]);
     }
     position += threadIdx.x % QUAD * CHUNK;
     const uint4 upper = weigh(queries[0], scores[0], position);
     const uint4 lower = weigh(queries[1], scores[1], position);
     UNROLL
     for (uint32_t j = 0; j < size / COLUMNS; j++) {
-        const uint4 terms = values[j * WARP];
+        const uint4 terms = load_operand<size>(strip, size / COLUMNS + j);
         multiply_halves(upper, lower,
                         {terms.x & stored_mask(position, last_position),
                          terms.y & stored_mask(position + 2, last_position),
@@ -107,7 +122,7 @@ DEVICE void store_query(const lane_query<size> &query, size_t head, float *out,
         parts.softmaxes[index] = query.so_far;
 }
 
-template <uint32_t size>
+template <uint32_t size, typename Layout>
 static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESSOR / MAX_WARPS)
     attend_in_registers(gpu_attention attention, uint32_t n_tiles, partials parts) {
     let_next_start();
@@ -116,7 +131,7 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
     uint32_t position = blockIdx.z * TERMS;
     if (!range.has_work(position))
         return;
-    const __half *strip = range.fetch_strip<tensor_layout>(attention, position);
+    const auto *strip = range.fetch_strip<Layout>(attention, position);
     lane_query<size> queries[2] = {};
     size_t heads[2];
     UNROLL
@@ -134,8 +149,7 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
 
     NO_UNROLL
     for (; strip; position += parts.n_splits * TERMS) {
-        const __half *next =
-            range.fetch_strip<tensor_layout>(attention, position + parts.n_splits * TERMS);
+        const auto *next = range.fetch_strip<Layout>(attention, position + parts.n_splits * TERMS);
         if (next)
             bring_near<size>(next);
         attend_tokens(queries, strip, position, range.run.last_position);
@@ -155,8 +169,10 @@ partials attend_on_tensor_cores(gpu_queue *queue, const gpu_attention &attention
     dim3 blocks;
     const partials parts =
         plan_splits(queue, attention, n_tiles, WARPS_PER_MULTIPROCESSOR / n_warps, &blocks);
-    launch(queue,
-           attention.cache.head_size == 64 ? attend_in_registers<64> : attend_in_registers<128>,
-           {blocks, n_warps * WARP}, attention, n_tiles, parts);
+    const auto kernel = with_tensor_layout(attention.cache, [&](auto layout) {
+        return attention.cache.head_size == 64 ? attend_in_registers<64, decltype(layout)>
+                                               : attend_in_registers<128, decltype(layout)>;
+    });
+    launch(queue, kernel, {blocks, n_warps * WARP}, attention, n_tiles, parts);
     return parts;
 }

@@ -43,9 +43,19 @@ void gpu_rotate(gpu_queue *queue, const gpu_rows *rows, const gpu_rotation *rota
     launch(queue, rotate, {blocks, THREADS}, *rows, *rotation);
 }
 
+template <typename T> DEVICE void put(float value, T *place, __half *) {
+    *place = T(value);
+}
+
+DEVICE void put(float value, int8_t *place, __half *scale) {
+    const rounded own = round_in_warp(value);
+    *place = (int8_t)own.quant;
+    if (threadIdx.x % WARP == 0)
+        *scale = __half(own.scale);
+}
+
 /* A row's first threads take a key and a value each, and the rest a query. */
 template <typename Layout> static __global__ void store_row(gpu_rows rows, gpu_store_args store) {
-    using T = typename Layout::value;
     let_next_start();
     const gpu_row row = rows.rows[blockIdx.y];
     const uint32_t head_size = store.cache.head_size, width = store.cache.n_kv_heads * head_size;
@@ -59,16 +69,19 @@ template <typename Layout> static __global__ void store_row(gpu_rows rows, gpu_s
     await_earlier();
     const float key = turn.of(store.keys + (size_t)blockIdx.y * width);
     const float value = store.values[(size_t)blockIdx.y * width + col];
-    T *keys = Layout::keys(store.cache, page, head, row.position);
-    keys[Layout::index(dimension, Layout::key_column(token), Layout::strip)] = T(key);
-    keys[Layout::strip * head_size + Layout::index(token, dimension, head_size)] = T(value);
+    auto *keys = Layout::keys(store.cache, page, head, row.position);
+    const uint32_t column = Layout::key_column(token);
+    put(key, keys + Layout::index(dimension, column, Layout::strip),
+        Layout::scales(keys, head_size, dimension) + column);
+    put(value, keys + Layout::strip * head_size + Layout::index(token, dimension, head_size),
+        Layout::scales(keys, head_size, head_size + dimension) + token);
 }
 
 void gpu_store(gpu_queue *queue, const gpu_rows *rows, const gpu_store_args *store) {
     const uint32_t width = store->cache.n_kv_heads * store->cache.head_size + store->queries.width;
+    const auto kernel_of = [](auto layout) { return store_row<decltype(layout)>; };
     launch(queue,
-           store->cache.is_for_tensor_cores ? store_row<tensor_layout>
-           : store->cache.is_half           ? store_row<plain_layout<__half>>
-                                            : store_row<plain_layout<float>>,
+           store->cache.is_for_tensor_cores ? with_tensor_layout(store->cache, kernel_of)
+                                            : with_plain_layout(store->cache, kernel_of),
            {dim3(divide_up(width, THREADS), rows->n_rows), THREADS}, *rows, *store);
 }

@@ -2,26 +2,27 @@
 #pragma once
 
 #include "kernels/cuda/queue.h"
+#include "kernels/format.h"
 
 enum { GPU_PAGE_TOKENS = 64 };
 
 /* A page is contiguous, and what it holds beyond the stored positions is never used. */
 struct gpu_cache {
     void *data;
-    bool is_half;
+    uint32_t format;                /* F32, F16 or Q8_0 */
     bool is_for_tensor_cores;       /* see gpu_suits_tensor_cores */
-    uint32_t n_kv_heads, head_size; /* the latter a multiple of 16, up to 512 */
+    uint32_t n_kv_heads, head_size; /* the latter a multiple of 16 and of a block, up to 512 */
 };
 
 static inline bool gpu_suits_tensor_cores(const struct gpu_queue *queue,
                                           const struct gpu_cache *cache) {
-    return queue->has_tensor_cores && cache->is_half &&
+    return queue->has_tensor_cores && cache->format != FORMAT_F32 &&
            (cache->head_size == 64 || cache->head_size == 128);
 }
 
 static inline size_t gpu_page_bytes(const struct gpu_cache *cache) {
-    return (size_t)2 * cache->n_kv_heads * cache->head_size * GPU_PAGE_TOKENS *
-           (cache->is_half ? 2 : 4);
+    return format_bytes(format_get(cache->format),
+                        (size_t)2 * cache->n_kv_heads * cache->head_size * GPU_PAGE_TOKENS);
 }
 
 struct gpu_row {

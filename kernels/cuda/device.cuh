@@ -15,7 +15,7 @@ extern "C" {
 #include "kernels/cuda/instructions.cuh"
 #endif
 
-constexpr uint32_t WARP = 32, ALL_LANES = 0xFFFFFFFF;
+constexpr uint32_t WARP = 32, ALL_LANES = 0xFFFFFFFF, EACH_BYTE = 0x01010101;
 
 struct launch_shape {
     dim3 blocks, threads;
@@ -101,4 +101,29 @@ struct __align__(16) octet {
 DEVICE uint4 to_half_octet(const float *x, float factor) {
     return {to_half_pair(x[0] * factor, x[1] * factor), to_half_pair(x[2] * factor, x[3] * factor),
             to_half_pair(x[4] * factor, x[5] * factor), to_half_pair(x[6] * factor, x[7] * factor)};
+}
+
+/* Eight bytes, each times its scale and plus the offset. All else is in pairs of halves. */
+template <bool is_signed> DEVICE uint4 bytes_to_halves(uint2 bytes, uint4 scales, uint32_t offset) {
+    constexpr uint32_t top = 0x64; /* under this byte, a half is 1024 plus its low byte */
+    constexpr uint32_t lift = is_signed ? 128 : 0, centre = (top << 8 | lift) * 0x00010001;
+    const auto pair = [=](uint32_t word, uint32_t choices, uint32_t scale) {
+        return scale_halves(__byte_perm(word ^ lift * EACH_BYTE, top, choices), centre, scale,
+                            offset);
+    };
+    return {pair(bytes.x, 0x4140, scales.x), pair(bytes.x, 0x4342, scales.y),
+            pair(bytes.y, 0x4140, scales.z), pair(bytes.y, 0x4342, scales.w)};
+}
+
+/* A warp's 32 values as 8 bits with one scale. */
+struct rounded {
+    int quant;
+    float scale;
+};
+
+DEVICE rounded round_in_warp(float value) {
+    /* Magnitudes sort as their bits do, with NaN on top, so that it reaches the scale. */
+    const float largest = __int_as_float(warp_reduce(__float_as_int(fabsf(value)), keep_larger()));
+    const float scale = largest / 127;
+    return {scale > 1e-36F ? __float2int_rn(value * (127 / largest)) : 0, scale};
 }

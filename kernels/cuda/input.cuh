@@ -29,10 +29,7 @@ DEVICE void store_input(const gpu_input &input, uint32_t row, uint32_t col, floa
         input.floats[index * GPU_UNIT_COLS + col] = value;
     if (!input.quants)
         return;
-    /* Magnitudes sort as their bits do, with NaN on top, so that it reaches the product. */
-    const float largest = __int_as_float(warp_reduce(__float_as_int(fabsf(value)), keep_larger()));
-    const float scale = largest / 127;
-    const int quant = scale > 1e-36F ? __float2int_rn(value * (127 / largest)) : 0;
+    const auto [quant, scale] = round_in_warp(value);
     const int sum = warp_reduce(quant, add_values());
     input_unit *unit = (input_unit *)input.quants + index;
     unit->quants[col] = (int8_t)quant;

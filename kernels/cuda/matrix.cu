@@ -55,10 +55,11 @@ template <typename Unit> DEVICE uint4 unpack_halves(const uint32_t *unit, uint32
         const uint32_t group = col / GROUP, word = col % GROUP / 4;
         const scaling scales = Unit::scales(unit, group);
         const float scale = word < GROUP_WORDS / 2 ? scales.scale : scales.late_scale;
+        const float offset = word < GROUP_WORDS / 2 ? scales.offset : scales.late_offset;
         const int quants[] = {Unit::quants(unit, group, word), Unit::quants(unit, group, word + 1)};
         UNROLL
         for (uint32_t i = 0; i < EXPAND_COLS; i++)
-            values[i] = scale * (float)(int8_t)(quants[i / 4] >> (i % 4 * 8)) + scales.offset;
+            values[i] = scale * (float)(int8_t)(quants[i / 4] >> (i % 4 * 8)) + offset;
     } else {
         UNROLL
         for (uint32_t i = 0; i < EXPAND_COLS; i++)

@@ -36,9 +36,14 @@ template <typename Unit, bool is_quantised = Unit::is_quantised> struct unpacked
             float dot = scales[group].late_scale * (float)late;
             if constexpr (Unit::has_two_scales)
                 dot = fmaf(scales[group].scale, (float)early, dot);
+            if constexpr (Unit::has_two_offsets) {
+                constexpr int ones[] = {EACH_BYTE, EACH_BYTE, EACH_BYTE, EACH_BYTE};
+                dot = fmaf(scales[group].offset - scales[group].late_offset,
+                           (float)dot_16(ones, x_quants[0], 0), dot);
+            }
             sum = fmaf(dot, x->groups[group].x, sum);
             if constexpr (Unit::has_offset)
-                sum = fmaf(scales[group].offset, x->groups[group].y, sum);
+                sum = fmaf(scales[group].late_offset, x->groups[group].y, sum);
         }
         return sum;
     }

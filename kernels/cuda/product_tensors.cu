@@ -2,21 +2,15 @@
  * free, so a thread's own unit, turned into halves 8 weights at a time, is the right operand. */
 #include "kernels/cuda/product_tiles.cuh"
 
-/* Under this byte, a half is 1024 plus its low byte. */
-constexpr uint32_t HALF_1024 = 0x64, EACH_HALF = 0x00010001;
-
 template <typename Unit> DEVICE uint4 octet_of_halves(const uint32_t *unit, uint32_t index) {
-    const uint32_t group = index / 4, word = index % 4 * 2, lift = Unit::is_signed ? 128 : 0;
+    const uint32_t group = index / 4, word = index % 4 * 2;
     const scaling scales = Unit::scales(unit, group);
-    const float own = word < GROUP_WORDS / 2 ? scales.scale : scales.late_scale;
-    const uint32_t scale = to_half_pair(own, own),
-                   offset = to_half_pair(scales.offset, scales.offset);
-    const auto pair = [&](uint32_t i) {
-        const uint32_t bytes = Unit::quants(unit, group, word + i / 2) ^ lift * EACH_BYTE;
-        return scale_halves(__byte_perm(bytes, HALF_1024, i % 2 ? 0x4342 : 0x4140),
-                            (HALF_1024 << 8 | lift) * EACH_HALF, scale, offset);
-    };
-    return {pair(0), pair(1), pair(2), pair(3)};
+    const float scale = word < GROUP_WORDS / 2 ? scales.scale : scales.late_scale;
+    const float offset = word < GROUP_WORDS / 2 ? scales.offset : scales.late_offset;
+    const uint32_t pair = to_half_pair(scale, scale);
+    return bytes_to_halves<Unit::is_signed>(
+        {(uint32_t)Unit::quants(unit, group, word), (uint32_t)Unit::quants(unit, group, word + 1)},
+        {pair, pair, pair, pair}, to_half_pair(offset, offset));
 }
 
 template <uint32_t n_octets> struct by_tensors {

@@ -152,7 +152,7 @@ static void check_heads(struct bench *bench, uint32_t format, uint32_t n_heads, 
     struct rig *rig = rig_new(bench, 1, 96, "attention of %u on %u heads of %u in %s", n_heads,
                               n_kv_heads, size, format_get(format)->name);
     const uint32_t width = n_heads * size;
-    const bool is_in_halves = format == FORMAT_F16 && (size == 64 || size == 128);
+    const bool is_in_halves = format != FORMAT_F32 && (size == 64 || size == 128);
     const double tolerance = is_in_halves ? HALF_TOLERANCE : FLOAT_TOLERANCE;
     struct op attention = {.kind = OP_ATTENTION,
                            .resource = rig_cache(rig, format, n_kv_heads, size),
@@ -185,11 +185,13 @@ static void check_heads(struct bench *bench, uint32_t format, uint32_t n_heads, 
 void check_attention(struct bench *bench) {
     static const uint32_t shapes[][3] = {{14, 2, 128}, {9, 3, 64},  {3, 3, 16},
                                          {20, 1, 80},  {2, 1, 256}, {4, 2, 512}};
-    static const uint32_t brief_shapes[][3] = {{3, 1, 128}, {4, 2, 64}, {3, 3, 16}, {1, 1, 272}};
+    static const uint32_t brief_shapes[][3] = {{3, 1, 128}, {4, 2, 64}, {3, 3, 16}, {1, 1, 288}};
     for (size_t i = 0; i < (bench->is_brief ? COUNT_OF(brief_shapes) : COUNT_OF(shapes)); i++) {
         const uint32_t *shape = bench->is_brief ? brief_shapes[i] : shapes[i];
         check_heads(bench, FORMAT_F16, shape[0], shape[1], shape[2]);
         check_heads(bench, FORMAT_F32, shape[0], shape[1], shape[2]);
+        if (shape[2] % 32 == 0)
+            check_heads(bench, FORMAT_Q8_0, shape[0], shape[1], shape[2]);
     }
 }
 

@@ -66,7 +66,8 @@ static void cache_free(struct backend *backend, void *cache) {
 
 static void *cache_new(struct backend *backend, const struct cache_shape *shape,
                        struct error *err) {
-    if (shape->format != FORMAT_F16 && shape->format != FORMAT_F32) {
+    if (shape->format != FORMAT_F16 && shape->format != FORMAT_F32 &&
+        shape->format != FORMAT_Q8_0) {
         error_set(err, "%s cannot keep a KV cache of type %s; use f16", backend->info.name,
                   format_get(shape->format)->name);
         return NULL;
@@ -77,9 +78,8 @@ static void *cache_new(struct backend *backend, const struct cache_shape *shape,
         (void)fail_no_memory(err);
         return NULL;
     }
-    *cache = (struct gpu_cache){.is_half = shape->format == FORMAT_F16,
-                                .n_kv_heads = shape->n_kv_heads,
-                                .head_size = shape->head_size};
+    *cache = (struct gpu_cache){
+        .format = shape->format, .n_kv_heads = shape->n_kv_heads, .head_size = shape->head_size};
     cache->is_for_tensor_cores = gpu_suits_tensor_cores(&gpu->queue, cache);
     cache->data = gpu_allocate(gpu, gpu_page_bytes(cache) * shape->n_pages, err);
     if (cache->data)

@@ -24,9 +24,11 @@ using int4 = four<int>;
 using uint4 = four<unsigned>;
 using float4 = four<float>;
 
-struct alignas(8) float2 {
-    float x, y;
+template <typename T> struct alignas(8) two {
+    T x, y;
 };
+using uint2 = two<unsigned>;
+using float2 = two<float>;
 
 template <typename T> T min(T a, T b) {
     return b < a ? b : a;
