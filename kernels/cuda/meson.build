@@ -32,11 +32,13 @@ endif
 
 nvcc_flags = ['-std=c++17', '-O3', '-lineinfo', '-I@SOURCE_DIR@']
 nvcc_flags += ['-Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-Wall,-Wextra']
-nvcc_flags += ['-Xptxas=--warn-on-spills']
 if get_option('werror')
     nvcc_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
 architectures = get_option('gpu_architectures')
+if architectures == ['90'] # the one that the kernels are tuned for
+    nvcc_flags += '-Xptxas=--warn-on-spills'
+endif
 foreach architecture : architectures
     nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
 endforeach

@@ -83,7 +83,7 @@ template <typename Unit> struct unpacked<Unit, false> {
 
 struct by_dots {
     gpu_input input;
-    static constexpr uint32_t warp_sums = WARP, n_resident = BLOCKS_PER_MULTIPROCESSOR;
+    static constexpr uint32_t warp_sums = WARP;
 
     /* A thread's first unit is ready while the kernel that makes the input still runs. */
     template <typename Unit>

@@ -87,7 +87,7 @@ struct assignment {
 };
 
 template <typename Method>
-static __global__ void __launch_bounds__(2 * MAX_WARPS * WARP, Method::n_resident)
+static __global__ void __launch_bounds__(2 * MAX_WARPS * WARP, BLOCKS_PER_MULTIPROCESSOR)
     multiply(const gpu_products products, const Method method, const lookahead ahead) {
     SHARED_FLOATS(sums);        /* [matrix][row][n_sums] */
     __shared__ assignment kept; /* there are no registers to spare for it */

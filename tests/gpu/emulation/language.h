@@ -24,9 +24,7 @@ using int4 = four<int>;
 using uint4 = four<unsigned>;
 using float4 = four<float>;
 
-template <typename T> struct alignas(8) two {
-    T x, y;
-};
+template <typename T> struct alignas(8) two { T x, y; };
 using uint2 = two<unsigned>;
 using float2 = two<float>;
 
