@@ -27,6 +27,8 @@ simd_sources = files(
 )
 avx2_flags = ['-mavx2', '-mfma', '-mf16c']
 avx512_flags = avx2_flags + ['-mavx512bw', '-mavx512vl', '-mavx512dq', '-mavx512vnni']
+# On Arm, GCC moves loads up before it assigns registers, and then spills what it loaded.
+neon_flags = ['-march=armv8.2-a+dotprod'] + cc.get_supported_arguments('-fno-schedule-insns')
 # A row is a name, a header, flags, and sources of its own.
 instruction_sets = {
     'x86_64': [
@@ -34,7 +36,7 @@ instruction_sets = {
         ['avxvnni', 'avx2/vector_vnni.h', avx2_flags + '-mavxvnni', []],
         ['avx512', 'avx512/vector.h', avx512_flags, []],
     ],
-    'aarch64': [['neon', 'neon/vector.h', ['-march=armv8.2-a+dotprod'], ['neon/quantise.c']]],
+    'aarch64': [['neon', 'neon/vector.h', neon_flags, ['neon/quantise.c']]],
 }
 tiers = []
 foreach set : instruction_sets.get(host_machine.cpu_family(), [])

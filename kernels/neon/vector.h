@@ -145,9 +145,14 @@ INLINE ints pairs_dot_add(ints sum, ints a, ints b) {
                                                          vreinterpretq_s16_s32(b.val[i]))));
 }
 
+/* The activations are the same in every lane, so this takes them from the first. GCC would spend an
+ * instruction on spreading them, even for the intrinsic that names a lane. */
 INLINE ints run_add(ints run, ints weights, ints activations) {
-    RETURN_EACH(ints, vdotq_s32(run.val[i], vreinterpretq_s8_s32(weights.val[i]),
-                                vreinterpretq_s8_s32(activations.val[i])));
+    const float four = vgetq_lane_f32(vreinterpretq_f32_s32(activations.val[0]), 0);
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(run.val[i]) : "w"(weights.val[i]), "w"(four));
+    return run;
 }
 
 #include "kernels/simd/wide_runs.h"

@@ -28,14 +28,13 @@ class Answer(NamedTuple):
         return nodes
 
 
-def answer(model, prompt, n_tokens, *flags, chat=False, env=None):
+def answer(model, prompt, n_tokens, *flags, chat=False, **options):
     mode = [] if chat else ["-no-cnv"]
     greedy = ["--temp", 0, "--ignore-eos", "-n", n_tokens]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "logits.npy"
-        done = shoal(
-            "run", "-m", model, "-p", prompt, *mode, *greedy, "--logits-out", path, *flags, env=env
-        )
+        request = ["-m", model, "-p", prompt, *mode, *greedy]
+        done = shoal("run", *request, "--logits-out", path, *flags, **options)
         logits = np.load(path)
     assert len(logits) == n_tokens
     assert np.isfinite(logits).all()

@@ -12,10 +12,10 @@ SHOAL = BUILD / "master" / "shoal"
 RPC_SERVER = BUILD / "worker" / "rpc-server"
 
 
-def shoal(*arguments, status=0, stdin=b"", env=None, timeout=120):
+def shoal(*arguments, status=0, stdin=b"", env=None, timeout=120, prefix=()):
     """Runs `shoal` and checks its exit status. Its stdout stays bytes; stderr becomes text."""
     done = subprocess.run(
-        [SHOAL, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
+        [*prefix, SHOAL, *(a if isinstance(a, bytes) else str(a) for a in arguments)],
         input=stdin,
         capture_output=True,
         env={**os.environ, **(env or {})},

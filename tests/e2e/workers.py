@@ -30,12 +30,12 @@ def wait_until(condition, describe=lambda: "", timeout=DEADLINE_S):
 class Worker:
     """One rpc-server. As a context manager it is ready on entry, and has ended on exit."""
 
-    def __init__(self, *flags, port=0, env=None, prefix=()):
+    def __init__(self, *flags, port=0, env=None, prefix=(), program=RPC_SERVER):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [*prefix, RPC_SERVER, "-p", str(port), *map(str, flags)],
+                [*prefix, program, "-p", str(port), *map(str, flags)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

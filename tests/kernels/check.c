@@ -1,5 +1,3 @@
-/* check_kernels: checks the scalar kernels against double precision, and every other tier against
- * scalar, bit for bit. `check_kernels --time [NAME]` times them on one core instead. */
 #include "tests/kernels/check.h"
 
 #include <stdarg.h>
@@ -50,26 +48,10 @@ void *allocate(size_t bytes) {
     return memset(memory, 0, bytes);
 }
 
-int main(int argc, char **argv) {
-    const bool timing = argc > 1 && strcmp(argv[1], "--time") == 0;
-    if (argc > (timing ? 3 : 1)) {
-        fputs("usage: check_kernels [--time [NAME]]\n", stderr);
-        return 2;
-    }
-    struct kernels scalar, tier;
+int check_tier(const struct kernels *tier) {
+    struct kernels scalar;
     kernels_init_tier(&scalar, 0);
-    int n_failures = 0;
-    for (size_t i = 0; kernels_tier_name(i); i++) {
-        if (!kernels_init_tier(&tier, i)) {
-            printf("%s: skipped, not in this build or on this processor\n", kernels_tier_name(i));
-        } else if (timing) {
-            time_products(&tier, argc > 2 ? argv[2] : "");
-            time_rows(&tier, argc > 2 ? argv[2] : "");
-        } else {
-            const int n = check_products(&tier, &scalar) + check_rows(&tier, &scalar);
-            printf("%s: %d failures\n", tier.name, n);
-            n_failures += n;
-        }
-    }
-    return n_failures != 0;
+    const int n_failures = check_products(tier, &scalar) + check_rows(tier, &scalar);
+    printf("%s: %d failures\n", tier->name, n_failures);
+    return n_failures;
 }

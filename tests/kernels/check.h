@@ -4,6 +4,7 @@
 #include "kernels/kernels.h"
 
 /* Each returns its number of failures, and prints them. */
+int check_tier(const struct kernels *tier);
 int check_products(const struct kernels *tier, const struct kernels *scalar);
 int check_rows(const struct kernels *tier, const struct kernels *scalar);
 

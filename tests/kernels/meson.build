@@ -1,6 +1,14 @@
-check_kernels = executable(
-    'check_kernels',
-    files('check.c', 'products.c', 'rows.c'),
+kernel_checks = declare_dependency(
+    link_with: static_library(
+        'kernel_checks',
+        files('check.c', 'products.c', 'rows.c'),
+        dependencies: core,
+    ),
     dependencies: core,
 )
+check_kernels = executable('check_kernels', 'main.c', dependencies: kernel_checks)
 test('kernels', check_kernels, timeout: 120)
+
+if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
+    subdir('simulated')
+endif
