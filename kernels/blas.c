@@ -25,7 +25,7 @@ static void multiply(const struct kernels *kernels, const struct format *format,
 
 void blas_add_kernels(struct kernels *kernels) {
     openblas_set_num_threads(1);
-#define ADD_PRODUCT(id) kernels->multiply_prompt[FORMAT_##id] = multiply;
+#define ADD_PRODUCT(id) kernels->prompts[FORMAT_##id] = (struct prompt_kernel){multiply, NULL};
     FOR_EACH_FLOAT_FORMAT(ADD_PRODUCT)
 }
 #else

@@ -23,6 +23,18 @@ struct input_256 {
     float d;
 };
 
+/* For the prompt kernels that multiply 16-bit numbers. In each 32 columns, column i is the lower
+ * half of a pair and column i + 16 the upper. A row's last block is padded with zeros. */
+enum { PAIR_BLOCK_SIZE = 128 };
+struct input_pairs {
+    int32_t pairs[PAIR_BLOCK_SIZE / 2];
+    float d;
+};
+
+static inline size_t input_pairs_row_bytes(size_t n_cols) {
+    return (n_cols + PAIR_BLOCK_SIZE - 1) / PAIR_BLOCK_SIZE * sizeof(struct input_pairs);
+}
+
 static inline enum input_kind input_kind_for(const struct format *weights) {
     return weights->block_size == 32    ? INPUT_32
            : weights->block_size == 256 ? INPUT_256

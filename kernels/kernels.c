@@ -23,7 +23,8 @@ static bool add_avx2(struct kernels *kernels) {
     avx2_add_kernels(kernels);
     avx2_add_quantisers(kernels);
     /* Our float products run at the peak rate of these processors, which OpenBLAS cannot pass. */
-    memset(kernels->multiply_prompt, 0, sizeof kernels->multiply_prompt);
+    kernels->prompts[FORMAT_F32] = (struct prompt_kernel){0};
+    avx2_add_shorts(kernels);
     return true;
 }
 
@@ -33,6 +34,7 @@ static bool add_avxvnni(struct kernels *kernels) {
         !__builtin_cpu_supports("avx2"))
         return false;
     avxvnni_add_kernels(kernels);
+    avxvnni_add_shorts(kernels);
     return true;
 }
 
@@ -41,6 +43,7 @@ static bool add_avx512(struct kernels *kernels) {
         !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vnni"))
         return false;
     avx512_add_kernels(kernels);
+    avx512_add_shorts(kernels);
     if (__builtin_cpu_supports("avx512bf16"))
         avx512_add_bfloats(kernels);
     return true;

@@ -26,15 +26,20 @@ enum { FEW_TOKENS = 8 }; /* up to this many, a product is bound by reading its w
 
 enum { PROMPT_MAX_GROUPS = 16, PROMPT_MAX_TOKENS = 512, PROMPT_SCRATCH_BYTES = 512 << 10 };
 
+struct kernels;
+
+/* A faster product for many tokens, within the PROMPT limits. It alone does not give the scalar
+ * bits, and its own may change with the shape of the call. `scratch` is aligned to 64 bytes. */
+struct prompt_kernel {
+    void (*multiply)(const struct kernels *kernels, const struct format *format,
+                     const struct product *product, void *scratch);
+    void (*round)(const float *x, size_t n, struct input_pairs *out); /* NULL: it takes floats */
+};
+
 struct kernels {
     const char *name;
     void (*multiply[FORMAT_ID_LIMIT])(const struct product *product);
-    /* Optional, for unquantised formats: a faster product for many tokens, within the PROMPT
-     * limits. It alone does not give the scalar bits, and its own may change with the shape of the
-     * call. `scratch` is aligned to 64 bytes. */
-    void (*multiply_prompt[FORMAT_ID_LIMIT])(const struct kernels *kernels,
-                                             const struct format *format,
-                                             const struct product *product, void *scratch);
+    struct prompt_kernel prompts[FORMAT_ID_LIMIT]; /* optional, for unquantised formats */
     /* For unquantised formats: one group's columns as floats, `out_stride` apart. */
     void (*widen[FORMAT_ID_LIMIT])(const void *group, size_t n_cols, float *out, size_t out_stride);
     void (*quantise[N_QUANTISED_INPUTS])(const float *x, size_t n, void *out);

@@ -25,6 +25,7 @@ simd_sources = files(
     'simd/rows.c',
     'simd/tier.c',
 )
+shorts_source = files('simd/shorts.c') # for the sets with a fast dot product of int16
 avx2_flags = ['-mavx2', '-mfma', '-mf16c']
 avx512_flags = avx2_flags + ['-mavx512bw', '-mavx512vl', '-mavx512dq', '-mavx512vnni']
 # On Arm, GCC moves loads up before it assigns registers, and then spills what it loaded.
@@ -32,17 +33,17 @@ neon_flags = ['-march=armv8.2-a+dotprod'] + cc.get_supported_arguments('-fno-sch
 # A row is a name, a header, flags, and sources of its own.
 instruction_sets = {
     'x86_64': [
-        ['avx2', 'avx2/vector.h', avx2_flags, ['avx2/quantise.c']],
-        ['avxvnni', 'avx2/vector_vnni.h', avx2_flags + '-mavxvnni', []],
-        ['avx512', 'avx512/vector.h', avx512_flags, []],
+        ['avx2', 'avx2/vector.h', avx2_flags, shorts_source + files('avx2/quantise.c')],
+        ['avxvnni', 'avx2/vector_vnni.h', avx2_flags + '-mavxvnni', shorts_source],
+        ['avx512', 'avx512/vector.h', avx512_flags, shorts_source],
     ],
-    'aarch64': [['neon', 'neon/vector.h', neon_flags, ['neon/quantise.c']]],
+    'aarch64': [['neon', 'neon/vector.h', neon_flags, files('neon/quantise.c')]],
 }
 tiers = []
 foreach set : instruction_sets.get(host_machine.cpu_family(), [])
     tiers += static_library(
         set[0],
-        simd_sources + files(set[3]),
+        simd_sources + set[3],
         c_args: kernel_flags + set[2] + '-DSIMD_VECTOR="kernels/@0@"'.format(set[1]),
         include_directories: root,
     )
@@ -51,7 +52,7 @@ if host_machine.cpu_family() == 'x86_64'
     tiers += static_library(
         'avx512bf16',
         'avx512/bfloats.c',
-        c_args: kernel_flags + avx512_flags + '-mavx512bf16',
+        c_args: kernel_flags + avx512_flags + ['-mavx512bf16', '-DSIMD_VECTOR="kernels/avx512/vector.h"'],
         include_directories: root,
     )
 endif

@@ -9,7 +9,8 @@
  *   running sum, which would spill registers.
  * - Runs: sums of the products of weights below 128 and signed activations, four bytes in each
  *   lane. run_finish adds a run, times a scale from a scale_ function, to 32-bit sums.
- *   run_start_signed takes signed weights plus SIGNED_OFFSET. */
+ *   A run's activations are the same in every lane. run_start_signed takes signed weights plus
+ * SIGNED_OFFSET. */
 #pragma once
 
 #include <string.h>

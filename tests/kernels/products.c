@@ -122,17 +122,42 @@ static int check_product(const struct kernels *tier, const struct kernels *scala
                   format->name, n_rows, n_cols, n_tokens, fill);
 }
 
-/* The activations are exact in BF16, since such a kernel may round them. */
-static int check_prompt(const struct kernels *tier, const struct format *format, size_t n_cols) {
+/* The relative error must be under that of rounding the activations to the weights' own type. One
+ * activation of each token is `peak`. */
+static int check_prompt(const struct kernels *tier, const struct format *format, size_t n_cols,
+                        float peak) {
+    const struct prompt_kernel *kernel = &tier->prompts[format_id(format)];
     struct problem problem = problem_new(tier, format, 100, n_cols, 33, -1);
-    for (size_t i = 0; i < problem.product.n_tokens * n_cols; i++)
-        ((float *)problem.product.inputs)[i] = bfloat_to_float(bfloat_from_float(problem.x[i]));
+    struct product p = problem.product;
+    float *x = (float *)p.inputs;
     void *scratch = allocate(PROMPT_SCRATCH_BYTES);
-    tier->multiply_prompt[format_id(format)](tier, format, &problem.product, scratch);
-    const bool holds = agrees_with_doubles(&problem);
+    char *pairs = allocate(p.n_tokens * input_pairs_row_bytes(n_cols));
+    for (size_t token = 0; token < p.n_tokens; token++) {
+        x[token * n_cols + token] = peak;
+        if (kernel->round) {
+            p.inputs = pairs;
+            p.input_stride = input_pairs_row_bytes(n_cols);
+            kernel->round(x + token * n_cols, n_cols, (void *)(pairs + token * p.input_stride));
+        }
+    }
+    p.out = allocate(p.n_tokens * p.out_stride * sizeof(float));
+    kernel->multiply(tier, format, &p, scratch);
+    solve(&problem);
+    double errors = 0, squares = 0;
+    for (size_t i = 0; i < p.n_tokens * p.out_stride; i++) {
+        errors += pow(p.out[i] - problem.product.out[i], 2);
+        squares += pow(problem.product.out[i], 2);
+    }
+    const double error = sqrt(errors / squares);
+    const double limit = format_id(format) == FORMAT_BF16  ? 2e-3
+                         : format_id(format) == FORMAT_F16 ? 2e-4
+                                                           : 1e-5;
+    free(p.out);
+    free(pairs);
     free(scratch);
     problem_free(&problem);
-    return expect(holds, tier, "%s prompt product, %zu columns", format->name, n_cols);
+    return expect(error < limit, tier, "%s prompt product, %zu columns, peak %g: error %g",
+                  format->name, n_cols, peak, error);
 }
 
 int check_products(const struct kernels *tier, const struct kernels *scalar) {
@@ -153,8 +178,9 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
         for (size_t i = 0; i < COUNT_OF(fills); i++)
             for (size_t n_tokens = 2; n_tokens < 30; n_tokens += 19)
                 n_failures += check_product(tier, scalar, format, 32, 512, n_tokens, fills[i]);
-        if (tier->multiply_prompt[id])
-            n_failures += check_prompt(tier, format, 512) + check_prompt(tier, format, 549);
+        if (tier->prompts[id].multiply)
+            n_failures += check_prompt(tier, format, 512, 1) + check_prompt(tier, format, 549, 1) +
+                          check_prompt(tier, format, 200, -1024);
     }
     return n_failures;
 }

@@ -65,6 +65,8 @@ static void pack_group(const void *job, size_t index, void *scratch) {
 bool cpu_weight_write(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
                       const void *rows, struct error *err) {
     (void)err;
+    cores_bind(((struct cpu *)backend)->cores,
+               0); /* memory goes to the node that first touches it */
     const struct packing packing = {weight, rows, first_row, n_rows};
     if (packing.weight->shape.kind == WEIGHT_VECTOR)
         memcpy(packing.weight->data, rows, packing.weight->shape.n_cols * sizeof(float));

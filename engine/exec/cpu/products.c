@@ -23,7 +23,6 @@ static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a tile fits a thread
 struct part {
     const struct cpu_weight *matrices[2], *biases[2]; /* the second of each is a gate's `up` */
     struct cpu_value out;
-    bool is_prompt; /* it uses the kernels whose bits depend on the tiles */
     size_t tile_groups, block_tokens, n_tiles, n_tasks;
 };
 
@@ -31,6 +30,8 @@ struct products_job {
     const struct cpu_program *program;
     struct cpu_value x;
     bool needs[INPUT_FLOAT + 1];
+    struct prompt_kernel prompt; /* perhaps none; for the matrices in `prompt_format` */
+    const struct format *prompt_format;
     struct part parts[MAX_PARTS];
 };
 
@@ -44,6 +45,10 @@ static void quantise_rows(const void *context, size_t index, void *scratch) {
             job->program->cpu->kernels.quantise[kind](job->x.data + first * width, n_rows * width,
                                                       (char *)job->program->quantised[kind] +
                                                           first * input_row_bytes(kind, width));
+    for (size_t row = first; job->prompt.round && row < first + n_rows; row++)
+        job->prompt.round(
+            job->x.data + row * width, width,
+            (void *)((char *)job->program->pairs + row * input_pairs_row_bytes(width)));
 }
 
 struct tile {
@@ -57,7 +62,11 @@ static void multiply(const struct products_job *job, const struct part *part, si
     const struct cpu_weight *matrix = part->matrices[which];
     const enum input_kind kind = input_kind_for(matrix->format);
     const char *inputs = kind == INPUT_FLOAT ? (void *)job->x.data : job->program->quantised[kind];
-    const size_t input_stride = input_row_bytes(kind, job->x.width);
+    size_t input_stride = input_row_bytes(kind, job->x.width);
+    if (job->prompt.round && matrix->format == job->prompt_format) {
+        inputs = job->program->pairs;
+        input_stride = input_pairs_row_bytes(job->x.width);
+    }
     const size_t group_stride = packed_group_bytes(matrix->format, job->x.width);
     const struct product product = {
         .weights = (const char *)matrix->data + tile->first_row / GROUP_ROWS * group_stride,
@@ -70,9 +79,8 @@ static void multiply(const struct products_job *job, const struct part *part, si
         .out = scratch->sums[which],
         .out_stride = tile->stride,
     };
-    if (part->is_prompt && kernels->multiply_prompt[matrix->shape.format])
-        kernels->multiply_prompt[matrix->shape.format](kernels, matrix->format, &product,
-                                                       scratch->prompt);
+    if (job->prompt.multiply && matrix->format == job->prompt_format)
+        job->prompt.multiply(kernels, matrix->format, &product, scratch->prompt);
     else
         kernels->multiply[matrix->shape.format](&product);
 
@@ -110,18 +118,16 @@ static void run_tile(const void *context, size_t index, void *memory) {
 }
 
 /* A prompt kernel's results depend on the tiles, so its tiles must not depend on the threads. */
-static void cut_into_tiles(const struct cpu_program *program, struct part *part) {
+static void cut_into_tiles(const struct products_job *job, struct part *part) {
     const struct cpu_weight *matrix = part->matrices[0];
     const size_t n_groups = divide_up(part->out.width, GROUP_ROWS), n_tokens = part->out.n_rows;
-    part->is_prompt = program->source.segment->allows_blas && n_tokens >= PROMPT_MIN_TOKENS &&
-                      program->cpu->kernels.multiply_prompt[matrix->shape.format];
     const size_t n_blocks = divide_up(n_tokens, PROMPT_MAX_TOKENS);
     part->block_tokens = divide_up(n_tokens, n_blocks);
 
-    size_t wanted = n_groups * n_blocks / ((size_t)TASKS_PER_THREAD * program->n_threads);
+    size_t wanted = n_groups * n_blocks / ((size_t)TASKS_PER_THREAD * job->program->n_threads);
     size_t multiple =
         format_is_quantised(matrix->format) ? 2 : 4; /* that the kernels run at once */
-    if (part->is_prompt) {
+    if (job->prompt.multiply) {
         wanted = PROMPT_MAX_GROUPS;
     } else if (n_tokens <= FEW_TOKENS) {
         wanted = STREAMED_BYTES / packed_group_bytes(matrix->format, matrix->shape.n_cols);
@@ -148,6 +154,11 @@ static bool can_join(const struct cpu_program *program, uint32_t first, uint32_t
 uint32_t cpu_run_products(struct cpu_program *program, uint32_t index) {
     struct products_job job = {
         .program = program, .x = cpu_value(program, program->source.segment->ops[index].inputs[0])};
+    const struct weight_shape *shape = program->source.bindings[index].weight_shapes[0];
+    if (program->source.segment->allows_blas && job.x.n_rows >= PROMPT_MIN_TOKENS) {
+        job.prompt = program->cpu->kernels.prompts[shape->format];
+        job.prompt_format = format_get(shape->format);
+    }
     uint32_t n_parts = 0;
     size_t n_tasks = 0;
     for (; can_join(program, index, index + n_parts); n_parts++) {
@@ -156,12 +167,12 @@ uint32_t cpu_run_products(struct cpu_program *program, uint32_t index) {
         *part = (struct part){.matrices = {weights[0], weights[2]},
                               .biases = {weights[1], weights[3]},
                               .out = cpu_value(program, index + n_parts + 1)};
-        cut_into_tiles(program, part);
+        cut_into_tiles(&job, part);
         n_tasks += part->n_tasks;
         for (size_t which = 0; which < 2 && part->matrices[which]; which++)
             job.needs[input_kind_for(part->matrices[which]->format)] = true;
     }
-    if (job.needs[INPUT_32] || job.needs[INPUT_256])
+    if (job.needs[INPUT_32] || job.needs[INPUT_256] || job.prompt.round)
         cpu_run_tasks(program, divide_up(job.x.n_rows, cpu_rows_per_task(job.x.width)),
                       quantise_rows, &job);
     cpu_run_tasks(program, n_tasks, run_tile, &job);

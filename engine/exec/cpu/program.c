@@ -30,6 +30,9 @@ static void carve_buffers(struct cpu_program *program) {
     for (int kind = 0; kind < N_QUANTISED_INPUTS; kind++)
         program->quantised[kind] =
             carve(program, input_row_bytes(kind, layout->max_product_input_floats));
+    if (segment->allows_blas)
+        program->pairs = carve(program, input_pairs_row_bytes(layout->max_product_input_floats +
+                                                              n_rows * PAIR_BLOCK_SIZE));
     program->turns = carve(program, segment->n_ropes * n_rows * MAX_HEAD_SIZE * sizeof(float));
     program->tiles = carve(program, (n_rows + 1) * sizeof *program->tiles);
     program->output_values =

@@ -48,6 +48,7 @@ struct cpu_program {
 
     float *arena;
     void *quantised[N_QUANTISED_INPUTS]; /* a product's input */
+    void *pairs;                         /* the same, for a prompt kernel */
     float *turns;                        /* [rope][row][MAX_HEAD_SIZE] */
     struct attention_tile *tiles;
     float *output_values;

@@ -8,8 +8,6 @@
 #define SIMDE_NO_INLINE /* inlined into the unrolled loops, it takes far longer to compile */
 #include <simde/x86/avx512.h>
 
-#include "kernels/half.h"
-
 #define SIMULATED static __attribute__((noinline, unused))
 
 SIMULATED __m512i join_halves(__m256i low, __m256i high) {
@@ -43,24 +41,6 @@ SIMULATED __m512i simulated_srai_epi32(__m512i a, int n) {
     return join_halves(_mm256_srai_epi32(half_of(a, 0), n), _mm256_srai_epi32(half_of(a, 1), n));
 }
 
-/* Reads no lane that the mask leaves out. */
-SIMULATED __m512 simulated_maskz_loadu_ps(__mmask16 mask, const float *p) {
-    float lanes[16];
-    for (int i = 0; i < 16; i++)
-        lanes[i] = mask >> i & 1 ? p[i] : 0;
-    return _mm512_loadu_ps(lanes);
-}
-
-/* The instruction takes a subnormal for zero. */
-SIMULATED __m256i simulated_cvtneps_pbh(__m512 a) {
-    float lanes[16];
-    uint16_t rounded[16];
-    _mm512_storeu_ps(lanes, a);
-    for (int i = 0; i < 16; i++)
-        rounded[i] = bfloat_from_float(fabsf(lanes[i]) < 0x1p-126F ? lanes[i] * 0 : lanes[i]);
-    return _mm256_loadu_si256((const __m256i *)rounded);
-}
-
 /* A later SIMDe has some of these. */
 #undef _mm512_cvtepi32_ps
 #define _mm512_cvtepi32_ps simulated_cvtepi32_ps
@@ -72,10 +52,6 @@ SIMULATED __m256i simulated_cvtneps_pbh(__m512 a) {
 #define _mm512_cvtph_ps simulated_cvtph_ps
 #undef _mm512_srai_epi32
 #define _mm512_srai_epi32 simulated_srai_epi32
-#undef _mm512_maskz_loadu_ps
-#define _mm512_maskz_loadu_ps simulated_maskz_loadu_ps
-#undef _mm512_cvtneps_pbh
-#define _mm512_cvtneps_pbh simulated_cvtneps_pbh
 #undef _mm512_cvtps_ph
 #define _mm512_cvtps_ph(a, rounding)                                               \
     _mm256_setr_m128i(_mm256_cvtps_ph((__m256)half_of((__m512i)(a), 0), rounding), \

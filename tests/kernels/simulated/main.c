@@ -10,11 +10,11 @@ enum { SKIPPED = 77 };
 
 static const struct {
     const char *name;
-    void (*add)(struct kernels *kernels);
+    void (*add)(struct kernels *kernels), (*add_prompts)(struct kernels *kernels);
 } sets[] = {
-    {"avxvnni", avxvnni_add_kernels},
-    {"avx512", avx512_add_kernels},
-    {"avx512bf16", avx512_add_bfloats},
+    {"avxvnni", avxvnni_add_kernels, avxvnni_add_shorts},
+    {"avx512", avx512_add_kernels, avx512_add_shorts},
+    {"avx512bf16", NULL, avx512_add_bfloats},
 };
 
 int main(int argc, char **argv) {
@@ -26,7 +26,9 @@ int main(int argc, char **argv) {
     }
     for (size_t i = 0; argc == 2 && i < COUNT_OF(sets); i++)
         if (strcmp(argv[1], sets[i].name) == 0) {
-            sets[i].add(&tier);
+            if (sets[i].add)
+                sets[i].add(&tier);
+            sets[i].add_prompts(&tier);
             tier.name = sets[i].name;
             return check_tier(&tier) != 0;
         }

@@ -6,8 +6,8 @@ endif
 
 # A row is the macro that says that the host has the set, its vector header, and its sources.
 simulated_sets = {
-    'avxvnni': ['__AVXVNNI__', 'avx2/vector_vnni.h', simd_sources],
-    'avx512': ['__AVX512VNNI__', 'avx512/vector.h', simd_sources],
+    'avxvnni': ['__AVXVNNI__', 'avx2/vector_vnni.h', simd_sources + shorts_source],
+    'avx512': ['__AVX512VNNI__', 'avx512/vector.h', simd_sources + shorts_source],
     'avx512bf16': ['__AVX512BF16__', 'avx512/vector.h', files('../../../kernels/avx512/bfloats.c')],
 }
 has_simde = cc.has_header('simde/x86/avx512/dpbf16.h', required: simde)
