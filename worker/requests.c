@@ -97,8 +97,11 @@ void request_carry_out(struct offer *offer, struct lease_table *leases, struct l
     const struct handler *handler = &handlers[request->kind_case];
     struct task task = {.lease = lease, .request = request, .message = message};
     struct error err;
-    if (!lease->executor)
+    if (!lease->executor) {
         lease->executor = executor_new(offer->backend, &offer->budget, lease->max_threads, &err);
+        if (lease->executor)
+            executor_watch(lease->executor, &lease->has_ended);
+    }
     double started_at = clock_seconds();
 
     if (!lease->executor || !handler->carry_out(&task, &err)) {

@@ -47,11 +47,14 @@ static void do_job(struct runner *runner, struct job *job) {
         if (job->route.size == 0)
             return;
         encode_done(&reply, 0);
-    } else if (lease->has_ended) {
-        return;
     } else {
-        request_carry_out(runner->offer, runner->leases, lease, job->request, &job->message,
-                          &reply);
+        if (!lease->has_ended)
+            request_carry_out(runner->offer, runner->leases, lease, job->request, &job->message,
+                              &reply);
+        if (lease->has_ended) { /* perhaps halfway through this step */
+            message_clear(&reply);
+            return;
+        }
         lease_settle(lease, message_bytes(&job->message));
     }
     listener_send(runner->listener, &job->route, &reply);

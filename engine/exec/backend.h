@@ -5,6 +5,8 @@
  * end's own types; each `_new` returns NULL on failure. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "engine/graph/layout.h"
 #include "engine/graph/step.h"
 
@@ -36,6 +38,8 @@ struct program_source {
 struct program_step {
     const struct step *step;
     const uint32_t *pages; /* [sequence * limits.n_pages + index] */
+    /* Optional. Once it is set, the back end may fail instead of finishing the step. */
+    const atomic_bool *is_abandoned;
 };
 
 struct backend;

@@ -34,6 +34,7 @@ struct executor {
     struct memory_budget *budget;
     uint32_t max_threads;
     uint64_t used_bytes;
+    const atomic_bool *is_abandoned;
     struct weight *weights[HANDLE_LIMIT];
     struct cache *caches[HANDLE_LIMIT];
     struct loaded_segment *segments[HANDLE_LIMIT];
@@ -82,6 +83,10 @@ void executor_free(struct executor *executor) {
     }
     executor->budget->used_bytes -= executor->used_bytes;
     free(executor);
+}
+
+void executor_watch(struct executor *executor, const atomic_bool *is_abandoned) {
+    executor->is_abandoned = is_abandoned;
 }
 
 uint64_t executor_used_bytes(const struct executor *executor) {
@@ -240,7 +245,8 @@ static bool check_input(const struct loaded_segment *loaded, const struct step *
 
 static bool run(struct executor *executor, struct loaded_segment *loaded, const float *input,
                 struct step_result *result, struct error *err) {
-    const struct program_step step = {&loaded->state.step, loaded->state.pages};
+    const struct program_step step = {&loaded->state.step, loaded->state.pages,
+                                      executor->is_abandoned};
     uint32_t op = loaded->next_op;
     loaded->next_op = 0;
     if (!executor->backend->ops->program_run(executor->backend, loaded->program, &step, op, input,

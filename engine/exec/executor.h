@@ -19,6 +19,10 @@ struct executor *executor_new(struct backend *backend, struct memory_budget *bud
                               uint32_t max_threads, struct error *err);
 void executor_free(struct executor *executor);
 
+/* Once another thread sets `*is_abandoned`, a step may fail halfway, even one that is under way.
+ * The executor is then good only to be freed. The flag outlives it. */
+void executor_watch(struct executor *executor, const atomic_bool *is_abandoned);
+
 uint64_t executor_used_bytes(const struct executor *executor);
 
 MUST_CHECK bool executor_add_weight(struct executor *executor, uint32_t handle,

@@ -37,7 +37,8 @@ struct local_device {
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t submitted;
     size_t n_submitted, n_finished;
-    bool is_stopping, has_failed;
+    atomic_bool is_stopping; /* the executor reads it without the lock */
+    bool has_failed;
     struct error failure;
 };
 
@@ -65,6 +66,7 @@ static bool run_slot(struct executor *executor, struct slot *slot, struct error 
 
 static void *run_steps(void *argument) {
     struct local_device *device = argument;
+    executor_watch(device->executor, &device->is_stopping);
     for (bool ok = true; ok;) {
         pthread_mutex_lock(&device->lock);
         while (!device->is_stopping && device->n_finished == device->n_submitted)

@@ -197,6 +197,18 @@ static void the_top_of_the_logits_agrees_with_all_of_them(void **state) {
     assert_true(cut[6] == logits[7]);
 }
 
+static void an_abandoned_step_is_not_finished(void **state) {
+    struct rig *rig = *state;
+    static atomic_bool is_abandoned;
+    struct sample sample = valid;
+    struct step_result result;
+    struct error err;
+    executor_watch(rig->executor, &is_abandoned);
+    assert_ok(run(rig, &sample, &result, &err), err);
+    is_abandoned = true;
+    assert_refused(run(rig, &sample, &result, &err), err, "abandoned");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(each_fault_is_named, setup, teardown),
@@ -204,6 +216,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(weights_are_written_whole_and_in_order, setup, teardown),
         cmocka_unit_test_setup_teardown(the_top_of_the_logits_agrees_with_all_of_them, setup,
                                         teardown),
+        cmocka_unit_test_setup_teardown(an_abandoned_step_is_not_finished, setup, teardown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,22 +78,28 @@ static struct step_result whole_value(const struct cpu_program *program, uint32_
         .suspended = suspended, .values = value.data, .n_values = value.n_rows * value.width};
 }
 
-static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
+static bool run_ops(struct cpu_program *program, uint32_t index, struct step_result *result,
+                    struct error *err) {
     const struct segment *segment = program->source.segment;
     while (index < segment->n_ops) {
         const struct op *op = &segment->ops[index];
-        if (op->kind == OP_REDUCE)
-            return whole_value(program, op->inputs[0], true);
+        if (program->step.is_abandoned && *program->step.is_abandoned)
+            return fail(err, "the step was abandoned");
+        if (op->kind == OP_REDUCE) {
+            *result = whole_value(program, op->inputs[0], true);
+            return true;
+        }
         index += cpu_value(program, index + 1).n_rows ? runners[op->kind](program, index) : 1;
     }
-    return segment->ends_in_logits ? cpu_cut_logits(program)
-                                   : whole_value(program, segment->n_ops, false);
+    *result = segment->ends_in_logits ? cpu_cut_logits(program)
+                                      : whole_value(program, segment->n_ops, false);
+    return true;
 }
 
 bool cpu_program_run(struct backend *backend, void *program, const struct program_step *step,
                      uint32_t first_op, const float *input, struct step_result *result,
                      struct error *err) {
-    (void)backend, (void)err;
+    (void)backend;
     struct cpu_program *running = program;
     running->step = *step;
     if (first_op == 0) {
@@ -104,6 +110,5 @@ bool cpu_program_run(struct backend *backend, void *program, const struct progra
     const struct cpu_value first = cpu_value(running, first_op);
     if (first.n_rows)
         memmove(first.data, input, first.n_rows * first.width * sizeof(float));
-    *result = run_ops(running, first_op);
-    return true;
+    return run_ops(running, first_op, result, err);
 }
