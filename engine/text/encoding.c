@@ -42,6 +42,17 @@ static size_t count_ascii(const struct wide_encoding *encoding, const char *byte
     return count;
 }
 
+/* Whether it is UTF-8 text but for some NULs. Wide text that is not mostly ASCII hardly ever is. */
+static bool is_narrow_between_zeros(const char *bytes, size_t size) {
+    for (size_t at = 0, length; at < size; at += length) {
+        uint32_t code;
+        length = utf8_decode(bytes + at, size - at, &code);
+        if (length == 0 || (code < ' ' && !strchr("\t\n\r", (int)code)))
+            return false;
+    }
+    return true;
+}
+
 /* By its mark, or else by the zero bytes that spaces and line ends have in a wide encoding. */
 static const struct wide_encoding *detect_wide(const char *bytes, size_t size) {
     const struct wide_encoding *best = NULL;
@@ -56,7 +67,8 @@ static const struct wide_encoding *detect_wide(const char *bytes, size_t size) {
             best_count = count;
         }
     }
-    return best;
+    const bool is_doubtful = best && 2 * best_count * best->unit_bytes <= size;
+    return is_doubtful && is_narrow_between_zeros(bytes, size) ? NULL : best;
 }
 
 static void decode_wide(const struct wide_encoding *encoding, const char *bytes, size_t size,
@@ -122,6 +134,7 @@ bool encoding_clean(const char *bytes, size_t size, struct buffer *out, struct e
     const bool has_memory = !text.failed && !out->failed;
     buffer_free(&text);
     if (!is_text)
-        return fail(err, "this is binary data, not text; save it as plain text");
+        return fail(err,
+                    "it has a NUL byte, so it is binary data, not text; save it as plain text");
     return has_memory || fail_no_memory(err);
 }

@@ -243,6 +243,24 @@ def test_a_binary_prompt_file_is_refused():
     assert done.stdout == b""
 
 
+@pytest.mark.parametrize("text", ["What is it?\0", "Café:\0\0\0 what is it?\n"])
+def test_a_stray_nul_does_not_make_a_prompt_utf_16(text):
+    assert "NUL byte" in run(chat_model(), stdin=text.encode(), status=1).stderr
+
+
+@pytest.mark.parametrize("text", ["Почему небо голубое?", "为什么天空是蓝色的？"])
+def test_utf_16_needs_no_mark_and_few_ascii_characters(logits, text):
+    saved = (text + "\n").encode("utf-16-le")
+    assert logits(chat_model(), stdin=saved) == logits(chat_model(), "-p", text)
+
+
+def test_an_empty_template_file_is_named(tmp_path):
+    path = tmp_path / "template.jinja"
+    path.touch()
+    done = run(chat_model(), "--chat-template-file", path, "-p", "Hi", status=1)
+    assert f"{path}: the chat template is empty" in done.stderr
+
+
 def test_a_templates_refusal_is_passed_on():
     model = chat_model("{{ raise_exception('No system role here') }}")
     assert "No system role here" in run(model, "-sys", "x", "-p", "Hi", status=1).stderr

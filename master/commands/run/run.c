@@ -96,6 +96,8 @@ static bool start_conversation(struct run *run, struct error *err) {
     trim_message(&run->options->system, &run->system_text);
     if (run->has_prompt && run->prompt_text.size == 0)
         return fail(err, "the prompt is empty; give -p TEXT or -f FILE, or pipe it");
+    if (path && run->template_text.size == 0)
+        return fail(err, "%s: the chat template is empty", path);
     if (!has_template(run))
         terminal_warning("this model has no chat template, so ChatML is used; "
                          "--chat-template-file gives another");
