@@ -1,8 +1,10 @@
 /* shoal: finds the command, parses its flags, runs it, and reports how it ended. */
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "master/commands/command.h"
 #include "master/commands/shared/runtime.h"
@@ -122,7 +124,17 @@ static enum exit_status dispatch(char *const *arguments) {
     return first[0] == '-' ? run_by_name("run", arguments) : run_by_name(first, arguments + 1);
 }
 
+/* SIGBUS is how a mapped file reports a page that cannot be read. */
+static void on_unreadable_page(int number) {
+    static const char message[] = "\nerror: the model's file was cut short or became unreadable "
+                                  "while in use; start again once it is whole\n";
+    const ssize_t n_written = write(STDERR_FILENO, message, sizeof message - 1);
+    (void)number, (void)n_written;
+    _exit(STATUS_FAILED);
+}
+
 int main(int argc, char **argv) {
+    signal(SIGBUS, on_unreadable_page);
     const enum exit_status status = dispatch(argv + (argc > 0));
     if (status != STATUS_OK || (fflush(stdout) == 0 && !ferror(stdout)))
         return (int)status;

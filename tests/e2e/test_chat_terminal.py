@@ -1,5 +1,8 @@
 """`shoal run` as a chat, typed at a pseudo-terminal."""
 
+import os
+import shutil
+
 import numpy as np
 from programs import shoal
 from scripted import ENDLESS, HELLO, letters_model, on_terminal, scripted_model
@@ -88,6 +91,21 @@ def test_ctrl_c_stops_the_answer_and_then_leaves():
 def test_ctrl_d_leaves():
     with chat(scripted_model(*HELLO)) as child:
         type_at_prompt(child, "\x04")
+
+
+def test_a_command_may_have_blanks_around_it_but_no_more():
+    with chat(scripted_model(*HELLO)) as child:
+        assert ask(child, "/exit now")[0] == len("/exit now") + 4
+        type_at_prompt(child, " /exit \r")
+
+
+def test_a_model_file_that_is_cut_short_meanwhile_gives_an_error(tmp_path):
+    model = shutil.copy(scripted_model(*HELLO), tmp_path)
+    with chat(model, status=1) as child:
+        ask(child, "one")
+        os.truncate(model, 0)
+        type_at_prompt(child, "two\r")
+        child.expect_exact("error: the model's file was cut short")
 
 
 def test_a_prompt_on_a_terminal_gives_one_answer_unless_a_chat_is_asked_for():

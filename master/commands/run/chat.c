@@ -116,11 +116,21 @@ static const struct {
     bool (*act)(struct chat *chat, struct error *err);
 } actions[] = {{"/regen", answer_again}, {"/clear", start_over}, {"/exit", leave}};
 
+/* Whether the message is that word, apart from blanks around it. */
+static bool is_only(const char *message, const char *word) {
+    static const char blanks[] = " \t\n";
+    message += strspn(message, blanks);
+    if (strncmp(message, word, strlen(word)) != 0)
+        return false;
+    message += strlen(word);
+    return message[strspn(message, blanks)] == '\0';
+}
+
 static bool take_message(struct chat *chat, const char *message, struct error *err) {
-    if (message[strspn(message, " \t\n")] == '\0')
+    if (is_only(message, ""))
         return true;
     for (size_t i = 0; i < COUNT_OF(actions); i++)
-        if (strcmp(message, actions[i].word) == 0)
+        if (is_only(message, actions[i].word))
             return actions[i].act(chat, err);
     return conversation_ask(chat->conversation, message, err) && answer_question(chat, err);
 }
