@@ -46,8 +46,9 @@ static const struct flag device_flags[] = {
 static const struct flags_usage usage = {
     .program = "rpc-server",
     .synopsis = "[options]",
-    .description = "Offers this machine's CPU or GPUs to `shoal --rpc`. It needs no model file: a "
-                   "master sends the weights. SHOAL_ISA=scalar|avx2|avx512|neon caps the kernels.",
+    .description =
+        "Offers this machine's CPU or GPUs to `shoal --rpc`. It needs no model file: a "
+        "master sends the weights. SHOAL_ISA=scalar|avx2|avxvnni|avx512|neon caps the kernels.",
     .groups =
         (const struct flag_group[]){
             {"Network", network_flags, 0},
