@@ -237,6 +237,13 @@ def test_a_file_that_cannot_be_used_is_named(tmp_path, flag, message):
     assert f"{message} {path}: No such file" in done.stderr
 
 
+def test_logits_never_replace_a_model(tmp_path):
+    path = tmp_path / "model.gguf"
+    path.write_bytes(chat_model().read_bytes())
+    assert "would replace" in run(path, "-p", "Hi", "-n", 1, "--logits-out", path, status=1).stderr
+    assert path.read_bytes() == chat_model().read_bytes()
+
+
 def test_a_binary_prompt_file_is_refused():
     done = run(chat_model(), "-f", chat_model(), status=1)
     assert str(chat_model()) in done.stderr

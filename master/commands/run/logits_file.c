@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/atomic_file.h"
+#include "engine/gguf/identify.h"
 
 /* The header is padded to one size, so that it can be written again once the rows are counted. */
 enum { PREAMBLE_BYTES = 10, HEADER_BYTES = 128 - PREAMBLE_BYTES };
@@ -27,6 +28,14 @@ static bool write_header(struct logits_file *file, struct error *err) {
            atomic_file_write(&file->output, header, sizeof header, err);
 }
 
+static bool check_not_a_model(const char *path, struct error *err) {
+    struct mapping old;
+    const bool is_model = mapping_open(&old, path, err) && identify_as_gguf(old, err);
+    mapping_close(&old);
+    return !is_model ||
+           fail(err, "--logits-out would replace the model %s; name a .npy file", path);
+}
+
 struct logits_file *logits_file_new(const char *path, size_t n_vocab, struct error *err) {
     struct logits_file *file = calloc(1, sizeof *file);
     if (!file) {
@@ -34,7 +43,8 @@ struct logits_file *logits_file_new(const char *path, size_t n_vocab, struct err
         return NULL;
     }
     file->n_vocab = n_vocab;
-    if (atomic_file_open(&file->output, path, err) && write_header(file, err))
+    if (check_not_a_model(path, err) && atomic_file_open(&file->output, path, err) &&
+        write_header(file, err))
         return file;
     logits_file_free(file);
     return NULL;
