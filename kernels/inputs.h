@@ -23,7 +23,7 @@ struct input_256 {
     float d;
 };
 
-/* For the prompt kernels that multiply 16-bit numbers. In each 32 columns, column i is the lower
+/* For the prompt kernel that multiplies 16-bit integers. In each 32 columns, column i is the lower
  * half of a pair and column i + 16 the upper. A row's last block is padded with zeros. */
 enum { PAIR_BLOCK_SIZE = 128 };
 struct input_pairs {

@@ -44,8 +44,6 @@ static bool add_avx512(struct kernels *kernels) {
         return false;
     avx512_add_kernels(kernels);
     avx512_add_shorts(kernels);
-    if (__builtin_cpu_supports("avx512bf16"))
-        avx512_add_bfloats(kernels);
     return true;
 }
 #else

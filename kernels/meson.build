@@ -48,14 +48,6 @@ foreach set : instruction_sets.get(host_machine.cpu_family(), [])
         include_directories: root,
     )
 endforeach
-if host_machine.cpu_family() == 'x86_64'
-    tiers += static_library(
-        'avx512bf16',
-        'avx512/bfloats.c',
-        c_args: kernel_flags + avx512_flags + ['-mavx512bf16', '-DSIMD_VECTOR="kernels/avx512/vector.h"'],
-        include_directories: root,
-    )
-endif
 
 kernels_lib = static_library(
     'kernels',

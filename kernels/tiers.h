@@ -10,7 +10,6 @@ void avx512_add_kernels(struct kernels *kernels);
 void avxvnni_add_kernels(struct kernels *kernels);
 void neon_add_kernels(struct kernels *kernels);
 void neon_add_quantisers(struct kernels *kernels);
-void avx512_add_bfloats(struct kernels *kernels);
 void blas_add_kernels(struct kernels *kernels);
 void avx2_add_shorts(struct kernels *kernels);
 void avxvnni_add_shorts(struct kernels *kernels);

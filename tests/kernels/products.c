@@ -122,7 +122,7 @@ static int check_product(const struct kernels *tier, const struct kernels *scala
                   format->name, n_rows, n_cols, n_tokens, fill);
 }
 
-/* The relative error must be under that of rounding the activations to the weights' own type. One
+/* The relative error must be under that of rounding the activations to F16. One
  * activation of each token is `peak`. */
 static int check_prompt(const struct kernels *tier, const struct format *format, size_t n_cols,
                         float peak) {
@@ -149,9 +149,7 @@ static int check_prompt(const struct kernels *tier, const struct format *format,
         squares += pow(problem.product.out[i], 2);
     }
     const double error = sqrt(errors / squares);
-    const double limit = format_id(format) == FORMAT_BF16  ? 2e-3
-                         : format_id(format) == FORMAT_F16 ? 2e-4
-                                                           : 1e-5;
+    const double limit = kernel->round ? 2e-4 : 1e-5;
     free(p.out);
     free(pairs);
     free(scratch);

@@ -14,7 +14,6 @@ static const struct {
 } sets[] = {
     {"avxvnni", avxvnni_add_kernels, avxvnni_add_shorts},
     {"avx512", avx512_add_kernels, avx512_add_shorts},
-    {"avx512bf16", NULL, avx512_add_bfloats},
 };
 
 int main(int argc, char **argv) {
@@ -26,12 +25,11 @@ int main(int argc, char **argv) {
     }
     for (size_t i = 0; argc == 2 && i < COUNT_OF(sets); i++)
         if (strcmp(argv[1], sets[i].name) == 0) {
-            if (sets[i].add)
-                sets[i].add(&tier);
+            sets[i].add(&tier);
             sets[i].add_prompts(&tier);
             tier.name = sets[i].name;
             return check_tier(&tier) != 0;
         }
-    fputs("usage: check_simulated avxvnni|avx512|avx512bf16\n", stderr);
+    fputs("usage: check_simulated avxvnni|avx512\n", stderr);
     return 2;
 }

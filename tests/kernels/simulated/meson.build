@@ -4,13 +4,12 @@ if simde.disabled() or (simde.auto() and not get_option('unit_tests').enabled())
     subdir_done()
 endif
 
-# A row is the macro that says that the host has the set, its vector header, and its sources.
+# A row is the macro that says that the host has the set, and its vector header.
 simulated_sets = {
-    'avxvnni': ['__AVXVNNI__', 'avx2/vector_vnni.h', simd_sources + shorts_source],
-    'avx512': ['__AVX512VNNI__', 'avx512/vector.h', simd_sources + shorts_source],
-    'avx512bf16': ['__AVX512BF16__', 'avx512/vector.h', files('../../../kernels/avx512/bfloats.c')],
+    'avxvnni': ['__AVXVNNI__', 'avx2/vector_vnni.h'],
+    'avx512': ['__AVX512VNNI__', 'avx512/vector.h'],
 }
-has_simde = cc.has_header('simde/x86/avx512/dpbf16.h', required: simde)
+has_simde = cc.has_header('simde/x86/avx512/dpbusd.h', required: simde)
 # Copies, since clang-tidy reads a source once for each way in which it is built.
 copy = generator(find_program('cp'), output: '@PLAINNAME@', arguments: ['@INPUT@', '@OUTPUT@'])
 
@@ -25,7 +24,7 @@ foreach name, set : simulated_sets
     simulated += {
         name: static_library(
             'simulated_' + name,
-            copy.process(set[2]),
+            copy.process(simd_sources + shorts_source),
             c_args: kernel_flags + avx2_flags + [
                 '-DSIMD_VECTOR="kernels/@0@"'.format(set[1]),
                 '-include', 'tests/kernels/simulated/intrinsics.h',
