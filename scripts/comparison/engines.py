@@ -9,6 +9,8 @@ from tooling import ToolError, run_program
 
 from .cells import Row, Test
 
+INDIRECT_ATTEMPTS = 3  # a drift in the machine's speed can outweigh a difference of two times
+
 
 @dataclass(frozen=True)
 class Run:
@@ -93,16 +95,17 @@ class IkEngine(Engine):
         n_prompt, n_generated = run.n_tokens(is_prompt=True), run.n_tokens(is_prompt=False)
         prompts = f"{depth},{depth + n_prompt}" if n_prompt else "0"
         generation = ["-gp", f"{depth},{n_generated}"] if n_generated else []
-        timings = self.timings(run, "-p", prompts, "-n", "0", *generation, *warm_up)
-        return {test: self.speed_at_depth(timings, depth, test) for test in run.tests}
+        for _ in range(INDIRECT_ATTEMPTS):
+            timings = self.timings(run, "-p", prompts, "-n", "0", *generation, *warm_up)
+            seconds = {test: self.seconds_at_depth(timings, depth, test) for test in run.tests}
+            if min(seconds.values()) > 0:
+                return {test: test.n_tokens / seconds[test] for test in run.tests}
+        raise ToolError(f"{self.name} took no longer for a longer prompt; is the machine busy?")
 
-    def speed_at_depth(self, timings: Timings, depth: int, test: Test) -> float:
+    def seconds_at_depth(self, timings: Timings, depth: int, test: Test) -> float:
         if not test.is_prompt:
-            return test.n_tokens / timings.seconds(depth, test.n_tokens)
-        seconds = timings.seconds(depth + test.n_tokens, 0) - timings.seconds(depth, 0)
-        if seconds <= 0:
-            raise ToolError(f"{self.name} took no longer for a longer prompt; is the machine busy?")
-        return test.n_tokens / seconds
+            return timings.seconds(depth, test.n_tokens)
+        return timings.seconds(depth + test.n_tokens, 0) - timings.seconds(depth, 0)
 
     def is_indirect(self, row: Row, test: Test) -> bool:
         return bool(row.depth) and test.is_prompt

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import make_model
+from gguf import GGMLQuantizationType as Type
 
 from .cells import Row, Test
 
@@ -25,6 +26,12 @@ class Roofline:
             f"{self.f32_macs_per_s / 1e9:.0f} GMAC/s in F32 ({self.f32_instructions})"
         )
 
+    def macs_per_s(self, kind: Type) -> float:
+        """An instruction multiplies half as many 16-bit numbers as bytes."""
+        if kind in make_model.BLOCKS:
+            return self.int8_macs_per_s
+        return self.f32_macs_per_s if kind == Type.F32 else self.int8_macs_per_s / 2
+
     def speed(self, row: Row, test: Test) -> float:
         """Tokens a second, if a prompt only multiplied and generation only read."""
         shape = make_model.SHAPES[row.shape]
@@ -41,7 +48,7 @@ class Roofline:
         once = ("token_embd.", "output.", f"{last}.attn_output.", f"{last}.ffn_")
         seconds = n_values * shape.heads / self.f32_macs_per_s
         for name, tensor in tensors.items():
-            rate = self.int8_macs_per_s if tensor.type in make_model.BLOCKS else self.f32_macs_per_s
+            rate = self.macs_per_s(tensor.type)
             seconds += (
                 math.prod(tensor.dims) / rate / (test.n_tokens if name.startswith(once) else 1)
             )

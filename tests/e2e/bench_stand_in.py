@@ -40,6 +40,9 @@ def prompt_seconds(n_tokens):
     return (n_tokens - 2048 * (n_tokens >= 4096)) / prompt_speed
 
 
+if prompt_speed < 0:  # a machine that sped up so much that the longer prompt took less time
+    print(json.dumps([record(4096, 0, 10), record(4608, 0, 9)]))
+    sys.exit()
 records = [record(n, 0, prompt_seconds(n)) for n in map(int, call["p"].split(",")) if n]
 if n_gen := int(call["n"]):
     records.append(record(0, n_gen, n_gen / generation_speed))

@@ -11,6 +11,7 @@ from comparison import cells
 from comparison.engines import Run, find_engines
 from comparison.roofline import Roofline
 from programs import BUILD, ROOT, SHOAL
+from tooling import ToolError
 
 SMALL, DEEP = "llama3.2-1b-q8_0", "qwen2.5-1.5b-q4_k_m-d4096"
 CEILINGS = Roofline(40e9, 1000e9, 250e9, "Some", "Other")
@@ -114,7 +115,7 @@ def test_without_peers_every_row_has_its_share_of_the_roofline(machine):
     # takes 16.8e6 MACs. So F16 reads 2.47 GB a token, and Q8_0 1.31 GB.
     assert shares["llama3.2-1b f16", "tg128"] == "148%"
     assert shares["llama3.2-1b q8_0", "tg128"] == "79%"
-    assert shares["llama3.2-1b f16", "pp512"] == "112%"
+    assert shares["llama3.2-1b f16", "pp512"] == "57%"
     assert shares["llama3.2-1b q8_0", "pp512"] == "30%"
 
 
@@ -167,3 +168,13 @@ def test_the_real_roofline_gives_every_ceiling():
     roofline = Roofline(**fields)
     assert all(roofline.speed(cells.ROWS[0], test) > 0 for test in cells.TESTS)
     assert roofline.int8_instructions.startswith("AVX")
+
+
+def test_a_prompt_at_depth_is_measured_again_if_drift_hid_it(tmp_path):
+    machine = Machine(tmp_path)
+    _, ik, repacking = find_engines(tmp_path / "shoal", None, tmp_path / "ik")
+    run = Run(tmp_path / "model", cells.ROWS[-1], cells.TESTS[:1], 2)
+    machine.set_speeds(ik=[(-1, 1), (200, 1)], rtr=[(-1, 1)])
+    assert ik.measure(run) == {cells.TESTS[0]: pytest.approx(200)}
+    with pytest.raises(ToolError, match="took no longer"):
+        repacking.measure(run)
