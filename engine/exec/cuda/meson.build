@@ -1,5 +1,6 @@
-cuda_module_sources = files(
-    '../../base/error.c',
+# A copy, since clang-tidy 14 misreads va_start in a file that is built more than once.
+cuda_module_sources = [configure_file(input: '../../base/error.c', output: 'error.c', copy: true)]
+cuda_module_sources += files(
     'backend.c',
     'gpu.c',
     'graphs.c',
