@@ -8,7 +8,7 @@
 #include "engine/exec/executor.h"
 #include "kernels/format.h"
 
-enum { WIDTH = 256, HEAD_SIZE = 64, PROMPT_ROWS = 33, BATCH_ROWS = 4 };
+enum { WIDTH = 256, HEAD_SIZE = 64, PROMPT_ROWS = 33, BATCH_ROWS = 6 };
 enum { N_ROWS = PROMPT_ROWS + BATCH_ROWS + 1, N_VALUES = N_ROWS * WIDTH };
 enum { NORM_WEIGHT = 1, FIRST_MATRIX, CACHE = 1, SEGMENT = 1 };
 #define TOLERANCE 0.01

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/input.cuh"
 
-constexpr uint32_t MAX_SPLITS = 128, MERGE_WARPS = 8, MERGE_LOADS = 8;
+constexpr uint32_t MAX_SPLITS = 64, MERGE_WARPS = 8, MERGE_LOADS = 8;
 
 /* One column's share of a softmax. */
 struct share {

@@ -53,14 +53,6 @@ DEVICE uint4 weigh(lane_query<size> &query, float2 *scores, uint32_t position) {
     return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
-/* Registers cannot hold a strip's keys and values at once, but L1 can. */
-template <uint32_t size, typename T> DEVICE void bring_near(const T *strip) {
-    constexpr uint32_t line = 128;
-    for (uint32_t at = threadIdx.x * line; at < tensor_layout<T>::strip_bytes(size);
-         at += blockDim.x * line)
-        prefetch_line((const char *)strip + at);
-}
-
 /* A lane's part of a strip's operand number `index`: size / 8 of keys, and as many of values. */
 template <uint32_t size> DEVICE uint4 load_operand(const __half *strip, uint32_t index) {
     return ((const uint4 *)strip)[index * WARP + threadIdx.x % WARP];
@@ -142,7 +134,6 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
         queries[i].so_far.largest = NO_SCORE;
     }
     await_earlier();
-    bring_near<size>(strip);
     UNROLL
     for (uint32_t i = 0; i < 2; i++)
         load_query(queries[i], attention.queries + heads[i] * size, attention.scale);
@@ -150,8 +141,6 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
     NO_UNROLL
     for (; strip; position += parts.n_splits * TERMS) {
         const auto *next = range.fetch_strip<Layout>(attention, position + parts.n_splits * TERMS);
-        if (next)
-            bring_near<size>(next);
         attend_tokens(queries, strip, position, range.run.last_position);
         strip = next;
     }

@@ -5,7 +5,7 @@
 
 /* The most rows of a gpu_input, the most for which dots beat tensor cores, and the most of
  * interleaved halves. */
-enum { GPU_FEW_ROWS = 16, GPU_FEWEST_ROWS = 2, GPU_BATCH_ROWS = 32 };
+enum { GPU_FEW_ROWS = 16, GPU_FEWEST_ROWS = 4, GPU_BATCH_ROWS = 32 };
 
 /* Each form is NULL if no matrix needs it, and otherwise has gpu_input_bytes of room. */
 struct gpu_input {

@@ -4,7 +4,6 @@
 constexpr size_t LINE_BYTES = 128, MAX_SPAN_BYTES = 128 << 10;
 /* Of L2: how far a product fetches ahead of itself, and how much of the next one. */
 constexpr size_t LEAD_PERCENT = 32, EARLY_PERCENT = 48, LATE_PERCENT = 24;
-constexpr uint32_t LEAD_ROUNDS = 2; /* of a block's loop along a long tile */
 
 gpu_method gpu_choose_method(const gpu_queue *queue, const gpu_products *products,
                              uint32_t n_rows) {
@@ -51,12 +50,11 @@ tile_plan plan_tiles(const gpu_queue *queue, const gpu_products &products,
     const uint32_t n_warps = min_size(MAX_WARPS, divide_up(n_units, WARP_UNITS));
     tile_plan plan = {(uint32_t)own.n_tiles, dim3(n_warps * WARP, own.n_matrices), {}};
 
-    /* Short tiles are fetched by earlier blocks, and long ones by their own. */
+    /* Fetching ahead pays only where it reaches past the tiles that are being read. */
     const size_t n_running = queue->n_multiprocessors * BLOCKS_PER_MULTIPROCESSOR * 2 * MAX_WARPS /
                              (n_warps * own.n_matrices);
     const size_t n_leading = queue->l2_bytes * LEAD_PERCENT / 100 / (own.bytes / own.n_tiles);
-    const bool is_short = n_leading > n_running;
-    plan.ahead.lead_units = is_short ? n_leading * n_units : LEAD_ROUNDS * n_warps * WARP_UNITS;
+    plan.ahead.lead_units = (n_leading > n_running ? n_leading : own.n_tiles) * n_units;
 
     /* A small product starts long before its input is there, while the memory is idle. */
     const size_t early_bytes = queue->l2_bytes * EARLY_PERCENT / 100;

@@ -70,7 +70,7 @@ static void check_model(struct bench *bench, const struct model_shape *shape, do
     rig_rows(rig, 0, 5);
     rig_compare(rig, shape->n_tokens, tolerance);
     for (uint32_t step = 0; step < 24; step += bench->is_brief ? 5 : 1) {
-        const uint32_t n_users = step < 10 ? 1 : step < 15 ? 3 : step < 20 ? 9 : 30;
+        const uint32_t n_users = step < 10 ? 1 : step < 15 ? 4 : step < 20 ? 9 : 30;
         if (step == 10)
             rig_fork(rig, 0, 1);
         for (uint32_t user = 0; user < n_users; user++) {

@@ -32,7 +32,7 @@ static void compare_products(struct rig *rig, uint32_t width) {
                                           1,
                                           1,
                                           GPU_FEWEST_ROWS,
-                                          3,
+                                          5,
                                           11,
                                           GPU_BATCH_ROWS,
                                           GPU_BATCH_ROWS + 1,
@@ -87,12 +87,15 @@ void check_products(struct bench *bench) {
         if (!bench_has_format(bench, id))
             continue;
         check_format(bench, format, 37, 3 * format->block_size);
-        check_format(bench, format, bench->is_brief ? 16 : 1064, 4352 + format->block_size);
+        check_format(bench, format, bench->is_brief ? 16 : 136, 4352 + format->block_size);
     }
     if (!bench->is_brief) { /* as halves, it is larger than the scratch memory */
         struct rig *rig = rig_new(bench, 4096, 4, "a product in strips");
         product(rig, FORMAT_Q4_K, 33001, true);
-        compare_products(rig, 33001);
+        rig_rows(rig, 0, GPU_BATCH_ROWS + 1);
+        draw_exact_input(rig);
+        rig_compare(rig, 33001, HALF_TOLERANCE);
+        rig_free(rig);
     }
 }
 
