@@ -32,7 +32,7 @@ def emulated(gpus=TENSOR_GPU, module="sound", **more):
     return {
         "SHOAL_CUDA_MODULE": str(FOLDER / f"{module}.so"),
         "CUDA_VISIBLE_DEVICES": gpus,
-        "LD_PRELOAD": sanitizer_library(),
+        "LD_PRELOAD": f"{sanitizer_library()}:{FOLDER / 'start_asan.so'}",
         "ASAN_OPTIONS": "detect_leaks=0",
         **more,
     }

@@ -74,3 +74,5 @@ executable(
     link_args: sanitizers,
     kwargs: kernel_settings,
 )
+
+shared_module('start_asan', 'start_asan.c', name_prefix: '', link_args: '-Wl,-z,initfirst')
