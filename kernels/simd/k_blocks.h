@@ -42,23 +42,13 @@ INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
     return ints_or(low, bytes_field(packed_word(block, 4, HIGH_WORD + quad), sub, 1, 4));
 }
 
-INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
-    (void)x, (void)sub;
-    return run_start(weights, activations);
-}
-
-INLINE ints sub_scale(const struct header *header, int sub) {
-    return header->scales[sub];
-}
-
-INLINE floats block_value(const struct header *header, ints dot, const input *x) {
+INLINE ints block_minimum(const struct header *header, const input *x) {
     ints minimum = ints_splat(0);
     UNROLL
     for (int i = 0; i < N_SUBS / 2; i++)
         minimum =
             pairs_dot_add(minimum, header->minimum_pairs[i], ints_splat_from(x->sums + 2 * i));
-    return floats_fnma(header->dmin, ints_to_floats(minimum),
-                       floats_multiply(header->d, ints_to_floats(dot)));
+    return minimum;
 }
 
-#include "kernels/simd/quantised_loops.h"
+#include "kernels/simd/minimum_blocks.h"

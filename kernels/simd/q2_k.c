@@ -34,22 +34,12 @@ INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
     return bytes_field(word, sub / 2 % 4 * 2, 2, 0);
 }
 
-INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
-    (void)x, (void)sub;
-    return run_start(weights, activations);
-}
-
-INLINE ints sub_scale(const struct header *header, int sub) {
-    return header->scales[sub];
-}
-
-INLINE floats block_value(const struct header *header, ints dot, const input *x) {
+INLINE ints block_minimum(const struct header *header, const input *x) {
     ints minimum = ints_splat(0);
     UNROLL
     for (int sub = 0; sub < N_SUBS; sub++)
         minimum = ints_pin(run_finish(minimum, run_from_centre(x, sub), header->minimums[sub]));
-    return floats_fnma(header->dmin, ints_to_floats(minimum),
-                       floats_multiply(header->d, ints_to_floats(dot)));
+    return minimum;
 }
 
-#include "kernels/simd/quantised_loops.h"
+#include "kernels/simd/minimum_blocks.h"
