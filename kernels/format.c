@@ -27,8 +27,8 @@ static const struct format formats[FORMAT_ID_LIMIT] = {
     QUANTISED(Q3_K, q3_k, 256, .n_halves = 1, .halves_last = true),
     QUANTISED(IQ4_XS, iq4_xs, 256, .n_halves = 2),
     QUANTISED(Q4_K, q4_k, 256, .n_halves = 2),
-    QUANTISED(Q5_K, q5_k, 256, .n_halves = 2),
-    QUANTISED(Q6_K, q6_k, 256, .n_halves = 1, .halves_last = true),
+    QUANTISED(Q5_K, q5_k, 256, .n_halves = 2, .folded_bits = 5),
+    QUANTISED(Q6_K, q6_k, 256, .n_halves = 1, .halves_last = true, .folded_bits = 6),
 
     /* Known by name and size only, so that a file that has them can be read and described. */
     [9] = NO_KERNELS(Q8_1, 32, 36),

@@ -49,6 +49,7 @@ struct block_fields {
     bool halves_last;    /* they follow the words */
     bool has_exponent;   /* one byte comes before the words */
     bool has_fifth_bits; /* the first word holds one bit of each of 32 weights */
+    uint8_t folded_bits; /* of a quant, if they are packed as folded.h says; else 0 */
 };
 
 struct format {

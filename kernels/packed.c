@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "kernels/folded.h"
+
 struct field_plan {
     size_t n_leads, lead_bytes; /* the fields narrower than a word, which are packed first */
     size_t n_words, leads_at, words_at;
@@ -56,6 +58,8 @@ void packed_write_group(const struct format *format, const void *rows, size_t n_
         interleave(words, blocks + plan.words_at, row_bytes, n_rows, plan.n_words, 4);
         for (size_t row = 0; format->fields.has_fifth_bits && row < GROUP_ROWS; row++)
             transpose_bits(words + 4 * row, 8, 4);
+        if (format->fields.folded_bits)
+            fold_block(format->fields.folded_bits, words);
     }
 }
 
@@ -70,4 +74,6 @@ void packed_read_block(const struct format *format, const void *packed, size_t r
         memcpy(out + plan.words_at + 4 * i, words + i * PACKED_WORD_BYTES + 4 * row, 4);
     if (format->fields.has_fifth_bits)
         transpose_bits(out + plan.words_at, 4, 8);
+    if (format->fields.folded_bits)
+        unfold_block(format->fields.folded_bits, out + plan.words_at);
 }

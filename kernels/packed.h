@@ -3,7 +3,8 @@
  * Rows are taken sixteen at a time, and such a group's blocks are interleaved field by field: each
  * 8- or 16-bit field of all sixteen rows, then each 32-bit word of all sixteen. One SIMD lane is
  * then one output row, nothing is summed across lanes, and the weights take the same bytes as in
- * the file. A last, partial group is padded with zeros. */
+ * the file. A last, partial group is padded with zeros. Some formats' quants are also
+ * rearranged: see folded.h. */
 #pragma once
 
 #include "kernels/format.h"

@@ -11,8 +11,10 @@ enum {
     N_REGISTERS = 8, /* counted in whole vectors */
     STREAM_TOKENS = 4,
     TILE_GROUPS = 1,
-    TILE_TOKENS = 4,
+    TILE_TOKENS = 3,
     PANEL_COLS = 1024,
+    PREFETCH_STREAMS = 4,
+    PREFETCH_BYTES = 16384,
     FLOAT_ACCUMULATORS = 6,
     SIGNED_OFFSET = 0,
     RUNS_ARE_WIDE = 0,

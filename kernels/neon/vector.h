@@ -11,6 +11,8 @@ enum {
     TILE_GROUPS = 1,
     TILE_TOKENS = 4,
     PANEL_COLS = 1024,
+    PREFETCH_STREAMS = 1,
+    PREFETCH_BYTES = 8192,
     FLOAT_ACCUMULATORS = 6,
     SIGNED_OFFSET = 0, /* both sides of the dot product are signed */
 };

@@ -1,7 +1,7 @@
 /* Products with unquantised weights. Attention runs on these too. */
 #include "kernels/simd/simd.h"
 
-enum { MAX_TOKENS = 6, MAX_GROUPS = 4, SLICE_COLS = 1024, PREFETCH_BYTES = 2048 };
+enum { MAX_TOKENS = 6, MAX_GROUPS = 4, SLICE_COLS = 1024, AHEAD_BYTES = 2048 };
 
 INLINE void run_tile(enum format_id format, const struct product *p, size_t group, int n_groups,
                      size_t token, int n_tokens) {
@@ -65,7 +65,7 @@ INLINE void multiply_slice(enum format_id format, const struct product *p) {
 /* A slice of the weights is read from memory once, and from cache for the remaining tokens. */
 INLINE void multiply(enum format_id format, const struct product *p) {
     const size_t column_bytes = format == FORMAT_F32 ? PACKED_WORD_BYTES : PACKED_HALF_BYTES;
-    const char *ahead = p->ahead ? p->ahead : (const char *)p->weights + PREFETCH_BYTES;
+    const char *ahead = p->ahead ? p->ahead : (const char *)p->weights + AHEAD_BYTES;
     const size_t slice_cols = p->n_tokens > MAX_TOKENS ? SLICE_COLS : p->n_cols;
     struct product slice = *p;
     for (size_t first = 0; first < p->n_cols; first += slice_cols, slice.accumulate = true)

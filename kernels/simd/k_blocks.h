@@ -3,8 +3,7 @@ enum {
     BLOCK_SIZE = 256,
     N_SUBS = 8,
     NARROW_QUADS = N_BITS == 4 ? 8 : 4, /* 8 * 2 * 15 * 127 and 4 * 2 * 31 * 127 fit in int16 */
-    HIGH_WORD = 3,
-    LOW_WORD = N_BITS == 4 ? 3 : 11,
+    QUANT_WORD = 3,
 };
 
 typedef struct input_256 input;
@@ -35,11 +34,9 @@ INLINE void read_header(const uint8_t *block, struct header *header) {
 }
 
 INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
-    const ints low =
-        bytes_field(packed_word(block, 4, LOW_WORD + sub / 2 * 8 + quad), sub % 2 * 4, 4, 0);
-    if (N_BITS == 4)
-        return low;
-    return ints_or(low, bytes_field(packed_word(block, 4, HIGH_WORD + quad), sub, 1, 4));
+    if (N_BITS == 5)
+        return folded_quad(&folding_q5_k, block, 4, sub, quad);
+    return bytes_field(packed_word(block, 4, QUANT_WORD + sub / 2 * 8 + quad), sub % 2 * 4, 4, 0);
 }
 
 INLINE ints block_minimum(const struct header *header, const input *x) {

@@ -16,7 +16,6 @@ enum {
     SUB_QUADS = BLOCK_SIZE / N_SUBS / 4,
     RUN_QUADS = RUNS_ARE_WIDE ? SUB_QUADS : NARROW_QUADS,
     PACKED_BYTES = BLOCK_BYTES * GROUP_ROWS,
-    PREFETCH_BYTES = 8192,
     PANEL_BLOCKS = PANEL_COLS / BLOCK_SIZE,
     MAX_TOKENS = (int)STREAM_TOKENS > TILE_TOKENS ? STREAM_TOKENS : TILE_TOKENS,
 };
@@ -44,18 +43,28 @@ struct operands {
     for (int t = 0; t < (o)->n_tokens; t++)
 
 /* Where registers are short, the compiler would spill the runs, which change most often. This
- * keeps a value in memory instead, unless `n_sums` vectors for each output fit in registers. */
-#define PARK(o, n_sums, value)                                                        \
-    do {                                                                              \
-        if (N_SUBS > 1 && (n_sums) * (o)->n_groups * (o)->n_tokens + 4 > N_REGISTERS) \
-            __asm__("" : "+m"(value));                                                \
+ * keeps a value in memory instead, unless `n_sums` vectors for each output, and as many
+ * again, fit in registers. */
+#define PARK(o, n_sums, value)                                                          \
+    do {                                                                                \
+        if (N_SUBS > 1 && (n_sums) * ((o)->n_groups * (o)->n_tokens + 1) > N_REGISTERS) \
+            __asm__("" : "+m"(value));                                                  \
     } while (0)
 
+/* Some cores keep more reads in flight on several streams than on one. So while one window of
+ * memory is read in order, the next is fetched as PREFETCH_STREAMS parts side by side. */
 INLINE void prefetch_for_sub(const uint8_t *block, int sub) {
-    const uint8_t *ahead = block + PREFETCH_BYTES + sub * (PACKED_BYTES / N_SUBS);
+    enum { SUB_BYTES = PACKED_BYTES / N_SUBS, WINDOW_BYTES = PREFETCH_STREAMS * PREFETCH_BYTES };
+    const uint8_t *at = block + sub * SUB_BYTES;
+    const size_t in_window = (uintptr_t)at % WINDOW_BYTES;
+    const uint8_t *ahead = at - in_window + WINDOW_BYTES + in_window / PREFETCH_STREAMS;
     UNROLL
-    for (int at = 0; at < PACKED_BYTES / N_SUBS; at += LINE_BYTES)
-        __builtin_prefetch(ahead + at);
+    for (int stream = 0; stream < PREFETCH_STREAMS; stream++) {
+        UNROLL
+        for (int line = 0; line < SUB_BYTES / PREFETCH_STREAMS; line += LINE_BYTES)
+            __builtin_prefetch(ahead + stream * PREFETCH_BYTES + line, 0,
+                               PREFETCH_STREAMS > 1 ? 2 : 3);
+    }
 }
 
 INLINE void add_sub(const struct operands *o, const struct header *headers, int sub,
@@ -247,7 +256,7 @@ static void multiply_many(const struct product *p, size_t n_groups) {
 }
 
 void MULTIPLY(const struct product *product) {
-    const bool is_few = product->n_tokens <= STREAM_TOKENS;
+    const bool is_few = product->n_tokens <= FEW_TOKENS;
     const size_t n_in_panels = is_few ? 0 : product->n_groups / TILE_GROUPS * TILE_GROUPS;
     if (n_in_panels)
         multiply_many(product, n_in_panels);

@@ -2,6 +2,7 @@
  * set's header. It gives:
  *
  * - TIER(), to name what is exported, and the sizes of tiles that suit its registers.
+ * - How many streams, of how many bytes each, to prefetch ahead of weights that are read once.
  * - Sixteen-lane `ints` and `floats`. ints_load_shorts widens unsigned values and ints_load_bytes
  *   signed ones. ints_load_table repeats 16 bytes, and bytes_shuffle picks within each 16.
  *   floats_min and floats_max give their second operand where either is NaN. floats_fma is a b + c
@@ -15,6 +16,7 @@
 
 #include <string.h>
 
+#include "kernels/folded.h"
 #include "kernels/kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -38,6 +40,22 @@ INLINE floats packed_half(const uint8_t *block, int index) {
 /* Word `index` of a packed block whose shorter fields take `lead_bytes` in a file. */
 INLINE ints packed_word(const uint8_t *block, int lead_bytes, int index) {
     return ints_load(block + lead_bytes * GROUP_ROWS + index * PACKED_WORD_BYTES);
+}
+
+INLINE ints folded_quad(const struct folding *f, const uint8_t *block, int lead_bytes, int sub,
+                        int quad) {
+    const int first = f->first_word + sub * f->n_words;
+    if (quad < f->n_words)
+        return bytes_field(packed_word(block, lead_bytes, first + quad), 0, f->n_bits, 0);
+    const struct fold_term *terms = f->terms[quad - f->n_words];
+    ints quants = ints_splat(0);
+    UNROLL
+    for (int i = 0; i < 3; i++)
+        if (terms[i].bits)
+            quants = ints_xor(
+                quants, ints_shift_right(packed_word(block, lead_bytes, first + terms[i].word),
+                                         terms[i].shift));
+    return bytes_field(quants, 0, f->n_bits, 0);
 }
 
 /* One column of a group of unquantised weights. */
