@@ -57,7 +57,7 @@ kernels_lib = static_library(
         'decode.c',
         'elementary.c',
         'folded.c',
-    'format.c',
+        'format.c',
         'kernels.c',
         'packed.c',
         'page.c',

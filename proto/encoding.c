@@ -13,7 +13,6 @@ static_assert(sizeof(struct step_output) == 12, "see docs/protocol.md");
 static_assert(sizeof(struct page_change) == 12, "see docs/protocol.md");
 static_assert(sizeof(struct page_copy) == 8, "see docs/protocol.md");
 
-enum { FRAME_WEIGHT_ROWS = 1 };
 enum { FRAME_INPUT = 1, FRAME_ROWS, FRAME_OUTPUTS, FRAME_NAMED_IDS, FRAME_CHANGES, FRAME_COPIES };
 enum { FRAME_VALUES = 1, FRAME_IDS };
 
@@ -27,44 +26,31 @@ Wire__Request encode_envelope(struct ticket ticket, Wire__Request__KindCase kind
     return request;
 }
 
-void encode_signal(struct message *message, uint64_t lease, Wire__Request__KindCase kind) {
+static void encode_empty(struct message *message, struct ticket ticket,
+                         Wire__Request__KindCase kind) {
     Wire__Empty empty = WIRE__EMPTY__INIT;
-    Wire__Request request = encode_envelope((struct ticket){lease, 0}, kind);
-    request.ping = &empty; /* the same member of the union as `goodbye` */
+    Wire__Request request = encode_envelope(ticket, kind);
+    request.ping = &empty; /* the same member of the union as every other empty kind */
     message_add_header(message, &request.base);
 }
 
-void encode_add_weight(struct message *message, struct ticket ticket, uint32_t handle,
-                       const struct weight_shape *shape) {
-    Wire__AddWeight wire = WIRE__ADD_WEIGHT__INIT;
-    wire.handle = handle;
-    wire.kind = shape->kind;
-    wire.format = shape->format;
-    wire.n_rows = shape->n_rows;
-    wire.n_cols = shape->n_cols;
-    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_ADD_WEIGHT);
-    request.add_weight = &wire;
+void encode_signal(struct message *message, uint64_t lease, Wire__Request__KindCase kind) {
+    encode_empty(message, (struct ticket){lease, 0}, kind);
+}
+
+void encode_echo(struct message *message, struct ticket ticket, const void *bytes, size_t size) {
+    encode_empty(message, ticket, WIRE__REQUEST__KIND_ECHO);
+    message_add(message, bytes, size);
+}
+
+void encode_measure(struct message *message, struct ticket ticket,
+                    const struct speed_trial *trial) {
+    Wire__Measure wire = WIRE__MEASURE__INIT;
+    wire.format = trial->format;
+    wire.model_bytes = trial->model_bytes;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_MEASURE);
+    request.measure = &wire;
     message_add_header(message, &request.base);
-}
-
-struct weight_shape decode_weight_shape(const Wire__AddWeight *wire) {
-    return (struct weight_shape){
-        .kind = wire->kind, .format = wire->format, .n_rows = wire->n_rows, .n_cols = wire->n_cols};
-}
-
-void encode_write_weight(struct message *message, struct ticket ticket, uint32_t handle,
-                         uint32_t first_row, const void *rows, size_t bytes) {
-    Wire__WriteWeight wire = WIRE__WRITE_WEIGHT__INIT;
-    wire.handle = handle;
-    wire.first_row = first_row;
-    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_WRITE_WEIGHT);
-    request.write_weight = &wire;
-    message_add_header(message, &request.base);
-    message_add(message, rows, bytes);
-}
-
-struct frame decode_weight_rows(struct message *message) {
-    return message_frame(message, FRAME_WEIGHT_ROWS);
 }
 
 void encode_add_cache(struct message *message, struct ticket ticket, uint32_t handle,
@@ -220,18 +206,26 @@ void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
                 const struct step *step, const float *input, size_t n_input) {
     Wire__Run wire = WIRE__RUN__INIT;
     wire.segment = segment;
-    Wire__Request request =
-        encode_envelope(ticket, step ? WIRE__REQUEST__KIND_RUN : WIRE__REQUEST__KIND_RESUME);
-    request.run = &wire; /* the same member of the union as `resume` */
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_RUN);
+    request.run = &wire;
     message_add_header(message, &request.base);
     message_add(message, input, n_input * sizeof *input);
-    if (!step)
-        return;
     message_add(message, step->rows, step->n_rows * sizeof *step->rows);
     message_add(message, step->outputs, step->n_outputs * sizeof *step->outputs);
     message_add(message, step->named_ids, step->n_named_ids * sizeof *step->named_ids);
     message_add(message, step->changes, step->n_changes * sizeof *step->changes);
     message_add(message, step->copies, step->n_copies * sizeof *step->copies);
+}
+
+void encode_resume(struct message *message, struct ticket ticket, uint32_t segment,
+                   const struct sum *sum) {
+    Wire__Run wire = WIRE__RUN__INIT;
+    wire.segment = segment;
+    wire.has_lacks_own_part = wire.lacks_own_part = sum->lacks_own_part;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_RESUME);
+    request.resume = &wire;
+    message_add_header(message, &request.base);
+    message_add(message, sum->values, sum->n_values * sizeof *sum->values);
 }
 
 const float *decode_input(struct message *message, size_t *n_input, struct error *err) {
@@ -258,7 +252,7 @@ bool decode_step(struct message *message, struct step *step, struct error *err) 
     return step->rows && step->outputs && step->named_ids && step->changes && step->copies;
 }
 
-static Wire__Reply reply_envelope(uint64_t number, Wire__Reply__KindCase kind) {
+Wire__Reply encode_reply_envelope(uint64_t number, Wire__Reply__KindCase kind) {
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.has_number = number != 0;
     reply.number = number;
@@ -268,13 +262,13 @@ static Wire__Reply reply_envelope(uint64_t number, Wire__Reply__KindCase kind) {
 
 void encode_done(struct message *message, uint64_t number) {
     Wire__Empty empty = WIRE__EMPTY__INIT;
-    Wire__Reply reply = reply_envelope(number, WIRE__REPLY__KIND_DONE);
+    Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_DONE);
     reply.done = &empty;
     message_add_header(message, &reply.base);
 }
 
 void encode_refusal(struct message *message, uint64_t number, const char *reason) {
-    Wire__Reply reply = reply_envelope(number, WIRE__REPLY__KIND_REFUSAL);
+    Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_REFUSAL);
     reply.refusal = (char *)reason;
     message_add_header(message, &reply.base);
 }
@@ -282,8 +276,17 @@ void encode_refusal(struct message *message, uint64_t number, const char *reason
 void encode_pong(struct message *message, uint64_t n_finished) {
     Wire__Pong wire = WIRE__PONG__INIT;
     wire.n_finished = n_finished;
-    Wire__Reply reply = reply_envelope(0, WIRE__REPLY__KIND_PONG);
+    Wire__Reply reply = encode_reply_envelope(0, WIRE__REPLY__KIND_PONG);
     reply.pong = &wire;
+    message_add_header(message, &reply.base);
+}
+
+void encode_speed(struct message *message, uint64_t number, const struct speed *speed) {
+    Wire__Speed wire = WIRE__SPEED__INIT;
+    wire.read_bytes_per_s = speed->read_bytes_per_s;
+    wire.multiplies_per_s = speed->multiplies_per_s;
+    Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_SPEED);
+    reply.speed = &wire;
     message_add_header(message, &reply.base);
 }
 
@@ -294,7 +297,7 @@ void encode_result(struct message *message, uint64_t number, const struct step_r
     wire.busy_ns = (uint64_t)(stats->busy_seconds * 1e9);
     wire.rss_bytes = stats->rss_bytes;
     wire.peak_rss_bytes = stats->peak_rss_bytes;
-    Wire__Reply reply = reply_envelope(number, WIRE__REPLY__KIND_RESULT);
+    Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_RESULT);
     reply.result = &wire;
     message_add_header(message, &reply.base);
     message_add(message, result->values, result->n_values * sizeof *result->values);

@@ -12,10 +12,17 @@ struct ticket {
 };
 
 Wire__Request encode_envelope(struct ticket ticket, Wire__Request__KindCase kind);
+Wire__Reply encode_reply_envelope(uint64_t number, Wire__Reply__KindCase kind);
 
-/* A ping or a goodbye. */
+/* A ping, a goodbye, or without a lease a request for the status. */
 void encode_signal(struct message *message, uint64_t lease, Wire__Request__KindCase kind);
 
+void encode_echo(struct message *message, struct ticket ticket, const void *bytes, size_t size);
+void encode_measure(struct message *message, struct ticket ticket, const struct speed_trial *trial);
+void encode_offer_weight(struct message *message, struct ticket ticket, uint32_t handle,
+                         const struct weight_shape *shape, const struct weight_content *content);
+void encode_write_strip(struct message *message, struct ticket ticket, uint32_t handle,
+                        uint32_t index, const void *rows, size_t bytes);
 void encode_add_weight(struct message *message, struct ticket ticket, uint32_t handle,
                        const struct weight_shape *shape);
 void encode_write_weight(struct message *message, struct ticket ticket, uint32_t handle,
@@ -24,20 +31,25 @@ void encode_add_cache(struct message *message, struct ticket ticket, uint32_t ha
                       const struct cache_shape *shape);
 void encode_add_segment(struct message *message, struct ticket ticket, uint32_t handle,
                         const struct segment *segment);
-/* Without a step, this resumes the segment, and `input` is the sum. */
 void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
                 const struct step *step, const float *input, size_t n_input);
+void encode_resume(struct message *message, struct ticket ticket, uint32_t segment,
+                   const struct sum *sum);
 
 void encode_done(struct message *message, uint64_t number);
 void encode_refusal(struct message *message, uint64_t number, const char *reason);
 void encode_pong(struct message *message, uint64_t n_finished);
+void encode_wanted(struct message *message, uint64_t number, const struct buffer *indices);
+void encode_speed(struct message *message, uint64_t number, const struct speed *speed);
 /* `stats->wire_bytes` does not travel. */
 void encode_result(struct message *message, uint64_t number, const struct step_result *result,
                    const struct device_stats *stats);
 
 struct weight_shape decode_weight_shape(const Wire__AddWeight *wire);
 struct cache_shape decode_cache_shape(const Wire__AddCache *wire);
-struct frame decode_weight_rows(struct message *message);
+struct frame decode_weight_rows(struct message *message); /* of a strip too */
+MUST_CHECK bool decode_content(struct message *message, const Wire__OfferWeight *wire,
+                               struct weight_content *content, struct error *err);
 /* The caller frees `segment->ops`, even if this fails. */
 MUST_CHECK bool decode_segment(const Wire__AddSegment *wire, struct segment *segment,
                                struct error *err);

@@ -14,7 +14,9 @@ schema = custom_target(
 
 proto_sources = files(
     'encoding.c',
+    'encoding_weights.c',
     'endpoint.c',
+    'hashes.c',
     'keys.c',
     'link.c',
     'listener.c',

@@ -8,6 +8,8 @@
 #include "engine/exec/backends.h"
 #include "worker/log.h"
 
+enum { MAX_RESERVE_BYTES = 1 << 30, RESERVE_SHARE = 8 }; /* that idle weights leave to others */
+
 static void log_notice(void *context, const char *text) {
     (void)context;
     log_line("%s", text);
@@ -38,7 +40,17 @@ static void add_offer(struct offers *offers, struct backend *backend, uint64_t a
              units_size(offer->budget.limit_bytes).text);
 }
 
-bool devices_open(const struct device_choice *choice, struct offers *offers, struct error *err) {
+static bool start_readers(struct offer *offer, const struct cpu_settings *cpu, struct error *err) {
+    if (!(offer->cores = cores_new(cpu->cpus, err)))
+        return false;
+    offer->n_readers = (uint32_t)min_size(
+        cpu->n_threads ? cpu->n_threads : cores_count(offer->cores), MAX_READERS);
+    offer->readers = pool_new(offer->n_readers, offer->cores, 1, err);
+    return offer->readers;
+}
+
+bool devices_open(const struct device_choice *choice, const struct sources *sources,
+                  struct offers *offers, struct error *err) {
     struct backends backends = {0};
     if (!choice->names)
         backends_open_gpus(&backends, true, &to_log);
@@ -49,14 +61,21 @@ bool devices_open(const struct device_choice *choice, struct offers *offers, str
     for (size_t i = 0; ok && i < backends.count; i++) {
         add_offer(offers, backends.items[i], choice->memory_bytes);
         backends.items[i] = NULL;
+        offers->items[i].sources = sources;
+        ok = start_readers(&offers->items[i], &choice->cpu, err);
     }
     backends_close(&backends);
     return ok;
 }
 
 void devices_close(struct offers *offers) {
-    while (offers->count > 0)
-        backend_free(offers->items[--offers->count].backend);
+    while (offers->count > 0) {
+        struct offer *offer = &offers->items[--offers->count];
+        budget_drop_idle(&offer->budget, offer->backend, 0);
+        backend_free(offer->backend);
+        pool_free(offer->readers);
+        cores_free(offer->cores);
+    }
 }
 
 bool devices_print(const struct cpu_settings *cpu, struct error *err) {
@@ -67,11 +86,26 @@ bool devices_print(const struct cpu_settings *cpu, struct error *err) {
     return ok;
 }
 
+static uint64_t available_bytes(const struct backend *backend) {
+    return backend->ops->available_bytes ? backend->ops->available_bytes(backend)
+                                         : platform_available_bytes();
+}
+
 uint64_t offer_free_bytes(const struct offer *offer) {
-    const struct backend *backend = offer->backend;
     uint64_t unused = offer->budget.limit_bytes - offer->budget.used_bytes;
     if (!offer->follows_machine)
         return unused;
-    return min_size(unused, backend->ops->available_bytes ? backend->ops->available_bytes(backend)
-                                                          : platform_available_bytes());
+    return min_size(unused, available_bytes(offer->backend) + offer->budget.idle_bytes);
+}
+
+void offer_relieve_machine(struct offer *offer) {
+    const uint64_t idle = offer->budget.idle_bytes, available = available_bytes(offer->backend);
+    const uint64_t reserve =
+        min_size(offer->backend->info.free_bytes / RESERVE_SHARE, MAX_RESERVE_BYTES);
+    if (available >= reserve)
+        return;
+    budget_drop_idle(&offer->budget, offer->backend,
+                     idle - min_size(2 * reserve - available, idle));
+    log_line("memory is short, so %s of idle weights were dropped",
+             units_size(idle - offer->budget.idle_bytes).text);
 }

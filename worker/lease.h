@@ -9,6 +9,7 @@
 #include "engine/base/buffer.h"
 #include "engine/exec/executor.h"
 #include "proto/encoding.h"
+#include "worker/loading.h"
 
 enum { MAX_LEASES = 256 };
 
@@ -25,6 +26,7 @@ struct lease {
 
     /* The compute thread's. */
     struct executor *executor; /* made on first use */
+    struct loading *loading;   /* from an offered weight until the next segment */
     struct device_stats stats;
     double memory_sampled_at;
 

@@ -13,7 +13,8 @@ struct options {
     const char *host, *key_path;
     uint32_t port;
     struct device_choice devices;
-    bool lists_devices, wants_cache;
+    struct source_choice sources;
+    bool lists_devices;
 };
 
 static const struct flag network_flags[] = {
@@ -38,21 +39,36 @@ static const struct flag device_flags[] = {
      FLAG_UINT(struct options, devices.cpu.n_threads, 0, MAX_THREADS)},
     {"--cpus", "LIST", "the processors to bind the threads to, like 0-7,16-23",
      FLAG_TEXT(struct options, devices.cpu.cpus)},
-    {"-c, --cache", NULL, "accepted, as llama.cpp takes it; this version has no weight cache",
-     FLAG_SWITCH(struct options, wants_cache)},
+    {0},
+};
+
+static const struct flag weight_flags[] = {
+    {"--cache-dir", "DIR",
+     "where to cache weights (default: $XDG_CACHE_HOME/shoal, or ~/.cache/shoal)",
+     FLAG_TEXT(struct options, sources.cache_folder)},
+    {"--cache-size", "SIZE", "the most that the cache takes; it also leaves some of its disk free",
+     FLAG_SIZE(struct options, sources.cache_bytes), .initial = "64G"},
+    {"--no-cache", NULL, "store no weights on disk",
+     FLAG_SWITCH(struct options, sources.skips_cache)},
+    {"--model-dir", "DIR", "take weights from the GGUF files under DIR, where their hashes match",
+     FLAG_TEXT(struct options, sources.model_folder)},
+    {"--no-keep", NULL, "free a master's weights when it leaves, not when their memory is needed",
+     FLAG_SWITCH(struct options, sources.drops_weights)},
+    {"-c, --cache", NULL, NULL, FLAG_IGNORED},
     {0},
 };
 
 static const struct flags_usage usage = {
     .program = "rpc-server",
     .synopsis = "[options]",
-    .description =
-        "Offers this machine's CPU or GPUs to `shoal --rpc`. It needs no model file: a "
-        "master sends the weights. SHOAL_ISA=scalar|avx2|avxvnni|avx512|neon caps the kernels.",
+    .description = "Offers this machine's CPU or GPUs to `shoal --rpc`. It needs no model file: a "
+                   "master sends the weights, once. SHOAL_ISA=scalar|avx2|avxvnni|avx512|neon caps "
+                   "the kernels.",
     .groups =
         (const struct flag_group[]){
             {"Network", network_flags, 0},
             {"Devices", device_flags, 0},
+            {"Weights", weight_flags, 0},
             {0},
         },
     .examples = "rpc-server -H 0.0.0.0 --key worker.key\n"
@@ -107,12 +123,11 @@ static struct listener *open_port(const struct options *options, struct endpoint
 static bool serve(const struct options *options, struct endpoint *endpoint, struct error *err) {
     if (!stop_catch_signals(err))
         return false;
-    if (options->wants_cache)
-        log_line("-c has no effect: this version has no weight cache");
-
+    struct sources sources;
     struct offers offers = {0};
     struct listener *listener = NULL;
-    if (devices_open(&options->devices, &offers, err))
+    if (sources_open(&sources, &options->sources, err) &&
+        devices_open(&options->devices, &sources, &offers, err))
         listener = open_port(options, endpoint, err);
     struct server *server = listener ? server_new(listener, &offers, err) : NULL;
     bool ok = server;
@@ -123,6 +138,7 @@ static bool serve(const struct options *options, struct endpoint *endpoint, stru
     server_free(server);
     listener_free(listener);
     devices_close(&offers);
+    sources_close(&sources);
     return ok;
 }
 

@@ -9,10 +9,12 @@
 static const double memory_sample_interval_s = 0.1;
 
 struct task {
+    struct offer *offer;
     struct lease *lease;
     const Wire__Request *request;
     struct message *message;
     struct step_result result;
+    struct message *reply; /* left empty, it says "done" */
 };
 
 static bool add_weight(struct task *task, struct error *err) {
@@ -28,6 +30,47 @@ static bool write_weight(struct task *task, struct error *err) {
                                  rows.size, err);
 }
 
+static bool offer_weight(struct task *task, struct error *err) {
+    const Wire__OfferWeight *wire = task->request->offer_weight;
+    const struct weight_shape shape = decode_weight_shape(wire->weight);
+    struct lease *lease = task->lease;
+    struct weight_content content;
+    struct buffer wanted = {0};
+    if (!lease->loading)
+        lease->loading = loading_new(task->offer, lease->executor, err);
+    const bool ok =
+        lease->loading && decode_content(task->message, wire, &content, err) &&
+        loading_offer(lease->loading, wire->weight->handle, &shape, &content, &wanted, err);
+    if (ok)
+        encode_wanted(task->reply, task->request->number, &wanted);
+    buffer_free(&wanted);
+    return ok;
+}
+
+static bool write_strip(struct task *task, struct error *err) {
+    const Wire__WriteStrip *wire = task->request->write_strip;
+    struct frame rows = decode_weight_rows(task->message);
+    if (!task->lease->loading)
+        return fail(err, "no weight is offered");
+    return loading_write_strip(task->lease->loading, wire->handle, wire->index, rows.data,
+                               rows.size, err);
+}
+
+static bool measure(struct task *task, struct error *err) {
+    const Wire__Measure *wire = task->request->measure;
+    struct speed speed;
+    if (!speed_measure(task->offer->backend, &task->offer->budget, task->lease->max_threads,
+                       &(struct speed_trial){wire->format, wire->model_bytes}, &speed, err))
+        return false;
+    encode_speed(task->reply, task->request->number, &speed);
+    return true;
+}
+
+static bool echo(struct task *task, struct error *err) {
+    (void)task, (void)err;
+    return true;
+}
+
 static bool add_cache(struct task *task, struct error *err) {
     const Wire__AddCache *wire = task->request->add_cache;
     struct cache_shape shape = decode_cache_shape(wire);
@@ -36,6 +79,8 @@ static bool add_cache(struct task *task, struct error *err) {
 
 static bool add_segment(struct task *task, struct error *err) {
     const Wire__AddSegment *wire = task->request->add_segment;
+    loading_free(task->lease->loading);
+    task->lease->loading = NULL;
     struct segment segment;
     bool ok = decode_segment(wire, &segment, err) &&
               executor_add_segment(task->lease->executor, wire->handle, &segment, err);
@@ -53,10 +98,11 @@ static bool run(struct task *task, struct error *err) {
 }
 
 static bool resume(struct task *task, struct error *err) {
-    size_t n_sum;
-    const float *sum = decode_input(task->message, &n_sum, err);
-    return sum && executor_resume(task->lease->executor, task->request->resume->segment, sum, n_sum,
-                                  &task->result, err);
+    const Wire__Run *wire = task->request->resume;
+    struct sum sum = {.lacks_own_part = wire->lacks_own_part};
+    sum.values = decode_input(task->message, &sum.n_values, err);
+    return sum.values &&
+           executor_resume(task->lease->executor, wire->segment, &sum, &task->result, err);
 }
 
 /* Every kind that the socket thread does not answer itself. */
@@ -70,7 +116,23 @@ static const struct handler {
     [WIRE__REQUEST__KIND_ADD_SEGMENT] = {add_segment, .takes_memory = true},
     [WIRE__REQUEST__KIND_RUN] = {run, .has_result = true},
     [WIRE__REQUEST__KIND_RESUME] = {resume, .has_result = true},
+    [WIRE__REQUEST__KIND_OFFER_WEIGHT] = {offer_weight, .takes_memory = true},
+    [WIRE__REQUEST__KIND_WRITE_STRIP] = {write_strip, .takes_memory = false},
+    [WIRE__REQUEST__KIND_MEASURE] = {measure, .takes_memory = false},
+    [WIRE__REQUEST__KIND_ECHO] = {echo, .takes_memory = false},
 };
+
+/* Other programs may have taken a GPU's memory, so that it runs out below the limit. */
+static bool carry_out(const struct handler *handler, struct task *task, struct error *err) {
+    struct offer *offer = task->offer;
+    if (handler->carry_out(task, err))
+        return true;
+    if (!handler->takes_memory || !offer->backend->ops->available_bytes ||
+        !offer->budget.idle_bytes)
+        return false;
+    budget_drop_idle(&offer->budget, offer->backend, 0);
+    return handler->carry_out(task, err);
+}
 
 static void count_step(struct lease *lease, double started_at) {
     double now = clock_seconds();
@@ -91,11 +153,11 @@ static void name_other_holders(struct lease_table *leases, const struct lease *l
     buffer_free(&others);
 }
 
-void request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
+bool request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
                        const Wire__Request *request, struct message *message,
                        struct message *reply) {
     const struct handler *handler = &handlers[request->kind_case];
-    struct task task = {.lease = lease, .request = request, .message = message};
+    struct task task = {offer, lease, request, message, .reply = reply};
     struct error err;
     if (!lease->executor) {
         lease->executor = executor_new(offer->backend, &offer->budget, lease->max_threads, &err);
@@ -104,7 +166,7 @@ void request_carry_out(struct offer *offer, struct lease_table *leases, struct l
     }
     double started_at = clock_seconds();
 
-    if (!lease->executor || !handler->carry_out(&task, &err)) {
+    if (!lease->executor || !carry_out(handler, &task, &err)) {
         if (handler->takes_memory)
             name_other_holders(leases, lease, &err);
         encode_refusal(reply, request->number, err.message);
@@ -113,11 +175,13 @@ void request_carry_out(struct offer *offer, struct lease_table *leases, struct l
         encode_result(reply, request->number, &task.result, &lease->stats);
     } else {
         lease->held_bytes = executor_used_bytes(lease->executor);
-        encode_done(reply, request->number);
+        if (reply->n_frames == 0 && !reply->flaw)
+            encode_done(reply, request->number);
     }
     if (reply->flaw) {
         error_set(&err, "cannot reply: %s", reply->flaw);
         message_clear(reply);
         encode_refusal(reply, request->number, err.message);
     }
+    return task.result.suspended;
 }

@@ -4,7 +4,8 @@
 #include "worker/devices.h"
 #include "worker/lease.h"
 
-/* `request` is the header of `message`. Fills `reply`, with a refusal if need be. */
-void request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
+/* `request` is the header of `message`. Fills `reply`, with a refusal if need be. Returns whether a
+ * step is left suspended. */
+bool request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
                        const Wire__Request *request, struct message *message,
                        struct message *reply);

@@ -10,6 +10,7 @@
 #include "worker/log.h"
 #include "worker/requests.h"
 #include "worker/runner.h"
+#include "worker/status.h"
 
 struct server {
     uint64_t id;
@@ -59,6 +60,7 @@ static void encode_grant(struct message *reply, struct server *server, const str
     grant.formats = runnable_formats() & ~info->lacking_formats;
     grant.ops = (UINT64_C(1) << OP_KIND_COUNT) - 1;
     grant.holders = holders.data;
+    grant.has_takes_strips = grant.takes_strips = sources_take_strips(offer->sources);
     encode_welcome(reply, &grant);
     buffer_free(&holders);
 }
@@ -102,6 +104,10 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
     struct job *job = server->incoming;
     if (request->kind_case == WIRE__REQUEST__KIND_HELLO)
         return greet(server, request->hello, listener_sender(&job->message), reply, err);
+    if (request->kind_case == WIRE__REQUEST__KIND_STATUS) {
+        status_encode(reply, server->offers, &server->leases);
+        return true;
+    }
     if (request->kind_case == WIRE__REQUEST__KIND__NOT_SET)
         return fail(err, "Shoal " SHOAL_VERSION " does not know this kind of request");
     struct lease *lease = leases_renew(&server->leases, request->lease);

@@ -66,9 +66,13 @@ static uint32_t feed_forward(struct builder *b, uint32_t x) {
 
 static uint32_t llama_layer(struct builder *b, uint32_t x) {
     const uint32_t width = b->model->info.width;
-    const uint32_t attended = build_reduce(b, attention(b, build_norm(b, x, "attn_norm", width)));
-    x = build_add(b, build_pick(b, x), attended);
-    return build_add(b, x, build_reduce(b, feed_forward(b, build_norm(b, x, "ffn_norm", width))));
+    const uint32_t attended =
+        b->share.kv_heads.count ? attention(b, build_norm(b, x, "attn_norm", width)) : NO_PART;
+    x = build_pick(b, x);
+    x = build_add(b, x, build_reduce(b, attended, x));
+    const uint32_t fed =
+        b->share.ffn.count ? feed_forward(b, build_norm(b, x, "ffn_norm", width)) : NO_PART;
+    return build_add(b, x, build_reduce(b, fed, x));
 }
 
 static uint32_t llama_output(struct builder *b, uint32_t x) {

@@ -37,8 +37,12 @@ static bool measure(struct blueprint *blueprint, struct error *err) {
     blueprint->output_width = layout.values[blueprint->segment.n_ops].width;
     blueprint->output_is_picked = layout.values[blueprint->segment.n_ops].is_picked;
     blueprint->work_bytes = layout.work_bytes;
+    for (uint32_t i = 0; i < blueprint->segment.n_ops; i++)
+        if (blueprint->segment.ops[i].kind == OP_REDUCE)
+            BUFFER_PUSH(&blueprint->reduces, struct reduce, layout.values[i + 1].is_picked,
+                        blueprint->segment.ops[i].resource == REDUCE_SILENT);
     layout_clear(&layout);
-    return true;
+    return !blueprint->reduces.failed || fail_no_memory(err);
 }
 
 bool blueprint_init(struct blueprint *blueprint, const struct model *model,
@@ -54,7 +58,7 @@ bool blueprint_init(struct blueprint *blueprint, const struct model *model,
                     .allows_blas = !model->info.is_quantised},
     };
     struct builder builder = {.model = model,
-                              .share = *share,
+                              .given = share,
                               .blueprint = blueprint,
                               .cache_format = cache_format,
                               .err = err};
@@ -78,6 +82,7 @@ void blueprint_clear(struct blueprint *blueprint) {
     free(blueprint->segment.ops);
     buffer_free(&blueprint->weights);
     buffer_free(&blueprint->caches);
+    buffer_free(&blueprint->reduces);
     *blueprint = (struct blueprint){0};
 }
 
@@ -89,26 +94,30 @@ static const uint8_t *file_row(const struct weight_source *source, uint32_t row)
     return source->tensor->data + (source->first_row + row) * file_row_bytes(source);
 }
 
-const void *weight_source_rows(const struct weight_source *source, uint32_t first_row,
-                               uint32_t n_rows, struct buffer *scratch) {
+const void *weight_source_read(const struct weight_source *source, const struct weight_part *part,
+                               struct buffer *scratch) {
     const struct format *format = source->tensor->format;
-    const size_t n_cols = source->shape.n_cols, skipped = format_bytes(format, source->first_col);
-    if (source->shape.kind == WEIGHT_MATRIX && n_cols == source->tensor->dims[0])
-        return file_row(source, first_row);
+    const size_t skipped = format_bytes(format, source->first_col + part->first_col);
+    if (source->shape.kind == WEIGHT_MATRIX && part->n_cols == source->tensor->dims[0])
+        return file_row(source, part->first_row);
     buffer_truncate(scratch, 0);
     if (source->shape.kind == WEIGHT_VECTOR) {
-        float *floats = buffer_extend(scratch, n_cols * sizeof *floats);
+        float *floats = buffer_extend(scratch, part->n_cols * sizeof *floats);
         if (floats)
-            format->decode(file_row(source, 0) + skipped, n_cols / format->block_size, floats);
+            format->decode(file_row(source, 0) + skipped, part->n_cols / format->block_size,
+                           floats);
         return floats;
     }
-    for (uint32_t row = first_row; row < first_row + n_rows; row++)
-        buffer_append(scratch, file_row(source, row) + skipped, format_bytes(format, n_cols));
-    return scratch->failed ? NULL : scratch->data;
+    /* Through the mapping, a few columns would make all of the tensor resident. */
+    const size_t bytes = format_bytes(format, part->n_cols);
+    char *rows = buffer_extend(scratch, part->n_rows * bytes);
+    for (uint32_t i = 0; rows && i < part->n_rows; i++)
+        mapping_copy(&source->tensor->file, file_row(source, part->first_row + i) + skipped, bytes,
+                     rows + i * bytes);
+    return rows;
 }
 
-void weight_source_release(const struct weight_source *source, uint32_t first_row,
-                           uint32_t n_rows) {
-    mapping_release(&source->tensor->file, file_row(source, first_row),
-                    n_rows * file_row_bytes(source));
+void weight_source_release(const struct weight_source *source, const struct weight_part *part) {
+    mapping_release(&source->tensor->file, file_row(source, part->first_row),
+                    part->n_rows * file_row_bytes(source));
 }

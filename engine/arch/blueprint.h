@@ -12,8 +12,9 @@ struct range {
 struct share {
     struct range layers;
     bool has_output;
-    /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The three
-     * ranges are then not empty, and start and end on whole blocks of the weights that they cut. */
+    /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The
+     * ranges are of the sizes in `struct model_info`, and are scaled for a layer that has others.
+     * Those of heads and of the FFN may be empty. Rows are cut at WEIGHT_ROW_ALIGNMENT. */
     bool is_partial;
     struct range kv_heads, ffn, vocabulary;
 };
@@ -31,14 +32,20 @@ struct cache_source {
     struct cache_shape shape;
 };
 
+struct reduce {
+    bool is_picked, is_silent;
+};
+
 /* Handles follow from the layer, so a layer's weights and cache keep theirs in any whole share. */
 struct blueprint {
     struct segment segment;
     struct buffer weights; /* of struct weight_source, in rising order of their handles */
     struct buffer caches;  /* of struct cache_source, likewise */
+    struct buffer reduces; /* of struct reduce, in the order that a step meets them */
     uint32_t output_width; /* of the segment's last value */
     bool output_is_picked;
     uint64_t weight_bytes, cache_bytes, work_bytes; /* what the device will charge */
+    uint64_t n_multiplies;                          /* by weights, for each row */
 };
 
 /* The blueprint borrows from the model's file. Clear it even if this fails. */
@@ -47,10 +54,10 @@ MUST_CHECK bool blueprint_init(struct blueprint *blueprint, const struct model *
                                uint32_t cache_format, struct error *err);
 void blueprint_clear(struct blueprint *blueprint);
 
-/* Rows of a weight as a device takes them: in the file itself, or else gathered into `scratch`.
+/* A part of a weight as a device takes it: in the file itself, or else gathered into `scratch`.
  * NULL if memory runs out. */
-const void *weight_source_rows(const struct weight_source *source, uint32_t first_row,
-                               uint32_t n_rows, struct buffer *scratch);
+const void *weight_source_read(const struct weight_source *source, const struct weight_part *part,
+                               struct buffer *scratch);
 
-/* Takes those rows out of the resident set. */
-void weight_source_release(const struct weight_source *source, uint32_t first_row, uint32_t n_rows);
+/* Takes the part's rows out of the resident set. */
+void weight_source_release(const struct weight_source *source, const struct weight_part *part);

@@ -4,10 +4,20 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "engine/base/numbers.h"
 #include "engine/graph/shapes.h"
 
 enum { HANDLES_PER_LAYER = 32 };
 static_assert((MAX_LAYERS + 1) * HANDLES_PER_LAYER < HANDLE_LIMIT, "every layer has its handles");
+
+static uint32_t scale_cut(uint32_t cut, uint32_t from, uint32_t to, uint32_t multiple) {
+    return cut == from ? to : (uint32_t)((uint64_t)cut * to / from) / multiple * multiple;
+}
+
+static struct range scale_range(struct range range, uint32_t from, uint32_t to, uint32_t multiple) {
+    const uint32_t first = scale_cut(range.first, from, to, multiple);
+    return (struct range){first, scale_cut(range.first + range.count, from, to, multiple) - first};
+}
 
 void builder_start_layer(struct builder *b, uint32_t layer) {
     const struct model_info *info = &b->model->info;
@@ -15,7 +25,13 @@ void builder_start_layer(struct builder *b, uint32_t layer) {
     b->next_handle = 1 + layer * HANDLES_PER_LAYER;
     if (layer < info->n_layers)
         b->sizes = b->model->layers[layer];
-    if (!b->share.is_partial) {
+    b->share = *b->given;
+    if (b->share.is_partial) {
+        b->share.kv_heads =
+            scale_range(b->share.kv_heads, info->n_kv_heads, b->sizes.n_kv_heads, 1);
+        b->share.ffn =
+            scale_range(b->share.ffn, info->ffn_width, b->sizes.ffn_width, WEIGHT_ROW_ALIGNMENT);
+    } else {
         b->share.kv_heads = (struct range){0, b->sizes.n_kv_heads};
         b->share.ffn = (struct range){0, b->sizes.ffn_width};
         b->share.vocabulary = (struct range){0, info->n_vocab};
@@ -53,44 +69,54 @@ static bool describe_weight(const struct builder *b, enum weight_kind kind,
     if (!source->tensor)
         return false;
     const struct format *format = source->tensor->format;
-    source->shape =
-        (struct weight_shape){kind, kind == WEIGHT_VECTOR ? FORMAT_F32 : format_id(format),
-                              part->rows.count, part->cols.count};
+    /* Where a cut falls inside a block of a matrix, both sides keep the block. */
+    const uint32_t first_col = part->cols.first / format->block_size * format->block_size;
+    const uint32_t n_cols =
+        (uint32_t)round_up(part->cols.first + part->cols.count, format->block_size) - first_col;
+    source->shape = (struct weight_shape){
+        kind, kind == WEIGHT_VECTOR ? FORMAT_F32 : format_id(format), part->rows.count, n_cols};
     source->first_row = part->rows.first;
-    source->first_col = part->cols.first;
+    source->first_col = first_col;
     if (!is_within(part->rows, part->n_rows) || !is_within(part->cols, part->n_cols) ||
-        part->cols.first % format->block_size != 0 || part->cols.count % format->block_size != 0)
+        (kind == WEIGHT_VECTOR && n_cols != part->cols.count))
         return fail(b->err, "tensor %s cannot be cut where this share asks", part->name);
     return weight_shape_check(&source->shape, b->err) ||
            fail_within(b->err, "tensor %s", part->name);
 }
 
 /* Here `part.name` is the tensor's full name. */
-static uint32_t add_weight(struct builder *b, enum weight_kind kind, struct matrix part) {
+static struct weight_source add_weight(struct builder *b, enum weight_kind kind,
+                                       struct matrix part) {
     struct weight_source source = {.handle = b->next_handle++};
     b->failed = b->failed || !describe_weight(b, kind, &part, &source);
     if (b->failed)
-        return HANDLE_NONE;
+        return (struct weight_source){.handle = HANDLE_NONE};
     buffer_append(&b->blueprint->weights, &source, sizeof source);
     b->blueprint->weight_bytes += weight_shape_bytes(&source.shape);
-    return source.handle;
+    if (kind == WEIGHT_MATRIX)
+        b->blueprint->n_multiplies += (uint64_t)source.shape.n_rows * source.shape.n_cols;
+    return source;
 }
 
 static uint32_t add_vector(struct builder *b, const char *name, uint32_t length,
                            struct range part) {
-    return add_weight(b, WEIGHT_VECTOR, (struct matrix){name, 1, length, {0, 1}, part, NULL});
+    return add_weight(b, WEIGHT_VECTOR, (struct matrix){name, 1, length, {0, 1}, part, NULL})
+        .handle;
 }
 
 /* Of the shares that cut a matrix by columns, only the first adds its bias. */
-static void add_projection(struct builder *b, struct matrix matrix, uint32_t handles[2]) {
+static struct weight_source add_projection(struct builder *b, struct matrix matrix,
+                                           uint32_t handles[2]) {
     const struct tensor_name weight = full_name(b, matrix.name, "weight");
     matrix.name = weight.text;
-    handles[0] = add_weight(b, WEIGHT_MATRIX, matrix);
+    const struct weight_source source = add_weight(b, WEIGHT_MATRIX, matrix);
+    handles[0] = source.handle;
     if (!matrix.bias_name || matrix.cols.first != 0)
-        return;
+        return source;
     const struct tensor_name bias = full_name(b, matrix.bias_name, "bias");
     if (gguf_find_tensor(b->model->file, bias.text))
         handles[1] = add_vector(b, bias.text, matrix.n_rows, matrix.rows);
+    return source;
 }
 
 static uint32_t add_op(struct builder *b, struct op op) {
@@ -106,7 +132,11 @@ uint32_t build_norm(struct builder *b, uint32_t x, const char *name, uint32_t le
 
 uint32_t build_matmul(struct builder *b, uint32_t x, struct matrix matrix) {
     struct op op = {.kind = OP_MATMUL, .inputs = {x}};
-    add_projection(b, matrix, op.weights);
+    const struct weight_source source = add_projection(b, matrix, op.weights);
+    if (source.shape.n_cols != matrix.cols.count)
+        op.inputs[0] = add_op(
+            b, (struct op){
+                   OP_PAD, {x}, {source.handle}, .resource = matrix.cols.first - source.first_col});
     return add_op(b, op);
 }
 
@@ -143,8 +173,10 @@ uint32_t build_add(struct builder *b, uint32_t x, uint32_t y) {
     return add_op(b, (struct op){.kind = OP_ADD, .inputs = {x, y}});
 }
 
-uint32_t build_reduce(struct builder *b, uint32_t x) {
-    return b->share.is_partial ? add_op(b, (struct op){.kind = OP_REDUCE, .inputs = {x}}) : x;
+uint32_t build_reduce(struct builder *b, uint32_t part, uint32_t like) {
+    if (part == NO_PART)
+        return add_op(b, (struct op){OP_REDUCE, {like}, .resource = REDUCE_SILENT});
+    return b->share.is_partial ? add_op(b, (struct op){OP_REDUCE, .inputs = {part}}) : part;
 }
 
 uint32_t build_pick(struct builder *b, uint32_t x) {

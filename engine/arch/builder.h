@@ -8,6 +8,7 @@
 
 struct builder {
     const struct model *model;
+    const struct share *given;
     struct share share;       /* with the ranges of the layer at hand, also when it is whole */
     uint32_t layer;           /* n_layers for the output */
     struct layer_sizes sizes; /* of the whole layer */
@@ -39,8 +40,10 @@ uint32_t build_rope(struct builder *builder, uint32_t x);
 uint32_t build_attention(struct builder *builder, uint32_t queries, uint32_t keys, uint32_t values);
 uint32_t build_add(struct builder *builder, uint32_t x, uint32_t y);
 
-/* The sum of every share's `x`. For a whole share that is `x`. */
-uint32_t build_reduce(struct builder *builder, uint32_t x);
+/* The sum of every share's `part`, which has the shape of `like`. For a whole share that is `part`.
+ * A share that has none gives NO_PART. */
+#define NO_PART UINT32_MAX
+uint32_t build_reduce(struct builder *builder, uint32_t part, uint32_t like);
 
 /* In the last layer, the rows of `x` that have outputs. In any other, `x`. */
 uint32_t build_pick(struct builder *builder, uint32_t x);

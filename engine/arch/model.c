@@ -83,13 +83,16 @@ static bool check_graph(const struct model *model, struct error *err) {
 }
 
 static bool count_tensors(struct model *model, struct error *err) {
-    size_t n_tensors;
+    size_t n_tensors, bytes[FORMAT_ID_LIMIT] = {0};
     const struct gguf_tensor *tensors = gguf_tensors(model->file, &n_tensors);
     for (size_t i = 0; i < n_tensors; i++) {
         const struct format *format = tensors[i].format;
         model->info.weight_bytes += tensors[i].bytes;
         model->info.n_parameters += tensors[i].bytes / format->block_bytes * format->block_size;
         model->info.is_quantised |= format_is_quantised(format);
+        bytes[format_id(format)] += tensors[i].bytes;
+        if (bytes[format_id(format)] > bytes[model->info.main_format])
+            model->info.main_format = format_id(format);
     }
     return n_tensors > 0 || fail(err, "it has no tensors, only metadata such as a vocabulary");
 }
@@ -128,6 +131,10 @@ void model_free(struct model *model) {
 
 const struct model_info *model_info(const struct model *model) {
     return &model->info;
+}
+
+const struct gguf *model_gguf(const struct model *model) {
+    return model->file;
 }
 
 void model_embed(const struct model *model, int32_t token, float *out) {

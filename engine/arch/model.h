@@ -12,6 +12,7 @@ struct model_info {
     uint32_t n_vocab;
     uint32_t trained_context;
     uint64_t n_parameters, weight_bytes; /* of the whole file */
+    uint32_t main_format;                /* the one that most of those bytes are in */
     bool is_quantised;
 };
 
@@ -21,6 +22,7 @@ struct model *model_new(const struct gguf *file, struct error *err);
 void model_free(struct model *model);
 
 const struct model_info *model_info(const struct model *model);
+const struct gguf *model_gguf(const struct model *model);
 
 /* Writes a token's `width` input activations. */
 void model_embed(const struct model *model, int32_t token, float *out);

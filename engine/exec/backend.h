@@ -51,8 +51,9 @@ struct backend_ops {
 
     void *(*weight_new)(struct backend *backend, const struct weight_shape *shape,
                         struct error *err);
-    /* `rows` are as a GGUF file holds them, at any alignment, and are not needed afterwards. */
-    bool (*weight_write)(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+    /* The part's `rows` are as a GGUF file holds them, end to end and at any alignment. They are
+     * not needed afterwards. */
+    bool (*weight_write)(struct backend *backend, void *weight, const struct weight_part *part,
                          const void *rows, struct error *err);
     void (*weight_free)(struct backend *backend, void *weight);
 

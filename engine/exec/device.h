@@ -5,16 +5,20 @@
  * device: its caller does. One thread at a time, though not always the same one. */
 #pragma once
 
-#include "engine/exec/backend.h"
+#include "engine/base/buffer.h"
+#include "engine/exec/speed.h"
 
 enum { DEVICE_MAX_STEPS = 4 }; /* submitted and not yet collected */
 
 struct device_info {
     char name[320]; /* "local", "host:50052", "host:50052/CUDA1" */
     struct backend_info
-        hardware;     /* free_bytes: what this master may take; n_threads: after its cap */
-    uint64_t formats; /* bit i: it runs format i */
-    uint64_t ops;     /* bit i: it runs operation i */
+        hardware;      /* free_bytes: what this master may take; n_threads: after its cap */
+    uint64_t formats;  /* bit i: it runs format i */
+    uint64_t ops;      /* bit i: it runs operation i */
+    uint64_t worker;   /* drawn when its worker started; 0 in this process */
+    bool takes_strips; /* it keeps weights from one master to the next */
+    bool is_shared;    /* other masters hold some of it */
 };
 
 /* Totals since the device was opened, as of the last collected step. */
@@ -29,8 +33,23 @@ struct device;
 struct device_ops {
     void (*free)(struct device *device);
 
-    /* These four may block while the device catches up. Their arguments are not needed afterwards.
-     */
+    /* These two wait for the answer, and come before any other request. `echo` takes `bytes` there
+     * and nothing back, and is NULL for a device in this process. */
+    bool (*measure)(struct device *device, const struct speed_trial *trial, struct speed *speed,
+                    struct error *err);
+    bool (*echo)(struct device *device, size_t bytes, struct error *err);
+
+    /* These are for a device that takes strips. It fills an offered weight with what it has.
+     * `wanted_strips` waits for its answer to the oldest open offer, and appends a uint32_t for
+     * each strip that it lacks; the caller checks them, and then writes each. */
+    bool (*offer_weight)(struct device *device, uint32_t handle, const struct weight_shape *shape,
+                         const struct weight_content *content, struct error *err);
+    bool (*wanted_strips)(struct device *device, struct buffer *indices, struct error *err);
+    bool (*write_strip)(struct device *device, uint32_t handle, uint32_t index, const void *rows,
+                        size_t bytes, struct error *err);
+
+    /* Those, and these four, may block while the device catches up. Their arguments are not needed
+     * afterwards. */
     bool (*add_weight)(struct device *device, uint32_t handle, const struct weight_shape *shape,
                        struct error *err);
     bool (*write_weight)(struct device *device, uint32_t handle, uint32_t first_row,
@@ -42,11 +61,12 @@ struct device_ops {
     /* Waits until all of those have been carried out. No step is under way. */
     bool (*sync)(struct device *device, struct error *err);
 
-    /* These two do not wait for the work. The arguments stay valid and unchanged until its result
-     * is collected, or the device is freed. */
+    /* These two do not wait for the work. The step and the floats stay valid and unchanged until
+     * its result is collected, or the device is freed. A resume may be sent before the step has
+     * suspended. */
     bool (*submit)(struct device *device, uint32_t segment, const struct step *step,
                    const float *input, size_t n_input, struct error *err);
-    bool (*resume)(struct device *device, uint32_t segment, const float *sum, size_t n_sum,
+    bool (*resume)(struct device *device, uint32_t segment, const struct sum *sum,
                    struct error *err);
 
     /* Never waits. Sets `*result` to the oldest uncollected result, valid until the next collect,

@@ -4,15 +4,8 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "engine/base/units.h"
 #include "engine/graph/step_state.h"
 #include "kernels/format.h"
-
-struct weight {
-    struct weight_shape shape;
-    uint32_t n_written_rows;
-    void *data;
-};
 
 struct cache {
     struct cache_shape shape;
@@ -26,14 +19,16 @@ struct loaded_segment {
     struct program_source source;
     struct step_state state;
     void *program;
-    uint32_t next_op; /* where a suspended step resumes; else 0 */
+    uint32_t next_op;  /* where a suspended step resumes; else 0 */
+    const float *part; /* what it handed out there; NULL if it was silent */
+    float *sum;
 };
 
 struct executor {
     struct backend *backend;
     struct memory_budget *budget;
     uint32_t max_threads;
-    uint64_t used_bytes;
+    uint64_t weight_bytes, own_bytes; /* the first may be shared with others */
     const atomic_bool *is_abandoned;
     struct weight *weights[HANDLE_LIMIT];
     struct cache *caches[HANDLE_LIMIT];
@@ -63,6 +58,7 @@ static void free_segment(struct backend *backend, struct loaded_segment *loaded)
     step_state_clear(&loaded->state);
     layout_clear(&loaded->layout);
     free(loaded->bindings);
+    free(loaded->sum);
     free(loaded->segment.ops);
     free(loaded);
 }
@@ -74,14 +70,12 @@ void executor_free(struct executor *executor) {
     for (size_t handle = 0; handle < HANDLE_LIMIT; handle++)
         free_segment(backend, executor->segments[handle]);
     for (size_t handle = 0; handle < HANDLE_LIMIT; handle++) {
-        if (executor->weights[handle])
-            backend->ops->weight_free(backend, executor->weights[handle]->data);
+        weight_release(executor->weights[handle], executor->budget, backend);
         if (executor->caches[handle])
             backend->ops->cache_free(backend, executor->caches[handle]->data);
-        free(executor->weights[handle]);
         free(executor->caches[handle]);
     }
-    executor->budget->used_bytes -= executor->used_bytes;
+    executor->budget->used_bytes -= executor->own_bytes;
     free(executor);
 }
 
@@ -90,19 +84,15 @@ void executor_watch(struct executor *executor, const atomic_bool *is_abandoned) 
 }
 
 uint64_t executor_used_bytes(const struct executor *executor) {
-    return executor->used_bytes;
+    return executor->weight_bytes + executor->own_bytes;
 }
 
-static bool check_room(const struct executor *executor, uint64_t bytes, struct error *err) {
-    const uint64_t limit = executor->budget->limit_bytes, used = executor->budget->used_bytes;
-    if (used <= limit && bytes <= limit - used)
-        return true;
-    return fail(err, "it needs %s, but %s of the memory limit of %s are in use",
-                units_size(bytes).text, units_size(used).text, units_size(limit).text);
+static bool make_room(const struct executor *executor, uint64_t bytes, struct error *err) {
+    return budget_make_room(executor->budget, executor->backend, bytes, err);
 }
 
 static void charge(struct executor *executor, uint64_t bytes) {
-    executor->used_bytes += bytes;
+    executor->own_bytes += bytes;
     executor->budget->used_bytes += bytes;
 }
 
@@ -112,49 +102,59 @@ static bool check_new_handle(uint32_t handle, const void *found, struct error *e
     return !found || fail(err, "the handle is already in use");
 }
 
+static bool hold_weight(struct executor *executor, uint32_t handle, struct weight *weight) {
+    executor->weights[handle] = weight;
+    executor->weight_bytes += weight ? weight_shape_bytes(&weight->shape) : 0;
+    return weight;
+}
+
 bool executor_add_weight(struct executor *executor, uint32_t handle,
                          const struct weight_shape *shape, struct error *err) {
-    if (!check_new_handle(handle, FIND(executor->weights, handle), err) ||
-        !weight_shape_check(shape, err) || !check_room(executor, weight_shape_bytes(shape), err))
-        return fail_within(err, "weight %u", handle);
-    struct weight *weight = calloc(1, sizeof *weight);
+    return (check_new_handle(handle, FIND(executor->weights, handle), err) &&
+            hold_weight(executor, handle,
+                        weight_new(executor->budget, executor->backend, shape, err))) ||
+           fail_within(err, "weight %u", handle);
+}
+
+bool executor_share_weight(struct executor *executor, uint32_t handle, const struct hash *name) {
+    struct error err;
+    return check_new_handle(handle, FIND(executor->weights, handle), &err) &&
+           hold_weight(executor, handle, weight_find(executor->budget, name));
+}
+
+void executor_name_weight(struct executor *executor, uint32_t handle, const struct hash *name) {
+    struct weight *weight = FIND(executor->weights, handle);
+    if (weight && weight_is_whole(weight))
+        weight_give_name(weight, executor->budget, name);
+}
+
+bool executor_write_part(struct executor *executor, uint32_t handle, const struct weight_part *part,
+                         const void *rows, struct error *err) {
+    struct weight *weight = FIND(executor->weights, handle);
     if (!weight)
-        return fail_no_memory(err);
-    weight->shape = *shape;
-    weight->data = executor->backend->ops->weight_new(executor->backend, &weight->shape, err);
-    if (!weight->data) {
-        free(weight);
-        return fail_within(err, "weight %u", handle);
-    }
-    executor->weights[handle] = weight;
-    charge(executor, weight_shape_bytes(shape));
-    return true;
+        return fail(err, "there is no weight %u", handle);
+    return (weight_part_check(&weight->shape, part, err) &&
+            weight_write(weight, executor->backend, part, rows, err)) ||
+           fail_within(err, "weight %u", handle);
 }
 
 bool executor_write_weight(struct executor *executor, uint32_t handle, uint32_t first_row,
                            const void *rows, size_t bytes, struct error *err) {
-    struct weight *weight = FIND(executor->weights, handle);
+    const struct weight *weight = FIND(executor->weights, handle);
     if (!weight)
         return fail(err, "there is no weight %u", handle);
-    if (first_row != weight->n_written_rows)
-        return fail(err, "weight %u continues at row %u, not %u", handle, weight->n_written_rows,
-                    first_row);
     const size_t row_bytes = format_bytes(format_get(weight->shape.format), weight->shape.n_cols);
-    const size_t n_rows = bytes / row_bytes, n_left = weight->shape.n_rows - first_row;
-    if (bytes == 0 || bytes % row_bytes != 0 || n_rows > n_left ||
-        (n_rows < n_left && n_rows % WEIGHT_ROW_ALIGNMENT != 0))
+    if (bytes % row_bytes != 0 || bytes / row_bytes > weight->shape.n_rows)
         return fail(err, "weight %u cannot take %zu bytes at row %u", handle, bytes, first_row);
-    if (!executor->backend->ops->weight_write(executor->backend, weight->data, first_row,
-                                              (uint32_t)n_rows, rows, err))
-        return fail_within(err, "weight %u", handle);
-    weight->n_written_rows += (uint32_t)n_rows;
-    return true;
+    const struct weight_part part =
+        strip_part(&weight->shape, false, first_row, (uint32_t)(bytes / row_bytes));
+    return executor_write_part(executor, handle, &part, rows, err);
 }
 
 bool executor_add_cache(struct executor *executor, uint32_t handle, const struct cache_shape *shape,
                         struct error *err) {
     if (!check_new_handle(handle, FIND(executor->caches, handle), err) ||
-        !cache_shape_check(shape, err) || !check_room(executor, cache_shape_bytes(shape), err))
+        !cache_shape_check(shape, err) || !make_room(executor, cache_shape_bytes(shape), err))
         return fail_within(err, "cache %u", handle);
     struct cache *cache = calloc(1, sizeof *cache);
     if (!cache)
@@ -172,7 +172,7 @@ bool executor_add_cache(struct executor *executor, uint32_t handle, const struct
 
 static const struct weight_shape *find_weight_shape(const void *context, uint32_t handle) {
     const struct weight *weight = FIND(((const struct executor *)context)->weights, handle);
-    return weight && weight->n_written_rows == weight->shape.n_rows ? &weight->shape : NULL;
+    return weight && weight_is_whole(weight) ? &weight->shape : NULL;
 }
 
 static const struct cache_shape *find_cache_shape(const void *context, uint32_t handle) {
@@ -198,12 +198,13 @@ static bool load_segment(struct executor *executor, struct loaded_segment *loade
                          const struct segment *segment, struct error *err) {
     const struct shape_source shapes = {find_weight_shape, find_cache_shape, executor};
     if (!layout_init(&loaded->layout, segment, &shapes, err) ||
-        !check_room(executor, loaded->layout.work_bytes, err))
+        !make_room(executor, loaded->layout.work_bytes, err))
         return false;
     loaded->segment = *segment;
     loaded->segment.ops = calloc(segment->n_ops, sizeof *segment->ops);
     loaded->bindings = calloc(segment->n_ops, sizeof *loaded->bindings);
-    if (!loaded->segment.ops || !loaded->bindings)
+    loaded->sum = calloc(loaded->layout.max_sum_floats + 1, sizeof *loaded->sum);
+    if (!loaded->segment.ops || !loaded->bindings || !loaded->sum)
         return fail_no_memory(err);
     for (uint32_t i = 0; i < segment->n_ops; i++) {
         loaded->segment.ops[i] = segment->ops[i];
@@ -234,11 +235,14 @@ bool executor_add_segment(struct executor *executor, uint32_t handle, const stru
     return true;
 }
 
+static size_t input_floats(const struct loaded_segment *loaded, const struct step *step) {
+    const struct value_layout *value = &loaded->layout.values[loaded->next_op];
+    return (size_t)(value->is_picked ? step->n_outputs : step->n_rows) * value->width;
+}
+
 static bool check_input(const struct loaded_segment *loaded, const struct step *step,
                         size_t n_input, struct error *err) {
-    const struct value_layout *value = &loaded->layout.values[loaded->next_op];
-    const size_t n_needed =
-        (size_t)(value->is_picked ? step->n_outputs : step->n_rows) * value->width;
+    const size_t n_needed = input_floats(loaded, step);
     return n_input == n_needed ||
            fail(err, "it comes with %zu activations, but needs %zu", n_input, n_needed);
 }
@@ -257,6 +261,9 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
             op++;
         loaded->next_op = op + 1;
         loaded->state.step.n_copies = 0;
+        const bool is_silent = loaded->segment.ops[op].resource == REDUCE_SILENT;
+        loaded->part = is_silent ? NULL : result->values;
+        result->n_values = is_silent ? 0 : result->n_values;
     }
     return true;
 }
@@ -274,12 +281,18 @@ bool executor_run(struct executor *executor, uint32_t segment, const struct step
     return run(executor, loaded, input, result, err);
 }
 
-bool executor_resume(struct executor *executor, uint32_t segment, const float *sum, size_t n_sum,
+bool executor_resume(struct executor *executor, uint32_t segment, const struct sum *sum,
                      struct step_result *result, struct error *err) {
     struct loaded_segment *loaded = FIND(executor->segments, segment);
     if (!loaded || !loaded->next_op)
         return fail(err, "there is no suspended segment %u", segment);
-    if (!check_input(loaded, &loaded->state.step, n_sum, err))
+    const float *own = sum->lacks_own_part ? loaded->part : NULL;
+    const bool is_all_own = own && sum->n_values == 0;
+    if (!is_all_own && !check_input(loaded, &loaded->state.step, sum->n_values, err))
         return fail_within(err, "a sum was refused");
-    return run(executor, loaded, sum, result, err);
+    if (is_all_own)
+        memcpy(loaded->sum, own, input_floats(loaded, &loaded->state.step) * sizeof *own);
+    for (size_t i = 0; own && i < sum->n_values; i++)
+        loaded->sum[i] = own[i] + sum->values[i];
+    return run(executor, loaded, own ? loaded->sum : sum->values, result, err);
 }

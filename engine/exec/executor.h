@@ -5,12 +5,7 @@
  * long as one thread at a time calls into any of them. */
 #pragma once
 
-#include "engine/exec/backend.h"
-
-struct memory_budget {
-    uint64_t limit_bytes;
-    _Atomic uint64_t used_bytes; /* any thread may read it */
-};
+#include "engine/exec/weights.h"
 
 struct executor;
 
@@ -28,11 +23,19 @@ uint64_t executor_used_bytes(const struct executor *executor);
 MUST_CHECK bool executor_add_weight(struct executor *executor, uint32_t handle,
                                     const struct weight_shape *shape, struct error *err);
 
-/* Rows as a GGUF file holds them, in order from the first; see WEIGHT_ROW_ALIGNMENT. A segment can
- * name a weight once all of its rows are written. */
+/* Whole rows, as a GGUF file holds them. A segment can name a weight once all of it is written. */
 MUST_CHECK bool executor_write_weight(struct executor *executor, uint32_t handle,
                                       uint32_t first_row, const void *rows, size_t bytes,
                                       struct error *err);
+/* The same for any part that weight_write takes. `rows` has weight_part_bytes. */
+MUST_CHECK bool executor_write_part(struct executor *executor, uint32_t handle,
+                                    const struct weight_part *part, const void *rows,
+                                    struct error *err);
+
+/* See weights.h. The first does nothing unless the weight is whole. The second takes the place of
+ * adding and writing one; it is false if no weight has that name, or the handle is not free. */
+void executor_name_weight(struct executor *executor, uint32_t handle, const struct hash *name);
+bool executor_share_weight(struct executor *executor, uint32_t handle, const struct hash *name);
 
 MUST_CHECK bool executor_add_cache(struct executor *executor, uint32_t handle,
                                    const struct cache_shape *shape, struct error *err);
@@ -46,5 +49,5 @@ MUST_CHECK bool executor_add_segment(struct executor *executor, uint32_t handle,
 MUST_CHECK bool executor_run(struct executor *executor, uint32_t segment, const struct step *step,
                              const float *input, size_t n_input, struct step_result *result,
                              struct error *err);
-MUST_CHECK bool executor_resume(struct executor *executor, uint32_t segment, const float *sum,
-                                size_t n_sum, struct step_result *result, struct error *err);
+MUST_CHECK bool executor_resume(struct executor *executor, uint32_t segment, const struct sum *sum,
+                                struct step_result *result, struct error *err);

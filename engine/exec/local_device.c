@@ -5,6 +5,7 @@
 #include "engine/base/buffer.h"
 #include "engine/base/clock.h"
 #include "engine/base/doorbell.h"
+#include "engine/base/linger.h"
 #include "engine/base/platform.h"
 #include "engine/base/thread.h"
 #include "engine/exec/device.h"
@@ -16,8 +17,7 @@ enum { N_SLOTS = DEVICE_MAX_STEPS + 1 }; /* the last result collected is still i
 struct slot {
     uint32_t segment;
     const struct step *step; /* NULL to resume */
-    const float *input;
-    size_t n_input;
+    struct sum input;
     struct buffer values, ids;
     struct step_result result;
     double busy_seconds;
@@ -36,7 +36,8 @@ struct local_device {
 
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t submitted;
-    size_t n_submitted, n_finished;
+    atomic_size_t n_submitted;
+    size_t n_finished;
     atomic_bool is_stopping; /* the executor reads it without the lock */
     bool has_failed;
     struct error failure;
@@ -49,10 +50,9 @@ static struct local_device *local(struct device *device) {
 static bool run_slot(struct executor *executor, struct slot *slot, struct error *err) {
     struct step_result *result = &slot->result;
     const double start = clock_seconds();
-    if (slot->step
-            ? !executor_run(executor, slot->segment, slot->step, slot->input, slot->n_input, result,
-                            err)
-            : !executor_resume(executor, slot->segment, slot->input, slot->n_input, result, err))
+    if (slot->step ? !executor_run(executor, slot->segment, slot->step, slot->input.values,
+                                   slot->input.n_values, result, err)
+                   : !executor_resume(executor, slot->segment, &slot->input, result, err))
         return false;
     buffer_truncate(&slot->values, 0);
     buffer_truncate(&slot->ids, 0);
@@ -74,14 +74,17 @@ static void *run_steps(void *argument) {
         ok = !device->is_stopping;
         pthread_mutex_unlock(&device->lock);
 
-        ok = ok && run_slot(device->executor, &device->slots[device->n_finished % N_SLOTS],
-                            &device->failure);
+        struct slot *slot = &device->slots[device->n_finished % N_SLOTS];
+        ok = ok && run_slot(device->executor, slot, &device->failure);
+        const bool awaits_sum = ok && slot->result.suspended;
 
         pthread_mutex_lock(&device->lock);
         device->n_finished += ok;
         device->has_failed = !ok;
         pthread_mutex_unlock(&device->lock);
         doorbell_ring(device->finished);
+        if (awaits_sum)
+            linger(&device->n_submitted, device->n_finished);
     }
     return NULL;
 }
@@ -103,6 +106,11 @@ static void local_free(struct device *base) {
     pthread_cond_destroy(&device->submitted);
     pthread_mutex_destroy(&device->lock);
     free(device);
+}
+
+static bool measure(struct device *device, const struct speed_trial *trial, struct speed *speed,
+                    struct error *err) {
+    return speed_measure(local(device)->backend, &local(device)->budget, 0, trial, speed, err);
 }
 
 static bool add_weight(struct device *device, uint32_t handle, const struct weight_shape *shape,
@@ -130,8 +138,8 @@ static bool local_sync(struct device *device, struct error *err) {
     return true;
 }
 
-static bool submit(struct device *base, uint32_t segment, const struct step *step,
-                   const float *input, size_t n_input, struct error *err) {
+static bool enqueue(struct device *base, uint32_t segment, const struct step *step,
+                    struct sum input, struct error *err) {
     struct local_device *device = local(base);
     if (device->n_submitted - device->n_collected == DEVICE_MAX_STEPS)
         return fail(err, "more than %d steps are under way", DEVICE_MAX_STEPS);
@@ -139,7 +147,6 @@ static bool submit(struct device *base, uint32_t segment, const struct step *ste
     slot->segment = segment;
     slot->step = step;
     slot->input = input;
-    slot->n_input = n_input;
     pthread_mutex_lock(&device->lock);
     device->n_submitted++;
     pthread_mutex_unlock(&device->lock);
@@ -147,9 +154,14 @@ static bool submit(struct device *base, uint32_t segment, const struct step *ste
     return true;
 }
 
-static bool resume(struct device *device, uint32_t segment, const float *sum, size_t n_sum,
+static bool submit(struct device *device, uint32_t segment, const struct step *step,
+                   const float *input, size_t n_input, struct error *err) {
+    return enqueue(device, segment, step, (struct sum){input, n_input, false}, err);
+}
+
+static bool resume(struct device *device, uint32_t segment, const struct sum *sum,
                    struct error *err) {
-    return submit(device, segment, NULL, sum, n_sum, err);
+    return enqueue(device, segment, NULL, *sum, err);
 }
 
 static bool collect(struct device *base, const struct step_result **result, struct error *err) {
@@ -181,6 +193,7 @@ static struct device_stats stats(struct device *device) {
 
 static const struct device_ops local_ops = {
     .free = local_free,
+    .measure = measure,
     .add_weight = add_weight,
     .write_weight = write_weight,
     .add_cache = add_cache,
@@ -201,7 +214,7 @@ struct device *local_device_new(struct backend *backend, struct error *err) {
         return NULL;
     }
     device->device =
-        (struct device){&local_ops, {"local", backend->info, 0, (1U << OP_KIND_COUNT) - 1}};
+        (struct device){&local_ops, {"local", backend->info, .ops = (1U << OP_KIND_COUNT) - 1}};
 #define ADD_FORMAT(id) device->device.info.formats |= (uint64_t)1 << FORMAT_##id;
     FOR_EACH_RUNNABLE_FORMAT(ADD_FORMAT)
     device->device.info.formats &= ~backend->info.lacking_formats;

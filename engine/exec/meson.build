@@ -16,6 +16,8 @@ core_sources += files(
     'executor.c',
     'local_device.c',
     'self_test.c',
+    'speed.c',
+    'weights.c',
 )
 if programs
     core_sources += files('cpu/cores.c')

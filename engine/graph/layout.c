@@ -69,6 +69,9 @@ static bool find_shapes(struct layout *layout, const struct segment *segment,
         if (op->kind == OP_MATMUL || op->kind == OP_GATE)
             layout->max_product_input_floats = max_size(
                 layout->max_product_input_floats, value_floats(segment, &values[op->inputs[0]]));
+        if (op->kind == OP_REDUCE)
+            layout->max_sum_floats =
+                max_size(layout->max_sum_floats, value_floats(segment, &values[i + 1]));
     }
     values[segment->n_ops].last_use = segment->n_ops;
     if (segment->ends_in_logits && !values[segment->n_ops].is_picked)
@@ -102,11 +105,12 @@ static bool place_values(struct layout *layout, const struct segment *segment, s
     return true;
 }
 
-/* Besides the arena: rounded copies of a product's input, each row's place and turns, the page
- * tables, and the outputs with their requests. */
+/* Besides the arena: rounded copies of a product's input, a sum, each row's place and turns, the
+ * page tables, and the outputs with their requests. */
 static uint64_t count_work_bytes(const struct layout *layout, const struct segment *segment) {
     const struct segment_limits *limits = &segment->limits;
-    uint64_t n_words = layout->arena_floats + layout->max_product_input_floats;
+    uint64_t n_words =
+        layout->arena_floats + layout->max_product_input_floats + layout->max_sum_floats;
     if (segment->allows_blas) /* a copy in 16 bits, with each row padded to a block */
         n_words += layout->max_product_input_floats / 2 + (uint64_t)limits->n_rows * 128;
     n_words += (uint64_t)limits->n_rows * (16 + segment->n_ropes * MAX_HEAD_SIZE);

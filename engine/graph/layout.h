@@ -24,6 +24,7 @@ struct layout {
     struct value_layout *values; /* n_ops + 1 */
     size_t arena_floats;
     size_t max_product_input_floats; /* the largest input of OP_MATMUL or OP_GATE */
+    size_t max_sum_floats;           /* the largest value of OP_REDUCE */
     uint64_t work_bytes;             /* what a device's memory limit is charged for the segment */
 };
 

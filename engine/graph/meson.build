@@ -3,4 +3,5 @@ core_sources += files(
     'operations.c',
     'shapes.c',
     'step_state.c',
+    'strips.c',
 )

@@ -1,5 +1,6 @@
 #include "engine/graph/operations.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "engine/base/numbers.h"
@@ -78,6 +79,19 @@ static bool check_pick(const struct operands *o, struct error *err) {
     return check_unpicked(o, err);
 }
 
+static bool check_reduce(const struct operands *o, struct error *err) {
+    return o->op->resource <= REDUCE_SILENT || fail(err, "it has no variant %u", o->op->resource);
+}
+
+static bool check_pad(const struct operands *o, struct error *err) {
+    const struct weight_shape *matrix = o->weights[0];
+    const uint64_t end = (uint64_t)o->op->resource + o->inputs[0]->width;
+    if (!matrix || matrix->kind != WEIGHT_MATRIX || matrix->n_cols < end)
+        return fail(err, "it needs a matrix of at least %" PRIu64 " columns", end);
+    o->out->width = matrix->n_cols;
+    return true;
+}
+
 static const struct {
     const char *name;
     uint32_t n_inputs, max_weights;
@@ -90,7 +104,8 @@ static const struct {
     [OP_ATTENTION] = {"attention", 3, 0, check_attention},
     [OP_ADD] = {"add", 2, 0, check_add},
     [OP_PICK] = {"pick", 1, 0, check_pick},
-    [OP_REDUCE] = {"reduce", 1, 0, NULL},
+    [OP_REDUCE] = {"reduce", 1, 0, check_reduce},
+    [OP_PAD] = {"pad", 1, 1, check_pad},
 };
 
 uint32_t operation_n_inputs(const struct op *op) {
@@ -131,7 +146,7 @@ bool operation_check(const struct segment *segment, uint32_t index,
         return fail(err, "operation %u is of the unknown kind %u", index, op->kind);
     struct operands operands = {.segment = segment, .op = op, .out = &values[index + 1]};
     if (!find_operands(&operands, index, shapes, values, err) ||
-        (rules[op->kind].check && !rules[op->kind].check(&operands, err)))
+        !rules[op->kind].check(&operands, err))
         return fail_within(err, "operation %u (%s)", index, rules[op->kind].name);
     return true;
 }

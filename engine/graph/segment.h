@@ -14,7 +14,7 @@ enum {
     HANDLE_NONE = 0, /* weights, caches and segments each count from 1 */
     HANDLE_LIMIT = 1 << 16,
     PAGE_TOKENS = 64,
-    WEIGHT_ROW_ALIGNMENT = 16, /* a write starts, and unless it is the last ends, at a multiple */
+    WEIGHT_ROW_ALIGNMENT = 16, /* rows are written in groups of this many */
 
     /* The validator's limits, far above what any model needs. */
     MAX_OPS = 1 << 14,
@@ -37,6 +37,11 @@ struct weight_shape {
     uint32_t kind;   /* enum weight_kind */
     uint32_t format; /* enum format_id */
     uint32_t n_rows, n_cols;
+};
+
+/* A rectangle of a weight: some whole rows, or some whole columns. */
+struct weight_part {
+    uint32_t first_row, n_rows, first_col, n_cols;
 };
 
 /* One layer's keys and values, in pages of PAGE_TOKENS positions. */
@@ -63,10 +68,16 @@ enum op_kind {
     /* Keeps only the rows that the step has outputs for, in their order. */
     OP_PICK,
     /* The sum of inputs[0] over the devices of a stage. The step suspends here, hands out its
-     * part, and resumes with the sum. */
+     * part, and resumes with the sum. If `resource` is REDUCE_SILENT, the device has no part, and
+     * inputs[0] only gives the sum's shape. */
     OP_REDUCE,
+    /* inputs[0] with `resource` zeros before each row, and after it as many as make it as wide as
+     * the matrix weights[0]. With it, a share can hold a part of a quantisation block. */
+    OP_PAD,
     OP_KIND_COUNT,
 };
+
+enum { REDUCE_SILENT = 1 };
 
 struct op {
     uint32_t kind; /* enum op_kind */

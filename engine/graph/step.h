@@ -36,8 +36,9 @@ struct step {
     uint32_t n_rows, n_outputs, n_named_ids, n_changes, n_copies;
 };
 
-/* From a segment that ends in activations, or is suspended, `values` holds those rows. From one
- * that ends in logits it holds, for each output in turn, either all logits or
+/* From a segment that ends in activations, or is suspended, `values` holds those rows, or nothing
+ * at a silent reduce. From one that ends in logits it holds, for each output in turn, either all
+ * logits or
  *
  *     log(sum(exp(logits))), the k largest logits, the logits of its named ids
  *
@@ -47,6 +48,13 @@ struct step_result {
     const float *values;
     const int32_t *ids;
     size_t n_values, n_ids;
+};
+
+/* What a suspended step resumes with. */
+struct sum {
+    const float *values;
+    size_t n_values;
+    bool lacks_own_part; /* the device adds that itself; without values, that is all there is */
 };
 
 static inline size_t step_output_values(const struct step_output *output, size_t n_logits) {

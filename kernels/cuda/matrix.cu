@@ -26,25 +26,27 @@ size_t gpu_matrix_bytes(const gpu_matrix *matrix) {
 }
 
 /* A block for each row. */
-static __global__ void pack(gpu_matrix matrix, uint32_t first_row, const char *rows,
-                            uint32_t row_bytes) {
+static __global__ void pack(gpu_matrix matrix, uint32_t first_row, uint32_t first_byte,
+                            const char *rows, uint32_t row_bytes) {
     take_turn();
     const uint32_t tile = (first_row + blockIdx.x) / GPU_TILE_ROWS, bytes = matrix.unit_bytes;
     const uint32_t row = (first_row + blockIdx.x) % GPU_TILE_ROWS;
-    for (uint32_t at = threadIdx.x; at < row_bytes; at += blockDim.x) {
+    for (uint32_t i = threadIdx.x; i < row_bytes; i += blockDim.x) {
+        const uint32_t at = first_byte + i;
         const size_t index = (size_t)tile * matrix.n_units + at / bytes;
         tile_unit(matrix, bytes, index)[byte_in_tile(bytes, index, row, at % bytes)] =
-            rows[(size_t)blockIdx.x * row_bytes + at];
+            rows[(size_t)blockIdx.x * row_bytes + i];
     }
 }
 
 void gpu_matrix_write(gpu_queue *queue, const gpu_matrix *matrix, uint32_t first_row,
-                      uint32_t n_rows, const void *rows) {
-    const size_t row_bytes = format_bytes(format_get(matrix->format), matrix->n_cols);
+                      uint32_t n_rows, uint32_t first_col, uint32_t n_cols, const void *rows) {
+    const size_t first_byte = format_bytes(format_get(matrix->format), first_col);
+    const size_t row_bytes = format_bytes(format_get(matrix->format), n_cols);
     for (uint32_t done = 0, count; done < n_rows; done += count) {
         count = min_size(n_rows - done, queue->scratch_bytes / row_bytes);
         gpu_copy(queue, queue->scratch, (const char *)rows + done * row_bytes, count * row_bytes);
-        launch(queue, pack, {count, PACK_THREADS}, *matrix, first_row + done,
+        launch(queue, pack, {count, PACK_THREADS}, *matrix, first_row + done, first_byte,
                (const char *)queue->scratch, row_bytes);
     }
 }

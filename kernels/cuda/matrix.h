@@ -27,9 +27,10 @@ bool gpu_runs_format(uint32_t format);
 struct gpu_matrix gpu_matrix_shape(const struct format *format, uint32_t n_rows, uint32_t n_cols);
 size_t gpu_matrix_bytes(const struct gpu_matrix *matrix);
 
-/* `rows` are in host memory, as a file holds them, and are in use until the queue is empty. */
+/* Writes a rectangle. Its `rows` are in host memory, end to end as a file holds them, and are in
+ * use until the queue is empty. */
 void gpu_matrix_write(struct gpu_queue *queue, const struct gpu_matrix *matrix, uint32_t first_row,
-                      uint32_t n_rows, const void *rows);
+                      uint32_t n_rows, uint32_t first_col, uint32_t n_cols, const void *rows);
 
 /* Writes whole tiles as halves, in rows of n_units * unit_cols. */
 void gpu_matrix_to_halves(struct gpu_queue *queue, const struct gpu_matrix *matrix,

@@ -75,3 +75,17 @@ void gpu_pick(gpu_queue *queue, const float *x, const uint32_t *picks, uint32_t 
               uint32_t width, float *out) {
     launch(queue, pick, each_element(n_picks, width), x, picks, width, out);
 }
+
+static __global__ void pad(const float *x, uint32_t width, uint32_t first_col, uint32_t out_width,
+                           float *out) {
+    take_turn();
+    const uint32_t col = grid_thread(), from = col - first_col; /* it wraps before the first */
+    if (col < out_width)
+        out[(size_t)blockIdx.y * out_width + col] =
+            from < width ? x[(size_t)blockIdx.y * width + from] : 0;
+}
+
+void gpu_pad(gpu_queue *queue, const float *x, uint32_t n_rows, uint32_t width, uint32_t first_col,
+             uint32_t out_width, float *out) {
+    launch(queue, pad, each_element(n_rows, out_width), x, width, first_col, out_width, out);
+}

@@ -21,3 +21,7 @@ void gpu_add(struct gpu_queue *queue, const float *a, const float *b, uint32_t n
 /* Row i of `out` is row picks[i] of `x`. */
 void gpu_pick(struct gpu_queue *queue, const float *x, const uint32_t *picks, uint32_t n_picks,
               uint32_t width, float *out);
+
+/* Each row of `x` goes to column `first_col` of a row of `out`, and zeros go around it. */
+void gpu_pad(struct gpu_queue *queue, const float *x, uint32_t n_rows, uint32_t width,
+             uint32_t first_col, uint32_t out_width, float *out);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "master/cluster/local_gpus.h"
+#include "master/cluster/candidates.h"
 #include "master/cluster/pipeline.h"
 #include "master/cluster/placement.h"
 #include "master/cluster/upload.h"
@@ -10,8 +10,7 @@
 struct cluster {
     const struct model *model;
     struct cluster_settings settings;
-    struct device *master;
-    struct buffer listed; /* of struct device *; NULL for the master, or once released */
+    struct candidates candidates;
     struct placement placement;
     struct pipeline *pipeline;
 };
@@ -20,32 +19,15 @@ static struct node *nodes_of(const struct cluster *cluster) {
     return BUFFER_ITEMS(&cluster->placement.nodes, struct node);
 }
 
-static void release_if_unused(const struct cluster *cluster, struct device **device) {
-    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
-        if (nodes_of(cluster)[i].device == *device)
-            return;
-    device_free(*device);
-    *device = NULL;
-}
-
 static bool open_cluster(struct cluster *cluster, struct error *err) {
     const struct cluster_settings *settings = &cluster->settings;
     if (settings->n_sequences < 1 || settings->n_sequences > MAX_SEQUENCES)
         return fail(err, "from 1 to %d sequences can run at once, not %u", MAX_SEQUENCES,
                     settings->n_sequences);
-    struct backend *cpu = cpu_backend_new(&settings->cpu, err);
-    if (!cpu || !(cluster->master = local_device_new(cpu, err)))
+    if (!candidates_open(&cluster->candidates, cluster->model, settings, err) ||
+        !placement_init(&cluster->placement, cluster->model, settings, &cluster->candidates, err))
         return false;
-    if (settings->nodes &&
-        !remote_open_all(settings->nodes, &settings->remote, &cluster->listed, err))
-        return false;
-    if (!local_gpus_add(settings, &cluster->listed, err) ||
-        !placement_init(&cluster->placement, cluster->model, settings, cluster->master,
-                        &cluster->listed, err))
-        return false;
-    release_if_unused(cluster, &cluster->master);
-    for (size_t i = 0; i < BUFFER_COUNT(&cluster->listed, struct device *); i++)
-        release_if_unused(cluster, &BUFFER_ITEMS(&cluster->listed, struct device *)[i]);
+    candidates_release_unused(&cluster->candidates);
     cluster->pipeline =
         pipeline_new(cluster->model, nodes_of(cluster), cluster_n_nodes(cluster), err);
     return cluster->pipeline;
@@ -66,16 +48,16 @@ struct cluster *cluster_new(const struct model *model, const struct cluster_sett
 }
 
 bool cluster_load(struct cluster *cluster, struct error *err) {
-    return upload_all(nodes_of(cluster), cluster_n_nodes(cluster), &cluster->settings, err);
+    if (cluster->settings.supposed.count)
+        return fail(err, "a plan with supposed workers cannot be loaded");
+    return upload_all(cluster->model, nodes_of(cluster), cluster_n_nodes(cluster),
+                      &cluster->settings, err);
 }
 
 void cluster_free(struct cluster *cluster) {
     if (!cluster)
         return;
-    for (size_t i = 0; i < BUFFER_COUNT(&cluster->listed, struct device *); i++)
-        device_free(BUFFER_ITEMS(&cluster->listed, struct device *)[i]);
-    buffer_free(&cluster->listed);
-    device_free(cluster->master);
+    candidates_close(&cluster->candidates);
     pipeline_free(cluster->pipeline);
     placement_clear(&cluster->placement);
     free(cluster);
@@ -91,6 +73,19 @@ const struct segment_limits *cluster_limits(const struct cluster *cluster) {
 
 uint32_t cluster_context(const struct cluster *cluster) {
     return cluster->placement.n_context;
+}
+
+const struct forecast *cluster_forecast(const struct cluster *cluster) {
+    return &cluster->placement.forecast;
+}
+
+const struct pacing *cluster_pacing(const struct cluster *cluster) {
+    return &cluster->placement.pacing;
+}
+
+const struct candidate *cluster_candidates(const struct cluster *cluster, size_t *count) {
+    *count = cluster->candidates.count;
+    return cluster->candidates.items;
 }
 
 struct pipeline *cluster_pipeline(struct cluster *cluster) {

@@ -12,8 +12,7 @@ static bool open_backends(const struct cluster_settings *settings, bool is_node,
     if (names)
         return strcasecmp(names, "none") == 0 || strcasecmp(names, "CPU") == 0 ||
                backends_open(backends, names, &settings->cpu, err);
-    const struct observer user = {.notice = settings->remote.notice,
-                                  .context = settings->remote.context};
+    const struct observer user = cluster_user(settings);
     if (is_node && settings->max_offloaded_layers != 0)
         backends_open_gpus(backends, false, &user);
     return true;

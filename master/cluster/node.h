@@ -12,5 +12,14 @@ struct node {
     struct cluster_node summary;
 };
 
+/* As a device's submit and collect, with the node's name in a message. The result is checked
+ * against the step, and against the sum at which it should suspend: `reduce`, or NULL for the end.
+ */
+MUST_CHECK bool node_submit(const struct node *node, const struct step *step,
+                            const struct buffer *input, struct error *err);
+MUST_CHECK bool node_collect(const struct node *node, const struct step *step,
+                             const struct reduce *reduce, const struct step_result **result,
+                             struct error *err);
+
 /* Puts the node's name before the message, and is false. */
-#define fail_at_node(err, node) fail_within(err, "%s", (node)->device->info.name)
+#define fail_at_node(err, node) fail_within(err, "%s", (node)->summary.device->name)

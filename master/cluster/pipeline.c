@@ -7,7 +7,7 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
-#include "master/cluster/node.h"
+#include "master/cluster/team.h"
 
 #define WAIT_SECONDS 0.1
 
@@ -15,48 +15,72 @@
 struct flight {
     struct step step;
     struct buffer arrays;      /* the step's */
-    struct buffer activations; /* the input of the node that has it */
-    size_t node;
+    struct buffer activations; /* the input of the stage that has it */
+};
+
+/* Counts of steps, which pass each stage in the order of starting. */
+struct stage {
+    uint64_t n_arrived, n_submitted, n_done;
 };
 
 struct pipeline {
     const struct model *model;
-    struct node *nodes;
-    size_t n_nodes;
+    struct node *nodes; /* stage i starts at node i */
+    size_t n_nodes, n_stages, n_flights;
+    struct stage *stages;
+    struct team *team;      /* the last stage, if it has several nodes */
+    struct flight *flights; /* a ring */
     struct pollfd *descriptors;
-    struct flight flights[DEVICE_MAX_STEPS]; /* a ring */
-    uint64_t n_started, n_finished;
 };
+
+static bool make_stages(struct pipeline *pipeline, struct error *err) {
+    size_t n_whole = 0;
+    while (n_whole < pipeline->n_nodes && !pipeline->nodes[n_whole].summary.share.is_partial)
+        n_whole++;
+    pipeline->n_stages = n_whole + (n_whole < pipeline->n_nodes);
+    pipeline->n_flights = pipeline->n_stages + (pipeline->n_stages > 1);
+    pipeline->stages = calloc(pipeline->n_nodes + 1, sizeof *pipeline->stages);
+    pipeline->flights = calloc(pipeline->n_nodes + 1, sizeof *pipeline->flights);
+    pipeline->descriptors = calloc(pipeline->n_nodes + 1, sizeof *pipeline->descriptors);
+    if (!pipeline->stages || !pipeline->flights || !pipeline->descriptors)
+        return fail_no_memory(err);
+    return n_whole == pipeline->n_nodes ||
+           (pipeline->team = team_new(pipeline->nodes + n_whole, pipeline->n_nodes - n_whole, err));
+}
 
 struct pipeline *pipeline_new(const struct model *model, struct node *nodes, size_t n_nodes,
                               struct error *err) {
     struct pipeline *pipeline = malloc(sizeof *pipeline);
-    struct pollfd *descriptors = calloc(n_nodes, sizeof *descriptors);
-    if (!pipeline || !descriptors) {
-        free(pipeline);
-        free(descriptors);
-        error_set(err, "out of memory");
-        return NULL;
-    }
-    *pipeline = (struct pipeline){
-        .model = model, .nodes = nodes, .n_nodes = n_nodes, .descriptors = descriptors};
-    return pipeline;
+    if (pipeline)
+        *pipeline = (struct pipeline){.model = model, .nodes = nodes, .n_nodes = n_nodes};
+    if (pipeline ? make_stages(pipeline, err) : fail_no_memory(err))
+        return pipeline;
+    pipeline_free(pipeline);
+    return NULL;
 }
 
 void pipeline_free(struct pipeline *pipeline) {
     if (!pipeline)
         return;
-    for (size_t i = 0; i < DEVICE_MAX_STEPS; i++) {
+    for (size_t i = 0; pipeline->flights && i < pipeline->n_flights; i++) {
         buffer_free(&pipeline->flights[i].arrays);
         buffer_free(&pipeline->flights[i].activations);
     }
+    team_free(pipeline->team);
+    free(pipeline->stages);
+    free(pipeline->flights);
     free(pipeline->descriptors);
     free(pipeline);
 }
 
-bool pipeline_has_room(const struct pipeline *pipeline) {
-    return pipeline->n_started - pipeline->n_finished <
-           min_size(pipeline->n_nodes, DEVICE_MAX_STEPS);
+static uint64_t n_under_way(const struct pipeline *pipeline) {
+    return pipeline->stages[0].n_arrived - pipeline->stages[pipeline->n_stages - 1].n_done;
+}
+
+enum pipeline_room pipeline_room(const struct pipeline *pipeline) {
+    if (n_under_way(pipeline) < pipeline->n_stages)
+        return ROOM_FREE;
+    return n_under_way(pipeline) < pipeline->n_flights ? ROOM_SPARE : ROOM_NONE;
 }
 
 /* Every array is of 32-bit fields, so they can lie end to end. */
@@ -86,19 +110,32 @@ static bool copy_step(struct flight *flight, const struct step *step) {
     return true;
 }
 
-static bool submit(struct pipeline *pipeline, struct flight *flight, struct error *err) {
-    const struct node *node = &pipeline->nodes[flight->node];
-    if (flight->activations.failed)
-        return fail_no_memory(err);
-    return node->device->ops->submit(node->device, NODE_SEGMENT, &flight->step,
-                                     BUFFER_ITEMS(&flight->activations, float),
-                                     BUFFER_COUNT(&flight->activations, float), err) ||
-           fail_at_node(err, node);
+static struct flight *flight_of(const struct pipeline *pipeline, uint64_t count) {
+    return &pipeline->flights[count % pipeline->n_flights];
+}
+
+static bool is_team(const struct pipeline *pipeline, size_t stage) {
+    return pipeline->team && stage + 1 == pipeline->n_stages;
+}
+
+/* Submits the steps that wait for a stage, as far as it takes them. */
+static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
+    struct stage *stage = &pipeline->stages[index];
+    const bool to_team = is_team(pipeline, index);
+    while (stage->n_submitted <
+           min_size(stage->n_arrived, stage->n_done + (to_team ? 1 : DEVICE_MAX_STEPS))) {
+        const struct flight *flight = flight_of(pipeline, stage->n_submitted++);
+        if (to_team
+                ? !team_submit(pipeline->team, &flight->step, &flight->activations, err)
+                : !node_submit(&pipeline->nodes[index], &flight->step, &flight->activations, err))
+            return false;
+    }
+    return true;
 }
 
 bool pipeline_start(struct pipeline *pipeline, const struct step *step, const int32_t *tokens,
                     uint64_t *serial, struct error *err) {
-    struct flight *flight = &pipeline->flights[pipeline->n_started % DEVICE_MAX_STEPS];
+    struct flight *flight = flight_of(pipeline, pipeline->stages[0].n_arrived);
     const size_t width = model_info(pipeline->model)->width;
     buffer_truncate(&flight->activations, 0);
     float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
@@ -106,67 +143,50 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
         return fail_no_memory(err);
     for (size_t i = 0; i < step->n_rows; i++)
         model_embed(pipeline->model, tokens[i], rows + i * width);
-    flight->node = 0;
-    *serial = ++pipeline->n_started;
-    return submit(pipeline, flight, err);
+    *serial = ++pipeline->stages[0].n_arrived;
+    return feed(pipeline, 0, err);
 }
 
-static bool check_result(const struct blueprint *blueprint, const struct step *step,
-                         const struct step_result *result, struct error *err) {
-    const size_t width = blueprint->output_width;
-    struct step_result size = {
-        .n_values = (blueprint->output_is_picked ? step->n_outputs : step->n_rows) * width};
-    if (blueprint->segment.ends_in_logits)
-        size = step_logits_size(step, width);
-    if (result->suspended || result->n_values != size.n_values || result->n_ids != size.n_ids)
-        return fail(err, "its result is not of the size that the step asked for");
-    for (size_t i = 0; i < result->n_ids; i++)
-        if ((uint32_t)result->ids[i] >= width)
-            return fail(err, "its result names the token %d, which the model does not have",
-                        result->ids[i]);
-    bool has_nan = false;
-    for (size_t i = 0; i < result->n_values; i++)
-        has_nan |= isnan(result->values[i]) != 0;
-    return !has_nan || fail(err, "its layers gave NaN; the model file may be damaged");
-}
-
-/* The oldest step at a node, or NULL. */
-static struct flight *flight_at(struct pipeline *pipeline, size_t node) {
-    for (uint64_t i = pipeline->n_finished; i < pipeline->n_started; i++)
-        if (pipeline->flights[i % DEVICE_MAX_STEPS].node == node)
-            return &pipeline->flights[i % DEVICE_MAX_STEPS];
-    return NULL;
-}
-
-/* Hands on all that a node has finished. The last node's first result ends that. */
+/* Hands on all that a stage has finished. The last stage's first result ends that. */
 static bool drain(struct pipeline *pipeline, size_t index, struct finished_step *finished,
                   struct error *err) {
-    const struct node *node = &pipeline->nodes[index];
-    for (struct flight *flight; (flight = flight_at(pipeline, index));) {
+    struct stage *stage = &pipeline->stages[index];
+    while (feed(pipeline, index, err)) {
+        if (stage->n_done == stage->n_submitted)
+            return true;
+        struct flight *flight = flight_of(pipeline, stage->n_done);
         const struct step_result *result;
-        if (!node->device->ops->collect(node->device, &result, err) ||
-            (result && !check_result(&node->blueprint, &flight->step, result, err)))
-            return fail_at_node(err, node);
+        if (is_team(pipeline, index)
+                ? !team_collect(pipeline->team, &result, err)
+                : !node_collect(&pipeline->nodes[index], &flight->step, NULL, &result, err))
+            return false;
         if (!result)
-            break;
-        if (++flight->node == pipeline->n_nodes) {
-            *finished = (struct finished_step){++pipeline->n_finished, &flight->step, result};
-            break;
+            return true;
+        stage->n_done++;
+        if (index + 1 == pipeline->n_stages) {
+            *finished = (struct finished_step){stage->n_done, &flight->step, result};
+            return true;
         }
         buffer_truncate(&flight->activations, 0);
         buffer_append(&flight->activations, result->values,
                       result->n_values * sizeof *result->values);
-        if (!submit(pipeline, flight, err))
-            return false;
+        stage[1].n_arrived++;
     }
-    return true;
+    return false;
+}
+
+static bool is_awaited(const struct pipeline *pipeline, size_t node) {
+    const size_t index = min_size(node, pipeline->n_stages - 1);
+    return is_team(pipeline, index)
+               ? team_awaits(pipeline->team, node - index)
+               : pipeline->stages[index].n_done < pipeline->stages[index].n_submitted;
 }
 
 static bool wait_for_nodes(struct pipeline *pipeline, double deadline) {
     for (size_t i = 0; i < pipeline->n_nodes; i++) {
         struct device *device = pipeline->nodes[i].device;
         pipeline->descriptors[i] = (struct pollfd){
-            flight_at(pipeline, i) ? device->ops->descriptor(device) : -1, POLLIN, 0};
+            is_awaited(pipeline, i) ? device->ops->descriptor(device) : -1, POLLIN, 0};
     }
     const double seconds = deadline - clock_seconds();
     return seconds > 0 &&
@@ -178,10 +198,9 @@ bool pipeline_advance(struct pipeline *pipeline, struct finished_step *finished,
     const double deadline = clock_seconds() + WAIT_SECONDS;
     *finished = (struct finished_step){0};
     do {
-        for (size_t i = 0; i < pipeline->n_nodes; i++)
+        for (size_t i = 0; i < pipeline->n_stages; i++)
             if (!drain(pipeline, i, finished, err))
                 return false;
-    } while (!finished->serial && pipeline->n_finished < pipeline->n_started &&
-             wait_for_nodes(pipeline, deadline));
+    } while (!finished->serial && n_under_way(pipeline) > 0 && wait_for_nodes(pipeline, deadline));
     return true;
 }

@@ -1,5 +1,5 @@
-/* Carries steps through a cluster's nodes, several at a time. They finish in the order of starting.
- */
+/* Carries steps through a cluster's stages, several at a time. They finish in the order of
+ * starting. A stage is one node, or the team of all nodes that have partial shares. */
 #pragma once
 
 #include "engine/arch/model.h"
@@ -13,7 +13,10 @@ struct pipeline *pipeline_new(const struct model *model, struct node *nodes, siz
                               struct error *err);
 void pipeline_free(struct pipeline *pipeline);
 
-bool pipeline_has_room(const struct pipeline *pipeline);
+/* There is room for a step in each stage. With several stages there is a spare place too, for a
+ * step with a chunk of a prompt: it travels while they are all busy. */
+enum pipeline_room { ROOM_NONE, ROOM_SPARE, ROOM_FREE };
+enum pipeline_room pipeline_room(const struct pipeline *pipeline);
 
 /* Starts a copy of `step`, with a token for each row, and gives it a serial number above 0. */
 MUST_CHECK bool pipeline_start(struct pipeline *pipeline, const struct step *step,

@@ -1,17 +1,20 @@
-/* Turns a model and devices into nodes: measures the model, plans, and explains the plan. */
+/* Turns a model and devices into nodes: sizes the model up, plans, and explains the plan. */
 #pragma once
 
+#include "master/cluster/candidates.h"
 #include "master/cluster/node.h"
 
 struct placement {
     struct buffer nodes; /* of struct node: those that hold something, in order */
     struct segment_limits limits;
     uint32_t n_context;
+    struct pacing pacing;
+    struct forecast forecast;
 };
 
-/* `listed` holds `struct device *`, with NULL where the master is listed. The nodes borrow the
- * devices. Clear the placement even if this fails. */
+/* Marks the candidates that it uses, and the nodes borrow from those. Clear the placement even if
+ * this fails. */
 MUST_CHECK bool placement_init(struct placement *placement, const struct model *model,
-                               const struct cluster_settings *settings, struct device *master,
-                               const struct buffer *listed, struct error *err);
+                               const struct cluster_settings *settings,
+                               struct candidates *candidates, struct error *err);
 void placement_clear(struct placement *placement);

@@ -1,21 +1,16 @@
 /* Reaches all the listed workers at once, each on a thread of its own. */
 #include "master/cluster/remote.h"
 
-#include <math.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "engine/base/clock.h"
 #include "engine/base/doorbell.h"
 #include "engine/base/thread.h"
 #include "master/cluster/remote_device.h"
-#include "proto/probe.h"
 
-enum { RETRY_MS = 50, WATCH_MS = 50 };
-static const double patience_s = 0.5;         /* before the user is told of a wait */
-static const double shortest_connect_s = 1.5; /* allows for one lost packet */
+enum { WATCH_MS = 50 };
+static const double patience_s = 0.5; /* before the user is told of a wait */
 
 /* What the threads share. */
 struct roll_call {
@@ -43,56 +38,11 @@ struct node {
 };
 
 static bool is_local(const struct node *node) {
-    return node->endpoint.is_bare && strcasecmp(node->endpoint.host, NODE_LOCAL) == 0;
+    return approach_is_local(&node->endpoint);
 }
 
 static double wait_left_s(const struct roll_call *call) {
     return call->started_at + call->settings->wait_s - clock_seconds();
-}
-
-/* ZeroMQ would try only one of a name's addresses, so find the one that the worker is on. */
-static enum probe_outcome probe_node(struct node *node, struct address *address) {
-    const struct roll_call *call = node->call;
-    const double timeout_s = call->settings->timeout_s;
-    struct addresses addresses;
-    if (!endpoint_resolve(&node->endpoint, timeout_s, &addresses, &node->err))
-        return addresses.may_resolve_later ? PROBE_ABSENT : PROBE_FOREIGN;
-    struct probe_limits limits = {
-        .connect_s = fmin(timeout_s, fmax(wait_left_s(call), shortest_connect_s)),
-        .greeting_s = timeout_s,
-        .is_cancelled = &call->is_cancelled,
-    };
-    /* If all are absent, the first is the one whose cause is told. */
-    for (size_t i = 0; i < addresses.count; i++) {
-        struct error err;
-        *address = addresses.items[i];
-        enum probe_outcome outcome = probe(address, &limits, &err);
-        if (outcome == PROBE_FOREIGN || (outcome == PROBE_ABSENT && i == 0))
-            node->err = err;
-        if (outcome != PROBE_ABSENT)
-            return outcome;
-    }
-    return PROBE_ABSENT;
-}
-
-static bool find_worker(struct node *node, struct address *address) {
-    const struct roll_call *call = node->call;
-    struct error *err = &node->err;
-    enum probe_outcome outcome;
-    while ((outcome = probe_node(node, address)) == PROBE_ABSENT) {
-        if (call->is_cancelled || wait_left_s(call) <= 0)
-            return fail(err,
-                        "no worker after %g s (--rpc-wait): %s; is rpc-server running there, on "
-                        "that port, with -H 0.0.0.0?",
-                        call->settings->wait_s, err->message);
-        poll(NULL, 0, RETRY_MS);
-    }
-    if (outcome == PROBE_KEYED && !call->keys)
-        return fail(err, "the worker requires a key; give its master.key with --key or SHOAL_KEY");
-    if (outcome == PROBE_PLAIN && call->keys)
-        return fail(err, "the worker has no key, and a master with one never talks in plain text; "
-                         "start it with --key worker.key, or run the master without a key");
-    return outcome != PROBE_FOREIGN;
 }
 
 static void name_device(const struct node *node, struct device *device) {
@@ -106,7 +56,8 @@ static bool open_devices(struct node *node) {
     const struct roll_call *call = node->call;
     struct remote_target target = {
         .keys = call->keys, .settings = call->settings, .is_cancelled = &call->is_cancelled};
-    if (!find_worker(node, &target.address))
+    if (!approach_find(&target, &node->endpoint, call->started_at + call->settings->wait_s,
+                       &node->err))
         return false;
     do {
         size_t index = node->n_devices;
@@ -172,7 +123,7 @@ static bool await_nodes(struct roll_call *call, struct node *nodes, size_t n_nod
 static bool check_distinct(const struct node *node, const struct node *earlier, struct error *err) {
     if (is_local(node) || is_local(earlier))
         return is_local(node) != is_local(earlier) || fail(err, NODE_LOCAL " is listed twice");
-    return node->grants[0].worker != earlier->grants[0].worker ||
+    return node->grants[0].device.worker != earlier->grants[0].device.worker ||
            fail(err, "%s and %s are the same worker; list it once",
                 endpoint_name(&earlier->endpoint).text, endpoint_name(&node->endpoint).text);
 }
@@ -241,13 +192,8 @@ bool remote_open_all(const char *list, const struct remote_settings *settings,
                      struct buffer *devices, struct error *err) {
     struct keys keys;
     struct roll_call call = {.settings = settings, .started_at = clock_seconds()};
-    if (settings->key_path) {
-        struct error warning;
-        if (!keys_load(settings->key_path, KEY_MASTER, &keys, &warning, err))
-            return false;
-        tell(settings, &warning);
-        call.keys = &keys;
-    }
+    if (!approach_load_keys(settings, &keys, &call.keys, err))
+        return false;
     struct buffer endpoints = {0};
     call.news = doorbell_new(err);
     bool ok = call.news &&

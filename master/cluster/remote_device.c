@@ -1,7 +1,9 @@
 #include "master/cluster/remote_device.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/clock.h"
 #include "engine/base/doorbell.h"
@@ -16,11 +18,11 @@ enum {
     N_ANSWERS = DEVICE_MAX_STEPS + 2,
 };
 
-static const double silence_check_s = 0.05;
+static const double silence_check_s = 0.05, least_speed = 1e3, most_speed = 1e17;
 
 struct unanswered {
     size_t bytes;
-    bool is_step;
+    Wire__Reply__KindCase reply;
 };
 
 struct answer {
@@ -46,6 +48,8 @@ struct remote {
     uint64_t n_submitted, n_results, n_collected;
     struct answer answers[N_ANSWERS]; /* by result count, as a ring */
     struct device_stats stats;
+    struct speed speed;
+    struct buffer wanted; /* of uint32_t: for each answered offer, a count and that many strips */
 
     bool has_failed;
     struct error failure;
@@ -63,6 +67,20 @@ static bool conclude(struct remote *remote, bool ok, struct error *err) {
     return !remote->has_failed;
 }
 
+static bool accept_speed(struct remote *remote, const Wire__Speed *wire, struct error *err) {
+    const double slower = fmin(wire->read_bytes_per_s, wire->multiplies_per_s);
+    const double sum = wire->read_bytes_per_s + wire->multiplies_per_s;
+    remote->speed = (struct speed){wire->read_bytes_per_s, wire->multiplies_per_s};
+    return (slower == 0 && sum == 0) || (slower >= least_speed && sum < most_speed) ||
+           fail(err, "it reports a speed that cannot be");
+}
+
+static bool accept_wanted(struct remote *remote, const Wire__Wanted *wire, struct error *err) {
+    BUFFER_PUSH(&remote->wanted, uint32_t, (uint32_t)wire->n_strips);
+    buffer_append(&remote->wanted, wire->strips, wire->n_strips * sizeof *wire->strips);
+    return !remote->wanted.failed || fail_no_memory(err);
+}
+
 static bool accept_reply(struct remote *remote, struct answer *answer, struct error *err) {
     const Wire__Reply *reply = remote_read_reply(&answer->message, err);
     if (!reply)
@@ -70,12 +88,15 @@ static bool accept_reply(struct remote *remote, struct answer *answer, struct er
     if (remote->n_answered == remote->n_sent || reply->number != remote->n_answered + 1)
         return fail(err, "it sent a reply that nothing asked for");
     const struct unanswered *request = &remote->unanswered[reply->number % CREDIT_REQUESTS];
-    if (reply->kind_case != (request->is_step ? WIRE__REPLY__KIND_RESULT : WIRE__REPLY__KIND_DONE))
+    if (reply->kind_case != request->reply)
         return fail(err, "it sent the wrong kind of reply");
-    if (request->is_step &&
+    if ((request->reply == WIRE__REPLY__KIND_SPEED && !accept_speed(remote, reply->speed, err)) ||
+        (request->reply == WIRE__REPLY__KIND_WANTED && !accept_wanted(remote, reply->wanted, err)))
+        return false;
+    if (request->reply == WIRE__REPLY__KIND_RESULT &&
         !decode_result(&answer->message, reply->result, &answer->result, &answer->stats, err))
         return fail_within(err, "its result cannot be read");
-    remote->n_results += request->is_step;
+    remote->n_results += request->reply == WIRE__REPLY__KIND_RESULT;
     remote->n_answered++;
     remote->unanswered_bytes -= request->bytes;
     remote_lease_note_life(remote->lease);
@@ -118,8 +139,8 @@ static struct ticket next_ticket(const struct remote *remote) {
 }
 
 /* Sends a request that bears the next ticket, once there is credit for it. Empties the message. */
-static bool send_request(struct remote *remote, struct message *message, bool is_step,
-                         struct error *err) {
+static bool send_request(struct remote *remote, struct message *message,
+                         Wire__Reply__KindCase reply, struct error *err) {
     size_t bytes = message_bytes(message);
     bool ok = !remote->has_failed;
     while (ok &&
@@ -128,8 +149,7 @@ static bool send_request(struct remote *remote, struct message *message, bool is
     ok = ok && link_send(remote->link, message, &remote->failure);
     message_clear(message);
     if (ok) {
-        remote->unanswered[++remote->n_sent % CREDIT_REQUESTS] =
-            (struct unanswered){bytes, is_step};
+        remote->unanswered[++remote->n_sent % CREDIT_REQUESTS] = (struct unanswered){bytes, reply};
         remote->unanswered_bytes += bytes;
     }
     return conclude(remote, ok, err);
@@ -154,7 +174,7 @@ static bool add_weight(struct device *device, uint32_t handle, const struct weig
     remember_row_bytes(remote, handle, shape);
     struct message message = {0};
     encode_add_weight(&message, next_ticket(remote), handle, shape);
-    return send_request(remote, &message, false, err);
+    return send_request(remote, &message, WIRE__REPLY__KIND_DONE, err);
 }
 
 static bool write_weight(struct device *device, uint32_t handle, uint32_t first_row,
@@ -171,7 +191,7 @@ static bool write_weight(struct device *device, uint32_t handle, uint32_t first_
         struct message message = {0};
         encode_write_weight(&message, next_ticket(remote), handle, first_row,
                             (const char *)rows + offset, min_size(chunk_bytes, bytes - offset));
-        if (!send_request(remote, &message, false, err))
+        if (!send_request(remote, &message, WIRE__REPLY__KIND_DONE, err))
             return false;
         first_row += (uint32_t)chunk_rows;
         offset += chunk_bytes;
@@ -183,14 +203,14 @@ static bool add_cache(struct device *device, uint32_t handle, const struct cache
                       struct error *err) {
     struct message message = {0};
     encode_add_cache(&message, next_ticket(remote_of(device)), handle, shape);
-    return send_request(remote_of(device), &message, false, err);
+    return send_request(remote_of(device), &message, WIRE__REPLY__KIND_DONE, err);
 }
 
 static bool add_segment(struct device *device, uint32_t handle, const struct segment *segment,
                         struct error *err) {
     struct message message = {0};
     encode_add_segment(&message, next_ticket(remote_of(device)), handle, segment);
-    return send_request(remote_of(device), &message, false, err);
+    return send_request(remote_of(device), &message, WIRE__REPLY__KIND_DONE, err);
 }
 
 static bool synchronise(struct device *device, struct error *err) {
@@ -201,19 +221,75 @@ static bool synchronise(struct device *device, struct error *err) {
     return conclude(remote, ok, err);
 }
 
-static bool submit(struct device *device, uint32_t segment, const struct step *step,
-                   const float *input, size_t n_input, struct error *err) {
+static bool measure(struct device *device, const struct speed_trial *trial, struct speed *speed,
+                    struct error *err) {
     struct remote *remote = remote_of(device);
-    assert(remote->has_failed || remote->n_submitted - remote->n_collected < DEVICE_MAX_STEPS);
-    remote->n_submitted++;
     struct message message = {0};
-    encode_run(&message, next_ticket(remote), segment, step, input, n_input);
-    return send_request(remote, &message, true, err);
+    encode_measure(&message, next_ticket(remote), trial);
+    const bool ok =
+        send_request(remote, &message, WIRE__REPLY__KIND_SPEED, err) && synchronise(device, err);
+    *speed = remote->speed;
+    return ok;
 }
 
-static bool resume(struct device *device, uint32_t segment, const float *sum, size_t n_sum,
+static bool echo(struct device *device, size_t bytes, struct error *err) {
+    void *zeros = calloc(bytes + 1, 1);
+    if (!zeros)
+        return fail_no_memory(err);
+    struct message message = {0};
+    encode_echo(&message, next_ticket(remote_of(device)), zeros, bytes);
+    free(zeros);
+    return send_request(remote_of(device), &message, WIRE__REPLY__KIND_DONE, err) &&
+           synchronise(device, err);
+}
+
+static bool offer_weight(struct device *device, uint32_t handle, const struct weight_shape *shape,
+                         const struct weight_content *content, struct error *err) {
+    struct message message = {0};
+    encode_offer_weight(&message, next_ticket(remote_of(device)), handle, shape, content);
+    return send_request(remote_of(device), &message, WIRE__REPLY__KIND_WANTED, err);
+}
+
+static bool wanted_strips(struct device *device, struct buffer *indices, struct error *err) {
+    struct remote *remote = remote_of(device);
+    struct buffer *wanted = &remote->wanted;
+    bool ok = !remote->has_failed;
+    while (ok && wanted->size == 0)
+        ok = await_replies(remote);
+    if (!conclude(remote, ok, err))
+        return false;
+    const size_t bytes = (1 + (size_t)*BUFFER_ITEMS(wanted, uint32_t)) * sizeof(uint32_t);
+    buffer_append(indices, wanted->data + sizeof(uint32_t), bytes - sizeof(uint32_t));
+    memmove(wanted->data, wanted->data + bytes, wanted->size - bytes);
+    buffer_truncate(wanted, wanted->size - bytes);
+    return !indices->failed || fail_no_memory(err);
+}
+
+static bool write_strip(struct device *device, uint32_t handle, uint32_t index, const void *rows,
+                        size_t bytes, struct error *err) {
+    struct message message = {0};
+    encode_write_strip(&message, next_ticket(remote_of(device)), handle, index, rows, bytes);
+    return send_request(remote_of(device), &message, WIRE__REPLY__KIND_DONE, err);
+}
+
+static bool send_step(struct remote *remote, struct message *message, struct error *err) {
+    assert(remote->has_failed || remote->n_submitted - remote->n_collected < DEVICE_MAX_STEPS);
+    remote->n_submitted++;
+    return send_request(remote, message, WIRE__REPLY__KIND_RESULT, err);
+}
+
+static bool submit(struct device *device, uint32_t segment, const struct step *step,
+                   const float *input, size_t n_input, struct error *err) {
+    struct message message = {0};
+    encode_run(&message, next_ticket(remote_of(device)), segment, step, input, n_input);
+    return send_step(remote_of(device), &message, err);
+}
+
+static bool resume(struct device *device, uint32_t segment, const struct sum *sum,
                    struct error *err) {
-    return submit(device, segment, NULL, sum, n_sum, err);
+    struct message message = {0};
+    encode_resume(&message, next_ticket(remote_of(device)), segment, sum);
+    return send_step(remote_of(device), &message, err);
 }
 
 static bool collect(struct device *device, const struct step_result **result, struct error *err) {
@@ -251,11 +327,17 @@ static void free_remote(struct device *device) {
     socket_context_free(remote->context);
     doorbell_free(remote->always_ready);
     buffer_free(&remote->row_bytes);
+    buffer_free(&remote->wanted);
     free(remote);
 }
 
 static const struct device_ops remote_ops = {
     .free = free_remote,
+    .measure = measure,
+    .echo = echo,
+    .offer_weight = offer_weight,
+    .wanted_strips = wanted_strips,
+    .write_strip = write_strip,
     .add_weight = add_weight,
     .write_weight = write_weight,
     .add_cache = add_cache,

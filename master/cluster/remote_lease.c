@@ -38,8 +38,7 @@ const Wire__Reply *remote_read_reply(struct message *message, struct error *err)
     return reply;
 }
 
-static bool send_hello(struct link *link, uint32_t device, uint32_t max_threads,
-                       struct error *err) {
+static void encode_hello(struct message *message, uint32_t device, uint32_t max_threads) {
     char host[256] = "", master[96];
     gethostname(host, sizeof host - 1);
     snprintf(master, sizeof master, "%.64s (pid %ld)", host, (long)getpid());
@@ -52,38 +51,7 @@ static bool send_hello(struct link *link, uint32_t device, uint32_t max_threads,
     hello.master = master;
     Wire__Request request = encode_envelope((struct ticket){0}, WIRE__REQUEST__KIND_HELLO);
     request.hello = &hello;
-    struct message message = {0};
-    message_add_header(&message, &request.base);
-    return link_send(link, &message, err);
-}
-
-static bool check_handshake(enum link_state state, bool is_keyed, struct error *err) {
-    if (state == LINK_KEY_REFUSED)
-        return fail(err, "the worker does not list this master's key; use the master.key that was "
-                         "made with its worker.key");
-    if (state == LINK_HANDSHAKE_FAILED && is_keyed)
-        return fail(err, "the worker's key and this master's are from different pairs; use the two "
-                         "files of one `shoal keygen`");
-    if (state == LINK_HANDSHAKE_FAILED)
-        return fail(err, "this is some other ZeroMQ service, not a Shoal worker; check the port");
-    return state != LINK_CLOSED || fail(err, CONNECTION_CLOSED);
-}
-
-static bool exchange_hellos(struct link *link, const struct remote_target *target, uint32_t device,
-                            struct message *answer, struct error *err) {
-    /* If it cannot be sent, the link's state will soon have the better explanation. */
-    send_hello(link, device, target->settings->max_threads, err);
-    double deadline = clock_seconds() + target->settings->timeout_s;
-    while (!*target->is_cancelled && clock_seconds() < deadline) {
-        enum link_state state = link_state(link);
-        if (link_receive(link, answer))
-            return true;
-        if (!check_handshake(state, target->keys, err))
-            return false;
-        link_wait(link, -1, cancel_check_s);
-    }
-    return fail(err, "no answer to a hello in %g s: it is frozen, or is not a Shoal worker",
-                target->settings->timeout_s);
+    message_add_header(message, &request.base);
 }
 
 static bool read_grant(const Wire__Grant *wire, struct remote_grant *grant, struct error *err) {
@@ -91,11 +59,13 @@ static bool read_grant(const Wire__Grant *wire, struct remote_grant *grant, stru
         return fail(err, "its welcome is malformed");
     *grant = (struct remote_grant){
         .lease = wire->lease,
-        .worker = wire->worker,
         .n_devices = wire->n_devices,
         .device = {.hardware = {.free_bytes = wire->free_bytes, .n_threads = wire->n_threads},
                    .formats = wire->formats,
-                   .ops = wire->ops},
+                   .ops = wire->ops,
+                   .worker = wire->worker,
+                   .takes_strips = wire->takes_strips,
+                   .is_shared = wire->holders && *wire->holders},
     };
     struct backend_info *hardware = &grant->device.hardware;
     decode_text(hardware->name, sizeof hardware->name, wire->name);
@@ -175,10 +145,11 @@ static bool take(struct remote_lease *lease, void *context, const struct remote_
     lease->timeout_s = target->settings->timeout_s;
     lease->stop = doorbell_new(err);
     lease->link = lease->stop ? link_new(context, &target->address, target->keys, err) : NULL;
-    struct message answer = {0};
-    bool ok = lease->link && exchange_hellos(lease->link, target, device, &answer, err) &&
-              read_welcome(&answer, grant, err);
-    message_clear(&answer);
+    struct message message = {0};
+    encode_hello(&message, device, target->settings->max_threads);
+    bool ok = lease->link && approach_ask(lease->link, target, &message, err) &&
+              read_welcome(&message, grant, err);
+    message_clear(&message);
     if (!ok)
         return false;
     lease->id = grant->lease;

@@ -4,21 +4,10 @@
  * and a ping never queues behind weights. Whether the worker is alive is judged here. */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "master/cluster/remote.h"
-#include "proto/link.h"
-
-/* How to reach a worker that has answered a probe. */
-struct remote_target {
-    struct address address;
-    const struct keys *keys; /* optional */
-    const struct remote_settings *settings;
-    const atomic_bool *is_cancelled;
-};
+#include "master/cluster/approach.h"
 
 struct remote_grant {
-    uint64_t lease, worker;
+    uint64_t lease;
     uint32_t n_devices;
     struct device_info device; /* without its name */
     char holders[512];         /* which other masters hold how much; empty if none does */

@@ -6,13 +6,13 @@
 #include "engine/base/doorbell.h"
 #include "engine/base/numbers.h"
 #include "engine/base/thread.h"
+#include "master/cluster/weight_sender.h"
 
-enum { CHUNK_BYTES = 4 << 20, PROGRESS_MS = 100 };
+enum { PROGRESS_MS = 100 };
 
 struct upload {
-    _Atomic uint64_t done_bytes;
+    struct sending sending; /* whoever abandons it owns `err` */
     atomic_size_t n_running;
-    atomic_bool is_abandoned; /* whoever sets this owns `err` */
     struct error *err;
     struct doorbell *changed;
 };
@@ -21,12 +21,7 @@ struct uploader {
     struct upload *upload;
     struct node *node;
     struct thread thread;
-    struct buffer scratch;
 };
-
-static size_t row_bytes_of(const struct weight_source *source) {
-    return format_bytes(format_get(source->shape.format), source->shape.n_cols);
-}
 
 static bool check_abilities(const struct node *node, struct error *err) {
     const struct blueprint *blueprint = &node->blueprint;
@@ -41,29 +36,6 @@ static bool check_abilities(const struct node *node, struct error *err) {
     return true;
 }
 
-static bool send_weight(struct uploader *uploader, const struct weight_source *source,
-                        struct error *err) {
-    struct device *device = uploader->node->device;
-    const size_t row_bytes = row_bytes_of(source);
-    const size_t chunk_rows = round_up(divide_up(CHUNK_BYTES, row_bytes), WEIGHT_ROW_ALIGNMENT);
-    if (!device->ops->add_weight(device, source->handle, &source->shape, err))
-        return false;
-    for (uint32_t first = 0, n_rows; first < source->shape.n_rows; first += n_rows) {
-        if (uploader->upload->is_abandoned)
-            return fail(err, "loading was abandoned");
-        n_rows = (uint32_t)min_size(chunk_rows, source->shape.n_rows - first);
-        const void *rows = weight_source_rows(source, first, n_rows, &uploader->scratch);
-        if (!rows)
-            return fail_no_memory(err);
-        if (!device->ops->write_weight(device, source->handle, first, rows, n_rows * row_bytes,
-                                       err))
-            return false;
-        weight_source_release(source, first, n_rows);
-        uploader->upload->done_bytes += n_rows * row_bytes;
-    }
-    return true;
-}
-
 /* Caches go first, so that a node that cannot have them says so before the long part. */
 static bool send_all(struct uploader *uploader, struct error *err) {
     struct device *device = uploader->node->device;
@@ -72,16 +44,15 @@ static bool send_all(struct uploader *uploader, struct error *err) {
     for (size_t i = 0; i < BUFFER_COUNT(&blueprint->caches, struct cache_source); i++)
         if (!device->ops->add_cache(device, caches[i].handle, &caches[i].shape, err))
             return false;
-    for (size_t i = 0; i < BUFFER_COUNT(&blueprint->weights, struct weight_source); i++)
-        if (!send_weight(uploader, &BUFFER_ITEMS(&blueprint->weights, struct weight_source)[i],
-                         err))
-            return false;
-    return device->ops->add_segment(device, NODE_SEGMENT, &blueprint->segment, err) &&
+    return send_weights(device, BUFFER_ITEMS(&blueprint->weights, struct weight_source),
+                        BUFFER_COUNT(&blueprint->weights, struct weight_source),
+                        &uploader->upload->sending, err) &&
+           device->ops->add_segment(device, NODE_SEGMENT, &blueprint->segment, err) &&
            device->ops->sync(device, err);
 }
 
 static void abandon(struct upload *upload, const struct error *cause) {
-    if (!atomic_exchange(&upload->is_abandoned, true))
+    if (!atomic_exchange(&upload->sending.is_abandoned, true))
         *upload->err = *cause;
 }
 
@@ -92,7 +63,6 @@ static void *run_uploader(void *argument) {
         (void)fail_at_node(&err, uploader->node);
         abandon(uploader->upload, &err);
     }
-    buffer_free(&uploader->scratch);
     if (--uploader->upload->n_running == 0)
         doorbell_ring(uploader->upload->changed);
     return NULL;
@@ -105,45 +75,52 @@ static void watch(struct upload *upload, const struct cluster_settings *settings
             abandon(upload, &(struct error){"interrupted"});
         if (settings->progress) /* the total is kept for when the nodes have confirmed it */
             settings->progress(settings->remote.context,
-                               min_size(upload->done_bytes, total_bytes - 1), total_bytes);
+                               min_size(upload->sending.done_bytes, total_bytes - 1), total_bytes);
         if (doorbell_wait(upload->changed, PROGRESS_MS))
             doorbell_reset(upload->changed);
     }
-    if (settings->progress && !upload->is_abandoned)
+    if (settings->progress && !upload->sending.is_abandoned)
         settings->progress(settings->remote.context, total_bytes, total_bytes);
 }
 
-bool upload_all(struct node *nodes, size_t n_nodes, const struct cluster_settings *settings,
-                struct error *err) {
-    uint64_t total_bytes = 0;
-    for (const struct node *node = nodes; node < nodes + n_nodes; node++) {
-        if (!check_abilities(node, err))
-            return fail_at_node(err, node);
-        const struct weight_source *weights =
-            BUFFER_ITEMS(&node->blueprint.weights, struct weight_source);
-        for (size_t i = 0; i < BUFFER_COUNT(&node->blueprint.weights, struct weight_source); i++)
-            total_bytes += weights[i].shape.n_rows * row_bytes_of(&weights[i]);
-    }
-    struct upload upload = {.n_running = n_nodes, .err = err, .changed = doorbell_new(err)};
-    if (!upload.changed)
-        return false;
+static bool run_uploaders(struct upload *upload, struct node *nodes, size_t n_nodes,
+                          const struct cluster_settings *settings, uint64_t total_bytes) {
     struct uploader *uploaders = calloc(max_size(n_nodes, 1), sizeof *uploaders);
-    if (!uploaders) {
-        doorbell_free(upload.changed);
-        return fail_no_memory(err);
-    }
+    if (!uploaders)
+        return fail_no_memory(upload->err);
     for (size_t i = 0; i < n_nodes; i++) {
         struct error cause;
-        uploaders[i] = (struct uploader){.upload = &upload, .node = &nodes[i]};
+        uploaders[i] = (struct uploader){.upload = upload, .node = &nodes[i]};
         if (!thread_start(&uploaders[i].thread, run_uploader, &uploaders[i], &cause)) {
-            abandon(&upload, &cause);
-            upload.n_running--;
+            abandon(upload, &cause);
+            upload->n_running--;
         }
     }
-    watch(&upload, settings, total_bytes);
+    watch(upload, settings, total_bytes);
     for (size_t i = 0; i < n_nodes; i++)
         thread_join(&uploaders[i].thread);
     free(uploaders);
+    return !upload->sending.is_abandoned;
+}
+
+bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
+                const struct cluster_settings *settings, struct error *err) {
+    uint64_t total_bytes = 0;
+    bool needs_hashes = false;
+    for (const struct node *node = nodes; node < nodes + n_nodes; node++) {
+        if (!check_abilities(node, err))
+            return fail_at_node(err, node);
+        for (size_t i = 0; i < BUFFER_COUNT(&node->blueprint.weights, struct weight_source); i++)
+            total_bytes += weight_source_bytes(
+                &BUFFER_ITEMS(&node->blueprint.weights, struct weight_source)[i]);
+        needs_hashes |= node->device->info.takes_strips;
+    }
+    struct upload upload = {.n_running = n_nodes, .err = err, .changed = doorbell_new(err)};
+    const bool ok =
+        upload.changed &&
+        (!needs_hashes || (upload.sending.hashes = file_hashes_new(model_gguf(model), err))) &&
+        run_uploaders(&upload, nodes, n_nodes, settings, total_bytes);
+    file_hashes_free(upload.sending.hashes);
     doorbell_free(upload.changed);
-    return !upload.is_abandoned;
+    return ok;
 }

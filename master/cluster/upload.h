@@ -3,5 +3,5 @@
 
 #include "master/cluster/node.h"
 
-MUST_CHECK bool upload_all(struct node *nodes, size_t n_nodes,
+MUST_CHECK bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
                            const struct cluster_settings *settings, struct error *err);

@@ -54,7 +54,7 @@ static bool check(const void *parsed, struct error *err) {
     const struct options *options = parsed;
     return (options->max_chunks != 0 ||
             fail(err, "--chunks 0 scores nothing; give 1 or more, or -1 for all")) &&
-           model_options_check(&options->model, err);
+           model_options_check(&options->model, &options->cluster, err);
 }
 
 static bool open_model(struct job *job, struct error *err) {

@@ -37,12 +37,12 @@ static struct cache_path lower_case(const char *text) {
 }
 
 bool cache_locate(struct cache_path *cache, const char *repository, struct error *err) {
-    const char *base = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    const bool has_base = base && *base;
-    if (!has_base && !(home && *home))
-        return fail(err, "there is no place for the cache; set XDG_CACHE_HOME to a folder");
-    *cache = cache_path("%s%s/shoal/models/%s", has_base ? base : home, has_base ? "" : "/.cache",
-                        lower_case(repository).text);
+    struct buffer base = {0};
+    const bool is_found = folders_find_cache(&base, err);
+    *cache = cache_path("%s/models/%s", buffer_text(&base), lower_case(repository).text);
+    buffer_free(&base);
+    if (!is_found)
+        return false;
     return strlen(cache->text) + INNER_PATH_BYTES < sizeof cache->text ||
            fail(err, "the cache's path is too long; set XDG_CACHE_HOME to a shorter one");
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/numbers.h"
 #include "master/cluster/pipeline.h"
 #include "master/scheduler/batch.h"
 
@@ -115,9 +116,33 @@ static void admit(struct scheduler *scheduler) {
     }
 }
 
+static bool is_in_prompt(const struct sequence *sequence) {
+    return sequence_length(sequence) - sequence->n_sent > 1;
+}
+
+/* How many rows a step takes, so that every stage has one to work on. */
+struct quotas {
+    size_t n_generating, n_prompt;
+};
+
+static struct quotas find_quotas(const struct scheduler *scheduler) {
+    const struct pacing *pacing = cluster_pacing(scheduler->cluster);
+    size_t n_generating = 0, n_prompt = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(&scheduler->running, void *); i++) {
+        const struct sequence *sequence = BUFFER_ITEMS(&scheduler->running, void *)[i];
+        if (is_in_prompt(sequence))
+            n_prompt += sequence_length(sequence) - sequence->request->n_reused;
+        else
+            n_generating++;
+    }
+    return (struct quotas){divide_up(n_generating, pacing->n_stages),
+                           pacing_rows(pacing, n_prompt)};
+}
+
 /* Pages go to the oldest requests first. Rows go to those that are generating, so that nobody's
  * prompt holds up their text, and then to prompts. */
-static bool fill_batch(struct scheduler *scheduler, struct batch *batch, struct error *err) {
+static bool fill_batch(struct scheduler *scheduler, struct batch *batch, enum pipeline_room room,
+                       struct error *err) {
     void **running = BUFFER_ITEMS(&scheduler->running, void *);
     const size_t n_running = BUFFER_COUNT(&scheduler->running, void *);
     for (size_t i = 0; i < n_running; i++) {
@@ -127,14 +152,22 @@ static bool fill_batch(struct scheduler *scheduler, struct batch *batch, struct 
         if (sequence->tokens.failed || sequence->pages.failed)
             return fail_no_memory(err);
     }
-    for (int is_prompt = 0; is_prompt < 2; is_prompt++)
+    const struct quotas quotas = find_quotas(scheduler);
+    struct segment_limits limits = *cluster_limits(scheduler->cluster);
+    bool has_place = room == ROOM_FREE;
+    for (size_t i = 0; i < n_running; i++)
+        has_place |= sequence_is_ready(running[i]) && is_in_prompt(running[i]);
+    for (int is_prompt = 0; has_place && is_prompt < 2; is_prompt++) {
+        limits.n_rows = (uint32_t)min_size(cluster_limits(scheduler->cluster)->n_rows,
+                                           BUFFER_COUNT(&batch->rows, struct step_row) +
+                                               (is_prompt ? quotas.n_prompt : quotas.n_generating));
         for (size_t i = 0; i < n_running; i++) {
             struct sequence *sequence = running[i];
-            if (sequence_is_ready(sequence) &&
-                (sequence_length(sequence) - sequence->n_sent > 1) == is_prompt)
+            if (sequence_is_ready(sequence) && is_in_prompt(sequence) == is_prompt)
                 batch_add(batch, sequence, (uint32_t)(sequence - scheduler->sequences.all),
-                          cluster_limits(scheduler->cluster));
+                          &limits);
         }
+    }
     return !scheduler->running.failed || fail_no_memory(err);
 }
 
@@ -153,7 +186,8 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
     struct step step;
     *serial = 0;
     const bool ok =
-        fill_batch(scheduler, &batch, err) && batch_step(&batch, &step, err) &&
+        fill_batch(scheduler, &batch, pipeline_room(cluster_pipeline(scheduler->cluster)), err) &&
+        batch_step(&batch, &step, err) &&
         (step.n_rows == 0 || pipeline_start(cluster_pipeline(scheduler->cluster), &step,
                                             BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
     for (size_t i = 0; ok && i < step.n_outputs; i++) {
@@ -215,7 +249,7 @@ static void take_outputs(struct scheduler *scheduler, const struct finished_step
 bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
     struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
     admit(scheduler);
-    for (uint64_t serial = 1; serial && pipeline_has_room(pipeline);)
+    for (uint64_t serial = 1; serial && pipeline_room(pipeline) != ROOM_NONE;)
         if (!start_step(scheduler, &serial, err))
             return false;
     struct finished_step finished;

@@ -107,6 +107,13 @@ def test_a_worker_runs_a_model_on_its_gpu(arch, mix, bound):
     assert plan == {worker.address: [0, 1, "output"]}
 
 
+def test_a_gpu_takes_part_in_a_tensor_split():
+    with Worker("-d", "CUDA0", env=emulated()) as worker:
+        flags = ("-sm", "tensor", "--rpc", f"local,{worker.address}", "-ts", "2,3")
+        plan = assert_near_the_cpu(tiny_model(layers=2, ffn=1024), *flags)
+    assert plan == {name: [0, 1, "output"] for name in ("local", worker.address)}
+
+
 def test_one_worker_offers_several_gpus_beside_the_masters_cpu():
     with Worker(env=emulated("0,1")) as worker:
         plan = assert_near_the_cpu(small_model(), "--rpc", worker.address, "-ngl", 2)

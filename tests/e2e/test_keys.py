@@ -44,7 +44,7 @@ def test_the_key_may_come_from_a_flag_or_from_shoal_key(keys, worker):
     assert_answers("--rpc", worker.address, env={"SHOAL_KEY": str(keys / "master.key")})
 
 
-def test_weights_show_on_the_link_only_without_a_key(keys, worker):
+def test_weights_show_on_the_link_only_without_a_key(keys):
     def traffic(target, *flags):
         pieces = []
         with relay(target, pieces.append) as address:
@@ -53,9 +53,10 @@ def test_weights_show_on_the_link_only_without_a_key(keys, worker):
 
     tensors = {tensor.name: tensor for tensor in GGUFReader(model()).tensors}
     sample = tensors["blk.1.attn_q.weight"].data.tobytes()[:32]
-    with Worker("-d", "CPU", "-t", 1) as plain:
+    with Worker("-t", 1, "--no-cache") as plain:
         assert sample in traffic(plain)
-    assert sample not in traffic(worker, "--key", keys / "master.key")
+    with Worker("-t", 1, "--no-cache", "--key", keys / "worker.key") as keyed:
+        assert sample not in traffic(keyed, "--key", keys / "master.key")
 
 
 def test_a_master_without_a_key_is_told_to_give_one(worker):

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import struct
 import subprocess
 import threading
 import time
@@ -10,7 +11,7 @@ import pytest
 from masters import error_from, local_text, running
 from mocks import relay, zmq_server
 from namespaces import private_network
-from wire import Fixed64, Reply, Request, field, pack, unpack
+from wire import PROTOCOL, Fixed64, Reply, Request, field, pack, unpack
 from workers import Worker, rpc_list, workers
 
 CLOSED = "the connection closed"
@@ -99,18 +100,26 @@ def test_a_slow_link_is_not_taken_for_silence():
         assert master.text == local_text()
 
 
-def worker_that_answers_steps_with(reply):
+def speed(rate):
+    as_double = Fixed64.from_bytes(struct.pack("<d", rate), "little")
+    return field(Reply.SPEED, pack(as_double, as_double))
+
+
+def worker_that_answers_with(reply, kind=Request.RUN):
     def answer(header):
         request = unpack(header)
         if Request.HELLO in request:
             every = 2**64 - 1
             grant = pack(Fixed64(1), Fixed64(2), 1, b"CPU", b"mock", 1, 1 << 32, every, every)
-            return [field(Reply.WELCOME, pack(pack(1, b"mock"), grant))]
+            grant += field(11, kind == Request.OFFER_WEIGHT)
+            return [field(Reply.WELCOME, pack(pack(PROTOCOL, b"mock"), grant))]
         if Request.PING in request:
             return [field(Reply.PONG, pack(0))]
         number = pack(request.get(2))
-        if Request.RUN in request:
+        if kind in request:
             return [number + reply[0], *reply[1:]]
+        if Request.MEASURE in request:
+            return [number + speed(1e9)]
         return [number + field(Reply.DONE, b"")]
 
     return zmq_server(answer)
@@ -133,5 +142,20 @@ RESULT = field(Reply.RESULT, pack(False, 0, 0, 0))
     ids=["garbage", "refusal", "wrong kind", "wrong number", "no frames", "ragged", "wrong size"],
 )
 def test_a_malformed_reply(reply, cause):
-    with worker_that_answers_steps_with(reply) as address:
+    with worker_that_answers_with(reply) as address:
+        assert re.search(f"{address}.*{cause}", error_from("--rpc", address))
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "cause"),
+    [
+        (Request.MEASURE, speed(float("nan")), "a speed that cannot be"),
+        (Request.MEASURE, speed(-1), "a speed that cannot be"),
+        (Request.OFFER_WEIGHT, field(Reply.WANTED, pack(bytes([99]))), "not offered"),
+        (Request.OFFER_WEIGHT, field(Reply.WANTED, pack(bytes([0, 0]))), "not offered"),
+    ],
+    ids=["NaN", "negative", "unknown strip", "a strip twice"],
+)
+def test_a_malformed_reply_before_the_first_step(kind, reply, cause):
+    with worker_that_answers_with([reply], kind) as address:
         assert re.search(f"{address}.*{cause}", error_from("--rpc", address))

@@ -49,10 +49,10 @@ def context_of(log):
     return int(re.search(r"context of (\d+) tokens", log)[1])
 
 
-def test_shares_follow_memory():
-    with worker("300M") as large, worker("100M") as small:
-        plan = run_over(model(), [large, small], "-c", 64).plan
-    assert plan == {large.address: [0, 1, 2, 3, 4, 5], small.address: [6, 7, "output"]}
+def test_memory_caps_a_share():
+    with worker("300M") as large, worker("5M") as small:
+        plan = run_over(model(), [small, large], "-c", 64).plan
+    assert plan == {small.address: [0], large.address: [*range(1, 8), "output"]}
 
 
 def test_workers_beyond_the_layers_are_named_and_left_out():
@@ -138,7 +138,8 @@ def test_a_context_beyond_every_machine_counts_the_master_too(n_workers):
     with workers(n_workers, "-t", 1, "-m", "100M") as cluster:
         message = refusal(path, "--rpc", rpc_list(cluster), "-c", 16_000_000, "-ctk", "f32")
     memory = needs_and_offers(message)
-    assert set(memory) == {"local", *(node.address for node in cluster)}
+    assert set(memory) == ({node.address for node in cluster} or {"local"})
+    assert re.search(r"local (needs .* and )?offers", message)
     kv_mib = 16_000_000 * 16 * (2 * 16 * 128 * 4) / 2**20
     assert sum(needed for needed, _ in memory.values()) == pytest.approx(kv_mib, rel=0.02)
     assert re.search(r"-c \d+ would fit", message)

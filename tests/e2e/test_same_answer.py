@@ -156,8 +156,9 @@ def test_unquantised_models_at_equal_micro_batches(cluster, keyed, name, micro_b
     options = {"prompt": LONG if micro_batch > 1 else SHORT, "both": ("-ub", micro_batch)}
     assert_same(name, "-t", 3, **options)
     assert_same_over(cluster[1:2], name, **options)
-    assert_same_over(cluster, name, **options)
-    assert_same_over(keyed[0][:2], name, *keyed[1], **options)
+    options["both"] = ("-ub", min(micro_batch, 48))  # a pipeline cuts this prompt into 48s
+    assert_same_over(cluster, name, "-ub", micro_batch, **options)
+    assert_same_over(keyed[0][:2], name, *keyed[1], "-ub", micro_batch, **options)
 
 
 @pytest.mark.parametrize("name", QUANTISED)
@@ -169,6 +170,14 @@ def test_scalar_kernels_equal_the_default_ones(name):
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])
 def test_every_instruction_set_attends_alike(isa, cache):
     assert_same("qwen2", "-t", 1, prompt=LONG, both=("-ctk", cache), env={"SHOAL_ISA": isa})
+
+
+def test_eight_workers():
+    path = model_file(build(Case("qwen2", "q4_k_m", {"layers": 9})))
+    with workers(8, "-t", 1) as cluster:
+        actual = answer(path, LONG, N_TOKENS, "--rpc", rpc_list(cluster))
+    assert len(actual.plan) == 8
+    assert_identical(actual, answer(path, LONG, N_TOKENS, "-t", 1))
 
 
 def test_a_scalar_worker_among_others(cluster):

@@ -7,7 +7,7 @@ from enum import IntEnum
 import zmq
 from workers import DEADLINE_S
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 class Request(IntEnum):
@@ -20,6 +20,11 @@ class Request(IntEnum):
     ADD_SEGMENT = 9
     RUN = 10
     RESUME = 11
+    OFFER_WEIGHT = 12
+    WRITE_STRIP = 13
+    MEASURE = 14
+    ECHO = 15
+    STATUS = 16
 
 
 class Reply(IntEnum):
@@ -28,6 +33,9 @@ class Reply(IntEnum):
     PONG = 4
     DONE = 5
     RESULT = 6
+    WANTED = 7
+    SPEED = 8
+    STATUS = 9
 
 
 class Fixed64(int):

@@ -122,6 +122,11 @@ void check_rows(struct bench *bench) {
             RIG_OP(rig, OP_PICK, .inputs = {x});
         compare_rows(rig, width);
     }
+    for (uint32_t n_zeros = 0; n_zeros <= 112; n_zeros += 56) {
+        struct rig *rig = rig_new(bench, 400, 8, "%u zeros of padding", n_zeros);
+        RIG_OP(rig, OP_PAD, .weights = {rig_matrix(rig, FORMAT_F16, 16, 512)}, .resource = n_zeros);
+        compare_rows(rig, 512);
+    }
     for (uint32_t i = 0; i < 4; i++) {
         const uint32_t pairing = i % 2 ? ROPE_HALVES : ROPE_ADJACENT, n_pairs = i < 2 ? 40 : 13;
         struct rig *rig = rig_new(bench, 400, 8, "rope %u with %u pairs", pairing, n_pairs);

@@ -3,6 +3,12 @@ if not cmocka.found()
     subdir_done()
 endif
 
+variables = {
+    'CUDA_VISIBLE_DEVICES': '',
+    'RPC_SERVER': rpc_server.full_path(),
+    'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
+}
+
 # Each name is a program, test_<name>.c.
 foreach name : [
     'attention',
@@ -14,13 +20,15 @@ foreach name : [
     'gguf',
     'keys',
     'plan',
+    'plan_modes',
     'pool',
     'sampler',
     'scheduler',
     'self_test',
     'shares',
     'tokenizer',
+    'vocabulary_split',
 ]
     program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
-    test(name, program, env: {'CUDA_VISIBLE_DEVICES': ''}, timeout: 120)
+    test(name, program, env: variables, depends: rpc_server, timeout: 120)
 endforeach

@@ -128,7 +128,7 @@ static void a_step_comes_back_as_it_went(void **state) {
     assert_memory_equal(back.changes, changes, sizeof changes);
     message_clear(&message);
 
-    encode_run(&message, ticket, 4, NULL, input, COUNT_OF(input));
+    encode_resume(&message, ticket, 4, &(struct sum){input, COUNT_OF(input), false});
     assert_int_equal(read_request(&message)->kind_case, WIRE__REQUEST__KIND_RESUME);
     assert_refused(decode_step(&message, &back, &err), err, "is missing");
     message_clear(&message);

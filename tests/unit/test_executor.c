@@ -55,7 +55,7 @@ static int setup(void **state) {
     struct error err;
     uint64_t seed = 0;
     rig = (struct rig){cpu_backend_new(&(struct cpu_settings){.n_threads = 2}, &err),
-                       .budget = {1 << 30, 0}};
+                       .budget = {.limit_bytes = 1 << 30}};
     struct executor *executor = rig.executor = executor_new(rig.backend, &rig.budget, 0, &err);
     random_floats(&seed, rig.numbers, COUNT_OF(rig.numbers), 1);
     const struct weight_shape matrix = {WEIGHT_MATRIX, FORMAT_F32, WIDTH, WIDTH};
@@ -151,15 +151,16 @@ static void any_one_word_can_be_wrong_without_a_crash(void **state) {
     assert_in_range(n_refused, n_tried / 2, n_tried - 1);
 }
 
-static void weights_are_written_whole_and_in_order(void **state) {
+static void weights_are_written_in_whole_groups_and_once(void **state) {
     struct rig *rig = *state;
     struct error err;
     const size_t row = WIDTH * sizeof(float);
     assert_refused(executor_write_weight(rig->executor, 9, 0, rig->numbers, row, &err), err,
                    "no weight 9");
-    assert_refused(
-        executor_write_weight(rig->executor, UNWRITTEN, 16, rig->numbers, 16 * row, &err), err,
-        "continues at row 0");
+    assert_refused(executor_write_weight(rig->executor, MATRIX, 0, rig->numbers, 16 * row, &err),
+                   err, "written already");
+    assert_refused(executor_write_weight(rig->executor, UNWRITTEN, 8, rig->numbers, 16 * row, &err),
+                   err, "cannot take");
     assert_refused(executor_write_weight(rig->executor, UNWRITTEN, 0, rig->numbers, 3 * row, &err),
                    err, "cannot take");
     assert_refused(
@@ -213,7 +214,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(each_fault_is_named, setup, teardown),
         cmocka_unit_test_setup_teardown(any_one_word_can_be_wrong_without_a_crash, setup, teardown),
-        cmocka_unit_test_setup_teardown(weights_are_written_whole_and_in_order, setup, teardown),
+        cmocka_unit_test_setup_teardown(weights_are_written_in_whole_groups_and_once, setup,
+                                        teardown),
         cmocka_unit_test_setup_teardown(the_top_of_the_logits_agrees_with_all_of_them, setup,
                                         teardown),
         cmocka_unit_test_setup_teardown(an_abandoned_step_is_not_finished, setup, teardown),

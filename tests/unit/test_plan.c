@@ -1,5 +1,5 @@
 #include "engine/base/numbers.h"
-#include "master/cluster/plan.h"
+#include "master/cluster/plan/plan.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"
 
@@ -11,13 +11,14 @@ struct problem {
     struct plan_node nodes[MAX_NODES];
 };
 
-/* Every unit is 100 bytes, and 1 for each page. The first size is the master's. */
+/* Every unit is 100 bytes, and 1 for each page. The first size is the master's. The nodes are
+ * equally fast. */
 static struct plan *even(struct problem *p, uint32_t n_units, size_t n_nodes,
                          const uint64_t *free_bytes) {
     *p = (struct problem){
         .plan = {p->units, n_units, .max_offloaded = UINT32_MAX, .nodes = p->nodes, n_nodes}};
     for (size_t i = 0; i < n_units; i++)
-        p->units[i] = (struct plan_unit){100, 1};
+        p->units[i] = (struct plan_unit){100, 1, .multiplies = 100};
     for (size_t i = 0; i < n_nodes; i++)
         p->nodes[i] = (struct plan_node){.free_bytes = free_bytes[i], .is_master = i == 0};
     return &p->plan;
@@ -32,11 +33,19 @@ static void assert_placed(struct plan *plan, const char *counts) {
     assert_string_equal(got, counts);
 }
 
-static void shares_follow_memory(void **state) {
+static void shares_follow_speed_within_memory(void **state) {
     (void)state;
     struct problem p;
-    assert_placed(even(&p, 12, 4, (uint64_t[]){9000, 3000, 1000, 2000}), "0624");
-    assert_placed(even(&p, 4, 3, (uint64_t[]){9000, 90000, 200}), "031");
+    struct plan *plan = even(&p, 12, 4, (uint64_t[]){9000, 3000, 1000, 2000});
+    assert_placed(plan, "0444");
+    for (size_t i = 1; i < 4; i++)
+        p.nodes[i].profile.speed = (struct speed){1, (double[]){0, 6, 2, 3}[i]};
+    assert_placed(plan, "0624"); /* the output costs a prompt little */
+    p.nodes[1].free_bytes = 110;
+    assert_placed(plan, "0147");
+    p.nodes[1].free_bytes = 3000;
+    p.nodes[2].profile.speed.multiplies_per_s = 1e-3;
+    assert_placed(plan, "0714");
 }
 
 static void the_master_takes_what_the_listed_nodes_cannot(void **state) {
@@ -127,7 +136,7 @@ static void a_plan_is_found_whenever_there_is_one(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(shares_follow_memory),
+        cmocka_unit_test(shares_follow_speed_within_memory),
         cmocka_unit_test(the_master_takes_what_the_listed_nodes_cannot),
         cmocka_unit_test(spare_and_small_nodes_are_left_out),
         cmocka_unit_test(shares_by_hand_are_kept_or_refused),

@@ -1,6 +1,7 @@
 /* Requests that share a cluster get what they would have got alone. */
 #include "master/scheduler/scheduler.h"
 #include "tests/unit/tiny_model.h"
+#include "tests/unit/worker_process.h"
 
 enum { N_JOBS = 9, MAX_TOKENS = 700 };
 
@@ -16,9 +17,11 @@ struct rig {
     struct scheduler *scheduler;
 };
 
-static struct rig rig_new(void **state, uint32_t n_sequences, int32_t n_context, uint32_t n_rows,
-                          uint32_t n_threads) {
-    const struct cluster_settings settings = {.cpu = {.n_threads = n_threads},
+static struct rig rig_over(void **state, const char *nodes, uint32_t n_sequences, int32_t n_context,
+                           uint32_t n_rows, uint32_t n_threads) {
+    const struct cluster_settings settings = {.nodes = nodes,
+                                              .remote.timeout_s = 30,
+                                              .cpu = {.n_threads = n_threads},
                                               .max_offloaded_layers = -1,
                                               .n_context = n_context,
                                               .cache_format = FORMAT_F16,
@@ -31,6 +34,20 @@ static struct rig rig_new(void **state, uint32_t n_sequences, int32_t n_context,
               err);
     assert_ok(cluster_load(rig.cluster, &err), err);
     assert_ok(rig.scheduler = scheduler_new(rig.cluster, &err), err);
+    return rig;
+}
+
+static struct rig rig_new(void **state, uint32_t n_sequences, int32_t n_context, uint32_t n_rows,
+                          uint32_t n_threads) {
+    return rig_over(state, NULL, n_sequences, n_context, n_rows, n_threads);
+}
+
+static struct rig two_stages(void **state, const struct worker_process *worker,
+                             uint32_t n_sequences, int32_t n_context, uint32_t n_rows) {
+    char nodes[96];
+    snprintf(nodes, sizeof nodes, "local,%s", worker->address);
+    const struct rig rig = rig_over(state, nodes, n_sequences, n_context, n_rows, 1);
+    assert_int_equal(cluster_pacing(rig.cluster)->n_stages, 2);
     return rig;
 }
 
@@ -107,6 +124,25 @@ static void requests_queue_for_sequences_and_rows(void **state) {
 
 static void requests_that_lose_their_pages_compute_them_again(void **state) {
     check_crowd(state, rig_new(state, 5, 420, 64, 2));
+}
+
+static void a_pipeline_gives_each_request_the_bits_that_it_gets_alone(void **state) {
+    struct worker_process worker = worker_process_start();
+    check_crowd(state, two_stages(state, &worker, N_JOBS, 4096, 100));
+    check_crowd(state, two_stages(state, &worker, 5, 420, 64));
+    worker_process_stop(&worker);
+}
+
+static void a_prompt_that_fills_a_pipeline_does_not_hold_up_an_answer(void **state) {
+    struct worker_process worker = worker_process_start();
+    const struct rig rig = two_stages(state, &worker, 2, 1024, 8);
+    struct job jobs[2];
+    add(rig, &jobs[0], 1, NULL, 2, 6);
+    add(rig, &jobs[1], 3, NULL, 400, 1);
+    run(rig, jobs, 2);
+    assert_true(jobs[0].request.finished_at < jobs[1].request.first_token_at);
+    rig_free(rig);
+    worker_process_stop(&worker);
 }
 
 static void a_prompt_reuses_the_cache_that_it_starts_with(void **state) {
@@ -234,6 +270,8 @@ int main(void) {
         cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
         cmocka_unit_test(requests_queue_for_sequences_and_rows),
         cmocka_unit_test(requests_that_lose_their_pages_compute_them_again),
+        cmocka_unit_test(a_pipeline_gives_each_request_the_bits_that_it_gets_alone),
+        cmocka_unit_test(a_prompt_that_fills_a_pipeline_does_not_hold_up_an_answer),
         cmocka_unit_test(a_prompt_reuses_the_cache_that_it_starts_with),
         cmocka_unit_test(a_cancelled_request_makes_way_for_the_next),
         cmocka_unit_test(the_context_ends_an_answer_and_refuses_a_prompt),

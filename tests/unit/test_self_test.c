@@ -19,11 +19,12 @@ static void *note_weight(struct backend *backend, const struct weight_shape *sha
     return faulty->sound->weight_new(backend, shape, err);
 }
 
-static bool lose_rows(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+static bool lose_rows(struct backend *backend, void *weight, const struct weight_part *part,
                       const void *rows, struct error *err) {
     const struct faulty_ops *faulty = (const struct faulty_ops *)backend->ops;
-    n_rows -= faulty->latest_format == faulty->format ? WEIGHT_ROW_ALIGNMENT : 0;
-    return faulty->sound->weight_write(backend, weight, first_row, n_rows, rows, err);
+    struct weight_part less = *part;
+    less.n_rows -= faulty->latest_format == faulty->format ? WEIGHT_ROW_ALIGNMENT : 0;
+    return faulty->sound->weight_write(backend, weight, &less, rows, err);
 }
 
 static void a_device_is_refused_for_a_fault_in_any_format(void **state) {

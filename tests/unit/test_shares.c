@@ -18,12 +18,10 @@ static struct executor *load(const struct model *model, struct share share, stru
     assert_ok(blueprint_init(&blueprint, model, &share, &limits, FORMAT_F32, &err), err);
     for (size_t i = 0; i < BUFFER_COUNT(&blueprint.weights, struct weight_source); i++) {
         const struct weight_source *w = &BUFFER_ITEMS(&blueprint.weights, struct weight_source)[i];
-        const size_t bytes =
-            w->shape.n_rows * format_bytes(format_get(w->shape.format), w->shape.n_cols);
+        const struct weight_part whole = strip_part(&w->shape, false, 0, w->shape.n_rows);
         assert_ok(executor_add_weight(executor, w->handle, &w->shape, &err), err);
-        assert_ok(executor_write_weight(executor, w->handle, 0,
-                                        weight_source_rows(w, 0, w->shape.n_rows, &scratch), bytes,
-                                        &err),
+        assert_ok(executor_write_part(executor, w->handle, &whole,
+                                      weight_source_read(w, &whole, &scratch), &err),
                   err);
     }
     for (size_t i = 0; i < BUFFER_COUNT(&blueprint.caches, struct cache_source); i++) {
@@ -59,11 +57,17 @@ static struct step_result start(struct executor *executor, const struct model *m
     return result;
 }
 
-static void two_uneven_shares_give_the_logits_of_the_whole(void **state) {
-    const struct model *model = ((struct tiny_model *)*state)->model;
+/* The first share is given the whole sum, and the second only the other's part. */
+static void check_pair(const struct model *model, struct range heads, struct range ffn,
+                       double n_steps) {
     const struct share shares[] = {
-        {{0, TINY_LAYERS}, true, true, {0, 1}, {0, 96}, {0, 50}},
-        {{0, TINY_LAYERS}, true, true, {1, 2}, {96, 64}, {50, 100}},
+        {{0, TINY_LAYERS}, true, true, heads, ffn, {0, 50}},
+        {{0, TINY_LAYERS},
+         true,
+         true,
+         {heads.count, 3 - heads.count},
+         {ffn.count, TINY_FFN - ffn.count},
+         {50, 100}},
         {.layers = {0, TINY_LAYERS}, .has_output = true},
     };
     struct error err;
@@ -77,14 +81,19 @@ static void two_uneven_shares_give_the_logits_of_the_whole(void **state) {
     }
     int n_exchanges = 0;
     for (; results[0].suspended; n_exchanges++) {
-        float sum[N_ROWS * TINY_WIDTH];
-        const size_t n = results[0].n_values;
-        for (size_t i = 0; i < n; i++)
-            sum[i] = results[0].values[i] + results[1].values[i];
-        assert_refused(executor_resume(executors[0], SEGMENT, sum, n - 1, &results[0], &err), err,
-                       "needs");
-        for (size_t i = 0; i < 2; i++)
-            assert_ok(executor_resume(executors[i], SEGMENT, sum, n, &results[i], &err), err);
+        float sum[N_ROWS * TINY_WIDTH] = {0};
+        const size_t n = max_size(results[0].n_values, results[1].n_values);
+        for (size_t share = 0; share < 2; share++)
+            for (size_t i = 0; i < results[share].n_values; i++)
+                sum[i] += results[share].values[i];
+        const struct sum rest = {results[0].values, results[0].n_values, true};
+        assert_ok(executor_resume(executors[1], SEGMENT, &rest, &results[1], &err), err);
+        assert_refused(executor_resume(executors[0], SEGMENT, &(struct sum){sum, n - 1, false},
+                                       &results[0], &err),
+                       err, "needs");
+        assert_ok(
+            executor_resume(executors[0], SEGMENT, &(struct sum){sum, n, false}, &results[0], &err),
+            err);
     }
     assert_int_equal(n_exchanges, 2 * TINY_LAYERS);
     assert_int_equal(results[0].n_values + results[1].n_values, TINY_VOCAB);
@@ -97,27 +106,34 @@ static void two_uneven_shares_give_the_logits_of_the_whole(void **state) {
             (i < 50 ? results[0].values[i] : results[1].values[i - 50]) - results[2].values[i], 2);
         size += pow(results[2].values[i], 2);
     }
-    assert_true(sqrt(error) < sqrt(size) / 127);
+    assert_true(sqrt(error) < n_steps * sqrt(size) / 127);
     for (size_t i = 0; i < 3; i++)
         executor_free(executors[i]);
     assert_int_equal(budget.used_bytes, 0);
     backend_free(backend);
 }
 
-static void a_cut_inside_a_block_is_refused(void **state) {
-    const struct share share = {{0, 1}, false, true, {0, 1}, {0, 80}, {0, 0}};
-    struct error err;
-    struct blueprint blueprint;
-    assert_refused(blueprint_init(&blueprint, ((struct tiny_model *)*state)->model, &share, &limits,
-                                  FORMAT_F16, &err),
-                   err, "blk.0.ffn_down.weight cannot be cut");
-    blueprint_clear(&blueprint);
+static void two_uneven_shares_give_the_logits_of_the_whole(void **state) {
+    check_pair(((struct tiny_model *)*state)->model, (struct range){0, 1}, (struct range){0, 96},
+               1);
+}
+
+/* Each side rounds its part of the block with a scale of its own, so more activations differ. */
+static void a_cut_may_fall_inside_a_block(void **state) {
+    check_pair(((struct tiny_model *)*state)->model, (struct range){0, 2}, (struct range){0, 80},
+               2);
+}
+
+static void a_share_may_lack_heads_or_ffn_rows(void **state) {
+    check_pair(((struct tiny_model *)*state)->model, (struct range){0, 0},
+               (struct range){0, TINY_FFN}, 1);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_uneven_shares_give_the_logits_of_the_whole),
-        cmocka_unit_test(a_cut_inside_a_block_is_refused),
+        cmocka_unit_test(a_cut_may_fall_inside_a_block),
+        cmocka_unit_test(a_share_may_lack_heads_or_ffn_rows),
     };
     return cmocka_run_group_tests(tests, tiny_model_setup, tiny_model_teardown);
 }

@@ -48,31 +48,34 @@ void *cpu_weight_new(struct backend *backend, const struct weight_shape *shape, 
 struct packing {
     const struct cpu_weight *weight;
     const char *rows;
-    size_t first_row, n_rows;
+    struct weight_part part;
 };
 
 static void pack_group(const void *job, size_t index, void *scratch) {
     (void)scratch;
     const struct packing *packing = job;
     const struct cpu_weight *weight = packing->weight;
-    const size_t row = index * GROUP_ROWS,
-                 row_bytes = format_bytes(weight->format, weight->shape.n_cols);
-    packed_write_group(weight->format, packing->rows + row * row_bytes,
-                       min_size(packing->n_rows - row, GROUP_ROWS), weight->shape.n_cols,
-                       (char *)weight->data + (packing->first_row + row) * row_bytes);
+    const struct format *format = weight->format;
+    const struct weight_part *part = &packing->part;
+    const size_t row = index * GROUP_ROWS;
+    char *group =
+        (char *)weight->data + (part->first_row + row) * format_bytes(format, weight->shape.n_cols);
+    packed_write_group(format, packing->rows + row * format_bytes(format, part->n_cols),
+                       min_size(part->n_rows - row, GROUP_ROWS), part->n_cols,
+                       group + packed_group_bytes(format, part->first_col));
 }
 
-bool cpu_weight_write(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+bool cpu_weight_write(struct backend *backend, void *weight, const struct weight_part *part,
                       const void *rows, struct error *err) {
     (void)err;
-    cores_bind(((struct cpu *)backend)->cores,
-               0); /* memory goes to the node that first touches it */
-    const struct packing packing = {weight, rows, first_row, n_rows};
+    /* Memory goes to the node that first touches it. */
+    cores_bind(((struct cpu *)backend)->cores, 0);
+    const struct packing packing = {weight, rows, *part};
     if (packing.weight->shape.kind == WEIGHT_VECTOR)
         memcpy(packing.weight->data, rows, packing.weight->shape.n_cols * sizeof(float));
     else
         pool_run(((struct cpu *)backend)->pool, backend->info.n_threads,
-                 divide_up(n_rows, GROUP_ROWS), pack_group, &packing);
+                 divide_up(part->n_rows, GROUP_ROWS), pack_group, &packing);
     return true;
 }
 

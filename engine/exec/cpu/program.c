@@ -10,7 +10,7 @@
 static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uint32_t index) = {
     [OP_NORM] = cpu_run_by_rows, [OP_MATMUL] = cpu_run_products,     [OP_GATE] = cpu_run_products,
     [OP_ROPE] = cpu_run_by_rows, [OP_ATTENTION] = cpu_run_attention, [OP_ADD] = cpu_run_by_rows,
-    [OP_PICK] = cpu_run_by_rows,
+    [OP_PICK] = cpu_run_by_rows, [OP_PAD] = cpu_run_by_rows,
 };
 
 static void *carve(struct cpu_program *program, size_t bytes) {

@@ -62,18 +62,27 @@ static void pick_row(const struct rows_job *job, size_t row, const float *x, flo
     memcpy(out, job->x.data + picked * job->x.width, job->x.width * sizeof *out);
 }
 
+static void pad_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    (void)row;
+    memset(out, 0, job->out.width * sizeof *out);
+    memcpy(out + job->op->resource, x, job->x.width * sizeof *out);
+}
+
 static void run_rows(const void *context, size_t index, void *scratch) {
     (void)scratch;
     const struct rows_job *job = context;
     const size_t width = job->out.width, n_rows = cpu_rows_per_task(width);
     for (size_t row = index * n_rows; row < min_size((index + 1) * n_rows, job->out.n_rows); row++)
-        job->run_row(job, row, job->x.data + row * width, job->out.data + row * width);
+        job->run_row(job, row, job->x.data + row * job->x.width, job->out.data + row * width);
 }
 
 uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index) {
     static void (*const row_runners[OP_KIND_COUNT])(const struct rows_job *, size_t, const float *,
-                                                    float *) = {
-        [OP_NORM] = norm_row, [OP_ROPE] = rope_row, [OP_ADD] = add_row, [OP_PICK] = pick_row};
+                                                    float *) = {[OP_NORM] = norm_row,
+                                                                [OP_ROPE] = rope_row,
+                                                                [OP_ADD] = add_row,
+                                                                [OP_PICK] = pick_row,
+                                                                [OP_PAD] = pad_row};
     const struct op *op = &program->source.segment->ops[index];
     const struct rows_job job = {program,
                                  op,

@@ -81,7 +81,7 @@ static inline size_t cpu_rows_per_task(size_t width) {
 
 /* memory.c */
 void *cpu_weight_new(struct backend *backend, const struct weight_shape *shape, struct error *err);
-bool cpu_weight_write(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+bool cpu_weight_write(struct backend *backend, void *weight, const struct weight_part *part,
                       const void *rows, struct error *err);
 void cpu_weight_free(struct backend *backend, void *weight);
 void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, struct error *err);

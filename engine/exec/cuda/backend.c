@@ -46,14 +46,15 @@ static void *weight_new(struct backend *backend, const struct weight_shape *shap
     return NULL;
 }
 
-static bool weight_write(struct backend *backend, void *weight, uint32_t first_row, uint32_t n_rows,
+static bool weight_write(struct backend *backend, void *weight, const struct weight_part *part,
                          const void *rows, struct error *err) {
     struct gpu *gpu = gpu_enter(backend);
     const struct gpu_matrix *matrix = weight;
     if (matrix->n_tiles)
-        gpu_matrix_write(&gpu->queue, matrix, first_row, n_rows, rows);
+        gpu_matrix_write(&gpu->queue, matrix, part->first_row, part->n_rows, part->first_col,
+                         part->n_cols, rows);
     else
-        gpu_copy(&gpu->queue, matrix->data, rows, sizeof(float) * n_rows * matrix->n_cols);
+        gpu_copy(&gpu->queue, matrix->data, rows, sizeof(float) * matrix->n_cols);
     return gpu_leave(gpu, err);
 }
 

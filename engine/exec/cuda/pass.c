@@ -213,10 +213,19 @@ static uint32_t enqueue_pick(const struct pass *pass, uint32_t i) {
     return i + 1;
 }
 
+static uint32_t enqueue_pad(const struct pass *pass, uint32_t i) {
+    const struct op *op = op_at(pass, i);
+    gpu_pad(&pass->gpu->queue, pass_value(pass, op->inputs[0]), pass_rows(pass, i + 1),
+            pass_width(pass, op->inputs[0]), op->resource, pass_width(pass, i + 1),
+            pass_value(pass, i + 1));
+    return i + 1;
+}
+
 static uint32_t (*const enqueuers[OP_KIND_COUNT])(const struct pass *pass, uint32_t i) = {
-    [OP_NORM] = enqueue_norm, [OP_MATMUL] = enqueue_products,     [OP_GATE] = enqueue_products,
-    [OP_ROPE] = enqueue_rope, [OP_ATTENTION] = enqueue_attention, [OP_ADD] = enqueue_add,
-    [OP_PICK] = enqueue_pick,
+    [OP_NORM] = enqueue_norm,           [OP_MATMUL] = enqueue_products,
+    [OP_GATE] = enqueue_products,       [OP_ROPE] = enqueue_rope,
+    [OP_ATTENTION] = enqueue_attention, [OP_ADD] = enqueue_add,
+    [OP_PICK] = enqueue_pick,           [OP_PAD] = enqueue_pad,
 };
 
 void pass_enqueue(const struct pass *pass) {

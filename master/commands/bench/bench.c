@@ -61,6 +61,7 @@ static bool start_sides(struct bench *bench, struct error *err) {
         return true;
     if (settings.nodes) {
         settings.nodes = NULL;
+        settings.mode = SPLIT_LAYER;
         settings.shares = NULL;
         settings.n_shares = 0;
     }

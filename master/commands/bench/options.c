@@ -75,6 +75,8 @@ bool bench_options_check(const void *values, struct error *err) {
         return fail(err, NO_MODEL_MESSAGE);
     if (keys->count && cached->count && !is_same_list(keys, cached))
         return fail(err, TWO_CACHE_TYPES_MESSAGE);
+    if (!cluster_options_check(&options->cluster, err))
+        return false;
     if (options->skips_local && !cluster_options_has_nodes(&options->cluster))
         return fail(err, "--no-local leaves nothing to measure; name workers with --rpc");
     return bench_options_test(options, 0, &(struct bench_test){0}) ||

@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "engine/base/numbers.h"
-#include "engine/text/utf8.h"
+#include "master/commands/shared/json_output.h"
 
 struct spread {
     double mean, deviation;
@@ -39,15 +39,6 @@ static json_t *whole(double number) {
     return isfinite(number) ? json_integer(llround(number)) : json_null();
 }
 
-/* Paths and names need not be UTF-8, but JSON must. */
-static json_t *string(const char *text) {
-    struct buffer valid = {0};
-    utf8_append_valid(&valid, text, strlen(text));
-    json_t *value = valid.failed ? NULL : json_string(buffer_text(&valid));
-    buffer_free(&valid);
-    return value;
-}
-
 static json_t *samples(const struct measurement *measurement, sample_reader *read,
                        json_t *(*convert)(double number)) {
     json_t *list = json_array();
@@ -56,17 +47,8 @@ static json_t *samples(const struct measurement *measurement, sample_reader *rea
     return list;
 }
 
-/* The architecture, and the format that holds most of the weights. */
-static json_t *model_type(const struct model_file *file) {
-    size_t bytes[FORMAT_ID_LIMIT] = {0}, n_tensors;
-    const struct gguf_tensor *tensors = gguf_tensors(file->gguf, &n_tensors);
-    uint32_t most = FORMAT_F32;
-    for (size_t i = 0; i < n_tensors; i++) {
-        const uint32_t id = format_id(tensors[i].format);
-        bytes[id] += tensors[i].bytes;
-        most = bytes[id] > bytes[most] ? id : most;
-    }
-    return json_sprintf("%s %s", model_info(file->model)->architecture, format_get(most)->name);
+static json_t *model_type(const struct model_info *info) {
+    return json_sprintf("%s %s", info->architecture, format_get(info->main_format)->name);
 }
 
 static json_t *test_time(void) {
@@ -101,12 +83,13 @@ static json_t *node_record(const struct measurement *measurement, size_t index) 
                   : (struct node_totals){.busy_seconds = NAN, .rss_bytes = NAN};
     const double seconds = spread_of(measurement, nanoseconds).mean * n_samples / 1e9;
     const struct field fields[] = {
-        {"name", string(node->device->name)},
-        {"device", string(node->device->hardware.description)},
+        {"name", json_output_text(node->device->name)},
+        {"device", json_output_text(node->device->hardware.description)},
         {"n_threads", json_integer(node->device->hardware.n_threads)},
-        {"first_layer", json_integer(node->first_layer)},
-        {"layers", json_integer(node->n_layers)},
-        {"has_output", json_boolean(node->has_output)},
+        {"first_layer", json_integer(node->share.layers.first)},
+        {"layers", json_integer(node->share.layers.count)},
+        {"has_output", json_boolean(node->share.has_output)},
+        {"weight_bytes", whole((double)node->weight_bytes)},
         {"busy_fraction", real(totals.busy_seconds / seconds)},
         {"mean_rss_bytes", whole(totals.rss_bytes / n_samples)},
         {"peak_rss_bytes", whole(n_samples ? (double)totals.peak_rss_bytes : NAN)},
@@ -137,8 +120,8 @@ json_t *record_new(const struct record_context *context, const struct measuremen
         {"version", json_string(SHOAL_VERSION)},
         {"backend", json_string(context->backend)},
         {"backends", json_string(context->backend)},
-        {"model_filename", string(gguf_path(context->file->gguf))},
-        {"model_type", model_type(context->file)},
+        {"model_filename", json_output_text(gguf_path(context->file->gguf))},
+        {"model_type", model_type(info)},
         {"model_size", whole((double)info->weight_bytes)},
         {"model_n_params", whole((double)info->n_parameters)},
         {"n_batch", json_integer(setup->n_batch)},
@@ -147,6 +130,7 @@ json_t *record_new(const struct record_context *context, const struct measuremen
         {"type_k", json_string(cache_type)},
         {"type_v", json_string(cache_type)},
         {"n_gpu_layers", json_integer(setup->n_offloaded_layers)},
+        {"split_mode", json_string(split_mode_name(cluster_forecast(cluster)->mode))},
         {"test", json_string(bench_test_name(test).text)},
         {"n_prompt", json_integer(test->n_prompt)},
         {"n_gen", json_integer(test->n_generated)},

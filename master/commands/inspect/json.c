@@ -3,29 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/text/utf8.h"
 #include "master/commands/inspect/summary.h"
+#include "master/commands/shared/json_output.h"
 
-static json_t *make_string(const char *text, size_t size) {
-    struct buffer valid = {0};
-    utf8_append_valid(&valid, text, size);
-    json_t *string = valid.failed ? NULL : json_stringn(buffer_text(&valid), valid.size);
-    buffer_free(&valid);
-    return string;
-}
-
-static json_t *make_text(const char *text) {
-    return text ? make_string(text, strlen(text)) : json_null();
-}
-
-/* These two take over their arguments, and return the container or NULL. */
-static json_t *with_item(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
+/* Takes over its arguments, and returns the object or NULL. */
 static json_t *with_member(json_t *object, json_t *key, json_t *value) {
     const bool ok = json_object_set_new(object, json_string_value(key), value) == 0;
     json_decref(key);
@@ -39,7 +20,7 @@ static json_t *make_item(const struct gguf_value *value, size_t index) {
     int64_t integer;
     double real;
     if (value->type == GGUF_STRING)
-        return make_string(value->strings[index].data, value->strings[index].size);
+        return json_output_bytes(value->strings[index].data, value->strings[index].size);
     if (value->type == GGUF_BOOL)
         return json_boolean(value->numbers[index]);
     if (gguf_integer_at(value, index, &integer, &ignored))
@@ -56,8 +37,9 @@ static json_t *make_metadata(const struct gguf *file) {
         const struct gguf_value *value = &values[i];
         json_t *contents = value->is_array ? json_array() : make_item(value, 0);
         for (size_t item = 0; value->is_array && item < value->count; item++)
-            contents = with_item(contents, make_item(value, item));
-        metadata = with_member(metadata, make_string(value->key.data, value->key.size), contents);
+            contents = json_output_append(contents, make_item(value, item));
+        metadata =
+            with_member(metadata, json_output_bytes(value->key.data, value->key.size), contents);
     }
     return metadata;
 }
@@ -70,10 +52,11 @@ static json_t *make_tensors(const struct gguf *file) {
         const struct gguf_tensor *tensor = &tensors[i];
         json_t *shape = json_array();
         for (size_t axis = 0; axis < tensor->rank; axis++)
-            shape = with_item(shape, json_integer((json_int_t)tensor->dims[axis]));
-        list = with_item(list, json_pack("{so ss so sI}", "name", make_text(tensor->name), "type",
-                                         tensor->format->name, "shape", shape, "bytes",
-                                         (json_int_t)tensor->bytes));
+            shape = json_output_append(shape, json_integer((json_int_t)tensor->dims[axis]));
+        list = json_output_append(list,
+                                  json_pack("{so ss so sI}", "name", json_output_text(tensor->name),
+                                            "type", tensor->format->name, "shape", shape, "bytes",
+                                            (json_int_t)tensor->bytes));
     }
     return list;
 }
@@ -91,14 +74,9 @@ static json_t *make_memory(const struct summary *summary) {
 bool summary_print_json(const struct summary *summary, struct error *err) {
     const struct gguf *file = summary->file;
     json_t *report = json_pack(
-        "{so si si sI so so so so}", "path", make_text(gguf_path(file)), "version",
+        "{so si si sI so so so so}", "path", json_output_text(gguf_path(file)), "version",
         (int)gguf_version(file), "n_parts", (int)gguf_part_count(file), "n_params",
-        (json_int_t)summary->n_parameters, "problem", make_text(summary->problem), "memory",
+        (json_int_t)summary->n_parameters, "problem", json_output_text(summary->problem), "memory",
         make_memory(summary), "metadata", make_metadata(file), "tensors", make_tensors(file));
-    if (!report)
-        return fail_no_memory(err);
-    json_dumpf(report, stdout, JSON_INDENT(2));
-    putchar('\n');
-    json_decref(report);
-    return true;
+    return json_output_print(report, err);
 }

@@ -62,7 +62,7 @@ static bool check_raw_text(const struct run_options *options, struct error *err)
 
 bool run_options_check(const void *values, struct error *err) {
     const struct run_options *options = values;
-    if (!model_options_check(&options->model, err))
+    if (!model_options_check(&options->model, &options->cluster, err))
         return false;
     if (options->prompt.text && options->prompt.path)
         return fail(err, "-p and -f both give the prompt; use one of them");

@@ -27,9 +27,8 @@ static bool parse_layer_count(const struct flag *flag, const char *text, void *f
 
 static bool parse_split_mode(const struct flag *flag, const char *text, void *field,
                              struct error *err) {
-    (void)flag, (void)field;
-    return strcmp(text, "layer") == 0 ||
-           fail(err, "\"%s\" is not available yet; the one split mode so far is layer", text);
+    const bool is_row = strcmp(text, "row") == 0; /* llama.cpp's older name for splitting tensors */
+    return flag_parse_choice(flag, is_row ? "tensor" : text, field, err);
 }
 
 static bool parse_shares(const struct flag *flag, const char *text, void *field,
@@ -85,9 +84,14 @@ const struct flag cluster_flags[] = {
      FLAG_TEXT(struct cluster_options, nodes), .environment = "SHOAL_RPC"},
     {"--key", "FILE", "the master's key, from `shoal keygen`",
      FLAG_TEXT(struct cluster_options, key_path), .environment = "SHOAL_KEY"},
-    {"-sm, --split-mode", "layer", "how the model is divided", .parse = parse_split_mode},
-    {"-ts, --tensor-split", "3,1", "the nodes' shares, in the list's order (default: by memory)",
+    {"-sm, --split-mode", SPLIT_MODE_NAMES,
+     "give each node some layers, or a part of every layer, or choose the mode and the nodes by "
+     "predicted speed",
+     FLAG_CUSTOM(struct cluster_options, mode, uint32_t, parse_split_mode), .initial = "layer"},
+    {"-ts, --tensor-split", "3,1", "the nodes' shares, in the list's order (default: by speed)",
      FLAG_CUSTOM(struct cluster_options, shares, struct share_list, parse_shares)},
+    {"--remeasure", NULL, "measure the nodes and links afresh",
+     FLAG_SWITCH(struct cluster_options, remeasures)},
     {"--rpc-timeout", "SECONDS", "silence after which a worker counts as lost",
      FLAG_DOUBLE(struct cluster_options, timeout_s, 0.1, 86400), .initial = "5"},
     {"--rpc-wait", "SECONDS", "how long to wait for a worker that is not up",
@@ -99,14 +103,28 @@ const struct flag cluster_flags[] = {
     {0},
 };
 
-bool model_options_check(const struct model_options *model, struct error *err) {
+bool cluster_options_check(const struct cluster_options *cluster, struct error *err) {
+    return cluster->mode != SPLIT_AUTO || cluster->shares.count == 0 ||
+           fail(err,
+                "-sm auto chooses the shares itself; leave out -ts, or give -sm layer or tensor");
+}
+
+bool model_options_check(const struct model_options *model, const struct cluster_options *cluster,
+                         struct error *err) {
     if (!model->path && !model->repository)
         return fail(err, NO_MODEL_MESSAGE);
     if (model->path && model->repository)
         return fail(err, "-m and -hf both name a model; give one of them");
     if (model->key_format && model->value_format && model->key_format != model->value_format)
         return fail(err, TWO_CACHE_TYPES_MESSAGE);
-    return true;
+    return cluster_options_check(cluster, err);
+}
+
+struct remote_settings cluster_options_remote(const struct cluster_options *cluster) {
+    return (struct remote_settings){
+        .key_path = cluster->key_path && *cluster->key_path ? cluster->key_path : NULL,
+        .timeout_s = cluster->timeout_s,
+        .wait_s = cluster->wait_s};
 }
 
 struct cluster_settings model_options_settings(const struct model_options *model,
@@ -115,13 +133,13 @@ struct cluster_settings model_options_settings(const struct model_options *model
     const size_t step_rows = min_size(model->n_batch, model->n_micro_batch);
     return (struct cluster_settings){
         .nodes = cluster_options_has_nodes(cluster) ? cluster->nodes : NULL,
-        .remote = {.key_path = cluster->key_path && *cluster->key_path ? cluster->key_path : NULL,
-                   .timeout_s = cluster->timeout_s,
-                   .wait_s = cluster->wait_s},
+        .remote = cluster_options_remote(cluster),
         .cpu = {.n_threads = model->n_threads > 0 ? (uint32_t)model->n_threads : 0,
                 .cpus = cluster->cpus,
                 .isa = getenv("SHOAL_ISA")},
         .devices = cluster->devices,
+        .mode = cluster->mode,
+        .remeasures = cluster->remeasures,
         .shares = cluster->shares.count ? cluster->shares.items : NULL,
         .n_shares = cluster->shares.count,
         .max_offloaded_layers = model->n_offloaded_layers,

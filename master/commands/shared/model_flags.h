@@ -28,7 +28,9 @@ struct share_list {
 struct cluster_options {
     const char *nodes, *key_path, *cpus, *devices;
     struct share_list shares;
+    uint32_t mode; /* enum split_mode */
     double timeout_s, wait_s;
+    bool remeasures;
 };
 
 static inline bool cluster_options_has_nodes(const struct cluster_options *cluster) {
@@ -40,7 +42,12 @@ extern const struct flag cluster_flags[]; /* fills a struct cluster_options */
 
 flag_parser flag_parse_cache_format; /* fills a const struct format * */
 
-MUST_CHECK bool model_options_check(const struct model_options *model, struct error *err);
+MUST_CHECK bool cluster_options_check(const struct cluster_options *cluster, struct error *err);
+MUST_CHECK bool model_options_check(const struct model_options *model,
+                                    const struct cluster_options *cluster, struct error *err);
+
+/* These have no callbacks, and point into `cluster`. */
+struct remote_settings cluster_options_remote(const struct cluster_options *cluster);
 
 /* Settings for one sequence, without callbacks. They point into `cluster`. */
 struct cluster_settings model_options_settings(const struct model_options *model,

@@ -5,9 +5,8 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
-#include "engine/base/units.h"
 #include "engine/exec/backends.h"
+#include "master/commands/shared/plan_text.h"
 #include "master/hub/hub.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/job_view.h"
@@ -39,7 +38,7 @@ void model_file_close(struct model_file *file) {
     *file = (struct model_file){0};
 }
 
-static void on_notice(void *context, const char *line) {
+void runtime_notice(void *context, const char *line) {
     (void)context;
     terminal_notice("%s", line);
 }
@@ -47,7 +46,7 @@ static void on_notice(void *context, const char *line) {
 bool runtime_print_devices(struct error *err) {
     struct buffer text = {0};
     const bool ok = backends_describe(&(struct cpu_settings){.isa = getenv("SHOAL_ISA")},
-                                      &(struct observer){.notice = on_notice}, &text, err);
+                                      &(struct observer){.notice = runtime_notice}, &text, err);
     fputs(buffer_text(&text), stdout);
     buffer_free(&text);
     return ok;
@@ -62,47 +61,31 @@ bool runtime_plan(struct runtime *runtime, const struct model *model,
                   const struct cluster_settings *settings, struct error *err) {
     struct cluster_settings watched = *settings;
     watched.remote.interrupted = interrupt_catch();
-    watched.remote.notice = on_notice;
+    watched.remote.notice = runtime_notice;
     watched.remote.context = runtime;
     watched.progress = on_progress;
-    runtime->progress.label = settings->nodes ? "uploading" : "loading";
+    runtime->progress.label = "loading";
     const double start = clock_seconds();
     runtime->cluster = cluster_new(model, &watched, err);
     runtime->load_seconds = clock_seconds() - start;
     return runtime->cluster != NULL;
 }
 
-static void print_node(const struct cluster_node *node, int name_width) {
-    struct buffer holds = {0}, device = {0};
-    if (node->n_layers > 0)
-        buffer_printf(&holds, "%u", node->first_layer);
-    if (node->n_layers > 1)
-        buffer_printf(&holds, "-%u", node->first_layer + node->n_layers - 1);
-    if (node->has_output)
-        buffer_append_text(&holds, node->n_layers ? ", output" : "output");
-    const struct backend_info *hardware = &node->device->hardware;
-    buffer_append_text(&device, hardware->description);
-    if (hardware->n_threads)
-        buffer_printf(&device, ", %u thread%s", hardware->n_threads, plural(hardware->n_threads));
-    terminal_notice("  %-*s  %-15s %9s %9s  %s", name_width, node->device->name,
-                    buffer_text(&holds), units_size(node->weight_bytes).text,
-                    units_size(node->cache_bytes).text, buffer_text(&device));
-    buffer_free(&holds);
-    buffer_free(&device);
-}
-
 void runtime_print_plan(const struct runtime *runtime) {
-    const struct cluster *cluster = runtime->cluster;
-    const struct model_info *info = model_info(cluster_model(cluster));
-    terminal_line(STYLE_BOLD, "%s, %u layers, %s, context of %u tokens", info->architecture,
-                  info->n_layers, units_size(info->weight_bytes).text, cluster_context(cluster));
-    size_t name_width = strlen("node");
-    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
-        name_width = max_size(name_width, strlen(cluster_node(cluster, i)->device->name));
-    terminal_line(STYLE_DIM, "  %-*s  %-15s %9s %9s  %s", (int)name_width, "node", "layers",
-                  "weights", "KV cache", "device");
-    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
-        print_node(cluster_node(cluster, i), (int)name_width);
+    struct buffer text = {0};
+    plan_text_holdings(runtime->cluster, &text);
+    const char *line = buffer_text(&text);
+    for (size_t i = 0, length; *line; i++, line += length + 1) {
+        length = strcspn(line, "\n");
+        terminal_line(i == 0   ? STYLE_BOLD
+                      : i == 1 ? STYLE_DIM
+                               : STYLE_PLAIN,
+                      "%.*s", (int)length, line);
+    }
+    buffer_free(&text);
+    const char *advice = cluster_forecast(runtime->cluster)->advice.message;
+    if (*advice)
+        terminal_notice("%s", advice);
 }
 
 bool runtime_load(struct runtime *runtime, struct error *err) {

@@ -36,3 +36,6 @@ MUST_CHECK bool runtime_finish_requests(struct scheduler *scheduler, struct erro
 
 /* Lists this machine's CPU and GPUs on stdout. */
 MUST_CHECK bool runtime_print_devices(struct error *err);
+
+/* A notice callback that prints the line on stderr. */
+void runtime_notice(void *context, const char *line);

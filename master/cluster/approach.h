@@ -1,0 +1,29 @@
+/* A master's first contact with a worker, with messages that name why it fails. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "master/cluster/remote.h"
+#include "proto/link.h"
+
+/* How to reach a worker. */
+struct remote_target {
+    struct address address;
+    const struct keys *keys; /* optional */
+    const struct remote_settings *settings;
+    const atomic_bool *is_cancelled;
+};
+
+bool approach_is_local(const struct endpoint *endpoint);
+
+/* Sets `*loaded` to `keys`, or to NULL if the settings name none. */
+MUST_CHECK bool approach_load_keys(const struct remote_settings *settings, struct keys *keys,
+                                   const struct keys **loaded, struct error *err);
+
+/* Sets the target's address. An absent worker is tried again until `deadline`, by clock_seconds. */
+MUST_CHECK bool approach_find(struct remote_target *target, const struct endpoint *endpoint,
+                              double deadline, struct error *err);
+
+/* Sends a new link's first message, and puts the answer in its place. */
+MUST_CHECK bool approach_ask(struct link *link, const struct remote_target *target,
+                             struct message *message, struct error *err);

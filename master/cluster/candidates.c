@@ -1,0 +1,120 @@
+#include "master/cluster/candidates.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "master/cluster/local_gpus.h"
+#include "master/cluster/survey.h"
+
+/* `listed` holds `struct device *`, with NULL for the master. */
+static size_t n_listed(const struct buffer *listed) {
+    return BUFFER_COUNT(listed, struct device *);
+}
+
+static bool has_master(const struct buffer *listed) {
+    for (size_t i = 0; i < n_listed(listed); i++)
+        if (!BUFFER_ITEMS(listed, struct device *)[i])
+            return true;
+    return false;
+}
+
+static bool put_master_first(struct buffer *listed, struct error *err) {
+    const size_t size = listed->size;
+    if (!buffer_extend(listed, sizeof(struct device *)))
+        return fail_no_memory(err);
+    memmove(listed->data + sizeof(struct device *), listed->data, size);
+    BUFFER_ITEMS(listed, struct device *)[0] = NULL;
+    return true;
+}
+
+static bool open_listed(const struct cluster_settings *settings, struct buffer *listed,
+                        struct error *err) {
+    if (settings->nodes && !remote_open_all(settings->nodes, &settings->remote, listed, err))
+        return false;
+    const bool has_workers = settings->nodes || settings->supposed.count;
+    if (settings->mode == SPLIT_AUTO && has_workers && !has_master(listed) &&
+        !put_master_first(listed, err))
+        return false;
+    return local_gpus_add(settings, listed, err);
+}
+
+static void add(struct candidates *candidates, struct device *device, bool is_listed) {
+    struct device *real = device ? device : candidates->master;
+    candidates->items[candidates->count++] =
+        (struct candidate){real, real->info, .is_master = !device, .is_listed = is_listed};
+}
+
+/* Takes the listed devices, whatever happens. */
+static bool take_listed(struct candidates *candidates, const struct cluster_settings *settings,
+                        const struct buffer *listed, struct error *err) {
+    candidates->items =
+        calloc(2 + n_listed(listed) + settings->supposed.count, sizeof *candidates->items);
+    if (candidates->items)
+        add(candidates, NULL, false);
+    if (candidates->items && (n_listed(listed) || settings->supposed.count) && !has_master(listed))
+        add(candidates, NULL, false);
+    for (size_t i = 0; i < n_listed(listed); i++)
+        if (candidates->items)
+            add(candidates, BUFFER_ITEMS(listed, struct device *)[i], true);
+        else
+            device_free(BUFFER_ITEMS(listed, struct device *)[i]);
+    return candidates->items || fail_no_memory(err);
+}
+
+static void add_supposed(struct candidates *candidates, const struct supposed_workers *supposed) {
+    const struct candidate like = candidates->items[candidates->count - 1];
+    for (uint32_t i = 0; i < supposed->count; i++) {
+        struct candidate *added = &candidates->items[candidates->count++];
+        *added = (struct candidate){
+            NULL, like.info, {like.profile.speed, supposed->link}, .is_listed = true};
+        snprintf(added->info.name, sizeof added->info.name, "supposed-%u", i + 1);
+    }
+}
+
+static bool has_choice(const struct cluster_settings *settings, const struct buffer *listed) {
+    const bool has_worker = settings->nodes && n_listed(listed) > has_master(listed);
+    return has_worker || n_listed(listed) > 1 ||
+           (settings->mode == SPLIT_AUTO && n_listed(listed) > has_master(listed));
+}
+
+bool candidates_open(struct candidates *candidates, const struct model *model,
+                     const struct cluster_settings *settings, struct error *err) {
+    *candidates = (struct candidates){0};
+    struct backend *cpu = cpu_backend_new(&settings->cpu, err);
+    if (!cpu || !(candidates->master = local_device_new(cpu, err)))
+        return false;
+    struct buffer listed = {0};
+    bool ok = open_listed(settings, &listed, err);
+    ok &= take_listed(candidates, settings, &listed, ok ? err : &(struct error){""});
+    candidates->are_measured = settings->wants_speeds || has_choice(settings, &listed);
+    buffer_free(&listed);
+    if (!ok || (candidates->are_measured && !survey_all(candidates->items, candidates->count,
+                                                        model_info(model), settings, err)))
+        return false;
+    add_supposed(candidates, &settings->supposed);
+    return true;
+}
+
+void candidates_release_unused(struct candidates *candidates) {
+    bool is_master_used = false;
+    for (struct candidate *item = candidates->items; item < candidates->items + candidates->count;
+         item++) {
+        is_master_used |= item->is_master && item->is_used;
+        if (!item->is_used && !item->is_master)
+            device_free(item->device);
+        item->device = item->is_used ? item->device : NULL;
+    }
+    if (!is_master_used) {
+        device_free(candidates->master);
+        candidates->master = NULL;
+    }
+}
+
+void candidates_close(struct candidates *candidates) {
+    for (size_t i = 0; i < candidates->count; i++)
+        candidates->items[i].is_used = false;
+    candidates_release_unused(candidates);
+    free(candidates->items);
+    *candidates = (struct candidates){0};
+}

@@ -1,0 +1,102 @@
+#include "master/cluster/explanation.h"
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+
+#define CLEARLY_FASTER 1.25
+enum { MAX_NAMED = 4 };
+
+bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
+                    struct error *err) {
+    struct buffer text = {0};
+    buffer_printf(&text,
+                  "the model does not fit in memory with a context of %u tokens:", n_context);
+    for (size_t i = 0; i < plan->n_nodes; i++) {
+        const struct plan_node *node = &plan->nodes[i];
+        if (!node->n_units && i == 0 && !plan->has_shares)
+            buffer_printf(&text, "\n  %s offers %s, which does not make up the rest",
+                          candidates[i].info.name, units_size(node->free_bytes).text);
+        if (node->n_units)
+            buffer_printf(&text, "\n  %s needs %s and offers %s", candidates[i].info.name,
+                          units_size(plan_node_bytes(plan, node, n_context)).text,
+                          units_size(node->free_bytes).text);
+    }
+    const uint32_t fitting = plan_largest_context(plan, n_context, n_context);
+    if (fitting)
+        buffer_printf(&text, "\n-c %u would fit", fitting);
+    else
+        buffer_printf(&text, "\nno -c would fit: %s",
+                      plan->has_shares ? "change -ts, or leave it out"
+                                       : "add a node, or take a smaller file");
+    error_set(err, "%s", buffer_text(&text));
+    buffer_free(&text);
+    return false;
+}
+
+static void explain_absence(const struct plan *plan, const struct plan_node *node, const char *name,
+                            uint32_t n_context, const struct observer *user) {
+    const uint64_t layer_bytes = plan_bytes(plan, 0, 1, n_context);
+    if (node->free_bytes < layer_bytes)
+        observer_notice(user, "%s is left out: it offers %s, and one layer needs %s", name,
+                        units_size(node->free_bytes).text, units_size(layer_bytes).text);
+    else if (node->is_excluded)
+        observer_notice(user, "%s is left out: it would not make the plan faster", name);
+    else if (plan->has_shares && node->share == 0)
+        observer_notice(user, "%s is left out: its share is 0", name);
+    else
+        observer_notice(user, "%s is left out: no layer is left for it", name);
+}
+
+void explain_plan(const struct plan *plan, const struct candidate *candidates,
+                  const struct cluster_settings *settings, const struct model_info *model,
+                  uint32_t n_context) {
+    const struct observer user = cluster_user(settings);
+    const uint32_t n_kept = plan->nodes[0].n_units, trained = model->trained_context;
+    if (settings->n_context < 0 && n_context < trained)
+        observer_notice(&user, "the context is %u tokens, as the trained %u do not fit in %s",
+                        n_context, trained,
+                        plan->was_chosen ? "the fastest plan's memory" : "memory");
+    if (n_context > trained)
+        observer_notice(&user,
+                        "the model was trained on %u tokens of context, and may fail past them",
+                        trained);
+    if (plan->n_nodes > 1 && settings->mode != SPLIT_AUTO &&
+        n_kept > plan->n_units - min_size(plan->max_offloaded, plan->n_units))
+        observer_notice(&user,
+                        "the %s cannot hold the whole model, so the %s takes %u of its %u layers",
+                        settings->nodes ? "workers" : "GPUs", settings->nodes ? "master" : "CPU",
+                        (uint32_t)min_size(n_kept, plan->n_units - 1), plan->n_units - 1);
+    for (size_t i = 1; i < plan->n_nodes; i++) {
+        const struct plan_node *node = &plan->nodes[i];
+        if (node->is_master && candidates[i].is_listed && n_kept && settings->mode == SPLIT_TENSOR)
+            observer_notice(&user,
+                            "local keeps whole layers, so it has no part in the tensor split");
+        const bool is_unasked = node->is_master && (n_kept || settings->mode == SPLIT_AUTO);
+        if (candidates[i].is_listed && !node->n_units && !is_unasked)
+            explain_absence(plan, node, candidates[i].info.name, n_context, &user);
+    }
+}
+
+void explain_faster_plan(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
+                         struct error *line) {
+    const struct prediction now = plan_predict(plan);
+    if (!plan_choose(plan, n_context))
+        return;
+    const struct prediction best = plan_predict(plan);
+    if (best.seconds * CLEARLY_FASTER > now.seconds)
+        return;
+    struct buffer names = {0};
+    size_t n_used = 0;
+    for (size_t i = 0; i < plan->n_nodes; i++)
+        if (plan->nodes[i].n_units && n_used++ < MAX_NAMED)
+            buffer_printf(&names, "%s%s", names.size ? ", " : "", candidates[i].info.name);
+    if (n_used > MAX_NAMED)
+        buffer_printf(&names, " and %zu more", n_used - MAX_NAMED);
+    error_set(line, "-sm auto would be about %.1f times as fast, with %s %s",
+              now.seconds / best.seconds,
+              n_used == 1                  ? "all of it on"
+              : plan->mode == SPLIT_TENSOR ? "a tensor split over"
+                                           : "a layer split over",
+              buffer_text(&names));
+    buffer_free(&names);
+}

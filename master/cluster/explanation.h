@@ -1,0 +1,17 @@
+/* A plan, in words for its user. There is a candidate for each of the plan's nodes. */
+#pragma once
+
+#include "master/cluster/cluster.h"
+
+/* Says why a plan that was placed does not fit, and is false. It places the plan anew. */
+bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
+                    struct error *err);
+
+/* Gives notice of what a user would not expect. */
+void explain_plan(const struct plan *plan, const struct candidate *candidates,
+                  const struct cluster_settings *settings, const struct model_info *model,
+                  uint32_t n_context);
+
+/* Writes a line if -sm auto would be clearly faster. The plan becomes that one. */
+void explain_faster_plan(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
+                         struct error *line);

@@ -1,0 +1,98 @@
+/* -sm auto. It tries each node alone; then, for each way of splitting, all nodes, and drops them
+ * one by one, always the one that is missed least. */
+#include <math.h>
+
+#include "engine/base/numbers.h"
+#include "master/cluster/plan/parts.h"
+
+/* Simpler plans come first, and a later one must be this much faster. */
+#define MARGIN 1.03
+enum { MAX_TRIED_DROPS = 12 }; /* of more nodes, the slowest goes without a trial of each */
+
+static const struct way {
+    enum split_mode mode;
+    bool favours_fastest;
+} ways[] = {{SPLIT_LAYER, false}, {SPLIT_LAYER, true}, {SPLIT_TENSOR, false}};
+
+/* The best plan's excluded nodes are the marked ones. */
+struct search {
+    struct plan *plan;
+    uint32_t n_context;
+    struct way best_way;
+    double best_seconds;
+};
+
+static void set_way(struct plan *plan, struct way way) {
+    plan->mode = way.mode;
+    plan->favours_fastest = way.favours_fastest;
+}
+
+static double try_plan(struct search *search) {
+    struct plan *plan = search->plan;
+    const double seconds =
+        plan_place(plan, search->n_context) ? plan_predict(plan).seconds : INFINITY;
+    if (seconds * MARGIN < search->best_seconds) {
+        search->best_seconds = seconds;
+        search->best_way = (struct way){plan->mode, plan->favours_fastest};
+        for (size_t i = 1; i < plan->n_nodes; i++)
+            plan->nodes[i].is_marked = plan->nodes[i].is_excluded;
+    }
+    return seconds;
+}
+
+static void drop_slowest(struct search *search) {
+    struct plan *plan = search->plan;
+    struct plan_node *slowest = NULL;
+    for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++)
+        if (!node->is_excluded &&
+            (!slowest || plan_speed(node).read_bytes_per_s <= plan_speed(slowest).read_bytes_per_s))
+            slowest = node;
+    if (slowest)
+        slowest->is_excluded = true;
+    try_plan(search);
+}
+
+static void drop_least_missed(struct search *search) {
+    struct plan *plan = search->plan;
+    struct plan_node *least_missed = NULL;
+    double best_seconds = INFINITY;
+    for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
+        if (node->is_excluded)
+            continue;
+        node->is_excluded = true;
+        const double seconds = try_plan(search);
+        node->is_excluded = false;
+        if (!least_missed || seconds < best_seconds) {
+            least_missed = node;
+            best_seconds = seconds;
+        }
+    }
+    if (least_missed)
+        least_missed->is_excluded = true;
+}
+
+bool plan_choose(struct plan *plan, uint32_t n_context) {
+    struct search search = {plan, n_context, ways[0], INFINITY};
+    plan->has_shares = false;
+    plan->was_chosen = true;
+    set_way(plan, ways[0]);
+    for (size_t i = 1; i < plan->n_nodes; i++)
+        plan->nodes[i].is_marked = false;
+    for (size_t alone = 1; alone < plan->n_nodes; alone++) {
+        for (size_t i = 1; i < plan->n_nodes; i++)
+            plan->nodes[i].is_excluded = i != alone;
+        try_plan(&search);
+    }
+    for (size_t way = 0; way < COUNT_OF(ways); way++) {
+        set_way(plan, ways[way]);
+        for (size_t i = 1; i < plan->n_nodes; i++)
+            plan->nodes[i].is_excluded = false;
+        try_plan(&search);
+        for (size_t n_left = plan->n_nodes - 1; n_left > 2; n_left--)
+            (n_left > MAX_TRIED_DROPS ? drop_slowest : drop_least_missed)(&search);
+    }
+    set_way(plan, search.best_way);
+    for (size_t i = 1; i < plan->n_nodes; i++)
+        plan->nodes[i].is_excluded = plan->nodes[i].is_marked;
+    return plan_place(plan, n_context);
+}

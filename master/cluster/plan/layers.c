@@ -1,0 +1,130 @@
+/* The layer split. It makes the slowest stage as fast as memory allows. */
+#include <math.h>
+
+#include "engine/base/numbers.h"
+#include "master/cluster/plan/parts.h"
+
+enum { BISECTIONS = 40, FAVOUR_POWER = 8 };
+/* A prompt runs the output for its last row, and generation for every row. */
+#define OUTPUT_USE 0.125
+
+/* One attempt at a placement. */
+struct attempt {
+    struct plan *plan;
+    uint32_t n_context;
+    bool skips_listed_master;
+    bool heeds_memory;
+    double max_load; /* size over weight, on any node that has more than one unit */
+};
+
+/* Where nothing fits, shares follow memory, which shows best what is missing. */
+static double weight_of(const struct attempt *a, size_t index) {
+    const struct plan_node *node = &a->plan->nodes[index];
+    if (node->is_excluded || (node->is_master && a->skips_listed_master))
+        return 0;
+    if (!a->heeds_memory)
+        return a->plan->has_shares ? node->share : (double)node->free_bytes;
+    return a->plan->favours_fastest ? pow(plan_speed(node).read_bytes_per_s / 1e10, FAVOUR_POWER)
+                                    : plan_speed(node).multiplies_per_s;
+}
+
+static double size_of(const struct attempt *a, uint32_t unit) {
+    const struct plan *plan = a->plan;
+    if (!a->heeds_memory)
+        return plan->has_shares ? 1 : (double)plan_unit_bytes(plan, unit, a->n_context);
+    return plan->units[unit].multiplies * (unit + 1 == plan->n_units ? OUTPUT_USE : 1);
+}
+
+/* How many units a node can hold, going forwards from `edge` or backwards from it. */
+static uint32_t capacity(const struct attempt *a, size_t index, uint32_t edge, bool forwards) {
+    const double weight = weight_of(a, index);
+    const uint32_t most = weight <= 0 ? 0 : forwards ? a->plan->n_units - edge : edge;
+    uint64_t bytes = a->plan->work_bytes;
+    double size = 0;
+    for (uint32_t n = 0; a->heeds_memory && n < most; n++) {
+        const uint32_t unit = forwards ? edge + n : edge - 1 - n;
+        bytes += plan_unit_bytes(a->plan, unit, a->n_context);
+        size += size_of(a, unit);
+        if (bytes > a->plan->nodes[index].free_bytes || (n > 0 && size / weight > a->max_load))
+            return n;
+    }
+    return most;
+}
+
+/* The first unit from which the nodes from `index` on can hold all the rest. */
+static uint32_t earliest_start(const struct attempt *a, size_t index) {
+    uint32_t start = a->plan->n_units;
+    for (size_t i = a->plan->n_nodes; i-- > index;)
+        start -= capacity(a, i, start, false);
+    return start;
+}
+
+/* A node's due of the units from `first` on. While units last, no node goes without. */
+static uint32_t fair_count(const struct attempt *a, size_t index, uint32_t first) {
+    const struct plan *plan = a->plan;
+    const uint32_t n_left = plan->n_units - first;
+    double total_weight = weight_of(a, index), total_size = 0;
+    uint32_t n_later = 0, count = 0;
+    for (size_t i = index + 1; i < plan->n_nodes; i++)
+        if (capacity(a, i, plan->n_units - 1, false) > 0) {
+            total_weight += weight_of(a, i);
+            n_later++;
+        }
+    for (uint32_t unit = first; unit < plan->n_units; unit++)
+        total_size += size_of(a, unit);
+    for (double due = total_size * weight_of(a, index) / total_weight; count + n_later < n_left;
+         count++) {
+        const double size = size_of(a, first + count);
+        if (!(due >= size / 2))
+            break;
+        due -= size;
+    }
+    return (uint32_t)max_size(count, 1);
+}
+
+/* The least load at which the listed nodes still hold all from `first` on. */
+static void limit_load(struct attempt *a, uint32_t first) {
+    double low = 1e-60, high = 1e60;
+    for (int i = 0; i < BISECTIONS; i++) {
+        a->max_load = sqrt(low * high);
+        *(earliest_start(a, 1) <= first ? &high : &low) = a->max_load;
+    }
+    a->max_load = high * (1 + 1e-9); /* sums differ a little with their direction */
+}
+
+/* Returns how many units leave the master. */
+static uint32_t share_out(struct attempt *a, uint32_t n_kept) {
+    struct plan *plan = a->plan;
+    a->max_load = INFINITY;
+    uint32_t first = (uint32_t)max_size(n_kept, earliest_start(a, 1)), n_offloaded = 0;
+    if (a->heeds_memory)
+        limit_load(a, first);
+    plan->nodes[0].first_unit = 0;
+    plan->nodes[0].n_units = first;
+    for (size_t i = 1; i < plan->n_nodes; i++) {
+        struct plan_node *node = &plan->nodes[i];
+        const uint32_t least = (uint32_t)max_size(earliest_start(a, i + 1), first) - first;
+        node->first_unit = first;
+        node->n_units = (uint32_t)min_size(max_size(fair_count(a, i, first), least),
+                                           capacity(a, i, first, true));
+        first += node->n_units;
+        n_offloaded += node->is_master ? 0 : node->n_units;
+    }
+    return n_offloaded;
+}
+
+static bool is_master_listed(const struct plan *plan) {
+    for (size_t i = 1; i < plan->n_nodes; i++)
+        if (plan->nodes[i].is_master && !plan->nodes[i].is_excluded)
+            return true;
+    return false;
+}
+
+void place_layers(struct plan *plan, uint32_t n_context, bool heeds_memory) {
+    struct attempt attempt = {plan, n_context, .heeds_memory = heeds_memory};
+    if (share_out(&attempt, 0) <= plan->max_offloaded &&
+        !(plan->nodes[0].n_units && is_master_listed(plan)))
+        return;
+    attempt.skips_listed_master = true;
+    share_out(&attempt, plan_least_kept(plan));
+}

@@ -1,0 +1,108 @@
+/* Which node gets which part of a model, and how fast that should be. Pure functions of sizes and
+ * speeds.
+ *
+ * A model is a row of units: its layers, then its output. In a layer split, nodes take runs of
+ * them, in order. In a tensor split, they take a part of each. */
+#pragma once
+
+#include "engine/arch/blueprint.h"
+#include "engine/exec/speed.h"
+
+enum split_mode { SPLIT_LAYER, SPLIT_TENSOR, SPLIT_AUTO };
+#define SPLIT_MODE_NAMES "layer|tensor|auto"
+const char *split_mode_name(enum split_mode mode);
+
+/* Between the master and a worker. Zeros stand for a device of the master's own. */
+struct link_speed {
+    double round_trip_s, bytes_per_s;
+};
+
+struct profile {
+    struct speed speed;
+    struct link_speed link;
+};
+
+struct plan_unit {
+    uint64_t weight_bytes, page_bytes; /* the second for each page of KV cache */
+    double multiplies;                 /* by its weights, for each row */
+    double multiplies_per_position;    /* in its attention, for each row */
+    double attention_part;             /* of its weights; the rest is its FFN, or the output */
+};
+
+struct plan_node {
+    uint64_t free_bytes;
+    double share; /* if shares are given by hand */
+    bool is_master, is_cpu, is_excluded;
+    struct profile profile;
+
+    /* The result. The ranges count only if it is partial. */
+    uint32_t first_unit, n_units;
+    bool is_partial;
+    struct range kv_heads, ffn, vocabulary;
+
+    bool is_marked; /* for the planner's own use */
+};
+
+struct plan {
+    const struct plan_unit *units;
+    uint32_t n_units;
+    uint32_t width, n_kv_heads, ffn_width, n_vocab;
+    uint32_t max_step_rows;
+    bool is_batch_sensitive; /* on a CPU, its logits depend on how a prompt is cut */
+    uint64_t work_bytes;     /* what a node needs besides its part of the units */
+    uint32_t n_spare_pages;  /* in the pool, besides those for the context */
+    uint32_t max_offloaded;  /* units that may leave the master */
+
+    enum split_mode mode; /* never SPLIT_AUTO */
+    bool has_shares;      /* if not, shares follow speed, within memory */
+    bool favours_fastest; /* a layer split then fills the fastest nodes first */
+    bool was_chosen;      /* by plan_choose */
+
+    /* The listed nodes, after one that stands for the master: that takes only what they cannot hold
+     * or may not have. If the master is listed too, at most one of the two gets any units. */
+    struct plan_node *nodes;
+    size_t n_nodes;
+};
+
+uint32_t plan_pages(const struct plan *plan, uint32_t n_context);
+
+/* What a node needs for `n_units` whole units from `first` on. */
+uint64_t plan_bytes(const struct plan *plan, uint32_t first, uint32_t n_units, uint32_t n_context);
+/* What it needs for all that it was given. */
+uint64_t plan_node_bytes(const struct plan *plan, const struct plan_node *node, uint32_t n_context);
+
+/* Gives each node its part, and says whether they all fit. If not, the nodes are left with their
+ * shares as if memory were no limit. */
+bool plan_place(struct plan *plan, uint32_t n_context);
+
+/* The largest context up to `limit` that fits, or 0. The master takes layers that the listed nodes
+ * could hold only if that is needed for `floor` tokens, and then for no more than that. A chosen
+ * plan goes past `floor` only as far as it stays about as fast. */
+uint32_t plan_largest_context(struct plan *plan, uint32_t floor, uint32_t limit);
+
+/* Sets the mode and the excluded nodes that give the least predicted `seconds`, and places. If
+ * nothing fits, it is a layer split over all nodes, and false. */
+bool plan_choose(struct plan *plan, uint32_t n_context);
+
+enum { USUAL_PROMPT = 512, USUAL_ANSWER = 128, USUAL_SEQUENCES = 16 };
+
+struct rate {
+    double tokens_per_s;
+    double link_share; /* of the time, in which the master's link is sending */
+};
+
+struct prediction {
+    struct rate prompt, answer, sequences; /* of those usual sizes; the last is their total */
+    double seconds;                        /* for one such prompt and answer */
+};
+
+/* These two are for a plan that has been placed. */
+struct prediction plan_predict(const struct plan *plan);
+
+/* How to cut prompts so that the stages stay busy. */
+struct pacing {
+    uint32_t n_stages, min_rows, max_rows;
+    double overhead_rows; /* a step of n rows takes as long as n and this many more */
+};
+struct pacing plan_pacing(const struct plan *plan);
+uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt);

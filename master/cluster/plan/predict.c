@@ -1,0 +1,217 @@
+/* The planner's model of time. docs/cluster.md says it in words. */
+#include <math.h>
+
+#include "engine/base/numbers.h"
+#include "master/cluster/plan/parts.h"
+
+enum {
+    ROW_MULTIPLE = 12, /* of the CPU kernels' tiles */
+    /* No timing may change a logit, so a model that is sensitive to batches is paced by these. */
+    FIXED_MIN_ROWS = 48,
+    FIXED_OVERHEAD_ROWS = 8,
+};
+/* A step of many rows takes its multiplies' time, and this much of the time of reading. */
+#define READ_OVERHEAD 0.6
+/* Attention multiplies floats, at about this share of the rate of the weights' products. */
+#define ATTENTION_RATE 0.33
+#define HAND_OFF_S 40e-6 /* to a device's thread in the master, and back */
+
+/* The shape of a step. */
+struct load {
+    double n_rows, n_outputs, n_sequences, position;
+};
+
+/* The parts of a step that nodes of a tensor split finish together. */
+struct phases {
+    double attention, ffn, output;
+};
+
+struct stage_time {
+    double busy_s;     /* in which it can take no other step */
+    double transit_s;  /* to it and back */
+    double sent_bytes; /* by the master */
+};
+
+static double product_seconds(struct speed speed, const struct plan_unit *unit, double part,
+                              double n_rows) {
+    const double read_s = part * (double)unit->weight_bytes / speed.read_bytes_per_s;
+    const double multiply_s = part * n_rows * unit->multiplies / speed.multiplies_per_s;
+    if (n_rows <= 1) /* the read speed was measured with one row's multiplies */
+        return n_rows * read_s;
+    return fmax(read_s, multiply_s + READ_OVERHEAD * read_s);
+}
+
+static double attention_seconds(struct speed speed, const struct plan_unit *layer,
+                                struct load load) {
+    return load.position *
+           (load.n_sequences * (double)layer->page_bytes / PAGE_TOKENS / speed.read_bytes_per_s +
+            load.n_rows * layer->multiplies_per_position /
+                (ATTENTION_RATE * speed.multiplies_per_s));
+}
+
+static struct phases node_phases(const struct plan *plan, const struct plan_node *node,
+                                 struct load load) {
+    const struct speed speed = plan_speed(node);
+    const struct fractions part = plan_fractions(plan, node);
+    struct phases phases = {0};
+    for (uint32_t i = node->first_unit; i < node->first_unit + node->n_units; i++) {
+        const struct plan_unit *unit = &plan->units[i];
+        if (i + 1 == plan->n_units) {
+            phases.output = product_seconds(speed, unit, part.vocabulary, load.n_outputs);
+            break;
+        }
+        phases.attention +=
+            product_seconds(speed, unit, part.heads * unit->attention_part, load.n_rows) +
+            part.heads * attention_seconds(speed, unit, load);
+        phases.ffn += product_seconds(speed, unit, part.ffn * (1 - unit->attention_part),
+                                      i + 2 == plan->n_units ? load.n_outputs : load.n_rows);
+    }
+    return phases;
+}
+
+static bool is_remote(const struct plan_node *node) {
+    return node->profile.link.bytes_per_s > 0;
+}
+
+/* Half of a round trip, with `bytes` in it. */
+static double one_way_seconds(const struct plan_node *node, double bytes) {
+    const struct link_speed *link = &node->profile.link;
+    return is_remote(node) ? link->round_trip_s / 2 + bytes / link->bytes_per_s : HAND_OFF_S / 2;
+}
+
+/* The master's link is taken to be as fast as the fastest path from it. */
+static double master_bytes_per_s(const struct plan *plan) {
+    double fastest = 1;
+    for (size_t i = 0; i < plan->n_nodes; i++)
+        fastest = fmax(fastest, plan->nodes[i].profile.link.bytes_per_s);
+    return fastest;
+}
+
+static double activation_bytes(const struct plan *plan, struct load load) {
+    return load.n_rows * plan->width * sizeof(float);
+}
+
+static struct stage_time whole_stage(const struct plan *plan, const struct plan_node *node,
+                                     struct load load) {
+    const struct phases phases = node_phases(plan, node, load);
+    const double bytes = activation_bytes(plan, load);
+    const bool is_last = node->first_unit + node->n_units == plan->n_units;
+    const double wire_s = is_remote(node) ? bytes / node->profile.link.bytes_per_s : 0;
+    return (struct stage_time){fmax(phases.attention + phases.ffn + phases.output, wire_s),
+                               one_way_seconds(node, bytes) +
+                                   one_way_seconds(node, is_last ? 0 : bytes),
+                               is_remote(node) ? bytes : 0};
+}
+
+/* The time for which a sum holds up all members. A pair swaps its parts. More members send theirs
+ * to the master, which sends the sum to each; all of that shares the master's link. */
+static double exchange_seconds(const struct plan *plan, double bytes, bool is_attention) {
+    double slowest_s = 0, both_s = 0, n_members = 0, n_remote = 0, n_sending = 0;
+    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
+        if (!node->is_partial)
+            continue;
+        slowest_s = fmax(slowest_s, one_way_seconds(node, bytes));
+        both_s += one_way_seconds(node, bytes);
+        n_members++;
+        n_remote += is_remote(node);
+        n_sending += is_remote(node) && (!is_attention || node->kv_heads.count > 0);
+    }
+    const double n_queued = fmax(n_sending - 1, 0) + fmax(n_remote - 1, 0);
+    const double queue_s = bytes / master_bytes_per_s(plan);
+    return n_members == 2 ? both_s + n_queued / 2 * queue_s : 2 * slowest_s + n_queued * queue_s;
+}
+
+static struct stage_time shared_stage(const struct plan *plan, struct load load) {
+    struct phases slowest = {0};
+    double n_remote = 0, n_layers = 0;
+    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
+        if (!node->is_partial)
+            continue;
+        const struct phases own = node_phases(plan, node, load);
+        slowest = (struct phases){fmax(slowest.attention, own.attention),
+                                  fmax(slowest.ffn, own.ffn), fmax(slowest.output, own.output)};
+        n_remote += is_remote(node);
+        n_layers = node->n_units - 1;
+    }
+    const double bytes = activation_bytes(plan, load);
+    const double ffn_exchange_s = exchange_seconds(plan, bytes, false);
+    return (struct stage_time){slowest.attention + slowest.ffn + slowest.output +
+                                   n_layers *
+                                       (exchange_seconds(plan, bytes, true) + ffn_exchange_s),
+                               ffn_exchange_s, (2 * n_layers + 1) * n_remote * bytes};
+}
+
+struct step_time {
+    double latency_s, period_s; /* through all stages; between steps, when they are full */
+    double link_s;              /* of the master's */
+    uint32_t n_stages;
+};
+
+static void add_stage(struct step_time *step, const struct plan *plan, struct stage_time stage) {
+    step->latency_s += stage.busy_s + stage.transit_s;
+    step->link_s += stage.sent_bytes / master_bytes_per_s(plan);
+    step->period_s = fmax(fmax(step->period_s, stage.busy_s), step->link_s);
+    step->n_stages++;
+}
+
+static struct step_time time_step(const struct plan *plan, struct load load) {
+    struct step_time step = {0};
+    bool has_shared_stage = false;
+    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
+        has_shared_stage |= node->is_partial;
+        if (node->n_units && !node->is_partial)
+            add_stage(&step, plan, whole_stage(plan, node, load));
+    }
+    if (has_shared_stage)
+        add_stage(&step, plan, shared_stage(plan, load));
+    return step;
+}
+
+struct pacing plan_pacing(const struct plan *plan) {
+    enum { MANY = 1024 };
+    const struct step_time once = time_step(plan, (struct load){.n_rows = MANY});
+    for (size_t i = 0; plan->is_batch_sensitive && i < plan->n_nodes; i++)
+        if (plan->nodes[i].n_units && plan->nodes[i].is_cpu)
+            return (struct pacing){once.n_stages, FIXED_MIN_ROWS, plan->max_step_rows,
+                                   FIXED_OVERHEAD_ROWS};
+    const struct step_time twice = time_step(plan, (struct load){.n_rows = 2 * MANY});
+    const double row_s = (twice.period_s - once.period_s) / MANY;
+    return (struct pacing){once.n_stages, 1, plan->max_step_rows,
+                           row_s > 0 ? fmax(once.period_s / row_s - MANY, 0) : 0};
+}
+
+/* Filling the pipeline costs a chunk for each further stage, and each chunk has its overhead. */
+uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt) {
+    if (pacing->n_stages < 2)
+        return pacing->max_rows;
+    const double best = sqrt((double)n_prompt * pacing->overhead_rows / (pacing->n_stages - 1));
+    const size_t n_rows = max_size((size_t)fmin(best + 1, pacing->max_rows), pacing->min_rows);
+    return (uint32_t)min_size(round_up(n_rows, ROW_MULTIPLE), pacing->max_rows);
+}
+
+static struct rate predict_prompt(const struct plan *plan) {
+    const struct pacing pacing = plan_pacing(plan);
+    const double n_steps = (double)divide_up(USUAL_PROMPT, pacing_rows(&pacing, USUAL_PROMPT));
+    struct load load = {USUAL_PROMPT / n_steps, 0, 1, USUAL_PROMPT / 2.0};
+    const struct step_time step = time_step(plan, load);
+    load.n_outputs = 1;
+    const double seconds = (n_steps - 1) * step.period_s + time_step(plan, load).latency_s;
+    return (struct rate){USUAL_PROMPT / seconds, n_steps * step.link_s / seconds};
+}
+
+/* Sequences go round in a group for each stage. */
+static struct rate predict_answers(const struct plan *plan, uint32_t n_sequences) {
+    const double group =
+        fmin(ceil((double)n_sequences / plan_pacing(plan).n_stages), plan->max_step_rows);
+    const double n_groups = ceil(n_sequences / group), n = n_sequences / n_groups;
+    const struct step_time step = time_step(plan, (struct load){n, n, n, USUAL_ANSWER / 2.0});
+    const double seconds = fmax(step.latency_s, n_groups * step.period_s);
+    return (struct rate){n_sequences / seconds, n_groups * step.link_s / seconds};
+}
+
+struct prediction plan_predict(const struct plan *plan) {
+    struct prediction all = {predict_prompt(plan), predict_answers(plan, 1),
+                             .sequences = predict_answers(plan, USUAL_SEQUENCES)};
+    all.seconds = USUAL_PROMPT / all.prompt.tokens_per_s + USUAL_ANSWER / all.answer.tokens_per_s;
+    return all;
+}

@@ -1,0 +1,170 @@
+#include "master/cluster/survey.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "engine/base/numbers.h"
+#include "master/cluster/notes.h"
+
+#define SPEED_NOTES "speeds-v1"
+#define NEAR_SPEED 1.3 /* two timings of one busy machine differ by less */
+
+enum { SPEED_FRESH_S = 60 * 60, N_SECOND_LOOKS = 2 };
+
+struct speed_note {
+    struct speed speed;
+    uint64_t worker;
+    int64_t measured_at;
+};
+
+/* 1 or more. */
+static double distance(struct speed a, struct speed b) {
+    return exp(fmax(fabs(log(a.read_bytes_per_s / b.read_bytes_per_s)),
+                    fabs(log(a.multiplies_per_s / b.multiplies_per_s))));
+}
+
+static bool is_same_kind(const struct candidate *a, const struct candidate *b) {
+    return strcmp(a->info.hardware.description, b->info.hardware.description) == 0 &&
+           a->info.hardware.n_threads == b->info.hardware.n_threads;
+}
+
+static bool falls_short(struct speed speed, struct speed of) {
+    return speed.read_bytes_per_s * NEAR_SPEED < of.read_bytes_per_s ||
+           speed.multiplies_per_s * NEAR_SPEED < of.multiplies_per_s;
+}
+
+static struct speed faster_of(struct speed a, struct speed b) {
+    return (struct speed){fmax(a.read_bytes_per_s, b.read_bytes_per_s),
+                          fmax(a.multiplies_per_s, b.multiplies_per_s)};
+}
+
+/* What is known of one device's speed. */
+struct reading {
+    struct candidate *candidate;
+    struct buffer key;
+    struct speed old; /* zeros if there is no note */
+    bool is_measured;
+};
+
+static bool measure_once(struct reading *reading, const struct speed_trial *trial,
+                         struct error *err) {
+    struct candidate *candidate = reading->candidate;
+    struct speed found;
+    if (!candidate->device->ops->measure(candidate->device, trial, &found, err))
+        return fail_within(err, "%s", candidate->info.name);
+    candidate->profile.speed = faster_of(candidate->profile.speed, found);
+    reading->is_measured = found.read_bytes_per_s > 0;
+    return true;
+}
+
+/* It is measured again after an hour, and when its worker has restarted. While other masters use a
+ * worker, a measurement would be of them too. */
+static bool start_reading(struct reading *reading, const struct speed_trial *trial,
+                          const struct cluster_settings *settings, struct error *err) {
+    const struct device_info *info = &reading->candidate->info;
+    buffer_printf(&reading->key, "%s\n%s\n%u threads on %s\ntype %u, size %d", info->name,
+                  info->hardware.description, info->hardware.n_threads,
+                  !info->worker && settings->cpu.cpus ? settings->cpu.cpus : "", trial->format,
+                  ilogb((double)min_size(trial->model_bytes, 1 << 29)));
+    struct speed_note note;
+    if (!settings->remeasures && note_recall(SPEED_NOTES, &reading->key, &note, sizeof note)) {
+        reading->old = note.speed;
+        if (info->is_shared ||
+            (note.worker == info->worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
+            return true;
+    }
+    return !(info->formats >> trial->format & 1) || measure_once(reading, trial, err);
+}
+
+/* A passing load only ever makes a device seem slower, than it was or than its like are. */
+static bool is_doubtful(const struct reading *reading, const struct candidate *all, size_t count) {
+    struct speed expected = reading->old;
+    for (size_t i = 0; i < count && reading->old.read_bytes_per_s == 0; i++)
+        if (is_same_kind(&all[i], reading->candidate))
+            expected = faster_of(expected, all[i].profile.speed);
+    return reading->is_measured && falls_short(reading->candidate->profile.speed, expected);
+}
+
+static void finish_reading(struct reading *reading) {
+    struct candidate *candidate = reading->candidate;
+    if (!reading->is_measured || distance(candidate->profile.speed, reading->old) < NEAR_SPEED)
+        candidate->profile.speed = reading->old;
+    const struct speed_note note = {candidate->profile.speed, candidate->info.worker,
+                                    candidate->info.is_shared ? 0 : time(NULL)};
+    if (reading->is_measured)
+        note_write(SPEED_NOTES, &reading->key, &note, sizeof note);
+}
+
+static bool find_speeds(struct candidate *candidates, size_t count, const struct model_info *model,
+                        const struct cluster_settings *settings, struct error *err) {
+    const struct speed_trial trial = {model->main_format, model->weight_bytes};
+    const struct observer user = cluster_user(settings);
+    struct reading *readings = calloc(count + 1, sizeof *readings);
+    if (!readings)
+        return fail_no_memory(err);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        readings[i].candidate = &candidates[i];
+        ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
+    }
+    for (int look = 0; look < N_SECOND_LOOKS; look++)
+        for (size_t i = 0; ok && i < count; i++)
+            if (is_doubtful(&readings[i], candidates, count))
+                ok = observer_check(&user, err) && measure_once(&readings[i], &trial, err);
+    for (size_t i = 0; i < count; i++) {
+        if (ok)
+            finish_reading(&readings[i]);
+        buffer_free(&readings[i].key);
+    }
+    free(readings);
+    return ok;
+}
+
+static bool are_alike(const struct candidate *a, const struct candidate *b) {
+    return is_same_kind(a, b) && distance(a->profile.speed, b->profile.speed) < NEAR_SPEED;
+}
+
+/* Like machines get one speed, so that noise does not make their shares differ. */
+static bool level_like_devices(struct candidate *candidates, size_t count, struct error *err) {
+    size_t *leaders = calloc(count + 1, sizeof *leaders);
+    if (!leaders)
+        return fail_no_memory(err);
+    for (size_t i = 0; i < count; i++)
+        while (leaders[i] < i && (leaders[leaders[i]] != leaders[i] ||
+                                  !are_alike(&candidates[leaders[i]], &candidates[i])))
+            leaders[i]++;
+    for (size_t leader = 0; leader < count; leader++) {
+        struct speed sum = {0};
+        double n = 0;
+        for (size_t i = leader; i < count; i++)
+            if (leaders[i] == leader) {
+                sum.read_bytes_per_s += candidates[i].profile.speed.read_bytes_per_s;
+                sum.multiplies_per_s += candidates[i].profile.speed.multiplies_per_s;
+                n++;
+            }
+        for (size_t i = leader; i < count; i++)
+            if (leaders[i] == leader)
+                candidates[i].profile.speed =
+                    (struct speed){sum.read_bytes_per_s / n, sum.multiplies_per_s / n};
+    }
+    free(leaders);
+    return true;
+}
+
+/* The first candidate is the master, and if there are others, one of them is too. */
+bool survey_all(struct candidate *candidates, size_t count, const struct model_info *model,
+                const struct cluster_settings *settings, struct error *err) {
+    const size_t first = count > 1;
+    for (size_t i = first; i < count; i++)
+        if (candidates[i].device->ops->echo && !survey_link(&candidates[i], model, settings, err))
+            return fail_within(err, "%s", candidates[i].info.name);
+    if (!find_speeds(candidates + first, count - first, model, settings, err) ||
+        !level_like_devices(candidates + first, count - first, err))
+        return false;
+    for (size_t i = first; i < count; i++)
+        if (candidates[i].is_master)
+            candidates[0].profile = candidates[i].profile;
+    return true;
+}

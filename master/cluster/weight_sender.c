@@ -1,0 +1,158 @@
+#include "master/cluster/weight_sender.h"
+
+#include "engine/base/numbers.h"
+#include "proto/hashes.h"
+
+enum {
+    CHUNK_BYTES = 4 << 20,
+    /* Offers run ahead of the strips, so that the link never waits for an answer or a hash. */
+    MAX_OPEN_OFFERS = 24,
+    OFFERED_BYTES = 32 << 20,
+};
+
+struct sender {
+    struct device *device;
+    struct sending *sending;
+    struct buffer scratch, strips, wanted;
+};
+
+uint64_t weight_source_bytes(const struct weight_source *source) {
+    const struct weight_part whole = strip_part(&source->shape, false, 0, source->shape.n_rows);
+    return weight_part_bytes(&source->shape, &whole);
+}
+
+static const void *read_part(struct sender *sender, const struct weight_source *source,
+                             const struct weight_part *part, struct error *err) {
+    const bool is_abandoned = sender->sending->is_abandoned;
+    const void *rows = is_abandoned ? NULL : weight_source_read(source, part, &sender->scratch);
+    if (!rows)
+        error_set(err, "%s", is_abandoned ? "loading was abandoned" : "out of memory");
+    return rows;
+}
+
+static bool send_whole(struct sender *sender, const struct weight_source *source,
+                       struct error *err) {
+    struct device *device = sender->device;
+    const struct weight_shape *shape = &source->shape;
+    const size_t row_bytes = weight_source_bytes(source) / shape->n_rows;
+    const uint32_t chunk_rows =
+        (uint32_t)round_up(divide_up(CHUNK_BYTES, row_bytes), WEIGHT_ROW_ALIGNMENT);
+    if (!device->ops->add_weight(device, source->handle, shape, err))
+        return false;
+    for (uint32_t first = 0; first < shape->n_rows; first += chunk_rows) {
+        const struct weight_part part =
+            strip_part(shape, false, first, (uint32_t)min_size(chunk_rows, shape->n_rows - first));
+        const void *rows = read_part(sender, source, &part, err);
+        if (!rows || !device->ops->write_weight(device, source->handle, first, rows,
+                                                part.n_rows * row_bytes, err))
+            return false;
+        weight_source_release(source, &part);
+        sender->sending->done_bytes += part.n_rows * row_bytes;
+    }
+    return true;
+}
+
+static bool is_cut_by_columns(const struct weight_source *source) {
+    return source->shape.kind == WEIGHT_MATRIX && source->shape.n_cols != source->tensor->dims[0];
+}
+
+/* Strips start at multiples of STRIP_LENGTH in the tensor, so a weight's first may be short. */
+struct strip_grid {
+    uint32_t n_skipped,
+        total; /* rows or columns: before the weight in its first strip, and in it */
+    size_t count;
+};
+
+static struct strip_grid grid_of(const struct weight_source *source) {
+    const bool by_columns = is_cut_by_columns(source);
+    const uint32_t n_skipped = (by_columns ? source->first_col : source->first_row) % STRIP_LENGTH;
+    const uint32_t total = by_columns ? source->shape.n_cols : source->shape.n_rows;
+    return (struct strip_grid){n_skipped, total, divide_up(n_skipped + total, STRIP_LENGTH)};
+}
+
+static struct weight_part strip_of(const struct weight_source *source, size_t index) {
+    const struct strip_grid grid = grid_of(source);
+    const size_t first = index ? index * STRIP_LENGTH - grid.n_skipped : 0;
+    const size_t end = min_size((index + 1) * STRIP_LENGTH - grid.n_skipped, grid.total);
+    return strip_part(&source->shape, is_cut_by_columns(source), (uint32_t)first,
+                      (uint32_t)(end - first));
+}
+
+static bool offer(struct sender *sender, const struct weight_source *source, struct error *err) {
+    const size_t n_strips = grid_of(source).count;
+    const bool by_columns = is_cut_by_columns(source);
+    buffer_truncate(&sender->strips, 0);
+    struct strip *strips = buffer_extend(&sender->strips, n_strips * sizeof *strips);
+    if (!strips)
+        return fail_no_memory(err);
+    for (size_t i = 0; i < n_strips; i++) {
+        const struct weight_part part = strip_of(source, i);
+        strips[i].length = by_columns ? part.n_cols : part.n_rows;
+        if (!file_hashes_find(sender->sending->hashes, source, &part, &strips[i].hash)) {
+            const void *rows = read_part(sender, source, &part, err);
+            if (!rows)
+                return false;
+            strips[i].hash = hash_of(rows, weight_part_bytes(&source->shape, &part));
+            file_hashes_add(sender->sending->hashes, source, &part, &strips[i].hash);
+            weight_source_release(source, &part);
+        }
+    }
+    const struct weight_content content = {
+        by_columns, strips, n_strips, {source->tensor->name, source->first_row, source->first_col}};
+    return sender->device->ops->offer_weight(sender->device, source->handle, &source->shape,
+                                             &content, err);
+}
+
+static bool send_wanted(struct sender *sender, const struct weight_source *source,
+                        struct error *err) {
+    struct device *device = sender->device;
+    buffer_truncate(&sender->wanted, 0);
+    if (!device->ops->wanted_strips(device, &sender->wanted, err))
+        return false;
+    const uint32_t *wanted = BUFFER_ITEMS(&sender->wanted, uint32_t);
+    const size_t count = BUFFER_COUNT(&sender->wanted, uint32_t);
+    uint64_t unsent_bytes = weight_source_bytes(source);
+    for (size_t i = 0; i < count; i++) {
+        if (wanted[i] >= grid_of(source).count || (i > 0 && wanted[i] <= wanted[i - 1]))
+            return fail(err, "it asks for a strip that it was not offered");
+        const struct weight_part part = strip_of(source, wanted[i]);
+        const size_t bytes = weight_part_bytes(&source->shape, &part);
+        const void *rows = read_part(sender, source, &part, err);
+        if (!rows || !device->ops->write_strip(device, source->handle, wanted[i], rows, bytes, err))
+            return false;
+        weight_source_release(source, &part);
+        sender->sending->done_bytes += bytes;
+        unsent_bytes -= bytes;
+    }
+    sender->sending->done_bytes += unsent_bytes;
+    return !sender->sending->is_abandoned || fail(err, "loading was abandoned");
+}
+
+static bool send_as_strips(struct sender *sender, const struct weight_source *sources, size_t count,
+                           struct error *err) {
+    uint64_t ahead_bytes = 0; /* offered, after the weight that is being sent */
+    for (size_t i = 0, n_offered = 0; i < count; i++) {
+        ahead_bytes -= i < n_offered ? weight_source_bytes(&sources[i]) : 0;
+        for (; n_offered < min_size(count, i + MAX_OPEN_OFFERS) && ahead_bytes < OFFERED_BYTES;
+             n_offered++) {
+            if (!offer(sender, &sources[n_offered], err))
+                return false;
+            ahead_bytes += n_offered > i ? weight_source_bytes(&sources[n_offered]) : 0;
+        }
+        if (!send_wanted(sender, &sources[i], err))
+            return false;
+    }
+    return true;
+}
+
+bool send_weights(struct device *device, const struct weight_source *sources, size_t count,
+                  struct sending *sending, struct error *err) {
+    struct sender sender = {.device = device, .sending = sending};
+    bool ok = !device->info.takes_strips || send_as_strips(&sender, sources, count, err);
+    for (size_t i = 0; ok && !device->info.takes_strips && i < count; i++)
+        ok = send_whole(&sender, &sources[i], err);
+    buffer_free(&sender.scratch);
+    buffer_free(&sender.strips);
+    buffer_free(&sender.wanted);
+    return ok;
+}

@@ -1,0 +1,194 @@
+/* shoal plan: who would hold what, and how fast that should be, without loading anything. */
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+#include "master/commands/command.h"
+#include "master/commands/shared/json_output.h"
+#include "master/commands/shared/model_flags.h"
+#include "master/commands/shared/plan_text.h"
+#include "master/commands/shared/runtime.h"
+
+enum { MAX_SUPPOSED = 128 };
+
+struct options {
+    struct model_options model;
+    struct cluster_options cluster;
+    uint32_t n_supposed;
+    double supposed_mbit, supposed_round_trip_ms;
+    bool as_json;
+};
+
+static const struct flag rows[] = {
+    {"--json", NULL, "print JSON", FLAG_SWITCH(struct options, as_json)},
+    {"--suppose", "N",
+     "add N imagined workers, each like the last listed node or else this machine",
+     FLAG_UINT(struct options, n_supposed, 0, MAX_SUPPOSED)},
+    {"--suppose-mbit", "RATE", "their links' rate, in Mbit/s",
+     FLAG_DOUBLE(struct options, supposed_mbit, 0.01, 1e7), .initial = "1000"},
+    {"--suppose-ms", "TIME", "their links' round trip, in milliseconds",
+     FLAG_DOUBLE(struct options, supposed_round_trip_ms, 0, 1e4), .initial = "0.3"},
+    {0},
+};
+
+static bool check(const void *parsed, struct error *err) {
+    const struct options *options = parsed;
+    return model_options_check(&options->model, &options->cluster, err);
+}
+
+/* The master is among the candidates twice, unless it is alone. */
+static const struct candidate *shown_candidates(const struct cluster *cluster, size_t *count) {
+    const struct candidate *all = cluster_candidates(cluster, count);
+    const bool skips_first = *count > 1;
+    *count -= skips_first;
+    return all + skips_first;
+}
+
+static void append_candidate(const struct candidate *candidate, int name_width,
+                             struct buffer *out) {
+    const struct profile *profile = &candidate->profile;
+    const struct backend_info *hardware = &candidate->info.hardware;
+    buffer_printf(out, "  %-*s  %9s ", name_width, candidate->info.name,
+                  units_size(hardware->free_bytes).text);
+    if (profile->speed.read_bytes_per_s > 0)
+        buffer_printf(out, "%10.1f %8.0f ", profile->speed.read_bytes_per_s / 1e9,
+                      profile->speed.multiplies_per_s / 1e9);
+    else
+        buffer_printf(out, "%10s %8s ", "?", "?");
+    if (profile->link.bytes_per_s > 0)
+        buffer_printf(out, "%8.2f ms %8.0f  ", profile->link.round_trip_s * 1e3,
+                      profile->link.bytes_per_s * 8 / 1e6);
+    else
+        buffer_printf(out, "%11s %8s  ", "", "");
+    plan_text_device(hardware->description, hardware->n_threads, out);
+    buffer_append_text(out, "\n");
+}
+
+static void append_rate(const char *what, int count, struct rate rate, struct buffer *out) {
+    buffer_printf(out, "  %3d %-26s %9.1f t/s", count, what, rate.tokens_per_s);
+    if (rate.link_share > 0)
+        buffer_printf(out, ", with the master's link %.0f%% busy", 100 * rate.link_share);
+    buffer_append_text(out, "\n");
+}
+
+static bool print_text(const struct cluster *cluster, struct error *err) {
+    const struct forecast *forecast = cluster_forecast(cluster);
+    struct buffer out = {0};
+    size_t count, name_width = strlen("node");
+    const struct candidate *candidates = shown_candidates(cluster, &count);
+    for (size_t i = 0; i < count; i++)
+        name_width = max_size(name_width, strlen(candidates[i].info.name));
+    buffer_printf(&out, "nodes\n  %-*s  %9s %10s %8s %11s %8s  device\n", (int)name_width, "node",
+                  "memory", "read GB/s", "GMAC/s", "round trip", "Mbit/s");
+    for (size_t i = 0; i < count; i++)
+        append_candidate(&candidates[i], (int)name_width, &out);
+    buffer_append_text(&out, "\n");
+    plan_text_holdings(cluster, &out);
+    buffer_append_text(&out, "\npredicted\n");
+    append_rate("tokens of prompt", USUAL_PROMPT, forecast->prediction.prompt, &out);
+    append_rate("generated tokens", USUAL_ANSWER, forecast->prediction.answer, &out);
+    append_rate("sequences at once, in all", USUAL_SEQUENCES, forecast->prediction.sequences, &out);
+    if (*forecast->advice.message)
+        buffer_printf(&out, "\n%s\n", forecast->advice.message);
+    fputs(buffer_text(&out), stdout);
+    const bool ok = !out.failed || fail_no_memory(err);
+    buffer_free(&out);
+    return ok;
+}
+
+static json_t *positive(double number) {
+    return number > 0 ? json_real(number) : json_null();
+}
+
+static json_t *make_range(struct range range) {
+    return json_pack("{si si}", "first", (int)range.first, "count", (int)range.count);
+}
+
+static json_t *make_share(const struct cluster_node *node, const struct model_info *model) {
+    const struct share *share = &node->share;
+    const struct range all_heads = {0, model->n_kv_heads}, all_rows = {0, model->ffn_width};
+    const struct range tokens = {0, share->has_output ? model->n_vocab : 0};
+    return json_pack("{so so so so sI sI sI}", "layers", make_range(share->layers), "kv_heads",
+                     make_range(share->is_partial ? share->kv_heads : all_heads), "ffn",
+                     make_range(share->is_partial ? share->ffn : all_rows), "vocabulary",
+                     make_range(share->is_partial ? share->vocabulary : tokens), "weight_bytes",
+                     (json_int_t)node->weight_bytes, "kv_bytes", (json_int_t)node->cache_bytes,
+                     "work_bytes", (json_int_t)node->work_bytes);
+}
+
+static json_t *find_share(const struct cluster *cluster, const struct candidate *candidate) {
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
+        if (strcmp(cluster_node(cluster, i)->device->name, candidate->info.name) == 0)
+            return make_share(cluster_node(cluster, i), model_info(cluster_model(cluster)));
+    return json_null();
+}
+
+static json_t *make_node(const struct cluster *cluster, const struct candidate *candidate) {
+    const struct backend_info *hardware = &candidate->info.hardware;
+    const struct profile *profile = &candidate->profile;
+    return json_pack("{so so si sI so so so so so}", "name", json_output_text(candidate->info.name),
+                     "device", json_output_text(hardware->description), "n_threads",
+                     (int)hardware->n_threads, "free_bytes",
+                     (json_int_t)min_size(hardware->free_bytes, INT64_MAX), "read_bytes_per_s",
+                     positive(profile->speed.read_bytes_per_s), "multiplies_per_s",
+                     positive(profile->speed.multiplies_per_s), "round_trip_s",
+                     positive(profile->link.round_trip_s), "link_bytes_per_s",
+                     positive(profile->link.bytes_per_s), "share", find_share(cluster, candidate));
+}
+
+static json_t *make_rate(struct rate rate) {
+    return json_pack("{sf sf}", "ts", rate.tokens_per_s, "master_link_fraction", rate.link_share);
+}
+
+static bool print_json(const struct cluster *cluster, struct error *err) {
+    const struct forecast *forecast = cluster_forecast(cluster);
+    size_t count;
+    const struct candidate *candidates = shown_candidates(cluster, &count);
+    json_t *nodes = json_array();
+    for (size_t i = 0; i < count; i++)
+        nodes = json_output_append(nodes, make_node(cluster, &candidates[i]));
+    return json_output_print(
+        json_pack("{ss si so s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
+                  "n_ctx", (int)cluster_context(cluster), "nodes", nodes, "predicted", "pp512",
+                  make_rate(forecast->prediction.prompt), "tg128",
+                  make_rate(forecast->prediction.answer), "tg128x16",
+                  make_rate(forecast->prediction.sequences), "advice",
+                  json_output_text(*forecast->advice.message ? forecast->advice.message : NULL)),
+        err);
+}
+
+static bool run(const void *parsed, struct error *err) {
+    const struct options *options = parsed;
+    struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
+    settings.wants_speeds = true;
+    settings.supposed = (struct supposed_workers){
+        options->n_supposed,
+        {options->supposed_round_trip_ms / 1e3, options->supposed_mbit * 1e6 / 8}};
+    struct model_file file = {0};
+    struct runtime runtime = {0};
+    const bool ok = model_file_open(&file, options->model.path, options->model.repository, err) &&
+                    runtime_plan(&runtime, file.model, &settings, err) &&
+                    (options->as_json ? print_json : print_text)(runtime.cluster, err);
+    runtime_stop(&runtime);
+    model_file_close(&file);
+    return ok;
+}
+
+const struct command plan_command = {
+    .name = "plan",
+    .summary = "show who would hold what, and the predicted speed",
+    .usage = {"shoal plan", "(-m FILE | -hf REPO) [options]",
+              "Lists each node's memory, speed and link, the part of the model that it would get, "
+              "and the predicted tokens a second. It loads no weights.",
+              (const struct flag_group[]){
+                  {"Model", model_flags, offsetof(struct options, model)},
+                  {"Cluster", cluster_flags, offsetof(struct options, cluster)},
+                  {"Plan", rows, 0},
+                  {0}},
+              "shoal plan -m model.gguf --rpc local,192.168.1.20 -sm auto\n"
+              "shoal plan -m model.gguf --suppose 4 --suppose-mbit 10000 -sm tensor"},
+    .options_size = sizeof(struct options),
+    .check = check,
+    .run = run,
+};

@@ -1,0 +1,55 @@
+#include "master/commands/shared/plan_text.h"
+
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+
+void plan_text_device(const char *description, uint32_t n_threads, struct buffer *out) {
+    buffer_append_text(out, description);
+    if (n_threads)
+        buffer_printf(out, ", %u thread%s", n_threads, plural(n_threads));
+}
+
+static void append_layers(const struct share *share, struct buffer *out) {
+    struct buffer holds = {0};
+    if (share->layers.count > 0)
+        buffer_printf(&holds, "%u", share->layers.first);
+    if (share->layers.count > 1)
+        buffer_printf(&holds, "-%u", share->layers.first + share->layers.count - 1);
+    if (share->has_output)
+        buffer_append_text(&holds, share->layers.count ? ", output" : "output");
+    buffer_printf(out, "%-15s", buffer_text(&holds));
+    buffer_free(&holds);
+}
+
+static void append_parts(const struct share *share, const struct model_info *info,
+                         struct buffer *out) {
+    const uint32_t n_heads = share->is_partial ? share->kv_heads.count : info->n_kv_heads;
+    const uint32_t n_rows = share->is_partial ? share->ffn.count : info->ffn_width;
+    buffer_printf(out, "%8u  %3.0f%%  ", n_heads, 100.0 * n_rows / info->ffn_width);
+}
+
+void plan_text_holdings(const struct cluster *cluster, struct buffer *out) {
+    const struct model_info *info = model_info(cluster_model(cluster));
+    const bool is_tensor_split = cluster_forecast(cluster)->mode == SPLIT_TENSOR;
+    buffer_printf(out, "%s, %u layers, %s, context of %u tokens%s\n", info->architecture,
+                  info->n_layers, units_size(info->weight_bytes).text, cluster_context(cluster),
+                  is_tensor_split ? ", tensor split" : "");
+    size_t name_width = strlen("node");
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
+        name_width = max_size(name_width, strlen(cluster_node(cluster, i)->device->name));
+    buffer_printf(out, "  %-*s  %-15s %9s %9s  %sdevice\n", (int)name_width, "node", "layers",
+                  "weights", "KV cache", is_tensor_split ? "KV heads   FFN  " : "");
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++) {
+        const struct cluster_node *node = cluster_node(cluster, i);
+        buffer_printf(out, "  %-*s  ", (int)name_width, node->device->name);
+        append_layers(&node->share, out);
+        buffer_printf(out, " %9s %9s  ", units_size(node->weight_bytes).text,
+                      units_size(node->cache_bytes).text);
+        if (is_tensor_split)
+            append_parts(&node->share, info, out);
+        plan_text_device(node->device->hardware.description, node->device->hardware.n_threads, out);
+        buffer_append_text(out, "\n");
+    }
+}

@@ -1,0 +1,160 @@
+/* shoal status: which workers are up, what they offer, and who uses them. */
+#include <stdio.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+#include "master/cluster/inquiry.h"
+#include "master/commands/command.h"
+#include "master/commands/shared/json_output.h"
+#include "master/commands/shared/model_flags.h"
+#include "master/commands/shared/plan_text.h"
+#include "master/commands/shared/runtime.h"
+#include "proto/encoding.h"
+
+struct options {
+    struct cluster_options cluster;
+    bool as_json;
+};
+
+static const struct flag rows[] = {
+    {"--rpc", "HOST:PORT,...", "the workers", FLAG_TEXT(struct options, cluster.nodes),
+     .environment = "SHOAL_RPC"},
+    {"--key", "FILE", "the master's key, from `shoal keygen`",
+     FLAG_TEXT(struct options, cluster.key_path), .environment = "SHOAL_KEY"},
+    {"--rpc-timeout", "SECONDS", "silence after which a worker counts as down",
+     FLAG_DOUBLE(struct options, cluster.timeout_s, 0.1, 86400), .initial = "5"},
+    {"--rpc-wait", "SECONDS", "how long to wait for a worker that is not up",
+     FLAG_DOUBLE(struct options, cluster.wait_s, 0, 86400), .initial = "0"},
+    {"--json", NULL, "print JSON", FLAG_SWITCH(struct options, as_json)},
+    {0},
+};
+
+static bool check(const void *parsed, struct error *err) {
+    return cluster_options_has_nodes(&((const struct options *)parsed)->cluster) ||
+           fail(err, "no worker is named; give --rpc, or set SHOAL_RPC");
+}
+
+/* A worker's text, made safe for a terminal. */
+struct safe {
+    char text[256];
+};
+static struct safe safe(const char *text) {
+    struct safe copy;
+    decode_text(copy.text, sizeof copy.text, text);
+    return copy;
+}
+
+static void append_device(const Wire__DeviceStatus *device, struct buffer *out) {
+    buffer_printf(out, "  %s: ", safe(device->name).text);
+    plan_text_device(safe(device->description).text, device->n_threads, out);
+    buffer_printf(out, "\n    %s free of %s", units_size(device->free_bytes).text,
+                  units_size(device->limit_bytes).text);
+    if (device->idle_bytes)
+        buffer_printf(out, "; %s of weights stay loaded until that is needed",
+                      units_size(device->idle_bytes).text);
+    buffer_append_text(out, "\n");
+    for (size_t i = 0; i < device->n_masters; i++)
+        buffer_printf(out, "    %s holds %s\n", safe(device->masters[i]->name).text,
+                      units_size(device->masters[i]->bytes).text);
+}
+
+static void append_worker(const struct inquiry *worker, struct buffer *out) {
+    const Wire__Status *status = worker->status;
+    buffer_printf(out, "%s: ", endpoint_name(&worker->endpoint).text);
+    if (!status) {
+        buffer_printf(out, "down: %s\n", worker->err.message);
+        return;
+    }
+    buffer_printf(out, "up, Shoal %s, protocol %u\n", safe(status->version->program).text,
+                  status->version->protocol);
+    for (size_t i = 0; i < status->n_devices; i++)
+        append_device(status->devices[i], out);
+    if (status->has_cache_bytes)
+        buffer_printf(out, "  weight cache: %s of %s\n", units_size(status->cache_bytes).text,
+                      units_size(status->cache_limit_bytes).text);
+    else
+        buffer_append_text(out, "  no weight cache\n");
+}
+
+static bool print_text(const struct inquiries *workers, struct error *err) {
+    struct buffer out = {0};
+    for (size_t i = 0; i < workers->count; i++)
+        append_worker(&workers->items[i], &out);
+    fputs(buffer_text(&out), stdout);
+    const bool ok = !out.failed || fail_no_memory(err);
+    buffer_free(&out);
+    return ok;
+}
+
+static json_int_t whole(uint64_t number) {
+    return (json_int_t)min_size(number, INT64_MAX);
+}
+
+static json_t *make_device(const Wire__DeviceStatus *device) {
+    json_t *masters = json_array();
+    for (size_t i = 0; i < device->n_masters; i++)
+        masters = json_output_append(masters, json_pack("{ss sI}", "name",
+                                                        safe(device->masters[i]->name).text,
+                                                        "bytes", whole(device->masters[i]->bytes)));
+    return json_pack("{ss ss sI sI sI sI so}", "name", safe(device->name).text, "description",
+                     safe(device->description).text, "n_threads", whole(device->n_threads),
+                     "limit_bytes", whole(device->limit_bytes), "free_bytes",
+                     whole(device->free_bytes), "idle_bytes", whole(device->idle_bytes), "masters",
+                     masters);
+}
+
+static json_t *make_worker(const struct inquiry *worker) {
+    const Wire__Status *status = worker->status;
+    json_t *name = json_output_text(endpoint_name(&worker->endpoint).text);
+    if (!status)
+        return json_pack("{so sb so}", "name", name, "up", false, "error",
+                         json_output_text(worker->err.message));
+    json_t *devices = json_array();
+    for (size_t i = 0; i < status->n_devices; i++)
+        devices = json_output_append(devices, make_device(status->devices[i]));
+    json_t *cache = status->has_cache_bytes
+                        ? json_pack("{sI sI}", "bytes", whole(status->cache_bytes), "limit_bytes",
+                                    whole(status->cache_limit_bytes))
+                        : json_null();
+    return json_pack("{so sb ss sI so so}", "name", name, "up", true, "version",
+                     safe(status->version->program).text, "protocol",
+                     whole(status->version->protocol), "devices", devices, "cache", cache);
+}
+
+static bool print_json(const struct inquiries *workers, struct error *err) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < workers->count; i++)
+        list = json_output_append(list, make_worker(&workers->items[i]));
+    return json_output_print(list, err);
+}
+
+static bool run(const void *parsed, struct error *err) {
+    const struct options *options = parsed;
+    struct remote_settings settings = cluster_options_remote(&options->cluster);
+    settings.notice = runtime_notice;
+    struct inquiries workers;
+    bool ok = inquiries_run(&workers, options->cluster.nodes, &settings, err) &&
+              (options->as_json ? print_json : print_text)(&workers, err);
+    size_t n_down = 0;
+    for (size_t i = 0; i < workers.count; i++)
+        n_down += !workers.items[i].status;
+    fflush(stdout);
+    if (ok && n_down)
+        ok = fail(err, "%zu of %zu worker%s did not answer", n_down, workers.count,
+                  plural(workers.count));
+    inquiries_clear(&workers);
+    return ok;
+}
+
+const struct command status_command = {
+    .name = "status",
+    .summary = "show which workers are up, and who uses them",
+    .usage = {"shoal status", "--rpc HOST:PORT,... [options]",
+              "Lists each worker's version, devices, memory, weight cache and masters. It takes no "
+              "lease, so busy workers answer too. The exit status is 1 if any is down.",
+              (const struct flag_group[]){{"Options", rows, 0}, {0}},
+              "shoal status --rpc 192.168.1.20,192.168.1.21 --key keys/master.key"},
+    .options_size = sizeof(struct options),
+    .check = check,
+    .run = run,
+};

@@ -1,0 +1,141 @@
+"""`shoal plan`, `shoal status`, and what a master measures and remembers."""
+
+import json
+import re
+
+import pytest
+from logits import answer
+from masters import running
+from mocks import vacant_port
+from models import tiny_model
+from programs import shoal
+from workers import Worker, rpc_list, workers
+
+SCALAR = {"SHOAL_ISA": "scalar"}
+
+
+def model():
+    return tiny_model(layers=12)
+
+
+def plan(*flags, env=None):
+    return json.loads(shoal("plan", "-m", model(), "-t", 1, "--json", *flags, env=env).stdout)
+
+
+def layers(planned):
+    return {n["name"]: n["share"]["layers"]["count"] for n in planned["nodes"] if n["share"]}
+
+
+def status(*flags, **options):
+    return json.loads(shoal("status", "--json", *flags, **options).stdout)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with workers(2, "-t", 1) as started:
+        yield started
+
+
+def test_a_plan_is_what_a_run_does_but_loads_nothing():
+    with workers(2, "-t", 1) as cluster:
+        flags = ("--rpc", f"{rpc_list(cluster)},local")
+        planned = plan(*flags)
+        assert not any("weights:" in node.log() for node in cluster)
+        held = answer(model(), "Hello", 1, "-t", 1, *flags).plan
+    assert layers(planned) == {name: len(set(units) - {"output"}) for name, units in held.items()}
+    for node in planned["nodes"]:
+        assert min(node["read_bytes_per_s"], node["multiplies_per_s"], node["free_bytes"]) > 1e6
+        assert (node["round_trip_s"] is None) == (node["name"] == "local")
+    assert all(rate["ts"] > 0 for rate in planned["predicted"].values())
+
+
+def test_the_text_names_each_node_and_the_predictions(cluster):
+    text = shoal("plan", "-m", model(), "--rpc", rpc_list(cluster), "-sm", "tensor").stdout.decode()
+    assert all(text.count(node.address) >= 2 for node in cluster)
+    assert "tensor split" in text
+    assert len(re.findall(r"[\d.]+ t/s", text)) == 3
+
+
+def test_speeds_are_remembered_until_asked_afresh(cluster, tmp_path):
+    def speeds(*flags):
+        nodes = plan("--rpc", rpc_list(cluster), *flags, env={"XDG_CACHE_HOME": str(tmp_path)})
+        return [node["read_bytes_per_s"] for node in nodes["nodes"]]
+
+    assert speeds() == speeds() != speeds("--remeasure")
+    for note in tmp_path.glob("shoal/*/*"):
+        note.write_bytes(note.read_bytes()[:-1])
+    assert all(speed > 1e6 for speed in speeds())
+
+
+def test_a_master_without_a_cache_folder_still_plans(cluster):
+    assert layers(plan("--rpc", rpc_list(cluster), env={"XDG_CACHE_HOME": "", "HOME": ""}))
+
+
+def test_a_far_slower_node_gets_less_and_auto_leaves_it_out(cluster):
+    if "scalar" in plan()["nodes"][0]["device"]:
+        pytest.skip("this processor has only the scalar kernels")
+    with Worker("-t", 1, env=SCALAR) as slow:
+        nodes = ("--rpc", rpc_list([slow, cluster[0]]))
+        planned = plan(*nodes)
+        assert 0 < layers(planned)[slow.address] < layers(planned)[cluster[0].address]
+        alone = answer(model(), "Hello", 1, "--rpc", slow.address)
+        assert re.search(r"-sm auto would be about [\d.]+ times as fast, with .* local", alone.log)
+        chosen = answer(model(), "Hello", 1, "--rpc", slow.address, "-sm", "auto")
+        assert list(chosen.plan) == ["local"]
+        assert f"{slow.address} is left out: it would not make the plan faster" in chosen.log
+
+
+def test_auto_takes_no_shares():
+    done = shoal("plan", "-m", model(), "-sm", "auto", "-ts", "1,1", status=2)
+    assert "-sm auto chooses the shares itself" in done.stderr
+
+
+def test_supposed_workers_follow_their_link():
+    def predicted(*flags):
+        planned = plan("--rpc", "local", "--suppose", 3, "-sm", "tensor", *flags)
+        assert list(layers(planned)) == ["local", "supposed-1", "supposed-2", "supposed-3"]
+        return planned["predicted"]["tg128"]["ts"]
+
+    assert predicted("--suppose-mbit", 1) < predicted("--suppose-ms", 5) < predicted()
+
+
+def test_status_shows_memory_cache_and_masters(tmp_path):
+    with Worker("-t", 1, "-m", "200M", "--cache-dir", tmp_path) as node:
+        (before,) = status("--rpc", f"local,{node.address}")
+        with running("--rpc", node.address) as master:
+            master.wait_for_text()
+            (during,) = status("--rpc", node.address)
+            text = shoal("status", "--rpc", node.address).stdout.decode()
+            master.process.terminate()
+            master.process.communicate()
+        (after,) = status("--rpc", node.address)
+    assert before["version"] == shoal("--version").stdout.split()[1].decode()
+    assert before["cache"]["bytes"] == 0 < during["cache"]["bytes"]
+    idle, busy, left = (report["devices"][0] for report in (before, during, after))
+    assert idle["free_bytes"] == idle["limit_bytes"] == left["free_bytes"] == 200 << 20
+    (holder,) = busy["masters"]
+    assert f"pid {master.process.pid}" in holder["name"] in text
+    assert busy["free_bytes"] + holder["bytes"] >= 200 << 20 > busy["free_bytes"]
+    assert left["idle_bytes"] > 2 << 20
+    assert left["masters"] == []
+
+
+def test_status_reports_every_worker_and_fails_if_one_is_down(cluster):
+    with vacant_port() as absent:
+        found = status("--rpc", f"{absent},{cluster[0].address}", status=1)
+    assert [(row["name"], row["up"]) for row in found] == [
+        (absent, False),
+        (cluster[0].address, True),
+    ]
+    assert "refused" in found[0]["error"]
+
+
+def test_status_needs_the_key(tmp_path):
+    shoal("keygen", tmp_path)
+    with Worker("--key", tmp_path / "worker.key") as node:
+        assert "requires a key" in status("--rpc", node.address, status=1)[0]["error"]
+        assert status("--rpc", node.address, "--key", tmp_path / "master.key")[0]["up"]
+
+
+def test_status_needs_workers():
+    assert "--rpc" in shoal("status", status=2).stderr

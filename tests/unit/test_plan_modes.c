@@ -1,0 +1,228 @@
+/* The tensor split, predictions and -sm auto, on a model of a 7B's sizes. */
+#include <math.h>
+
+#include "master/cluster/plan/plan.h"
+#include "tests/random.h"
+#include "tests/unit/unit.h"
+
+enum {
+    N_LAYERS = 28,
+    N_KV_HEADS = 4,
+    FFN = 18944,
+    N_VOCAB = 152064,
+    MAX_NODES = 34,
+    CONTEXT = 4096
+};
+#define GB 1000000000ULL
+
+struct problem {
+    struct plan plan;
+    struct plan_unit units[N_LAYERS + 1];
+    struct plan_node nodes[MAX_NODES];
+};
+
+static const struct link_speed gigabit = {0.3e-3, 115e6};
+
+/* The master is listed first. Every node is one core with 16 GB. */
+static struct plan *lan(struct problem *p, size_t n_workers, enum split_mode mode) {
+    *p = (struct problem){.plan = {p->units, N_LAYERS + 1, 3584, N_KV_HEADS, FFN, N_VOCAB, 512,
+                                   .work_bytes = GB / 10, .max_offloaded = UINT32_MAX, .mode = mode,
+                                   .nodes = p->nodes, .n_nodes = 2 + n_workers}};
+    for (size_t i = 0; i < N_LAYERS; i++)
+        p->units[i] = (struct plan_unit){165000000, 131072, 233e6, 7168, 0.125};
+    p->units[N_LAYERS] = (struct plan_unit){447000000, .multiplies = 545e6};
+    for (size_t i = 0; i < p->plan.n_nodes; i++)
+        p->nodes[i] =
+            (struct plan_node){16 * GB, .is_master = i < 2,
+                               .profile = {{20e9, 90e9}, i < 2 ? (struct link_speed){0} : gigabit}};
+    return &p->plan;
+}
+
+static struct prediction predict(struct plan *plan) {
+    assert_true(plan_place(plan, CONTEXT));
+    return plan_predict(plan);
+}
+
+static size_t n_used(const struct plan *plan) {
+    size_t count = 0;
+    for (size_t i = 0; i < plan->n_nodes; i++)
+        count += plan->nodes[i].n_units > 0;
+    return count;
+}
+
+static void assert_covers_all(const struct plan *plan) {
+    uint32_t heads = 0, ffn = 0, vocabulary = 0;
+    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
+        if (!node->is_partial)
+            continue;
+        assert_int_equal(node->first_unit, plan->nodes[0].n_units);
+        assert_true(node->kv_heads.first == heads && node->ffn.first == ffn &&
+                    node->vocabulary.first == vocabulary);
+        assert_true(node->ffn.count > 0 && ffn % WEIGHT_ROW_ALIGNMENT == 0);
+        assert_true(node->vocabulary.count > 0 && vocabulary % WEIGHT_ROW_ALIGNMENT == 0);
+        heads += node->kv_heads.count;
+        ffn += node->ffn.count;
+        vocabulary += node->vocabulary.count;
+    }
+    assert_true(heads == plan->n_kv_heads && ffn == plan->ffn_width && vocabulary == plan->n_vocab);
+}
+
+static void a_tensor_split_follows_read_speed(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 1, SPLIT_TENSOR);
+    p.nodes[1].profile.speed.read_bytes_per_s *= 3;
+    assert_true(plan_place(plan, CONTEXT));
+    assert_covers_all(plan);
+    assert_int_equal(p.nodes[1].kv_heads.count, 3);
+    assert_in_range(p.nodes[1].ffn.count, FFN * 3 / 4 - STRIP_LENGTH, FFN * 3 / 4 + STRIP_LENGTH);
+}
+
+static void in_shares_by_hand_the_ffn_makes_up_for_heads(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 2, SPLIT_TENSOR);
+    plan->has_shares = true;
+    p.nodes[1].share = p.nodes[2].share = p.nodes[3].share = 1;
+    assert_true(plan_place(plan, CONTEXT));
+    assert_covers_all(plan);
+    assert_true(p.nodes[1].kv_heads.count == 2 && p.nodes[1].ffn.count < p.nodes[2].ffn.count);
+    const double ratio = (double)plan_node_bytes(plan, &p.nodes[1], 0) /
+                         (double)plan_node_bytes(plan, &p.nodes[2], 0);
+    assert_true(fabs(ratio - 1) < 0.03);
+}
+
+static void any_tensor_split_covers_the_model_within_memory(void **state) {
+    (void)state;
+    int n_with_overflow = 0;
+    for (uint64_t seed = 0, round = 0; round < 300; round++) {
+        struct problem p;
+        struct plan *plan = lan(&p, 2 + random_below(&seed, MAX_NODES - 3), SPLIT_TENSOR);
+        plan->ffn_width -= random_below(&seed, 100);
+        plan->n_vocab -= random_below(&seed, 100);
+        p.nodes[1].is_excluded = true;
+        uint64_t room = 0;
+        for (size_t i = 2; i < plan->n_nodes; i++) {
+            p.nodes[i].free_bytes = GB / 4 + random_below(&seed, 500) * (GB / 1000);
+            p.nodes[i].profile.speed.read_bytes_per_s = 1e9 * (1 + random_below(&seed, 50));
+            room += p.nodes[i].free_bytes - plan->work_bytes;
+        }
+        assert_true(plan_place(plan, CONTEXT));
+        assert_covers_all(plan);
+        n_with_overflow += p.nodes[0].n_units > 0;
+        assert_true(p.nodes[0].n_units == 0 || room < 6 * GB);
+    }
+    assert_in_range(n_with_overflow, 30, 200);
+}
+
+static void each_mode_is_predicted_to_speed_up_its_own_work(void **state) {
+    (void)state;
+    struct problem p;
+    const struct prediction one = predict(lan(&p, 0, SPLIT_LAYER));
+    const struct prediction layers = predict(lan(&p, 1, SPLIT_LAYER));
+    const struct prediction tensor = predict(lan(&p, 1, SPLIT_TENSOR));
+    assert_in_range(100 * one.answer.tokens_per_s, 385, 395); /* 20 GB/s over 5.07 GB */
+    assert_in_range(100 * layers.answer.tokens_per_s / one.answer.tokens_per_s, 98, 99);
+    assert_in_range(100 * layers.prompt.tokens_per_s / one.prompt.tokens_per_s, 165, 195);
+    assert_in_range(100 * layers.sequences.tokens_per_s / one.sequences.tokens_per_s, 150, 190);
+    assert_in_range(100 * tensor.answer.tokens_per_s / one.answer.tokens_per_s, 170, 190);
+}
+
+static void the_masters_link_bounds_a_wide_tensor_split(void **state) {
+    (void)state;
+    struct problem p;
+    const struct prediction wide = predict(lan(&p, 31, SPLIT_TENSOR));
+    assert_true(wide.answer.tokens_per_s < gigabit.bytes_per_s / (31 * 56 * 3584 * 4));
+    assert_true(wide.answer.link_share > 0.5);
+    assert_true(wide.seconds > predict(lan(&p, 3, SPLIT_TENSOR)).seconds);
+}
+
+static void auto_picks_the_mode_by_the_link(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 1, SPLIT_LAYER);
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_true(plan->mode == SPLIT_TENSOR && n_used(plan) == 2);
+    p.nodes[2].profile.link = (struct link_speed){10e-3, 11e6};
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_true(plan->mode == SPLIT_LAYER && n_used(plan) == 2);
+}
+
+static void auto_leaves_out_what_does_not_help(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 3, SPLIT_LAYER);
+    p.nodes[3].profile.link.bytes_per_s = 1e5;
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_true(n_used(plan) > 1 && p.nodes[3].n_units == 0);
+    p.nodes[4].profile.speed = (struct speed){2000e9, 100e12};
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_int_equal(p.nodes[4].n_units, N_LAYERS + 1);
+    p.nodes[4].free_bytes = 5 * GB; /* it is filled, and another takes the rest */
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_in_range(p.nodes[4].n_units, N_LAYERS - 3, N_LAYERS);
+}
+
+static void a_long_context_does_not_undo_autos_choice(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 1, SPLIT_LAYER);
+    p.nodes[2].profile.speed = (struct speed){2000e9, 100e12};
+    p.nodes[2].free_bytes = 5 * GB;
+    assert_true(plan_choose(plan, CONTEXT));
+    const double seconds = plan_predict(plan).seconds;
+    assert_true(plan_place(plan, plan_largest_context(plan, CONTEXT, 1 << 17)));
+    assert_true(plan_predict(plan).seconds < 1.06 * seconds);
+}
+
+static void auto_is_never_slower_than_a_plan_by_hand(void **state) {
+    (void)state;
+    for (uint64_t seed = 0, round = 0; round < 100; round++) {
+        struct problem p;
+        struct plan *plan = lan(&p, 2, SPLIT_LAYER);
+        for (size_t i = 1; i < plan->n_nodes; i++) {
+            const double factor = exp2(random_below(&seed, 30) / 10.0);
+            p.nodes[i].profile.speed = (struct speed){10e9 * factor, 45e9 * factor};
+            p.nodes[i].profile.link.round_trip_s *= exp2(random_below(&seed, 6));
+        }
+        assert_true(plan_choose(plan, CONTEXT));
+        const double seconds = plan_predict(plan).seconds;
+        plan->has_shares = true;
+        for (int trial = 0; trial < 40; trial++) {
+            plan->mode = trial % 2;
+            for (size_t i = 1; i < plan->n_nodes; i++)
+                p.nodes[i] = (struct plan_node){16 * GB, random_below(&seed, 4), i == 1,
+                                                .profile = p.nodes[i].profile};
+            p.nodes[1 + trial % 3].share++;
+            assert_true(seconds < 1.1 * predict(plan).seconds);
+        }
+    }
+}
+
+static void chunks_grow_with_the_prompt_and_shrink_with_the_stages(void **state) {
+    (void)state;
+    struct pacing pacing = {1, 1, 512, 4};
+    assert_int_equal(pacing_rows(&pacing, 512), 512);
+    pacing.n_stages = 2;
+    assert_int_equal(pacing_rows(&pacing, 512), 48);
+    assert_int_equal(pacing_rows(&pacing, 8192), 192);
+    assert_int_equal(pacing_rows(&pacing, 1 << 20), 512);
+    pacing.n_stages = 8;
+    assert_int_equal(pacing_rows(&pacing, 512), 24);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_tensor_split_follows_read_speed),
+        cmocka_unit_test(in_shares_by_hand_the_ffn_makes_up_for_heads),
+        cmocka_unit_test(any_tensor_split_covers_the_model_within_memory),
+        cmocka_unit_test(each_mode_is_predicted_to_speed_up_its_own_work),
+        cmocka_unit_test(the_masters_link_bounds_a_wide_tensor_split),
+        cmocka_unit_test(auto_picks_the_mode_by_the_link),
+        cmocka_unit_test(auto_leaves_out_what_does_not_help),
+        cmocka_unit_test(a_long_context_does_not_undo_autos_choice),
+        cmocka_unit_test(auto_is_never_slower_than_a_plan_by_hand),
+        cmocka_unit_test(chunks_grow_with_the_prompt_and_shrink_with_the_stages),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

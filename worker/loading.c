@@ -1,0 +1,223 @@
+#include "worker/loading.h"
+
+#include <stdlib.h>
+
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+#include "proto/hashes.h"
+#include "worker/log.h"
+#include "worker/model_folder.h"
+
+enum {
+    MAX_BATCH = 2 * MAX_READERS,
+    BATCH_BYTES = 16 << 20,
+    MAX_OPEN_STRIPS = 1 << 18, /* of the weights that are offered and unfinished */
+};
+
+enum source { FROM_MASTER, FROM_MEMORY, FROM_CACHE, FROM_FOLDER, N_SOURCES };
+
+struct placed_strip {
+    struct weight_part part;
+    struct hash hash;
+};
+
+/* A weight that still lacks strips. */
+struct open_weight {
+    uint32_t handle;
+    struct weight_shape shape;
+    struct hash name;
+    size_t n_strips, n_missing;
+    struct placed_strip strips[];
+};
+
+struct loading {
+    const struct offer *offer;
+    struct executor *executor;
+    struct model_folder *folder; /* once the cache has missed */
+    struct open_weight *open[HANDLE_LIMIT];
+    size_t n_open_strips;
+    struct timespec started_at;
+    bool stores; /* until the cache has refused a strip */
+    uint64_t bytes_from[N_SOURCES];
+    struct fetched {
+        struct buffer rows;
+        enum source source;
+    } fetched[MAX_BATCH];
+};
+
+struct loading *loading_new(const struct offer *offer, struct executor *executor,
+                            struct error *err) {
+    struct loading *loading = calloc(1, sizeof *loading);
+    if (!loading) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    loading->offer = offer;
+    loading->executor = executor;
+    loading->stores = offer->sources->cache != NULL;
+    clock_gettime(CLOCK_REALTIME, &loading->started_at);
+    return loading;
+}
+
+void loading_free(struct loading *loading) {
+    if (!loading)
+        return;
+    const uint64_t *bytes = loading->bytes_from;
+    log_line("weights: %s sent, %s still loaded, %s from the cache, %s from --model-dir",
+             units_size(bytes[FROM_MASTER]).text, units_size(bytes[FROM_MEMORY]).text,
+             units_size(bytes[FROM_CACHE]).text, units_size(bytes[FROM_FOLDER]).text);
+    for (size_t handle = 0; handle < HANDLE_LIMIT; handle++)
+        free(loading->open[handle]);
+    for (size_t i = 0; i < MAX_BATCH; i++)
+        buffer_free(&loading->fetched[i].rows);
+    model_folder_free(loading->folder);
+    free(loading);
+}
+
+static struct open_weight *open_weight(struct loading *loading, uint32_t handle,
+                                       const struct weight_shape *shape,
+                                       const struct weight_content *content, struct error *err) {
+    const size_t n_strips = content->n_strips;
+    if (loading->n_open_strips + n_strips > MAX_OPEN_STRIPS) {
+        error_set(err, "more than %d strips are offered and unfinished", MAX_OPEN_STRIPS);
+        return NULL;
+    }
+    struct open_weight *weight = malloc(sizeof *weight + n_strips * sizeof *weight->strips);
+    if (!(weight ? executor_add_weight(loading->executor, handle, shape, err)
+                 : fail_no_memory(err))) {
+        free(weight);
+        return NULL;
+    }
+    *weight =
+        (struct open_weight){handle, *shape, hash_of_weight(shape, content), n_strips, n_strips};
+    for (uint32_t i = 0, first = 0; i < n_strips; first += content->strips[i++].length)
+        weight->strips[i] = (struct placed_strip){
+            strip_part(shape, content->by_columns, first, content->strips[i].length),
+            content->strips[i].hash};
+    loading->n_open_strips += n_strips;
+    return loading->open[handle] = weight;
+}
+
+/* The executor takes no part twice, so a weight whose strips all came this way holds nothing else.
+ */
+static bool put_strip(struct loading *loading, struct open_weight *weight, size_t index,
+                      const void *rows, enum source source, struct error *err) {
+    const struct weight_part *part = &weight->strips[index].part;
+    if (!executor_write_part(loading->executor, weight->handle, part, rows, err))
+        return false;
+    loading->bytes_from[source] += weight_part_bytes(&weight->shape, part);
+    weight->n_missing--;
+    return true;
+}
+
+static void close_if_whole(struct loading *loading, struct open_weight *weight) {
+    if (weight->n_missing > 0)
+        return;
+    if (loading->offer->sources->keeps_weights)
+        executor_name_weight(loading->executor, weight->handle, &weight->name);
+    loading->n_open_strips -= weight->n_strips;
+    loading->open[weight->handle] = NULL;
+    free(weight);
+}
+
+struct fetch_job {
+    struct loading *loading;
+    const struct open_weight *weight;
+    const struct weight_origin *origin;
+    size_t first;
+};
+
+static void fetch_strip(const void *context, size_t index, void *scratch) {
+    (void)scratch;
+    const struct fetch_job *job = context;
+    const struct strip_cache *cache = job->loading->offer->sources->cache;
+    const struct placed_strip *strip = &job->weight->strips[job->first + index];
+    const size_t bytes = weight_part_bytes(&job->weight->shape, &strip->part);
+    struct fetched *fetched = &job->loading->fetched[index];
+    buffer_truncate(&fetched->rows, 0);
+    void *rows = buffer_extend(&fetched->rows, bytes);
+    if (rows && cache && strip_cache_get(cache, &strip->hash, rows, bytes))
+        fetched->source = FROM_CACHE;
+    else if (rows && job->loading->folder &&
+             model_folder_get(job->loading->folder, &job->weight->shape, job->origin, &strip->part,
+                              &strip->hash, rows))
+        fetched->source = FROM_FOLDER;
+    else
+        fetched->source = FROM_MASTER;
+}
+
+static void fetch_batch(const struct fetch_job *job, size_t count) {
+    struct loading *loading = job->loading;
+    const struct offer *offer = loading->offer;
+    pool_run(offer->readers, offer->n_readers, count, fetch_strip, job);
+    for (size_t i = 0; offer->sources->model_folder && !loading->folder && i < count; i++)
+        if (loading->fetched[i].source == FROM_MASTER &&
+            (loading->folder = model_folder_new(offer->sources->model_folder)))
+            pool_run(offer->readers, offer->n_readers, count, fetch_strip, job);
+}
+
+static bool fetch_all(struct loading *loading, struct open_weight *weight,
+                      const struct weight_origin *origin, struct buffer *wanted,
+                      struct error *err) {
+    const uint32_t n_readers = loading->offer->n_readers;
+    const size_t strip_bytes =
+        weight_part_bytes(&weight->shape, &weight->strips[weight->n_strips / 2].part);
+    const size_t batch = min_size(1 + BATCH_BYTES / strip_bytes, (size_t)2 * n_readers);
+    for (size_t first = 0; first < weight->n_strips; first += batch) {
+        const size_t count = min_size(batch, weight->n_strips - first);
+        fetch_batch(&(struct fetch_job){loading, weight, origin, first}, count);
+        for (size_t i = 0; i < count; i++) {
+            const struct fetched *fetched = &loading->fetched[i];
+            if (fetched->source == FROM_MASTER)
+                BUFFER_PUSH(wanted, uint32_t, (uint32_t)(first + i));
+            else if (!put_strip(loading, weight, first + i, fetched->rows.data, fetched->source,
+                                err))
+                return false;
+        }
+    }
+    close_if_whole(loading, weight);
+    return !wanted->failed || fail_no_memory(err);
+}
+
+bool loading_offer(struct loading *loading, uint32_t handle, const struct weight_shape *shape,
+                   const struct weight_content *content, struct buffer *wanted, struct error *err) {
+    if (!weight_shape_check(shape, err) || !weight_content_check(shape, content, err))
+        return fail_within(err, "weight %u", handle);
+    const struct hash name = hash_of_weight(shape, content);
+    if (executor_share_weight(loading->executor, handle, &name)) {
+        for (size_t i = 0; loading->offer->sources->cache && i < content->n_strips; i++)
+            strip_cache_touch(loading->offer->sources->cache, &content->strips[i].hash);
+        loading->bytes_from[FROM_MEMORY] += weight_shape_bytes(shape);
+        return true;
+    }
+    struct open_weight *weight = open_weight(loading, handle, shape, content, err);
+    return weight && fetch_all(loading, weight, &content->origin, wanted, err);
+}
+
+static void store(struct loading *loading, const struct hash *hash, const void *rows,
+                  size_t bytes) {
+    struct error err;
+    if (!loading->stores || strip_cache_put(loading->offer->sources->cache, hash, rows, bytes,
+                                            loading->started_at, &err))
+        return;
+    log_line("warning: the rest of this model is not cached: %s", err.message);
+    loading->stores = false;
+}
+
+bool loading_write_strip(struct loading *loading, uint32_t handle, uint32_t index, const void *rows,
+                         size_t bytes, struct error *err) {
+    struct open_weight *weight = handle < HANDLE_LIMIT ? loading->open[handle] : NULL;
+    if (!weight || index >= weight->n_strips)
+        return fail(err, "strip %u of weight %u is not wanted", index, handle);
+    const struct placed_strip *strip = &weight->strips[index];
+    if (bytes != weight_part_bytes(&weight->shape, &strip->part) ||
+        !hash_is_of(&strip->hash, rows, bytes))
+        return fail(err,
+                    "strip %u of weight %u is not what was offered; did the model's file change?",
+                    index, handle);
+    if (!put_strip(loading, weight, index, rows, FROM_MASTER, err))
+        return false;
+    store(loading, &strip->hash, rows, bytes);
+    close_if_whole(loading, weight);
+    return true;
+}
