@@ -1,9 +1,11 @@
-"""What the scripts that measure programs share: running one, and printing a table."""
+"""What the scripts that measure programs share: their flags, running one, and printing a table."""
 
+import argparse
 import os
 import shlex
 import subprocess
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[1] / os.environ.get("SHOAL_BUILD", "build")
@@ -11,6 +13,22 @@ BUILD = Path(__file__).resolve().parents[1] / os.environ.get("SHOAL_BUILD", "bui
 
 class ToolError(Exception):
     """A failure whose message is all that the user needs."""
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def choose(patterns: str, names: list[str]) -> set[str]:
+    chosen = set()
+    for pattern in patterns.split(","):
+        matches = {name for name in names if fnmatchcase(name, pattern)}
+        if not matches:
+            raise argparse.ArgumentTypeError(f"{pattern!r} is none of {', '.join(names)}")
+        chosen |= matches
+    return chosen
 
 
 def run_program(command: Sequence[str | Path]) -> subprocess.CompletedProcess[str]:

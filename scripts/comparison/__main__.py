@@ -7,32 +7,15 @@ Build the peers for this machine's own processor, and run nothing else meanwhile
 """
 
 import argparse
-from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tooling import BUILD, ToolError
+from tooling import BUILD, ToolError, choose, positive
 
 from .cells import ROWS, TESTS, Row, Test
 from .engines import find_engines
 from .report import report
 from .results import Results
 from .rounds import Comparison
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"give a whole number from 1, not {text!r}")
-    return int(text)
-
-
-def choose(patterns: str, names: list[str]) -> set[str]:
-    chosen = set()
-    for pattern in patterns.split(","):
-        matches = {name for name in names if fnmatchcase(name, pattern)}
-        if not matches:
-            raise argparse.ArgumentTypeError(f"{pattern!r} is none of {', '.join(names)}")
-        chosen |= matches
-    return chosen
 
 
 def chosen_rows(patterns: str) -> list[Row]:

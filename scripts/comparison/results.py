@@ -1,18 +1,15 @@
 """The raw results, which a file of JSON lines can keep from one run to the next."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from result_log import ResultLog, build_of
 from tooling import ToolError
 
 from .cells import Row, Test
 from .engines import Engine
 from .roofline import Roofline
-
-RECORD_START = b'{"round": '
 
 
 class Results:
@@ -20,26 +17,10 @@ class Results:
 
     def __init__(self, path: Path | None, engines: Sequence[Engine], n_threads: int) -> None:
         self.path, self.n_threads = path, n_threads
-        self.builds = {
-            engine.name: hashlib.sha256(engine.program.read_bytes()).hexdigest()[:16]
-            for engine in engines
-        }
+        self.builds = {engine.name: build_of(engine.program) for engine in engines}
         self.rooflines: dict[int, Roofline | None] = {}  # by round
         self._speeds: dict[tuple[str, str, str], dict[int, float]] = {}
-        if path and path.exists():
-            self._load(path)
-
-    def _load(self, path: Path) -> None:
-        *lines, unfinished = path.read_bytes().split(b"\n")
-        try:
-            for line in lines:
-                self._take(json.loads(line))
-        except (ValueError, KeyError, TypeError) as error:
-            raise ToolError(f"{path} is not a log of results: {error!r}") from error
-        if not RECORD_START.startswith(unfinished[: len(RECORD_START)]):
-            raise ToolError(f"{path} is not a log of results")
-        with path.open("r+b") as file:
-            file.truncate(path.stat().st_size - len(unfinished))
+        self._log = ResultLog(path, self._take)
 
     def _take(self, record: dict[str, Any]) -> None:
         if record["threads"] != self.n_threads:
@@ -54,11 +35,7 @@ class Results:
             self._speeds.setdefault((record["row"], test, engine), {})[record["round"]] = speed
 
     def _add(self, round_number: int, **fields: Any) -> None:
-        record = {"round": round_number, "threads": self.n_threads, **fields}
-        self._take(record)
-        if self.path:
-            with self.path.open("a") as file:
-                file.write(json.dumps(record) + "\n")
+        self._log.add({"round": round_number, "threads": self.n_threads, **fields})
 
     def add_roofline(self, round_number: int, fields: dict[str, Any] | None) -> None:
         self._add(round_number, roofline=fields)
