@@ -12,16 +12,19 @@
 #include "proto/socket.h"
 
 static const double cancel_check_s = 0.05, longest_tick_s = 0.25, goodbye_wait_s = 1;
+/* While nobody waits for the worker, pings only keep the lease. */
+static const double rest_after_s = 1, resting_tick_s = LEASE_MS / 1000.0 / 6;
 
 struct remote_lease {
     uint64_t id;
     double timeout_s;
     struct link *link;
     struct thread thread;
-    struct doorbell *stop;
+    struct doorbell *news; /* of stopping, or of the end of a rest */
     bool awaits_pong;
 
-    atomic_bool is_stopping;
+    atomic_bool is_stopping, is_resting;
+    _Atomic double checked_at;
     _Atomic uint64_t silence_us;
     atomic_bool is_lost;
     struct error loss; /* written once, before is_lost */
@@ -117,10 +120,13 @@ static bool keep_alive(struct remote_lease *lease, struct error *err) {
     const double tick_s = fmin(lease->timeout_s / 10, longest_tick_s);
     double pinged_at = clock_seconds(), counted_at = pinged_at;
     while (!lease->is_stopping) {
-        link_wait(lease->link, doorbell_descriptor(lease->stop), tick_s);
+        const bool rests = !lease->awaits_pong && counted_at - lease->checked_at > rest_after_s;
+        lease->is_resting = rests;
+        link_wait(lease->link, doorbell_descriptor(lease->news), rests ? resting_tick_s : tick_s);
+        doorbell_reset(lease->news);
         double now = clock_seconds();
-        /* Time that this process spent suspended is not the worker's silence. */
-        lease->silence_us += (uint64_t)(fmin(now - counted_at, 2 * tick_s) * 1e6);
+        /* Time that this process spent resting or suspended is not the worker's silence. */
+        lease->silence_us += rests ? 0 : (uint64_t)(fmin(now - counted_at, 2 * tick_s) * 1e6);
         counted_at = now;
         if (!read_pongs(lease, err))
             return false;
@@ -143,8 +149,8 @@ static void *renew(void *argument) {
 static bool take(struct remote_lease *lease, void *context, const struct remote_target *target,
                  uint32_t device, struct remote_grant *grant, struct error *err) {
     lease->timeout_s = target->settings->timeout_s;
-    lease->stop = doorbell_new(err);
-    lease->link = lease->stop ? link_new(context, &target->address, target->keys, err) : NULL;
+    lease->news = doorbell_new(err);
+    lease->link = lease->news ? link_new(context, &target->address, target->keys, err) : NULL;
     struct message message = {0};
     encode_hello(&message, device, target->settings->max_threads);
     bool ok = lease->link && approach_ask(lease->link, target, &message, err) &&
@@ -187,16 +193,19 @@ void remote_lease_free(struct remote_lease *lease) {
         return;
     if (lease->thread.is_started) {
         lease->is_stopping = true;
-        doorbell_ring(lease->stop);
+        doorbell_ring(lease->news);
         thread_join(&lease->thread);
         say_goodbye(lease);
     }
     link_free(lease->link);
-    doorbell_free(lease->stop);
+    doorbell_free(lease->news);
     free(lease);
 }
 
-bool remote_lease_check(const struct remote_lease *lease, struct error *err) {
+bool remote_lease_check(struct remote_lease *lease, struct error *err) {
+    lease->checked_at = clock_seconds();
+    if (atomic_exchange(&lease->is_resting, false))
+        doorbell_ring(lease->news);
     if (lease->is_lost)
         return fail(err, "%s", lease->loss.message);
     return (double)lease->silence_us < lease->timeout_s * 1e6 ||

@@ -1,17 +1,30 @@
 #include "master/terminal/interrupt.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stddef.h>
 #include <unistd.h>
 
+#include "engine/base/doorbell.h"
+
+enum { CHECK_MS = 200 }; /* without a doorbell */
+
 static volatile sig_atomic_t pending_signal;
+static struct doorbell *signalled; /* a signal may land on a library's thread */
 
 static void on_signal(int number) {
     if (pending_signal && number == SIGINT)
         _exit(128 + SIGINT);
     pending_signal = number;
+    const int saved = errno;
+    if (signalled)
+        doorbell_ring(signalled);
+    errno = saved;
 }
 
 const volatile sig_atomic_t *interrupt_catch(void) {
+    if (!signalled)
+        signalled = doorbell_new(&(struct error){""});
     struct sigaction action = {.sa_handler = on_signal};
     sigemptyset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
@@ -27,4 +40,19 @@ bool interrupt_is_pending(void) {
 void interrupt_clear(void) {
     if (pending_signal == SIGINT)
         pending_signal = 0;
+}
+
+bool interrupt_await_input(int descriptor) {
+    struct pollfd waits[] = {
+        {.fd = descriptor, .events = POLLIN},
+        {.fd = signalled ? doorbell_descriptor(signalled) : -1, .events = POLLIN}};
+    while (!pending_signal) {
+        if (poll(waits, 2, signalled ? -1 : CHECK_MS) < 0 && errno != EINTR)
+            return false;
+        if (waits[1].revents)
+            doorbell_reset(signalled);
+        else if (waits[0].revents)
+            return true;
+    }
+    return false;
 }

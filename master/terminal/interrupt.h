@@ -13,3 +13,6 @@ bool interrupt_is_pending(void);
 
 /* Takes a pending Ctrl-C as dealt with. SIGTERM stays pending. */
 void interrupt_clear(void);
+
+/* Sleeps until `descriptor` can be read. False if a signal is pending first. */
+bool interrupt_await_input(int descriptor);

@@ -1,9 +1,7 @@
 #include "master/terminal/line_editor.h"
 
-#include <errno.h>
 #include <histedit.h>
 #include <locale.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -43,16 +41,8 @@ static unsigned char on_paste_end(EditLine *line, int key) {
     return CC_NORM;
 }
 
-/* A signal may land on another thread, so a blocking read might never notice it. */
 static bool read_byte(char *byte) {
-    while (!interrupt_is_pending()) {
-        const int n_ready = poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 200);
-        if (n_ready > 0)
-            return read(STDIN_FILENO, byte, 1) == 1;
-        if (n_ready < 0 && errno != EINTR)
-            break;
-    }
-    return false;
+    return interrupt_await_input(STDIN_FILENO) && read(STDIN_FILENO, byte, 1) == 1;
 }
 
 static int read_character(EditLine *line, wchar_t *character) {

@@ -2,10 +2,14 @@
 
 import os
 import shutil
+import signal
+import time
+from pathlib import Path
 
 import numpy as np
 from programs import shoal
 from scripted import ENDLESS, HELLO, letters_model, on_terminal, scripted_model
+from workers import Worker
 
 STATISTICS = r"prompt: (\d+) tokens(?: \((\d+) cached\))?.*?\n"
 UP, LEFT, BACKSPACE = "\033[A", "\033[D", "\x7f"
@@ -91,6 +95,29 @@ def test_ctrl_c_stops_the_answer_and_then_leaves():
 def test_ctrl_d_leaves():
     with chat(scripted_model(*HELLO)) as child:
         type_at_prompt(child, "\x04")
+
+
+def test_an_idle_chat_sleeps_and_then_still_notices_a_frozen_worker():
+    def wake_ups():
+        threads = Path(f"/proc/{child.pid}/task").glob("*/status")
+        return [
+            line for file in threads for line in file.read_text().splitlines() if "ctxt" in line
+        ]
+
+    def sleeps_for_a_while():
+        before = wake_ups()
+        time.sleep(0.6)
+        return wake_ups() == before
+
+    with Worker("-d", "CPU", "-t", 1) as worker:
+        remote = ("--rpc", worker.address, "--rpc-timeout", 1)
+        with chat(scripted_model(*HELLO), *remote, status=1) as child:
+            ask(child, "one")
+            assert any(sleeps_for_a_while() for _ in range(10))
+            worker.process.send_signal(signal.SIGSTOP)
+            type_at_prompt(child, "two\r")
+            child.expect_exact("silent for 1 s")
+        worker.kill()
 
 
 def test_a_command_may_have_blanks_around_it_but_no_more():
