@@ -11,7 +11,7 @@
 #define SPEED_NOTES "speeds-v1"
 #define NEAR_SPEED 1.3 /* two timings of one busy machine differ by less */
 
-enum { SPEED_FRESH_S = 60 * 60, N_SECOND_LOOKS = 2 };
+enum { SPEED_FRESH_S = 60 * 60, DOUBTED_FRESH_S = 2 * 60, N_SECOND_LOOKS = 2 };
 
 struct speed_note {
     struct speed speed;
@@ -44,7 +44,8 @@ static struct speed faster_of(struct speed a, struct speed b) {
 struct reading {
     struct candidate *candidate;
     struct buffer key;
-    struct speed old; /* zeros if there is no note */
+    struct speed old;        /* zeros if there is no note */
+    bool is_only_for_advice; /* the plan is the same at any speed */
     bool is_measured;
 };
 
@@ -71,7 +72,7 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
     struct speed_note note;
     if (!settings->remeasures && note_recall(SPEED_NOTES, &reading->key, &note, sizeof note)) {
         reading->old = note.speed;
-        if (info->is_shared ||
+        if (info->is_shared || reading->is_only_for_advice ||
             (note.worker == info->worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
             return true;
     }
@@ -87,12 +88,14 @@ static bool is_doubtful(const struct reading *reading, const struct candidate *a
     return reading->is_measured && falls_short(reading->candidate->profile.speed, expected);
 }
 
-static void finish_reading(struct reading *reading) {
+/* A speed that is still in doubt is used now, but soon measured again. */
+static void finish_reading(struct reading *reading, bool is_in_doubt) {
     struct candidate *candidate = reading->candidate;
     if (!reading->is_measured || distance(candidate->profile.speed, reading->old) < NEAR_SPEED)
         candidate->profile.speed = reading->old;
+    const int64_t measured_at = time(NULL) - (is_in_doubt ? SPEED_FRESH_S - DOUBTED_FRESH_S : 0);
     const struct speed_note note = {candidate->profile.speed, candidate->info.worker,
-                                    candidate->info.is_shared ? 0 : time(NULL)};
+                                    candidate->info.is_shared ? 0 : measured_at};
     if (reading->is_measured)
         note_write(SPEED_NOTES, &reading->key, &note, sizeof note);
 }
@@ -104,9 +107,14 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
     struct reading *readings = calloc(count + 1, sizeof *readings);
     if (!readings)
         return fail_no_memory(err);
+    size_t n_listed = 0;
+    for (size_t i = 0; i < count; i++)
+        n_listed += candidates[i].is_listed;
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         readings[i].candidate = &candidates[i];
+        readings[i].is_only_for_advice =
+            n_listed < 2 && settings->mode != SPLIT_AUTO && !settings->wants_speeds;
         ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
     }
     for (int look = 0; look < N_SECOND_LOOKS; look++)
@@ -115,7 +123,7 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
                 ok = observer_check(&user, err) && measure_once(&readings[i], &trial, err);
     for (size_t i = 0; i < count; i++) {
         if (ok)
-            finish_reading(&readings[i]);
+            finish_reading(&readings[i], is_doubtful(&readings[i], candidates, count));
         buffer_free(&readings[i].key);
     }
     free(readings);

@@ -8,12 +8,18 @@ enum {
     /* Offers run ahead of the strips, so that the link never waits for an answer or a hash. */
     MAX_OPEN_OFFERS = 24,
     OFFERED_BYTES = 32 << 20,
+    /* An offer needs all of a weight's hashes. So hashing gains on sending, up to this far. */
+    HASHED_BYTES = 1 << 30,
 };
 
 struct sender {
     struct device *device;
     struct sending *sending;
-    struct buffer scratch, strips, wanted;
+    const struct weight_source *unhashed, *end; /* the first weight with strips to hash */
+    size_t next_strip, n_offered_strips;        /* in that weight; in `strips` */
+    uint64_t hashed_bytes, done_bytes;
+    struct buffer strips; /* of all weights, as far as they are hashed */
+    struct buffer scratch, wanted;
 };
 
 uint64_t weight_source_bytes(const struct weight_source *source) {
@@ -78,27 +84,45 @@ static struct weight_part strip_of(const struct weight_source *source, size_t in
                       (uint32_t)(end - first));
 }
 
-static bool offer(struct sender *sender, const struct weight_source *source, struct error *err) {
-    const size_t n_strips = grid_of(source).count;
-    const bool by_columns = is_cut_by_columns(source);
-    buffer_truncate(&sender->strips, 0);
-    struct strip *strips = buffer_extend(&sender->strips, n_strips * sizeof *strips);
-    if (!strips)
-        return fail_no_memory(err);
-    for (size_t i = 0; i < n_strips; i++) {
-        const struct weight_part part = strip_of(source, i);
-        strips[i].length = by_columns ? part.n_cols : part.n_rows;
-        if (!file_hashes_find(sender->sending->hashes, source, &part, &strips[i].hash)) {
-            const void *rows = read_part(sender, source, &part, err);
-            if (!rows)
-                return false;
-            strips[i].hash = hash_of(rows, weight_part_bytes(&source->shape, &part));
-            file_hashes_add(sender->sending->hashes, source, &part, &strips[i].hash);
-            weight_source_release(source, &part);
-        }
+static bool hash_next_strip(struct sender *sender, struct error *err) {
+    const struct weight_source *source = sender->unhashed;
+    const struct weight_part part = strip_of(source, sender->next_strip);
+    const size_t bytes = weight_part_bytes(&source->shape, &part);
+    struct strip strip = {.length = is_cut_by_columns(source) ? part.n_cols : part.n_rows};
+    if (!file_hashes_find(sender->sending->hashes, source, &part, &strip.hash)) {
+        const void *rows = read_part(sender, source, &part, err);
+        if (!rows)
+            return false;
+        strip.hash = hash_of(rows, bytes);
+        file_hashes_add(sender->sending->hashes, source, &part, &strip.hash);
+        weight_source_release(source, &part);
     }
+    sender->hashed_bytes += bytes;
+    sender->next_strip = (sender->next_strip + 1) % grid_of(source).count;
+    sender->unhashed += sender->next_strip == 0;
+    buffer_append(&sender->strips, &strip, sizeof strip);
+    return !sender->strips.failed || fail_no_memory(err);
+}
+
+static bool hash_ahead(struct sender *sender, size_t sent_bytes, struct error *err) {
+    const uint64_t goal =
+        min_size(sender->hashed_bytes + sent_bytes * 3 / 2, sender->done_bytes + HASHED_BYTES);
+    while (sender->unhashed < sender->end && sender->hashed_bytes < goal)
+        if (!hash_next_strip(sender, err))
+            return false;
+    return true;
+}
+
+static bool offer(struct sender *sender, const struct weight_source *source, struct error *err) {
+    while (sender->unhashed <= source)
+        if (!hash_next_strip(sender, err))
+            return false;
     const struct weight_content content = {
-        by_columns, strips, n_strips, {source->tensor->name, source->first_row, source->first_col}};
+        is_cut_by_columns(source),
+        BUFFER_ITEMS(&sender->strips, struct strip) + sender->n_offered_strips,
+        grid_of(source).count,
+        {source->tensor->name, source->first_row, source->first_col}};
+    sender->n_offered_strips += content.n_strips;
     return sender->device->ops->offer_weight(sender->device, source->handle, &source->shape,
                                              &content, err);
 }
@@ -123,7 +147,10 @@ static bool send_wanted(struct sender *sender, const struct weight_source *sourc
         weight_source_release(source, &part);
         sender->sending->done_bytes += bytes;
         unsent_bytes -= bytes;
+        if (!hash_ahead(sender, bytes, err))
+            return false;
     }
+    sender->done_bytes += weight_source_bytes(source);
     sender->sending->done_bytes += unsent_bytes;
     return !sender->sending->is_abandoned || fail(err, "loading was abandoned");
 }
@@ -147,7 +174,8 @@ static bool send_as_strips(struct sender *sender, const struct weight_source *so
 
 bool send_weights(struct device *device, const struct weight_source *sources, size_t count,
                   struct sending *sending, struct error *err) {
-    struct sender sender = {.device = device, .sending = sending};
+    struct sender sender = {
+        .device = device, .sending = sending, .unhashed = sources, .end = sources + count};
     bool ok = !device->info.takes_strips || send_as_strips(&sender, sources, count, err);
     for (size_t i = 0; ok && !device->info.takes_strips && i < count; i++)
         ok = send_whole(&sender, &sources[i], err);
