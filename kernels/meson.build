@@ -59,6 +59,7 @@ kernels_lib = static_library(
         'folded.c',
         'format.c',
         'kernels.c',
+        'narrow.c',
         'packed.c',
         'page.c',
         'rope.c',

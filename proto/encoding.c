@@ -222,10 +222,18 @@ void encode_resume(struct message *message, struct ticket ticket, uint32_t segme
     Wire__Run wire = WIRE__RUN__INIT;
     wire.segment = segment;
     wire.has_lacks_own_part = wire.lacks_own_part = sum->lacks_own_part;
+    wire.has_is_narrow = wire.is_narrow = sum->is_narrow;
     Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_RESUME);
     request.resume = &wire;
     message_add_header(message, &request.base);
-    message_add(message, sum->values, sum->n_values * sizeof *sum->values);
+    message_add_floats(message, sum->values, sum->n_values, sum->is_narrow);
+}
+
+bool decode_sum(struct message *message, const Wire__Run *wire, struct sum *sum,
+                struct error *err) {
+    *sum = (struct sum){.lacks_own_part = wire->lacks_own_part, .is_narrow = wire->is_narrow};
+    sum->values = message_floats(message, FRAME_INPUT, sum->is_narrow, &sum->n_values, err);
+    return sum->values;
 }
 
 const float *decode_input(struct message *message, size_t *n_input, struct error *err) {
@@ -294,13 +302,14 @@ void encode_result(struct message *message, uint64_t number, const struct step_r
                    const struct device_stats *stats) {
     Wire__Result wire = WIRE__RESULT__INIT;
     wire.suspended = result->suspended;
+    wire.has_is_narrow = wire.is_narrow = result->is_narrow;
     wire.busy_ns = (uint64_t)(stats->busy_seconds * 1e9);
     wire.rss_bytes = stats->rss_bytes;
     wire.peak_rss_bytes = stats->peak_rss_bytes;
     Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_RESULT);
     reply.result = &wire;
     message_add_header(message, &reply.base);
-    message_add(message, result->values, result->n_values * sizeof *result->values);
+    message_add_floats(message, result->values, result->n_values, result->is_narrow);
     message_add(message, result->ids, result->n_ids * sizeof *result->ids);
 }
 
@@ -310,7 +319,8 @@ bool decode_result(struct message *message, const Wire__Result *wire, struct ste
     stats->rss_bytes = wire->rss_bytes;
     stats->peak_rss_bytes = wire->peak_rss_bytes;
     result->suspended = wire->suspended;
-    result->values = message_array(message, FRAME_VALUES, sizeof(float), &result->n_values, err);
+    result->is_narrow = wire->is_narrow;
+    result->values = message_floats(message, FRAME_VALUES, wire->is_narrow, &result->n_values, err);
     result->ids = message_array(message, FRAME_IDS, sizeof(int32_t), &result->n_ids, err);
     return result->values && result->ids;
 }

@@ -54,6 +54,8 @@ MUST_CHECK bool decode_content(struct message *message, const Wire__OfferWeight 
 MUST_CHECK bool decode_segment(const Wire__AddSegment *wire, struct segment *segment,
                                struct error *err);
 const float *decode_input(struct message *message, size_t *n_input, struct error *err);
+MUST_CHECK bool decode_sum(struct message *message, const Wire__Run *wire, struct sum *sum,
+                           struct error *err);
 MUST_CHECK bool decode_step(struct message *message, struct step *step, struct error *err);
 MUST_CHECK bool decode_result(struct message *message, const Wire__Result *wire,
                               struct step_result *result, struct device_stats *stats,

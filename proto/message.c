@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/units.h"
+#include "kernels/narrow.h"
 #include "proto/socket.h"
 
 /* protobuf-c can turn a small header into a huge tree, so its allocations draw on an allowance. */
@@ -55,6 +56,15 @@ void message_add(struct message *message, const void *bytes, size_t size) {
     void *copy = add_frame(message, size);
     if (copy && size)
         memcpy(copy, bytes, size);
+}
+
+void message_add_floats(struct message *message, const float *values, size_t count,
+                        bool is_narrow) {
+    void *narrow = is_narrow ? add_frame(message, count * NARROW_BYTES) : NULL;
+    if (narrow)
+        narrow_pack(values, count, narrow);
+    if (!is_narrow)
+        message_add(message, values, count * sizeof *values);
 }
 
 size_t message_bytes(const struct message *message) {
@@ -145,16 +155,35 @@ static bool check_array(struct message *message, size_t index, size_t item_bytes
     if (index >= message->n_frames)
         return fail(err, "frame %zu is missing", index);
     size_t size = zmq_msg_size(&message->frames[index]);
-    if (size % item_bytes != 0)
-        return fail(err, "frame %zu has %zu bytes, not a multiple of %zu", index, size, item_bytes);
-    return align(&message->frames[index], err);
+    return size % item_bytes == 0 ||
+           fail(err, "frame %zu has %zu bytes, not a multiple of %zu", index, size, item_bytes);
 }
 
 const void *message_array(struct message *message, size_t index, size_t item_bytes, size_t *n_items,
                           struct error *err) {
-    if (!check_array(message, index, item_bytes, err))
+    if (!check_array(message, index, item_bytes, err) || !align(&message->frames[index], err))
         return NULL;
     struct frame frame = message_frame(message, index);
     *n_items = frame.size / item_bytes;
     return frame.data;
+}
+
+static bool widen(zmq_msg_t *frame, struct error *err) {
+    const size_t count = zmq_msg_size(frame) / NARROW_BYTES;
+    if (count > MAX_FRAME_BYTES / sizeof(float))
+        return fail(err, "its floats widen to more than %s", units_size(MAX_FRAME_BYTES).text);
+    zmq_msg_t wide;
+    if (zmq_msg_init_size(&wide, count * sizeof(float)) != 0)
+        return fail_no_memory(err);
+    narrow_unpack(zmq_msg_data(frame), count, zmq_msg_data(&wide));
+    zmq_msg_move(frame, &wide);
+    return true;
+}
+
+const float *message_floats(struct message *message, size_t index, bool is_narrow, size_t *count,
+                            struct error *err) {
+    if (is_narrow &&
+        (!check_array(message, index, NARROW_BYTES, err) || !widen(&message->frames[index], err)))
+        return NULL;
+    return message_array(message, index, sizeof(float), count, err);
 }

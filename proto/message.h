@@ -21,6 +21,9 @@ void message_clear(struct message *message); /* leaves it empty and usable */
 void message_add_header(struct message *message, const ProtobufCMessage *header);
 void message_add(struct message *message, const void *bytes, size_t size);
 
+/* As narrow floats, if `is_narrow`. */
+void message_add_floats(struct message *message, const float *values, size_t count, bool is_narrow);
+
 size_t message_bytes(const struct message *message);
 
 /* Neither waits. Sending empties the message, even if it fails. Receiving replaces what it held,
@@ -43,3 +46,6 @@ struct frame message_frame(struct message *message, size_t index);
  * NULL. The frame is copied only if it arrived misaligned. */
 const void *message_array(struct message *message, size_t index, size_t item_bytes, size_t *n_items,
                           struct error *err);
+/* Likewise for floats. Narrow ones are widened, which replaces the frame, so ask only once. */
+const float *message_floats(struct message *message, size_t index, bool is_narrow, size_t *count,
+                            struct error *err);

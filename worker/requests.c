@@ -99,9 +99,8 @@ static bool run(struct task *task, struct error *err) {
 
 static bool resume(struct task *task, struct error *err) {
     const Wire__Run *wire = task->request->resume;
-    struct sum sum = {.lacks_own_part = wire->lacks_own_part};
-    sum.values = decode_input(task->message, &sum.n_values, err);
-    return sum.values &&
+    struct sum sum;
+    return decode_sum(task->message, wire, &sum, err) &&
            executor_resume(task->lease->executor, wire->segment, &sum, &task->result, err);
 }
 

@@ -55,6 +55,7 @@ static struct job *await_job(struct runner *runner, bool is_brief, bool *is_over
 static bool do_job(struct runner *runner, struct job *job) {
     bool is_suspended = false;
     struct lease *lease = job->lease;
+    const size_t credited_bytes = message_bytes(&job->message); /* decoding may widen it */
     struct message reply = {0};
     if (!job->request) {
         loading_free(lease->loading);
@@ -71,7 +72,7 @@ static bool do_job(struct runner *runner, struct job *job) {
             message_clear(&reply);
             return false;
         }
-        lease_settle(lease, message_bytes(&job->message));
+        lease_settle(lease, credited_bytes);
     }
     listener_send(runner->listener, &job->route, &reply);
     return is_suspended;

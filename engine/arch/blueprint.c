@@ -40,7 +40,7 @@ static bool measure(struct blueprint *blueprint, struct error *err) {
     for (uint32_t i = 0; i < blueprint->segment.n_ops; i++)
         if (blueprint->segment.ops[i].kind == OP_REDUCE)
             BUFFER_PUSH(&blueprint->reduces, struct reduce, layout.values[i + 1].is_picked,
-                        blueprint->segment.ops[i].resource == REDUCE_SILENT);
+                        blueprint->segment.ops[i].resource & REDUCE_SILENT);
     layout_clear(&layout);
     return !blueprint->reduces.failed || fail_no_memory(err);
 }

@@ -6,6 +6,7 @@
 #include "engine/base/numbers.h"
 #include "engine/graph/step_state.h"
 #include "kernels/format.h"
+#include "kernels/narrow.h"
 
 struct cache {
     struct cache_shape shape;
@@ -247,6 +248,17 @@ static bool check_input(const struct loaded_segment *loaded, const struct step *
            fail(err, "it comes with %zu activations, but needs %zu", n_input, n_needed);
 }
 
+static void hand_out_part(struct loaded_segment *loaded, uint32_t flags,
+                          struct step_result *result) {
+    result->n_values = flags & REDUCE_SILENT ? 0 : result->n_values;
+    result->is_narrow = flags & REDUCE_NARROW;
+    if (result->is_narrow) {
+        narrow_round(result->values, result->n_values, loaded->sum);
+        result->values = loaded->sum;
+    }
+    loaded->part = flags & REDUCE_SILENT ? NULL : result->values;
+}
+
 static bool run(struct executor *executor, struct loaded_segment *loaded, const float *input,
                 struct step_result *result, struct error *err) {
     const struct program_step step = {&loaded->state.step, loaded->state.pages,
@@ -261,9 +273,7 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
             op++;
         loaded->next_op = op + 1;
         loaded->state.step.n_copies = 0;
-        const bool is_silent = loaded->segment.ops[op].resource == REDUCE_SILENT;
-        loaded->part = is_silent ? NULL : result->values;
-        result->n_values = is_silent ? 0 : result->n_values;
+        hand_out_part(loaded, loaded->segment.ops[op].resource, result);
     }
     return true;
 }
@@ -291,7 +301,7 @@ bool executor_resume(struct executor *executor, uint32_t segment, const struct s
     if (!is_all_own && !check_input(loaded, &loaded->state.step, sum->n_values, err))
         return fail_within(err, "a sum was refused");
     if (is_all_own)
-        memcpy(loaded->sum, own, input_floats(loaded, &loaded->state.step) * sizeof *own);
+        memmove(loaded->sum, own, input_floats(loaded, &loaded->state.step) * sizeof *own);
     for (size_t i = 0; own && i < sum->n_values; i++)
         loaded->sum[i] = own[i] + sum->values[i];
     return run(executor, loaded, own ? loaded->sum : sum->values, result, err);

@@ -156,7 +156,7 @@ static bool enqueue(struct device *base, uint32_t segment, const struct step *st
 
 static bool submit(struct device *device, uint32_t segment, const struct step *step,
                    const float *input, size_t n_input, struct error *err) {
-    return enqueue(device, segment, step, (struct sum){input, n_input, false}, err);
+    return enqueue(device, segment, step, (struct sum){.values = input, .n_values = n_input}, err);
 }
 
 static bool resume(struct device *device, uint32_t segment, const struct sum *sum,

@@ -80,7 +80,8 @@ static bool check_pick(const struct operands *o, struct error *err) {
 }
 
 static bool check_reduce(const struct operands *o, struct error *err) {
-    return o->op->resource <= REDUCE_SILENT || fail(err, "it has no variant %u", o->op->resource);
+    return o->op->resource <= (REDUCE_SILENT | REDUCE_NARROW) ||
+           fail(err, "it has no variant %u", o->op->resource);
 }
 
 static bool check_pad(const struct operands *o, struct error *err) {

@@ -68,8 +68,7 @@ enum op_kind {
     /* Keeps only the rows that the step has outputs for, in their order. */
     OP_PICK,
     /* The sum of inputs[0] over the devices of a stage. The step suspends here, hands out its
-     * part, and resumes with the sum. If `resource` is REDUCE_SILENT, the device has no part, and
-     * inputs[0] only gives the sum's shape. */
+     * part, and resumes with the sum. `resource` holds REDUCE_ flags. */
     OP_REDUCE,
     /* inputs[0] with `resource` zeros before each row, and after it as many as make it as wide as
      * the matrix weights[0]. With it, a share can hold a part of a quantisation block. */
@@ -77,7 +76,10 @@ enum op_kind {
     OP_KIND_COUNT,
 };
 
-enum { REDUCE_SILENT = 1 };
+enum {
+    REDUCE_SILENT = 1, /* the device has no part, and inputs[0] only gives the sum's shape */
+    REDUCE_NARROW = 2, /* its part is rounded to the floats of kernels/narrow.h */
+};
 
 struct op {
     uint32_t kind; /* enum op_kind */

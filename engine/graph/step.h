@@ -48,6 +48,7 @@ struct step_result {
     const float *values;
     const int32_t *ids;
     size_t n_values, n_ids;
+    bool is_narrow; /* the values are rounded so that they can travel as narrow floats */
 };
 
 /* What a suspended step resumes with. */
@@ -55,6 +56,7 @@ struct sum {
     const float *values;
     size_t n_values;
     bool lacks_own_part; /* the device adds that itself; without values, that is all there is */
+    bool is_narrow;
 };
 
 static inline size_t step_output_values(const struct step_output *output, size_t n_logits) {
@@ -63,7 +65,7 @@ static inline size_t step_output_values(const struct step_output *output, size_t
 
 /* The sizes of a finished step's result, given the width of the segment's last value. */
 static inline struct step_result step_logits_size(const struct step *step, size_t n_logits) {
-    struct step_result size = {false, NULL, NULL, 0, 0};
+    struct step_result size = {false, NULL, NULL, 0, 0, false};
     for (uint32_t i = 0; i < step->n_outputs; i++) {
         const struct step_output *output = &step->outputs[i];
         size.n_values += step_output_values(output, n_logits);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/narrow.h"
 #include "master/cluster/vocabulary_split.h"
 
 struct member {
@@ -76,10 +77,10 @@ bool team_submit(struct team *team, const struct step *step, const struct buffer
 }
 
 static bool resume(struct member *member, const struct buffer *values, bool lacks_own_part,
-                   struct error *err) {
+                   bool is_narrow, struct error *err) {
     struct device *device = member->node->device;
     const struct sum sum = {BUFFER_ITEMS(values, float), BUFFER_COUNT(values, float),
-                            lacks_own_part};
+                            lacks_own_part, is_narrow};
     member->n_asked++;
     if (values->failed)
         return fail_no_memory(err);
@@ -93,7 +94,7 @@ static bool pass_to_other(struct team *team, size_t index, struct error *err) {
     struct buffer *part = &team->members[index].parts[team->members[index].n_results % 2];
     buffer_truncate(part, 0);
     buffer_append(part, result->values, result->n_values * sizeof *result->values);
-    return resume(&team->members[1 - index], part, true, err);
+    return resume(&team->members[1 - index], part, true, result->is_narrow, err);
 }
 
 static bool send_sum(struct team *team, struct error *err) {
@@ -107,8 +108,12 @@ static bool send_sum(struct team *team, struct error *err) {
         for (size_t at = 0; at < n_summed; at++)
             sum[at] += part->values[at];
     }
+    const bool is_narrow = team->vocabulary[0].result->is_narrow;
+    if (is_narrow)
+        narrow_round(BUFFER_ITEMS(&team->sum, float), BUFFER_COUNT(&team->sum, float),
+                     BUFFER_ITEMS(&team->sum, float));
     for (size_t turn = 0; turn < team->n_members; turn++)
-        if (!resume(&team->members[team->sending_order[turn]], &team->sum, false, err))
+        if (!resume(&team->members[team->sending_order[turn]], &team->sum, false, is_narrow, err))
             return false;
     return true;
 }

@@ -99,7 +99,7 @@ bool merged_logits_fill(struct merged_logits *merged, const struct step *step,
     }
     merged->result = (struct step_result){
         false, BUFFER_ITEMS(&merged->values, float), BUFFER_ITEMS(&merged->ids, int32_t),
-        BUFFER_COUNT(&merged->values, float), BUFFER_COUNT(&merged->ids, int32_t)};
+        BUFFER_COUNT(&merged->values, float), .n_ids = BUFFER_COUNT(&merged->ids, int32_t)};
     return (!merged->values.failed && !merged->ids.failed) || fail_no_memory(err);
 }
 

@@ -7,7 +7,7 @@ from enum import IntEnum
 import zmq
 from workers import DEADLINE_S
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 
 class Request(IntEnum):

@@ -170,7 +170,7 @@ static bool run_side(struct rig *rig, struct executor *executor, struct step_res
     while (is_ok && result->suspended) {
         const size_t n = result->n_values;
         float *sum = memcpy(allocate(sizeof(float) * (n + 1)), result->values, sizeof(float) * n);
-        is_ok = executor_resume(executor, SEGMENT, &(struct sum){sum, n, false}, result, err);
+        is_ok = executor_resume(executor, SEGMENT, &(struct sum){sum, .n_values = n}, result, err);
         free(sum);
     }
     return is_ok;

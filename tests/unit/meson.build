@@ -19,6 +19,7 @@ foreach name : [
     'flags',
     'gguf',
     'keys',
+    'narrow',
     'plan',
     'plan_modes',
     'pool',

@@ -128,7 +128,7 @@ static void a_step_comes_back_as_it_went(void **state) {
     assert_memory_equal(back.changes, changes, sizeof changes);
     message_clear(&message);
 
-    encode_resume(&message, ticket, 4, &(struct sum){input, COUNT_OF(input), false});
+    encode_resume(&message, ticket, 4, &(struct sum){input, .n_values = COUNT_OF(input)});
     assert_int_equal(read_request(&message)->kind_case, WIRE__REQUEST__KIND_RESUME);
     assert_refused(decode_step(&message, &back, &err), err, "is missing");
     message_clear(&message);
@@ -139,7 +139,7 @@ static void a_result_comes_back_as_it_went(void **state) {
     const float values[] = {3.5f, 2, 1};
     const int32_t ids[] = {151935, 0};
     struct message message = {0};
-    encode_result(&message, 12, &(struct step_result){true, values, ids, 3, 2},
+    encode_result(&message, 12, &(struct step_result){true, values, ids, 3, 2, false},
                   &(struct device_stats){.busy_seconds = 1.5, .rss_bytes = 7, .peak_rss_bytes = 8});
     struct error err;
     const Wire__Reply *reply = message_reply(&message, &err);
@@ -154,6 +154,24 @@ static void a_result_comes_back_as_it_went(void **state) {
     assert_memory_equal(back.values, values, sizeof values);
     assert_memory_equal(back.ids, ids, sizeof ids);
     assert_true(stats.busy_seconds == 1.5 && stats.rss_bytes == 7 && stats.peak_rss_bytes == 8);
+    message_clear(&message);
+}
+
+static void a_narrow_sum_takes_half_the_bytes(void **state) {
+    (void)state;
+    const float values[] = {1.5F, -0x1p20F, 0};
+    struct message message = {0};
+    encode_resume(&message, ticket, 4, &(struct sum){values, COUNT_OF(values), true, true});
+    assert_int_equal(message_frame(&message, 1).size, sizeof values / 2);
+    assert_memory_equal(message_frame(&message, 1).data, "\x00\x3F\x00\xE6\x00\x00", 6);
+    struct error err;
+    struct sum back;
+    assert_ok(decode_sum(&message, read_request(&message)->resume, &back, &err), err);
+    assert_true(back.n_values == COUNT_OF(values) && back.lacks_own_part);
+    assert_memory_equal(back.values, values, sizeof values);
+
+    message_add(&message, "odd", 3);
+    assert_refused(message_floats(&message, 2, true, &back.n_values, &err), err, "multiple of 2");
     message_clear(&message);
 }
 
@@ -207,6 +225,7 @@ int main(void) {
         cmocka_unit_test(lists_longer_than_a_segment_holds_are_refused),
         cmocka_unit_test(a_step_comes_back_as_it_went),
         cmocka_unit_test(a_result_comes_back_as_it_went),
+        cmocka_unit_test(a_narrow_sum_takes_half_the_bytes),
         cmocka_unit_test(a_misaligned_array_is_moved_and_a_ragged_one_refused),
         cmocka_unit_test(a_header_is_limited_both_packed_and_unpacked),
         cmocka_unit_test(a_peers_text_cannot_drive_a_terminal),

@@ -4,18 +4,24 @@
 #include "engine/arch/blueprint.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/executor.h"
+#include "kernels/narrow.h"
 #include "tests/unit/tiny_model.h"
 
 enum { N_ROWS = 20, SEGMENT = 1 };
 static const struct segment_limits limits = {N_ROWS, 1, 1, 1};
 
-static struct executor *load(const struct model *model, struct share share, struct backend *backend,
-                             struct memory_budget *budget) {
+enum sums { WIDE_SUMS, SUMS_AS_BUILT };
+
+static struct executor *load(const struct model *model, struct share share, enum sums sums,
+                             struct backend *backend, struct memory_budget *budget) {
     struct error err;
     struct blueprint blueprint;
     struct buffer scratch = {0};
     struct executor *executor = executor_new(backend, budget, 0, &err);
     assert_ok(blueprint_init(&blueprint, model, &share, &limits, FORMAT_F32, &err), err);
+    for (uint32_t i = 0; sums == WIDE_SUMS && i < blueprint.segment.n_ops; i++)
+        if (blueprint.segment.ops[i].kind == OP_REDUCE)
+            blueprint.segment.ops[i].resource &= ~(uint32_t)REDUCE_NARROW;
     for (size_t i = 0; i < BUFFER_COUNT(&blueprint.weights, struct weight_source); i++) {
         const struct weight_source *w = &BUFFER_ITEMS(&blueprint.weights, struct weight_source)[i];
         const struct weight_part whole = strip_part(&w->shape, false, 0, w->shape.n_rows);
@@ -57,7 +63,8 @@ static struct step_result start(struct executor *executor, const struct model *m
     return result;
 }
 
-/* The first share is given the whole sum, and the second only the other's part. */
+/* The first share is given the whole sum, and the second only the other's part. Narrow sums would
+ * make more activations round the other way, which would hide a small fault in a cut. */
 static void check_pair(const struct model *model, struct range heads, struct range ffn,
                        double n_steps) {
     const struct share shares[] = {
@@ -76,7 +83,7 @@ static void check_pair(const struct model *model, struct range heads, struct ran
     struct executor *executors[3];
     struct step_result results[3];
     for (size_t i = 0; i < 3; i++) {
-        executors[i] = load(model, shares[i], backend, &budget);
+        executors[i] = load(model, shares[i], WIDE_SUMS, backend, &budget);
         results[i] = start(executors[i], model);
     }
     int n_exchanges = 0;
@@ -86,14 +93,14 @@ static void check_pair(const struct model *model, struct range heads, struct ran
         for (size_t share = 0; share < 2; share++)
             for (size_t i = 0; i < results[share].n_values; i++)
                 sum[i] += results[share].values[i];
-        const struct sum rest = {results[0].values, results[0].n_values, true};
+        const struct sum rest = {results[0].values, results[0].n_values, .lacks_own_part = true};
         assert_ok(executor_resume(executors[1], SEGMENT, &rest, &results[1], &err), err);
-        assert_refused(executor_resume(executors[0], SEGMENT, &(struct sum){sum, n - 1, false},
+        assert_refused(executor_resume(executors[0], SEGMENT, &(struct sum){sum, .n_values = n - 1},
                                        &results[0], &err),
                        err, "needs");
-        assert_ok(
-            executor_resume(executors[0], SEGMENT, &(struct sum){sum, n, false}, &results[0], &err),
-            err);
+        assert_ok(executor_resume(executors[0], SEGMENT, &(struct sum){sum, .n_values = n},
+                                  &results[0], &err),
+                  err);
     }
     assert_int_equal(n_exchanges, 2 * TINY_LAYERS);
     assert_int_equal(results[0].n_values + results[1].n_values, TINY_VOCAB);
@@ -129,11 +136,41 @@ static void a_share_may_lack_heads_or_ffn_rows(void **state) {
                (struct range){0, TINY_FFN}, 1);
 }
 
+static void a_quantised_models_part_is_the_wide_one_rounded(void **state) {
+    const struct model *model = ((struct tiny_model *)*state)->model;
+    const struct share share = {{0, TINY_LAYERS}, true, true, {0, 1}, {0, 96}, {0, 50}};
+    struct error err;
+    struct memory_budget budget = {.limit_bytes = 1 << 30};
+    struct backend *backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 1}, &err);
+    struct executor *wide = load(model, share, WIDE_SUMS, backend, &budget);
+    struct executor *narrow = load(model, share, SUMS_AS_BUILT, backend, &budget);
+    struct step_result exact = start(wide, model), rounded = start(narrow, model);
+    while (exact.suspended) {
+        float expected[N_ROWS * TINY_WIDTH];
+        const size_t n = exact.n_values;
+        narrow_round(exact.values, n, expected);
+        assert_true(rounded.is_narrow && !exact.is_narrow && rounded.n_values == n);
+        assert_memory_equal(rounded.values, expected, n * sizeof(float));
+        /* What it adds as its own part must be what it handed out, or nodes would drift apart. */
+        assert_ok(
+            executor_resume(narrow, SEGMENT, &(struct sum){.lacks_own_part = true}, &rounded, &err),
+            err);
+        assert_ok(
+            executor_resume(wide, SEGMENT, &(struct sum){expected, .n_values = n}, &exact, &err),
+            err);
+    }
+    assert_memory_equal(rounded.values, exact.values, share.vocabulary.count * sizeof(float));
+    executor_free(wide);
+    executor_free(narrow);
+    backend_free(backend);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_uneven_shares_give_the_logits_of_the_whole),
         cmocka_unit_test(a_cut_may_fall_inside_a_block),
         cmocka_unit_test(a_share_may_lack_heads_or_ffn_rows),
+        cmocka_unit_test(a_quantised_models_part_is_the_wide_one_rounded),
     };
     return cmocka_run_group_tests(tests, tiny_model_setup, tiny_model_teardown);
 }

@@ -49,9 +49,10 @@ struct plan {
     uint32_t width, n_kv_heads, ffn_width, n_vocab;
     uint32_t max_step_rows;
     bool is_batch_sensitive; /* on a CPU, its logits depend on how a prompt is cut */
-    uint64_t work_bytes;     /* what a node needs besides its part of the units */
-    uint32_t n_spare_pages;  /* in the pool, besides those for the context */
-    uint32_t max_offloaded;  /* units that may leave the master */
+    bool has_narrow_sums;
+    uint64_t work_bytes;    /* what a node needs besides its part of the units */
+    uint32_t n_spare_pages; /* in the pool, besides those for the context */
+    uint32_t max_offloaded; /* units that may leave the master */
 
     enum split_mode mode; /* never SPLIT_AUTO */
     bool has_shares;      /* if not, shares follow speed, within memory */

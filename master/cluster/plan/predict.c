@@ -133,12 +133,13 @@ static struct stage_time shared_stage(const struct plan *plan, struct load load)
         n_remote += is_remote(node);
         n_layers = node->n_units - 1;
     }
-    const double bytes = activation_bytes(plan, load);
+    const double input_bytes = activation_bytes(plan, load);
+    const double bytes = plan->has_narrow_sums ? input_bytes / 2 : input_bytes;
     const double ffn_exchange_s = exchange_seconds(plan, bytes, false);
     return (struct stage_time){slowest.attention + slowest.ffn + slowest.output +
                                    n_layers *
                                        (exchange_seconds(plan, bytes, true) + ffn_exchange_s),
-                               ffn_exchange_s, (2 * n_layers + 1) * n_remote * bytes};
+                               ffn_exchange_s, n_remote * (input_bytes + 2 * n_layers * bytes)};
 }
 
 struct step_time {
