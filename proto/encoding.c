@@ -293,6 +293,8 @@ void encode_speed(struct message *message, uint64_t number, const struct speed *
     Wire__Speed wire = WIRE__SPEED__INIT;
     wire.read_bytes_per_s = speed->read_bytes_per_s;
     wire.multiplies_per_s = speed->multiplies_per_s;
+    wire.has_contention = speed->contention > 0;
+    wire.contention = speed->contention;
     Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_SPEED);
     reply.speed = &wire;
     message_add_header(message, &reply.base);

@@ -8,6 +8,7 @@ core_sources += files(
     'flags.c',
     'flags_help.c',
     'folders.c',
+    'linger.c',
     'mapping.c',
     'observer.c',
     'platform.c',

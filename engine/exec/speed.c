@@ -24,13 +24,14 @@ enum { ONE_BLOCK = 1, ALL_BLOCKS }; /* the segments */
 
 #define LONGEST_TIMING_S 0.15
 #define SHORTEST_TIMING_S 0.004
-#define SLOW_BYTES_PER_S                                                    \
-    5e8 /* at this speed memory is no limit, and a full trial would be long \
-         */
+#define LEAST_CONTENTION 0.15 /* less is a passing load */
+/* At this speed memory is no limit, and a full trial would be long. */
+#define SLOW_BYTES_PER_S 5e8
 
 struct rig {
     struct executor *executor;
     uint32_t format, width, n_blocks, n_prompt_rows;
+    bool is_cpu;
     double timing_s;
     void *zeros; /* enough for a strip of weights, or an input */
     struct op ops[MAX_BLOCKS * OPS_PER_BLOCK];
@@ -111,7 +112,7 @@ static bool run_trial(struct rig *rig, struct speed *speed, struct error *err) {
     if (bytes / seconds < SLOW_BYTES_PER_S && /* or it was only held up */
         !time_steps(rig, ONE_BLOCK, 1, LONGEST_TIMING_S, &seconds, err))
         return false;
-    *speed = (struct speed){bytes / seconds, n_weights / seconds};
+    *speed = (struct speed){bytes / seconds, n_weights / seconds, 0};
     if (speed->read_bytes_per_s < SLOW_BYTES_PER_S)
         return true;
     if (!time_steps(rig, ONE_BLOCK, rig->n_prompt_rows, rig->timing_s, &seconds, err))
@@ -120,9 +121,13 @@ static bool run_trial(struct rig *rig, struct speed *speed, struct error *err) {
     for (uint32_t block = 1; block < rig->n_blocks; block++)
         if (!add_block(rig, block, err))
             return false;
-    if (!add_segment(rig, ALL_BLOCKS, rig->n_blocks, 1, err) ||
-        !time_steps(rig, ALL_BLOCKS, 1, rig->timing_s, &seconds, err))
+    if (!add_segment(rig, ALL_BLOCKS, rig->n_blocks, 1, err))
         return false;
+    const double started_at = clock_seconds(), had_s = clock_thread_seconds();
+    if (!time_steps(rig, ALL_BLOCKS, 1, rig->timing_s, &seconds, err))
+        return false;
+    const double lost = 1 - (clock_thread_seconds() - had_s) / (clock_seconds() - started_at);
+    speed->contention = rig->is_cpu && lost > LEAST_CONTENTION ? lost : 0;
     speed->read_bytes_per_s = rig->n_blocks * bytes / seconds;
     return true;
 }
@@ -134,7 +139,7 @@ static size_t work_bytes(const struct rig *rig) {
 
 static bool size_rig(struct rig *rig, const struct backend *backend,
                      const struct memory_budget *budget, uint64_t model_bytes) {
-    const bool is_cpu = backend->info.n_threads > 0;
+    const bool is_cpu = rig->is_cpu = backend->info.n_threads > 0;
     uint64_t room = budget->limit_bytes - min_size(budget->used_bytes, budget->limit_bytes);
     if (backend->ops->available_bytes)
         room = min_size(room, backend->ops->available_bytes(backend));

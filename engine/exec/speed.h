@@ -7,6 +7,7 @@
 struct speed {
     double read_bytes_per_s; /* of weights, for one token */
     double multiplies_per_s; /* for a prompt */
+    double contention; /* the share of the time in which other programs had its cores, meanwhile */
 };
 
 struct speed_trial {

@@ -68,6 +68,7 @@ static void add_supposed(struct candidates *candidates, const struct supposed_wo
         struct candidate *added = &candidates->items[candidates->count++];
         *added = (struct candidate){
             NULL, like.info, {like.profile.speed, supposed->link}, .is_listed = true};
+        added->profile.speed.contention = 0;
         snprintf(added->info.name, sizeof added->info.name, "supposed-%u", i + 1);
     }
 }

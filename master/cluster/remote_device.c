@@ -70,8 +70,10 @@ static bool conclude(struct remote *remote, bool ok, struct error *err) {
 static bool accept_speed(struct remote *remote, const Wire__Speed *wire, struct error *err) {
     const double slower = fmin(wire->read_bytes_per_s, wire->multiplies_per_s);
     const double sum = wire->read_bytes_per_s + wire->multiplies_per_s;
-    remote->speed = (struct speed){wire->read_bytes_per_s, wire->multiplies_per_s};
-    return (slower == 0 && sum == 0) || (slower >= least_speed && sum < most_speed) ||
+    remote->speed =
+        (struct speed){wire->read_bytes_per_s, wire->multiplies_per_s, wire->contention};
+    const bool are_rates = (slower == 0 && sum == 0) || (slower >= least_speed && sum < most_speed);
+    return (are_rates && wire->contention >= 0 && wire->contention <= 1) ||
            fail(err, "it reports a speed that cannot be");
 }
 

@@ -37,7 +37,8 @@ static bool falls_short(struct speed speed, struct speed of) {
 
 static struct speed faster_of(struct speed a, struct speed b) {
     return (struct speed){fmax(a.read_bytes_per_s, b.read_bytes_per_s),
-                          fmax(a.multiplies_per_s, b.multiplies_per_s)};
+                          fmax(a.multiplies_per_s, b.multiplies_per_s),
+                          (a.read_bytes_per_s > b.read_bytes_per_s ? a : b).contention};
 }
 
 /* What is known of one device's speed. */
@@ -150,12 +151,13 @@ static bool level_like_devices(struct candidate *candidates, size_t count, struc
             if (leaders[i] == leader) {
                 sum.read_bytes_per_s += candidates[i].profile.speed.read_bytes_per_s;
                 sum.multiplies_per_s += candidates[i].profile.speed.multiplies_per_s;
+                sum.contention += candidates[i].profile.speed.contention;
                 n++;
             }
         for (size_t i = leader; i < count; i++)
             if (leaders[i] == leader)
-                candidates[i].profile.speed =
-                    (struct speed){sum.read_bytes_per_s / n, sum.multiplies_per_s / n};
+                candidates[i].profile.speed = (struct speed){
+                    sum.read_bytes_per_s / n, sum.multiplies_per_s / n, sum.contention / n};
     }
     free(leaders);
     return true;

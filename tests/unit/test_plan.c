@@ -39,7 +39,7 @@ static void shares_follow_speed_within_memory(void **state) {
     struct plan *plan = even(&p, 12, 4, (uint64_t[]){9000, 3000, 1000, 2000});
     assert_placed(plan, "0444");
     for (size_t i = 1; i < 4; i++)
-        p.nodes[i].profile.speed = (struct speed){1, (double[]){0, 6, 2, 3}[i]};
+        p.nodes[i].profile.speed = (struct speed){1, (double[]){0, 6, 2, 3}[i], 0};
     assert_placed(plan, "0624"); /* the output costs a prompt little */
     p.nodes[1].free_bytes = 110;
     assert_placed(plan, "0147");

@@ -32,9 +32,9 @@ static struct plan *lan(struct problem *p, size_t n_workers, enum split_mode mod
         p->units[i] = (struct plan_unit){165000000, 131072, 233e6, 7168, 0.125};
     p->units[N_LAYERS] = (struct plan_unit){447000000, .multiplies = 545e6};
     for (size_t i = 0; i < p->plan.n_nodes; i++)
-        p->nodes[i] =
-            (struct plan_node){16 * GB, .is_master = i < 2,
-                               .profile = {{20e9, 90e9}, i < 2 ? (struct link_speed){0} : gigabit}};
+        p->nodes[i] = (struct plan_node){
+            16 * GB, .is_master = i < 2,
+            .profile = {{20e9, 90e9, 0}, i < 2 ? (struct link_speed){0} : gigabit}};
     return &p->plan;
 }
 
@@ -148,6 +148,17 @@ static void auto_picks_the_mode_by_the_link(void **state) {
     assert_true(plan->mode == SPLIT_LAYER && n_used(plan) == 2);
 }
 
+static void a_node_that_shares_its_cores_holds_up_only_a_tensor_split(void **state) {
+    (void)state;
+    for (enum split_mode mode = SPLIT_LAYER; mode <= SPLIT_TENSOR; mode++) {
+        struct problem p;
+        const double alone = predict(lan(&p, 1, mode)).answer.tokens_per_s;
+        p.nodes[2].profile.speed.contention = 0.5;
+        const double sharing = predict(&p.plan).answer.tokens_per_s;
+        assert_true(mode == SPLIT_LAYER ? sharing == alone : sharing < 0.9 * alone);
+    }
+}
+
 static void auto_leaves_out_what_does_not_help(void **state) {
     (void)state;
     struct problem p;
@@ -155,7 +166,7 @@ static void auto_leaves_out_what_does_not_help(void **state) {
     p.nodes[3].profile.link.bytes_per_s = 1e5;
     assert_true(plan_choose(plan, CONTEXT));
     assert_true(n_used(plan) > 1 && p.nodes[3].n_units == 0);
-    p.nodes[4].profile.speed = (struct speed){2000e9, 100e12};
+    p.nodes[4].profile.speed = (struct speed){2000e9, 100e12, 0};
     assert_true(plan_choose(plan, CONTEXT));
     assert_int_equal(p.nodes[4].n_units, N_LAYERS + 1);
     p.nodes[4].free_bytes = 5 * GB; /* it is filled, and another takes the rest */
@@ -167,7 +178,7 @@ static void a_long_context_does_not_undo_autos_choice(void **state) {
     (void)state;
     struct problem p;
     struct plan *plan = lan(&p, 1, SPLIT_LAYER);
-    p.nodes[2].profile.speed = (struct speed){2000e9, 100e12};
+    p.nodes[2].profile.speed = (struct speed){2000e9, 100e12, 0};
     p.nodes[2].free_bytes = 5 * GB;
     assert_true(plan_choose(plan, CONTEXT));
     const double seconds = plan_predict(plan).seconds;
@@ -182,7 +193,7 @@ static void auto_is_never_slower_than_a_plan_by_hand(void **state) {
         struct plan *plan = lan(&p, 2, SPLIT_LAYER);
         for (size_t i = 1; i < plan->n_nodes; i++) {
             const double factor = exp2(random_below(&seed, 30) / 10.0);
-            p.nodes[i].profile.speed = (struct speed){10e9 * factor, 45e9 * factor};
+            p.nodes[i].profile.speed = (struct speed){10e9 * factor, 45e9 * factor, 0};
             p.nodes[i].profile.link.round_trip_s *= exp2(random_below(&seed, 6));
         }
         assert_true(plan_choose(plan, CONTEXT));
@@ -219,6 +230,7 @@ int main(void) {
         cmocka_unit_test(each_mode_is_predicted_to_speed_up_its_own_work),
         cmocka_unit_test(the_masters_link_bounds_a_wide_tensor_split),
         cmocka_unit_test(auto_picks_the_mode_by_the_link),
+        cmocka_unit_test(a_node_that_shares_its_cores_holds_up_only_a_tensor_split),
         cmocka_unit_test(auto_leaves_out_what_does_not_help),
         cmocka_unit_test(a_long_context_does_not_undo_autos_choice),
         cmocka_unit_test(auto_is_never_slower_than_a_plan_by_hand),

@@ -14,6 +14,8 @@ enum {
 #define READ_OVERHEAD 0.6
 /* Attention multiplies floats, at about this share of the rate of the weights' products. */
 #define ATTENTION_RATE 0.33
+/* What a sum waits, on average, for a node whose cores are always with another program. */
+#define CONTENDED_SUM_S 1e-3
 #define HAND_OFF_S 40e-6 /* to a device's thread in the master, and back */
 
 /* The shape of a step. */
@@ -106,19 +108,21 @@ static struct stage_time whole_stage(const struct plan *plan, const struct plan_
 /* The time for which a sum holds up all members. A pair swaps its parts. More members send theirs
  * to the master, which sends the sum to each; all of that shares the master's link. */
 static double exchange_seconds(const struct plan *plan, double bytes, bool is_attention) {
-    double slowest_s = 0, both_s = 0, n_members = 0, n_remote = 0, n_sending = 0;
+    double slowest_s = 0, both_s = 0, n_members = 0, n_remote = 0, n_sending = 0, held_s = 0;
     for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
         if (!node->is_partial)
             continue;
         slowest_s = fmax(slowest_s, one_way_seconds(node, bytes));
         both_s += one_way_seconds(node, bytes);
+        held_s += plan_speed(node).contention * CONTENDED_SUM_S;
         n_members++;
         n_remote += is_remote(node);
         n_sending += is_remote(node) && (!is_attention || node->kv_heads.count > 0);
     }
     const double n_queued = fmax(n_sending - 1, 0) + fmax(n_remote - 1, 0);
     const double queue_s = bytes / master_bytes_per_s(plan);
-    return n_members == 2 ? both_s + n_queued / 2 * queue_s : 2 * slowest_s + n_queued * queue_s;
+    return held_s +
+           (n_members == 2 ? both_s + n_queued / 2 * queue_s : 2 * slowest_s + n_queued * queue_s);
 }
 
 static struct stage_time shared_stage(const struct plan *plan, struct load load) {
