@@ -173,9 +173,8 @@ uint32_t build_add(struct builder *b, uint32_t x, uint32_t y) {
     return add_op(b, (struct op){.kind = OP_ADD, .inputs = {x, y}});
 }
 
-/* Quantised products round their inputs to 8 bits, far more coarsely than a narrow sum. */
 uint32_t build_reduce(struct builder *b, uint32_t part, uint32_t like) {
-    const uint32_t flags = b->model->info.is_quantised ? REDUCE_NARROW : 0;
+    const uint32_t flags = model_has_narrow_sums(&b->model->info) ? REDUCE_NARROW : 0;
     if (part == NO_PART)
         return add_op(b, (struct op){OP_REDUCE, {like}, .resource = flags | REDUCE_SILENT});
     return b->share.is_partial ? add_op(b, (struct op){OP_REDUCE, {part}, .resource = flags})

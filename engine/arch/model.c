@@ -149,3 +149,7 @@ void model_embed(const struct model *model, int32_t token, float *out) {
         format->decode(stored, n_cols / format->block_size, out + first);
     }
 }
+
+bool model_has_narrow_sums(const struct model_info *info) {
+    return format_is_quantised(format_get(info->main_format));
+}

@@ -16,6 +16,9 @@ struct model_info {
     bool is_quantised;
 };
 
+/* Whether a tensor split rounds its sums to 16 bits. Quantised products round far more coarsely. */
+bool model_has_narrow_sums(const struct model_info *info);
+
 struct model;
 
 struct model *model_new(const struct gguf *file, struct error *err);

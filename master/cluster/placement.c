@@ -81,7 +81,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
         .ffn_width = info->ffn_width,
         .n_vocab = info->n_vocab,
         .is_batch_sensitive = !info->is_quantised,
-        .has_narrow_sums = info->is_quantised,
+        .has_narrow_sums = model_has_narrow_sums(info),
         .max_step_rows = p->placement->limits.n_rows,
         .n_spare_pages = settings->n_sequences - 1, /* each sequence may leave a page part full */
         .max_offloaded = settings->max_offloaded_layers < 0

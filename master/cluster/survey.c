@@ -61,8 +61,8 @@ static bool measure_once(struct reading *reading, const struct speed_trial *tria
     return true;
 }
 
-/* It is measured again after an hour, and when its worker has restarted. While other masters use a
- * worker, a measurement would be of them too. */
+/* It is measured again after an hour, and when its worker has restarted, if the plan depends on it.
+ * While other masters use a worker, a measurement would be of them too. */
 static bool start_reading(struct reading *reading, const struct speed_trial *trial,
                           const struct cluster_settings *settings, struct error *err) {
     const struct device_info *info = &reading->candidate->info;
@@ -73,25 +73,29 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
     struct speed_note note;
     if (!settings->remeasures && note_recall(SPEED_NOTES, &reading->key, &note, sizeof note)) {
         reading->old = note.speed;
-        if (info->is_shared || reading->is_only_for_advice ||
-            (note.worker == info->worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
+        const bool is_same_worker = note.worker == info->worker || reading->is_only_for_advice;
+        if (info->is_shared ||
+            (is_same_worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
             return true;
     }
     return !(info->formats >> trial->format & 1) || measure_once(reading, trial, err);
 }
 
 /* A passing load only ever makes a device seem slower, than it was or than its like are. */
-static bool is_doubtful(const struct reading *reading, const struct candidate *all, size_t count) {
+static bool is_doubtful(const struct reading *reading, const struct reading *all, size_t count) {
     struct speed expected = reading->old;
     for (size_t i = 0; i < count && reading->old.read_bytes_per_s == 0; i++)
-        if (is_same_kind(&all[i], reading->candidate))
-            expected = faster_of(expected, all[i].profile.speed);
+        if (is_same_kind(all[i].candidate, reading->candidate))
+            expected = faster_of(expected,
+                                 all[i].is_measured ? all[i].candidate->profile.speed : all[i].old);
     return reading->is_measured && falls_short(reading->candidate->profile.speed, expected);
 }
 
 /* A speed that is still in doubt is used now, but soon measured again. */
 static void finish_reading(struct reading *reading, bool is_in_doubt) {
     struct candidate *candidate = reading->candidate;
+    if (reading->is_measured)
+        reading->old.contention = candidate->profile.speed.contention;
     if (!reading->is_measured || distance(candidate->profile.speed, reading->old) < NEAR_SPEED)
         candidate->profile.speed = reading->old;
     const int64_t measured_at = time(NULL) - (is_in_doubt ? SPEED_FRESH_S - DOUBTED_FRESH_S : 0);
@@ -120,11 +124,11 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
     }
     for (int look = 0; look < N_SECOND_LOOKS; look++)
         for (size_t i = 0; ok && i < count; i++)
-            if (is_doubtful(&readings[i], candidates, count))
+            if (is_doubtful(&readings[i], readings, count))
                 ok = observer_check(&user, err) && measure_once(&readings[i], &trial, err);
     for (size_t i = 0; i < count; i++) {
         if (ok)
-            finish_reading(&readings[i], is_doubtful(&readings[i], candidates, count));
+            finish_reading(&readings[i], is_doubtful(&readings[i], readings, count));
         buffer_free(&readings[i].key);
     }
     free(readings);

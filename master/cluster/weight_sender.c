@@ -1,6 +1,7 @@
 #include "master/cluster/weight_sender.h"
 
 #include "engine/base/numbers.h"
+#include "engine/base/platform.h"
 #include "proto/hashes.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
     OFFERED_BYTES = 32 << 20,
     /* An offer needs all of a weight's hashes. So hashing gains on sending, up to this far. */
     HASHED_BYTES = 1 << 30,
+    SENDERS_IN_MEMORY = 16, /* the pages should still be cached when they are sent */
 };
 
 struct sender {
@@ -17,7 +19,7 @@ struct sender {
     struct sending *sending;
     const struct weight_source *unhashed, *end; /* the first weight with strips to hash */
     size_t next_strip, n_offered_strips;        /* in that weight; in `strips` */
-    uint64_t hashed_bytes, done_bytes;
+    uint64_t hashed_bytes, done_bytes, lead_bytes;
     struct buffer strips; /* of all weights, as far as they are hashed */
     struct buffer scratch, wanted;
 };
@@ -105,8 +107,8 @@ static bool hash_next_strip(struct sender *sender, struct error *err) {
 }
 
 static bool hash_ahead(struct sender *sender, size_t sent_bytes, struct error *err) {
-    const uint64_t goal =
-        min_size(sender->hashed_bytes + sent_bytes * 3 / 2, sender->done_bytes + HASHED_BYTES);
+    const uint64_t goal = min_size(sender->hashed_bytes + sent_bytes * 3 / 2,
+                                   sender->done_bytes + sender->lead_bytes);
     while (sender->unhashed < sender->end && sender->hashed_bytes < goal)
         if (!hash_next_strip(sender, err))
             return false;
@@ -175,7 +177,11 @@ static bool send_as_strips(struct sender *sender, const struct weight_source *so
 bool send_weights(struct device *device, const struct weight_source *sources, size_t count,
                   struct sending *sending, struct error *err) {
     struct sender sender = {
-        .device = device, .sending = sending, .unhashed = sources, .end = sources + count};
+        .device = device,
+        .sending = sending,
+        .unhashed = sources,
+        .end = sources + count,
+        .lead_bytes = min_size(HASHED_BYTES, platform_available_bytes() / SENDERS_IN_MEMORY)};
     bool ok = !device->info.takes_strips || send_as_strips(&sender, sources, count, err);
     for (size_t i = 0; ok && !device->info.takes_strips && i < count; i++)
         ok = send_whole(&sender, &sources[i], err);

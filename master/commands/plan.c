@@ -130,11 +130,12 @@ static json_t *make_node(const struct cluster *cluster, const struct candidate *
     const struct backend_info *hardware = &candidate->info.hardware;
     const struct profile *profile = &candidate->profile;
     return json_pack(
-        "{so so si sI so so sf so so so}", "name", json_output_text(candidate->info.name), "device",
+        "{so so si sI so so so so so so}", "name", json_output_text(candidate->info.name), "device",
         json_output_text(hardware->description), "n_threads", (int)hardware->n_threads,
         "free_bytes", (json_int_t)min_size(hardware->free_bytes, INT64_MAX), "read_bytes_per_s",
         positive(profile->speed.read_bytes_per_s), "multiplies_per_s",
-        positive(profile->speed.multiplies_per_s), "contention", profile->speed.contention,
+        positive(profile->speed.multiplies_per_s), "contention",
+        profile->speed.read_bytes_per_s > 0 ? json_real(profile->speed.contention) : json_null(),
         "round_trip_s", positive(profile->link.round_trip_s), "link_bytes_per_s",
         positive(profile->link.bytes_per_s), "share", find_share(cluster, candidate));
 }

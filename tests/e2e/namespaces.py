@@ -1,4 +1,4 @@
-"""A private network, where tests may use fixed ports, listen on all addresses and cut links."""
+"""Private namespaces: a network whose links a test may cut, and cgroup limits that it chooses."""
 
 import shutil
 import subprocess
@@ -17,3 +17,13 @@ def private_network():
         if not holder.stdout.readline():
             pytest.skip("this machine allows no network namespaces")
         yield ["nsenter", "-t", str(holder.pid), "-U", "-n", "--preserve-credentials"]
+
+
+def within_cgroup(folder, limits):
+    """The words to put before a command so that it finds these files as its cgroup's."""
+    for name, text in limits.items():
+        (folder / name).write_text(text + "\n")
+    words = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', folder]
+    if not shutil.which("unshare") or subprocess.run([*words, "true"], check=False).returncode:
+        pytest.skip("this machine allows no mount namespaces")
+    return words

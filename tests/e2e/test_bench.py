@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 from models import tiny_model
+from namespaces import within_cgroup
 from programs import SHOAL, shoal
 from workers import rpc_list, workers
 
@@ -131,6 +132,9 @@ def test_local_and_rpc_runs_alternate(cluster):
         assert rpc["ratio"] == pytest.approx(rpc["avg_ts"] / local["avg_ts"])
         assert [node["name"] for node in rpc["nodes"]] == [worker.address for worker in cluster]
         assert sum(node["layers"] for node in rpc["nodes"]) == 4
+        assert all(0 < node["busy_fraction"] <= 1 for node in rpc["nodes"])
+        assert all(node["peak_rss_bytes"] > node["weight_bytes"] for node in rpc["nodes"])
+        assert local["load_s"] > 0 and rpc["load_s"] > 0
         assert local["wire_bytes_per_token"] == 0
         activations = 256 * 4  # into the first worker, out of it, and into the second
         assert 3 * activations <= rpc["wire_bytes_per_token"] < 5 * activations
@@ -150,6 +154,13 @@ def test_no_local_drops_its_rows_and_workers_keep_their_threads(cluster):
     [record] = records("-p", 0, "-n", 2, "-r", 1, "--rpc", rpc_list(cluster), "--no-local")
     assert (record["backend"], record["ratio"]) == ("RPC", None)
     assert [node["n_threads"] for node in record["nodes"]] == [2, 2]
+
+
+def test_a_master_that_cannot_hold_the_model_drops_its_rows(cluster, tmp_path):
+    small = within_cgroup(tmp_path, {"memory.max": "100000"})
+    done = bench(*QUICK, "-dev", "none", "--rpc", rpc_list(cluster), "-o", "json", prefix=small)
+    assert [record["backend"] for record in json.loads(done.stdout)] == ["RPC", "RPC"]
+    assert "no LOCAL rows: the model does not fit" in done.stderr
 
 
 @contextmanager

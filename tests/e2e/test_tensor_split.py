@@ -99,7 +99,11 @@ def test_a_model_larger_than_any_node_keeps_within_their_memory(limits, n_kept):
     path = tiny_model("llama", "f32", layers=8)  # 25 MiB
     with ExitStack() as stack:
         cluster = [stack.enter_context(Worker("-t", 1, "-m", limit)) for limit in limits]
-        result = assert_near_local(path, *TENSOR, "--rpc", rpc_list(cluster), "-c", 256)
+        flags = (*TENSOR, "--rpc", rpc_list(cluster), "-c", 256)
+        result = assert_near_local(path, *flags)
+        planned = shoal("plan", "-m", path, "--json", "-ub", 8, "-ctk", "f32", *flags).stdout
+    for node, limit in zip(json.loads(planned)["nodes"][1:], limits, strict=True):
+        assert sum(node["share"][f"{use}_bytes"] for use in ("weight", "kv", "work")) <= limit << 20
     assert len(result.plan.get("local", [])) == n_kept
     assert all(node.address in result.plan for node in cluster)
 
