@@ -125,7 +125,7 @@ static void each_mode_is_predicted_to_speed_up_its_own_work(void **state) {
     assert_in_range(100 * layers.answer.tokens_per_s / one.answer.tokens_per_s, 98, 99);
     assert_in_range(100 * layers.prompt.tokens_per_s / one.prompt.tokens_per_s, 165, 195);
     assert_in_range(100 * layers.sequences.tokens_per_s / one.sequences.tokens_per_s, 150, 190);
-    assert_in_range(100 * tensor.answer.tokens_per_s / one.answer.tokens_per_s, 170, 190);
+    assert_in_range(100 * tensor.answer.tokens_per_s / one.answer.tokens_per_s, 150, 165);
 }
 
 static void the_masters_link_bounds_a_wide_tensor_split(void **state) {

@@ -7,6 +7,8 @@
 
 /* Simpler plans come first, and a later one must be this much faster. */
 #define MARGIN 1.03
+/* A split must gain this much more on one node, since its speed rests on more measurements. */
+#define SPLIT_MARGIN 1.05
 enum { MAX_TRIED_DROPS = 12 }; /* of more nodes, the slowest goes without a trial of each */
 
 static const struct way {
@@ -83,6 +85,7 @@ bool plan_choose(struct plan *plan, uint32_t n_context) {
             plan->nodes[i].is_excluded = i != alone;
         try_plan(&search);
     }
+    search.best_seconds /= SPLIT_MARGIN;
     for (size_t way = 0; way < COUNT_OF(ways); way++) {
         set_way(plan, ways[way]);
         for (size_t i = 1; i < plan->n_nodes; i++)

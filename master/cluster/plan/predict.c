@@ -14,6 +14,8 @@ enum {
 #define READ_OVERHEAD 0.6
 /* Attention multiplies floats, at about this share of the rate of the weights' products. */
 #define ATTENTION_RATE 0.33
+/* Nodes of a tensor split wait for whichever was held up last, so each phase runs this long. */
+#define LOCK_STEP 1.15
 /* What a sum waits, on average, for a node whose cores are always with another program. */
 #define CONTENDED_SUM_S 1e-3
 #define HAND_OFF_S 40e-6 /* to a device's thread in the master, and back */
@@ -140,7 +142,7 @@ static struct stage_time shared_stage(const struct plan *plan, struct load load)
     const double input_bytes = activation_bytes(plan, load);
     const double bytes = plan->has_narrow_sums ? input_bytes / 2 : input_bytes;
     const double ffn_exchange_s = exchange_seconds(plan, bytes, false);
-    return (struct stage_time){slowest.attention + slowest.ffn + slowest.output +
+    return (struct stage_time){LOCK_STEP * (slowest.attention + slowest.ffn + slowest.output) +
                                    n_layers *
                                        (exchange_seconds(plan, bytes, true) + ffn_exchange_s),
                                ffn_exchange_s, n_remote * (input_bytes + 2 * n_layers * bytes)};
