@@ -9,6 +9,7 @@
 #include "worker/log.h"
 
 enum { MAX_RESERVE_BYTES = 1 << 30, RESERVE_SHARE = 8 }; /* that idle weights leave to others */
+enum { OVERHEAD_BYTES = 96 << 20, WHOLLY_OFFERED_BYTES = 256 << 20 };
 
 static void log_notice(void *context, const char *text) {
     (void)context;
@@ -17,13 +18,21 @@ static void log_notice(void *context, const char *text) {
 
 static const struct observer to_log = {.notice = log_notice};
 
-static uint64_t choose_limit(const struct backend *backend, uint64_t asked_bytes) {
+static uint64_t choose_memory(const struct backend *backend, uint64_t asked_bytes) {
     const struct backend_info *info = &backend->info;
     if (asked_bytes <= info->free_bytes)
         return asked_bytes ? asked_bytes : info->free_bytes;
     log_line("warning: --mem is more than the %s that %s has available",
              units_size(info->free_bytes).text, info->name);
     return backend_is_cpu(backend) ? asked_bytes : info->free_bytes; /* only a CPU can swap */
+}
+
+/* A CPU's memory also holds the program, and weights on their way in. */
+static uint64_t choose_limit(const struct backend *backend, uint64_t asked_bytes) {
+    const uint64_t bytes = choose_memory(backend, asked_bytes);
+    if (!backend_is_cpu(backend) || bytes <= WHOLLY_OFFERED_BYTES)
+        return bytes;
+    return max_size(bytes - OVERHEAD_BYTES, WHOLLY_OFFERED_BYTES);
 }
 
 static void add_offer(struct offers *offers, struct backend *backend, uint64_t asked_bytes) {

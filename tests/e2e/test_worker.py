@@ -65,6 +65,13 @@ def test_threads_and_memory_are_offered_as_asked():
         assert master.take_lease(max_threads=2).n_threads == 2
 
 
+@pytest.mark.parametrize(("limit", "offered"), [(256, 256), (300, 256), (1024, 928)])
+def test_a_cpu_keeps_some_of_its_memory_back_for_the_program(limit, offered):
+    with Worker("-d", "CPU", "-m", limit) as worker, connect(worker) as master:
+        master.take_lease()
+        assert master.free_bytes == offered << 20
+
+
 def test_a_port_in_use_is_an_error():
     with Worker() as worker:
         message = rpc_server("-p", worker.port, status=1).stderr
