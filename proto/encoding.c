@@ -66,6 +66,16 @@ void encode_add_cache(struct message *message, struct ticket ticket, uint32_t ha
     message_add_header(message, &request.base);
 }
 
+void encode_release(struct message *message, struct ticket ticket, const uint32_t *kept,
+                    size_t n_kept) {
+    Wire__Release wire = WIRE__RELEASE__INIT;
+    wire.kept_weights = (uint32_t *)kept;
+    wire.n_kept_weights = n_kept;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_RELEASE);
+    request.release = &wire;
+    message_add_header(message, &request.base);
+}
+
 struct cache_shape decode_cache_shape(const Wire__AddCache *wire) {
     return (struct cache_shape){.format = wire->format,
                                 .n_kv_heads = wire->n_kv_heads,
@@ -281,9 +291,11 @@ void encode_refusal(struct message *message, uint64_t number, const char *reason
     message_add_header(message, &reply.base);
 }
 
-void encode_pong(struct message *message, uint64_t n_finished) {
+void encode_pong(struct message *message, uint64_t n_finished, uint32_t stalled_ms) {
     Wire__Pong wire = WIRE__PONG__INIT;
     wire.n_finished = n_finished;
+    wire.has_stalled_ms = stalled_ms > 0;
+    wire.stalled_ms = stalled_ms;
     Wire__Reply reply = encode_reply_envelope(0, WIRE__REPLY__KIND_PONG);
     reply.pong = &wire;
     message_add_header(message, &reply.base);
@@ -305,6 +317,8 @@ void encode_result(struct message *message, uint64_t number, const struct step_r
     Wire__Result wire = WIRE__RESULT__INIT;
     wire.suspended = result->suspended;
     wire.has_is_narrow = wire.is_narrow = result->is_narrow;
+    wire.has_nan_value = result->nan_value > 0;
+    wire.nan_value = result->nan_value;
     wire.busy_ns = (uint64_t)(stats->busy_seconds * 1e9);
     wire.rss_bytes = stats->rss_bytes;
     wire.peak_rss_bytes = stats->peak_rss_bytes;
@@ -322,6 +336,7 @@ bool decode_result(struct message *message, const Wire__Result *wire, struct ste
     stats->peak_rss_bytes = wire->peak_rss_bytes;
     result->suspended = wire->suspended;
     result->is_narrow = wire->is_narrow;
+    result->nan_value = wire->nan_value;
     result->values = message_floats(message, FRAME_VALUES, wire->is_narrow, &result->n_values, err);
     result->ids = message_array(message, FRAME_IDS, sizeof(int32_t), &result->n_ids, err);
     return result->values && result->ids;

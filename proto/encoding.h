@@ -31,6 +31,8 @@ void encode_add_cache(struct message *message, struct ticket ticket, uint32_t ha
                       const struct cache_shape *shape);
 void encode_add_segment(struct message *message, struct ticket ticket, uint32_t handle,
                         const struct segment *segment);
+void encode_release(struct message *message, struct ticket ticket, const uint32_t *kept,
+                    size_t n_kept);
 void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
                 const struct step *step, const float *input, size_t n_input);
 void encode_resume(struct message *message, struct ticket ticket, uint32_t segment,
@@ -38,7 +40,7 @@ void encode_resume(struct message *message, struct ticket ticket, uint32_t segme
 
 void encode_done(struct message *message, uint64_t number);
 void encode_refusal(struct message *message, uint64_t number, const char *reason);
-void encode_pong(struct message *message, uint64_t n_finished);
+void encode_pong(struct message *message, uint64_t n_finished, uint32_t stalled_ms);
 void encode_wanted(struct message *message, uint64_t number, const struct buffer *indices);
 void encode_speed(struct message *message, uint64_t number, const struct speed *speed);
 /* `stats->wire_bytes` does not travel. */

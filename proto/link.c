@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,11 +12,16 @@
 
 enum { SHORT_FRAME_LIMIT = 255, SHORT_FRAMING = 2, LONG_FRAMING = 9, CURVE_FRAMING = 33 };
 
+enum { MAX_FRUITLESS_CONNECTIONS = 8 };
+
 struct link {
-    void *socket, *monitor;
+    void *context, *socket, *monitor;
     int descriptor;
-    bool is_keyed;
+    struct address address;
+    struct keys keys;
+    bool is_keyed, was_ready;
     enum link_state state;
+    unsigned n_fruitless; /* connections since the last message came */
     uint64_t wire_bytes;
 };
 
@@ -25,30 +31,45 @@ static bool use_keys(void *socket, const struct keys *keys, struct error *err) {
            socket_set(socket, ZMQ_CURVE_SECRETKEY, keys->secret, KEY_BYTES, err);
 }
 
-static bool open_sockets(struct link *link, void *context, const struct address *address,
-                         const struct keys *keys, struct error *err) {
-    link->socket = socket_new(context, ZMQ_DEALER, err);
-    link->monitor = link->socket ? socket_new(context, ZMQ_PAIR, err) : NULL;
-    if (!link->monitor || !socket_set_int(link->socket, ZMQ_IPV6, address_is_ipv6(address), err) ||
-        (keys && !use_keys(link->socket, keys, err)))
+static bool open_sockets(struct link *link, struct error *err) {
+    static atomic_uint n_monitors;
+    link->state = LINK_CONNECTING;
+    link->was_ready = false;
+    link->socket = socket_new(link->context, ZMQ_DEALER, err);
+    link->monitor = link->socket ? socket_new(link->context, ZMQ_PAIR, err) : NULL;
+    if (!link->monitor ||
+        !socket_set_int(link->socket, ZMQ_IPV6, address_is_ipv6(&link->address), err) ||
+        (link->is_keyed && !use_keys(link->socket, &link->keys, err)))
         return false;
     link->descriptor = socket_descriptor(link->socket);
-    link->is_keyed = keys;
 
     char monitor_url[64];
-    snprintf(monitor_url, sizeof monitor_url, "inproc://monitor-%p", (void *)link);
+    snprintf(monitor_url, sizeof monitor_url, "inproc://monitor-%u", n_monitors++);
     int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
                  ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CLOSED;
     return (zmq_socket_monitor(link->socket, monitor_url, events) == 0 &&
             zmq_connect(link->monitor, monitor_url) == 0 &&
-            zmq_connect(link->socket, address_url(address).text) == 0) ||
+            zmq_connect(link->socket, address_url(&link->address).text) == 0) ||
            fail(err, "cannot connect: %s", zmq_strerror(errno));
+}
+
+static void close_sockets(struct link *link) {
+    /* ZeroMQ's own thread would block on an event that no monitor is there to take. */
+    if (link->socket)
+        zmq_socket_monitor(link->socket, NULL, 0);
+    socket_free(link->socket);
+    socket_free(link->monitor);
+    link->socket = link->monitor = NULL;
 }
 
 struct link *link_new(void *context, const struct address *address, const struct keys *keys,
                       struct error *err) {
-    struct link *link = calloc(1, sizeof *link);
-    if (link ? open_sockets(link, context, address, keys, err) : fail_no_memory(err))
+    struct link *link = malloc(sizeof *link);
+    if (link)
+        *link = (struct link){context, .address = *address, .is_keyed = keys};
+    if (link && keys)
+        link->keys = *keys;
+    if (link ? open_sockets(link, err) : fail_no_memory(err))
         return link;
     link_free(link);
     return NULL;
@@ -57,12 +78,19 @@ struct link *link_new(void *context, const struct address *address, const struct
 void link_free(struct link *link) {
     if (!link)
         return;
-    /* ZeroMQ's own thread would block on an event that no monitor is there to take. */
-    if (link->socket)
-        zmq_socket_monitor(link->socket, NULL, 0);
-    socket_free(link->socket);
-    socket_free(link->monitor);
+    close_sockets(link);
+    keys_wipe(&link->keys);
     free(link);
+}
+
+bool link_reopen(struct link *link, struct error *err) {
+    if (!link->was_ready || link->n_fruitless++ >= MAX_FRUITLESS_CONNECTIONS)
+        return fail(err, CONNECTION_CLOSED);
+    close_sockets(link);
+    if (open_sockets(link, err))
+        return true;
+    link->state = LINK_CLOSED;
+    return false;
 }
 
 static void count_bytes(struct link *link, struct message *message) {
@@ -80,6 +108,7 @@ bool link_send(struct link *link, struct message *message, struct error *err) {
 bool link_receive(struct link *link, struct message *message) {
     bool has_arrived = message_receive(message, link->socket);
     count_bytes(link, message);
+    link->n_fruitless = has_arrived ? 0 : link->n_fruitless;
     return has_arrived;
 }
 
@@ -99,6 +128,7 @@ enum link_state link_state(struct link *link) {
         uint16_t event;
         memcpy(&event, message_frame(&report, 0).data, sizeof event);
         link->state = state_after(link->state, event);
+        link->was_ready |= link->state == LINK_READY;
     }
     return link->state;
 }

@@ -1,4 +1,4 @@
-/* One connection from a master to a worker. It never reconnects. One thread at a time. */
+/* One connection from a master to a worker. It never reconnects by itself. One thread at a time. */
 #pragma once
 
 #include "proto/endpoint.h"
@@ -15,10 +15,14 @@ enum link_state {
 
 struct link;
 
-/* Does not wait: messages can be sent at once. `keys` is optional, and not needed afterwards. */
+/* Does not wait: messages can be sent at once. `keys` is optional, and is copied. */
 struct link *link_new(void *context, const struct address *address, const struct keys *keys,
                       struct error *err);
 void link_free(struct link *link);
+
+/* Puts a new connection in the place of the old one. What was under way, either way, may be
+ * lost. Fails if the old one never worked, or several in a row have brought no message. */
+MUST_CHECK bool link_reopen(struct link *link, struct error *err);
 
 /* As message_send and message_receive. */
 MUST_CHECK bool link_send(struct link *link, struct message *message, struct error *err);

@@ -67,6 +67,14 @@ void message_add_floats(struct message *message, const float *values, size_t cou
         message_add(message, values, count * sizeof *values);
 }
 
+void message_share(struct message *copy, struct message *message) {
+    copy->flaw = message->flaw;
+    for (; copy->n_frames < message->n_frames; copy->n_frames++) {
+        zmq_msg_init(&copy->frames[copy->n_frames]);
+        zmq_msg_copy(&copy->frames[copy->n_frames], &message->frames[copy->n_frames]);
+    }
+}
+
 size_t message_bytes(const struct message *message) {
     size_t bytes = 0;
     for (size_t i = 0; i < message->n_frames; i++)

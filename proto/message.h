@@ -24,6 +24,9 @@ void message_add(struct message *message, const void *bytes, size_t size);
 /* As narrow floats, if `is_narrow`. */
 void message_add_floats(struct message *message, const float *values, size_t count, bool is_narrow);
 
+/* Makes the empty `copy` another message with the same frames. Large ones are shared. */
+void message_share(struct message *copy, struct message *message);
+
 size_t message_bytes(const struct message *message);
 
 /* Neither waits. Sending empties the message, even if it fails. Receiving replaces what it held,

@@ -8,6 +8,15 @@
 #include "engine/base/clock.h"
 #include "engine/base/units.h"
 
+enum { MAX_REPEATS_DUE = 16 * CREDIT_REQUESTS };
+
+bool lease_admit_repeat(struct lease *lease, struct error *err) {
+    if (lease->n_repeats_due >= MAX_REPEATS_DUE)
+        return fail(err, "%d repeated requests are waiting already", MAX_REPEATS_DUE);
+    lease->n_repeats_due++;
+    return true;
+}
+
 bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, struct error *err) {
     if (lease->breach)
         return fail(err, "an earlier request was %s, so this lease takes no more", lease->breach);

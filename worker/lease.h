@@ -10,6 +10,7 @@
 #include "engine/exec/executor.h"
 #include "proto/encoding.h"
 #include "worker/loading.h"
+#include "worker/replies.h"
 
 enum { MAX_LEASES = 256 };
 
@@ -27,13 +28,22 @@ struct lease {
     /* The compute thread's. */
     struct executor *executor; /* made on first use */
     struct loading *loading;   /* from an offered weight until the next segment */
+    struct replies replies;
     struct device_stats stats;
     double memory_sampled_at;
 
     /* Both threads'. */
     _Atomic uint64_t n_finished, unanswered_bytes, held_bytes;
+    atomic_uint n_repeats_due;
     atomic_bool has_ended;
 };
+
+/* Whether a request of that number came before, so that only its reply is wanted again. */
+static inline bool lease_has_admitted(const struct lease *lease, uint64_t number) {
+    return !lease->breach && number > 0 && number <= lease->n_admitted;
+}
+/* Counts such a request, unless too many are waiting for their turn. */
+MUST_CHECK bool lease_admit_repeat(struct lease *lease, struct error *err);
 
 /* Counts a numbered request against the lease's credit, unless it is out of order or over it. */
 MUST_CHECK bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, struct error *err);

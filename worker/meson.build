@@ -4,8 +4,8 @@ worker_sources = files(
     'lease.c',
     'loading.c',
     'log.c',
-    'main.c',
     'model_folder.c',
+    'replies.c',
     'requests.c',
     'runner.c',
     'server.c',
@@ -14,10 +14,9 @@ worker_sources = files(
     'stop.c',
     'strip_cache.c',
 )
-
-rpc_server = executable(
-    'rpc-server',
-    worker_sources,
-    dependencies: [proto, dependency('libxxhash', version: '>= 0.8')],
-    install: true,
+worker_libraries = [proto, dependency('libxxhash', version: '>= 0.8')]
+worker = declare_dependency(
+    link_with: static_library('worker', worker_sources, dependencies: worker_libraries),
+    dependencies: worker_libraries,
 )
+rpc_server = executable('rpc-server', 'main.c', dependencies: worker, install: true)

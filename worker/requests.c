@@ -77,10 +77,24 @@ static bool add_cache(struct task *task, struct error *err) {
     return executor_add_cache(task->lease->executor, wire->handle, &shape, err);
 }
 
+static void end_loading(struct lease *lease) {
+    loading_free(lease->loading);
+    lease->loading = NULL;
+}
+
+static bool release(struct task *task, struct error *err) {
+    const Wire__Release *wire = task->request->release;
+    for (size_t i = 1; i < wire->n_kept_weights; i++)
+        if (wire->kept_weights[i] <= wire->kept_weights[i - 1])
+            return fail(err, "the weights to keep are not in rising order");
+    end_loading(task->lease);
+    executor_release(task->lease->executor, wire->kept_weights, wire->n_kept_weights);
+    return true;
+}
+
 static bool add_segment(struct task *task, struct error *err) {
     const Wire__AddSegment *wire = task->request->add_segment;
-    loading_free(task->lease->loading);
-    task->lease->loading = NULL;
+    end_loading(task->lease);
     struct segment segment;
     bool ok = decode_segment(wire, &segment, err) &&
               executor_add_segment(task->lease->executor, wire->handle, &segment, err);
@@ -119,7 +133,12 @@ static const struct handler {
     [WIRE__REQUEST__KIND_WRITE_STRIP] = {write_strip, .takes_memory = false},
     [WIRE__REQUEST__KIND_MEASURE] = {measure, .takes_memory = false},
     [WIRE__REQUEST__KIND_ECHO] = {echo, .takes_memory = false},
+    [WIRE__REQUEST__KIND_RELEASE] = {release, .takes_memory = false},
 };
+
+bool request_computes(const Wire__Request *request) {
+    return handlers[request->kind_case].has_result;
+}
 
 /* Other programs may have taken a GPU's memory, so that it runs out below the limit. */
 static bool carry_out(const struct handler *handler, struct task *task, struct error *err) {

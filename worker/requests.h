@@ -9,3 +9,6 @@
 bool request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
                        const Wire__Request *request, struct message *message,
                        struct message *reply);
+
+/* Whether it is a step, or a part of one. */
+bool request_computes(const Wire__Request *request);

@@ -1,15 +1,18 @@
 #include "worker/runner.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
 #include "engine/base/linger.h"
+#include "engine/base/platform.h"
 #include "engine/base/thread.h"
 #include "worker/requests.h"
 
 /* How often to look at the machine's memory, while there are idle weights. */
 enum { IDLE_WATCH_S = 1 };
 static const double busy_watch_s = 0.1;
+static const double unseen_work_s = 120;
 
 struct runner {
     struct offer *offer;
@@ -22,6 +25,11 @@ struct runner {
     struct job *first, *last;
     bool is_stopping;
     atomic_size_t n_pushed;
+
+    atomic_size_t n_done;
+    atomic_bool is_work_unseen;
+    uint64_t seen_progress; /* these two are the socket thread's */
+    double progressed_at;
 };
 
 struct job *job_new(void) {
@@ -51,30 +59,51 @@ static struct job *await_job(struct runner *runner, bool is_brief, bool *is_over
     return job;
 }
 
+static void end_lease(struct lease *lease) {
+    loading_free(lease->loading);
+    executor_free(lease->executor);
+    replies_clear(&lease->replies);
+    free(lease);
+}
+
 /* Returns whether it left a step waiting for a sum. */
-static bool do_job(struct runner *runner, struct job *job) {
-    bool is_suspended = false;
+static bool do_request(struct runner *runner, struct job *job, struct message *reply) {
     struct lease *lease = job->lease;
     const size_t credited_bytes = message_bytes(&job->message); /* decoding may widen it */
-    struct message reply = {0};
-    if (!job->request) {
-        loading_free(lease->loading);
-        executor_free(lease->executor);
-        free(lease);
-        if (job->route.size == 0)
-            return false;
-        encode_done(&reply, 0);
-    } else {
-        if (!lease->has_ended)
-            is_suspended = request_carry_out(runner->offer, runner->leases, lease, job->request,
-                                             &job->message, &reply);
-        if (lease->has_ended) { /* perhaps halfway through this step */
-            message_clear(&reply);
-            return false;
-        }
-        lease_settle(lease, credited_bytes);
+    const Wire__Request *request = (const Wire__Request *)job->message.header;
+    if (lease->has_ended)
+        return false;
+    runner->is_work_unseen = !request_computes(request) || !runner->offer->backend->ops->progress;
+    const bool is_suspended =
+        request_carry_out(runner->offer, runner->leases, lease, request, &job->message, reply);
+    if (lease->has_ended) { /* perhaps halfway through this step */
+        message_clear(reply);
+        return false;
     }
-    listener_send(runner->listener, &job->route, &reply);
+    lease_settle(lease, credited_bytes);
+    replies_keep(&lease->replies, job->number, reply);
+    return is_suspended;
+}
+
+/* Likewise. */
+static bool do_job(struct runner *runner, struct job *job) {
+    bool is_suspended = false;
+    struct message reply = {0};
+    if (job->kind == JOB_REQUEST) {
+        is_suspended = do_request(runner, job, &reply);
+    } else if (job->kind == JOB_REPEAT) {
+        job->lease->n_repeats_due--;
+        replies_repeat(&job->lease->replies, job->number, &reply);
+    } else {
+        runner->is_work_unseen = true;
+        end_lease(job->lease);
+        if (job->route.size > 0)
+            encode_done(&reply, 0);
+    }
+    runner->n_done++;
+    runner->is_work_unseen = false;
+    if (reply.n_frames > 0)
+        listener_send(runner->listener, &job->route, &reply);
     return is_suspended;
 }
 
@@ -82,18 +111,19 @@ static void *compute(void *argument) {
     struct runner *runner = argument;
     const struct memory_budget *budget = &runner->offer->budget;
     double watched_at = 0;
-    size_t n_taken = 0;
+    platform_name_thread("compute");
     for (bool is_over = false; !is_over;) {
         struct job *job = await_job(runner, budget->idle_bytes > 0, &is_over);
         if (budget->idle_bytes > 0 && clock_seconds() - watched_at > busy_watch_s) {
+            runner->is_work_unseen = true;
             offer_relieve_machine(runner->offer);
+            runner->is_work_unseen = false;
             watched_at = clock_seconds();
         }
-        n_taken += job != NULL;
         const bool awaits_sum = job && do_job(runner, job);
         job_free(job);
         if (awaits_sum)
-            linger(&runner->n_pushed, n_taken);
+            linger(&runner->n_pushed, runner->n_done);
     }
     return NULL;
 }
@@ -134,4 +164,18 @@ void runner_push(struct runner *runner, struct job *job) {
     runner->n_pushed++;
     pthread_mutex_unlock(&runner->lock);
     pthread_cond_signal(&runner->has_news);
+}
+
+uint32_t runner_stalled_ms(struct runner *runner) {
+    const struct backend *backend = runner->offer->backend;
+    const double now = clock_seconds(), allowed_s = runner->is_work_unseen ? unseen_work_s : 0;
+    const size_t n_done = runner->n_done;
+    const bool has_work = runner->n_pushed > n_done;
+    /* Work that comes to an idle device starts the clock as progress does. */
+    const uint64_t progress =
+        2 * (n_done + (backend->ops->progress ? backend->ops->progress(backend) : 0)) + has_work;
+    if (!has_work || progress != runner->seen_progress)
+        runner->progressed_at = now;
+    runner->seen_progress = progress;
+    return (uint32_t)fmin(fmax(now - runner->progressed_at - allowed_s, 0) * 1000, UINT32_MAX);
 }

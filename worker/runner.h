@@ -6,13 +6,19 @@
 #include "worker/devices.h"
 #include "worker/lease.h"
 
-/* A numbered request; or else the end of a lease, which frees it and is its last job. */
+enum job_kind {
+    JOB_REQUEST,
+    JOB_REPEAT, /* of the reply to an earlier request */
+    JOB_END,    /* of a lease, which frees it and is its last job */
+};
+
 struct job {
     struct job *next;
+    enum job_kind kind;
     struct lease *lease;
-    struct route route; /* empty if nobody waits for a reply */
-    struct message message;
-    const Wire__Request *request; /* the message's header; NULL for the end of a lease */
+    uint64_t number;
+    struct route route;     /* empty if nobody waits for a reply */
+    struct message message; /* a request, with its header unpacked */
 };
 
 struct job *job_new(void); /* NULL without memory */
@@ -26,3 +32,7 @@ struct runner *runner_new(struct offer *offer, struct lease_table *leases,
 void runner_free(struct runner *runner);
 
 void runner_push(struct runner *runner, struct job *job); /* takes the job */
+
+/* For how long it has had work and has got nowhere, as far as earlier calls of this can tell. Work
+ * that gives no sign of progress, on a disk or a GPU, counts only after two minutes. */
+uint32_t runner_stalled_ms(struct runner *runner);

@@ -61,6 +61,8 @@ static void encode_grant(struct message *reply, struct server *server, const str
     grant.ops = (UINT64_C(1) << OP_KIND_COUNT) - 1;
     grant.holders = holders.data;
     grant.has_takes_strips = grant.takes_strips = sources_take_strips(offer->sources);
+    grant.stalled_ms = runner_stalled_ms(server->runners[lease->device]);
+    grant.has_stalled_ms = grant.stalled_ms > 0;
     encode_welcome(reply, &grant);
     buffer_free(&holders);
 }
@@ -84,7 +86,9 @@ static bool greet(struct server *server, const Wire__Hello *hello, const char *a
     return true;
 }
 
-static void hand_over(struct server *server, struct lease *lease, struct job *job) {
+static void hand_over(struct server *server, struct lease *lease, struct job *job,
+                      enum job_kind kind) {
+    job->kind = kind;
     job->lease = lease;
     runner_push(server->runners[lease->device], job);
 }
@@ -94,8 +98,7 @@ static void end_lease(struct server *server, struct lease *lease, struct job *jo
                       const char *reason) {
     log_line("the lease of %s ended: %s", lease->master, reason);
     leases_remove(&server->leases, lease);
-    job->request = NULL;
-    hand_over(server, lease, job);
+    hand_over(server, lease, job, JOB_END);
 }
 
 /* Either fills `reply` or hands the incoming job over, unless it fails. */
@@ -113,17 +116,23 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
     struct lease *lease = leases_renew(&server->leases, request->lease);
     if (!lease)
         return fail(err,
-                    "the worker has no such lease: one ends when its master is silent for %d s",
+                    "the worker has no such lease: it was restarted, or this master was silent "
+                    "for %d s",
                     LEASE_MS / 1000);
     if (request->kind_case == WIRE__REQUEST__KIND_PING) {
-        encode_pong(reply, lease->n_finished);
+        encode_pong(reply, lease->n_finished, runner_stalled_ms(server->runners[lease->device]));
         return true;
     }
+    job->number = request->number;
     if (request->kind_case == WIRE__REQUEST__KIND_GOODBYE) {
         end_lease(server, lease, job, "it said goodbye");
-    } else if (lease_admit(lease, request->number, message_bytes(&job->message), err)) {
-        job->request = request;
-        hand_over(server, lease, job);
+    } else if (lease_has_admitted(lease, job->number)) {
+        if (!lease_admit_repeat(lease, err))
+            return false;
+        message_clear(&job->message);
+        hand_over(server, lease, job, JOB_REPEAT);
+    } else if (lease_admit(lease, job->number, message_bytes(&job->message), err)) {
+        hand_over(server, lease, job, JOB_REQUEST);
     } else {
         return false;
     }

@@ -11,6 +11,12 @@ static int compare_handles(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
+void weight_sources_sort(struct buffer *sources) {
+    if (sources->size)
+        qsort(sources->data, BUFFER_COUNT(sources, struct weight_source),
+              sizeof(struct weight_source), compare_handles);
+}
+
 static const void *find_source(const struct buffer *sources, size_t size, uint32_t handle) {
     return sources->size
                ? bsearch(&handle, sources->data, sources->size / size, size, compare_handles)
@@ -40,7 +46,7 @@ static bool measure(struct blueprint *blueprint, struct error *err) {
     for (uint32_t i = 0; i < blueprint->segment.n_ops; i++)
         if (blueprint->segment.ops[i].kind == OP_REDUCE)
             BUFFER_PUSH(&blueprint->reduces, struct reduce, layout.values[i + 1].is_picked,
-                        blueprint->segment.ops[i].resource & REDUCE_SILENT);
+                        blueprint->segment.ops[i].resource & REDUCE_SILENT, i + 1);
     layout_clear(&layout);
     return !blueprint->reduces.failed || fail_no_memory(err);
 }
@@ -66,6 +72,7 @@ bool blueprint_init(struct blueprint *blueprint, const struct model *model,
     for (uint32_t i = 0; i < share->layers.count; i++) {
         builder_start_layer(&builder, share->layers.first + i);
         x = model->architecture->layer(&builder, x);
+        BUFFER_PUSH(&blueprint->layer_ends, uint32_t, x);
     }
     if (share->has_output) {
         builder_start_layer(&builder, model->info.n_layers);
@@ -73,7 +80,8 @@ bool blueprint_init(struct blueprint *blueprint, const struct model *model,
     }
     blueprint->segment.ops = BUFFER_ITEMS(&builder.ops, struct op);
     blueprint->segment.n_ops = (uint32_t)BUFFER_COUNT(&builder.ops, struct op);
-    if (builder.ops.failed || blueprint->weights.failed || blueprint->caches.failed)
+    if (builder.ops.failed || blueprint->weights.failed || blueprint->caches.failed ||
+        blueprint->layer_ends.failed)
         return fail_no_memory(err);
     return !builder.failed && measure(blueprint, err);
 }
@@ -83,7 +91,16 @@ void blueprint_clear(struct blueprint *blueprint) {
     buffer_free(&blueprint->weights);
     buffer_free(&blueprint->caches);
     buffer_free(&blueprint->reduces);
+    buffer_free(&blueprint->layer_ends);
     *blueprint = (struct blueprint){0};
+}
+
+uint32_t blueprint_layers_before(const struct blueprint *blueprint, uint32_t value) {
+    uint32_t count = 0;
+    while (count < BUFFER_COUNT(&blueprint->layer_ends, uint32_t) &&
+           BUFFER_ITEMS(&blueprint->layer_ends, uint32_t)[count] < value)
+        count++;
+    return count;
 }
 
 static size_t file_row_bytes(const struct weight_source *source) {

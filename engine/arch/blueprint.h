@@ -9,6 +9,10 @@ struct range {
     uint32_t first, count;
 };
 
+static inline bool ranges_overlap(struct range a, struct range b) {
+    return a.count && b.count && a.first < b.first + b.count && b.first < a.first + a.count;
+}
+
 struct share {
     struct range layers;
     bool has_output;
@@ -34,15 +38,17 @@ struct cache_source {
 
 struct reduce {
     bool is_picked, is_silent;
+    uint32_t value; /* the one that it makes */
 };
 
 /* Handles follow from the layer, so a layer's weights and cache keep theirs in any whole share. */
 struct blueprint {
     struct segment segment;
-    struct buffer weights; /* of struct weight_source, in rising order of their handles */
-    struct buffer caches;  /* of struct cache_source, likewise */
-    struct buffer reduces; /* of struct reduce, in the order that a step meets them */
-    uint32_t output_width; /* of the segment's last value */
+    struct buffer weights;    /* of struct weight_source, in rising order of their handles */
+    struct buffer caches;     /* of struct cache_source, likewise */
+    struct buffer reduces;    /* of struct reduce, in the order that a step meets them */
+    struct buffer layer_ends; /* of uint32_t: the last value of each of its layers */
+    uint32_t output_width;    /* of the segment's last value */
     bool output_is_picked;
     uint64_t weight_bytes, cache_bytes, work_bytes; /* what the device will charge */
     uint64_t n_multiplies;                          /* by weights, for each row */
@@ -53,6 +59,12 @@ MUST_CHECK bool blueprint_init(struct blueprint *blueprint, const struct model *
                                const struct share *share, const struct segment_limits *limits,
                                uint32_t cache_format, struct error *err);
 void blueprint_clear(struct blueprint *blueprint);
+
+/* How many of its layers end before that value. */
+uint32_t blueprint_layers_before(const struct blueprint *blueprint, uint32_t value);
+
+/* Puts a buffer of struct weight_source in the order of their handles. */
+void weight_sources_sort(struct buffer *sources);
 
 /* A part of a weight as a device takes it: in the file itself, or else gathered into `scratch`.
  * NULL if memory runs out. */

@@ -7,8 +7,18 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
 
 #include "engine/base/numbers.h"
+
+#if defined(HAS_FENCES) || defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start))
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)(start))
+#endif
 
 #ifndef MAP_NORESERVE
 #define MAP_NORESERVE 0
@@ -20,8 +30,12 @@ static size_t page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-void *platform_map(size_t bytes, enum page_kind kind) {
-    bytes = round_up(bytes, page_bytes());
+void platform_fence(void *start) {
+    ASAN_POISON_MEMORY_REGION(start, FENCE_BYTES);
+}
+
+void *platform_map(size_t used_bytes, enum page_kind kind) {
+    const size_t bytes = round_up(used_bytes + FENCE_BYTES, page_bytes());
     const size_t slack = kind == PAGES_HUGE && bytes >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
     char *mapping = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -38,12 +52,15 @@ void *platform_map(size_t bytes, enum page_kind kind) {
 #ifdef MADV_HUGEPAGE
     madvise(start, bytes, kind == PAGES_HUGE ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
+    platform_fence(start + used_bytes);
     return start;
 }
 
 void platform_unmap(void *memory, size_t bytes) {
-    if (memory)
-        munmap(memory, bytes);
+    if (!memory)
+        return;
+    ASAN_UNPOISON_MEMORY_REGION(memory, bytes + FENCE_BYTES);
+    munmap(memory, bytes + FENCE_BYTES);
 }
 
 void platform_drop_file_pages(const void *start, size_t bytes) {
@@ -145,4 +162,12 @@ bool platform_program_folder(char *folder, size_t size) {
     if (slash)
         *slash = '\0';
     return slash;
+}
+
+void platform_name_thread(const char *name) {
+#ifdef __linux__
+    prctl(PR_SET_NAME, name);
+#else
+    (void)name;
+#endif
 }

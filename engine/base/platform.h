@@ -10,6 +10,20 @@ enum page_kind {
     PAGES_HUGE,  /* for memory that is filled and then streamed */
 };
 
+/* AddressSanitizer knows nothing of mapped memory. In its builds, a fence follows each mapping and
+ * each buffer that is cut from one; in others, fences take no room. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HAS_FENCES 1
+#endif
+#endif
+#if defined(HAS_FENCES) || defined(__SANITIZE_ADDRESS__)
+enum { FENCE_BYTES = 4096 };
+#else
+enum { FENCE_BYTES = 0 };
+#endif
+void platform_fence(void *start); /* of FENCE_BYTES, until it is unmapped */
+
 /* Zeroed, page-aligned memory that is committed as it is touched, or NULL. */
 void *platform_map(size_t bytes, enum page_kind kind);
 void platform_unmap(void *memory, size_t bytes); /* accepts NULL */
@@ -29,3 +43,6 @@ unsigned platform_cpu_quota(void);
 
 /* The folder that holds the running program; false if it is unknown or does not fit. */
 bool platform_program_folder(char *folder, size_t size);
+
+/* Names the calling thread, for `top -H` and debuggers. */
+void platform_name_thread(const char *name);

@@ -48,6 +48,8 @@ struct backend_ops {
     void (*free)(struct backend *backend);
     /* What could be taken now. Any thread may ask. NULL if its memory is the machine's own. */
     uint64_t (*available_bytes)(const struct backend *backend);
+    /* Optional: a count that keeps rising while a step runs. Any thread may ask. */
+    uint64_t (*progress)(const struct backend *backend);
 
     void *(*weight_new)(struct backend *backend, const struct weight_shape *shape,
                         struct error *err);

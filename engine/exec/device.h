@@ -48,7 +48,7 @@ struct device_ops {
     bool (*write_strip)(struct device *device, uint32_t handle, uint32_t index, const void *rows,
                         size_t bytes, struct error *err);
 
-    /* Those, and these four, may block while the device catches up. Their arguments are not needed
+    /* Those, and these five, may block while the device catches up. Their arguments are not needed
      * afterwards. */
     bool (*add_weight)(struct device *device, uint32_t handle, const struct weight_shape *shape,
                        struct error *err);
@@ -58,6 +58,7 @@ struct device_ops {
                       struct error *err);
     bool (*add_segment)(struct device *device, uint32_t handle, const struct segment *segment,
                         struct error *err);
+    bool (*release)(struct device *device, const uint32_t *kept, size_t n_kept, struct error *err);
     /* Waits until all of those have been carried out. No step is under way. */
     bool (*sync)(struct device *device, struct error *err);
 
@@ -76,6 +77,10 @@ struct device_ops {
     /* After a collect that gave NULL, this descriptor turns readable when another is worth trying.
      * Try again every 100 ms regardless, so that silence is noticed. */
     int (*descriptor)(struct device *device);
+
+    /* Fails if the device is known to be lost. While it `is_needed`, that is known within its
+     * timeout. NULL for a device in this process. */
+    bool (*check)(struct device *device, bool is_needed, struct error *err);
 
     struct device_stats (*stats)(struct device *device);
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
+#include "engine/exec/nan_trace.h"
 #include "engine/graph/step_state.h"
 #include "kernels/format.h"
 #include "kernels/narrow.h"
@@ -64,19 +65,35 @@ static void free_segment(struct backend *backend, struct loaded_segment *loaded)
     free(loaded);
 }
 
-void executor_free(struct executor *executor) {
-    if (!executor)
-        return;
+void executor_release(struct executor *executor, const uint32_t *kept, size_t n_kept) {
     struct backend *backend = executor->backend;
     for (size_t handle = 0; handle < HANDLE_LIMIT; handle++)
-        free_segment(backend, executor->segments[handle]);
-    for (size_t handle = 0; handle < HANDLE_LIMIT; handle++) {
-        weight_release(executor->weights[handle], executor->budget, backend);
-        if (executor->caches[handle])
+        if (executor->segments[handle]) {
+            free_segment(backend, executor->segments[handle]);
+            executor->segments[handle] = NULL;
+        }
+    for (size_t handle = 0, next = 0; handle < HANDLE_LIMIT; handle++) {
+        struct weight *weight = executor->weights[handle];
+        if (next < n_kept && kept[next] == handle) {
+            next++;
+        } else if (weight) {
+            executor->weight_bytes -= weight_shape_bytes(&weight->shape);
+            weight_release(weight, executor->budget, backend);
+            executor->weights[handle] = NULL;
+        }
+        if (executor->caches[handle]) {
             backend->ops->cache_free(backend, executor->caches[handle]->data);
-        free(executor->caches[handle]);
+            free(executor->caches[handle]);
+            executor->caches[handle] = NULL;
+        }
     }
     executor->budget->used_bytes -= executor->own_bytes;
+    executor->own_bytes = 0;
+}
+
+void executor_free(struct executor *executor) {
+    if (executor)
+        executor_release(executor, NULL, 0);
     free(executor);
 }
 
@@ -268,6 +285,7 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
     if (!executor->backend->ops->program_run(executor->backend, loaded->program, &step, op, input,
                                              result, err))
         return false;
+    result->nan_value = 0;
     if (result->suspended) {
         while (loaded->segment.ops[op].kind != OP_REDUCE)
             op++;
@@ -278,17 +296,37 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
     return true;
 }
 
+/* The trace needs the program's memory, so the step runs once more for its result. */
+static bool trace(struct executor *executor, struct loaded_segment *loaded, const float *input,
+                  struct step_result *result, struct error *err) {
+    struct backend *backend = executor->backend;
+    backend->ops->program_free(backend, loaded->program);
+    loaded->state.step.n_copies = 0;
+    const uint32_t nan_value = nan_trace(
+        backend, &loaded->source,
+        &(struct shape_source){find_weight_shape, find_cache_shape, executor},
+        &(struct program_step){&loaded->state.step, loaded->state.pages, executor->is_abandoned},
+        input);
+    loaded->program = backend->ops->program_new(backend, &loaded->source, err);
+    if (!loaded->program || !run(executor, loaded, input, result, err))
+        return false;
+    result->nan_value = nan_value;
+    return true;
+}
+
 bool executor_run(struct executor *executor, uint32_t segment, const struct step *step,
                   const float *input, size_t n_input, struct step_result *result,
                   struct error *err) {
     struct loaded_segment *loaded = FIND(executor->segments, segment);
-    if (!loaded)
+    if (!loaded || !loaded->program)
         return fail(err, "there is no segment %u", segment);
     if (loaded->next_op)
         return fail(err, "segment %u is suspended, and waits for a sum", segment);
     if (!check_input(loaded, step, n_input, err) || !step_state_accept(&loaded->state, step, err))
         return fail_within(err, "a step was refused");
-    return run(executor, loaded, input, result, err);
+    return run(executor, loaded, input, result, err) &&
+           (result->suspended || floats_are_finite(result->values, result->n_values) ||
+            trace(executor, loaded, input, result, err));
 }
 
 bool executor_resume(struct executor *executor, uint32_t segment, const struct sum *sum,

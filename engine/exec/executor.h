@@ -44,6 +44,10 @@ MUST_CHECK bool executor_add_cache(struct executor *executor, uint32_t handle,
 MUST_CHECK bool executor_add_segment(struct executor *executor, uint32_t handle,
                                      const struct segment *segment, struct error *err);
 
+/* Frees every segment and cache, and every weight but those with the `kept` handles, which are in
+ * rising order. */
+void executor_release(struct executor *executor, const uint32_t *kept, size_t n_kept);
+
 /* The result is valid until that segment runs again. If it says "suspended", the segment takes only
  * executor_resume until it finishes. `step` and `input` are not needed after the call. */
 MUST_CHECK bool executor_run(struct executor *executor, uint32_t segment, const struct step *step,

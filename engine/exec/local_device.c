@@ -133,6 +133,12 @@ static bool add_segment(struct device *device, uint32_t handle, const struct seg
     return executor_add_segment(local(device)->executor, handle, segment, err);
 }
 
+static bool release(struct device *device, const uint32_t *kept, size_t n_kept, struct error *err) {
+    (void)err;
+    executor_release(local(device)->executor, kept, n_kept);
+    return true;
+}
+
 static bool local_sync(struct device *device, struct error *err) {
     (void)device, (void)err;
     return true;
@@ -198,6 +204,7 @@ static const struct device_ops local_ops = {
     .write_weight = write_weight,
     .add_cache = add_cache,
     .add_segment = add_segment,
+    .release = release,
     .sync = local_sync,
     .submit = submit,
     .resume = resume,

@@ -15,6 +15,7 @@ core_sources += files(
     'cpu/rows.c',
     'executor.c',
     'local_device.c',
+    'nan_trace.c',
     'self_test.c',
     'speed.c',
     'weights.c',

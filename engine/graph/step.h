@@ -49,6 +49,8 @@ struct step_result {
     const int32_t *ids;
     size_t n_values, n_ids;
     bool is_narrow; /* the values are rounded so that they can travel as narrow floats */
+    uint32_t
+        nan_value; /* if they are not all finite: the value where that starts, or 0 if unknown */
 };
 
 /* What a suspended step resumes with. */
@@ -65,7 +67,7 @@ static inline size_t step_output_values(const struct step_output *output, size_t
 
 /* The sizes of a finished step's result, given the width of the segment's last value. */
 static inline struct step_result step_logits_size(const struct step *step, size_t n_logits) {
-    struct step_result size = {false, NULL, NULL, 0, 0, false};
+    struct step_result size = {false, NULL, NULL, 0, 0, false, 0};
     for (uint32_t i = 0; i < step->n_outputs; i++) {
         const struct step_output *output = &step->outputs[i];
         size.n_values += step_output_values(output, n_logits);

@@ -55,6 +55,7 @@ static enum probe_outcome probe_endpoint(struct remote_target *target,
 bool approach_find(struct remote_target *target, const struct endpoint *endpoint, double deadline,
                    struct error *err) {
     enum probe_outcome outcome;
+    target->endpoint = *endpoint;
     while ((outcome = probe_endpoint(target, endpoint, deadline, err)) == PROBE_ABSENT) {
         if (*target->is_cancelled || clock_seconds() >= deadline)
             return fail(err,

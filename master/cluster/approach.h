@@ -8,10 +8,12 @@
 
 /* How to reach a worker. */
 struct remote_target {
+    struct endpoint endpoint;
     struct address address;
     const struct keys *keys; /* optional */
     const struct remote_settings *settings;
     const atomic_bool *is_cancelled;
+    uint64_t old_lease; /* optional: one of this master's, to be ended first */
 };
 
 bool approach_is_local(const struct endpoint *endpoint);
@@ -20,7 +22,8 @@ bool approach_is_local(const struct endpoint *endpoint);
 MUST_CHECK bool approach_load_keys(const struct remote_settings *settings, struct keys *keys,
                                    const struct keys **loaded, struct error *err);
 
-/* Sets the target's address. An absent worker is tried again until `deadline`, by clock_seconds. */
+/* Sets the target's endpoint and address. An absent worker is tried again until `deadline`, by
+ * clock_seconds. */
 MUST_CHECK bool approach_find(struct remote_target *target, const struct endpoint *endpoint,
                               double deadline, struct error *err);
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "master/cluster/local_gpus.h"
-#include "master/cluster/survey.h"
 
 /* `listed` holds `struct device *`, with NULL for the master. */
 static size_t n_listed(const struct buffer *listed) {
@@ -62,7 +61,7 @@ static bool take_listed(struct candidates *candidates, const struct cluster_sett
     return candidates->items || fail_no_memory(err);
 }
 
-static void add_supposed(struct candidates *candidates, const struct supposed_workers *supposed) {
+void candidates_suppose(struct candidates *candidates, const struct supposed_workers *supposed) {
     const struct candidate like = candidates->items[candidates->count - 1];
     for (uint32_t i = 0; i < supposed->count; i++) {
         struct candidate *added = &candidates->items[candidates->count++];
@@ -79,8 +78,8 @@ static bool has_choice(const struct cluster_settings *settings, const struct buf
            (settings->mode == SPLIT_AUTO && n_listed(listed) > has_master(listed));
 }
 
-bool candidates_open(struct candidates *candidates, const struct model *model,
-                     const struct cluster_settings *settings, struct error *err) {
+bool candidates_open(struct candidates *candidates, const struct cluster_settings *settings,
+                     struct error *err) {
     *candidates = (struct candidates){0};
     struct backend *cpu = cpu_backend_new(&settings->cpu, err);
     if (!cpu || !(candidates->master = local_device_new(cpu, err)))
@@ -90,32 +89,25 @@ bool candidates_open(struct candidates *candidates, const struct model *model,
     ok &= take_listed(candidates, settings, &listed, ok ? err : &(struct error){""});
     candidates->are_measured = settings->wants_speeds || has_choice(settings, &listed);
     buffer_free(&listed);
-    if (!ok || (candidates->are_measured && !survey_all(candidates->items, candidates->count,
-                                                        model_info(model), settings, err)))
-        return false;
-    add_supposed(candidates, &settings->supposed);
-    return true;
+    return ok;
 }
 
-void candidates_release_unused(struct candidates *candidates) {
-    bool is_master_used = false;
-    for (struct candidate *item = candidates->items; item < candidates->items + candidates->count;
-         item++) {
-        is_master_used |= item->is_master && item->is_used;
-        if (!item->is_used && !item->is_master)
-            device_free(item->device);
-        item->device = item->is_used ? item->device : NULL;
-    }
-    if (!is_master_used) {
-        device_free(candidates->master);
-        candidates->master = NULL;
-    }
+size_t candidates_owner(const struct candidates *candidates, size_t index) {
+    return candidates->items[index].is_master ? 0 : index;
+}
+
+void candidate_close(struct candidate *candidate) {
+    if (!candidate->is_master)
+        device_free(candidate->device);
+    candidate->device = NULL;
+    buffer_free(&candidate->holding.weights);
+    candidate->holding.is_touched = false;
 }
 
 void candidates_close(struct candidates *candidates) {
     for (size_t i = 0; i < candidates->count; i++)
-        candidates->items[i].is_used = false;
-    candidates_release_unused(candidates);
+        candidate_close(&candidates->items[i]);
+    device_free(candidates->master);
     free(candidates->items);
     *candidates = (struct candidates){0};
 }

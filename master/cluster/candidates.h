@@ -1,4 +1,4 @@
-/* The devices that a plan may use, opened and measured. */
+/* The devices that a plan may use, opened. */
 #pragma once
 
 #include "master/cluster/cluster.h"
@@ -12,7 +12,16 @@ struct candidates {
 };
 
 /* Close them even if this fails. */
-MUST_CHECK bool candidates_open(struct candidates *candidates, const struct model *model,
+MUST_CHECK bool candidates_open(struct candidates *candidates,
                                 const struct cluster_settings *settings, struct error *err);
-void candidates_release_unused(struct candidates *candidates);
+/* Adds those of the settings, once the others are measured. */
+void candidates_suppose(struct candidates *candidates, const struct supposed_workers *supposed);
 void candidates_close(struct candidates *candidates);
+
+/* The one that keeps the books for a candidate's device: itself, or for the master the first. */
+size_t candidates_owner(const struct candidates *candidates, size_t index);
+
+static inline bool candidate_is_worker(const struct candidate *candidate) {
+    return candidate->device && candidate->device->ops->check;
+}
+void candidate_close(struct candidate *candidate);

@@ -2,21 +2,22 @@
 
 #include <stdlib.h>
 
-#include "master/cluster/candidates.h"
-#include "master/cluster/pipeline.h"
-#include "master/cluster/placement.h"
-#include "master/cluster/upload.h"
-
-struct cluster {
-    const struct model *model;
-    struct cluster_settings settings;
-    struct candidates candidates;
-    struct placement placement;
-    struct pipeline *pipeline;
-};
+#include "master/cluster/state.h"
+#include "master/cluster/survey.h"
 
 static struct node *nodes_of(const struct cluster *cluster) {
     return BUFFER_ITEMS(&cluster->placement.nodes, struct node);
+}
+
+/* A worker that fails here has answered once, so it counts as lost. */
+static bool survey(struct cluster *cluster, struct error *err) {
+    const struct candidates *candidates = &cluster->candidates;
+    while (candidates->are_measured &&
+           !survey_all(candidates->items, candidates->count, model_info(cluster->model),
+                       &cluster->settings, err))
+        if (!cluster->settings.recovers || !roster_check(&cluster->roster))
+            return false;
+    return true;
 }
 
 static bool open_cluster(struct cluster *cluster, struct error *err) {
@@ -24,13 +25,13 @@ static bool open_cluster(struct cluster *cluster, struct error *err) {
     if (settings->n_sequences < 1 || settings->n_sequences > MAX_SEQUENCES)
         return fail(err, "from 1 to %d sequences can run at once, not %u", MAX_SEQUENCES,
                     settings->n_sequences);
-    if (!candidates_open(&cluster->candidates, cluster->model, settings, err) ||
-        !placement_init(&cluster->placement, cluster->model, settings, &cluster->candidates, err))
+    if (!candidates_open(&cluster->candidates, settings, err) ||
+        !roster_init(&cluster->roster, &cluster->candidates, settings, model_info(cluster->model),
+                     err) ||
+        !survey(cluster, err))
         return false;
-    candidates_release_unused(&cluster->candidates);
-    cluster->pipeline =
-        pipeline_new(cluster->model, nodes_of(cluster), cluster_n_nodes(cluster), err);
-    return cluster->pipeline;
+    candidates_suppose(&cluster->candidates, &settings->supposed);
+    return recovery_first_plan(cluster, err);
 }
 
 struct cluster *cluster_new(const struct model *model, const struct cluster_settings *settings,
@@ -50,13 +51,13 @@ struct cluster *cluster_new(const struct model *model, const struct cluster_sett
 bool cluster_load(struct cluster *cluster, struct error *err) {
     if (cluster->settings.supposed.count)
         return fail(err, "a plan with supposed workers cannot be loaded");
-    return upload_all(cluster->model, nodes_of(cluster), cluster_n_nodes(cluster),
-                      &cluster->settings, err);
+    return recovery_first_load(cluster, err);
 }
 
 void cluster_free(struct cluster *cluster) {
     if (!cluster)
         return;
+    roster_clear(&cluster->roster);
     candidates_close(&cluster->candidates);
     pipeline_free(cluster->pipeline);
     placement_clear(&cluster->placement);
@@ -89,7 +90,7 @@ const struct candidate *cluster_candidates(const struct cluster *cluster, size_t
 }
 
 struct pipeline *cluster_pipeline(struct cluster *cluster) {
-    return cluster->pipeline;
+    return cluster->is_ready ? cluster->pipeline : NULL;
 }
 
 size_t cluster_n_nodes(const struct cluster *cluster) {
@@ -101,6 +102,6 @@ const struct cluster_node *cluster_node(const struct cluster *cluster, size_t in
 }
 
 struct device_stats cluster_node_stats(const struct cluster *cluster, size_t index) {
-    struct device *device = nodes_of(cluster)[index].device;
-    return device->ops->stats(device);
+    struct device *device = node_device(&nodes_of(cluster)[index]);
+    return device ? device->ops->stats(device) : (struct device_stats){0};
 }

@@ -30,20 +30,31 @@ struct cluster_settings {
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
     bool wants_speeds;         /* measure the devices even if there is nothing to choose */
     bool remeasures;           /* and take nothing from earlier measurements */
+    bool recovers; /* a lost worker's part moves to the others; if not, it is an error */
     struct supposed_workers supposed;
-    /* Optional: called some ten times a second while weights load, and once at the end, on the
-     * caller's thread, with `remote.context`. */
+    /* Optional: called some ten times a second while weights load, and once at the end with the
+     * total, on the caller's thread, with `remote.context`. */
     void (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
+};
+
+/* What a device has been given. */
+struct holding {
+    struct buffer weights; /* of struct weight_source: the whole ones, in order of their handles */
+    bool is_touched;       /* it may have more than those */
 };
 
 /* A device that the planner may use. */
 struct candidate {
-    struct device *device; /* NULL if it is only supposed, or once it is released */
+    struct device
+        *device; /* NULL if it is only supposed, or while its worker is released or lost */
     struct device_info info;
     struct profile profile;
     bool is_master; /* the master's CPU */
     bool is_listed; /* if not, it is only for advice */
     bool is_used;
+    bool is_out;        /* no plan can have it for now */
+    struct range units; /* its layers in the latest plan, with the output as one more */
+    struct holding holding;
 };
 
 struct cluster_node {
@@ -74,12 +85,30 @@ struct cluster *cluster_new(const struct model *model, const struct cluster_sett
 MUST_CHECK bool cluster_load(struct cluster *cluster, struct error *err);
 void cluster_free(struct cluster *cluster);
 
+/* Sequences, by their numbers in a step. */
+struct casualties {
+    bool includes[MAX_SEQUENCES];
+};
+
+/* For when the pipeline has failed with `err`, or there is none. It plans again over the nodes that
+ * it can reach, waits for one if it must, and loads what has to move. The steps that were under way
+ * and all of the KV cache are gone, and the context may shrink, but not below `n_tokens` and room
+ * to answer. If it fails, the requests of the `casualties` cannot go on; an interrupt leaves none.
+ * There is then no pipeline, and it may be called again. */
+MUST_CHECK bool cluster_recover(struct cluster *cluster, uint32_t n_tokens,
+                                struct casualties *casualties, struct error *err);
+/* A request has got further than before, so the nodes' earlier failures were not a loop. */
+void cluster_note_progress(struct cluster *cluster);
+/* For a cluster without requests, about once a second. It takes back the nodes that have returned,
+ * and does without those that have gone. Returns whether the KV cache is gone. */
+bool cluster_tend(struct cluster *cluster);
+
 const struct model *cluster_model(const struct cluster *cluster);
 const struct segment_limits *cluster_limits(const struct cluster *cluster);
 uint32_t cluster_context(const struct cluster *cluster); /* tokens in the KV pool */
 const struct forecast *cluster_forecast(const struct cluster *cluster);
 const struct pacing *cluster_pacing(const struct cluster *cluster);
-struct pipeline *cluster_pipeline(struct cluster *cluster);
+struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is ready to run */
 
 /* The first stands for the master where it takes what the others cannot hold. */
 const struct candidate *cluster_candidates(const struct cluster *cluster, size_t *count);

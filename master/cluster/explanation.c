@@ -1,5 +1,7 @@
 #include "master/cluster/explanation.h"
 
+#include <stdio.h>
+
 #include "engine/base/numbers.h"
 #include "engine/base/units.h"
 
@@ -72,7 +74,7 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
             observer_notice(&user,
                             "local keeps whole layers, so it has no part in the tensor split");
         const bool is_unasked = node->is_master && (n_kept || settings->mode == SPLIT_AUTO);
-        if (candidates[i].is_listed && !node->n_units && !is_unasked)
+        if (candidates[i].is_listed && !candidates[i].is_out && !node->n_units && !is_unasked)
             explain_absence(plan, node, candidates[i].info.name, n_context, &user);
     }
 }
@@ -99,4 +101,17 @@ void explain_faster_plan(struct plan *plan, const struct candidate *candidates, 
                                            : "a layer split over",
               buffer_text(&names));
     buffer_free(&names);
+}
+
+struct layers_text explain_units(struct range units, uint32_t output) {
+    const bool has_output = units.first + units.count > output;
+    const uint32_t n_layers = units.count - has_output;
+    const char *rest = has_output ? " and the output" : "";
+    struct layers_text words = {"the output"};
+    if (n_layers == 1)
+        snprintf(words.text, sizeof words.text, "layer %u%s", units.first, rest);
+    if (n_layers > 1)
+        snprintf(words.text, sizeof words.text, "layers %u-%u%s", units.first,
+                 units.first + n_layers - 1, rest);
+    return words;
 }

@@ -1,26 +1,51 @@
 #include "master/cluster/node.h"
 
-#include <math.h>
+#include "engine/base/numbers.h"
+#include "engine/exec/nan_trace.h"
+#include "master/cluster/explanation.h"
 
-bool node_submit(const struct node *node, const struct step *step, const struct buffer *input,
+bool node_fail(struct node *node, struct error *err) {
+    error_prefix(err, "%s", node->summary.device->name);
+    node->fault.kind = FAULT_DEVICE;
+    node->fault.cause = *err;
+    return false;
+}
+
+bool node_submit(struct node *node, const struct step *step, const struct buffer *input,
                  struct error *err) {
+    struct device *device = node_device(node);
     if (input->failed)
         return fail_no_memory(err);
-    return node->device->ops->submit(node->device, NODE_SEGMENT, step, BUFFER_ITEMS(input, float),
-                                     BUFFER_COUNT(input, float), err) ||
-           fail_at_node(err, node);
+    node->n_uncollected++;
+    return device->ops->submit(device, NODE_SEGMENT, step, BUFFER_ITEMS(input, float),
+                               BUFFER_COUNT(input, float), err) ||
+           node_fail(node, err);
+}
+
+bool node_resume(struct node *node, const struct sum *sum, struct error *err) {
+    struct device *device = node_device(node);
+    node->n_uncollected++;
+    return device->ops->resume(device, NODE_SEGMENT, sum, err) || node_fail(node, err);
+}
+
+bool node_check(struct node *node, struct error *err) {
+    struct device *device = node_device(node);
+    return !device->ops->check || device->ops->check(device, true, err) || node_fail(node, err);
+}
+
+static bool is_picked(const struct blueprint *blueprint, const struct reduce *reduce) {
+    return reduce ? reduce->is_picked : blueprint->output_is_picked;
 }
 
 static struct step_result expected_size(const struct blueprint *blueprint, const struct step *step,
                                         const struct reduce *reduce) {
     if (!reduce && blueprint->segment.ends_in_logits)
         return step_logits_size(step, blueprint->output_width);
-    const bool is_picked = reduce ? reduce->is_picked : blueprint->output_is_picked;
     const size_t width = !reduce             ? blueprint->output_width
                          : reduce->is_silent ? 0
                                              : blueprint->segment.input_width;
-    return (struct step_result){reduce != NULL,
-                                .n_values = (is_picked ? step->n_outputs : step->n_rows) * width};
+    const size_t n_rows = is_picked(blueprint, reduce) ? step->n_outputs : step->n_rows;
+    return (struct step_result){reduce != NULL, .n_values = n_rows * width};
 }
 
 static bool check_result(const struct blueprint *blueprint, struct step_result size,
@@ -33,17 +58,80 @@ static bool check_result(const struct blueprint *blueprint, struct step_result s
             return fail(err,
                         "its result names the token %d, which its part of the model does not have",
                         result->ids[i]);
-    int has_nan = 0;
-    for (size_t i = 0; i < result->n_values; i++)
-        has_nan |= isnan(result->values[i]) != 0;
-    return !has_nan || fail(err, "its layers gave NaN; the model file may be damaged");
+    return true;
 }
 
-bool node_collect(const struct node *node, const struct step *step, const struct reduce *reduce,
+static struct range units_with_nan(const struct node *node, const struct reduce *reduce,
+                                   const struct step_result *result) {
+    const struct share *share = &node->summary.share;
+    const struct range all = {share->layers.first, share->layers.count + share->has_output};
+    /* A partial share's layers have all passed their sums by the end. */
+    const uint32_t value = reduce              ? reduce->value
+                           : share->is_partial ? UINT32_MAX
+                                               : result->nan_value;
+    const size_t n_before =
+        min_size(blueprint_layers_before(&node->blueprint, value), all.count - 1);
+    return value ? (struct range){all.first + (uint32_t)n_before, 1} : all;
+}
+
+static void mark_sequences(struct node *node, const struct step *step, const struct reduce *reduce,
+                           const struct step_result *result) {
+    const struct blueprint *blueprint = &node->blueprint;
+    const bool by_outputs = is_picked(blueprint, reduce);
+    const size_t count = by_outputs ? step->n_outputs : step->n_rows;
+    const float *values = result->values;
+    for (size_t i = 0; i < count; i++) {
+        const size_t width = !reduce && blueprint->segment.ends_in_logits
+                                 ? step_output_values(&step->outputs[i], blueprint->output_width)
+                                 : result->n_values / count;
+        if (!floats_are_finite(values, width))
+            node->fault.sequences
+                .includes[step->rows[by_outputs ? step->outputs[i].row : i].sequence] = true;
+        values += width;
+    }
+}
+
+static bool check_numbers(struct node *node, const struct step *step, const struct reduce *reduce,
+                          const struct step_result *result, struct error *err) {
+    if (floats_are_finite(result->values, result->n_values))
+        return true;
+    const struct share *share = &node->summary.share;
+    const struct range units = units_with_nan(node, reduce, result);
+    error_set(err, "%s gave NaN",
+              explain_units(units, share->layers.first + share->layers.count).text);
+    node_fail(node, err);
+    node->fault.kind = FAULT_NAN;
+    node->fault.units = units;
+    mark_sequences(node, step, reduce, result);
+    return false;
+}
+
+static bool collect(struct node *node, const struct step_result **result, struct error *err) {
+    struct device *device = node_device(node);
+    if (!device->ops->collect(device, result, err))
+        return node_fail(node, err);
+    node->n_uncollected -= *result != NULL;
+    return true;
+}
+
+bool node_collect(struct node *node, const struct step *step, const struct reduce *reduce,
                   const struct step_result **result, struct error *err) {
     const struct blueprint *blueprint = &node->blueprint;
-    return (node->device->ops->collect(node->device, result, err) &&
-            (!*result ||
-             check_result(blueprint, expected_size(blueprint, step, reduce), *result, err))) ||
-           fail_at_node(err, node);
+    if (!collect(node, result, err))
+        return false;
+    return !*result ||
+           ((check_result(blueprint, expected_size(blueprint, step, reduce), *result, err) ||
+             node_fail(node, err)) &&
+            check_numbers(node, step, reduce, *result, err));
+}
+
+bool node_discard_results(struct node *node) {
+    const struct step_result *result;
+    struct error err;
+    /* A device that has been let go, or has come back since, owes nothing. */
+    while (node->candidate->holding.is_touched && node->n_uncollected > 0 &&
+           collect(node, &result, &err))
+        if (!result)
+            return true;
+    return false;
 }

@@ -184,7 +184,7 @@ static bool is_awaited(const struct pipeline *pipeline, size_t node) {
 
 static bool wait_for_nodes(struct pipeline *pipeline, double deadline) {
     for (size_t i = 0; i < pipeline->n_nodes; i++) {
-        struct device *device = pipeline->nodes[i].device;
+        struct device *device = node_device(&pipeline->nodes[i]);
         pipeline->descriptors[i] = (struct pollfd){
             is_awaited(pipeline, i) ? device->ops->descriptor(device) : -1, POLLIN, 0};
     }
@@ -202,5 +202,20 @@ bool pipeline_advance(struct pipeline *pipeline, struct finished_step *finished,
             if (!drain(pipeline, i, finished, err))
                 return false;
     } while (!finished->serial && n_under_way(pipeline) > 0 && wait_for_nodes(pipeline, deadline));
+    /* During a long step, a node may be lost before its turn comes. */
+    for (size_t i = 0; !finished->serial && n_under_way(pipeline) > 0 && i < pipeline->n_nodes; i++)
+        if (!node_check(&pipeline->nodes[i], err))
+            return false;
     return true;
+}
+
+bool pipeline_wind_down(struct pipeline *pipeline) {
+    size_t n_awaited = 0;
+    for (struct node *node = pipeline->nodes; node < pipeline->nodes + pipeline->n_nodes; node++)
+        if (node_discard_results(node))
+            pipeline->descriptors[n_awaited++] =
+                (struct pollfd){node_device(node)->ops->descriptor(node_device(node)), POLLIN, 0};
+    if (n_awaited > 0)
+        poll(pipeline->descriptors, n_awaited, (int)(WAIT_SECONDS * 1000));
+    return n_awaited == 0;
 }

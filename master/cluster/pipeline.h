@@ -30,6 +30,10 @@ struct finished_step {
 };
 
 /* Moves steps along until one finishes, a signal comes, or a tenth of a second has passed. With no
- * step under way it returns at once. Messages name the node. */
+ * step under way it returns at once. Messages name the node, and it keeps its fault. */
 MUST_CHECK bool pipeline_advance(struct pipeline *pipeline, struct finished_step *finished,
                                  struct error *err);
+
+/* Gives up the steps under way, after which it can only be freed. Returns whether the nodes are
+ * done with them; if not, it has waited a tenth of a second at most. */
+bool pipeline_wind_down(struct pipeline *pipeline);

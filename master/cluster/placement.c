@@ -18,6 +18,8 @@ struct planner {
     struct plan plan;
     struct plan_unit *units;
     struct candidate *candidates; /* one for each of the plan's nodes */
+    const struct replanning *again;
+    bool has_absentees;
 };
 
 static struct share share_of(const struct planner *p, uint32_t first_unit, uint32_t n_units) {
@@ -62,13 +64,29 @@ static bool take_shares(struct planner *p, struct error *err) {
     size_t n_listed = 0;
     double total = 0;
     for (size_t i = 0; i < p->plan.n_nodes; i++)
-        if (p->candidates[i].is_listed && n_listed++ < settings->n_shares)
+        if (p->candidates[i].is_listed && n_listed++ < settings->n_shares &&
+            !p->candidates[i].is_out)
             total += p->plan.nodes[i].share = settings->shares[n_listed - 1];
     if (settings->n_shares != n_listed)
         return fail(err, "-ts gives %zu shares, but --rpc lists %zu devices", settings->n_shares,
                     n_listed);
-    p->plan.has_shares = true;
-    return total > 0 || fail(err, "-ts needs a share above 0");
+    p->plan.has_shares = total > 0;
+    return total > 0 || p->has_absentees || fail(err, "-ts needs a share above 0");
+}
+
+static struct plan_node describe_node(const struct planner *p, const struct candidate *candidate) {
+    const bool is_useless =
+        candidate->is_out || (p->settings->mode == SPLIT_AUTO &&
+                              !(candidate->info.formats >> model_info(p->model)->main_format & 1));
+    const uint64_t free_bytes = is_useless ? 0 : candidate->info.hardware.free_bytes;
+    const bool holds = p->again && p->again->moves_least && !is_useless;
+    return (struct plan_node){
+        free_bytes - (candidate->is_master ? min_size(MASTER_RESERVE_BYTES, free_bytes) : 0),
+        .is_master = candidate->is_master,
+        .is_cpu = candidate->info.hardware.n_threads > 0,
+        .is_excluded = !candidate->is_listed || candidate->is_out,
+        .profile = candidate->profile,
+        .held = holds ? candidate->units : (struct range){0}};
 }
 
 static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
@@ -88,6 +106,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
                              ? UINT32_MAX
                              : (uint32_t)settings->max_offloaded_layers,
         .mode = settings->mode == SPLIT_TENSOR ? SPLIT_TENSOR : SPLIT_LAYER,
+        .bars_tensor = p->again && p->again->bars_tensor,
         .n_nodes = n_candidates,
     };
     p->plan.units = p->units = calloc(p->plan.n_units, sizeof *p->units);
@@ -95,14 +114,8 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
     if (!p->units || !p->plan.nodes)
         return fail_no_memory(err);
     for (size_t i = 0; i < p->plan.n_nodes; i++) {
-        const struct candidate *candidate = &p->candidates[i];
-        const bool is_useless =
-            settings->mode == SPLIT_AUTO && !(candidate->info.formats >> info->main_format & 1);
-        const uint64_t free_bytes = is_useless ? 0 : candidate->info.hardware.free_bytes;
-        p->plan.nodes[i] = (struct plan_node){
-            free_bytes - (candidate->is_master ? min_size(MASTER_RESERVE_BYTES, free_bytes) : 0),
-            .is_master = candidate->is_master, .is_cpu = candidate->info.hardware.n_threads > 0,
-            .is_excluded = !candidate->is_listed, .profile = candidate->profile};
+        p->plan.nodes[i] = describe_node(p, &p->candidates[i]);
+        p->has_absentees |= p->candidates[i].is_out;
     }
     for (uint32_t unit = 0; unit < p->plan.n_units; unit++)
         if (!size_unit(p, unit, err))
@@ -127,21 +140,32 @@ static uint32_t context_to_choose_for(const struct planner *p, uint32_t n_contex
     return p->settings->n_context < 0 ? (uint32_t)min_size(n_context, USEFUL_CONTEXT) : n_context;
 }
 
+/* A context that was not asked for is what fits. A later plan shrinks it only as a last resort,
+ * and then leaves room to answer. */
+static uint32_t fit_context(struct planner *p, uint32_t n_context) {
+    if (p->again && plan_place(&p->plan, n_context))
+        return n_context;
+    const uint32_t floor =
+        (uint32_t)min_size(n_context, USEFUL_CONTEXT + (p->again ? p->again->n_tokens : 0));
+    const uint32_t fitting = plan_largest_context(&p->plan, floor, n_context);
+    return fitting >= (p->again ? floor : 1) ? fitting : floor;
+}
+
 static bool choose_context(struct planner *p, struct error *err) {
     const int32_t asked = p->settings->n_context;
     uint32_t n_context = asked > 0 ? (uint32_t)asked : model_info(p->model)->trained_context;
     if (asked >= 0 && n_context > MAX_CONTEXT)
         return fail(err, "a context of %u tokens is too long: -c is at most %d", n_context,
                     MAX_CONTEXT);
-    n_context = (uint32_t)min_size(n_context, MAX_CONTEXT);
+    n_context = p->again ? p->again->n_context : (uint32_t)min_size(n_context, MAX_CONTEXT);
     if (!allow_for_work(p, n_context, err))
         return false;
     if (p->settings->mode == SPLIT_AUTO)
-        plan_choose(&p->plan, context_to_choose_for(p, n_context));
-    if (asked < 0) {
-        const uint32_t fitting = plan_largest_context(&p->plan, USEFUL_CONTEXT, n_context);
-        n_context = fitting ? fitting : (uint32_t)min_size(n_context, USEFUL_CONTEXT);
-    }
+        plan_choose(&p->plan, p->again ? n_context : context_to_choose_for(p, n_context));
+    if (p->has_absentees && p->plan.has_shares && !plan_place(&p->plan, n_context))
+        p->plan.has_shares = false;
+    if (asked < 0)
+        n_context = fit_context(p, n_context);
     p->placement->n_context = n_context;
     p->placement->limits.n_pages = plan_pages(&p->plan, n_context);
     return plan_place(&p->plan, n_context) ||
@@ -158,7 +182,7 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     struct node *node = buffer_extend(&p->placement->nodes, sizeof *node);
     if (!node)
         return fail_no_memory(err);
-    node->device = candidate->device;
+    *node = (struct node){.candidate = &p->candidates[candidate->is_master ? 0 : index]};
     const struct blueprint *made = &node->blueprint;
     if (!blueprint_init(&node->blueprint, p->model, &share, &p->placement->limits,
                         p->settings->cache_format, err))
@@ -193,12 +217,17 @@ static void conclude(struct planner *p, bool is_measured) {
     struct placement *placement = p->placement;
     bool is_tensor_split = false;
     for (size_t i = 0; i < p->plan.n_nodes; i++) {
-        p->candidates[i].is_used = p->plan.nodes[i].n_units > 0;
-        is_tensor_split |= p->plan.nodes[i].is_partial;
+        const struct plan_node *node = &p->plan.nodes[i];
+        p->candidates[i].is_used = node->n_units > 0;
+        p->candidates[i].units =
+            (struct range){node->first_unit, node->is_partial ? 0 : node->n_units};
+        is_tensor_split |= node->is_partial;
     }
     placement->pacing = plan_pacing(&p->plan);
     placement->forecast = (struct forecast){is_tensor_split ? SPLIT_TENSOR : SPLIT_LAYER,
                                             is_measured, .prediction = plan_predict(&p->plan)};
+    if (p->again)
+        return;
     explain_plan(&p->plan, p->candidates, p->settings, model_info(p->model), placement->n_context);
     if (is_measured && p->settings->mode != SPLIT_AUTO)
         explain_faster_plan(&p->plan, p->candidates, context_to_choose_for(p, placement->n_context),
@@ -207,7 +236,7 @@ static void conclude(struct planner *p, bool is_measured) {
 
 bool placement_init(struct placement *placement, const struct model *model,
                     const struct cluster_settings *settings, struct candidates *candidates,
-                    struct error *err) {
+                    const struct replanning *again, struct error *err) {
     const uint32_t n_rows = (uint32_t)min_size(settings->max_step_rows, MAX_STEP_ROWS);
     const uint32_t n_outputs =
         (uint32_t)min_size(max_size(settings->n_sequences, settings->max_step_outputs), n_rows);
@@ -215,7 +244,8 @@ bool placement_init(struct placement *placement, const struct model *model,
     struct planner planner = {.model = model,
                               .settings = settings,
                               .placement = placement,
-                              .candidates = candidates->items};
+                              .candidates = candidates->items,
+                              .again = again};
     const bool ok = prepare(&planner, candidates->count, err) && settle(&planner, err);
     if (ok)
         conclude(&planner, candidates->are_measured);
@@ -228,4 +258,24 @@ void placement_clear(struct placement *placement) {
     for (size_t i = 0; i < BUFFER_COUNT(&placement->nodes, struct node); i++)
         blueprint_clear(&BUFFER_ITEMS(&placement->nodes, struct node)[i].blueprint);
     buffer_free(&placement->nodes);
+}
+
+static bool is_same_range(struct range a, struct range b) {
+    return a.first == b.first && a.count == b.count;
+}
+
+static bool is_same_node(const struct node *a, const struct node *b) {
+    const struct share *x = &a->summary.share, *y = &b->summary.share;
+    return a->candidate == b->candidate && is_same_range(x->layers, y->layers) &&
+           x->has_output == y->has_output && is_same_range(x->kv_heads, y->kv_heads) &&
+           is_same_range(x->ffn, y->ffn) && is_same_range(x->vocabulary, y->vocabulary);
+}
+
+bool placement_is_same(const struct placement *a, const struct placement *b) {
+    size_t count;
+    const struct node *ours = placement_nodes(a, &count), *theirs = placement_nodes(b, &count);
+    bool is_same = a->n_context == b->n_context && a->nodes.size == b->nodes.size;
+    for (size_t i = 0; is_same && i < count; i++)
+        is_same = is_same_node(&ours[i], &theirs[i]);
+    return is_same;
 }

@@ -12,9 +12,26 @@ struct placement {
     struct forecast forecast;
 };
 
-/* Marks the candidates that it uses, and the nodes borrow from those. Clear the placement even if
- * this fails. */
+/* How a later plan follows the first. */
+struct replanning {
+    uint32_t n_context; /* the first plan's, which stays if it can */
+    uint32_t n_tokens;  /* of the longest request */
+    bool bars_tensor;   /* an answer that began in a layer split keeps its bits only in one */
+    bool moves_least;   /* rather than being the fastest */
+};
+
+/* Marks the candidates that it uses, and the nodes borrow from those. `again` is NULL for the first
+ * plan. Clear the placement even if this fails. */
 MUST_CHECK bool placement_init(struct placement *placement, const struct model *model,
                                const struct cluster_settings *settings,
-                               struct candidates *candidates, struct error *err);
+                               struct candidates *candidates, const struct replanning *again,
+                               struct error *err);
 void placement_clear(struct placement *placement);
+
+static inline struct node *placement_nodes(const struct placement *placement, size_t *count) {
+    *count = BUFFER_COUNT(&placement->nodes, struct node);
+    return BUFFER_ITEMS(&placement->nodes, struct node);
+}
+
+/* Whether both give the same parts to the same devices. */
+bool placement_is_same(const struct placement *a, const struct placement *b);

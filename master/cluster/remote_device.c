@@ -5,11 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/clock.h"
 #include "engine/base/doorbell.h"
 #include "engine/base/numbers.h"
 #include "kernels/format.h"
-#include "proto/encoding.h"
+#include "master/cluster/remote_channel.h"
 #include "proto/socket.h"
 
 enum {
@@ -19,11 +18,6 @@ enum {
 };
 
 static const double silence_check_s = 0.05, least_speed = 1e3, most_speed = 1e17;
-
-struct unanswered {
-    size_t bytes;
-    Wire__Reply__KindCase reply;
-};
 
 struct answer {
     struct message message;
@@ -35,16 +29,12 @@ struct remote {
     struct device device;
     void *context; /* its own, so that each worker's link is encrypted on its own thread */
     struct remote_lease *lease;
-    uint64_t lease_id;
-    struct link *link;
-    double connect_deadline;
+    struct remote_origin origin;
+    struct channel channel;
     struct doorbell *always_ready;
     const volatile sig_atomic_t *interrupted;
     struct buffer row_bytes; /* a size_t for each weight handle; 0 if it names none */
 
-    uint64_t n_sent, n_answered;
-    size_t unanswered_bytes;
-    struct unanswered unanswered[CREDIT_REQUESTS]; /* by request number, as a ring */
     uint64_t n_submitted, n_results, n_collected;
     struct answer answers[N_ANSWERS]; /* by result count, as a ring */
     struct device_stats stats;
@@ -59,7 +49,7 @@ static struct remote *remote_of(struct device *device) {
     return (struct remote *)device;
 }
 
-/* Every operation ends here, so that the first failure is also every later one. */
+/* Makes the first failure also every later one. */
 static bool conclude(struct remote *remote, bool ok, struct error *err) {
     remote->has_failed |= !ok;
     if (remote->has_failed)
@@ -83,78 +73,60 @@ static bool accept_wanted(struct remote *remote, const Wire__Wanted *wire, struc
     return !remote->wanted.failed || fail_no_memory(err);
 }
 
-static bool accept_reply(struct remote *remote, struct answer *answer, struct error *err) {
-    const Wire__Reply *reply = remote_read_reply(&answer->message, err);
-    if (!reply)
-        return false;
-    if (remote->n_answered == remote->n_sent || reply->number != remote->n_answered + 1)
-        return fail(err, "it sent a reply that nothing asked for");
-    const struct unanswered *request = &remote->unanswered[reply->number % CREDIT_REQUESTS];
-    if (reply->kind_case != request->reply)
-        return fail(err, "it sent the wrong kind of reply");
-    if ((request->reply == WIRE__REPLY__KIND_SPEED && !accept_speed(remote, reply->speed, err)) ||
-        (request->reply == WIRE__REPLY__KIND_WANTED && !accept_wanted(remote, reply->wanted, err)))
-        return false;
-    if (request->reply == WIRE__REPLY__KIND_RESULT &&
-        !decode_result(&answer->message, reply->result, &answer->result, &answer->stats, err))
-        return fail_within(err, "its result cannot be read");
-    remote->n_results += request->reply == WIRE__REPLY__KIND_RESULT;
-    remote->n_answered++;
-    remote->unanswered_bytes -= request->bytes;
+static bool accept_reply(struct remote *remote, const Wire__Reply *reply, struct answer *answer,
+                         struct error *err) {
     remote_lease_note_life(remote->lease);
-    return true;
-}
-
-static bool check_worker(struct remote *remote, struct error *err) {
-    if (!remote_lease_check(remote->lease, err))
-        return false;
-    enum link_state state = link_state(remote->link);
-    if (state == LINK_CONNECTING)
-        return clock_seconds() < remote->connect_deadline ||
-               fail(err, "it took one connection, but not the second that a master needs");
-    return state == LINK_READY || fail(err, CONNECTION_CLOSED);
+    if (reply->kind_case == WIRE__REPLY__KIND_SPEED)
+        return accept_speed(remote, reply->speed, err);
+    if (reply->kind_case == WIRE__REPLY__KIND_WANTED)
+        return accept_wanted(remote, reply->wanted, err);
+    if (reply->kind_case != WIRE__REPLY__KIND_RESULT)
+        return true;
+    remote->n_results++;
+    return decode_result(&answer->message, reply->result, &answer->result, &answer->stats, err) ||
+           fail_within(err, "its result cannot be read");
 }
 
 /* Reads all that has come, or with `stops_at_result` only as far as an uncollected result. With
  * nothing to read, it checks that the worker is still there. */
-static bool read_replies(struct remote *remote, bool stops_at_result) {
-    struct error *err = &remote->failure;
-    while (!stops_at_result || remote->n_results == remote->n_collected) {
+static bool read_replies(struct remote *remote, bool stops_at_result, struct error *err) {
+    struct error *cause = &remote->failure;
+    bool ok = !remote->has_failed;
+    for (bool has_more = true;
+         ok && has_more && (!stops_at_result || remote->n_results == remote->n_collected);) {
         struct answer *answer = &remote->answers[remote->n_results % N_ANSWERS];
-        if (!link_receive(remote->link, &answer->message))
-            return check_worker(remote, err);
-        if (!accept_reply(remote, answer, err))
-            return false;
+        const Wire__Reply *reply;
+        ok = channel_receive(&remote->channel, &answer->message, &reply, cause) &&
+             (reply ? accept_reply(remote, reply, answer, cause)
+                    : remote_lease_check(remote->lease, true, cause) &&
+                          channel_mend(&remote->channel, cause));
+        has_more = reply;
     }
-    return true;
+    return conclude(remote, ok, err);
 }
 
-static bool await_replies(struct remote *remote) {
+/* An interrupt leaves the device usable. */
+static bool await_replies(struct remote *remote, struct error *err) {
     if (remote->interrupted && *remote->interrupted)
-        return fail(&remote->failure, "interrupted");
-    link_wait(remote->link, -1, silence_check_s);
-    return read_replies(remote, false);
+        return fail(err, "interrupted");
+    link_wait(remote->channel.link, -1, silence_check_s);
+    return read_replies(remote, false, err);
 }
 
 static struct ticket next_ticket(const struct remote *remote) {
-    return (struct ticket){remote->lease_id, remote->n_sent + 1};
+    return channel_next_ticket(&remote->channel);
 }
 
 /* Sends a request that bears the next ticket, once there is credit for it. Empties the message. */
 static bool send_request(struct remote *remote, struct message *message,
                          Wire__Reply__KindCase reply, struct error *err) {
-    size_t bytes = message_bytes(message);
-    bool ok = !remote->has_failed;
-    while (ok &&
-           !credit_allows(remote->n_sent - remote->n_answered, remote->unanswered_bytes, bytes))
-        ok = await_replies(remote);
-    ok = ok && link_send(remote->link, message, &remote->failure);
+    bool ok = conclude(remote, true, err);
+    while (ok && !channel_has_credit(&remote->channel, message))
+        ok = await_replies(remote, err);
+    ok = ok &&
+         conclude(remote, channel_send(&remote->channel, message, reply, &remote->failure), err);
     message_clear(message);
-    if (ok) {
-        remote->unanswered[++remote->n_sent % CREDIT_REQUESTS] = (struct unanswered){bytes, reply};
-        remote->unanswered_bytes += bytes;
-    }
-    return conclude(remote, ok, err);
+    return ok;
 }
 
 /* A shape or a handle that is no good is left for the worker to refuse. */
@@ -217,10 +189,20 @@ static bool add_segment(struct device *device, uint32_t handle, const struct seg
 
 static bool synchronise(struct device *device, struct error *err) {
     struct remote *remote = remote_of(device);
-    bool ok = !remote->has_failed;
-    while (ok && remote->n_answered < remote->n_sent)
-        ok = await_replies(remote);
-    return conclude(remote, ok, err);
+    bool ok = conclude(remote, true, err);
+    while (ok && remote->channel.n_answered < remote->channel.n_sent)
+        ok = await_replies(remote, err);
+    return ok;
+}
+
+static bool release(struct device *device, const uint32_t *kept, size_t n_kept, struct error *err) {
+    struct remote *remote = remote_of(device);
+    struct message message = {0};
+    encode_release(&message, next_ticket(remote), kept, n_kept);
+    const bool ok =
+        send_request(remote, &message, WIRE__REPLY__KIND_DONE, err) && synchronise(device, err);
+    buffer_truncate(&remote->wanted, 0); /* of a load that was given up */
+    return ok;
 }
 
 static bool measure(struct device *device, const struct speed_trial *trial, struct speed *speed,
@@ -255,10 +237,10 @@ static bool offer_weight(struct device *device, uint32_t handle, const struct we
 static bool wanted_strips(struct device *device, struct buffer *indices, struct error *err) {
     struct remote *remote = remote_of(device);
     struct buffer *wanted = &remote->wanted;
-    bool ok = !remote->has_failed;
+    bool ok = conclude(remote, true, err);
     while (ok && wanted->size == 0)
-        ok = await_replies(remote);
-    if (!conclude(remote, ok, err))
+        ok = await_replies(remote, err);
+    if (!ok)
         return false;
     const size_t bytes = (1 + (size_t)*BUFFER_ITEMS(wanted, uint32_t)) * sizeof(uint32_t);
     buffer_append(indices, wanted->data + sizeof(uint32_t), bytes - sizeof(uint32_t));
@@ -297,7 +279,7 @@ static bool resume(struct device *device, uint32_t segment, const struct sum *su
 static bool collect(struct device *device, const struct step_result **result, struct error *err) {
     struct remote *remote = remote_of(device);
     *result = NULL;
-    if (!conclude(remote, !remote->has_failed && read_replies(remote, true), err))
+    if (!read_replies(remote, true, err))
         return false;
     if (remote->n_collected < remote->n_results) {
         const struct answer *answer = &remote->answers[remote->n_collected++ % N_ANSWERS];
@@ -310,19 +292,27 @@ static bool collect(struct device *device, const struct step_result **result, st
 /* A request sent since the last collect may have used up the socket's one signal. */
 static int descriptor(struct device *device) {
     struct remote *remote = remote_of(device);
-    bool is_ready = remote->n_collected < remote->n_results || link_has_input(remote->link);
-    return is_ready ? doorbell_descriptor(remote->always_ready) : link_descriptor(remote->link);
+    struct link *link = remote->channel.link;
+    bool is_ready = remote->n_collected < remote->n_results || link_has_input(link);
+    return is_ready ? doorbell_descriptor(remote->always_ready) : link_descriptor(link);
+}
+
+static bool check(struct device *device, bool is_needed, struct error *err) {
+    struct remote *remote = remote_of(device);
+    return conclude(
+        remote,
+        !remote->has_failed && remote_lease_check(remote->lease, is_needed, &remote->failure), err);
 }
 
 static struct device_stats stats(struct device *device) {
     struct remote *remote = remote_of(device);
-    remote->stats.wire_bytes = link_wire_bytes(remote->link);
+    remote->stats.wire_bytes = link_wire_bytes(remote->channel.link);
     return remote->stats;
 }
 
 static void free_remote(struct device *device) {
     struct remote *remote = remote_of(device);
-    link_free(remote->link); /* first, so that unsent weights do not hold up the goodbye */
+    channel_close(&remote->channel); /* first, so that unsent weights do not hold up the goodbye */
     remote_lease_free(remote->lease);
     for (size_t i = 0; i < N_ANSWERS; i++)
         message_clear(&remote->answers[i].message);
@@ -330,6 +320,7 @@ static void free_remote(struct device *device) {
     doorbell_free(remote->always_ready);
     buffer_free(&remote->row_bytes);
     buffer_free(&remote->wanted);
+    keys_wipe(&remote->origin.keys);
     free(remote);
 }
 
@@ -344,11 +335,13 @@ static const struct device_ops remote_ops = {
     .write_weight = write_weight,
     .add_cache = add_cache,
     .add_segment = add_segment,
+    .release = release,
     .sync = synchronise,
     .submit = submit,
     .resume = resume,
     .collect = collect,
     .descriptor = descriptor,
+    .check = check,
     .stats = stats,
 };
 
@@ -362,12 +355,16 @@ static bool connect_remote(struct remote *remote, const struct remote_target *ta
     if (!remote->lease)
         return false;
     doorbell_ring(remote->always_ready);
-    remote->lease_id = grant->lease;
     remote->device.info = grant->device;
-    /* Twice the timeout, so that a worker that has gone silent is reported as that. */
-    remote->connect_deadline = clock_seconds() + 2 * target->settings->timeout_s;
-    remote->link = link_new(remote->context, &target->address, target->keys, err);
-    return remote->link;
+    remote->origin =
+        (struct remote_origin){target->endpoint, index, grant->lease, .is_keyed = target->keys};
+    if (target->keys)
+        remote->origin.keys = *target->keys;
+    return channel_open(&remote->channel, remote->context, target, grant->lease, err);
+}
+
+const struct remote_origin *remote_device_origin(struct device *device) {
+    return &remote_of(device)->origin;
 }
 
 struct device *remote_device_new(const struct remote_target *target, uint32_t index,

@@ -30,6 +30,14 @@ struct remote_lease {
     struct error loss; /* written once, before is_lost */
 };
 
+static bool check_progress(const struct remote_lease *lease, uint32_t stalled_ms,
+                           struct error *err) {
+    return stalled_ms < lease->timeout_s * 1000 ||
+           fail(err,
+                "its compute is stuck: it answers, but has got nowhere for %g s (--rpc-timeout)",
+                lease->timeout_s);
+}
+
 const Wire__Reply *remote_read_reply(struct message *message, struct error *err) {
     const Wire__Reply *reply = message_reply(message, err);
     if (!reply) {
@@ -77,7 +85,8 @@ static bool read_grant(const Wire__Grant *wire, struct remote_grant *grant, stru
     return true;
 }
 
-static bool read_welcome(struct message *message, struct remote_grant *grant, struct error *err) {
+static bool read_welcome(const struct remote_lease *lease, struct message *message,
+                         struct remote_grant *grant, struct error *err) {
     const Wire__Reply *reply = message_reply(message, err);
     if (reply && !remote_read_reply(message, err))
         return false;
@@ -85,7 +94,8 @@ static bool read_welcome(struct message *message, struct remote_grant *grant, st
         return fail(err, "it answers a hello with something else, so it is not a Shoal worker");
     const Wire__Version *version = reply->welcome->version;
     if (version->protocol == PROTOCOL_VERSION)
-        return read_grant(reply->welcome->grant, grant, err);
+        return read_grant(reply->welcome->grant, grant, err) &&
+               check_progress(lease, reply->welcome->grant->stalled_ms, err);
     char program[32];
     decode_text(program, sizeof program, version->program);
     return fail(err,
@@ -101,15 +111,18 @@ static bool send_signal(struct remote_lease *lease, Wire__Request__KindCase kind
     return link_send(lease->link, &message, err);
 }
 
-/* Reads what has come. Fails if that is the end of the lease. */
+/* Reads what has come, or mends a connection that has closed. Fails at the end of the lease. */
 static bool read_pongs(struct remote_lease *lease, struct error *err) {
     bool is_open = link_is_open(lease->link);
     struct message message = {0};
-    if (!link_receive(lease->link, &message))
-        return is_open || fail(err, CONNECTION_CLOSED);
+    if (!link_receive(lease->link, &message)) {
+        lease->awaits_pong &= is_open;
+        return is_open || link_reopen(lease->link, err);
+    }
     const Wire__Reply *reply = remote_read_reply(&message, err);
-    bool ok = reply && ((reply->kind_case == WIRE__REPLY__KIND_PONG && lease->awaits_pong) ||
-                        fail(err, "it sent a reply that nothing asked for"));
+    bool ok = reply && (reply->kind_case == WIRE__REPLY__KIND_PONG && lease->awaits_pong
+                            ? check_progress(lease, reply->pong->stalled_ms, err)
+                            : fail(err, "it sent a reply that nothing asked for"));
     message_clear(&message);
     lease->awaits_pong = false;
     remote_lease_note_life(lease);
@@ -130,12 +143,13 @@ static bool keep_alive(struct remote_lease *lease, struct error *err) {
         counted_at = now;
         if (!read_pongs(lease, err))
             return false;
-        if (lease->awaits_pong || now - pinged_at < tick_s)
+        if (lease->awaits_pong ||
+            (now - pinged_at < tick_s && link_state(lease->link) == LINK_READY))
             continue;
         lease->awaits_pong = true;
         pinged_at = now;
-        if (!send_signal(lease, WIRE__REQUEST__KIND_PING, err))
-            return false;
+        (void)send_signal(lease, WIRE__REQUEST__KIND_PING,
+                          err); /* the next round mends a failure */
     }
     return true;
 }
@@ -146,6 +160,16 @@ static void *renew(void *argument) {
     return NULL;
 }
 
+/* Its memory is then free for the new one. If it has ended already, the refusal is as good. */
+static bool end_old_lease(struct remote_lease *lease, const struct remote_target *target,
+                          struct error *err) {
+    struct message message = {0};
+    encode_signal(&message, target->old_lease, WIRE__REQUEST__KIND_GOODBYE);
+    const bool ok = !target->old_lease || approach_ask(lease->link, target, &message, err);
+    message_clear(&message);
+    return ok;
+}
+
 static bool take(struct remote_lease *lease, void *context, const struct remote_target *target,
                  uint32_t device, struct remote_grant *grant, struct error *err) {
     lease->timeout_s = target->settings->timeout_s;
@@ -153,8 +177,9 @@ static bool take(struct remote_lease *lease, void *context, const struct remote_
     lease->link = lease->news ? link_new(context, &target->address, target->keys, err) : NULL;
     struct message message = {0};
     encode_hello(&message, device, target->settings->max_threads);
-    bool ok = lease->link && approach_ask(lease->link, target, &message, err) &&
-              read_welcome(&message, grant, err);
+    bool ok = lease->link && end_old_lease(lease, target, err) &&
+              approach_ask(lease->link, target, &message, err) &&
+              read_welcome(lease, &message, grant, err);
     message_clear(&message);
     if (!ok)
         return false;
@@ -175,7 +200,7 @@ struct remote_lease *remote_lease_new(void *context, const struct remote_target 
 /* A silent worker is not waited for, but it still gets a moment in which to be sent the goodbye. */
 static void say_goodbye(struct remote_lease *lease) {
     struct error err;
-    bool is_alive = remote_lease_check(lease, &err);
+    bool is_alive = remote_lease_check(lease, false, &err);
     double deadline = clock_seconds() + (is_alive ? goodbye_wait_s : cancel_check_s);
     if (!send_signal(lease, WIRE__REQUEST__KIND_GOODBYE, &err))
         return;
@@ -202,9 +227,10 @@ void remote_lease_free(struct remote_lease *lease) {
     free(lease);
 }
 
-bool remote_lease_check(struct remote_lease *lease, struct error *err) {
-    lease->checked_at = clock_seconds();
-    if (atomic_exchange(&lease->is_resting, false))
+bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error *err) {
+    if (is_needed)
+        lease->checked_at = clock_seconds();
+    if (is_needed && atomic_exchange(&lease->is_resting, false))
         doorbell_ring(lease->news);
     if (lease->is_lost)
         return fail(err, "%s", lease->loss.message);

@@ -21,9 +21,10 @@ struct remote_lease *remote_lease_new(void *context, const struct remote_target 
 /* Says goodbye, and waits a moment to hear that the memory is free. */
 void remote_lease_free(struct remote_lease *lease);
 
-/* Fails once the lease is lost, and while the worker has been silent for the timeout. Whoever waits
- * for the worker calls this again and again, which keeps the pings frequent. */
-MUST_CHECK bool remote_lease_check(struct remote_lease *lease, struct error *err);
+/* Fails once the lease is lost or its device stuck, and while the worker has been silent for the
+ * timeout. Whoever waits for the worker calls this again and again with `is_needed`, which keeps
+ * the pings frequent. */
+MUST_CHECK bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error *err);
 /* The worker was heard on another connection. */
 void remote_lease_note_life(struct remote_lease *lease);
 

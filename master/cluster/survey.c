@@ -78,7 +78,8 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
             (is_same_worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
             return true;
     }
-    return !(info->formats >> trial->format & 1) || measure_once(reading, trial, err);
+    return !reading->candidate->device || !(info->formats >> trial->format & 1) ||
+           measure_once(reading, trial, err);
 }
 
 /* A passing load only ever makes a device seem slower, than it was or than its like are. */
@@ -172,7 +173,8 @@ bool survey_all(struct candidate *candidates, size_t count, const struct model_i
                 const struct cluster_settings *settings, struct error *err) {
     const size_t first = count > 1;
     for (size_t i = first; i < count; i++)
-        if (candidates[i].device->ops->echo && !survey_link(&candidates[i], model, settings, err))
+        if (candidate_is_worker(&candidates[i]) &&
+            !survey_link(&candidates[i], model, settings, err))
             return fail_within(err, "%s", candidates[i].info.name);
     if (!find_speeds(candidates + first, count - first, model, settings, err) ||
         !level_like_devices(candidates + first, count - first, err))
@@ -181,4 +183,12 @@ bool survey_all(struct candidate *candidates, size_t count, const struct model_i
         if (candidates[i].is_master)
             candidates[0].profile = candidates[i].profile;
     return true;
+}
+
+bool survey_worker(struct candidate *candidate, const struct model_info *model,
+                   const struct cluster_settings *settings, struct error *err) {
+    candidate->profile = (struct profile){0};
+    return (survey_link(candidate, model, settings, err) ||
+            fail_within(err, "%s", candidate->info.name)) &&
+           find_speeds(candidate, 1, model, settings, err);
 }

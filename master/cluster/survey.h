@@ -4,12 +4,16 @@
  * figures, then stays the same from start to start, and so workers already have their weights. */
 #pragma once
 
-#include "master/cluster/cluster.h"
+#include "master/cluster/candidates.h"
 
 /* Fills the candidates' profiles. They go one at a time, since they may share cores or a link. */
 MUST_CHECK bool survey_all(struct candidate *candidates, size_t count,
                            const struct model_info *model, const struct cluster_settings *settings,
                            struct error *err);
+
+/* The same for a worker that comes later. */
+MUST_CHECK bool survey_worker(struct candidate *candidate, const struct model_info *model,
+                              const struct cluster_settings *settings, struct error *err);
 
 /* Fills the link of one worker's profile. */
 MUST_CHECK bool survey_link(struct candidate *candidate, const struct model_info *model,

@@ -7,7 +7,7 @@
 #include "master/cluster/vocabulary_split.h"
 
 struct member {
-    const struct node *node;
+    struct node *node;
     size_t n_asked, n_results; /* in this step: one for each sum, and one for the end */
     /* A pair's latest parts. The other node is at most one sum behind, and may still read the
      * older. */
@@ -24,7 +24,7 @@ struct team {
     struct merged_logits merged;
 };
 
-struct team *team_new(const struct node *nodes, size_t n_nodes, struct error *err) {
+struct team *team_new(struct node *nodes, size_t n_nodes, struct error *err) {
     struct team *team = calloc(1, sizeof *team);
     if (!team || !(team->members = calloc(n_nodes, sizeof *team->members)) ||
         !(team->sending_order = calloc(n_nodes, sizeof *team->sending_order)) ||
@@ -78,13 +78,12 @@ bool team_submit(struct team *team, const struct step *step, const struct buffer
 
 static bool resume(struct member *member, const struct buffer *values, bool lacks_own_part,
                    bool is_narrow, struct error *err) {
-    struct device *device = member->node->device;
     const struct sum sum = {BUFFER_ITEMS(values, float), BUFFER_COUNT(values, float),
                             lacks_own_part, is_narrow};
     member->n_asked++;
     if (values->failed)
         return fail_no_memory(err);
-    return device->ops->resume(device, NODE_SEGMENT, &sum, err) || fail_at_node(err, member->node);
+    return node_resume(member->node, &sum, err);
 }
 
 /* Two parts add to the same bits in either order. So each goes to the other node as soon as it is

@@ -7,7 +7,7 @@
 struct team;
 
 /* The nodes are borrowed. Devices read a team's buffers, so free them first. */
-struct team *team_new(const struct node *nodes, size_t n_nodes, struct error *err);
+struct team *team_new(struct node *nodes, size_t n_nodes, struct error *err);
 void team_free(struct team *team);
 
 /* One step at a time. The arguments stay valid and unchanged until its result is collected. */

@@ -19,6 +19,7 @@ struct sender {
     struct sending *sending;
     const struct weight_source *unhashed, *end; /* the first weight with strips to hash */
     size_t next_strip, n_offered_strips;        /* in that weight; in `strips` */
+    size_t n_sent;
     uint64_t hashed_bytes, done_bytes, lead_bytes;
     struct buffer strips; /* of all weights, as far as they are hashed */
     struct buffer scratch, wanted;
@@ -57,6 +58,7 @@ static bool send_whole(struct sender *sender, const struct weight_source *source
         weight_source_release(source, &part);
         sender->sending->done_bytes += part.n_rows * row_bytes;
     }
+    sender->n_sent++;
     return true;
 }
 
@@ -152,6 +154,7 @@ static bool send_wanted(struct sender *sender, const struct weight_source *sourc
         if (!hash_ahead(sender, bytes, err))
             return false;
     }
+    sender->n_sent++;
     sender->done_bytes += weight_source_bytes(source);
     sender->sending->done_bytes += unsent_bytes;
     return !sender->sending->is_abandoned || fail(err, "loading was abandoned");
@@ -175,7 +178,7 @@ static bool send_as_strips(struct sender *sender, const struct weight_source *so
 }
 
 bool send_weights(struct device *device, const struct weight_source *sources, size_t count,
-                  struct sending *sending, struct error *err) {
+                  struct sending *sending, size_t *n_sent, struct error *err) {
     struct sender sender = {
         .device = device,
         .sending = sending,
@@ -185,6 +188,7 @@ bool send_weights(struct device *device, const struct weight_source *sources, si
     bool ok = !device->info.takes_strips || send_as_strips(&sender, sources, count, err);
     for (size_t i = 0; ok && !device->info.takes_strips && i < count; i++)
         ok = send_whole(&sender, &sources[i], err);
+    *n_sent = sender.n_sent;
     buffer_free(&sender.scratch);
     buffer_free(&sender.strips);
     buffer_free(&sender.wanted);

@@ -15,5 +15,7 @@ struct sending {
 
 uint64_t weight_source_bytes(const struct weight_source *source);
 
+/* Even after a failure, the first `*n_sent` are on their way whole. */
 MUST_CHECK bool send_weights(struct device *device, const struct weight_source *sources,
-                             size_t count, struct sending *sending, struct error *err);
+                             size_t count, struct sending *sending, size_t *n_sent,
+                             struct error *err);

@@ -165,6 +165,7 @@ static bool run(const void *parsed, struct error *err) {
     const struct options *options = parsed;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
     settings.wants_speeds = true;
+    settings.recovers = false;
     settings.supposed = (struct supposed_workers){
         options->n_supposed,
         {options->supposed_round_trip_ms / 1e3, options->supposed_mbit * 1e6 / 8}};

@@ -86,6 +86,8 @@ static void finish(struct scheduler *scheduler, struct request *request, enum fi
             sequences_stop(&scheduler->sequences, sequence);
         }
     }
+    if (reason != FINISH_CANCELLED && reason != FINISH_FAILED)
+        cluster_note_progress(scheduler->cluster);
     request->finish = reason;
     request->finished_at = clock_seconds();
 }
@@ -207,6 +209,7 @@ static void take_token(struct scheduler *scheduler, struct sequence *sequence, s
     const int32_t token =
         k ? sampler_pick_from_top(request->sampler, ids, values + 1, values + 1 + k)
           : sampler_pick(request->sampler, values);
+    cluster_note_progress(scheduler->cluster);
     sequence->awaited_step = 0;
     BUFFER_PUSH(&sequence->tokens, int32_t, token);
     if (request->n_generated++ == 0)
@@ -246,9 +249,7 @@ static void take_outputs(struct scheduler *scheduler, const struct finished_step
     }
 }
 
-bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
-    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
-    admit(scheduler);
+static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, struct error *err) {
     for (uint64_t serial = 1; serial && pipeline_room(pipeline) != ROOM_NONE;)
         if (!start_step(scheduler, &serial, err))
             return false;
@@ -258,4 +259,48 @@ bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
     if (finished.serial)
         take_outputs(scheduler, &finished);
     return true;
+}
+
+static uint32_t longest_request(const struct scheduler *scheduler) {
+    size_t longest = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(&scheduler->running, void *); i++)
+        longest = max_size(longest, sequence_length(BUFFER_ITEMS(&scheduler->running, void *)[i]));
+    for (size_t i = 0; i < BUFFER_COUNT(&scheduler->waiting, void *); i++)
+        longest =
+            max_size(longest, BUFFER_ITEMS(&scheduler->waiting, struct request *)[i]->n_prompt);
+    return (uint32_t)longest;
+}
+
+static void forget_cache(struct scheduler *scheduler) {
+    sequences_restart(&scheduler->sequences, cluster_limits(scheduler->cluster)->n_pages);
+}
+
+static bool recover(struct scheduler *scheduler, struct error *err) {
+    struct casualties casualties;
+    const bool has_recovered =
+        cluster_recover(scheduler->cluster, longest_request(scheduler), &casualties, err);
+    forget_cache(scheduler);
+    bool has_given_up = false;
+    for (size_t i = 0; !has_recovered && i < scheduler->sequences.count; i++)
+        if (casualties.includes[i] && scheduler->sequences.all[i].request) {
+            finish(scheduler, scheduler->sequences.all[i].request, FINISH_FAILED);
+            has_given_up = true;
+        }
+    return !has_given_up;
+}
+
+bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
+    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
+    admit(scheduler);
+    return (pipeline ? advance(scheduler, pipeline, err) : !scheduler_is_busy(scheduler)) ||
+           recover(scheduler, err);
+}
+
+void scheduler_tend(struct scheduler *scheduler) {
+    if (!scheduler_is_busy(scheduler) && cluster_tend(scheduler->cluster))
+        forget_cache(scheduler);
+}
+
+size_t scheduler_context(const struct scheduler *scheduler) {
+    return cluster_context(scheduler->cluster);
 }

@@ -13,6 +13,7 @@ enum finish {
     FINISH_LENGTH,  /* it has its max_tokens, or all its scores */
     FINISH_CONTEXT, /* it fills the whole KV pool */
     FINISH_CANCELLED,
+    FINISH_FAILED, /* scheduler_advance has said why */
 };
 
 /* The caller owns a request, and keeps it and what it points to until `finish` is set. */
@@ -57,8 +58,15 @@ void scheduler_cancel(struct scheduler *scheduler, struct request *request);
 bool scheduler_is_busy(const struct scheduler *scheduler);
 
 /* Starts the steps that can start, and waits for one to finish, a signal, or a tenth of a second.
- * After a failure the scheduler can only be freed. */
+ * If a node is lost it recovers, which can take long, and requests then compute their history
+ * again. It fails when it gives requests up. The others, and new ones, can still go on. */
 MUST_CHECK bool scheduler_advance(struct scheduler *scheduler, struct error *err);
+
+/* While it is not busy: as cluster_tend. */
+void scheduler_tend(struct scheduler *scheduler);
+
+/* The longest that a request can be. It may change when nodes come and go. */
+size_t scheduler_context(const struct scheduler *scheduler);
 
 /* Forgets what finished requests left in the KV cache. */
 void scheduler_clear_cache(struct scheduler *scheduler);

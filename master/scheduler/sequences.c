@@ -8,13 +8,24 @@ bool sequences_init(struct sequences *sequences, const struct segment_limits *li
                     struct error *err) {
     *sequences =
         (struct sequences){.all = calloc(limits->n_sequences, sizeof *sequences->all),
-                           .free_pages = calloc(limits->n_pages, sizeof *sequences->free_pages)};
+                           .free_pages = malloc(MAX_PAGES * sizeof *sequences->free_pages)};
     if (!sequences->all || !sequences->free_pages)
         return fail_no_memory(err);
     sequences->count = limits->n_sequences;
-    for (uint32_t page = limits->n_pages; page-- > 0;)
-        sequences->free_pages[sequences->n_free_pages++] = page;
+    sequences_restart(sequences, limits->n_pages);
     return true;
+}
+
+void sequences_restart(struct sequences *sequences, uint32_t n_pages) {
+    for (struct sequence *sequence = sequences->all; sequence < sequences->all + sequences->count;
+         sequence++) {
+        sequences_cut(sequences, sequence, 0);
+        sequence->awaited_step = sequence->first_output = 0;
+        if (sequence->request)
+            sequence->request->n_reused = 0;
+    }
+    for (sequences->n_free_pages = 0; n_pages-- > 0;)
+        sequences->free_pages[sequences->n_free_pages++] = n_pages;
 }
 
 void sequences_clear(struct sequences *sequences) {

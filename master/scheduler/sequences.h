@@ -29,6 +29,8 @@ struct sequences {
 MUST_CHECK bool sequences_init(struct sequences *sequences, const struct segment_limits *limits,
                                struct error *err);
 void sequences_clear(struct sequences *sequences);
+/* For a new, empty pool with no step under way. Running requests keep their tokens. */
+void sequences_restart(struct sequences *sequences, uint32_t n_pages);
 
 static inline size_t sequence_length(const struct sequence *sequence) {
     return BUFFER_COUNT(&sequence->tokens, int32_t);

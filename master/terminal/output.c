@@ -2,12 +2,22 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "master/terminal/interrupt.h"
 
+static bool is_in_line;
+
+void output_break_line(void) {
+    if (is_in_line && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO))
+        fputc('\n', stderr);
+    is_in_line = false;
+}
+
 bool output_write(const char *text, size_t size, bool *is_closed, struct error *err) {
+    is_in_line = size ? text[size - 1] != '\n' : is_in_line;
     for (size_t done = 0; done < size;) {
         const ssize_t written = write(STDOUT_FILENO, text + done, size - done);
         if (written >= 0) {

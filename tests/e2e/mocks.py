@@ -1,10 +1,9 @@
 """Things that a master may find on a port, all on loopback. Each yields its "host:port"."""
 
-import select
 import socket
 import socketserver
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import zmq
 from wire import zmq_socket
@@ -28,23 +27,6 @@ def tcp_server(handler):
             yield f"127.0.0.1:{server.server_address[1]}"
         finally:
             server.shutdown()
-
-
-@contextmanager
-def relay(worker, watch):
-    """Passes connections on to `worker`, and shows `watch` the bytes that go either way."""
-
-    def carry(near, *_):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", worker.port)) as far:
-            while True:
-                for source in select.select([near, far], [], [])[0]:
-                    if not (data := source.recv(1 << 16)):
-                        return
-                    watch(data)
-                    (far if source is near else near).sendall(data)
-
-    with tcp_server(carry) as address:
-        yield address
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Private namespaces: a network whose links a test may cut, and cgroup limits that it chooses."""
 
+import shlex
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -19,11 +20,22 @@ def private_network():
         yield ["nsenter", "-t", str(holder.pid), "-U", "-n", "--preserve-credentials"]
 
 
-def within_cgroup(folder, limits):
-    """The words to put before a command so that it finds these files as its cgroup's."""
-    for name, text in limits.items():
-        (folder / name).write_text(text + "\n")
-    words = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', folder]
+def after_mounting(*arguments):
+    """The words to put before a command so that it alone sees what `mount` makes of these."""
+    script = f'mount {shlex.join(map(str, arguments))} && exec "$@"'
+    words = ["unshare", "-rm", "sh", "-c", script, "sh"]
     if not shutil.which("unshare") or subprocess.run([*words, "true"], check=False).returncode:
         pytest.skip("this machine allows no mount namespaces")
     return words
+
+
+def within_cgroup(folder, limits):
+    """Likewise, so that it finds these files as its cgroup's."""
+    for name, text in limits.items():
+        (folder / name).write_text(text + "\n")
+    return after_mounting("--bind", folder, "/sys/fs/cgroup")
+
+
+def without_room(folder):
+    """Likewise, for a master that has too little memory to take any layer."""
+    return within_cgroup(folder, {"memory.max": str(100 << 20), "memory.current": "0"})

@@ -46,7 +46,8 @@ static void answer_step(const struct step *step, float logits[][N_VOCAB], struct
                                           answer->ids,
                                           (size_t)(value - answer->values),
                                           (size_t)(id - answer->ids),
-                                          false};
+                                          false,
+                                          0};
 }
 
 static void check_round(uint64_t *seed, struct vocabulary_part *parts,

@@ -16,8 +16,13 @@ static void cpu_free(struct backend *backend) {
     free(cpu);
 }
 
+static uint64_t cpu_progress(const struct backend *backend) {
+    return pool_tasks_run(((const struct cpu *)backend)->pool);
+}
+
 static const struct backend_ops cpu_ops = {
     .free = cpu_free,
+    .progress = cpu_progress,
     .weight_new = cpu_weight_new,
     .weight_write = cpu_weight_write,
     .weight_free = cpu_weight_free,

@@ -17,6 +17,8 @@ enum { SLAB_BYTES = 256 << 20 };
 
 /* Weights lie end to end, so that small ones share huge pages, yet each is unmapped by itself. */
 static void *take_from_slab(struct cpu *cpu, size_t bytes) {
+    if (FENCE_BYTES > 0)
+        return platform_map(bytes, PAGES_SMALL);
     if (bytes > cpu->slab_bytes) {
         const size_t slab_bytes = round_up(bytes, SLAB_BYTES);
         char *slab = platform_map(slab_bytes, PAGES_HUGE);

@@ -20,6 +20,8 @@ struct member {
     alignas(APART_BYTES) _Atomic ptrdiff_t n_unclaimed;
     size_t end;
 
+    alignas(APART_BYTES) _Atomic uint64_t n_tasks_run; /* only its own thread writes it */
+
     alignas(APART_BYTES) atomic_bool is_asleep;
     pthread_cond_t woken;
     struct thread thread;
@@ -55,13 +57,19 @@ static bool spin(unsigned *n_spins) {
     return true;
 }
 
+static void run_task(struct member *member, pool_task *task, const void *job, size_t index) {
+    task(job, index, member->scratch);
+    const uint64_t n_run = atomic_load_explicit(&member->n_tasks_run, memory_order_relaxed);
+    atomic_store_explicit(&member->n_tasks_run, n_run + 1, memory_order_relaxed);
+}
+
 static void work(struct pool *pool, uint32_t self) {
     const uint32_t n_active = pool->n_active;
     size_t n_done = 0;
     for (uint32_t i = 0; i < n_active; i++) {
         struct member *owner = &pool->members[(self + i) % n_active];
         for (ptrdiff_t left; owner->n_unclaimed > 0 && (left = owner->n_unclaimed--) > 0; n_done++)
-            pool->task(pool->job, owner->end - (size_t)left, pool->members[self].scratch);
+            run_task(&pool->members[self], pool->task, pool->job, owner->end - (size_t)left);
     }
     if (n_done)
         pool->n_unfinished -= n_done;
@@ -165,7 +173,7 @@ void pool_run(struct pool *pool, uint32_t n_threads, size_t n_tasks, pool_task *
     const uint32_t n_active = (uint32_t)min_size(n_threads, n_tasks);
     if (n_active <= 1) {
         for (size_t i = 0; i < n_tasks; i++)
-            task(job, i, pool->members[0].scratch);
+            run_task(&pool->members[0], task, job, i);
         return;
     }
     pool->task = task;
@@ -181,4 +189,11 @@ void pool_run(struct pool *pool, uint32_t n_threads, size_t n_tasks, pool_task *
     work(pool, 0);
     for (unsigned n_spins = 0; pool->n_unfinished > 0;)
         spin(&n_spins);
+}
+
+uint64_t pool_tasks_run(const struct pool *pool) {
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < pool->n_started; i++)
+        total += atomic_load_explicit(&pool->members[i].n_tasks_run, memory_order_relaxed);
+    return total;
 }

@@ -23,3 +23,6 @@ typedef void pool_task(const void *job, size_t index, void *scratch);
 /* Runs tasks 0 to n_tasks - 1 on the first `n_threads` threads, and returns when all are done. */
 void pool_run(struct pool *pool, uint32_t n_threads, size_t n_tasks, pool_task *task,
               const void *job);
+
+/* Since it was made. Any thread may ask. */
+uint64_t pool_tasks_run(const struct pool *pool);

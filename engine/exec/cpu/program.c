@@ -15,8 +15,11 @@ static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uin
 
 static void *carve(struct cpu_program *program, size_t bytes) {
     const size_t offset = program->memory_bytes;
-    program->memory_bytes += round_up(bytes, 64);
-    return program->memory ? (char *)program->memory + offset : NULL;
+    program->memory_bytes += round_up(bytes, 64) + FENCE_BYTES;
+    if (!program->memory)
+        return NULL;
+    platform_fence((char *)program->memory + offset + bytes);
+    return (char *)program->memory + offset;
 }
 
 /* Before there is memory, this only counts it. */

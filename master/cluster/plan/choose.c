@@ -87,6 +87,8 @@ bool plan_choose(struct plan *plan, uint32_t n_context) {
     }
     search.best_seconds /= SPLIT_MARGIN;
     for (size_t way = 0; way < COUNT_OF(ways); way++) {
+        if (ways[way].mode == SPLIT_TENSOR && plan->bars_tensor)
+            continue;
         set_way(plan, ways[way]);
         for (size_t i = 1; i < plan->n_nodes; i++)
             plan->nodes[i].is_excluded = false;

@@ -92,12 +92,30 @@ static void limit_load(struct attempt *a, uint32_t first) {
     a->max_load = high * (1 + 1e-9); /* sums differ a little with their direction */
 }
 
+static bool has_holders(const struct attempt *a) {
+    for (size_t i = 0; i < a->plan->n_nodes; i++)
+        if (a->plan->nodes[i].held.count > 0)
+            return true;
+    return false;
+}
+
+/* The nearest to `count` that takes nothing from this node, nor from a later one. */
+static size_t spare_holders(const struct attempt *a, size_t index, uint32_t first, size_t count) {
+    const struct range own = a->plan->nodes[index].held;
+    size_t end = max_size(first + count, own.count ? own.first + own.count : 0);
+    for (size_t i = index + 1; i < a->plan->n_nodes; i++)
+        if (a->plan->nodes[i].held.count > 0 && weight_of(a, i) > 0)
+            end = min_size(end, max_size(a->plan->nodes[i].held.first, first));
+    return end - first;
+}
+
 /* Returns how many units leave the master. */
 static uint32_t share_out(struct attempt *a, uint32_t n_kept) {
     struct plan *plan = a->plan;
     a->max_load = INFINITY;
+    n_kept = (uint32_t)max_size(n_kept, plan->nodes[0].held.count);
     uint32_t first = (uint32_t)max_size(n_kept, earliest_start(a, 1)), n_offloaded = 0;
-    if (a->heeds_memory)
+    if (a->heeds_memory && !has_holders(a))
         limit_load(a, first);
     plan->nodes[0].first_unit = 0;
     plan->nodes[0].n_units = first;
@@ -105,8 +123,8 @@ static uint32_t share_out(struct attempt *a, uint32_t n_kept) {
         struct plan_node *node = &plan->nodes[i];
         const uint32_t least = (uint32_t)max_size(earliest_start(a, i + 1), first) - first;
         node->first_unit = first;
-        node->n_units = (uint32_t)min_size(max_size(fair_count(a, i, first), least),
-                                           capacity(a, i, first, true));
+        const size_t due = spare_holders(a, i, first, fair_count(a, i, first));
+        node->n_units = (uint32_t)min_size(max_size(due, least), capacity(a, i, first, true));
         first += node->n_units;
         n_offloaded += node->is_master ? 0 : node->n_units;
     }

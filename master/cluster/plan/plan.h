@@ -34,6 +34,7 @@ struct plan_node {
     double share; /* if shares are given by hand */
     bool is_master, is_cpu, is_excluded;
     struct profile profile;
+    struct range held; /* units that a layer split leaves with it, if memory allows */
 
     /* The result. The ranges count only if it is partial. */
     uint32_t first_unit, n_units;
@@ -58,6 +59,7 @@ struct plan {
     bool has_shares;      /* if not, shares follow speed, within memory */
     bool favours_fastest; /* a layer split then fills the fastest nodes first */
     bool was_chosen;      /* by plan_choose */
+    bool bars_tensor;     /* from that choice */
 
     /* The listed nodes, after one that stands for the master: that takes only what they cannot hold
      * or may not have. If the master is listed too, at most one of the two gets any units. */

@@ -71,7 +71,6 @@ static void group_free(struct group *group) {
     free(group->tokens);
 }
 
-/* After a failure the scheduler can only be freed. */
 static bool group_run(struct group *group, size_t n_prompt, size_t n_picks, struct error *err) {
     for (struct request *request = group->requests; request < group->requests + group->count;
          request++) {

@@ -20,6 +20,10 @@ static size_t prompt_size(const struct chat *chat) {
     return BUFFER_COUNT(&chat->prompt, int32_t);
 }
 
+static size_t context_size(const struct chat *chat) {
+    return scheduler_context(chat->generator->runtime->scheduler);
+}
+
 static bool encode(struct chat *chat, size_t n_skipped, const struct answer *answer,
                    struct error *err) {
     if (!conversation_encode(chat->conversation, n_skipped, &chat->prompt, err))
@@ -32,7 +36,7 @@ static bool encode(struct chat *chat, size_t n_skipped, const struct answer *ans
  * half the context. Nothing is dropped if that would not help. */
 static bool make_prompt(struct chat *chat, const struct answer *answer, size_t *n_dropped,
                         struct error *err) {
-    const size_t n_context = chat->generator->n_context;
+    const size_t n_context = context_size(chat);
     const size_t n_old = conversation_n_turns(chat->conversation) - 1;
     size_t n_skipped = 0;
     if (!encode(chat, 0, answer, err))
@@ -78,9 +82,14 @@ static bool answer_question(struct chat *chat, struct error *err) {
     if (n_dropped)
         terminal_warning("the chat outgrew its context of %zu tokens, so it dropped its oldest "
                          "%zu turn%s",
-                         chat->generator->n_context, n_dropped, plural(n_dropped));
+                         context_size(chat), n_dropped, plural(n_dropped));
     interrupt_clear();
     chat->is_over = chat->is_single_turn || answer.is_output_closed;
+    if (answer.finish == FINISH_FAILED && !chat->is_over) {
+        terminal_line(STYLE_ERROR, "error: %s", err->message);
+        terminal_notice("The chat is kept, and /regen answers again.");
+        ok = true;
+    }
     if (answer.finish == FINISH_CANCELLED && answer.text.size == 0)
         conversation_drop_last_message(chat->conversation);
     else if (ok)
@@ -148,7 +157,10 @@ bool chat_run(const struct generator *generator, struct conversation *conversati
     bool ok = conversation_n_turns(conversation) == 0 || answer_question(&chat, err);
     while (ok && !chat.is_over) {
         fputc('\n', stderr);
-        if (!line_editor_read(editor, &message))
+        runtime_rest(generator->runtime);
+        const bool has_message = line_editor_read(editor, &message);
+        runtime_wake(generator->runtime);
+        if (!has_message)
             break;
         ok = message.failed ? fail_no_memory(err) : take_message(&chat, buffer_text(&message), err);
     }

@@ -82,15 +82,15 @@ bool generator_run(const struct generator *generator, const struct buffer *promp
         .on_token = on_token,
         .context = &stream,
     };
-    bool ok = scheduler_add(generator->scheduler, &request, err);
+    struct scheduler *scheduler = generator->runtime->scheduler;
+    bool ok = scheduler_add(scheduler, &request, err);
     while (ok && request.finish == FINISH_NONE) {
         if (interrupt_is_pending())
-            scheduler_cancel(generator->scheduler, &request);
+            scheduler_cancel(scheduler, &request);
         else
-            ok = scheduler_advance(generator->scheduler, err);
+            ok = scheduler_advance(scheduler, err);
     }
-    if (ok)
-        add_statistics(answer, &request);
+    add_statistics(answer, &request);
     return ok && !stream.has_failed;
 }
 
@@ -116,8 +116,8 @@ void generator_report(const struct generator *generator, const struct answer *an
     if (answer->finish == FINISH_CONTEXT)
         terminal_warning("the answer stops here because the context of %zu tokens is full; "
                          "a larger -c allows more",
-                         generator->n_context);
-    if (generator->prints_statistics && answer->n_generated)
+                         scheduler_context(generator->runtime->scheduler));
+    if (generator->prints_statistics && answer->n_generated && answer->finish != FINISH_FAILED)
         print_statistics(answer);
 }
 

@@ -3,15 +3,15 @@
 
 #include "engine/text/tokenizer/tokenizer.h"
 #include "master/commands/run/logits_file.h"
-#include "master/scheduler/scheduler.h"
+#include "master/commands/shared/runtime.h"
 
 /* All borrowed. */
 struct generator {
-    struct scheduler *scheduler;
+    struct runtime *runtime;
     const struct tokenizer *tokenizer;
     struct sampler *sampler;
     struct logits_file *logits; /* optional */
-    size_t n_context, max_tokens;
+    size_t max_tokens;
     bool shows_control_tokens;
     bool prints_statistics;
 };

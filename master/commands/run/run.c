@@ -151,11 +151,10 @@ static bool answer_once(const struct generator *generator, const struct buffer *
 static bool generate(struct run *run, struct error *err) {
     const struct run_options *options = run->options;
     const struct generator generator = {
-        .scheduler = run->runtime.scheduler,
+        .runtime = &run->runtime,
         .tokenizer = run->tokenizer,
         .sampler = run->sampler,
         .logits = run->logits,
-        .n_context = cluster_context(run->runtime.cluster),
         .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
         .shows_control_tokens = options->shows_control_tokens,
         .prints_statistics = !options->is_quiet,

@@ -147,5 +147,6 @@ struct cluster_settings model_options_settings(const struct model_options *model
         .cache_format = cache ? format_id(cache) : FORMAT_F16,
         .max_step_rows = (uint32_t)min_size(step_rows, MAX_STEP_ROWS),
         .n_sequences = 1,
+        .recovers = true,
     };
 }

@@ -10,6 +10,9 @@
 #include "master/hub/hub.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/job_view.h"
+#include "master/terminal/output.h"
+
+enum { TEND_MS = 1000 };
 
 static char *pull(const char *repository, struct error *err) {
     struct job_view view;
@@ -52,16 +55,29 @@ bool runtime_print_devices(struct error *err) {
     return ok;
 }
 
+static void on_notice(void *context, const char *line) {
+    struct runtime *runtime = context;
+    if (runtime->needed) {
+        buffer_printf(&runtime->notices, "%s%s", runtime->notices.size ? "\n" : "", line);
+        return;
+    }
+    output_break_line();
+    terminal_notice("%s", line);
+}
+
 static void on_progress(void *context, uint64_t done_bytes, uint64_t total_bytes) {
     struct runtime *runtime = context;
-    progress_update(&runtime->progress, done_bytes, total_bytes);
+    if (done_bytes == total_bytes)
+        progress_end(&runtime->progress);
+    else if (!runtime->needed)
+        progress_update(&runtime->progress, done_bytes, total_bytes);
 }
 
 bool runtime_plan(struct runtime *runtime, const struct model *model,
                   const struct cluster_settings *settings, struct error *err) {
     struct cluster_settings watched = *settings;
     watched.remote.interrupted = interrupt_catch();
-    watched.remote.notice = runtime_notice;
+    watched.remote.notice = on_notice;
     watched.remote.context = runtime;
     watched.progress = on_progress;
     runtime->progress.label = "loading";
@@ -92,7 +108,6 @@ bool runtime_load(struct runtime *runtime, struct error *err) {
     const double start = clock_seconds();
     if (cluster_load(runtime->cluster, err))
         runtime->scheduler = scheduler_new(runtime->cluster, err);
-    progress_end(&runtime->progress);
     runtime->load_seconds += clock_seconds() - start;
     return runtime->scheduler != NULL;
 }
@@ -101,6 +116,35 @@ void runtime_stop(struct runtime *runtime) {
     scheduler_free(runtime->scheduler);
     cluster_free(runtime->cluster);
     *runtime = (struct runtime){0};
+}
+
+static void *mind(void *argument) {
+    struct runtime *runtime = argument;
+    do
+        scheduler_tend(runtime->scheduler);
+    while (!doorbell_wait(runtime->needed, TEND_MS));
+    return NULL;
+}
+
+/* Without the thread, a request still recovers by itself. */
+void runtime_rest(struct runtime *runtime) {
+    size_t n_candidates;
+    struct error err;
+    cluster_candidates(runtime->cluster, &n_candidates);
+    if (n_candidates > 1 && (runtime->needed = doorbell_new(&err)))
+        (void)!thread_start(&runtime->minder, mind, runtime, &err);
+}
+
+void runtime_wake(struct runtime *runtime) {
+    if (!runtime->needed)
+        return;
+    doorbell_ring(runtime->needed);
+    thread_join(&runtime->minder);
+    doorbell_free(runtime->needed);
+    runtime->needed = NULL;
+    if (runtime->notices.size)
+        terminal_notice("%s", buffer_text(&runtime->notices));
+    buffer_free(&runtime->notices);
 }
 
 bool runtime_finish_requests(struct scheduler *scheduler, struct error *err) {

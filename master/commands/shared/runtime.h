@@ -1,6 +1,8 @@
 /* From a model's name to a scheduler that runs it, with the user kept informed on stderr. */
 #pragma once
 
+#include "engine/base/doorbell.h"
+#include "engine/base/thread.h"
 #include "master/scheduler/scheduler.h"
 #include "master/terminal/terminal.h"
 
@@ -22,6 +24,10 @@ struct runtime {
     struct scheduler *scheduler;
     double load_seconds; /* of connecting, planning and loading */
     struct progress progress;
+
+    struct thread minder; /* while it rests */
+    struct doorbell *needed;
+    struct buffer notices; /* lines that wait for the end of the rest */
 };
 
 /* Connects and plans. Ctrl-C is caught from here on, so that workers are released. */
@@ -30,6 +36,11 @@ MUST_CHECK bool runtime_plan(struct runtime *runtime, const struct model *model,
 void runtime_print_plan(const struct runtime *runtime);
 MUST_CHECK bool runtime_load(struct runtime *runtime, struct error *err);
 void runtime_stop(struct runtime *runtime);
+
+/* Between these two, a thread takes back returning workers and nobody else uses the scheduler. The
+ * terminal is left alone: the second prints what happened, once any move of weights is over. */
+void runtime_rest(struct runtime *runtime);
+void runtime_wake(struct runtime *runtime);
 
 /* Runs until every request is finished. Ctrl-C is a failure, after which it can only be stopped. */
 MUST_CHECK bool runtime_finish_requests(struct scheduler *scheduler, struct error *err);

@@ -1,0 +1,300 @@
+/* Keeps a cluster running while its nodes come and go. */
+#include <math.h>
+#include <string.h>
+
+#include "engine/base/clock.h"
+#include "master/cluster/explanation.h"
+#include "master/cluster/state.h"
+#include "master/cluster/upload.h"
+
+/* A worker that is back at once still has its weights, on disk at least. So it gets a moment, of
+ * about a quarter of the time that they would take to move at 1 Gbit. */
+#define GRACE_BYTES_PER_S 4e8
+#define SHORTEST_GRACE_S 0.2
+#define LONGEST_GRACE_S 2.0
+#define REVIEW_S 60
+
+/* One attempt to get going again. */
+struct repair {
+    struct cluster *cluster;
+    const struct replanning *again; /* NULL for the first plan */
+    double wait_s;
+    struct observer user;
+    uint64_t lost_bytes; /* of weights, since the latest plan */
+    bool blames_nan;     /* it failed for the trial's sequences alone */
+};
+
+static struct repair repair_of(struct cluster *cluster, double wait_s) {
+    return (struct repair){cluster, &cluster->replanning, wait_s, cluster_user(&cluster->settings),
+                           .lost_bytes = 0};
+}
+
+static size_t index_of(const struct cluster *cluster, const struct node *node) {
+    return (size_t)(node->candidate - cluster->candidates.items);
+}
+
+/* Fails if the model is at fault. Otherwise the next plan does without the node. */
+static bool judge_nan(struct repair *repair, const struct node *node, struct error *err) {
+    struct cluster *cluster = repair->cluster;
+    const struct fault *fault = &node->fault;
+    const struct candidate *other = roster_acquit(&cluster->roster, fault->units);
+    cluster->trial = *fault;
+    if (!other && !ranges_overlap(cluster->bad_units, fault->units)) {
+        roster_suspect(&cluster->roster, index_of(cluster, node), fault->units, &fault->cause);
+        return true;
+    }
+    cluster->bad_units = fault->units;
+    repair->blames_nan = true;
+    return fail(err, "%s, as on %s, so the model is at fault; its file may be damaged",
+                fault->cause.message, other ? other->info.name : "another node before");
+}
+
+/* Acts on the nodes' faults, and counts them. Fails at one that no plan can get round. */
+static bool take_faults(struct repair *repair, size_t *n_faults, struct error *err) {
+    struct cluster *cluster = repair->cluster;
+    size_t n_nodes;
+    struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
+    bool ok = true;
+    for (struct node *node = nodes; ok && node < nodes + n_nodes; node++) {
+        if (node->fault.kind == FAULT_NONE)
+            continue;
+        if (cluster->settings.recovers && node->fault.kind == FAULT_NAN) {
+            ok = judge_nan(repair, node, err);
+        } else if (cluster->settings.recovers && candidate_is_worker(node->candidate)) {
+            roster_lose(&cluster->roster, index_of(cluster, node), &node->fault.cause);
+            repair->lost_bytes += node->summary.weight_bytes;
+        } else {
+            ok = fail(err, "%s", node->fault.cause.message);
+        }
+        node->fault = (struct fault){FAULT_NONE};
+        ++*n_faults;
+    }
+    return ok;
+}
+
+/* Whether the failure in `err` was a node's, and another plan may get round it. */
+static bool is_recoverable(struct repair *repair, struct error *err) {
+    size_t n_faults = 0;
+    return take_faults(repair, &n_faults, err) && n_faults > 0;
+}
+
+static bool stop_pipeline(struct repair *repair, struct error *err) {
+    struct cluster *cluster = repair->cluster;
+    cluster->is_ready = false;
+    for (size_t n_faults = 0; cluster->pipeline;) {
+        const bool is_quiet = pipeline_wind_down(cluster->pipeline);
+        if (!take_faults(repair, &n_faults, err) || !observer_check(&repair->user, err))
+            return false;
+        if (is_quiet) {
+            pipeline_free(cluster->pipeline);
+            cluster->pipeline = NULL;
+        }
+    }
+    return true;
+}
+
+static void call_absent(struct repair *repair) {
+    struct roster *roster = &repair->cluster->roster;
+    const double grace_s = (double)repair->lost_bytes / GRACE_BYTES_PER_S;
+    const double deadline =
+        clock_seconds() + fmax(fmin(grace_s, LONGEST_GRACE_S), SHORTEST_GRACE_S);
+    repair->lost_bytes = 0;
+    if (repair->again)
+        roster_check(roster);
+    roster_call_spares(roster);
+    do
+        roster_gather(roster);
+    while (roster_await(roster, deadline));
+}
+
+static bool try_plan(struct repair *repair, struct placement *placement, struct error *err) {
+    struct cluster *cluster = repair->cluster;
+    if (repair->again)
+        roster_recount_master(&cluster->roster);
+    if (placement_init(placement, cluster->model, &cluster->settings, &cluster->candidates,
+                       repair->again, err))
+        return true;
+    placement_clear(placement);
+    return false;
+}
+
+/* The misfit is in `err`. */
+static bool give_up(struct repair *repair, struct error *err) {
+    struct cluster *cluster = repair->cluster;
+    struct buffer causes = {0};
+    roster_describe_absent(&cluster->roster, true, &causes);
+    if (causes.size)
+        error_set(err, "%sNo node came back in %g s (--rpc-wait), and on the rest %s",
+                  buffer_text(&causes), repair->wait_s, err->message);
+    buffer_free(&causes);
+    return false;
+}
+
+static bool give_up_trial(struct repair *repair, struct error *err) {
+    struct cluster *cluster = repair->cluster;
+    roster_acquit(&cluster->roster, cluster->trial.units);
+    repair->blames_nan = true;
+    return fail(err, "%s, and no other node has room to try it; the model file may be damaged",
+                cluster->trial.cause.message);
+}
+
+static void announce_wait(const struct repair *repair) {
+    struct buffer names = {0};
+    roster_describe_absent(&repair->cluster->roster, false, &names);
+    observer_notice(&repair->user, "waiting up to %g s for %s: the rest cannot hold the model",
+                    repair->wait_s, buffer_text(&names));
+    buffer_free(&names);
+}
+
+static bool find_plan(struct repair *repair, struct placement *placement, struct error *err) {
+    struct roster *roster = &repair->cluster->roster;
+    call_absent(repair);
+    if (try_plan(repair, placement, err))
+        return true;
+    if (repair->cluster->trial.kind == FAULT_NAN)
+        return give_up_trial(repair, err);
+    const double deadline = clock_seconds() + repair->wait_s;
+    for (bool is_announced = false; roster_await(roster, deadline); is_announced = true) {
+        if (!is_announced)
+            announce_wait(repair);
+        if (!observer_check(&repair->user, err))
+            return false;
+        if (roster_gather(roster) && try_plan(repair, placement, err))
+            return true;
+    }
+    return give_up(repair, err);
+}
+
+static void announce_plan(const struct repair *repair, uint32_t old_context) {
+    const struct cluster *cluster = repair->cluster;
+    if (cluster->trial.kind == FAULT_NAN)
+        observer_notice(&repair->user, "%s; trying another node", cluster->trial.cause.message);
+    struct buffer text = {0};
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++) {
+        const struct cluster_node *node = cluster_node(cluster, i);
+        const struct share *share = &node->share;
+        const struct range units = {share->layers.first, share->layers.count + share->has_output};
+        buffer_printf(&text, "%s%s (%s%s)", i ? ", " : "", node->device->name,
+                      share->is_partial ? "a part of " : "",
+                      explain_units(units, model_info(cluster->model)->n_layers).text);
+    }
+    if (cluster_context(cluster) != old_context)
+        buffer_printf(&text, ", and a context of %u tokens", cluster_context(cluster));
+    observer_notice(&repair->user, "going on with %s", buffer_text(&text));
+    buffer_free(&text);
+}
+
+/* There is no pipeline. */
+static void adopt_plan(struct repair *repair, struct placement *placement) {
+    struct cluster *cluster = repair->cluster;
+    const uint32_t old_context = cluster_context(cluster);
+    placement_clear(&cluster->placement);
+    cluster->placement = *placement;
+    roster_release_unused(&cluster->roster);
+    if (repair->again)
+        announce_plan(repair, old_context);
+    cluster->trial.kind = FAULT_NONE;
+}
+
+static bool replan(struct repair *repair, struct error *err) {
+    struct placement placement;
+    repair->cluster->replanning.moves_least = true;
+    repair->cluster->review_at = repair->again ? clock_seconds() + REVIEW_S : 0;
+    if (!find_plan(repair, &placement, err))
+        return false;
+    adopt_plan(repair, &placement);
+    return true;
+}
+
+static bool has_all_nodes(const struct cluster *cluster, bool must_be_loaded) {
+    size_t n_nodes;
+    const struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
+    for (const struct node *node = nodes; node < nodes + n_nodes; node++)
+        if (node->candidate->is_out || (must_be_loaded && !node->candidate->holding.is_touched))
+            return false;
+    return true;
+}
+
+static bool load(struct repair *repair, struct error *err) {
+    struct cluster *cluster = repair->cluster;
+    bool is_present;
+    do {
+        size_t n_nodes;
+        struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
+        is_present = has_all_nodes(cluster, false);
+        if (is_present && upload_all(cluster->model, nodes, n_nodes, &cluster->settings, err)) {
+            cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, err);
+            return cluster->is_ready = cluster->pipeline;
+        }
+    } while ((!is_present || is_recoverable(repair, err)) && replan(repair, err));
+    return false;
+}
+
+bool recovery_first_plan(struct cluster *cluster, struct error *err) {
+    struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
+    repair.again = NULL;
+    if (!replan(&repair, err))
+        return false;
+    cluster->replanning = (struct replanning){
+        cluster_context(cluster), .bars_tensor = cluster_forecast(cluster)->mode == SPLIT_LAYER};
+    return true;
+}
+
+bool recovery_first_load(struct cluster *cluster, struct error *err) {
+    struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
+    return load(&repair, err);
+}
+
+bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualties *casualties,
+                     struct error *err) {
+    struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
+    const bool has_just_failed = cluster->is_ready;
+    cluster->is_ready = false;
+    cluster->replanning.n_tokens = n_tokens;
+    if ((has_just_failed ? is_recoverable(&repair, err)
+                         : cluster->settings.recovers || fail(err, "a node failed earlier")) &&
+        stop_pipeline(&repair, err) && replan(&repair, err) && load(&repair, err))
+        return true;
+    memset(casualties, observer_check(&repair.user, err), sizeof *casualties);
+    if (repair.blames_nan) {
+        *casualties = cluster->trial.sequences;
+        cluster->trial.kind = FAULT_NONE;
+    }
+    return false;
+}
+
+void cluster_note_progress(struct cluster *cluster) {
+    roster_note_progress(&cluster->roster);
+}
+
+bool cluster_tend(struct cluster *cluster) {
+    if (!cluster->settings.recovers)
+        return false;
+    const bool has_lost = roster_check(&cluster->roster);
+    const bool has_gained = roster_gather(&cluster->roster);
+    if (!has_lost && !has_gained && (!cluster->review_at || clock_seconds() < cluster->review_at))
+        return false;
+
+    struct repair repair = repair_of(cluster, 0);
+    struct placement placement = {0};
+    struct error err;
+    cluster->replanning.n_tokens = 0;
+    cluster->replanning.moves_least = has_lost;
+    cluster->review_at = has_lost ? clock_seconds() + REVIEW_S : 0;
+    const bool has_plan = find_plan(&repair, &placement, &err);
+    cluster->is_ready &= has_all_nodes(cluster, true);
+    if (!has_plan)
+        return false;
+    if (cluster->is_ready && placement_is_same(&placement, &cluster->placement)) {
+        placement_clear(&placement);
+        roster_release_unused(&cluster->roster);
+        return false;
+    }
+    if (stop_pipeline(&repair, &err)) {
+        adopt_plan(&repair, &placement);
+        (void)load(&repair, &err); /* if it fails, the next request tries again, and is told */
+    } else {
+        placement_clear(&placement);
+    }
+    return true;
+}

@@ -1,0 +1,238 @@
+#include "master/cluster/roster.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "engine/base/platform.h"
+#include "master/cluster/scout.h"
+#include "master/cluster/survey.h"
+
+enum { LOSSES_TO_BENCH = 3, FIRST_BENCH_S = 60, MAX_DOUBLINGS = 6, LONGEST_WAIT_MS = 100 };
+
+struct standing {
+    struct remote_origin origin; /* of a worker that has been let go */
+    bool is_sought;
+    struct scout *scout;
+    struct error cause; /* why it is out; empty if it was only not needed */
+    uint32_t n_losses;  /* since a request last got further */
+    uint32_t n_benchings;
+    double benched_until;
+    struct range nan_units;
+};
+
+bool roster_init(struct roster *roster, struct candidates *candidates,
+                 const struct cluster_settings *settings, const struct model_info *model,
+                 struct error *err) {
+    *roster = (struct roster){candidates, settings, model,
+                              .standings = calloc(candidates->count, sizeof *roster->standings)};
+    if (!roster->standings)
+        return fail_no_memory(err);
+    roster->count = candidates->count;
+    roster->news = doorbell_new(err);
+    return roster->news;
+}
+
+void roster_clear(struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++) {
+        scout_free(roster->standings[i].scout);
+        keys_wipe(&roster->standings[i].origin.keys);
+    }
+    doorbell_free(roster->news);
+    free(roster->standings);
+    *roster = (struct roster){0};
+}
+
+static struct candidate *candidate_at(const struct roster *roster, size_t index) {
+    return &roster->candidates->items[index];
+}
+
+static void mark_out(struct roster *roster, size_t index, bool is_out) {
+    for (size_t i = 0; i < roster->count; i++)
+        if (candidates_owner(roster->candidates, i) == index)
+            candidate_at(roster, i)->is_out = is_out;
+}
+
+static void let_go(struct roster *roster, size_t index) {
+    struct standing *standing = &roster->standings[index];
+    standing->origin = *remote_device_origin(candidate_at(roster, index)->device);
+    standing->is_sought = *standing->cause.message;
+    candidate_close(candidate_at(roster, index));
+    mark_out(roster, index, true);
+}
+
+static void bench(struct standing *standing) {
+    const int n_doublings = (int)min_size(standing->n_benchings++, MAX_DOUBLINGS);
+    standing->benched_until = clock_seconds() + ldexp(FIRST_BENCH_S, n_doublings);
+}
+
+void roster_lose(struct roster *roster, size_t index, const struct error *cause) {
+    struct standing *standing = &roster->standings[index];
+    const struct observer user = cluster_user(roster->settings);
+    standing->cause = *cause;
+    if (++standing->n_losses >= LOSSES_TO_BENCH) {
+        bench(standing);
+        error_set(&standing->cause, "%s (%u times running, so it is left out for %.0f s)",
+                  cause->message, standing->n_losses, standing->benched_until - clock_seconds());
+    }
+    observer_notice(&user, "lost %s", standing->cause.message);
+    let_go(roster, index);
+}
+
+static bool is_alive(struct roster *roster, size_t index) {
+    struct candidate *candidate = candidate_at(roster, index);
+    struct error cause;
+    if (!candidate_is_worker(candidate) ||
+        candidate->device->ops->check(candidate->device, false, &cause))
+        return true;
+    error_prefix(&cause, "%s", candidate->info.name);
+    roster_lose(roster, index, &cause);
+    return false;
+}
+
+bool roster_check(struct roster *roster) {
+    bool has_lost = false;
+    for (size_t i = 0; i < roster->count; i++)
+        has_lost |= !is_alive(roster, i);
+    return has_lost;
+}
+
+static bool is_device_used(const struct roster *roster, size_t index) {
+    for (size_t i = 0; i < roster->count; i++)
+        if (candidates_owner(roster->candidates, i) == index && candidate_at(roster, i)->is_used)
+            return true;
+    return false;
+}
+
+void roster_release_unused(struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++) {
+        struct candidate *candidate = candidate_at(roster, i);
+        struct error err;
+        if (is_device_used(roster, i))
+            continue;
+        if (candidate_is_worker(candidate))
+            let_go(roster, i);
+        else if (candidate->holding.is_touched &&
+                 candidate->device->ops->release(candidate->device, NULL, 0, &err))
+            buffer_truncate(&candidate->holding.weights, 0);
+    }
+}
+
+void roster_note_progress(struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++)
+        if (!candidate_at(roster, i)->is_out)
+            roster->standings[i].n_losses = 0;
+}
+
+void roster_suspect(struct roster *roster, size_t index, struct range units,
+                    const struct error *cause) {
+    struct standing *standing = &roster->standings[index];
+    standing->cause = *cause;
+    standing->nan_units = units;
+    bench(standing);
+    mark_out(roster, index, true);
+}
+
+const struct candidate *roster_acquit(struct roster *roster, struct range units) {
+    for (size_t i = 0; i < roster->count; i++) {
+        struct standing *standing = &roster->standings[i];
+        if (!ranges_overlap(standing->nan_units, units))
+            continue;
+        standing->nan_units = (struct range){0};
+        standing->benched_until = 0;
+        standing->n_benchings--;
+        return candidate_at(roster, i);
+    }
+    return NULL;
+}
+
+void roster_call_spares(struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++)
+        roster->standings[i].is_sought = !candidate_at(roster, i)->device;
+}
+
+/* The old figures stand unless it is other hardware, so that the old plan can return too. */
+static bool adopt(struct roster *roster, size_t index, struct device *device) {
+    struct candidate *candidate = candidate_at(roster, index);
+    const struct backend_info *was = &candidate->info.hardware, *is = &device->info.hardware;
+    const bool is_known = candidate->profile.speed.read_bytes_per_s > 0 &&
+                          was->n_threads == is->n_threads &&
+                          strcmp(was->description, is->description) == 0;
+    memcpy(device->info.name, candidate->info.name, sizeof device->info.name);
+    candidate->info = device->info;
+    candidate->device = device;
+    if (!is_known) /* a worker's failure shows in its check, and an interrupt leaves defaults */
+        (void)!survey_worker(candidate, roster->model, roster->settings, &(struct error){""});
+    return is_alive(roster, index);
+}
+
+static bool find_worker(struct roster *roster, size_t index) {
+    struct standing *standing = &roster->standings[index];
+    if (standing->is_sought && !standing->scout)
+        standing->scout = scout_new(&standing->origin, &roster->settings->remote, roster->news,
+                                    &(struct error){""});
+    struct device *device = standing->scout ? scout_take(standing->scout) : NULL;
+    if (!device)
+        return false;
+    scout_free(standing->scout);
+    standing->scout = NULL;
+    standing->is_sought = false;
+    return adopt(roster, index, device);
+}
+
+void roster_recount_master(struct roster *roster) {
+    const uint64_t free_bytes =
+        min_size(roster->candidates->master->info.hardware.free_bytes, platform_available_bytes());
+    for (size_t i = 0; !candidate_at(roster, 0)->holding.weights.size && i < roster->count; i++)
+        if (candidate_at(roster, i)->is_master)
+            candidate_at(roster, i)->info.hardware.free_bytes = free_bytes;
+}
+
+bool roster_gather(struct roster *roster) {
+    const struct observer user = cluster_user(roster->settings);
+    bool has_news = false;
+    doorbell_reset(roster->news);
+    for (size_t i = 0; i < roster->count; i++) {
+        struct standing *standing = &roster->standings[i];
+        struct candidate *candidate = candidate_at(roster, i);
+        if (!candidate->is_out || candidates_owner(roster->candidates, i) != i ||
+            clock_seconds() < standing->benched_until ||
+            (!candidate->device && !find_worker(roster, i)))
+            continue;
+        if (*standing->cause.message && standing->n_losses)
+            observer_notice(&user, "%s is back", candidate->info.name);
+        *standing->cause.message = '\0';
+        standing->nan_units = (struct range){0};
+        mark_out(roster, i, false);
+        has_news = true;
+    }
+    return has_news;
+}
+
+bool roster_await(struct roster *roster, double deadline) {
+    const double seconds = deadline - clock_seconds();
+    bool is_expected = false;
+    for (size_t i = 0; i < roster->count; i++)
+        is_expected |=
+            roster->standings[i].is_sought && roster->standings[i].benched_until < deadline;
+    if (is_expected && seconds > 0)
+        doorbell_wait(roster->news, (int)fmin(ceil(seconds * 1000), LONGEST_WAIT_MS));
+    return is_expected && seconds > 0;
+}
+
+void roster_describe_absent(const struct roster *roster, bool with_causes, struct buffer *text) {
+    for (size_t i = 0, n_named = 0; i < roster->count; i++) {
+        const struct standing *standing = &roster->standings[i];
+        const char *name = candidate_at(roster, i)->info.name;
+        if (!*standing->cause.message && !standing->is_sought)
+            continue;
+        if (!with_causes)
+            buffer_printf(text, "%s%s", n_named++ ? ", " : "", name);
+        else if (*standing->cause.message)
+            buffer_printf(text, "%s\n", standing->cause.message);
+        else
+            buffer_printf(text, "%s: it does not answer\n", name);
+    }
+}

@@ -1,0 +1,26 @@
+/* The inside of a cluster, which cluster.c and recovery.c share. */
+#pragma once
+
+#include "master/cluster/pipeline.h"
+#include "master/cluster/placement.h"
+#include "master/cluster/roster.h"
+
+struct cluster {
+    const struct model *model;
+    struct cluster_settings settings;
+    struct candidates candidates;
+    struct roster roster;
+    struct placement placement;
+    struct pipeline *pipeline; /* from a load until the nodes are done with its last step */
+    bool is_ready;
+
+    struct replanning replanning;
+    double review_at;       /* when an idle cluster looks for a better plan; 0: never */
+    struct fault trial;     /* NaN that is to be tried on another node */
+    struct range bad_units; /* that have given it on two */
+};
+
+/* The first plan, with a wait for the workers that were lost while they were measured. */
+MUST_CHECK bool recovery_first_plan(struct cluster *cluster, struct error *err);
+/* Loads the placement, or what takes its place as workers are lost. */
+MUST_CHECK bool recovery_first_load(struct cluster *cluster, struct error *err);

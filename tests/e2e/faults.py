@@ -1,0 +1,102 @@
+"""Ways to disturb the workers that a test has started, and the links to them."""
+
+import ctypes
+import os
+import select
+import socket
+import struct
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from mocks import tcp_server
+
+
+class Cable:
+    """A relay on loopback to the worker at `port`. It shows `watch` the bytes that go either way."""
+
+    def __init__(self, port, watch):
+        self.port, self.watch = port, watch
+        self.address = None
+        self.n_connections = self.n_bytes = 0
+        self._is_plugged = threading.Event()
+        self._is_plugged.set()
+        self._resets = []  # an event for each open connection
+        self._damage = []
+
+    def pull(self):
+        """Nothing passes, and nobody is told."""
+        self._is_plugged.clear()
+
+    def plug(self):
+        self._is_plugged.set()
+
+    def reset(self, which=slice(None)):
+        """Resets those of the open connections, and drops what they were carrying."""
+        for reset in self._resets[which]:
+            reset.set()
+
+    def damage(self, fraction):
+        """Changes a byte that far into the next piece that passes."""
+        self._damage.append(fraction)
+
+    def _pass_on(self, source, sink, reset):
+        data = bytearray(source.recv(1 << 16))
+        self.n_bytes += len(data)
+        if data:
+            self.watch(bytes(data))
+            with suppress(IndexError):
+                data[int(self._damage.pop() * len(data))] ^= 0x55
+        self._is_plugged.wait()
+        if not reset.is_set():
+            sink.sendall(data)
+        return data
+
+    def carry(self, near, *_):
+        reset = threading.Event()
+        self._resets.append(reset)
+        self.n_connections += 1
+        with suppress(OSError), near, socket.create_connection(("127.0.0.1", self.port)) as far:
+            for end in (near, far):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                end.settimeout(5)
+            while not reset.is_set() and all(
+                self._pass_on(source, far if source is near else near, reset)
+                for source in select.select([near, far], [], [], 0.02)[0]
+            ):
+                pass
+            for end in (near, far) if reset.is_set() else ():
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._resets.remove(reset)
+
+
+@contextmanager
+def cable_to(worker, watch=lambda data: None):
+    cable = Cable(worker.port, watch)
+    with tcp_server(cable.carry) as cable.address:
+        try:
+            yield cable
+        finally:
+            cable.reset()
+            cable.plug()
+
+
+def ptrace(request, thread):
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.ptrace(request, thread, None, None) != 0:
+        raise OSError(ctypes.get_errno(), "ptrace")
+
+
+@contextmanager
+def stuck(worker):
+    """Halts a worker's compute thread, and leaves the one that answers pings."""
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    threads = Path(f"/proc/{worker.process.pid}/task").iterdir()
+    thread = next(int(each.name) for each in threads if (each / "comm").read_text() == "compute\n")
+    ptrace(seize, thread)
+    ptrace(interrupt, thread)
+    os.waitpid(thread, any_thread)
+    try:
+        yield
+    finally:
+        ptrace(detach, thread)
