@@ -291,13 +291,9 @@ void encode_refusal(struct message *message, uint64_t number, const char *reason
     message_add_header(message, &reply.base);
 }
 
-void encode_pong(struct message *message, uint64_t n_finished, uint32_t stalled_ms) {
-    Wire__Pong wire = WIRE__PONG__INIT;
-    wire.n_finished = n_finished;
-    wire.has_stalled_ms = stalled_ms > 0;
-    wire.stalled_ms = stalled_ms;
+void encode_pong(struct message *message, Wire__Pong *pong) {
     Wire__Reply reply = encode_reply_envelope(0, WIRE__REPLY__KIND_PONG);
-    reply.pong = &wire;
+    reply.pong = pong;
     message_add_header(message, &reply.base);
 }
 

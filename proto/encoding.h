@@ -40,7 +40,7 @@ void encode_resume(struct message *message, struct ticket ticket, uint32_t segme
 
 void encode_done(struct message *message, uint64_t number);
 void encode_refusal(struct message *message, uint64_t number, const char *reason);
-void encode_pong(struct message *message, uint64_t n_finished, uint32_t stalled_ms);
+void encode_pong(struct message *message, Wire__Pong *pong);
 void encode_wanted(struct message *message, uint64_t number, const struct buffer *indices);
 void encode_speed(struct message *message, uint64_t number, const struct speed *speed);
 /* `stats->wire_bytes` does not travel. */

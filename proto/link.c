@@ -19,7 +19,7 @@ struct link {
     int descriptor;
     struct address address;
     struct keys keys;
-    bool is_keyed, was_ready;
+    bool is_keyed;
     enum link_state state;
     unsigned n_fruitless; /* connections since the last message came */
     uint64_t wire_bytes;
@@ -34,7 +34,6 @@ static bool use_keys(void *socket, const struct keys *keys, struct error *err) {
 static bool open_sockets(struct link *link, struct error *err) {
     static atomic_uint n_monitors;
     link->state = LINK_CONNECTING;
-    link->was_ready = false;
     link->socket = socket_new(link->context, ZMQ_DEALER, err);
     link->monitor = link->socket ? socket_new(link->context, ZMQ_PAIR, err) : NULL;
     if (!link->monitor ||
@@ -84,7 +83,7 @@ void link_free(struct link *link) {
 }
 
 bool link_reopen(struct link *link, struct error *err) {
-    if (!link->was_ready || link->n_fruitless++ >= MAX_FRUITLESS_CONNECTIONS)
+    if (link->n_fruitless++ >= MAX_FRUITLESS_CONNECTIONS)
         return fail(err, CONNECTION_CLOSED);
     close_sockets(link);
     if (open_sockets(link, err))
@@ -128,7 +127,6 @@ enum link_state link_state(struct link *link) {
         uint16_t event;
         memcpy(&event, message_frame(&report, 0).data, sizeof event);
         link->state = state_after(link->state, event);
-        link->was_ready |= link->state == LINK_READY;
     }
     return link->state;
 }

@@ -21,7 +21,7 @@ struct link *link_new(void *context, const struct address *address, const struct
 void link_free(struct link *link);
 
 /* Puts a new connection in the place of the old one. What was under way, either way, may be
- * lost. Fails if the old one never worked, or several in a row have brought no message. */
+ * lost. Fails once several in a row have brought no message. */
 MUST_CHECK bool link_reopen(struct link *link, struct error *err);
 
 /* As message_send and message_receive. */

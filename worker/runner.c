@@ -166,6 +166,10 @@ void runner_push(struct runner *runner, struct job *job) {
     pthread_cond_signal(&runner->has_news);
 }
 
+bool runner_is_idle(const struct runner *runner) {
+    return runner->n_done == runner->n_pushed;
+}
+
 uint32_t runner_stalled_ms(struct runner *runner) {
     const struct backend *backend = runner->offer->backend;
     const double now = clock_seconds(), allowed_s = runner->is_work_unseen ? unseen_work_s : 0;

@@ -93,12 +93,36 @@ static void hand_over(struct server *server, struct lease *lease, struct job *jo
     runner_push(server->runners[lease->device], job);
 }
 
-/* Takes `job`. Its compute thread frees the lease, and only then answers a goodbye. */
+/* Takes `job`. Its compute thread frees the lease, and only then answers a goodbye. One that has
+ * never asked for anything need not wait for that thread, which may be stuck. */
 static void end_lease(struct server *server, struct lease *lease, struct job *job,
                       const char *reason) {
     log_line("the lease of %s ended: %s", lease->master, reason);
     leases_remove(&server->leases, lease);
-    hand_over(server, lease, job, JOB_END);
+    if (lease->n_admitted > 0) {
+        hand_over(server, lease, job, JOB_END);
+        return;
+    }
+    free(lease);
+    struct message reply = {0};
+    if (job->route.size > 0) {
+        encode_done(&reply, 0);
+        listener_send(server->listener, &job->route, &reply);
+    }
+    job_free(job);
+}
+
+static void answer_ping(struct message *reply, struct server *server, const struct lease *lease) {
+    struct runner *runner = server->runners[lease->device];
+    Wire__Pong pong = WIRE__PONG__INIT;
+    pong.n_finished = lease->n_finished;
+    pong.stalled_ms = runner_stalled_ms(runner);
+    pong.has_stalled_ms = pong.stalled_ms > 0;
+    pong.has_free_bytes = runner_is_idle(runner);
+    if (pong.has_free_bytes)
+        pong.free_bytes =
+            offer_free_bytes(&server->offers->items[lease->device]) + lease->held_bytes;
+    encode_pong(reply, &pong);
 }
 
 /* Either fills `reply` or hands the incoming job over, unless it fails. */
@@ -120,7 +144,7 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
                     "for %d s",
                     LEASE_MS / 1000);
     if (request->kind_case == WIRE__REQUEST__KIND_PING) {
-        encode_pong(reply, lease->n_finished, runner_stalled_ms(server->runners[lease->device]));
+        answer_ping(reply, server, lease);
         return true;
     }
     job->number = request->number;

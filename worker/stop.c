@@ -1,9 +1,12 @@
 #include "worker/stop.h"
 
 #include <signal.h>
-#include <stddef.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "engine/base/doorbell.h"
+
+enum { PATIENCE_S = 10 };
 
 /* A handler rather than sigwait: OpenBLAS starts threads before main, so no mask covers them all.
  * It is never freed, since a signal can come at any time. */
@@ -12,6 +15,13 @@ static struct doorbell *signalled;
 static void on_signal(int number) {
     (void)number;
     doorbell_ring(signalled);
+}
+
+static void on_overdue(int number) {
+    static const char line[] = "error: a device is stuck, so the worker ends without it\n";
+    (void)number;
+    (void)!write(STDERR_FILENO, line, sizeof line - 1);
+    _Exit(EXIT_FAILURE);
 }
 
 bool stop_catch_signals(struct error *err) {
@@ -29,4 +39,6 @@ bool stop_catch_signals(struct error *err) {
 void stop_await(void) {
     while (!doorbell_wait(signalled, -1)) {
     }
+    signal(SIGALRM, on_overdue);
+    alarm(PATIENCE_S);
 }

@@ -12,6 +12,11 @@
 
 enum { FAULT_REACH_BYTES = 2 << 20 }; /* one page fault may map this much around it */
 
+/* The rest of the file's last page, which can be read but is no part of it. */
+static size_t slack_bytes(const struct mapping *mapping) {
+    return round_up(mapping->size, (size_t)sysconf(_SC_PAGESIZE)) - mapping->size;
+}
+
 static bool map_descriptor(struct mapping *mapping, int descriptor, struct error *err) {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
@@ -26,6 +31,7 @@ static bool map_descriptor(struct mapping *mapping, int descriptor, struct error
     if (data == MAP_FAILED) // NOLINT(performance-no-int-to-ptr)
         return fail(err, "cannot map the file: %s", strerror(errno));
     *mapping = (struct mapping){data, (size_t)status.st_size, descriptor};
+    platform_fence(mapping->data + mapping->size, slack_bytes(mapping));
     return true;
 }
 
@@ -47,6 +53,7 @@ bool mapping_open(struct mapping *mapping, const char *path, struct error *err) 
 
 void mapping_close(struct mapping *mapping) {
     if (mapping->data) {
+        platform_unfence(mapping->data + mapping->size, slack_bytes(mapping));
         munmap((void *)mapping->data, mapping->size);
         close(mapping->descriptor);
     }

@@ -16,8 +16,8 @@
 #if defined(HAS_FENCES) || defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
 #else
-#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start))
-#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)(start))
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
 #endif
 
 #ifndef MAP_NORESERVE
@@ -30,8 +30,12 @@ static size_t page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-void platform_fence(void *start) {
-    ASAN_POISON_MEMORY_REGION(start, FENCE_BYTES);
+void platform_fence(const void *start, size_t bytes) {
+    ASAN_POISON_MEMORY_REGION(start, bytes);
+}
+
+void platform_unfence(const void *start, size_t bytes) {
+    ASAN_UNPOISON_MEMORY_REGION(start, bytes);
 }
 
 void *platform_map(size_t used_bytes, enum page_kind kind) {
@@ -52,14 +56,14 @@ void *platform_map(size_t used_bytes, enum page_kind kind) {
 #ifdef MADV_HUGEPAGE
     madvise(start, bytes, kind == PAGES_HUGE ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
-    platform_fence(start + used_bytes);
+    platform_fence(start + used_bytes, FENCE_BYTES);
     return start;
 }
 
 void platform_unmap(void *memory, size_t bytes) {
     if (!memory)
         return;
-    ASAN_UNPOISON_MEMORY_REGION(memory, bytes + FENCE_BYTES);
+    platform_unfence(memory, round_up(bytes + FENCE_BYTES, page_bytes()));
     munmap(memory, bytes + FENCE_BYTES);
 }
 

@@ -22,7 +22,8 @@ enum { FENCE_BYTES = 4096 };
 #else
 enum { FENCE_BYTES = 0 };
 #endif
-void platform_fence(void *start); /* of FENCE_BYTES, until it is unmapped */
+void platform_fence(const void *start, size_t bytes);
+void platform_unfence(const void *start, size_t bytes); /* platform_unmap does this itself */
 
 /* Zeroed, page-aligned memory that is committed as it is touched, or NULL. */
 void *platform_map(size_t bytes, enum page_kind kind);

@@ -79,7 +79,7 @@ struct device_ops {
     int (*descriptor)(struct device *device);
 
     /* Fails if the device is known to be lost. While it `is_needed`, that is known within its
-     * timeout. NULL for a device in this process. */
+     * timeout. It also renews `free_bytes`. NULL for a device in this process. */
     bool (*check)(struct device *device, bool is_needed, struct error *err);
 
     struct device_stats (*stats)(struct device *device);

@@ -20,7 +20,11 @@
 #include "kernels/kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef ROLLED_KERNELS /* with a sanitizer's checks, each unrolled file compiles for minutes */
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 #define NO_UNROLL _Pragma("GCC unroll 1")
 
 #include SIMD_VECTOR

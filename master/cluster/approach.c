@@ -56,6 +56,7 @@ bool approach_find(struct remote_target *target, const struct endpoint *endpoint
                    struct error *err) {
     enum probe_outcome outcome;
     target->endpoint = *endpoint;
+    target->is_absent = true;
     while ((outcome = probe_endpoint(target, endpoint, deadline, err)) == PROBE_ABSENT) {
         if (*target->is_cancelled || clock_seconds() >= deadline)
             return fail(err,
@@ -64,6 +65,7 @@ bool approach_find(struct remote_target *target, const struct endpoint *endpoint
                         target->settings->wait_s, err->message);
         poll(NULL, 0, RETRY_MS);
     }
+    target->is_absent = false;
     if (outcome == PROBE_KEYED && !target->keys)
         return fail(err, "the worker requires a key; give its master.key with --key or SHOAL_KEY");
     if (outcome == PROBE_PLAIN && target->keys)

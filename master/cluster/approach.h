@@ -13,6 +13,7 @@ struct remote_target {
     const struct keys *keys; /* optional */
     const struct remote_settings *settings;
     const atomic_bool *is_cancelled;
+    bool is_absent;     /* after approach_find: nothing listens there */
     uint64_t old_lease; /* optional: one of this master's, to be ended first */
 };
 

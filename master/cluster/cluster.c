@@ -15,7 +15,7 @@ static bool survey(struct cluster *cluster, struct error *err) {
     while (candidates->are_measured &&
            !survey_all(candidates->items, candidates->count, model_info(cluster->model),
                        &cluster->settings, err))
-        if (!cluster->settings.recovers || !roster_check(&cluster->roster))
+        if (!cluster->settings.recovers || !roster_check(&cluster->roster, false))
             return false;
     return true;
 }

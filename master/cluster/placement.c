@@ -151,6 +151,17 @@ static uint32_t fit_context(struct planner *p, uint32_t n_context) {
     return fitting >= (p->again ? floor : 1) ? fitting : floor;
 }
 
+/* Whether the latest plan's nodes that remain can hold the model, in the same way. */
+static bool can_stay(struct planner *p, uint32_t n_context) {
+    if (!p->again || !p->again->moves_least)
+        return false;
+    p->plan.mode = p->again->mode;
+    for (size_t i = 1; i < p->plan.n_nodes; i++)
+        p->plan.nodes[i].is_excluded |= !p->candidates[i].is_used;
+    return plan_place(&p->plan, n_context) &&
+           p->plan.nodes[0].n_units <= p->candidates[0].units.count;
+}
+
 static bool choose_context(struct planner *p, struct error *err) {
     const int32_t asked = p->settings->n_context;
     uint32_t n_context = asked > 0 ? (uint32_t)asked : model_info(p->model)->trained_context;
@@ -160,7 +171,7 @@ static bool choose_context(struct planner *p, struct error *err) {
     n_context = p->again ? p->again->n_context : (uint32_t)min_size(n_context, MAX_CONTEXT);
     if (!allow_for_work(p, n_context, err))
         return false;
-    if (p->settings->mode == SPLIT_AUTO)
+    if (p->settings->mode == SPLIT_AUTO && !can_stay(p, n_context))
         plan_choose(&p->plan, p->again ? n_context : context_to_choose_for(p, n_context));
     if (p->has_absentees && p->plan.has_shares && !plan_place(&p->plan, n_context))
         p->plan.has_shares = false;

@@ -21,6 +21,7 @@ struct repair {
     double wait_s;
     struct observer user;
     uint64_t lost_bytes; /* of weights, since the latest plan */
+    bool may_pardon;     /* once for each new request, so that it cannot loop */
     bool blames_nan;     /* it failed for the trial's sequences alone */
 };
 
@@ -66,7 +67,7 @@ static bool take_faults(struct repair *repair, size_t *n_faults, struct error *e
         } else {
             ok = fail(err, "%s", node->fault.cause.message);
         }
-        node->fault = (struct fault){FAULT_NONE};
+        node->fault = (struct fault){.kind = FAULT_NONE};
         ++*n_faults;
     }
     return ok;
@@ -100,17 +101,17 @@ static void call_absent(struct repair *repair) {
         clock_seconds() + fmax(fmin(grace_s, LONGEST_GRACE_S), SHORTEST_GRACE_S);
     repair->lost_bytes = 0;
     if (repair->again)
-        roster_check(roster);
+        roster_check(roster, true);
     roster_call_spares(roster);
     do
         roster_gather(roster);
-    while (roster_await(roster, deadline));
+    while (roster_expects(roster, deadline) && roster_wait(roster, deadline));
 }
 
 static bool try_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct cluster *cluster = repair->cluster;
     if (repair->again)
-        roster_recount_master(&cluster->roster);
+        roster_recount_memory(&cluster->roster);
     if (placement_init(placement, cluster->model, &cluster->settings, &cluster->candidates,
                        repair->again, err))
         return true;
@@ -132,7 +133,6 @@ static bool give_up(struct repair *repair, struct error *err) {
 
 static bool give_up_trial(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
-    roster_acquit(&cluster->roster, cluster->trial.units);
     repair->blames_nan = true;
     return fail(err, "%s, and no other node has room to try it; the model file may be damaged",
                 cluster->trial.cause.message);
@@ -142,27 +142,34 @@ static void announce_wait(const struct repair *repair) {
     struct buffer names = {0};
     roster_describe_absent(&repair->cluster->roster, false, &names);
     observer_notice(&repair->user, "waiting up to %g s for %s: the rest cannot hold the model",
-                    repair->wait_s, buffer_text(&names));
+                    repair->wait_s, names.size ? buffer_text(&names) : "memory");
     buffer_free(&names);
 }
 
+/* A worker that has just come back may still be freeing what it held, so memory is waited for too.
+ */
 static bool find_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct roster *roster = &repair->cluster->roster;
+    const bool is_trial = repair->cluster->trial.kind == FAULT_NAN;
     call_absent(repair);
     if (try_plan(repair, placement, err))
         return true;
-    if (repair->cluster->trial.kind == FAULT_NAN)
-        return give_up_trial(repair, err);
+    if (repair->may_pardon)
+        roster_pardon(roster);
+    repair->may_pardon = false;
     const double deadline = clock_seconds() + repair->wait_s;
-    for (bool is_announced = false; roster_await(roster, deadline); is_announced = true) {
-        if (!is_announced)
-            announce_wait(repair);
+    const bool has_hope = roster_expects(roster, deadline) || (repair->again && !is_trial);
+    if (has_hope && repair->wait_s > 0)
+        announce_wait(repair);
+    while (has_hope && roster_wait(roster, deadline)) {
         if (!observer_check(&repair->user, err))
             return false;
-        if (roster_gather(roster) && try_plan(repair, placement, err))
+        roster_check(roster, true);
+        roster_gather(roster);
+        if (try_plan(repair, placement, err))
             return true;
     }
-    return give_up(repair, err);
+    return is_trial ? give_up_trial(repair, err) : give_up(repair, err);
 }
 
 static void announce_plan(const struct repair *repair, uint32_t old_context) {
@@ -191,6 +198,7 @@ static void adopt_plan(struct repair *repair, struct placement *placement) {
     placement_clear(&cluster->placement);
     cluster->placement = *placement;
     roster_release_unused(&cluster->roster);
+    cluster->replanning.mode = cluster_forecast(cluster)->mode;
     if (repair->again)
         announce_plan(repair, old_context);
     cluster->trial.kind = FAULT_NONE;
@@ -235,8 +243,8 @@ bool recovery_first_plan(struct cluster *cluster, struct error *err) {
     repair.again = NULL;
     if (!replan(&repair, err))
         return false;
-    cluster->replanning = (struct replanning){
-        cluster_context(cluster), .bars_tensor = cluster_forecast(cluster)->mode == SPLIT_LAYER};
+    cluster->replanning.n_context = cluster_context(cluster);
+    cluster->replanning.bars_tensor = cluster->replanning.mode == SPLIT_LAYER;
     return true;
 }
 
@@ -249,6 +257,7 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
                      struct error *err) {
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
     const bool has_just_failed = cluster->is_ready;
+    repair.may_pardon = !has_just_failed;
     cluster->is_ready = false;
     cluster->replanning.n_tokens = n_tokens;
     if ((has_just_failed ? is_recoverable(&repair, err)
@@ -256,10 +265,11 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
         stop_pipeline(&repair, err) && replan(&repair, err) && load(&repair, err))
         return true;
     memset(casualties, observer_check(&repair.user, err), sizeof *casualties);
-    if (repair.blames_nan) {
+    if (repair.blames_nan)
         *casualties = cluster->trial.sequences;
-        cluster->trial.kind = FAULT_NONE;
-    }
+    if (cluster->trial.kind == FAULT_NAN) /* nothing has shown the node to be at fault */
+        roster_acquit(&cluster->roster, cluster->trial.units);
+    cluster->trial.kind = FAULT_NONE;
     return false;
 }
 
@@ -270,7 +280,8 @@ void cluster_note_progress(struct cluster *cluster) {
 bool cluster_tend(struct cluster *cluster) {
     if (!cluster->settings.recovers)
         return false;
-    const bool has_lost = roster_check(&cluster->roster);
+    roster_note_progress(&cluster->roster); /* a laptop may sleep as often as it likes */
+    const bool has_lost = roster_check(&cluster->roster, false);
     const bool has_gained = roster_gather(&cluster->roster);
     if (!has_lost && !has_gained && (!cluster->review_at || clock_seconds() < cluster->review_at))
         return false;

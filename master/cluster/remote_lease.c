@@ -25,7 +25,7 @@ struct remote_lease {
 
     atomic_bool is_stopping, is_resting;
     _Atomic double checked_at;
-    _Atomic uint64_t silence_us;
+    _Atomic uint64_t silence_us, free_bytes;
     atomic_bool is_lost;
     struct error loss; /* written once, before is_lost */
 };
@@ -123,6 +123,8 @@ static bool read_pongs(struct remote_lease *lease, struct error *err) {
     bool ok = reply && (reply->kind_case == WIRE__REPLY__KIND_PONG && lease->awaits_pong
                             ? check_progress(lease, reply->pong->stalled_ms, err)
                             : fail(err, "it sent a reply that nothing asked for"));
+    if (ok && reply->pong->has_free_bytes)
+        lease->free_bytes = reply->pong->free_bytes;
     message_clear(&message);
     lease->awaits_pong = false;
     remote_lease_note_life(lease);
@@ -172,6 +174,7 @@ static bool end_old_lease(struct remote_lease *lease, const struct remote_target
 
 static bool take(struct remote_lease *lease, void *context, const struct remote_target *target,
                  uint32_t device, struct remote_grant *grant, struct error *err) {
+    *grant = (struct remote_grant){0};
     lease->timeout_s = target->settings->timeout_s;
     lease->news = doorbell_new(err);
     lease->link = lease->news ? link_new(context, &target->address, target->keys, err) : NULL;
@@ -181,10 +184,9 @@ static bool take(struct remote_lease *lease, void *context, const struct remote_
               approach_ask(lease->link, target, &message, err) &&
               read_welcome(lease, &message, grant, err);
     message_clear(&message);
-    if (!ok)
-        return false;
     lease->id = grant->lease;
-    return thread_start(&lease->thread, renew, lease, err);
+    lease->free_bytes = grant->device.hardware.free_bytes;
+    return ok && thread_start(&lease->thread, renew, lease, err);
 }
 
 struct remote_lease *remote_lease_new(void *context, const struct remote_target *target,
@@ -220,8 +222,9 @@ void remote_lease_free(struct remote_lease *lease) {
         lease->is_stopping = true;
         doorbell_ring(lease->news);
         thread_join(&lease->thread);
-        say_goodbye(lease);
     }
+    if (lease->id)
+        say_goodbye(lease);
     link_free(lease->link);
     doorbell_free(lease->news);
     free(lease);
@@ -241,4 +244,8 @@ bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error
 
 void remote_lease_note_life(struct remote_lease *lease) {
     lease->silence_us = 0;
+}
+
+uint64_t remote_lease_free_bytes(const struct remote_lease *lease) {
+    return lease->free_bytes;
 }

@@ -25,6 +25,8 @@ void remote_lease_free(struct remote_lease *lease);
  * timeout. Whoever waits for the worker calls this again and again with `is_needed`, which keeps
  * the pings frequent. */
 MUST_CHECK bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error *err);
+/* What it could hold in all, as the worker last said. */
+uint64_t remote_lease_free_bytes(const struct remote_lease *lease);
 /* The worker was heard on another connection. */
 void remote_lease_note_life(struct remote_lease *lease);
 

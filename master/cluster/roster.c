@@ -81,21 +81,21 @@ void roster_lose(struct roster *roster, size_t index, const struct error *cause)
     let_go(roster, index);
 }
 
-static bool is_alive(struct roster *roster, size_t index) {
+static bool is_alive(struct roster *roster, size_t index, bool is_needed) {
     struct candidate *candidate = candidate_at(roster, index);
     struct error cause;
     if (!candidate_is_worker(candidate) ||
-        candidate->device->ops->check(candidate->device, false, &cause))
+        candidate->device->ops->check(candidate->device, is_needed, &cause))
         return true;
     error_prefix(&cause, "%s", candidate->info.name);
     roster_lose(roster, index, &cause);
     return false;
 }
 
-bool roster_check(struct roster *roster) {
+bool roster_check(struct roster *roster, bool are_needed) {
     bool has_lost = false;
     for (size_t i = 0; i < roster->count; i++)
-        has_lost |= !is_alive(roster, i);
+        has_lost |= !is_alive(roster, i, are_needed);
     return has_lost;
 }
 
@@ -123,7 +123,16 @@ void roster_release_unused(struct roster *roster) {
 void roster_note_progress(struct roster *roster) {
     for (size_t i = 0; i < roster->count; i++)
         if (!candidate_at(roster, i)->is_out)
-            roster->standings[i].n_losses = 0;
+            roster->standings[i].n_losses = roster->standings[i].n_benchings = 0;
+}
+
+void roster_pardon(struct roster *roster) {
+    for (struct standing *each = roster->standings; each < roster->standings + roster->count;
+         each++)
+        if (each->n_losses >= LOSSES_TO_BENCH) {
+            each->n_losses = 1;
+            each->benched_until = 0;
+        }
 }
 
 void roster_suspect(struct roster *roster, size_t index, struct range units,
@@ -165,7 +174,7 @@ static bool adopt(struct roster *roster, size_t index, struct device *device) {
     candidate->device = device;
     if (!is_known) /* a worker's failure shows in its check, and an interrupt leaves defaults */
         (void)!survey_worker(candidate, roster->model, roster->settings, &(struct error){""});
-    return is_alive(roster, index);
+    return is_alive(roster, index, false);
 }
 
 static bool find_worker(struct roster *roster, size_t index) {
@@ -182,7 +191,11 @@ static bool find_worker(struct roster *roster, size_t index) {
     return adopt(roster, index, device);
 }
 
-void roster_recount_master(struct roster *roster) {
+void roster_recount_memory(struct roster *roster) {
+    for (struct candidate *each = candidate_at(roster, 0);
+         each < candidate_at(roster, roster->count); each++)
+        if (candidate_is_worker(each))
+            each->info.hardware.free_bytes = each->device->info.hardware.free_bytes;
     const uint64_t free_bytes =
         min_size(roster->candidates->master->info.hardware.free_bytes, platform_available_bytes());
     for (size_t i = 0; !candidate_at(roster, 0)->holding.weights.size && i < roster->count; i++)
@@ -211,15 +224,18 @@ bool roster_gather(struct roster *roster) {
     return has_news;
 }
 
-bool roster_await(struct roster *roster, double deadline) {
-    const double seconds = deadline - clock_seconds();
-    bool is_expected = false;
+bool roster_expects(const struct roster *roster, double deadline) {
     for (size_t i = 0; i < roster->count; i++)
-        is_expected |=
-            roster->standings[i].is_sought && roster->standings[i].benched_until < deadline;
-    if (is_expected && seconds > 0)
+        if (roster->standings[i].is_sought && roster->standings[i].benched_until < deadline)
+            return true;
+    return false;
+}
+
+bool roster_wait(struct roster *roster, double deadline) {
+    const double seconds = deadline - clock_seconds();
+    if (seconds > 0)
         doorbell_wait(roster->news, (int)fmin(ceil(seconds * 1000), LONGEST_WAIT_MS));
-    return is_expected && seconds > 0;
+    return seconds > 0;
 }
 
 void roster_describe_absent(const struct roster *roster, bool with_causes, struct buffer *text) {
@@ -228,8 +244,11 @@ void roster_describe_absent(const struct roster *roster, bool with_causes, struc
         const char *name = candidate_at(roster, i)->info.name;
         if (!*standing->cause.message && !standing->is_sought)
             continue;
+        struct error refusal;
         if (!with_causes)
             buffer_printf(text, "%s%s", n_named++ ? ", " : "", name);
+        else if (standing->scout && scout_was_refused(standing->scout, &refusal))
+            buffer_printf(text, "%s: %s\n", name, refusal.message);
         else if (*standing->cause.message)
             buffer_printf(text, "%s\n", standing->cause.message);
         else

@@ -25,11 +25,14 @@ void roster_clear(struct roster *roster);
 
 /* Tells the user, and lets the worker go. The cause starts with its name. */
 void roster_lose(struct roster *roster, size_t index, const struct error *cause);
-/* Loses the workers that are known to have failed, and says whether there were any. */
-bool roster_check(struct roster *roster);
+/* Loses the workers that fail their device's check, and says whether there were any. */
+bool roster_check(struct roster *roster, bool are_needed);
 /* Frees what the latest plan has no use for. */
 void roster_release_unused(struct roster *roster);
+/* Forgets the failures of the nodes that are in. */
 void roster_note_progress(struct roster *roster);
+/* Gives those that were benched for their losses another chance. */
+void roster_pardon(struct roster *roster);
 
 /* Benches a node on which these units gave NaN. */
 void roster_suspect(struct roster *roster, size_t index, struct range units,
@@ -37,14 +40,16 @@ void roster_suspect(struct roster *roster, size_t index, struct range units,
 /* Ends the benching of a node that was suspected for some of these units. Returns it, or NULL. */
 const struct candidate *roster_acquit(struct roster *roster, struct range units);
 
-/* Other programs may have taken memory since the master's own was counted. */
-void roster_recount_master(struct roster *roster);
+/* Others may have taken or freed memory since it was last counted. */
+void roster_recount_memory(struct roster *roster);
 /* Has the workers that were merely not needed looked for too. */
 void roster_call_spares(struct roster *roster);
 /* Takes back the nodes that have returned, and says whether there were any. */
 bool roster_gather(struct roster *roster);
-/* Whether one may yet return by then. If so, it waits for that a tenth of a second at most. */
-bool roster_await(struct roster *roster, double deadline);
+/* Whether one may yet return by then. */
+bool roster_expects(const struct roster *roster, double deadline);
+/* Waits for one, a tenth of a second at most. False if the deadline has passed. */
+bool roster_wait(struct roster *roster, double deadline);
 
 /* Appends the names of the nodes that are out, or a line for each that says why. */
 void roster_describe_absent(const struct roster *roster, bool with_causes, struct buffer *text);

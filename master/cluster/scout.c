@@ -14,6 +14,8 @@ struct scout {
     struct thread thread;
     atomic_bool is_cancelled;
     _Atomic(struct device *) device;
+    pthread_mutex_t lock;
+    struct error refusal; /* under the lock; empty while nothing listens */
 };
 
 static struct device *try_once(struct scout *scout) {
@@ -24,9 +26,13 @@ static struct device *try_once(struct scout *scout) {
                                    .old_lease = origin->lease};
     struct remote_grant grant;
     struct error err;
-    return approach_find(&target, &origin->endpoint, 0, &err)
-               ? remote_device_new(&target, origin->index, &grant, &err)
-               : NULL;
+    struct device *device = approach_find(&target, &origin->endpoint, 0, &err)
+                                ? remote_device_new(&target, origin->index, &grant, &err)
+                                : NULL;
+    pthread_mutex_lock(&scout->lock);
+    error_set(&scout->refusal, "%s", device || target.is_absent ? "" : err.message);
+    pthread_mutex_unlock(&scout->lock);
+    return device;
 }
 
 static void *search(void *argument) {
@@ -44,7 +50,8 @@ struct scout *scout_new(const struct remote_origin *origin, const struct remote_
                         struct doorbell *news, struct error *err) {
     struct scout *scout = malloc(sizeof *scout);
     if (scout)
-        *scout = (struct scout){*origin, settings, news, .cancelled = doorbell_new(err)};
+        *scout = (struct scout){*origin, settings, news, .cancelled = doorbell_new(err),
+                                .lock = PTHREAD_MUTEX_INITIALIZER};
     if (scout ? scout->cancelled && thread_start(&scout->thread, search, scout, err)
               : fail_no_memory(err))
         return scout;
@@ -67,4 +74,11 @@ void scout_free(struct scout *scout) {
 
 struct device *scout_take(struct scout *scout) {
     return atomic_exchange(&scout->device, NULL);
+}
+
+bool scout_was_refused(struct scout *scout, struct error *cause) {
+    pthread_mutex_lock(&scout->lock);
+    *cause = scout->refusal;
+    pthread_mutex_unlock(&scout->lock);
+    return *cause->message;
 }

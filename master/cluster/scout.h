@@ -13,3 +13,5 @@ void scout_free(struct scout *scout); /* with the device, unless that was taken 
 
 /* NULL until it is found. The caller gives it its name. */
 struct device *scout_take(struct scout *scout);
+/* Whether its latest try found something there, but no worker that it can use. */
+bool scout_was_refused(struct scout *scout, struct error *cause);

@@ -7,7 +7,7 @@
 #include "engine/base/units.h"
 #include "engine/text/encoding.h"
 
-enum { MAX_INPUT_BYTES = 1 << 30 };
+enum { MAX_INPUT_BYTES = 512 << 20 };
 
 static bool is_standard_input(const char *path) {
     return strcmp(path, "-") == 0;
@@ -20,13 +20,14 @@ static const char *display_name(const char *path) {
 static bool read_stream(FILE *stream, struct buffer *out, struct error *err) {
     char chunk[1 << 16];
     while (!feof(stream)) {
-        buffer_append(out, chunk, fread(chunk, 1, sizeof chunk, stream));
+        const size_t size = fread(chunk, 1, sizeof chunk, stream);
         if (ferror(stream))
             return fail(err, "%s", strerror(errno));
+        if (out->size + size > MAX_INPUT_BYTES)
+            return fail(err, "it is larger than %s", units_size(MAX_INPUT_BYTES).text);
+        buffer_append(out, chunk, size);
         if (out->failed)
             return fail_no_memory(err);
-        if (out->size > MAX_INPUT_BYTES)
-            return fail(err, "it is larger than %s", units_size(MAX_INPUT_BYTES).text);
     }
     return true;
 }

@@ -13,7 +13,10 @@ from mocks import tcp_server
 
 
 class Cable:
-    """A relay on loopback to the worker at `port`. It shows `watch` the bytes that go either way."""
+    """A relay on loopback to the worker at `port`.
+
+    It shows `watch` the bytes that go either way, and that may change them in place.
+    """
 
     def __init__(self, port, watch):
         self.port, self.watch = port, watch
@@ -44,7 +47,7 @@ class Cable:
         data = bytearray(source.recv(1 << 16))
         self.n_bytes += len(data)
         if data:
-            self.watch(bytes(data))
+            self.watch(data)
             with suppress(IndexError):
                 data[int(self._damage.pop() * len(data))] ^= 0x55
         self._is_plugged.wait()
@@ -99,4 +102,7 @@ def stuck(worker):
     try:
         yield
     finally:
-        ptrace(detach, thread)
+        try:
+            ptrace(detach, thread)
+        except ProcessLookupError:  # it has ended, and its process waits for its tracer
+            os.waitpid(thread, any_thread)

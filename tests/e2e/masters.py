@@ -1,6 +1,7 @@
 """Short and endless generations, for tests of what lies between a master and its workers."""
 
 import os
+import signal
 import subprocess
 from contextlib import contextmanager
 from functools import cache
@@ -9,7 +10,8 @@ from models import tiny_model
 from programs import SHOAL, shoal
 from workers import DEADLINE_S
 
-CONTEXT = 32768
+CONTEXT, LONG_ANSWER = 32768, 1000
+ENDLESS = CONTEXT - 64  # far more tokens than a test waits for
 
 
 @cache
@@ -44,23 +46,43 @@ def error_from(*flags):
 class Running:
     def __init__(self, process):
         self.process = process
-        self.text = b""
+        self.text, self.log = b"", ""
 
     def wait_for_text(self):
         self.text += os.read(self.process.stdout.fileno(), 1 << 16)
         assert self.text, self.finish(0)
 
+    @contextmanager
+    def held_in_mid_answer(self):
+        """So that it cannot finish while a test prepares a fault."""
+        self.wait_for_text()
+        self.process.send_signal(signal.SIGSTOP)
+        yield
+        self.process.send_signal(signal.SIGCONT)
+
+    def wait_for_log(self, text):
+        while text not in self.log:
+            line = self.process.stderr.readline()
+            assert line, self.log
+            self.log += line.decode()
+
+    def finish_undisturbed(self):
+        """Checks that a long answer is that of a local run, and returns the log."""
+        log = self.finish(0)
+        assert self.text == local_text(LONG_ANSWER)
+        return log
+
     def finish(self, status):
-        """Checks how it ends, and returns the rest of its log."""
+        """Checks how it ends, and returns its log."""
         text, log = self.process.communicate(timeout=DEADLINE_S)
         self.text += text
         assert self.process.returncode == status, log
-        return log.decode()
+        return self.log + log.decode()
 
 
 @contextmanager
-def running(*flags, n_tokens=CONTEXT - 64, prefix=()):
-    """A master in the background, by default with far more to write than a test waits for."""
+def running(*flags, n_tokens=LONG_ANSWER, prefix=()):
+    """A master in the background."""
     command = [*prefix, SHOAL, *arguments(*flags, n_tokens=n_tokens)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, bufsize=0, **pipes) as process:

@@ -81,11 +81,12 @@ def scripted_model(*tokens, **options):
 
 
 @contextmanager
-def on_terminal(*arguments, status=0):
+def on_terminal(*arguments, status=0, prefix=()):
     """`shoal` on a pseudo-terminal. It must end, with this status, once the block is left."""
+    program, *words = map(str, [*prefix, SHOAL, *arguments])
     child = pexpect.spawn(
-        str(SHOAL),
-        [*map(str, arguments)],
+        program,
+        words,
         env={**os.environ, "TERM": "xterm", "NO_COLOR": "1", "EDITRC": os.devnull},
         encoding="utf-8",
         dimensions=(24, 200),
@@ -98,3 +99,22 @@ def on_terminal(*arguments, status=0):
         assert child.wait() == status, child.before
     finally:
         child.close(force=True)
+
+
+STATISTICS = r"prompt: (\d+) tokens(?: \((\d+) cached\))?.*?\n"
+
+
+def type_at_prompt(child, keys):
+    child.expect_exact("> ")
+    child.send(keys)
+
+
+def ask(child, keys):
+    """The prompt's tokens, and how many of them were cached. The answer is in `child.before`."""
+    type_at_prompt(child, keys + "\r")
+    child.expect(STATISTICS)
+    return int(child.match[1]), int(child.match[2] or 0)
+
+
+def leave(child):
+    type_at_prompt(child, "/exit\r")

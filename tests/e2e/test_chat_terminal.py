@@ -8,31 +8,24 @@ from pathlib import Path
 
 import numpy as np
 from programs import shoal
-from scripted import ENDLESS, HELLO, letters_model, on_terminal, scripted_model
+from scripted import (
+    ENDLESS,
+    HELLO,
+    STATISTICS,
+    ask,
+    leave,
+    letters_model,
+    on_terminal,
+    scripted_model,
+    type_at_prompt,
+)
 from workers import Worker
 
-STATISTICS = r"prompt: (\d+) tokens(?: \((\d+) cached\))?.*?\n"
 UP, LEFT, BACKSPACE = "\033[A", "\033[D", "\x7f"
 
 
 def chat(model, *flags, status=0):
     return on_terminal("-m", model, "-t", 1, *flags, status=status)
-
-
-def type_at_prompt(child, keys):
-    child.expect_exact("> ")
-    child.send(keys)
-
-
-def ask(child, keys):
-    """The prompt's tokens, and how many of them were cached. The answer is in `child.before`."""
-    type_at_prompt(child, keys + "\r")
-    child.expect(STATISTICS)
-    return int(child.match[1]), int(child.match[2] or 0)
-
-
-def leave(child):
-    type_at_prompt(child, "/exit\r")
 
 
 def test_a_later_turn_reuses_the_kv_cache():
@@ -111,12 +104,14 @@ def test_an_idle_chat_sleeps_and_then_still_notices_a_frozen_worker():
 
     with Worker("-d", "CPU", "-t", 1) as worker:
         remote = ("--rpc", worker.address, "--rpc-timeout", 1)
-        with chat(scripted_model(*HELLO), *remote, status=1) as child:
+        with chat(scripted_model(*HELLO), *remote) as child:
             ask(child, "one")
             assert any(sleeps_for_a_while() for _ in range(10))
             worker.process.send_signal(signal.SIGSTOP)
             type_at_prompt(child, "two\r")
             child.expect_exact("silent for 1 s")
+            child.expect_exact("Hey!")
+            leave(child)
         worker.kill()
 
 

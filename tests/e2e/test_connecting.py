@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import zmq
-from masters import arguments, assert_answers, error_from, local_text, running
+from masters import ENDLESS, arguments, assert_answers, error_from, local_text, running
 from mocks import tcp_server, vacant_port, zmq_server
 from models import tiny_model
 from namespaces import private_network
@@ -154,7 +154,7 @@ def test_a_hello_that_goes_wrong_is_explained(kind, frames, text):
 
 
 def test_a_second_master_is_served_beside_the_first(pair):
-    with running("--rpc", pair[0].address) as first:
+    with running("--rpc", pair[0].address, n_tokens=ENDLESS) as first:
         first.wait_for_text()
         log = assert_answers("--rpc", pair[0].address)
         assert re.search(rf"is shared: .*\(pid {first.process.pid}\) at 127.0.0.1 holds", log)

@@ -4,9 +4,9 @@ import stat
 
 import pytest
 import zmq
-from gguf import GGUFReader
+from faults import cable_to
+from gguf import GGUFReader, dequantize
 from masters import assert_answers, error_from, model
-from mocks import relay
 from programs import shoal
 from wire import Reply, connect, hello, zmq_socket
 from workers import DEADLINE_S, Worker
@@ -44,19 +44,21 @@ def test_the_key_may_come_from_a_flag_or_from_shoal_key(keys, worker):
     assert_answers("--rpc", worker.address, env={"SHOAL_KEY": str(keys / "master.key")})
 
 
-def test_weights_show_on_the_link_only_without_a_key(keys):
-    def traffic(target, *flags):
+def test_weights_and_activations_show_on_the_link_only_without_a_key(keys):
+    def samples_in_traffic(target, *flags):
         pieces = []
-        with relay(target, pieces.append) as address:
-            assert_answers("--rpc", address, *flags)
-        return b"".join(pieces)
+        with cable_to(target, pieces.append) as cable:
+            assert_answers("--rpc", cable.address, *flags)
+        return [sample in b"".join(pieces) for sample in samples]
 
     tensors = {tensor.name: tensor for tensor in GGUFReader(model()).tensors}
-    sample = tensors["blk.1.attn_q.weight"].data.tobytes()[:32]
+    embedding = tensors["token_embd.weight"]
+    first_activation = dequantize(embedding.data[1], embedding.tensor_type)  # of BOS
+    samples = [tensors["blk.1.attn_q.weight"].data.tobytes()[:32], first_activation.tobytes()[:32]]
     with Worker("-t", 1, "--no-cache") as plain:
-        assert sample in traffic(plain)
+        assert all(samples_in_traffic(plain))
     with Worker("-t", 1, "--no-cache", "--key", keys / "worker.key") as keyed:
-        assert sample not in traffic(keyed, "--key", keys / "master.key")
+        assert not any(samples_in_traffic(keyed, "--key", keys / "master.key"))
 
 
 def test_a_master_without_a_key_is_told_to_give_one(worker):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from logits import answer
-from masters import running
+from masters import ENDLESS, running
 from mocks import vacant_port
 from models import tiny_model
 from programs import shoal
@@ -117,7 +117,7 @@ def test_supposed_workers_follow_their_link():
 def test_status_shows_memory_cache_and_masters(tmp_path):
     with Worker("-t", 1, "-m", "200M", "--cache-dir", tmp_path) as node:
         (before,) = status("--rpc", f"local,{node.address}")
-        with running("--rpc", node.address) as master:
+        with running("--rpc", node.address, n_tokens=ENDLESS) as master:
             master.wait_for_text()
             (during,) = status("--rpc", node.address)
             text = shoal("status", "--rpc", node.address).stdout.decode()

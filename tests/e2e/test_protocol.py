@@ -71,8 +71,34 @@ def test_a_lease_goes_on_over_a_new_connection(worker, master):
     load_product(master)
     with connect(worker) as other:
         other.lease, other.n_sent = master.lease, master.n_sent
-        assert unpack(other.signal(Request.PING)[Reply.PONG]) == {1: 3}
+        assert unpack(other.signal(Request.PING)[Reply.PONG]) == {1: 3, 3: 256 * MIB}
         assert_multiplies(other)
+
+
+def test_a_repeated_request_gets_its_reply_again_and_is_not_run_twice(worker, master):
+    load_product(master)
+    assert_multiplies(master)
+    with connect(worker) as other:
+        other.lease, other.n_sent = master.lease, 2
+        assert Reply.DONE in other.ask(Request.ADD_SEGMENT, *segment(1, PRODUCT))
+        blank = [bytes(len(STEP[0])), *STEP[1:]]
+        assert run(other, Request.RUN, 1, blank) == (False, (WEIGHTS @ INPUT).tolist())
+        for _ in range(4):
+            assert run(other, Request.RUN, 1, blank) == (False, [0] * 16)
+        other.n_sent, master.n_sent = 3, other.n_sent
+        assert "too long ago" in refusal(other.ask(Request.RUN, 1, frames=STEP))
+    assert_multiplies(master)
+
+
+def test_a_release_frees_all_but_the_weights_that_it_keeps(master):
+    load_product(master)
+    assert Reply.DONE in hold(master, 2, 200)
+    assert "rising order" in refusal(master.ask(Request.RELEASE, bytes([2, 1])))
+    assert Reply.DONE in master.ask(Request.RELEASE, bytes([1]))
+    assert "no segment 1" in refusal(master.ask(Request.RUN, 1, frames=STEP))
+    assert Reply.DONE in hold(master, 2, 200)
+    assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(1, PRODUCT))
+    assert_multiplies(master)
 
 
 def test_a_step_suspends_at_a_reduce_and_resumes_with_the_sum(master):
@@ -168,7 +194,7 @@ def test_a_busy_worker_answers_pings_and_holds_a_master_to_its_credit():
             master.socket.send_multipart(
                 [master.header(Request.RUN, 1), bytes(4 * side), *STEP[1:]]
             )
-        assert unpack(master.signal(Request.PING)[Reply.PONG]) == {1: 3}
+        assert unpack(master.signal(Request.PING)[Reply.PONG])[1] == 3
         assert "over the lease's credit" in refusal(hold(master, 2, 1))
 
 

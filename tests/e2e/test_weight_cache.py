@@ -1,21 +1,21 @@
 """Weights cross the wire once: a worker keeps them in memory and on disk, or has its own files."""
 
+import fcntl
 import hashlib
 import os
-import re
+import select
 import shutil
 import struct
-from collections import namedtuple
 
 import pytest
+from faults import cable_to
 from logits import answer, assert_identical
-from mocks import relay
+from masters import running
 from models import tiny_model
+from namespaces import after_mounting
 from wire import Reply, Request, connect, pack, refusal, unpack
-from workers import Worker, rpc_list, wait_until
+from workers import Worker, origins, rpc_list, wait_until
 
-Origins = namedtuple("Origins", "sent loaded cached own")
-UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20}
 SIZE = 2 * 2**20  # of the model's weights, nearly
 
 
@@ -23,14 +23,8 @@ def model(seed=0):
     return tiny_model(seed=seed)
 
 
-def worker(folder, *flags):
-    return Worker("-t", 2, "--cache-dir", folder, *flags)
-
-
-def origins(node):
-    """Where the weights of its latest load came from, in bytes."""
-    line = re.findall(r"weights: .*", node.log())[-1]
-    return Origins(*(float(n) * UNITS[unit] for n, unit in re.findall(r"([\d.]+) (\w*B)", line)))
+def worker(folder, *flags, prefix=()):
+    return Worker("-t", 2, "--cache-dir", folder, *flags, prefix=prefix)
 
 
 def load(node, path=None, address=None):
@@ -57,14 +51,13 @@ def disk_bytes(folder):
 
 
 def test_a_second_start_sends_no_weights(tmp_path):
-    sizes = []
-    with worker(tmp_path) as node, relay(node, lambda data: sizes.append(len(data))) as address:
-        assert only(load(node, address=address)) == "sent"
-        assert sum(sizes) > SIZE * 0.9
-        sizes.clear()
-        assert only(load(node, address=address)) == "loaded"
+    with worker(tmp_path) as node, cable_to(node) as cable:
+        assert only(load(node, address=cable.address)) == "sent"
+        assert cable.n_bytes > SIZE * 0.9
+        cable.n_bytes = 0
+        assert only(load(node, address=cable.address)) == "loaded"
         assert origins(node).sent == 0
-        assert sum(sizes) < SIZE / 3  # nearly all of which times the link
+        assert cable.n_bytes < SIZE / 3  # nearly all of which times the link
     with worker(tmp_path) as node:
         assert only(load(node)) == "cached"
         assert origins(node).sent == 0
@@ -133,6 +126,58 @@ def test_damaged_entries_are_sent_again(tmp_path):
         assert load(node).sent == 0
 
 
+def test_a_worker_that_dies_in_a_write_leaves_no_entry_and_no_lock(tmp_path):
+    with worker(tmp_path, prefix=["prlimit", "--fsize=20000", "--core=0"]) as node:
+        load(node)  # a write that the limit cuts short is not kept
+        assert max(entry.stat().st_size for entry in entries(tmp_path)) < 20000
+    with worker(tmp_path) as node:
+        incoming = tmp_path / "weights-v1" / "incoming"
+        os.mkfifo(incoming)  # a write of more than a page blocks there, with the lock held
+        with open(os.open(incoming, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as pipe:
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+            with running("--rpc", node.address, "-m", model(), n_tokens=1) as master:
+                wait_until(lambda: select.select([pipe], [], [], 0)[0])
+                node.kill()
+                master.finish(0)
+            torn = pipe.read(4096)
+    incoming.unlink()
+    incoming.write_bytes(torn)
+    with worker(tmp_path, "--no-keep") as node:
+        load(node)
+        assert only(load(node)) == "cached"
+    assert not incoming.exists()
+
+
+def test_a_full_disk_is_only_a_warning(tmp_path):
+    small_disk = after_mounting("-t", "tmpfs", "-o", "size=1M", "none", tmp_path)
+    with worker(tmp_path, "--no-keep", prefix=small_disk) as node:
+        load(node)
+        assert "it is full, or its disk is" in node.log()
+        assert 2**19 < load(node).cached < 2**20
+
+
+def test_a_read_only_folder_is_read_and_not_written(tmp_path):
+    with worker(tmp_path) as node:
+        load(node)
+    before = entries(tmp_path)
+    read_only = after_mounting("--bind", "-o", "ro", tmp_path, tmp_path)
+    with worker(tmp_path, prefix=read_only) as node:
+        assert only(load(node)) == "cached"
+        assert only(load(node, model(1))) == "sent"
+        assert "Read-only file system" in node.log()
+    assert entries(tmp_path) == before
+
+
+def test_entries_of_another_format_are_not_read(tmp_path):
+    with worker(tmp_path, "--no-keep") as node:
+        load(node)
+        shutil.copytree(tmp_path / "weights-v1", tmp_path / "weights-v2")
+        for entry in entries(tmp_path):
+            entry.write_bytes(entry.read_bytes().replace(b"SHOALW1", b"SHOALW2", 1))
+        assert only(load(node)) == "sent"
+    assert len(list(tmp_path.glob("weights-v2/??/*"))) == len(entries(tmp_path))
+
+
 def test_the_folder_may_vanish(tmp_path):
     with worker(tmp_path / "cache", "--no-keep") as node:
         load(node)
@@ -171,7 +216,8 @@ def test_two_workers_share_a_folder_within_its_size(tmp_path):
     with worker(tmp_path, *flags) as first, worker(tmp_path, *flags) as second:
         actual = answer(model(), "Hello", 2, "--rpc", rpc_list([first, second]))
         assert_identical(actual, answer(model(), "Hello", 2))
-        assert 2**20 < load(first).cached <= disk_bytes(tmp_path) <= 1500 * 1024
+        cached = load(first).cached - 0.005 * 2**20  # the log rounds it
+        assert 2**20 < cached <= disk_bytes(tmp_path) <= 1500 * 1024
 
 
 @pytest.mark.parametrize("parts", [1, 3])

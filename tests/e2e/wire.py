@@ -25,6 +25,7 @@ class Request(IntEnum):
     MEASURE = 14
     ECHO = 15
     STATUS = 16
+    RELEASE = 17
 
 
 class Reply(IntEnum):

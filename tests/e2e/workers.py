@@ -10,6 +10,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections import namedtuple
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -101,3 +102,13 @@ def workers(count, *flags, env=None):
 def rpc_list(cluster):
     """The value for --rpc."""
     return ",".join(worker.address for worker in cluster)
+
+
+Origins = namedtuple("Origins", "sent loaded cached own")
+UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20}
+
+
+def origins(node):
+    """Where the weights of its latest load came from, in bytes."""
+    line = re.findall(r"weights: .*", node.log())[-1]
+    return Origins(*(float(n) * UNITS[unit] for n, unit in re.findall(r"([\d.]+) (\w*B)", line)))

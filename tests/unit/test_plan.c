@@ -55,6 +55,19 @@ static void the_master_takes_what_the_listed_nodes_cannot(void **state) {
     assert_placed(even(&p, 9, 1, (uint64_t[]){9000}), "9");
 }
 
+static void after_a_loss_the_rest_keep_what_they_hold(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 9, 4, (uint64_t[]){9000, 0, 1000, 1000});
+    p.nodes[2].held = (struct range){3, 3};
+    p.nodes[3].held = (struct range){6, 3};
+    assert_placed(plan, "0063");
+    p.nodes[2].free_bytes = 410; /* memory comes first */
+    assert_placed(plan, "0045");
+    p.nodes[3].free_bytes = 310;
+    assert_placed(plan, "2043");
+}
+
 static void spare_and_small_nodes_are_left_out(void **state) {
     (void)state;
     struct problem p;
@@ -138,6 +151,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shares_follow_speed_within_memory),
         cmocka_unit_test(the_master_takes_what_the_listed_nodes_cannot),
+        cmocka_unit_test(after_a_loss_the_rest_keep_what_they_hold),
         cmocka_unit_test(spare_and_small_nodes_are_left_out),
         cmocka_unit_test(shares_by_hand_are_kept_or_refused),
         cmocka_unit_test(a_limit_on_offloading_keeps_layers_on_the_master),

@@ -18,7 +18,7 @@ static void *carve(struct cpu_program *program, size_t bytes) {
     program->memory_bytes += round_up(bytes, 64) + FENCE_BYTES;
     if (!program->memory)
         return NULL;
-    platform_fence((char *)program->memory + offset + bytes);
+    platform_fence((char *)program->memory + offset + bytes, FENCE_BYTES);
     return (char *)program->memory + offset;
 }
 

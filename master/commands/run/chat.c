@@ -13,6 +13,7 @@ struct chat {
     const struct generator *generator;
     struct conversation *conversation;
     bool is_single_turn, is_over;
+    bool has_blank_turn;  /* the last answer failed before it began, and is kept only for /regen */
     struct buffer prompt; /* int32_t */
 };
 
@@ -85,6 +86,7 @@ static bool answer_question(struct chat *chat, struct error *err) {
                          context_size(chat), n_dropped, plural(n_dropped));
     interrupt_clear();
     chat->is_over = chat->is_single_turn || answer.is_output_closed;
+    chat->has_blank_turn = answer.finish == FINISH_FAILED && answer.text.size == 0;
     if (answer.finish == FINISH_FAILED && !chat->is_over) {
         terminal_line(STYLE_ERROR, "error: %s", err->message);
         terminal_notice("The chat is kept, and /regen answers again.");
@@ -103,6 +105,7 @@ static bool answer_again(struct chat *chat, struct error *err) {
         terminal_notice("There is no answer yet.");
         return true;
     }
+    chat->has_blank_turn = false;
     conversation_drop_last_message(chat->conversation);
     return answer_question(chat, err);
 }
@@ -110,6 +113,7 @@ static bool answer_again(struct chat *chat, struct error *err) {
 static bool start_over(struct chat *chat, struct error *err) {
     (void)err;
     conversation_drop_oldest(chat->conversation, conversation_n_turns(chat->conversation));
+    chat->has_blank_turn = false;
     terminal_notice("The chat starts over.");
     return true;
 }
@@ -141,6 +145,9 @@ static bool take_message(struct chat *chat, const char *message, struct error *e
     for (size_t i = 0; i < COUNT_OF(actions); i++)
         if (is_only(message, actions[i].word))
             return actions[i].act(chat, err);
+    for (int i = 0; chat->has_blank_turn && i < 2; i++)
+        conversation_drop_last_message(chat->conversation);
+    chat->has_blank_turn = false;
     return conversation_ask(chat->conversation, message, err) && answer_question(chat, err);
 }
 

@@ -57,20 +57,24 @@ bool runtime_print_devices(struct error *err) {
 
 static void on_notice(void *context, const char *line) {
     struct runtime *runtime = context;
-    if (runtime->needed) {
+    pthread_mutex_lock(&runtime->lock);
+    if (runtime->is_resting) {
         buffer_printf(&runtime->notices, "%s%s", runtime->notices.size ? "\n" : "", line);
-        return;
+    } else {
+        output_break_line();
+        terminal_notice("%s", line);
     }
-    output_break_line();
-    terminal_notice("%s", line);
+    pthread_mutex_unlock(&runtime->lock);
 }
 
 static void on_progress(void *context, uint64_t done_bytes, uint64_t total_bytes) {
     struct runtime *runtime = context;
+    pthread_mutex_lock(&runtime->lock);
     if (done_bytes == total_bytes)
         progress_end(&runtime->progress);
-    else if (!runtime->needed)
+    else if (!runtime->is_resting)
         progress_update(&runtime->progress, done_bytes, total_bytes);
+    pthread_mutex_unlock(&runtime->lock);
 }
 
 bool runtime_plan(struct runtime *runtime, const struct model *model,
@@ -80,6 +84,7 @@ bool runtime_plan(struct runtime *runtime, const struct model *model,
     watched.remote.notice = on_notice;
     watched.remote.context = runtime;
     watched.progress = on_progress;
+    runtime->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     runtime->progress.label = "loading";
     const double start = clock_seconds();
     runtime->cluster = cluster_new(model, &watched, err);
@@ -131,20 +136,24 @@ void runtime_rest(struct runtime *runtime) {
     size_t n_candidates;
     struct error err;
     cluster_candidates(runtime->cluster, &n_candidates);
-    if (n_candidates > 1 && (runtime->needed = doorbell_new(&err)))
+    runtime->is_resting = n_candidates > 1 && (runtime->needed = doorbell_new(&err));
+    if (runtime->is_resting)
         (void)!thread_start(&runtime->minder, mind, runtime, &err);
 }
 
 void runtime_wake(struct runtime *runtime) {
     if (!runtime->needed)
         return;
+    pthread_mutex_lock(&runtime->lock);
+    runtime->is_resting = false;
+    if (runtime->notices.size)
+        terminal_notice("%s", buffer_text(&runtime->notices));
+    buffer_free(&runtime->notices);
+    pthread_mutex_unlock(&runtime->lock);
     doorbell_ring(runtime->needed);
     thread_join(&runtime->minder);
     doorbell_free(runtime->needed);
     runtime->needed = NULL;
-    if (runtime->notices.size)
-        terminal_notice("%s", buffer_text(&runtime->notices));
-    buffer_free(&runtime->notices);
 }
 
 bool runtime_finish_requests(struct scheduler *scheduler, struct error *err) {

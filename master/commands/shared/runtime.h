@@ -27,6 +27,8 @@ struct runtime {
 
     struct thread minder; /* while it rests */
     struct doorbell *needed;
+    pthread_mutex_t lock; /* for these two */
+    bool is_resting;
     struct buffer notices; /* lines that wait for the end of the rest */
 };
 
@@ -38,7 +40,7 @@ MUST_CHECK bool runtime_load(struct runtime *runtime, struct error *err);
 void runtime_stop(struct runtime *runtime);
 
 /* Between these two, a thread takes back returning workers and nobody else uses the scheduler. The
- * terminal is left alone: the second prints what happened, once any move of weights is over. */
+ * terminal is left alone: the second prints what happened, and waits for any move of weights. */
 void runtime_rest(struct runtime *runtime);
 void runtime_wake(struct runtime *runtime);
 

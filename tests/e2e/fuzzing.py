@@ -1,0 +1,199 @@
+"""Fuzz the parsers under AddressSanitizer and UndefinedBehaviorSanitizer.
+
+    scripts/fuzz                        every target, for ten minutes each
+    scripts/fuzz worker --seconds 60
+
+Findings, logs and the growing corpora are kept in build/fuzz/work. Put an input that has found a
+bug in tests/fuzz/corpus/TARGET/, where the tests replay it.
+"""
+
+import argparse
+import hashlib
+import os
+import random
+import re
+import shutil
+import struct
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import make_model
+import numpy as np
+import random_templates
+from models import model_file, tiny_model
+from programs import BUILD, ROOT
+from wire import Request, field, pack, words
+
+SMALL = {"width": 32, "ffn": 64, "heads": 2, "kv_heads": 2, "head_size": 16}
+NO_TOKENS = dict.fromkeys(make_model.vocabulary(400))
+
+
+def gguf_seeds():
+    for arch, mix in [("llama", "q4_0"), ("qwen2", "q8_0"), ("qwen3", "q4_1"), ("ernie4_5", "f16")]:
+        scaling = {f"{arch}.rope.scaling.type": "yarn", f"{arch}.rope.scaling.factor": 4.0}
+        metadata = NO_TOKENS | scaling | {"general.sampling.temp": 0.5, "list": ["a", "b"]}
+        embedding = {"token_embd.weight": make_model.Tensor((4, 32)), "output.weight": None}
+        if make_model.SHAPES[f"tiny-{arch}"].tied:
+            del embedding["output.weight"]
+        options = {"metadata": metadata, "tensors": embedding, "layers": 1, "vocab": 400}
+        yield tiny_model(arch, mix, **options, **SMALL | {"ffn": 32}).read_bytes()
+    yield tiny_model(mix="q4_0", layers=1, vocab=400, parts=2, **SMALL).read_bytes()
+
+
+def tokenizer_seeds():
+    text = "<s>ab abc  12345\r\n\t水's<|x|> é🙂".encode() + b"\xff\xe6"
+    pieces = ["<unk>", "<s>", "</s>", "<|x|>", "<0x0A>", *"abc1▁ĠĊ", "ab", "abc", "Ġa", "▁a"]
+    common = {
+        "general.architecture": "llama",
+        "tokenizer.ggml.tokens": pieces,
+        "tokenizer.ggml.token_type": [2, 3, 3, 4, 6] + [1] * (len(pieces) - 5),
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.ggml.eos_token_id": 2,
+        "tokenizer.ggml.add_bos_token": True,
+    }
+    scores = [-float(index) for index in range(len(pieces))]
+    kinds = [{"tokenizer.ggml.model": "llama", "tokenizer.ggml.scores": scores}]
+    merges = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.merges": ["a b", "ab c", "Ġ a"]}
+    for name in ("default", "gpt-2", "llama-bpe", "qwen2", "smollm", "tekken", "gpt-4o"):
+        kinds.append(merges | {"tokenizer.ggml.pre": name})
+    for options, kind in enumerate(kinds):
+        file = model_file(make_model.Model(common | kind, {}, 1)).read_bytes()
+        yield struct.pack("<BH", options + 3, len(text)) + text + file
+
+
+def template_seeds():
+    for path in sorted((ROOT / "tests/fixtures/templates").glob("*.txt")):
+        for line in path.read_bytes().splitlines():
+            yield b"{{ " + line + b" }}" if path.stem == "expressions" else line
+    maker = random_templates.Maker(random.Random(1))
+    for make in [maker.expression, maker.program, maker.layout, maker.formatting] * 10:
+        yield make().encode()
+    yield (
+        b"{{ bos_token }}{{ tools|tojson(indent=1) }}{% for m in messages %}<{{ m.role }}>"
+        b"{{ m.content }}{{ m.tool_calls|map(attribute='id')|join }}{{ eos_token }}{% endfor %}"
+    )
+
+
+def message(kind, *values, frames=()):
+    """As tests/fuzz/worker.c reads it. A frame may be bytes and how often they stand."""
+    parts = [(field(kind, pack(*values)), 1)]
+    parts += [frame if isinstance(frame, tuple) else (frame, 1) for frame in frames]
+    return bytes([len(parts)]) + b"".join(
+        struct.pack("<HB", len(data), count - 1) + data for data, count in parts
+    )
+
+
+def worker_session(mix, cache_type, n_rows, is_partial):
+    """A weight, offered or plain, a segment with every operation on it, and two steps."""
+    norm, matmul, gate, rope, attention, add, pick, reduce, pad = range(9)
+    kind = make_model.MIXES[mix].usual
+    width = max(32, make_model.gguf.GGML_QUANT_SIZES[kind][0])
+    row = make_model.tensor_data(1, "w", make_model.Tensor((1, width), kind)).tobytes()
+    ones = np.ones(width // 8, "<f4").tobytes()
+
+    def op(kind, inputs, weights=(), resource=0):
+        return pack(kind, bytes(inputs), bytes(weights), resource, 0.5)
+
+    shape = (1, 0, int(kind), width, width)
+    if is_partial:
+        strip = words(width) + hashlib.blake2b(row * width, digest_size=32).digest()
+        yield message(Request.OFFER_WEIGHT, pack(*shape), False, b"w", frames=[strip])
+        yield message(Request.WRITE_STRIP, 1, 0, frames=[(row, width)])
+    else:
+        yield message(Request.ADD_WEIGHT, *shape)
+        yield message(Request.WRITE_WEIGHT, 1, 0, frames=[(row, width)])
+    yield message(Request.ADD_WEIGHT, 2, 1, 0, 1, width)
+    yield message(Request.WRITE_WEIGHT, 2, 0, frames=[(ones, 8)])
+    yield message(Request.ADD_CACHE, 1, cache_type, width // 32, 32, 6)
+    ops = [op(norm, [0], [2]), op(matmul, [1], [1, 2]), op(rope, [2])]
+    ops += [op(attention, [3, 3, 2], resource=1), op(add, [4, 0]), op(gate, [5], [1, 0, 1, 2])]
+    ops += [op(reduce, [6], resource=2) if is_partial else op(pad, [6], [1])]
+    ops += [op(pick, [7]), op(matmul, [8], [1])]
+    turns = [pack(int(is_partial), 32, 1.0, struct.pack("<2f", 1, 0.1))]
+    limits = (n_rows, 1, 2, 6, width, False, True, 0, n_rows > 32)
+    yield message(Request.ADD_SEGMENT, 1, *limits, turns, ops)
+    pages = b"".join(words(1, index, 5 - index) for index in range(5))
+    for first, changes, copies in ((0, pages, b""), (256, b"", words(5, 0))):
+        rows = b"".join(words(1, first + index) for index in range(n_rows))
+        arrays = [rows, words(n_rows - 1, 2 * bool(first), bool(first)), words(3) * bool(first)]
+        yield message(Request.RUN, 1, frames=[(ones * n_rows, 8), *arrays, changes, copies])
+        if is_partial:
+            yield message(Request.RESUME, 1, True, True, frames=[(ones * n_rows, 4)])
+    yield message(Request.RELEASE, bytes([1]))
+
+
+def worker_seeds():
+    for index, mix in enumerate(make_model.MIXES):
+        n_rows = 33 if "q" not in mix and mix != "mxfp4" else (1, 3, 9)[index % 3]
+        yield b"".join(worker_session(mix, (0, 1, 8)[index % 3], n_rows, index % 2 == 1))
+    yield message(Request.STATUS) + message(Request.ECHO, frames=[b"a"])
+    yield message(Request.MEASURE, 8, 1000) + message(Request.HELLO, pack(3, b"x"), 0, 1, b"m", 9)
+
+
+def master_seeds():
+    chance = random.Random(1)
+    spoilers = [struct.pack("<f", float("nan")), field(3, b"no"), field(1, 99), b"\xff\xff\xff\x7f"]
+    for options in range(32):
+        data = chance.choice(spoilers)
+        where = (chance.randrange(2), chance.randrange(60), chance.randrange(18), 0, len(data))
+        yield bytes([options, *where]) + data
+
+
+SEEDS = {
+    "gguf": gguf_seeds,
+    "tokenizer": tokenizer_seeds,
+    "template": template_seeds,
+    "worker": worker_seeds,
+    "master": master_seeds,
+}
+
+
+def prepare(target, folder):
+    """Fills the folder, and returns the environment and the inputs to start from."""
+    seeds = folder / "seeds"
+    seeds.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(SEEDS[target]()):
+        (seeds / str(index)).write_bytes(seed)
+    for finding in (ROOT / "tests/fuzz/corpus" / target).glob("*"):
+        shutil.copy(finding, seeds)
+    shutil.copy(tiny_model(mix="q8_0", layers=2, vocab=400, **SMALL), folder / "model.gguf")
+    return {**os.environ, "SHOAL_FUZZ_DATA": str(folder), "XDG_CACHE_HOME": str(folder)}, seeds
+
+
+def program(target):
+    return BUILD / "tests" / "fuzz" / target
+
+
+def fuzz(target, seconds):
+    folder = BUILD.resolve() / "work" / target
+    environment, seeds = prepare(target, folder)
+    (folder / "corpus").mkdir(exist_ok=True)
+    flags = [f"-max_total_time={seconds}", "-timeout=120", "-rss_limit_mb=4096", "-close_fd_mask=2"]
+    flags += [f"-artifact_prefix={folder}/", "-print_final_stats=1"]
+    with (folder / "log").open("wb") as log:
+        command = [program(target), *flags, folder / "corpus", seeds]
+        status = subprocess.run(command, stdout=log, stderr=log, env=environment).returncode
+    done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", (folder / "log").read_text(errors="replace"))
+    is_clean = status == 0 and done is not None
+    outcome = f"clean, {done[1]} inputs, {done[2]} edges" if is_clean else f"see {folder}/log"
+    print(f"{target}: {outcome}")
+    return is_clean
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        "scripts/fuzz", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(SEEDS))
+    parser.add_argument("--seconds", type=int, default=600, help="for each (default: 600)")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="targets at a time")
+    args = parser.parse_args()
+    if unknown := set(args.targets) - set(SEEDS):
+        parser.error(f"there is no target {unknown.pop()}")
+    with ThreadPoolExecutor(args.jobs) as pool:
+        results = list(pool.map(lambda name: fuzz(name, args.seconds), args.targets or SEEDS))
+    raise SystemExit(not all(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""A worker that talks nonsense is named and treated as lost, and the answer comes from the rest."""
+
+import re
+import struct
+
+import pytest
+from masters import assert_answers
+from mocks import zmq_server
+from wire import PROTOCOL, Fixed64, Reply, Request, field, pack, unpack
+
+
+def speed(rate):
+    as_double = Fixed64.from_bytes(struct.pack("<d", rate), "little")
+    return field(Reply.SPEED, pack(as_double, as_double))
+
+
+def worker_that_answers_with(reply, kind=Request.RUN):
+    def answer(header):
+        request = unpack(header)
+        if Request.HELLO in request:
+            every = 2**64 - 1
+            grant = pack(Fixed64(1), Fixed64(2), 1, b"CPU", b"mock", 1, 1 << 32, every, every)
+            grant += field(11, kind == Request.OFFER_WEIGHT)
+            return [field(Reply.WELCOME, pack(pack(PROTOCOL, b"mock"), grant))]
+        if Request.GOODBYE in request:
+            return [field(Reply.DONE, b"")]
+        if Request.PING in request:
+            return [field(Reply.PONG, pack(0))]
+        number = pack(request.get(2))
+        if kind in request:
+            return reply and [number + reply[0], *reply[1:]]
+        if Request.MEASURE in request:
+            return [number + speed(1e9)]
+        return [number + field(Reply.DONE, b"")]
+
+    return zmq_server(answer)
+
+
+RESULT = field(Reply.RESULT, pack(False, 0, 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ([b"\xff"], "its reply cannot be read"),
+        ([field(Reply.REFUSAL, b"no\x1b[2J")], r"no\?\[2J"),
+        ([field(Reply.DONE, b"")], "the wrong kind of reply"),
+        ([pack(9999) + RESULT, b"", b""], "a reply that nothing asked for"),
+        ([RESULT], "its result cannot be read"),
+        ([RESULT, b"odd", b""], "its result cannot be read"),
+        ([RESULT, bytes(4), b""], "not of the size"),
+    ],
+    ids=["garbage", "refusal", "wrong kind", "wrong number", "no frames", "ragged", "wrong size"],
+)
+def test_a_malformed_reply(reply, cause):
+    with worker_that_answers_with(reply) as address:
+        assert re.search(f"lost {address}.*{cause}", assert_answers("--rpc", address))
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "cause"),
+    [
+        (Request.MEASURE, speed(float("nan")), "a speed that cannot be"),
+        (Request.MEASURE, speed(-1), "a speed that cannot be"),
+        (Request.OFFER_WEIGHT, field(Reply.WANTED, pack(bytes([99]))), "not offered"),
+        (Request.OFFER_WEIGHT, field(Reply.WANTED, pack(bytes([0, 0]))), "not offered"),
+    ],
+    ids=["NaN", "negative", "unknown strip", "a strip twice"],
+)
+def test_a_malformed_reply_before_the_first_step(kind, reply, cause):
+    with worker_that_answers_with([reply], kind) as address:
+        assert re.search(f"lost {address}.*{cause}", assert_answers("--rpc", address))
+
+
+def test_a_worker_that_keeps_failing_is_left_out():
+    with worker_that_answers_with([b"\xff"]) as address:
+        log = assert_answers("--rpc", address)
+    assert log.count(f"lost {address}") == 3
+    assert "3 times running, so it is left out for 60 s" in log
+    assert log.rindex("going on with local (layers 0-3 and the output)") > log.rindex("lost")

@@ -1,0 +1,47 @@
+/* An input is a chat template. By its length, it gets a conversation that ends with the user or
+ * with an answer to continue. */
+#include "engine/text/chat.h"
+#include "tests/fuzz/fuzz.h"
+
+static const char conversation[] =
+    "{'messages': [{'role': 'system', 'content': 'Be brief.'},"
+    " {'role': 'user', 'content': [{'type': 'text', 'text': ' \\u6c34 <s>\\n'}]},"
+    " {'role': 'assistant', 'content': '<think>a</think>b', 'tool_calls': [{'id': 'abcdefghi',"
+    "  'type': 'function', 'function': {'name': 'f', 'arguments': {'x': 1.5, 'y': null}}}]},"
+    " {'role': 'tool', 'content': '7'}, {'role': 'user', 'content': 'Stra\\u00dfe'},"
+    " {'role': 'assistant', 'content': 'Well, '}],"
+    " 'tools': [{'type': 'function', 'function': {'name': 'f', 'parameters': {'required': []}}}],"
+    " 'variables': {'word': '\\u00e9t\\u00e9', 'n': 7, 'numbers': [3, 1, 2]}}";
+
+static json_t *read_conversation(void) {
+    char text[sizeof conversation];
+    for (size_t i = 0; i < sizeof text; i++)
+        text[i] = (char)(conversation[i] == '\'' ? '"' : conversation[i]);
+    json_t *json = json_loads(text, 0, NULL);
+    REQUIRE(json != NULL);
+    return json;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static struct gguf *file;
+    static struct tokenizer *tokenizer;
+    struct error err;
+    if (!file) {
+        file = open_data_file("model.gguf");
+        require((tokenizer = tokenizer_new(file, &err)), &err);
+    }
+    struct chat_template *chat = chat_template_new(file, tokenizer, (const char *)data, size, &err);
+    if (!chat)
+        return 0;
+    json_t *json = read_conversation(), *messages = json_object_get(json, "messages");
+    if (size % 2)
+        json_array_remove(messages, json_array_size(messages) - 1);
+    const struct chat_request request = {messages, json_object_get(json, "tools"),
+                                         json_object_get(json, "variables"), true};
+    struct buffer ids = {0};
+    REQUIRE(chat_template_encode(chat, &request, &ids, &err) || *err.message);
+    buffer_free(&ids);
+    json_decref(json);
+    chat_template_free(chat);
+    return 0;
+}

@@ -1,0 +1,82 @@
+/* An input is what one master sends to a real worker, after its hello.
+ *
+ * A message is a byte with the count of its frames, and for each a u16 size, a byte that says how
+ * many more times to repeat it, and its bytes. The lease and the next number go before a header's
+ * own fields, which may override them. Each message must get a reply, and the lease's memory must
+ * all come back. */
+#include "proto/encoding.h"
+#include "proto/link.h"
+#include "proto/socket.h"
+#include "tests/fuzz/fuzz.h"
+
+static struct own_worker worker;
+static struct link *connection;
+
+static const Wire__Reply *exchange(struct message *message) {
+    struct error err;
+    require(link_send(connection, message, &err), &err);
+    while (!link_receive(connection, message))
+        link_wait(connection, -1, 1);
+    const Wire__Reply *reply = message_reply(message, &err);
+    require(reply, &err);
+    return reply;
+}
+
+static uint64_t take_lease(struct message *message) {
+    Wire__Version version = protocol_version();
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.version = &version;
+    Wire__Request request = encode_envelope((struct ticket){0}, WIRE__REQUEST__KIND_HELLO);
+    request.hello = &hello;
+    message_add_header(message, &request.base);
+    return exchange(message)->welcome->grant->lease;
+}
+
+static const Wire__Reply *send_signal(struct message *message, uint64_t lease,
+                                      Wire__Request__KindCase kind) {
+    message_clear(message);
+    encode_signal(message, lease, kind);
+    return exchange(message);
+}
+
+static void take_message(struct input *input, struct ticket ticket, struct message *message) {
+    const Wire__Request envelope = encode_envelope(ticket, WIRE__REQUEST__KIND__NOT_SET);
+    uint8_t packed[32];
+    struct buffer frame = {0};
+    buffer_append(&frame, packed, wire__request__pack(&envelope, packed));
+    message_clear(message);
+    for (size_t n_left = (take_number(input, 1) + MAX_FRAMES - 1) % MAX_FRAMES + 1; n_left-- > 0;) {
+        const size_t size = take_number(input, 2), n_repeats = take_number(input, 1);
+        const struct input run = take_run(input, size);
+        for (size_t i = 0; i <= n_repeats; i++)
+            buffer_append(&frame, run.data, run.size);
+        message_add(message, frame.data, frame.size);
+        buffer_truncate(&frame, 0);
+    }
+    buffer_free(&frame);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static void *context;
+    struct error err;
+    if (!context) {
+        own_worker_start(&worker, 2, true);
+        require((context = socket_context_new(&err)), &err);
+        require((connection = link_new(context, &worker.address, NULL, &err)), &err);
+    }
+    struct message message = {0};
+    struct ticket ticket = {take_lease(&message), 1};
+    for (struct input input = {data, size}; input.size > 0;) {
+        take_message(&input, ticket, &message);
+        const Wire__Reply *reply = exchange(&message);
+        if (reply->kind_case == WIRE__REPLY__KIND_WELCOME && reply->welcome->grant)
+            send_signal(&message, reply->welcome->grant->lease, WIRE__REQUEST__KIND_GOODBYE);
+        reply = send_signal(&message, ticket.lease, WIRE__REQUEST__KIND_PING);
+        if (reply->kind_case == WIRE__REPLY__KIND_PONG)
+            ticket.number = reply->pong->n_finished + 1;
+    }
+    send_signal(&message, ticket.lease, WIRE__REQUEST__KIND_GOODBYE);
+    message_clear(&message);
+    REQUIRE(worker.offers.items[0].budget.used_bytes == 0);
+    return 0;
+}
