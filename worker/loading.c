@@ -59,6 +59,12 @@ struct loading *loading_new(const struct offer *offer, struct executor *executor
     return loading;
 }
 
+static void forget(struct loading *loading, struct open_weight *weight) {
+    loading->n_open_strips -= weight->n_strips;
+    loading->open[weight->handle] = NULL;
+    free(weight);
+}
+
 void loading_free(struct loading *loading) {
     if (!loading)
         return;
@@ -66,8 +72,9 @@ void loading_free(struct loading *loading) {
     log_line("weights: %s sent, %s still loaded, %s from the cache, %s from --model-dir",
              units_size(bytes[FROM_MASTER]).text, units_size(bytes[FROM_MEMORY]).text,
              units_size(bytes[FROM_CACHE]).text, units_size(bytes[FROM_FOLDER]).text);
-    for (size_t handle = 0; handle < HANDLE_LIMIT; handle++)
-        free(loading->open[handle]);
+    for (size_t handle = 0; loading->n_open_strips > 0 && handle < HANDLE_LIMIT; handle++)
+        if (loading->open[handle])
+            forget(loading, loading->open[handle]);
     for (size_t i = 0; i < MAX_BATCH; i++)
         buffer_free(&loading->fetched[i].rows);
     model_folder_free(loading->folder);
@@ -115,9 +122,7 @@ static void close_if_whole(struct loading *loading, struct open_weight *weight) 
         return;
     if (loading->offer->sources->keeps_weights)
         executor_name_weight(loading->executor, weight->handle, &weight->name);
-    loading->n_open_strips -= weight->n_strips;
-    loading->open[weight->handle] = NULL;
-    free(weight);
+    forget(loading, weight);
 }
 
 struct fetch_job {

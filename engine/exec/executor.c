@@ -32,6 +32,7 @@ struct executor {
     uint32_t max_threads;
     uint64_t weight_bytes, own_bytes; /* the first may be shared with others */
     const atomic_bool *is_abandoned;
+    size_t handles_end; /* none from here on is in use */
     struct weight *weights[HANDLE_LIMIT];
     struct cache *caches[HANDLE_LIMIT];
     struct loaded_segment *segments[HANDLE_LIMIT];
@@ -67,12 +68,12 @@ static void free_segment(struct backend *backend, struct loaded_segment *loaded)
 
 void executor_release(struct executor *executor, const uint32_t *kept, size_t n_kept) {
     struct backend *backend = executor->backend;
-    for (size_t handle = 0; handle < HANDLE_LIMIT; handle++)
+    for (size_t handle = 0; handle < executor->handles_end; handle++)
         if (executor->segments[handle]) {
             free_segment(backend, executor->segments[handle]);
             executor->segments[handle] = NULL;
         }
-    for (size_t handle = 0, next = 0; handle < HANDLE_LIMIT; handle++) {
+    for (size_t handle = 0, next = 0; handle < executor->handles_end; handle++) {
         struct weight *weight = executor->weights[handle];
         if (next < n_kept && kept[next] == handle) {
             next++;
@@ -114,9 +115,11 @@ static void charge(struct executor *executor, uint64_t bytes) {
     executor->budget->used_bytes += bytes;
 }
 
-static bool check_new_handle(uint32_t handle, const void *found, struct error *err) {
+static bool check_new_handle(struct executor *executor, uint32_t handle, const void *found,
+                             struct error *err) {
     if (handle == HANDLE_NONE || handle >= HANDLE_LIMIT)
         return fail(err, "a handle is from 1 to %d", HANDLE_LIMIT - 1);
+    executor->handles_end = max_size(executor->handles_end, handle + 1);
     return !found || fail(err, "the handle is already in use");
 }
 
@@ -128,7 +131,7 @@ static bool hold_weight(struct executor *executor, uint32_t handle, struct weigh
 
 bool executor_add_weight(struct executor *executor, uint32_t handle,
                          const struct weight_shape *shape, struct error *err) {
-    return (check_new_handle(handle, FIND(executor->weights, handle), err) &&
+    return (check_new_handle(executor, handle, FIND(executor->weights, handle), err) &&
             hold_weight(executor, handle,
                         weight_new(executor->budget, executor->backend, shape, err))) ||
            fail_within(err, "weight %u", handle);
@@ -136,7 +139,7 @@ bool executor_add_weight(struct executor *executor, uint32_t handle,
 
 bool executor_share_weight(struct executor *executor, uint32_t handle, const struct hash *name) {
     struct error err;
-    return check_new_handle(handle, FIND(executor->weights, handle), &err) &&
+    return check_new_handle(executor, handle, FIND(executor->weights, handle), &err) &&
            hold_weight(executor, handle, weight_find(executor->budget, name));
 }
 
@@ -171,7 +174,7 @@ bool executor_write_weight(struct executor *executor, uint32_t handle, uint32_t 
 
 bool executor_add_cache(struct executor *executor, uint32_t handle, const struct cache_shape *shape,
                         struct error *err) {
-    if (!check_new_handle(handle, FIND(executor->caches, handle), err) ||
+    if (!check_new_handle(executor, handle, FIND(executor->caches, handle), err) ||
         !cache_shape_check(shape, err) || !make_room(executor, cache_shape_bytes(shape), err))
         return fail_within(err, "cache %u", handle);
     struct cache *cache = calloc(1, sizeof *cache);
@@ -239,7 +242,7 @@ static bool load_segment(struct executor *executor, struct loaded_segment *loade
 
 bool executor_add_segment(struct executor *executor, uint32_t handle, const struct segment *segment,
                           struct error *err) {
-    if (!check_new_handle(handle, FIND(executor->segments, handle), err))
+    if (!check_new_handle(executor, handle, FIND(executor->segments, handle), err))
         return fail_within(err, "segment %u", handle);
     struct loaded_segment *loaded = calloc(1, sizeof *loaded);
     if (!loaded)

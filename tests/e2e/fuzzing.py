@@ -133,7 +133,7 @@ def worker_seeds():
 def master_seeds():
     chance = random.Random(1)
     spoilers = [struct.pack("<f", float("nan")), field(3, b"no"), field(1, 99), b"\xff\xff\xff\x7f"]
-    for options in range(32):
+    for options in [*range(16), *range(16), 0xF0]:
         data = chance.choice(spoilers)
         where = (chance.randrange(2), chance.randrange(60), chance.randrange(18), 0, len(data))
         yield bytes([options, *where]) + data

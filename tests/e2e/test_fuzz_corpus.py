@@ -4,12 +4,13 @@ import subprocess
 
 import fuzzing
 import pytest
+from programs import IS_SANITIZED
 
 
 @pytest.mark.parametrize("target", fuzzing.SEEDS)
 def test_the_corpus_runs_clean(target, tmp_path):
-    if not fuzzing.program(target).is_file():
-        pytest.skip("the fuzzers are built by `scripts/sanitized address`")
+    if not IS_SANITIZED:
+        pytest.skip("this runs under `scripts/sanitized address`")
     environment, folder = fuzzing.prepare(target, tmp_path)
     inputs = sorted(folder.iterdir())
     command = [fuzzing.program(target), "-timeout=120", *inputs]

@@ -59,7 +59,7 @@ def test_a_slow_worker_is_kept_answers_status_and_stops_when_told():
         assert "ended" not in worker.log()
         worker.process.terminate()
         assert worker.process.wait(10) == 0
-        master.wait_for_log("the connection closed")
+        master.wait_for_log(f"lost {worker.address}")
 
 
 def test_a_loss_is_noticed_while_another_node_is_in_a_long_step():

@@ -73,13 +73,12 @@ def test_a_pulled_cable():
 def test_a_worker_whose_compute_is_stuck():
     with (
         Worker(*ONE_THREAD) as worker,
-        running("--rpc", worker.address, "--rpc-timeout", 1) as master,
+        running("--rpc", worker.address, "--rpc-timeout", 1) as master,ExitStack() as fault
     ):
-        with ExitStack() as fault:
-            with master.held_in_mid_answer():
-                time.sleep(0.2)  # halted in mid-reply, it would hold up the pings too
-                fault.enter_context(stuck(worker))
-            log = assert_goes_on(master, worker.address, "its compute is stuck")
+        with master.held_in_mid_answer():
+            time.sleep(0.2)  # halted in mid-reply, it would hold up the pings too
+            fault.enter_context(stuck(worker))
+        log = assert_goes_on(master, worker.address, "its compute is stuck")
     assert log.count("lost") == 1
 
 

@@ -11,7 +11,13 @@
 #include "tests/fuzz/fuzz.h"
 
 enum { N_WORKERS = 3 };
-enum { TENSOR_SPLIT = 1, THIRD_WORKER = 2, WITH_LOCAL = 4, ALL_LOGITS = 8, MEASURES = 16 };
+enum {
+    TENSOR_SPLIT = 1,
+    THIRD_WORKER = 2,
+    WITH_LOCAL = 4,
+    ALL_LOGITS = 8,
+    MEASURES = 0xf0 /* slow */
+};
 /* Protobuf takes the last of two values for a field, so appending changes any of a header's. */
 enum change { OVERWRITE, APPEND, CUT, REPLACE, DROP_FRAMES, SEND_TWICE, N_CHANGES };
 
@@ -155,7 +161,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .cache_format = FORMAT_F16,
         .max_step_rows = 4,
         .n_sequences = 1,
-        .remeasures = options & MEASURES,
+        .remeasures = (options & MEASURES) == MEASURES,
         .recovers = true,
     };
     set_changes(input);

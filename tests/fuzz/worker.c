@@ -15,8 +15,10 @@ static struct link *connection;
 static const Wire__Reply *exchange(struct message *message) {
     struct error err;
     require(link_send(connection, message, &err), &err);
-    while (!link_receive(connection, message))
+    while (!link_receive(connection, message)) {
+        REQUIRE(link_is_open(connection));
         link_wait(connection, -1, 1);
+    }
     const Wire__Reply *reply = message_reply(message, &err);
     require(reply, &err);
     return reply;

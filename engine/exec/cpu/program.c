@@ -74,6 +74,28 @@ void cpu_program_free(struct backend *backend, void *program) {
     free(freed);
 }
 
+static bool is_abandoned(const struct cpu_program *program) {
+    return program->step.is_abandoned && *program->step.is_abandoned;
+}
+
+struct watched_job {
+    const struct cpu_program *program;
+    pool_task *task;
+    const void *job;
+};
+
+static void run_if_wanted(const void *context, size_t index, void *scratch) {
+    const struct watched_job *watched = context;
+    if (!is_abandoned(watched->program))
+        watched->task(watched->job, index, scratch);
+}
+
+void cpu_run_tasks(const struct cpu_program *program, size_t n_tasks, pool_task *task,
+                   const void *job) {
+    pool_run(program->cpu->pool, program->n_threads, n_tasks, run_if_wanted,
+             &(struct watched_job){program, task, job});
+}
+
 static struct step_result whole_value(const struct cpu_program *program, uint32_t index,
                                       bool suspended) {
     const struct cpu_value value = cpu_value(program, index);
@@ -81,22 +103,16 @@ static struct step_result whole_value(const struct cpu_program *program, uint32_
         .suspended = suspended, .values = value.data, .n_values = value.n_rows * value.width};
 }
 
-static bool run_ops(struct cpu_program *program, uint32_t index, struct step_result *result,
-                    struct error *err) {
+static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
     const struct segment *segment = program->source.segment;
-    while (index < segment->n_ops) {
+    while (index < segment->n_ops && !is_abandoned(program)) {
         const struct op *op = &segment->ops[index];
-        if (program->step.is_abandoned && *program->step.is_abandoned)
-            return fail(err, "the step was abandoned");
-        if (op->kind == OP_REDUCE) {
-            *result = whole_value(program, op->inputs[0], true);
-            return true;
-        }
+        if (op->kind == OP_REDUCE)
+            return whole_value(program, op->inputs[0], true);
         index += cpu_value(program, index + 1).n_rows ? runners[op->kind](program, index) : 1;
     }
-    *result = segment->ends_in_logits ? cpu_cut_logits(program)
-                                      : whole_value(program, segment->n_ops, false);
-    return true;
+    return segment->ends_in_logits ? cpu_cut_logits(program)
+                                   : whole_value(program, segment->n_ops, false);
 }
 
 bool cpu_program_run(struct backend *backend, void *program, const struct program_step *step,
@@ -113,5 +129,6 @@ bool cpu_program_run(struct backend *backend, void *program, const struct progra
     const struct cpu_value first = cpu_value(running, first_op);
     if (first.n_rows)
         memmove(first.data, input, first.n_rows * first.width * sizeof(float));
-    return run_ops(running, first_op, result, err);
+    *result = run_ops(running, first_op);
+    return !is_abandoned(running) || fail(err, "the step was abandoned");
 }

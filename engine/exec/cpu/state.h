@@ -69,10 +69,9 @@ static inline struct cpu_value cpu_value(const struct cpu_program *program, uint
                               value->is_picked ? step->n_outputs : step->n_rows, value->width};
 }
 
-static inline void cpu_run_tasks(const struct cpu_program *program, size_t n_tasks, pool_task *task,
-                                 const void *job) {
-    pool_run(program->cpu->pool, program->n_threads, n_tasks, task, job);
-}
+/* Once the step is abandoned, the tasks that remain are skipped. */
+void cpu_run_tasks(const struct cpu_program *program, size_t n_tasks, pool_task *task,
+                   const void *job);
 
 /* Rows that together are worth handing to another thread. */
 static inline size_t cpu_rows_per_task(size_t width) {
