@@ -1,7 +1,7 @@
 import os
 import tempfile
 
-from programs import IS_SANITIZED
+from programs import SANITIZER
 
 # The tests are of the CPU unless they say otherwise, and many expect the same bits everywhere.
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
@@ -11,7 +11,7 @@ CACHE = tempfile.TemporaryDirectory(prefix="shoal-cache-")
 os.environ["XDG_CACHE_HOME"] = CACHE.name
 
 # These build, emulate or compare programs of their own, so a sanitizer would see nothing new.
-if IS_SANITIZED:
+if SANITIZER:
     collect_ignore = [
         "test_compare.py",
         "test_compare_lan.py",

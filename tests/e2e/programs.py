@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("SHOAL_BUILD", "build")
 SHOAL = BUILD / "master" / "shoal"
 RPC_SERVER = BUILD / "worker" / "rpc-server"
-IS_SANITIZED = "SHOAL_SANITIZER" in os.environ  # see scripts/sanitized
+SANITIZER = os.environ.get("SHOAL_SANITIZER")  # see scripts/sanitized
 
 
 def shoal(*arguments, status=0, stdin=b"", env=None, timeout=120, prefix=()):

@@ -3,6 +3,7 @@
 import chaos
 import pytest
 import soak
+from programs import SANITIZER
 
 
 @pytest.mark.parametrize("number", range(1, 13))
@@ -15,6 +16,7 @@ def test_random_faults_leave_the_answer_as_it_is(number, tmp_path):
     assert run.landed
 
 
+@pytest.mark.skipif(SANITIZER == "thread", reason="its symbolizer takes descriptors at any time")
 def test_masters_that_come_and_go_leave_no_descriptor_or_thread_behind(tmp_path):
     (_, early), (_, late) = soak.cycle(tmp_path, 10, 5)
     assert [figures[1:] for figures in early] == [figures[1:] for figures in late]

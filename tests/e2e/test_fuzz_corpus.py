@@ -4,12 +4,12 @@ import subprocess
 
 import fuzzing
 import pytest
-from programs import IS_SANITIZED
+from programs import SANITIZER
 
 
 @pytest.mark.parametrize("target", fuzzing.SEEDS)
 def test_the_corpus_runs_clean(target, tmp_path):
-    if not IS_SANITIZED:
+    if not SANITIZER:
         pytest.skip("this runs under `scripts/sanitized address`")
     environment, folder = fuzzing.prepare(target, tmp_path)
     inputs = sorted(folder.iterdir())

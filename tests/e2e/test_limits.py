@@ -5,12 +5,12 @@ import struct
 import make_model
 import pytest
 from models import tiny_model
-from programs import IS_SANITIZED, shoal
+from programs import SANITIZER, shoal
 from scripted import chat_model
 from test_jinja_limits import RUNAWAYS
 
 # A sanitizer reserves terabytes of addresses, and is many times slower.
-CAPPED = () if IS_SANITIZED else ("prlimit", f"--as={2 << 30}", "--cpu=20")
+CAPPED = () if SANITIZER else ("prlimit", f"--as={2 << 30}", "--cpu=20")
 U32, STRING, ARRAY = 4, 8, 9
 
 
