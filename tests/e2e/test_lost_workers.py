@@ -73,7 +73,8 @@ def test_a_pulled_cable():
 def test_a_worker_whose_compute_is_stuck():
     with (
         Worker(*ONE_THREAD) as worker,
-        running("--rpc", worker.address, "--rpc-timeout", 1) as master,ExitStack() as fault
+        running("--rpc", worker.address, "--rpc-timeout", 1) as master,
+        ExitStack() as fault,
     ):
         with master.held_in_mid_answer():
             time.sleep(0.2)  # halted in mid-reply, it would hold up the pings too
