@@ -18,7 +18,8 @@ static void on_signal(int number) {
 }
 
 static void on_overdue(int number) {
-    static const char line[] = "error: a device is stuck, so the worker ends without it\n";
+    static const char line[] =
+        "error: a device is stuck or still busy, so the worker ends without it\n";
     (void)number;
     (void)!write(STDERR_FILENO, line, sizeof line - 1);
     _Exit(EXIT_FAILURE);

@@ -100,8 +100,9 @@ MUST_CHECK bool cluster_recover(struct cluster *cluster, uint32_t n_tokens,
 /* A request has got further than before, so the nodes' earlier failures were not a loop. */
 void cluster_note_progress(struct cluster *cluster);
 /* For a cluster without requests, about once a second. It takes back the nodes that have returned,
- * and does without those that have gone. Returns whether the KV cache is gone. */
-bool cluster_tend(struct cluster *cluster);
+ * and does without those that have gone. A conversation of `n_tokens` may go on later. Returns
+ * whether the KV cache is gone. */
+bool cluster_tend(struct cluster *cluster, uint32_t n_tokens);
 
 const struct model *cluster_model(const struct cluster *cluster);
 const struct segment_limits *cluster_limits(const struct cluster *cluster);

@@ -151,15 +151,20 @@ static uint32_t fit_context(struct planner *p, uint32_t n_context) {
     return fitting >= (p->again ? floor : 1) ? fitting : floor;
 }
 
-/* Whether the latest plan's nodes that remain can hold the model, in the same way. */
+/* Whether the latest plan's nodes that remain can hold the model in the same way, alone or else
+ * with the others. */
 static bool can_stay(struct planner *p, uint32_t n_context) {
-    if (!p->again || !p->again->moves_least)
-        return false;
-    p->plan.mode = p->again->mode;
-    for (size_t i = 1; i < p->plan.n_nodes; i++)
-        p->plan.nodes[i].is_excluded |= !p->candidates[i].is_used;
-    return plan_place(&p->plan, n_context) &&
-           p->plan.nodes[0].n_units <= p->candidates[0].units.count;
+    for (int takes_others = 0; p->again && p->again->moves_least && takes_others < 2;
+         takes_others++) {
+        p->plan.mode = p->again->mode;
+        for (size_t i = 1; i < p->plan.n_nodes; i++)
+            p->plan.nodes[i].is_excluded =
+                p->candidates[i].is_out || !(takes_others || p->candidates[i].is_used);
+        if (plan_place(&p->plan, n_context) &&
+            p->plan.nodes[0].n_units <= p->candidates[0].units.count)
+            return true;
+    }
+    return false;
 }
 
 static bool choose_context(struct planner *p, struct error *err) {

@@ -274,13 +274,13 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
 }
 
 void cluster_note_progress(struct cluster *cluster) {
-    roster_note_progress(&cluster->roster);
+    roster_forgive(&cluster->roster, true);
 }
 
-bool cluster_tend(struct cluster *cluster) {
+bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
     if (!cluster->settings.recovers)
         return false;
-    roster_note_progress(&cluster->roster); /* a laptop may sleep as often as it likes */
+    roster_forgive(&cluster->roster, false); /* a laptop may sleep as often as it likes */
     const bool has_lost = roster_check(&cluster->roster, false);
     const bool has_gained = roster_gather(&cluster->roster);
     if (!has_lost && !has_gained && (!cluster->review_at || clock_seconds() < cluster->review_at))
@@ -289,7 +289,7 @@ bool cluster_tend(struct cluster *cluster) {
     struct repair repair = repair_of(cluster, 0);
     struct placement placement = {0};
     struct error err;
-    cluster->replanning.n_tokens = 0;
+    cluster->replanning.n_tokens = n_tokens;
     cluster->replanning.moves_least = has_lost;
     cluster->review_at = has_lost ? clock_seconds() + REVIEW_S : 0;
     const bool has_plan = find_plan(&repair, &placement, &err);

@@ -120,10 +120,14 @@ void roster_release_unused(struct roster *roster) {
     }
 }
 
-void roster_note_progress(struct roster *roster) {
-    for (size_t i = 0; i < roster->count; i++)
-        if (!candidate_at(roster, i)->is_out)
-            roster->standings[i].n_losses = roster->standings[i].n_benchings = 0;
+void roster_forgive(struct roster *roster, bool have_worked) {
+    for (size_t i = 0; i < roster->count; i++) {
+        if (candidate_at(roster, i)->is_out)
+            continue;
+        roster->standings[i].n_losses = 0;
+        if (have_worked)
+            roster->standings[i].n_benchings = 0;
+    }
 }
 
 void roster_pardon(struct roster *roster) {

@@ -29,8 +29,8 @@ void roster_lose(struct roster *roster, size_t index, const struct error *cause)
 bool roster_check(struct roster *roster, bool are_needed);
 /* Frees what the latest plan has no use for. */
 void roster_release_unused(struct roster *roster);
-/* Forgets the failures of the nodes that are in. */
-void roster_note_progress(struct roster *roster);
+/* Forgets the losses of the nodes that are in, and if they `have_worked` also their benchings. */
+void roster_forgive(struct roster *roster, bool have_worked);
 /* Gives those that were benched for their losses another chance. */
 void roster_pardon(struct roster *roster);
 

@@ -297,7 +297,10 @@ bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
 }
 
 void scheduler_tend(struct scheduler *scheduler) {
-    if (!scheduler_is_busy(scheduler) && cluster_tend(scheduler->cluster))
+    size_t longest = 0;
+    for (size_t i = 0; i < scheduler->sequences.count; i++)
+        longest = max_size(longest, sequence_length(&scheduler->sequences.all[i]));
+    if (!scheduler_is_busy(scheduler) && cluster_tend(scheduler->cluster, (uint32_t)longest))
         forget_cache(scheduler);
 }
 

@@ -24,12 +24,12 @@ import pytest
 from faults import cable_to, stuck
 from models import tiny_model
 from namespaces import without_room
-from programs import SHOAL, shoal
-from workers import Worker, wait_until
+from programs import SANITIZER, SHOAL, shoal
+from workers import SLOWNESS, Worker, wait_until
 
 PHASES = ("loading", "prompt", "answer")
 PROMPT, ROW_BYTES = "Hello, world. " * 20, 1024
-TIMEOUT_S, HANG_S = 0.5, 90
+TIMEOUT_S, HANG_S = 1 if SANITIZER else 0.5, 90 * SLOWNESS
 PASSING = ("restarted", "dozing", "unplugged", "reset", "stuck", "master dozing")
 LASTING = ("killed", "stopped", "frozen", "cut off")
 

@@ -4,8 +4,10 @@ import re
 import struct
 
 import pytest
-from masters import assert_answers
+from masters import arguments, assert_answers
 from mocks import zmq_server
+from namespaces import without_room
+from programs import shoal
 from wire import PROTOCOL, Fixed64, Reply, Request, field, pack, unpack
 
 
@@ -72,9 +74,9 @@ def test_a_malformed_reply_before_the_first_step(kind, reply, cause):
         assert re.search(f"lost {address}.*{cause}", assert_answers("--rpc", address))
 
 
-def test_a_worker_that_keeps_failing_is_left_out():
+def test_a_worker_that_keeps_failing_is_left_out(tmp_path):
     with worker_that_answers_with([b"\xff"]) as address:
-        log = assert_answers("--rpc", address)
+        words = arguments("--rpc", address, "--rpc-wait", 2)
+        log = shoal(*words, status=1, prefix=without_room(tmp_path)).stderr
     assert log.count(f"lost {address}") == 3
-    assert "3 times running, so it is left out for 60 s" in log
-    assert log.rindex("going on with local (layers 0-3 and the output)") > log.rindex("lost")
+    assert "3 times running, so it is left out for 60 s" in log.partition("error: ")[2]

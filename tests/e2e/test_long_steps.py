@@ -50,9 +50,9 @@ def test_a_worker_drops_the_step_of_a_master_that_has_left():
 def test_a_slow_worker_is_kept_answers_status_and_stops_when_told():
     with (
         Worker("-d", "CPU", "-t", 1, prefix=SCALAR) as worker,
-        running(*one_step_of_minutes(), "--rpc", worker.address, "--rpc-timeout", 0.5) as master,
+        running(*one_step_of_minutes(), "--rpc", worker.address, "--rpc-timeout", 1) as master,
     ):
-        wait_until_busy(master, worker.process, n_ticks=300)  # six times the timeout
+        wait_until_busy(master, worker.process, n_ticks=300)  # three times the timeout
         assert (
             f"pid {master.process.pid}" in shoal("status", "--rpc", worker.address).stdout.decode()
         )

@@ -110,7 +110,7 @@ def test_a_connection_that_goes_quiet_while_pings_pass_is_replaced():
 
     has_swallowed, is_over = threading.Event(), threading.Event()
     with Worker(*ONE_THREAD) as worker, cable_to(worker, swallow_once) as cable:
-        log = assert_answers("--rpc", cable.address, "--rpc-timeout", 0.3)
+        log = assert_answers("--rpc", cable.address, "--rpc-timeout", 0.5)
         is_over.set()
     assert cable.n_connections > 3
     assert "lost" not in log

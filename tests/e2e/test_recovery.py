@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 from faults import cable_to
-from masters import LONG_ANSWER, local_text, running
+from masters import LONG_ANSWER, arguments, local_text, running
 from models import tiny_model
 from namespaces import without_room
 from programs import shoal
@@ -36,10 +36,38 @@ def test_only_the_lost_workers_weights_move(victim):
     assert moved == pytest.approx(sum(first_loads[victim]), rel=0.02)
 
 
-def test_a_worker_that_was_left_out_is_called_in():
+def test_a_tensor_split_goes_on_with_fewer_nodes():
+    flags = ("-m", tiny_model(mix="f32"), "-ctk", "f32", "-c", 1088)  # so that little is rounded
+    with (
+        workers(3, *ONE_THREAD) as cluster,
+        running("--rpc", rpc_list(cluster), "-sm", "tensor", *flags, n_tokens=400) as master,
+    ):
+        with master.held_in_mid_answer():
+            cluster[1].kill()
+        assert f"going on with {cluster[0].address} (a part of layers 0-3" in master.finish(0)
+    assert master.text == shoal(*arguments(*flags, n_tokens=400)).stdout
+
+
+def test_auto_turns_to_another_node_and_keeps_the_bits(tmp_path):
+    with (
+        workers(2, *ONE_THREAD) as cluster,
+        running("--rpc", rpc_list(cluster), "-sm", "auto", prefix=without_room(tmp_path)) as master,
+    ):
+        master.wait_for_log("loaded in")
+        with master.held_in_mid_answer():
+            used, spare = sorted(cluster, key=lambda worker: "weights: " not in worker.log())
+            used.kill()
+        log = master.finish(0)
+    assert f"going on with {spare.address} (layers 0-3" in log
+    assert "tensor split" in log or master.text == local_text(LONG_ANSWER)
+
+
+def test_a_worker_that_was_left_out_is_called_in(tmp_path):
     with (
         workers(2, *FORGETFUL) as (used, spare),
-        running("--rpc", rpc_list([used, spare]), "-ts", "1,0") as master,
+        running(
+            "--rpc", rpc_list([used, spare]), "-ts", "1,0", prefix=without_room(tmp_path)
+        ) as master,
     ):
         with master.held_in_mid_answer():
             used.kill()
@@ -100,7 +128,8 @@ def test_memory_that_another_master_frees_is_waited_for(tmp_path):
             second = stack.enter_context(Worker(*flags, port=first.port))
             other = stack.enter_context(connect(second)).take_lease()
             assert Reply.DONE in other.ask(Request.ADD_WEIGHT, 1, 0, 0, 256 * 62, 1024)
-        master.wait_for_log("waiting up to 10 s for memory")
+        master.wait_for_log("is back")
+        master.wait_for_log("waiting up to 10 s")
         other.signal(Request.GOODBYE)
         master.finish_undisturbed()
 

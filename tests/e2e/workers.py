@@ -14,9 +14,10 @@ from collections import namedtuple
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from programs import RPC_SERVER
+from programs import RPC_SERVER, SANITIZER
 
-DEADLINE_S = 30
+SLOWNESS = 3 if SANITIZER else 1  # for times that a healthy program must stay within
+DEADLINE_S = 30 * SLOWNESS
 
 
 def wait_until(condition, describe=lambda: "", timeout=DEADLINE_S):
