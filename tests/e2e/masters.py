@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from functools import cache
 
 from models import tiny_model
-from programs import SHOAL, shoal
+from programs import SANITIZER, SHOAL, shoal
 from workers import DEADLINE_S
 
-CONTEXT, LONG_ANSWER = 32768, 1000
+CONTEXT = 32768
+LONG_ANSWER = 300 if SANITIZER else 1000  # tokens that take long enough to disturb
 ENDLESS = CONTEXT - 64  # far more tokens than a test waits for
 
 

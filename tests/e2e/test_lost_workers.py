@@ -95,7 +95,7 @@ def test_connections_that_are_reset_cost_no_node(mode):
         answers = []
         for address in (cable.address, worker.address):
             flags = ["--rpc", f"local,{address}", "-sm", mode, "-ts", "1,1"]
-            with running(*flags) as master:
+            with running(*flags, n_tokens=1000) as master:
                 assert "lost" not in master.finish(0)
                 answers.append(master.text)
     assert len(next_reset) > 4
