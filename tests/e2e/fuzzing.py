@@ -127,7 +127,8 @@ def worker_seeds():
         n_rows = 33 if "q" not in mix and mix != "mxfp4" else (1, 3, 9)[index % 3]
         yield b"".join(worker_session(mix, (0, 1, 8)[index % 3], n_rows, index % 2 == 1))
     yield message(Request.STATUS) + message(Request.ECHO, frames=[b"a"])
-    yield message(Request.MEASURE, 8, 1000) + message(Request.HELLO, pack(3, b"x"), 0, 1, b"m", 9)
+    yield message(Request.MEASURE, 8, 1000)
+    yield message(Request.HELLO, pack(3, b"x"), 0, 1, b"m", 9)
 
 
 def master_seeds():

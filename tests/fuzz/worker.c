@@ -9,6 +9,8 @@
 #include "proto/socket.h"
 #include "tests/fuzz/fuzz.h"
 
+enum { MEASURING_BYTES = 16 }; /* a speed trial is slow, so only the shortest inputs get one */
+
 static struct own_worker worker;
 static struct link *connection;
 
@@ -70,6 +72,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct ticket ticket = {take_lease(&message), 1};
     for (struct input input = {data, size}; input.size > 0;) {
         take_message(&input, ticket, &message);
+        const Wire__Request *request = message_request(&message, &err);
+        if (request && request->kind_case == WIRE__REQUEST__KIND_MEASURE && size > MEASURING_BYTES)
+            continue;
         const Wire__Reply *reply = exchange(&message);
         if (reply->kind_case == WIRE__REPLY__KIND_WELCOME && reply->welcome->grant)
             send_signal(&message, reply->welcome->grant->lease, WIRE__REQUEST__KIND_GOODBYE);
