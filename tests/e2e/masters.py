@@ -8,7 +8,7 @@ from functools import cache
 
 from models import tiny_model
 from programs import SANITIZER, SHOAL, shoal
-from workers import DEADLINE_S
+from workers import DEADLINE_S, freeze
 
 CONTEXT = 32768
 LONG_ANSWER = 300 if SANITIZER else 1000  # tokens that take long enough to disturb
@@ -57,7 +57,7 @@ class Running:
     def held_in_mid_answer(self):
         """So that it cannot finish while a test prepares a fault."""
         self.wait_for_text()
-        self.process.send_signal(signal.SIGSTOP)
+        freeze(self.process)
         yield
         self.process.send_signal(signal.SIGCONT)
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import time
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from scripted import (
     scripted_model,
     type_at_prompt,
 )
-from workers import Worker
+from workers import Worker, freeze
 
 UP, LEFT, BACKSPACE = "\033[A", "\033[D", "\x7f"
 
@@ -107,7 +106,7 @@ def test_an_idle_chat_sleeps_and_then_still_notices_a_frozen_worker():
         with chat(scripted_model(*HELLO), *remote) as child:
             ask(child, "one")
             assert any(sleeps_for_a_while() for _ in range(10))
-            worker.process.send_signal(signal.SIGSTOP)
+            freeze(worker.process)
             type_at_prompt(child, "two\r")
             child.expect_exact("silent for 1 s")
             child.expect_exact("Hey!")

@@ -176,7 +176,7 @@ def test_running_out_of_gpu_memory_is_an_error_that_the_worker_survives(tmp_path
     env = emulated(EMULATED_GPU_RIVAL=str(rival), EMULATED_GPU_HIDES_RIVAL="1")
     with Worker(env=env) as worker:
         rival.write_text("1024")
-        done = shoal("-m", small_model(), "-p", "a", "--rpc", worker.address, status=1)
-        assert re.search(rf"{worker.address}: .*out of GPU memory", done.stderr)
+        done = shoal("-m", small_model(), "-p", "a", "-n", 1, "--rpc", worker.address)
+        assert re.search(rf"lost {worker.address}: .*out of GPU memory", done.stderr)
         rival.unlink()
         assert list(assert_near_the_cpu(small_model(), "--rpc", worker.address)) == [worker.address]

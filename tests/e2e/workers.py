@@ -29,6 +29,12 @@ def wait_until(condition, describe=lambda: "", timeout=DEADLINE_S):
     return value
 
 
+def freeze(process):
+    """Returns once it has stopped, which can be well after the signal."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
 class Worker:
     """One rpc-server. As a context manager it is ready on entry, and has ended on exit."""
 
