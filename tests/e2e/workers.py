@@ -79,7 +79,7 @@ class Worker:
             self.process.send_signal(signal.SIGCONT)
             self.process.terminate()
             status = self.process.wait(DEADLINE_S)
-            assert self.address is None or status in (0, -signal.SIGKILL), self.log()
+            assert self.address is None or status in (0, -signal.SIGKILL), (status, self.log())
         finally:
             self.kill()
             self._folder.cleanup()
