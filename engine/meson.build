@@ -16,6 +16,7 @@ if programs
     engine_sources = []
     engine_libraries = [core, jansson]
     subdir('text')
+    subdir('grammar')
     subdir('sampling')
     subdir('convert')
     engine = declare_dependency(

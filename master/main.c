@@ -12,9 +12,9 @@
 #include "master/terminal/terminal.h"
 
 static const struct command *const commands[] = {
-    &run_command,  &bench_command,   &plan_command,    &status_command, &perplexity_command,
-    &pull_command, &convert_command, &inspect_command, &keygen_command, &tokenize_command,
-    NULL,
+    &run_command,    &serve_command,      &embed_command, &bench_command,   &plan_command,
+    &status_command, &perplexity_command, &pull_command,  &convert_command, &inspect_command,
+    &keygen_command, &tokenize_command,   NULL,
 };
 
 static enum exit_status print_version(void) {

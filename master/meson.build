@@ -4,6 +4,7 @@ subdir('cluster')
 subdir('scheduler')
 subdir('hub')
 subdir('terminal')
+subdir('server')
 subdir('commands')
 master = declare_dependency(
     link_with: static_library('master', master_sources, dependencies: master_libraries),

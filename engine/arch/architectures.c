@@ -75,18 +75,25 @@ static uint32_t llama_layer(struct builder *b, uint32_t x) {
     return build_add(b, x, build_reduce(b, fed, x));
 }
 
+static uint32_t llama_hidden(struct builder *b, uint32_t x) {
+    return build_norm(b, x, "output_norm", b->model->info.width);
+}
+
 static uint32_t llama_output(struct builder *b, uint32_t x) {
     const char *name = builder_has_tensor(b, "output") ? "output" : "token_embd";
     struct matrix matrix = reading(b, name, b->model->info.n_vocab, b->share.vocabulary, false);
     matrix.bias_name = builder_has_trait(b, HAS_OUTPUT_BIAS) ? "output" : NULL;
-    return build_matmul(b, build_norm(b, x, "output_norm", b->model->info.width), matrix);
+    return build_matmul(b, x, matrix);
 }
 
 static const struct architecture architectures[] = {
-    {"llama", ROPE_ADJACENT, HAS_ROPE_FACTORS | HAS_LAYER_BIASES, NULL, llama_layer, llama_output},
-    {"qwen2", ROPE_HALVES, HAS_OUTPUT_BIAS, NULL, llama_layer, llama_output},
-    {"qwen3", ROPE_HALVES, HAS_HEAD_NORMS, "cls.output.weight", llama_layer, llama_output},
-    {"ernie4_5", ROPE_ADJACENT, 0, "blk.*.attn_output.bias", llama_layer, llama_output},
+    {"llama", ROPE_ADJACENT, HAS_ROPE_FACTORS | HAS_LAYER_BIASES, NULL, llama_layer, llama_hidden,
+     llama_output},
+    {"qwen2", ROPE_HALVES, HAS_OUTPUT_BIAS, NULL, llama_layer, llama_hidden, llama_output},
+    {"qwen3", ROPE_HALVES, HAS_HEAD_NORMS, "cls.output.weight", llama_layer, llama_hidden,
+     llama_output},
+    {"ernie4_5", ROPE_ADJACENT, 0, "blk.*.attn_output.bias", llama_layer, llama_hidden,
+     llama_output},
 };
 
 const struct architecture *architecture_find(struct gguf_string name, struct error *err) {

@@ -54,13 +54,13 @@ static bool measure(struct blueprint *blueprint, struct error *err) {
 bool blueprint_init(struct blueprint *blueprint, const struct model *model,
                     const struct share *share, const struct segment_limits *limits,
                     uint32_t cache_format, struct error *err) {
+    const bool has_logits = share->has_output && !share->ends_in_hidden;
     *blueprint = (struct blueprint){
         .segment = {.limits = *limits,
                     .input_width = model->info.width,
                     .input_is_picked = share->layers.first == model->info.n_layers,
-                    .ends_in_logits = share->has_output,
-                    .first_token =
-                        share->has_output && share->is_partial ? share->vocabulary.first : 0,
+                    .ends_in_logits = has_logits,
+                    .first_token = has_logits && share->is_partial ? share->vocabulary.first : 0,
                     .allows_blas = !model->info.is_quantised},
     };
     struct builder builder = {.model = model,
@@ -76,8 +76,10 @@ bool blueprint_init(struct blueprint *blueprint, const struct model *model,
     }
     if (share->has_output) {
         builder_start_layer(&builder, model->info.n_layers);
-        model->architecture->output(&builder, x);
+        x = model->architecture->hidden(&builder, x);
     }
+    if (has_logits)
+        model->architecture->output(&builder, x);
     blueprint->segment.ops = BUFFER_ITEMS(&builder.ops, struct op);
     blueprint->segment.n_ops = (uint32_t)BUFFER_COUNT(&builder.ops, struct op);
     if (builder.ops.failed || blueprint->weights.failed || blueprint->caches.failed ||

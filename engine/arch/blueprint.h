@@ -21,6 +21,7 @@ struct share {
      * Those of heads and of the FFN may be empty. Rows are cut at WEIGHT_ROW_ALIGNMENT. */
     bool is_partial;
     struct range kv_heads, ffn, vocabulary;
+    bool ends_in_hidden; /* its output is the last hidden state, in place of the logits */
 };
 
 /* Some rows and columns of a tensor in the model's file. A vector is one row. */

@@ -3,6 +3,7 @@ core_sources += files(
     'blueprint.c',
     'builder.c',
     'model.c',
+    'pooling.c',
     'rope.c',
     'settings.c',
 )

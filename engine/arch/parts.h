@@ -20,8 +20,10 @@ struct architecture {
     enum rope_pairing pairing;
     unsigned traits;
     const char *unused_tensors; /* optional: a pattern for those that a file may hold in vain */
-    /* Each takes a value and returns the next: the residual stream, or at last the logits. */
+    /* Each takes a value and returns the next: the residual stream, the last hidden state, and
+     * the logits. */
     uint32_t (*layer)(struct builder *builder, uint32_t x);
+    uint32_t (*hidden)(struct builder *builder, uint32_t x);
     uint32_t (*output)(struct builder *builder, uint32_t x);
 };
 

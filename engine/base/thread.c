@@ -6,6 +6,8 @@
 bool thread_start(struct thread *thread, void *(*run)(void *), void *argument, struct error *err) {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* a fault in the thread itself must reach its handler */
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int status = pthread_create(&thread->id, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -26,6 +26,7 @@ struct device_stats {
     double busy_seconds;                /* spent running steps */
     uint64_t wire_bytes;                /* sent and received, without keep-alives; 0 if local */
     uint64_t rss_bytes, peak_rss_bytes; /* of its process */
+    double round_trip_s;                /* of the latest keep-alive; 0 if there was none */
 };
 
 struct device;

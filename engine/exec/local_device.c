@@ -194,7 +194,7 @@ static int descriptor(struct device *device) {
 
 static struct device_stats stats(struct device *device) {
     return (struct device_stats){local(device)->busy_seconds, 0, platform_rss_bytes(),
-                                 platform_peak_rss_bytes()};
+                                 .peak_rss_bytes = platform_peak_rss_bytes()};
 }
 
 static const struct device_ops local_ops = {

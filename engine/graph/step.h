@@ -34,6 +34,7 @@ struct step {
     const struct page_change *changes;
     const struct page_copy *copies;
     uint32_t n_rows, n_outputs, n_named_ids, n_changes, n_copies;
+    bool wants_hidden; /* the master chooses a segment by this, and it does not travel */
 };
 
 /* From a segment that ends in activations, or is suspended, `values` holds those rows, or nothing

@@ -8,43 +8,78 @@
 #include "engine/sampling/candidates.h"
 #include "engine/sampling/mersenne.h"
 
-#define BANNED UINT32_MAX
+enum {
+    MAX_LISTED = 1024, /* a constraint that allows no more tokens than this has them all named */
+    SPARE_LOGITS = 256 /* one that allows more picks among this many more than the top k */
+};
+
+struct adjustment {
+    float bias;
+    uint32_t count; /* of its uses in the penalties' window */
+};
 
 struct sampler {
     struct sampler_settings settings;
     struct mersenne random;
     size_t n_vocab;
-    size_t top_k;       /* 0: off */
-    uint32_t *counts;   /* by id: its uses in the penalties' window, or BANNED */
-    int32_t *named_ids; /* the ids whose count is not 0, the banned ones first */
-    size_t n_banned, n_named;
+    size_t top_k;                   /* 0: off */
+    struct adjustment *adjustments; /* by id */
+    int32_t *named_ids;             /* the ids that have one, those with a bias first */
+    size_t n_biased, n_named;
     struct candidate *items; /* room for the vocabulary */
+
+    int32_t allowed_ids[MAX_LISTED];
+    size_t n_allowed; /* above MAX_LISTED if they are not listed */
+    bool needs_all;
 };
 
 static bool allocate(struct sampler *sampler, struct error *err) {
     if (sampler->n_vocab == 0 || sampler->n_vocab > INT32_MAX)
         return fail(err, "cannot sample from a vocabulary of %zu tokens", sampler->n_vocab);
-    sampler->counts = calloc(sampler->n_vocab, sizeof *sampler->counts);
-    sampler->named_ids = calloc(sampler->n_vocab, sizeof *sampler->named_ids);
-    sampler->items = calloc(sampler->n_vocab, sizeof *sampler->items);
-    return (sampler->counts && sampler->named_ids && sampler->items) || fail_no_memory(err);
+    sampler->adjustments = calloc(sampler->n_vocab, sizeof *sampler->adjustments);
+    sampler->named_ids = malloc(sampler->n_vocab * sizeof *sampler->named_ids);
+    sampler->items = malloc(sampler->n_vocab * sizeof *sampler->items);
+    return (sampler->adjustments && sampler->named_ids && sampler->items) || fail_no_memory(err);
 }
 
 static bool is_in_vocabulary(const struct sampler *sampler, int32_t id) {
     return id >= 0 && (size_t)id < sampler->n_vocab;
 }
 
-static bool ban(struct sampler *sampler, const int32_t *ids, size_t n_ids, struct error *err) {
-    for (size_t i = 0; i < n_ids; i++) {
-        if (!is_in_vocabulary(sampler, ids[i]))
-            return fail(err, "cannot ban token %d: ids go from 0 to %zu", ids[i],
-                        sampler->n_vocab - 1);
-        if (sampler->counts[ids[i]] != BANNED)
-            sampler->named_ids[sampler->n_named++] = ids[i];
-        sampler->counts[ids[i]] = BANNED;
+static bool is_named(const struct sampler *sampler, int32_t id) {
+    return sampler->adjustments[id].bias != 0 || sampler->adjustments[id].count > 0;
+}
+
+/* Until all biases are in, the count marks the ids that have been named. */
+static bool add_bias(struct sampler *sampler, struct token_bias bias, struct error *err) {
+    if (!is_in_vocabulary(sampler, bias.id))
+        return fail(err, "cannot %s token %d: ids go from 0 to %zu",
+                    bias.bias == -INFINITY ? "ban" : "bias", bias.id, sampler->n_vocab - 1);
+    struct adjustment *adjustment = &sampler->adjustments[bias.id];
+    if (adjustment->count == 0)
+        sampler->named_ids[sampler->n_named++] = bias.id;
+    *adjustment = (struct adjustment){adjustment->bias + bias.bias, 1};
+    return true;
+}
+
+static bool add_biases(struct sampler *sampler, struct error *err) {
+    const struct sampler_settings *settings = &sampler->settings;
+    for (size_t i = 0; i < settings->n_banned_ids; i++)
+        if (!add_bias(sampler, (struct token_bias){settings->banned_ids[i], -INFINITY}, err))
+            return false;
+    for (size_t i = 0; i < settings->n_biases; i++)
+        if (!add_bias(sampler, settings->biases[i], err))
+            return false;
+    size_t n_banned = 0;
+    for (size_t i = 0; i < sampler->n_named; i++) {
+        struct adjustment *adjustment = &sampler->adjustments[sampler->named_ids[i]];
+        adjustment->count = 0;
+        n_banned += adjustment->bias == -INFINITY;
+        if (adjustment->bias != 0)
+            sampler->named_ids[sampler->n_biased++] = sampler->named_ids[i];
     }
-    sampler->n_banned = sampler->n_named;
-    return sampler->n_banned < sampler->n_vocab ||
+    sampler->n_named = sampler->n_biased;
+    return n_banned < sampler->n_vocab ||
            fail(err, "every token is banned, which leaves none to pick");
 }
 
@@ -64,13 +99,13 @@ struct sampler *sampler_new(const struct sampler_settings *settings, size_t n_vo
     }
     sampler->settings = *settings;
     sampler->n_vocab = n_vocab;
+    sampler->n_allowed = SIZE_MAX;
     if (settings->temperature <= 0)
         sampler->top_k = 1;
     else if (settings->top_k > 0)
         sampler->top_k = (size_t)settings->top_k;
     if (sampler_check_settings(settings, err) && allocate(sampler, err) &&
-        ban(sampler, settings->banned_ids, settings->n_banned_ids, err) &&
-        seed_random(&sampler->random, settings->seed, err))
+        add_biases(sampler, err) && seed_random(&sampler->random, settings->seed, err))
         return sampler;
     sampler_free(sampler);
     return NULL;
@@ -79,7 +114,7 @@ struct sampler *sampler_new(const struct sampler_settings *settings, size_t n_vo
 void sampler_free(struct sampler *sampler) {
     if (!sampler)
         return;
-    free(sampler->counts);
+    free(sampler->adjustments);
     free(sampler->named_ids);
     free(sampler->items);
     free(sampler);
@@ -93,22 +128,37 @@ static size_t penalty_window(const struct sampler_settings *settings, size_t n_h
                                        : min_size((size_t)settings->repeat_last_n, n_history);
 }
 
-/* Whatever becomes of the named ids, this many raw logits hold the top k of the others. */
+/* Whatever becomes of the named ids, this many raw logits hold the top k of the others, unless a
+ * constraint rules out most of them. */
 static size_t n_logits_needed(const struct sampler *sampler) {
-    return sampler->top_k ? min_size(sampler->top_k + sampler->n_named, sampler->n_vocab)
-                          : sampler->n_vocab;
+    const size_t n_spare = sampler->settings.constraint ? SPARE_LOGITS : 0;
+    return sampler->top_k && !sampler->needs_all
+               ? min_size(sampler->top_k + sampler->n_named + n_spare, sampler->n_vocab)
+               : sampler->n_vocab;
+}
+
+static void count_uses(struct sampler *sampler, const int32_t *history, size_t n_history) {
+    for (size_t i = 0; i < sampler->n_named; i++)
+        sampler->adjustments[sampler->named_ids[i]].count = 0;
+    sampler->n_named = sampler->n_biased;
+    for (size_t i = n_history - penalty_window(&sampler->settings, n_history); i < n_history; i++) {
+        const int32_t id = history[i];
+        if (!is_in_vocabulary(sampler, id))
+            continue;
+        if (!is_named(sampler, id))
+            sampler->named_ids[sampler->n_named++] = id;
+        sampler->adjustments[id].count++;
+    }
 }
 
 struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *history,
                                      size_t n_history) {
-    while (sampler->n_named > sampler->n_banned)
-        sampler->counts[sampler->named_ids[--sampler->n_named]] = 0;
-    for (size_t i = n_history - penalty_window(&sampler->settings, n_history); i < n_history; i++) {
-        const int32_t id = history[i];
-        if (is_in_vocabulary(sampler, id) && sampler->counts[id] != BANNED &&
-            sampler->counts[id]++ == 0)
-            sampler->named_ids[sampler->n_named++] = id;
-    }
+    count_uses(sampler, history, n_history);
+    if (sampler->settings.constraint)
+        sampler->n_allowed =
+            constraint_list(sampler->settings.constraint, sampler->allowed_ids, MAX_LISTED);
+    if (sampler->n_allowed <= MAX_LISTED)
+        return (struct sampler_needs){1, sampler->allowed_ids, sampler->n_allowed};
     return (struct sampler_needs){n_logits_needed(sampler), sampler->named_ids, sampler->n_named};
 }
 
@@ -119,16 +169,18 @@ static float penalise(const struct sampler_settings *settings, float logit, uint
 
 static void add_candidate(const struct sampler *sampler, struct candidates *candidates, int32_t id,
                           float logit) {
-    const uint32_t count = sampler->counts[id];
-    if (count == BANNED)
+    const struct adjustment adjustment = sampler->adjustments[id];
+    struct constraint *constraint = sampler->settings.constraint;
+    if (adjustment.bias == -INFINITY || (constraint && !constraint_allows(constraint, id)))
         return;
-    if (count > 0)
-        logit = penalise(&sampler->settings, logit, count);
+    logit += adjustment.bias;
+    if (adjustment.count > 0)
+        logit = penalise(&sampler->settings, logit, adjustment.count);
     candidates->items[candidates->count++] =
         (struct candidate){id, isnan(logit) ? -INFINITY : logit};
 }
 
-static int32_t pick(struct sampler *sampler, struct candidates *candidates) {
+static int32_t draw(struct sampler *sampler, struct candidates *candidates) {
     const struct sampler_settings *settings = &sampler->settings;
     if (sampler->top_k)
         candidates_keep_top_k(candidates, sampler->top_k);
@@ -136,6 +188,18 @@ static int32_t pick(struct sampler *sampler, struct candidates *candidates) {
     if (candidates->count < 2)
         return candidates->items[0].id;
     return candidates_draw(candidates, settings->temperature, mersenne_uniform(&sampler->random));
+}
+
+static int32_t pick(struct sampler *sampler, struct candidates *candidates) {
+    struct constraint *constraint = sampler->settings.constraint;
+    sampler->needs_all = false;
+    if (candidates->count == 0 ||
+        (constraint && !constraint_check(constraint, &(struct error){""})))
+        return PICK_NONE;
+    const int32_t id = draw(sampler, candidates);
+    if (constraint)
+        constraint_advance(constraint, id);
+    return id;
 }
 
 /* With top-k off, sums run in the order of the ids, so the whole vocabulary is put back in it. */
@@ -151,13 +215,21 @@ static int32_t pick_from_all_sorted(struct sampler *sampler, const int32_t *ids,
 
 int32_t sampler_pick_from_top(struct sampler *sampler, const int32_t *top_ids,
                               const float *top_logits, const float *named_logits) {
+    struct candidates candidates = {sampler->items, 0};
+    if (sampler->n_allowed <= MAX_LISTED) {
+        for (size_t i = 0; i < sampler->n_allowed; i++)
+            add_candidate(sampler, &candidates, sampler->allowed_ids[i], named_logits[i]);
+        return pick(sampler, &candidates);
+    }
     const size_t k = n_logits_needed(sampler);
     if (k == sampler->n_vocab)
         return pick_from_all_sorted(sampler, top_ids, top_logits);
-    struct candidates candidates = {sampler->items, 0};
     for (size_t i = 0; i < k && candidates.count < sampler->top_k; i++)
-        if (sampler->counts[top_ids[i]] == 0)
+        if (!is_named(sampler, top_ids[i]))
             add_candidate(sampler, &candidates, top_ids[i], top_logits[i]);
+    sampler->needs_all = sampler->settings.constraint && candidates.count < sampler->top_k;
+    if (sampler->needs_all)
+        return PICK_NEEDS_ALL;
     for (size_t i = 0; i < sampler->n_named; i++)
         add_candidate(sampler, &candidates, sampler->named_ids[i], named_logits[i]);
     return pick(sampler, &candidates);

@@ -1,4 +1,5 @@
-/* Picks the next token of one sequence: penalties, top-k, top-p, min-p, temperature, then a draw.
+/* Picks the next token of one sequence: its constraint, biases, penalties, top-k, top-p, min-p,
+ * temperature, then a draw.
  *
  * A sampler says which logits it needs, so that the rest can stay on the device that made them.
  * It picks the same token from those as from the whole vocabulary. One thread at a time. */
@@ -9,8 +10,14 @@
 
 #include "engine/base/error.h"
 #include "engine/gguf/gguf.h"
+#include "engine/grammar/constraint.h"
 
 #define SAMPLER_RANDOM_SEED UINT32_MAX
+
+struct token_bias {
+    int32_t id;
+    float bias; /* -infinity bans the token */
+};
 
 struct sampler_settings {
     uint32_t seed;     /* SAMPLER_RANDOM_SEED: another one for each sampler */
@@ -21,6 +28,9 @@ struct sampler_settings {
     float repeat_penalty, presence_penalty, frequency_penalty;
     const int32_t *banned_ids; /* never picked; copied */
     size_t n_banned_ids;
+    const struct token_bias *biases; /* copied */
+    size_t n_biases;
+    struct constraint *constraint; /* optional, and borrowed; each pick advances it */
 };
 
 struct sampler_settings sampler_defaults(void);
@@ -49,6 +59,12 @@ struct sampler_needs {
  * harmless. */
 struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *history,
                                      size_t n_history);
+
+/* What a constraint can make a pick return in place of a token. */
+enum {
+    PICK_NONE = -1,      /* it allows no token */
+    PICK_NEEDS_ALL = -2, /* it allows too few of the top k; sampler_prepare then asks for all */
+};
 
 /* From just what sampler_prepare asked for: `k` ids with their logits, largest first, and the named
  * ids' logits in the order of their naming. Every id must be in the vocabulary. */

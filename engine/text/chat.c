@@ -20,7 +20,8 @@ struct chat_template {
     const struct tokenizer *tokenizer;
     struct jinja *plain;
     struct jinja *with_tools; /* some models have a second template for that */
-    struct buffer bos, eos;   /* the text of those tokens */
+    struct buffer source, tool_source;
+    struct buffer bos, eos; /* the text of those tokens */
 };
 
 bool chat_file_has_template(const struct gguf *file) {
@@ -28,9 +29,13 @@ bool chat_file_has_template(const struct gguf *file) {
     return value && (value->type != GGUF_STRING || value->is_array || value->strings[0].size > 0);
 }
 
-static bool compile(struct jinja **template, struct gguf_string source, struct error *err) {
+static bool compile(struct jinja **template, struct buffer *kept, struct gguf_string source,
+                    struct error *err) {
     *template = jinja_compile(source.data, source.size, err);
-    return *template || fail_within(err, "chat template");
+    if (!*template)
+        return fail_within(err, "chat template");
+    buffer_append(kept, source.data, source.size);
+    return !kept->failed || fail_no_memory(err);
 }
 
 static bool compile_own(struct chat_template *chat, const struct gguf *file, struct error *err) {
@@ -38,8 +43,9 @@ static bool compile_own(struct chat_template *chat, const struct gguf *file, str
     if ((chat_file_has_template(file) && !gguf_get_string(file, template_key, &plain, err)) ||
         !gguf_get_string(file, tool_template_key, &with_tools, err))
         return false;
-    return (compile(&chat->plain, plain, err) &&
-            (!with_tools.size || compile(&chat->with_tools, with_tools, err))) ||
+    return (compile(&chat->plain, &chat->source, plain, err) &&
+            (!with_tools.size ||
+             compile(&chat->with_tools, &chat->tool_source, with_tools, err))) ||
            fail_within(err, "%s", gguf_path(file));
 }
 
@@ -49,7 +55,8 @@ static bool load(struct chat_template *chat, const struct gguf *file, struct ggu
     tokenizer_decode(chat->tokenizer, tokenizer_eos(chat->tokenizer), true, &chat->eos);
     if (chat->bos.failed || chat->eos.failed)
         return fail_no_memory(err);
-    return source.data ? compile(&chat->plain, source, err) : compile_own(chat, file, err);
+    return source.data ? compile(&chat->plain, &chat->source, source, err)
+                       : compile_own(chat, file, err);
 }
 
 struct chat_template *chat_template_new(const struct gguf *file, const struct tokenizer *tokenizer,
@@ -69,9 +76,20 @@ void chat_template_free(struct chat_template *chat) {
         return;
     jinja_free(chat->plain);
     jinja_free(chat->with_tools);
+    buffer_free(&chat->source);
+    buffer_free(&chat->tool_source);
     buffer_free(&chat->bos);
     buffer_free(&chat->eos);
     free(chat);
+}
+
+bool chat_template_mentions(const struct chat_template *chat, const char *text) {
+    return strstr(buffer_text(&chat->source), text) ||
+           strstr(buffer_text(&chat->tool_source), text);
+}
+
+const struct buffer *chat_template_source(const struct chat_template *chat) {
+    return &chat->source;
 }
 
 /* Some templates spell a control token from the role: '<|' + message.role + '|>'. */
@@ -139,25 +157,26 @@ static bool render(const struct chat_template *chat, const struct chat_request *
     return ok || fail_within(err, "chat template");
 }
 
+/* How many bytes the prompt spends on a BOS that the vocabulary adds anyway. */
+static size_t spare_bos_bytes(const struct chat_template *chat, const struct jinja_output *prompt) {
+    const size_t n_bytes = chat->bos.size;
+    const bool writes_bos = n_bytes > 0 && n_bytes <= prompt->text.size &&
+                            memcmp(prompt->text.data, chat->bos.data, n_bytes) == 0 &&
+                            !memchr(prompt->is_user_text.data, 1, n_bytes);
+    return writes_bos && tokenizer_adds_bos(chat->tokenizer) ? n_bytes : 0;
+}
+
 static bool tokenize(const struct chat_template *chat, const struct jinja_output *prompt,
                      struct buffer *ids, struct error *err) {
-    struct tokenizer_input input = {
-        .text = buffer_text(&prompt->text),
-        .size = prompt->text.size,
+    const size_t n_skipped = spare_bos_bytes(chat, prompt);
+    const struct tokenizer_input input = {
+        .text = buffer_text(&prompt->text) + n_skipped,
+        .size = prompt->text.size - n_skipped,
         .parse_special = true,
-        .is_user_text = (const uint8_t *)buffer_text(&prompt->is_user_text),
+        .is_user_text = (const uint8_t *)buffer_text(&prompt->is_user_text) + n_skipped,
     };
-    const size_t n_bytes = chat->bos.size;
-    const bool writes_bos = n_bytes > 0 && n_bytes <= input.size &&
-                            memcmp(input.text, chat->bos.data, n_bytes) == 0 &&
-                            !memchr(input.is_user_text, 1, n_bytes);
-    if (tokenizer_adds_bos(chat->tokenizer)) {
+    if (tokenizer_adds_bos(chat->tokenizer))
         BUFFER_PUSH(ids, int32_t, tokenizer_bos(chat->tokenizer));
-        const size_t n_skipped = writes_bos ? n_bytes : 0;
-        input.text += n_skipped;
-        input.is_user_text += n_skipped;
-        input.size -= n_skipped;
-    }
     return tokenizer_encode(chat->tokenizer, &input, ids, err);
 }
 
@@ -168,4 +187,14 @@ bool chat_template_encode(const struct chat_template *chat, const struct chat_re
                     tokenize(chat, &prompt, ids, err);
     jinja_output_free(&prompt);
     return ok;
+}
+
+bool chat_template_render(const struct chat_template *chat, const struct chat_request *request,
+                          struct buffer *text, struct error *err) {
+    struct jinja_output prompt = {0};
+    const bool ok = check_request(request, err) && render(chat, request, &prompt, err);
+    const size_t n_skipped = ok ? spare_bos_bytes(chat, &prompt) : prompt.text.size;
+    buffer_append(text, buffer_text(&prompt.text) + n_skipped, prompt.text.size - n_skipped);
+    jinja_output_free(&prompt);
+    return ok && (!text->failed || fail_no_memory(err));
 }

@@ -19,6 +19,10 @@ struct chat_template *chat_template_new(const struct gguf *file, const struct to
                                         const char *source, size_t source_size, struct error *err);
 void chat_template_free(struct chat_template *chat);
 
+/* Whether the template's source has this text, which tells what the model was trained to write. */
+bool chat_template_mentions(const struct chat_template *chat, const char *text);
+const struct buffer *chat_template_source(const struct chat_template *chat);
+
 struct chat_request {
     /* An array of objects with a "role" and, usually, a "content". Bytes that are not UTF-8 (see
      * json_stringn_nocheck) pass through as they are. */
@@ -34,4 +38,9 @@ struct chat_request {
  * error holds its own words. */
 MUST_CHECK bool chat_template_encode(const struct chat_template *chat,
                                      const struct chat_request *request, struct buffer *ids,
+                                     struct error *err);
+
+/* Appends the same prompt as text, without a BOS that the vocabulary adds. */
+MUST_CHECK bool chat_template_render(const struct chat_template *chat,
+                                     const struct chat_request *request, struct buffer *text,
                                      struct error *err);

@@ -89,6 +89,10 @@ const struct candidate *cluster_candidates(const struct cluster *cluster, size_t
     return cluster->candidates.items;
 }
 
+const char *cluster_absence(const struct cluster *cluster, size_t index) {
+    return roster_cause(&cluster->roster, candidates_owner(&cluster->candidates, index));
+}
+
 struct pipeline *cluster_pipeline(struct cluster *cluster) {
     return cluster->is_ready ? cluster->pipeline : NULL;
 }

@@ -28,6 +28,7 @@ struct cluster_settings {
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
+    bool gives_hidden;         /* steps may ask for the last hidden state */
     bool wants_speeds;         /* measure the devices even if there is nothing to choose */
     bool remeasures;           /* and take nothing from earlier measurements */
     bool recovers; /* a lost worker's part moves to the others; if not, it is an error */
@@ -35,6 +36,11 @@ struct cluster_settings {
     /* Optional: called some ten times a second while weights load, and once at the end with the
      * total, on the caller's thread, with `remote.context`. */
     void (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
+    /* Optional: called on the caller's thread as a recovery starts, and when it has a new plan. */
+    struct {
+        void (*call)(void *context);
+        void *context;
+    } on_change;
 };
 
 /* What a device has been given. */
@@ -113,6 +119,9 @@ struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is
 
 /* The first stands for the master where it takes what the others cannot hold. */
 const struct candidate *cluster_candidates(const struct cluster *cluster, size_t *count);
+
+/* Why a candidate is lost or benched; empty if it is not. */
+const char *cluster_absence(const struct cluster *cluster, size_t index);
 
 /* The nodes that hold something, in the order that a token visits them. Those with partial shares
  * come last, and work together. */

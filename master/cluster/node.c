@@ -11,13 +11,19 @@ bool node_fail(struct node *node, struct error *err) {
     return false;
 }
 
+static const struct blueprint *blueprint_for(const struct node *node, const struct step *step) {
+    return step->wants_hidden && node->hidden.segment.n_ops ? &node->hidden : &node->blueprint;
+}
+
 bool node_submit(struct node *node, const struct step *step, const struct buffer *input,
                  struct error *err) {
     struct device *device = node_device(node);
     if (input->failed)
         return fail_no_memory(err);
     node->n_uncollected++;
-    return device->ops->submit(device, NODE_SEGMENT, step, BUFFER_ITEMS(input, float),
+    node->latest_segment =
+        blueprint_for(node, step) == &node->hidden ? NODE_HIDDEN_SEGMENT : NODE_SEGMENT;
+    return device->ops->submit(device, node->latest_segment, step, BUFFER_ITEMS(input, float),
                                BUFFER_COUNT(input, float), err) ||
            node_fail(node, err);
 }
@@ -25,7 +31,7 @@ bool node_submit(struct node *node, const struct step *step, const struct buffer
 bool node_resume(struct node *node, const struct sum *sum, struct error *err) {
     struct device *device = node_device(node);
     node->n_uncollected++;
-    return device->ops->resume(device, NODE_SEGMENT, sum, err) || node_fail(node, err);
+    return device->ops->resume(device, node->latest_segment, sum, err) || node_fail(node, err);
 }
 
 bool node_check(struct node *node, struct error *err) {
@@ -76,7 +82,7 @@ static struct range units_with_nan(const struct node *node, const struct reduce 
 
 static void mark_sequences(struct node *node, const struct step *step, const struct reduce *reduce,
                            const struct step_result *result) {
-    const struct blueprint *blueprint = &node->blueprint;
+    const struct blueprint *blueprint = blueprint_for(node, step);
     const bool by_outputs = is_picked(blueprint, reduce);
     const size_t count = by_outputs ? step->n_outputs : step->n_rows;
     const float *values = result->values;
@@ -116,7 +122,7 @@ static bool collect(struct node *node, const struct step_result **result, struct
 
 bool node_collect(struct node *node, const struct step *step, const struct reduce *reduce,
                   const struct step_result **result, struct error *err) {
-    const struct blueprint *blueprint = &node->blueprint;
+    const struct blueprint *blueprint = blueprint_for(node, step);
     if (!collect(node, result, err))
         return false;
     return !*result ||

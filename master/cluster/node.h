@@ -4,7 +4,7 @@
 #include "engine/arch/blueprint.h"
 #include "master/cluster/cluster.h"
 
-enum { NODE_SEGMENT = 1 }; /* the handle of a node's one segment */
+enum { NODE_SEGMENT = 1, NODE_HIDDEN_SEGMENT }; /* handles */
 
 struct fault {
     enum { FAULT_NONE, FAULT_DEVICE, FAULT_NAN } kind;
@@ -18,6 +18,9 @@ struct fault {
 struct node {
     struct candidate *candidate; /* its device's owner */
     struct blueprint blueprint;
+    /* Optional: the same up to the last hidden state, on the same weights and caches. */
+    struct blueprint hidden;
+    uint32_t latest_segment;
     struct cluster_node summary;
     size_t n_uncollected;
     struct fault fault;

@@ -193,8 +193,9 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     const struct candidate *candidate = &p->candidates[index];
     struct share share = share_of(p, planned->first_unit, planned->n_units);
     if (planned->is_partial)
-        share = (struct share){share.layers,      share.has_output, true,
-                               planned->kv_heads, planned->ffn,     planned->vocabulary};
+        share =
+            (struct share){share.layers,      share.has_output, true,
+                           planned->kv_heads, planned->ffn,     .vocabulary = planned->vocabulary};
     struct node *node = buffer_extend(&p->placement->nodes, sizeof *node);
     if (!node)
         return fail_no_memory(err);
@@ -203,11 +204,17 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     if (!blueprint_init(&node->blueprint, p->model, &share, &p->placement->limits,
                         p->settings->cache_format, err))
         return false;
-    node->summary =
-        (struct cluster_node){&candidate->info,   &candidate->profile, share,
-                              made->weight_bytes, made->cache_bytes,   made->work_bytes};
+    struct share to_hidden = share;
+    to_hidden.ends_in_hidden = true;
+    if (share.has_output && p->settings->gives_hidden &&
+        !blueprint_init(&node->hidden, p->model, &to_hidden, &p->placement->limits,
+                        p->settings->cache_format, err))
+        return false;
+    const uint64_t work_bytes = made->work_bytes + node->hidden.work_bytes;
+    node->summary = (struct cluster_node){&candidate->info,   &candidate->profile, share,
+                                          made->weight_bytes, made->cache_bytes,   work_bytes};
     /* A partial share also has whole norms, and the blocks that its cuts fall in. */
-    const uint64_t needed = made->weight_bytes + made->cache_bytes + made->work_bytes;
+    const uint64_t needed = made->weight_bytes + made->cache_bytes + work_bytes;
     const uint64_t counted =
         plan_node_bytes(&p->plan, planned, p->placement->n_context) - p->plan.work_bytes;
     p->plan.work_bytes = max_size(p->plan.work_bytes, needed - min_size(counted, needed));
@@ -271,8 +278,10 @@ bool placement_init(struct placement *placement, const struct model *model,
 }
 
 void placement_clear(struct placement *placement) {
-    for (size_t i = 0; i < BUFFER_COUNT(&placement->nodes, struct node); i++)
+    for (size_t i = 0; i < BUFFER_COUNT(&placement->nodes, struct node); i++) {
         blueprint_clear(&BUFFER_ITEMS(&placement->nodes, struct node)[i].blueprint);
+        blueprint_clear(&BUFFER_ITEMS(&placement->nodes, struct node)[i].hidden);
+    }
     buffer_free(&placement->nodes);
 }
 

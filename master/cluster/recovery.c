@@ -79,9 +79,15 @@ static bool is_recoverable(struct repair *repair, struct error *err) {
     return take_faults(repair, &n_faults, err) && n_faults > 0;
 }
 
+static void tell_of_change(const struct cluster *cluster) {
+    if (cluster->settings.on_change.call)
+        cluster->settings.on_change.call(cluster->settings.on_change.context);
+}
+
 static bool stop_pipeline(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
     cluster->is_ready = false;
+    tell_of_change(cluster);
     for (size_t n_faults = 0; cluster->pipeline;) {
         const bool is_quiet = pipeline_wind_down(cluster->pipeline);
         if (!take_faults(repair, &n_faults, err) || !observer_check(&repair->user, err))
@@ -202,6 +208,7 @@ static void adopt_plan(struct repair *repair, struct placement *placement) {
     if (repair->again)
         announce_plan(repair, old_context);
     cluster->trial.kind = FAULT_NONE;
+    tell_of_change(cluster);
 }
 
 static bool replan(struct repair *repair, struct error *err) {
@@ -270,6 +277,7 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
     if (cluster->trial.kind == FAULT_NAN) /* nothing has shown the node to be at fault */
         roster_acquit(&cluster->roster, cluster->trial.units);
     cluster->trial.kind = FAULT_NONE;
+    cluster->review_at = clock_seconds(); /* it may get well without another request */
     return false;
 }
 
@@ -291,7 +299,7 @@ bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
     struct error err;
     cluster->replanning.n_tokens = n_tokens;
     cluster->replanning.moves_least = has_lost;
-    cluster->review_at = has_lost ? clock_seconds() + REVIEW_S : 0;
+    cluster->review_at = has_lost || !cluster->is_ready ? clock_seconds() + REVIEW_S : 0;
     const bool has_plan = find_plan(&repair, &placement, &err);
     cluster->is_ready &= has_all_nodes(cluster, true);
     if (!has_plan)

@@ -22,9 +22,10 @@ struct remote_lease {
     struct thread thread;
     struct doorbell *news; /* of stopping, or of the end of a rest */
     bool awaits_pong;
+    double pinged_at;
 
     atomic_bool is_stopping, is_resting;
-    _Atomic double checked_at;
+    _Atomic double checked_at, round_trip_s;
     _Atomic uint64_t silence_us, free_bytes;
     atomic_bool is_lost;
     struct error loss; /* written once, before is_lost */
@@ -126,6 +127,7 @@ static bool read_pongs(struct remote_lease *lease, struct error *err) {
     if (ok && reply->pong->has_free_bytes)
         lease->free_bytes = reply->pong->free_bytes;
     message_clear(&message);
+    lease->round_trip_s = clock_seconds() - lease->pinged_at;
     lease->awaits_pong = false;
     remote_lease_note_life(lease);
     return ok;
@@ -133,7 +135,7 @@ static bool read_pongs(struct remote_lease *lease, struct error *err) {
 
 static bool keep_alive(struct remote_lease *lease, struct error *err) {
     const double tick_s = fmin(lease->timeout_s / 10, longest_tick_s);
-    double pinged_at = clock_seconds(), counted_at = pinged_at;
+    double counted_at = lease->pinged_at = clock_seconds();
     while (!lease->is_stopping) {
         const bool rests = !lease->awaits_pong && counted_at - lease->checked_at > rest_after_s;
         lease->is_resting = rests;
@@ -146,10 +148,10 @@ static bool keep_alive(struct remote_lease *lease, struct error *err) {
         if (!read_pongs(lease, err))
             return false;
         if (lease->awaits_pong ||
-            (now - pinged_at < tick_s && link_state(lease->link) == LINK_READY))
+            (now - lease->pinged_at < tick_s && link_state(lease->link) == LINK_READY))
             continue;
         lease->awaits_pong = true;
-        pinged_at = now;
+        lease->pinged_at = clock_seconds();
         (void)send_signal(lease, WIRE__REQUEST__KIND_PING,
                           err); /* the next round mends a failure */
     }
@@ -244,6 +246,10 @@ bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error
 
 void remote_lease_note_life(struct remote_lease *lease) {
     lease->silence_us = 0;
+}
+
+double remote_lease_round_trip_s(const struct remote_lease *lease) {
+    return lease->round_trip_s;
 }
 
 uint64_t remote_lease_free_bytes(const struct remote_lease *lease) {

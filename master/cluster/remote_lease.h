@@ -27,6 +27,7 @@ void remote_lease_free(struct remote_lease *lease);
 MUST_CHECK bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error *err);
 /* What it could hold in all, as the worker last said. */
 uint64_t remote_lease_free_bytes(const struct remote_lease *lease);
+double remote_lease_round_trip_s(const struct remote_lease *lease); /* of the latest ping, or 0 */
 /* The worker was heard on another connection. */
 void remote_lease_note_life(struct remote_lease *lease);
 

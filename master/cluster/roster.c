@@ -242,6 +242,10 @@ bool roster_wait(struct roster *roster, double deadline) {
     return seconds > 0;
 }
 
+const char *roster_cause(const struct roster *roster, size_t index) {
+    return candidate_at(roster, index)->is_out ? roster->standings[index].cause.message : "";
+}
+
 void roster_describe_absent(const struct roster *roster, bool with_causes, struct buffer *text) {
     for (size_t i = 0, n_named = 0; i < roster->count; i++) {
         const struct standing *standing = &roster->standings[i];

@@ -51,5 +51,7 @@ bool roster_expects(const struct roster *roster, double deadline);
 /* Waits for one, a tenth of a second at most. False if the deadline has passed. */
 bool roster_wait(struct roster *roster, double deadline);
 
+/* Why a node is out; empty if it is in, or only not needed. */
+const char *roster_cause(const struct roster *roster, size_t index);
 /* Appends the names of the nodes that are out, or a line for each that says why. */
 void roster_describe_absent(const struct roster *roster, bool with_causes, struct buffer *text);

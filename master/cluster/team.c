@@ -155,6 +155,7 @@ bool team_collect(struct team *team, const struct step_result **result, struct e
     }
     if (!all_have(team, team->n_sums + 1))
         return true;
-    *result = &team->merged.result;
-    return merged_logits_fill(&team->merged, team->step, team->vocabulary, team->n_members, err);
+    *result = team->step->wants_hidden ? team->vocabulary[0].result : &team->merged.result;
+    return team->step->wants_hidden ||
+           merged_logits_fill(&team->merged, team->step, team->vocabulary, team->n_members, err);
 }

@@ -97,8 +97,10 @@ static bool send_all(struct uploader *uploader, struct error *err) {
     for (size_t i = 0; i < BUFFER_COUNT(&blueprint->caches, struct cache_source); i++)
         if (!device->ops->add_cache(device, caches[i].handle, &caches[i].shape, err))
             return false;
+    const struct segment *hidden = &uploader->node->hidden.segment;
     return send_missing(uploader, err) &&
            device->ops->add_segment(device, NODE_SEGMENT, &blueprint->segment, err) &&
+           (!hidden->n_ops || device->ops->add_segment(device, NODE_HIDDEN_SEGMENT, hidden, err)) &&
            device->ops->sync(device, err);
 }
 

@@ -24,11 +24,13 @@ struct command {
 
 extern const struct command bench_command;
 extern const struct command convert_command;
+extern const struct command embed_command;
 extern const struct command inspect_command;
 extern const struct command perplexity_command;
 extern const struct command plan_command;
 extern const struct command pull_command;
 extern const struct command keygen_command;
 extern const struct command run_command;
+extern const struct command serve_command;
 extern const struct command status_command;
 extern const struct command tokenize_command;

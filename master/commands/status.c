@@ -5,10 +5,10 @@
 #include "engine/base/units.h"
 #include "master/cluster/inquiry.h"
 #include "master/commands/command.h"
-#include "master/commands/shared/json_output.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"
 #include "master/commands/shared/runtime.h"
+#include "master/terminal/json_output.h"
 #include "proto/encoding.h"
 
 struct options {

@@ -1,13 +1,12 @@
 #include "master/scheduler/batch.h"
 
-#include "engine/base/numbers.h"
-
 void batch_free(struct batch *batch) {
     buffer_free(&batch->rows);
     buffer_free(&batch->tokens);
     buffer_free(&batch->outputs);
     buffer_free(&batch->named_ids);
     buffer_free(&batch->changes);
+    buffer_free(&batch->copies);
 }
 
 static void ask_for_pick(struct batch *batch, const struct sequence *sequence, uint32_t row) {
@@ -17,7 +16,9 @@ static void ask_for_pick(struct batch *batch, const struct sequence *sequence, u
     struct step_output output = {.row = row};
     if (!sequence->request->wants_logits && needs.k <= STEP_MAX_TOP_K &&
         needs.n_named_ids <= STEP_MAX_NAMED_IDS)
-        output = (struct step_output){row, (uint32_t)needs.k, (uint32_t)needs.n_named_ids};
+        output =
+            (struct step_output){row, (uint32_t)max_size(needs.k, sequence->request->n_likeliest),
+                                 (uint32_t)needs.n_named_ids};
     buffer_append(&batch->named_ids, needs.named_ids, output.n_named_ids * sizeof *needs.named_ids);
     buffer_append(&batch->outputs, &output, sizeof output);
 }
@@ -32,7 +33,7 @@ void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
                const struct segment_limits *limits) {
     const size_t n_rows = BUFFER_COUNT(&batch->rows, struct step_row), first = sequence->n_sent;
     const struct request *request = sequence->request;
-    const size_t first_output = request_first_output(request) + request->n_generated;
+    const size_t first_output = request_next_output(request);
     const size_t n_outputs = BUFFER_COUNT(&batch->outputs, struct step_output);
     const size_t end = min_size(sequence_length(sequence),
                                 max_size(first, first_output) + limits->n_outputs - n_outputs);
@@ -42,6 +43,8 @@ void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
         BUFFER_PUSH(&batch->rows, struct step_row, id, (uint32_t)position);
         if (position >= first_output && request->n_targets)
             ask_for_score(batch, request->targets[position - first_output], row);
+        else if (position >= first_output && request->n_pooled)
+            BUFFER_PUSH(&batch->outputs, struct step_output, .row = row);
         else if (position >= first_output)
             ask_for_pick(batch, sequence, row);
     }
@@ -50,7 +53,7 @@ void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
     sequence->n_sent += n_added;
     for (; sequence->n_announced * PAGE_TOKENS < sequence->n_sent; sequence->n_announced++)
         BUFFER_PUSH(&batch->changes, struct page_change, id, (uint32_t)sequence->n_announced,
-                    BUFFER_ITEMS(&sequence->pages, uint32_t)[sequence->n_announced]);
+                    *sequence_page(sequence, sequence->n_announced));
 }
 
 bool batch_step(const struct batch *batch, struct step *step, struct error *err) {
@@ -59,12 +62,15 @@ bool batch_step(const struct batch *batch, struct step *step, struct error *err)
         .outputs = BUFFER_ITEMS(&batch->outputs, struct step_output),
         .named_ids = BUFFER_ITEMS(&batch->named_ids, int32_t),
         .changes = BUFFER_ITEMS(&batch->changes, struct page_change),
+        .copies = BUFFER_ITEMS(&batch->copies, struct page_copy),
         .n_rows = (uint32_t)BUFFER_COUNT(&batch->rows, struct step_row),
         .n_outputs = (uint32_t)BUFFER_COUNT(&batch->outputs, struct step_output),
         .n_named_ids = (uint32_t)BUFFER_COUNT(&batch->named_ids, int32_t),
         .n_changes = (uint32_t)BUFFER_COUNT(&batch->changes, struct page_change),
+        .n_copies = (uint32_t)BUFFER_COUNT(&batch->copies, struct page_copy),
+        .wants_hidden = batch->wants_hidden,
     };
     return !(batch->rows.failed || batch->tokens.failed || batch->outputs.failed ||
-             batch->named_ids.failed || batch->changes.failed) ||
+             batch->named_ids.failed || batch->changes.failed || batch->copies.failed) ||
            fail_no_memory(err);
 }

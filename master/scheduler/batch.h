@@ -4,13 +4,14 @@
 #include "master/scheduler/sequences.h"
 
 struct batch {
-    struct buffer rows, tokens, outputs, named_ids, changes;
+    struct buffer rows, tokens, outputs, named_ids, changes, copies;
+    bool wants_hidden;
 };
 
 void batch_free(struct batch *batch);
 
-/* Adds as many of a sequence's unsent tokens as the limits allow, and asks for the logits that its
- * sampler or its targets need. The sequence has its pages; `id` is its number. */
+/* Adds as many of a sequence's unsent tokens as the limits allow, and asks for the outputs that its
+ * request needs. The sequence has its pages; `id` is its number. */
 void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
                const struct segment_limits *limits);
 

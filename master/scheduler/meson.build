@@ -1,5 +1,8 @@
 master_sources += files(
     'batch.c',
+    'outputs.c',
     'scheduler.c',
+    'selection.c',
     'sequences.c',
+    'sharing.c',
 )

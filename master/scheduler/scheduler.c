@@ -3,15 +3,15 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
-#include "master/cluster/pipeline.h"
-#include "master/scheduler/batch.h"
+#include "master/scheduler/outputs.h"
+#include "master/scheduler/selection.h"
 
 struct scheduler {
     struct cluster *cluster;
     struct sequences sequences;
     struct buffer waiting; /* of struct request *, oldest first */
     struct buffer running; /* of struct sequence *, oldest first */
+    bool ran_hidden;       /* in the latest step */
 };
 
 struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
@@ -118,61 +118,6 @@ static void admit(struct scheduler *scheduler) {
     }
 }
 
-static bool is_in_prompt(const struct sequence *sequence) {
-    return sequence_length(sequence) - sequence->n_sent > 1;
-}
-
-/* How many rows a step takes, so that every stage has one to work on. */
-struct quotas {
-    size_t n_generating, n_prompt;
-};
-
-static struct quotas find_quotas(const struct scheduler *scheduler) {
-    const struct pacing *pacing = cluster_pacing(scheduler->cluster);
-    size_t n_generating = 0, n_prompt = 0;
-    for (size_t i = 0; i < BUFFER_COUNT(&scheduler->running, void *); i++) {
-        const struct sequence *sequence = BUFFER_ITEMS(&scheduler->running, void *)[i];
-        if (is_in_prompt(sequence))
-            n_prompt += sequence_length(sequence) - sequence->request->n_reused;
-        else
-            n_generating++;
-    }
-    return (struct quotas){divide_up(n_generating, pacing->n_stages),
-                           pacing_rows(pacing, n_prompt)};
-}
-
-/* Pages go to the oldest requests first. Rows go to those that are generating, so that nobody's
- * prompt holds up their text, and then to prompts. */
-static bool fill_batch(struct scheduler *scheduler, struct batch *batch, enum pipeline_room room,
-                       struct error *err) {
-    void **running = BUFFER_ITEMS(&scheduler->running, void *);
-    const size_t n_running = BUFFER_COUNT(&scheduler->running, void *);
-    for (size_t i = 0; i < n_running; i++) {
-        struct sequence *sequence = running[i];
-        if (!sequence->tokens.failed)
-            sequences_reserve(&scheduler->sequences, sequence);
-        if (sequence->tokens.failed || sequence->pages.failed)
-            return fail_no_memory(err);
-    }
-    const struct quotas quotas = find_quotas(scheduler);
-    struct segment_limits limits = *cluster_limits(scheduler->cluster);
-    bool has_place = room == ROOM_FREE;
-    for (size_t i = 0; i < n_running; i++)
-        has_place |= sequence_is_ready(running[i]) && is_in_prompt(running[i]);
-    for (int is_prompt = 0; has_place && is_prompt < 2; is_prompt++) {
-        limits.n_rows = (uint32_t)min_size(cluster_limits(scheduler->cluster)->n_rows,
-                                           BUFFER_COUNT(&batch->rows, struct step_row) +
-                                               (is_prompt ? quotas.n_prompt : quotas.n_generating));
-        for (size_t i = 0; i < n_running; i++) {
-            struct sequence *sequence = running[i];
-            if (sequence_is_ready(sequence) && is_in_prompt(sequence) == is_prompt)
-                batch_add(batch, sequence, (uint32_t)(sequence - scheduler->sequences.all),
-                          &limits);
-        }
-    }
-    return !scheduler->running.failed || fail_no_memory(err);
-}
-
 static struct sequence *sequence_of(struct scheduler *scheduler, const struct step *step,
                                     size_t output) {
     return &scheduler->sequences.all[step->rows[step->outputs[output].row].sequence];
@@ -187,9 +132,14 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
     struct batch batch = {0};
     struct step step;
     *serial = 0;
+    const struct selection selection = {&scheduler->sequences,
+                                        &scheduler->running,
+                                        cluster_limits(scheduler->cluster),
+                                        cluster_pacing(scheduler->cluster),
+                                        pipeline_room(cluster_pipeline(scheduler->cluster)),
+                                        !scheduler->ran_hidden};
     const bool ok =
-        fill_batch(scheduler, &batch, pipeline_room(cluster_pipeline(scheduler->cluster)), err) &&
-        batch_step(&batch, &step, err) &&
+        selection_fill(&selection, &batch, err) && batch_step(&batch, &step, err) &&
         (step.n_rows == 0 || pipeline_start(cluster_pipeline(scheduler->cluster), &step,
                                             BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
     for (size_t i = 0; ok && i < step.n_outputs; i++) {
@@ -199,53 +149,51 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
         if (position_of(&step, i) + 1 == sequence_length(sequence))
             sequence->awaited_step = *serial;
     }
+    if (*serial)
+        scheduler->ran_hidden = batch.wants_hidden;
     batch_free(&batch);
     return ok;
 }
 
-static void take_token(struct scheduler *scheduler, struct sequence *sequence, size_t k,
-                       const float *values, const int32_t *ids) {
+static void take_output(struct scheduler *scheduler, struct sequence *sequence, size_t position,
+                        const struct logits *output) {
     struct request *request = sequence->request;
-    const int32_t token =
-        k ? sampler_pick_from_top(request->sampler, ids, values + 1, values + 1 + k)
-          : sampler_pick(request->sampler, values);
-    cluster_note_progress(scheduler->cluster);
-    sequence->awaited_step = 0;
-    BUFFER_PUSH(&sequence->tokens, int32_t, token);
-    if (request->n_generated++ == 0)
-        request->first_token_at = clock_seconds();
-    if (request->on_token &&
-        !request->on_token(request, token, request->wants_logits ? values : NULL))
-        finish(scheduler, request, FINISH_STOPPED);
-    else if (request->n_generated >= request->max_tokens)
-        finish(scheduler, request, FINISH_LENGTH);
-    else if (sequence_length(sequence) > cluster_context(scheduler->cluster))
-        finish(scheduler, request, FINISH_CONTEXT);
-}
-
-static void take_score(struct scheduler *scheduler, struct request *request, size_t position,
-                       const float *values) {
-    const float log_denominator = values[0], target_logit = values[2];
-    request->scores[position - request_first_output(request)] = target_logit - log_denominator;
-    if (position + 1 == request->n_prompt)
-        finish(scheduler, request, FINISH_LENGTH);
+    const size_t n_before = request->n_generated;
+    enum finish reason;
+    if (request->n_pooled)
+        reason = output_take_hidden(request, position, output->values, output->count);
+    else if (request->n_targets)
+        reason = output_take_score(request, position, output);
+    else
+        reason = output_take_token(&scheduler->sequences, sequence, output);
+    if (request->n_generated > n_before)
+        cluster_note_progress(scheduler->cluster);
+    if (reason == FINISH_NONE && sequence_length(sequence) > cluster_context(scheduler->cluster))
+        reason = FINISH_CONTEXT;
+    if (reason != FINISH_NONE)
+        finish(scheduler, request, reason);
 }
 
 /* A step can outlive the request that it was for, and its sequence can have a new one by then. */
 static void take_outputs(struct scheduler *scheduler, const struct finished_step *finished) {
-    struct step_result before = {0};
-    for (size_t i = 0; i < finished->step->n_outputs; i++) {
-        const struct step_output *output = &finished->step->outputs[i];
-        struct sequence *sequence = sequence_of(scheduler, finished->step, i);
-        const bool is_wanted = sequence->first_output && sequence->first_output <= finished->serial;
-        const float *values = finished->result->values + before.n_values;
-        if (is_wanted && sequence->request->n_targets)
-            take_score(scheduler, sequence->request, position_of(finished->step, i), values);
-        else if (is_wanted)
-            take_token(scheduler, sequence, output->k, values,
-                       output->k ? finished->result->ids + before.n_ids : NULL);
-        before.n_values += step_output_values(output, n_vocab_of(scheduler));
-        before.n_ids += output->k;
+    const struct step *step = finished->step;
+    const struct model_info *info = model_info(cluster_model(scheduler->cluster));
+    const size_t width = step->wants_hidden ? info->width : info->n_vocab;
+    for (size_t i = 0, n_values = 0, n_ids = 0, n_named = 0; i < step->n_outputs; i++) {
+        const struct step_output *asked = &step->outputs[i];
+        const float *values = finished->result->values + n_values;
+        struct logits output = {values, .count = width};
+        if (asked->k)
+            output = (struct logits){
+                values + 1,        finished->result->ids + n_ids, asked->k,
+                values[0],         values + 1 + asked->k,         step->named_ids + n_named,
+                asked->n_named_ids};
+        struct sequence *sequence = sequence_of(scheduler, step, i);
+        if (sequence->first_output && sequence->first_output <= finished->serial)
+            take_output(scheduler, sequence, position_of(step, i), &output);
+        n_values += step_output_values(asked, width);
+        n_ids += asked->k;
+        n_named += asked->n_named_ids;
     }
 }
 

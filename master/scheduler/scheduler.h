@@ -1,17 +1,20 @@
 /* Runs many requests at once on a loaded cluster: prompt chunks and next tokens share steps.
  *
- * A finished request's KV cache is kept until its pages are needed, and a request that starts with
- * the same tokens continues from it. One thread drives a scheduler, and callbacks run on it. */
+ * Requests that start with the same tokens share that part of the KV cache, and a finished
+ * request's is kept until its pages are needed. One thread drives a scheduler, and callbacks run on
+ * it. */
 #pragma once
 
+#include "engine/sampling/odds.h"
 #include "engine/sampling/sampler.h"
 #include "master/cluster/cluster.h"
 
 enum finish {
     FINISH_NONE,    /* still under way */
     FINISH_STOPPED, /* by its callback */
-    FINISH_LENGTH,  /* it has its max_tokens, or all its scores */
+    FINISH_LENGTH,  /* it has its max_tokens, all its scores, or its pooled state */
     FINISH_CONTEXT, /* it fills the whole KV pool */
+    FINISH_STUCK,   /* its sampler's constraint allows no token */
     FINISH_CANCELLED,
     FINISH_FAILED, /* scheduler_advance has said why */
 };
@@ -27,6 +30,11 @@ struct request {
      * false stops the request. */
     bool (*on_token)(struct request *request, int32_t token, const float *logits);
     void *context;
+    bool ignores_cache; /* it computes all of its prompt itself */
+
+    /* Optional: before each callback, this gets the token's odds and those of the likeliest. */
+    struct token_odds *odds;
+    size_t n_likeliest; /* at most MAX_LIKELIEST, and the size of the vocabulary */
 
     /* A request with targets generates nothing, and needs only its prompt from above. Target i is a
      * token that might follow the i-th of the prompt's last `n_targets` tokens, and scores[i] gets
@@ -35,10 +43,15 @@ struct request {
     float *scores;
     size_t n_targets;
 
+    /* Nor does one with `n_pooled`, which needs a cluster that gives hidden states. `pooled` gets
+     * the mean of those of the prompt's last `n_pooled` tokens. */
+    float *pooled;
+    size_t n_pooled;
+
     /* Set by the scheduler. Times are from clock_seconds. */
     enum finish finish;
-    size_t n_reused; /* prompt tokens that were in the cache, of those that need no logits */
-    size_t n_generated;
+    size_t n_reused;    /* prompt tokens that were in the cache, of those that need no logits */
+    size_t n_generated; /* tokens, or hidden states */
     double added_at, first_token_at, finished_at;
 };
 

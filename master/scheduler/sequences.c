@@ -1,15 +1,14 @@
 #include "master/scheduler/sequences.h"
 
 #include <stdlib.h>
-
-#include "engine/base/numbers.h"
+#include <string.h>
 
 bool sequences_init(struct sequences *sequences, const struct segment_limits *limits,
                     struct error *err) {
-    *sequences =
-        (struct sequences){.all = calloc(limits->n_sequences, sizeof *sequences->all),
-                           .free_pages = malloc(MAX_PAGES * sizeof *sequences->free_pages)};
-    if (!sequences->all || !sequences->free_pages)
+    *sequences = (struct sequences){.all = calloc(limits->n_sequences, sizeof *sequences->all),
+                                    .free_pages = malloc(MAX_PAGES * sizeof *sequences->free_pages),
+                                    .n_holders = calloc(MAX_PAGES, sizeof *sequences->n_holders)};
+    if (!sequences->all || !sequences->free_pages || !sequences->n_holders)
         return fail_no_memory(err);
     sequences->count = limits->n_sequences;
     sequences_restart(sequences, limits->n_pages);
@@ -35,33 +34,57 @@ void sequences_clear(struct sequences *sequences) {
     }
     free(sequences->all);
     free(sequences->free_pages);
+    free(sequences->n_holders);
     *sequences = (struct sequences){0};
 }
 
-static size_t n_pages_of(const struct sequence *sequence) {
-    return BUFFER_COUNT(&sequence->pages, uint32_t);
+static void release_page(struct sequences *sequences, uint32_t page) {
+    if (--sequences->n_holders[page] == 0)
+        sequences->free_pages[sequences->n_free_pages++] = page;
 }
 
 void sequences_cut(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
-    const size_t n_kept = min_size(divide_up(n_tokens, PAGE_TOKENS), n_pages_of(sequence));
-    for (size_t i = n_pages_of(sequence); i-- > n_kept;)
-        sequences->free_pages[sequences->n_free_pages++] =
-            BUFFER_ITEMS(&sequence->pages, uint32_t)[i];
+    if (n_tokens < sequence->n_sent &&
+        sequences->n_holders[*sequence_page(sequence, n_tokens / PAGE_TOKENS)] > 1)
+        n_tokens -= n_tokens % PAGE_TOKENS;
+    const size_t n_kept = min_size(divide_up(n_tokens, PAGE_TOKENS), sequence_n_pages(sequence));
+    for (size_t i = sequence_n_pages(sequence); i-- > n_kept;)
+        release_page(sequences, *sequence_page(sequence, i));
     buffer_truncate(&sequence->pages, n_kept * sizeof(uint32_t));
     sequence->n_sent = min_size(sequence->n_sent, n_tokens);
+    sequence->n_stored = min_size(sequence->n_stored, n_tokens);
     sequence->n_announced = min_size(sequence->n_announced, n_kept);
 }
 
-static size_t reusable_tokens(const struct sequence *sequence, const struct request *request) {
-    const int32_t *cached = BUFFER_ITEMS(&sequence->tokens, int32_t);
+void sequences_share_page(struct sequences *sequences, struct sequence *sequence, size_t index,
+                          uint32_t page) {
+    const bool is_new = index == sequence_n_pages(sequence);
+    if (is_new && !buffer_extend(&sequence->pages, sizeof page))
+        return;
+    sequences->n_holders[page]++;
+    if (!is_new)
+        release_page(sequences, *sequence_page(sequence, index));
+    *sequence_page(sequence, index) = page;
+    sequence->n_announced = min_size(sequence->n_announced, index);
+}
+
+size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most) {
     size_t n = 0;
-    while (n < sequence->n_sent && n < request_first_output(request) &&
-           cached[n] == request->prompt[n])
+    while (n + PAGE_TOKENS <= most && memcmp(a + n, b + n, PAGE_TOKENS * sizeof *a) == 0)
+        n += PAGE_TOKENS;
+    while (n < most && a[n] == b[n])
         n++;
     return n;
 }
 
-/* The longest match, unless most of that cache would be lost for it; else the one least in use. */
+static size_t reusable_tokens(const struct sequence *sequence, const struct request *request) {
+    return request->ignores_cache
+               ? 0
+               : tokens_in_common(BUFFER_ITEMS(&sequence->tokens, int32_t), request->prompt,
+                                  min_size(sequence->n_sent, request_first_output(request)));
+}
+
+/* The longest match that loses hardly any of its cache; else the one least in use. */
 static struct sequence *choose_idle(struct sequences *sequences, const struct request *request) {
     struct sequence *stalest = NULL, *closest = NULL;
     size_t longest = 0;
@@ -70,7 +93,7 @@ static struct sequence *choose_idle(struct sequences *sequences, const struct re
         if (sequence->request)
             continue;
         const size_t n = reusable_tokens(sequence, request);
-        if (n > longest && 2 * n >= sequence->n_sent) {
+        if (n > longest && 2 * n >= sequence->n_sent && n + PAGE_TOKENS > sequence->n_sent) {
             closest = sequence;
             longest = n;
         }
@@ -84,8 +107,11 @@ struct sequence *sequences_start(struct sequences *sequences, struct request *re
     struct sequence *sequence = choose_idle(sequences, request);
     if (!sequence)
         return NULL;
-    request->n_reused = reusable_tokens(sequence, request);
-    sequences_cut(sequences, sequence, request->n_reused);
+    sequences_cut(sequences, sequence, reusable_tokens(sequence, request));
+    request->n_reused = sequence->n_sent;
+    if (sequence->is_pooling != (request->n_pooled > 0))
+        sequence->n_announced = 0;
+    sequence->is_pooling = request->n_pooled > 0;
     buffer_truncate(&sequence->tokens, 0);
     buffer_append(&sequence->tokens, request->prompt, request->n_prompt * sizeof *request->prompt);
     sequence->request = request;
@@ -97,11 +123,12 @@ void sequences_stop(struct sequences *sequences, struct sequence *sequence) {
     sequences_cut(sequences, sequence, sequence->n_sent);
     sequence->request = NULL;
     sequence->awaited_step = sequence->first_output = 0;
-    sequence->turn = ++sequences->n_turns;
+    /* An embedded text hardly ever goes on, so a batch of them must not push out the chats. */
+    sequence->turn = sequence->is_pooling ? 0 : ++sequences->n_turns;
 }
 
 static bool yields_to(const struct sequence *holder, const struct sequence *asker) {
-    return n_pages_of(holder) > 0 && (!holder->request || holder->turn > asker->turn);
+    return sequence_n_pages(holder) > 0 && (!holder->request || holder->turn > asker->turn);
 }
 
 static bool yields_before(const struct sequence *a, const struct sequence *b) {
@@ -110,31 +137,44 @@ static bool yields_before(const struct sequence *a, const struct sequence *b) {
     return a->request ? a->turn > b->turn : a->turn < b->turn;
 }
 
-/* Returns NULL unless the sequences that must yield have `n_needed` pages between them. */
-static struct sequence *choose_victim(struct sequences *sequences, const struct sequence *asker,
-                                      size_t n_needed) {
+static struct sequence *choose_victim(struct sequences *sequences, const struct sequence *asker) {
     struct sequence *victim = NULL;
-    size_t n_pages = 0;
     for (struct sequence *other = sequences->all; other < sequences->all + sequences->count;
          other++)
-        if (yields_to(other, asker)) {
-            n_pages += n_pages_of(other);
-            victim = !victim || yields_before(other, victim) ? other : victim;
+        if (yields_to(other, asker) && (!victim || yields_before(other, victim)))
+            victim = other;
+    return victim;
+}
+
+/* Changes the count of holders of all pages of the sequences that must yield. Returns how many
+ * pages that has left without one. */
+static size_t count_holders(struct sequences *sequences, const struct sequence *asker, int change) {
+    size_t n_unheld = 0;
+    for (const struct sequence *other = sequences->all; other < sequences->all + sequences->count;
+         other++)
+        for (size_t i = 0; yields_to(other, asker) && i < sequence_n_pages(other); i++) {
+            uint16_t *n_holders = &sequences->n_holders[*sequence_page(other, i)];
+            *n_holders = (uint16_t)(*n_holders + change);
+            n_unheld += *n_holders == 0;
         }
-    return n_pages >= n_needed ? victim : NULL;
+    return n_unheld;
 }
 
 void sequences_reserve(struct sequences *sequences, struct sequence *sequence) {
-    const size_t n_missing =
-        divide_up(sequence_length(sequence), PAGE_TOKENS) - n_pages_of(sequence);
-    while (sequences->n_free_pages < n_missing) {
-        const size_t n_needed = n_missing - sequences->n_free_pages;
-        struct sequence *victim = choose_victim(sequences, sequence, n_needed);
-        if (!victim)
+    const size_t n_pages = divide_up(sequence_length(sequence), PAGE_TOKENS);
+    const size_t n_missing = n_pages - sequence_n_pages(sequence);
+    if (sequences->n_free_pages < n_missing) {
+        const size_t n_obtainable = count_holders(sequences, sequence, -1);
+        count_holders(sequences, sequence, 1);
+        if (sequences->n_free_pages + n_obtainable < n_missing)
             return;
-        sequences_cut(sequences, victim,
-                      (n_pages_of(victim) - min_size(n_needed, n_pages_of(victim))) * PAGE_TOKENS);
     }
-    for (size_t i = 0; i < n_missing; i++)
-        BUFFER_PUSH(&sequence->pages, uint32_t, sequences->free_pages[--sequences->n_free_pages]);
+    while (sequences->n_free_pages < n_missing) {
+        struct sequence *victim = choose_victim(sequences, sequence);
+        for (size_t n = sequence_n_pages(victim); n-- > 0 && sequences->n_free_pages < n_missing;)
+            sequences_cut(sequences, victim, n * PAGE_TOKENS);
+    }
+    for (size_t i = n_pages - n_missing; i < n_pages && !sequence->pages.failed; i++)
+        sequences_share_page(sequences, sequence, i,
+                             sequences->free_pages[--sequences->n_free_pages]);
 }

@@ -1,9 +1,11 @@
 /* The sequences in the KV cache, and who has which page of it.
  *
- * Nodes run steps in order, so a page can change hands while steps that use it are under way. */
+ * Nodes run steps in order, so a page can change hands while steps that use it are under way. Only
+ * full pages have several holders, so nobody writes to another's. */
 #pragma once
 
 #include "engine/base/buffer.h"
+#include "engine/base/numbers.h"
 #include "master/scheduler/scheduler.h"
 
 struct sequence {
@@ -15,6 +17,11 @@ struct sequence {
     struct buffer pages;     /* of uint32_t */
     size_t n_sent;           /* tokens that are in the cache, or on their way there */
     size_t n_announced;      /* entries of its page table that the nodes have */
+    bool is_pooling;         /* for hidden states, whose segments have tables of their own */
+
+    /* While a step is put together. */
+    size_t n_stored; /* tokens that earlier steps put in the cache */
+    bool is_waiting; /* for an older request to compute the tokens that both start with */
 };
 
 struct sequences {
@@ -22,6 +29,7 @@ struct sequences {
     size_t count;
     uint32_t *free_pages;
     size_t n_free_pages;
+    uint16_t *n_holders; /* by page */
     uint64_t n_turns;
 };
 
@@ -36,15 +44,33 @@ static inline size_t sequence_length(const struct sequence *sequence) {
     return BUFFER_COUNT(&sequence->tokens, int32_t);
 }
 
-/* The first position whose logits a request needs. */
-static inline size_t request_first_output(const struct request *request) {
-    return request->n_prompt - (request->n_targets ? request->n_targets : 1);
+static inline size_t sequence_n_pages(const struct sequence *sequence) {
+    return BUFFER_COUNT(&sequence->pages, uint32_t);
 }
+
+static inline uint32_t *sequence_page(const struct sequence *sequence, size_t index) {
+    return BUFFER_ITEMS(&sequence->pages, uint32_t) + index;
+}
+
+static inline bool sequence_is_in_prompt(const struct sequence *sequence) {
+    return sequence_length(sequence) - sequence->n_sent > 1 || sequence->is_pooling;
+}
+
+/* The position of the first output that a request needs, and of the next. */
+static inline size_t request_first_output(const struct request *request) {
+    return request->n_prompt - max_size(request->n_targets + request->n_pooled, 1);
+}
+static inline size_t request_next_output(const struct request *request) {
+    return request_first_output(request) + request->n_generated;
+}
+
+/* How many of the first `most` tokens are the same in both. */
+size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most);
 
 /* Whether it has pages for all its tokens, and waits for no step. */
 static inline bool sequence_is_ready(const struct sequence *sequence) {
-    return !sequence->awaited_step &&
-           BUFFER_COUNT(&sequence->pages, uint32_t) * PAGE_TOKENS >= sequence_length(sequence);
+    return !sequence->awaited_step && !sequence->is_waiting &&
+           sequence_n_pages(sequence) * PAGE_TOKENS >= sequence_length(sequence);
 }
 
 /* Gives a request the idle sequence that suits it best, or returns NULL if none is idle. Running
@@ -54,6 +80,10 @@ void sequences_stop(struct sequences *sequences, struct sequence *sequence);
 
 /* Keeps the cache of only the first `n_tokens` tokens, at most. */
 void sequences_cut(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
+
+/* Makes another's page this entry of a sequence's table, or the next one. */
+void sequences_share_page(struct sequences *sequences, struct sequence *sequence, size_t index,
+                          uint32_t page);
 
 /* Finds pages for all of a running sequence's tokens: free ones, then those of idle sequences, then
  * those of requests that started later, which will compute them again. Takes none unless it can

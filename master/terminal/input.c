@@ -1,7 +1,9 @@
 #include "master/terminal/input.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/units.h"
@@ -47,4 +49,29 @@ bool input_read_text(const char *path, struct buffer *out, struct error *err) {
                      fail_within(err, "%s", display_name(path)));
     buffer_free(&bytes);
     return ok;
+}
+
+/* The byte that the escape at the start of `text` stands for, and the escape's length; or 0. */
+static size_t read_escape(const char *text, char *byte) {
+    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
+    if (text[0] != '\\' || !text[1])
+        return 0;
+    const char *letter = strchr(letters, text[1]);
+    if (letter) {
+        *byte = meanings[letter - letters];
+        return 2;
+    }
+    if (text[1] != 'x' || !isxdigit((unsigned char)text[2]) || !isxdigit((unsigned char)text[3]))
+        return 0;
+    *byte = (char)strtol((char[]){text[2], text[3], '\0'}, NULL, 16);
+    return *byte ? 4 : 0;
+}
+
+void input_unescape(struct buffer *out, const char *text) {
+    while (*text) {
+        char byte;
+        const size_t length = read_escape(text, &byte);
+        buffer_append(out, length ? &byte : text, 1);
+        text += length ? length : 1;
+    }
 }

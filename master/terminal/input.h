@@ -8,3 +8,6 @@ MUST_CHECK bool input_read_bytes(const char *path, struct buffer *out, struct er
 
 /* Appends the file as UTF-8 with LF line ends and no byte-order mark, however it was saved. */
 MUST_CHECK bool input_read_text(const char *path, struct buffer *out, struct error *err);
+
+/* Appends the text with \n, \t, \xNN and the like expanded. */
+void input_unescape(struct buffer *out, const char *text);

@@ -42,6 +42,17 @@ void interrupt_clear(void) {
         pending_signal = 0;
 }
 
+bool interrupt_take(void) {
+    if (!pending_signal)
+        return false;
+    pending_signal = 0;
+    return true;
+}
+
+void interrupt_raise(void) {
+    on_signal(SIGTERM);
+}
+
 bool interrupt_await_input(int descriptor) {
     struct pollfd waits[] = {
         {.fd = descriptor, .events = POLLIN},

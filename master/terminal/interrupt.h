@@ -14,5 +14,9 @@ bool interrupt_is_pending(void);
 /* Takes a pending Ctrl-C as dealt with. SIGTERM stays pending. */
 void interrupt_clear(void);
 
+/* Whether either was pending. It no longer is. */
+bool interrupt_take(void);
+void interrupt_raise(void); /* as if SIGTERM had come */
+
 /* Sleeps until `descriptor` can be read. False if a signal is pending first. */
 bool interrupt_await_input(int descriptor);

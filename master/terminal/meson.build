@@ -4,6 +4,7 @@ master_sources += files(
     'input.c',
     'interrupt.c',
     'job_view.c',
+    'json_output.c',
     'line_editor.c',
     'output.c',
     'terminal.c',

@@ -10,12 +10,13 @@ os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 CACHE = tempfile.TemporaryDirectory(prefix="shoal-cache-")
 os.environ["XDG_CACHE_HOME"] = CACHE.name
 
-# These build, emulate or compare programs of their own, so a sanitizer would see nothing new.
+# These build, emulate, compare or drive programs of their own, so a sanitizer would see nothing new.
 if SANITIZER:
     collect_ignore = [
         "test_compare.py",
         "test_compare_lan.py",
         "test_gpu.py",
         "test_install.py",
+        "test_page.py",
         "test_processors.py",
     ]

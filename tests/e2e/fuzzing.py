@@ -9,6 +9,7 @@ bug in tests/fuzz/corpus/TARGET/, where the tests replay it.
 
 import argparse
 import hashlib
+import json
 import os
 import random
 import re
@@ -17,9 +18,12 @@ import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import cued
 import make_model
 import numpy as np
 import random_templates
+import schemas
+import storm
 from models import model_file, tiny_model
 from programs import BUILD, ROOT
 from wire import Request, field, pack, words
@@ -140,12 +144,55 @@ def master_seeds():
         yield bytes([options, *where]) + data
 
 
+def schema_seeds():
+    for schema, _ in [*schemas.CASES.values(), *schemas.REFUSED]:
+        yield json.dumps(schema, ensure_ascii=False).encode()
+
+
+def request_seeds():
+    call = {"id": "a", "function": {"name": "weather", "arguments": '{"a": 1}'}}
+    history = [
+        {"role": "developer", "content": [{"type": "text", "text": "水"}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "content": "<think>"},
+    ]
+    tools = [
+        {"function": {"name": name, "strict": True, "parameters": schemas.TREE}}
+        for name in ("weather", "clock")
+    ]
+    chat = {"messages": history, "tools": tools, "chat_template_kwargs": {"a": 1}, "stop": ["END"]}
+    for index, pieces in enumerate(cued.SCRIPTS.values()):
+        text = b"".join(piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
+        choice = ["auto", "required", "none", tools[0]][index % 4]
+        for tool_format in range(3):
+            yield (
+                bytes([8 * tool_format])
+                + json.dumps(chat | {"tool_choice": choice}).encode()
+                + b"\0"
+                + text
+            )
+    others = {"prompt": ["a", [5, "b"]], "logit_bias": [[5, False], ["a", 1]], "n_probs": 2}
+    others |= {"tokens": [1, 300], "content": "é", "with_pieces": True, "logprobs": 1}
+    others |= {
+        "response_format": {"type": "json_object"},
+        "stream_options": {"include_usage": True},
+    }
+    for number in range(8):
+        for route in range(7):
+            yield (
+                bytes([route])
+                + json.dumps((others if number % 2 else {}) | storm.question(number)[1]).encode()
+            )
+
+
 SEEDS = {
     "gguf": gguf_seeds,
     "tokenizer": tokenizer_seeds,
     "template": template_seeds,
     "worker": worker_seeds,
     "master": master_seeds,
+    "request": request_seeds,
+    "schema": schema_seeds,
 }
 
 

@@ -58,16 +58,36 @@ def byte_tokens(text):
 
 
 def scripted_model(*tokens, **options):
-    """A model that follows each of `tokens` with the next one, and any other token with EOS.
+    """A model that follows each of `tokens` with the next one, and any other token with EOS."""
+    return following_model(pairwise(map(TOKENS.index, tokens)), **options)
 
-    Its layers add nothing, so the logits are the output rows times the last token's embedding.
+
+def cued_model(scripts, template):
+    """One that answers a prompt that ends in a key of `scripts` with that list of pieces.
+
+    A piece of text becomes a token of its own. Bytes are spelled out, and must all differ.
     """
+    tokens, pairs, unused = list(TOKENS), [], iter(range(N_VOCAB - 1, TOKENS.index("~"), -1))
+    for cue, pieces in scripts.items():
+        ids = [TOKENS.index(cue)]
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                ids += [TOKENS.index(f"<0x{byte:02X}>") for byte in piece]
+            else:
+                ids.append(next(unused))
+                tokens[ids[-1]] = piece.replace(" ", "\u2581")
+        pairs += pairwise(ids)
+    return following_model(pairs, template=template, metadata={"tokenizer.ggml.tokens": tokens})
+
+
+def following_model(pairs, **options):
+    """Its layers add nothing, so the logits are the output rows times the last token's embedding."""
     embeddings = np.sign(random_rows())
     embeddings[:, 0] = 1
     output = np.zeros_like(embeddings)
     output[TOKENS.index("</s>"), 0] = 0.6 * WIDTH
-    for token, following in pairwise(tokens):
-        output[TOKENS.index(following)] += embeddings[TOKENS.index(token)]
+    for token, following in pairs:
+        output[following] += embeddings[token]
 
     tensors = {
         "token_embd.weight": tensor(embeddings),

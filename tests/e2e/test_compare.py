@@ -10,6 +10,7 @@ import pytest
 from comparison import cells
 from comparison.engines import Run, find_engines
 from comparison.roofline import Roofline
+from models import tiny_model
 from programs import BUILD, ROOT, SHOAL
 from tooling import ToolError
 
@@ -178,3 +179,14 @@ def test_a_prompt_at_depth_is_measured_again_if_drift_hid_it(tmp_path):
     assert ik.measure(run) == {cells.TESTS[0]: pytest.approx(200)}
     with pytest.raises(ToolError, match="took no longer"):
         repacking.measure(run)
+
+
+def test_the_server_benchmark_prints_every_measure():
+    script = [sys.executable, ROOT / "scripts/compare_serving.py", tiny_model(layers=1)]
+    done = subprocess.run(
+        [*script, "--rounds", "1", "--threads", "1"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    cells = [line.split(" | ")[1].split()[0] for line in done.stdout.splitlines()[2:]]
+    assert len(cells) == 6
+    assert all(float(cell) > 0 for cell in cells)

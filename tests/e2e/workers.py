@@ -38,12 +38,14 @@ def freeze(process):
 class Worker:
     """One rpc-server. As a context manager it is ready on entry, and has ended on exit."""
 
+    LEADING_WORDS = ("-p",)
+
     def __init__(self, *flags, port=0, env=None, prefix=(), program=RPC_SERVER):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [*prefix, program, "-p", str(port), *map(str, flags)],
+                [*prefix, program, *self.LEADING_WORDS, str(port), *map(str, flags)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -108,7 +108,7 @@ static void a_step_comes_back_as_it_went(void **state) {
     const struct step_output outputs[] = {{1, 40, 3}};
     const int32_t ids[] = {7, 8, 9};
     const struct page_change changes[] = {{2, 1, 5}};
-    const struct step step = {rows, outputs, ids, changes, NULL, 2, 1, 3, 1, 0};
+    const struct step step = {rows, outputs, ids, changes, NULL, 2, 1, 3, 1, 0, false};
     struct message message = {0};
     encode_run(&message, ticket, 4, &step, input, COUNT_OF(input));
     assert_int_equal(read_request(&message)->kind_case, WIRE__REQUEST__KIND_RUN);

@@ -82,7 +82,7 @@ static int teardown(void **state) {
 
 static bool run(struct rig *rig, struct sample *s, struct step_result *result, struct error *err) {
     const struct step step = {
-        s->rows, s->outputs, s->named_ids, s->changes, s->copies, N_ROWS, 2, 1, 2, 1};
+        s->rows, s->outputs, s->named_ids, s->changes, s->copies, N_ROWS, 2, 1, 2, 1, false};
     s->segment.ops = s->ops;
     return executor_add_segment(rig->executor, ++rig->n_segments, &s->segment, err) &&
            executor_run(rig->executor, rig->n_segments, &step, rig->numbers, (size_t)N_ROWS * WIDTH,

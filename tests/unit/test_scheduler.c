@@ -27,7 +27,8 @@ static struct rig rig_over(void **state, const char *nodes, uint32_t n_sequences
                                               .cache_format = FORMAT_F16,
                                               .max_step_rows = n_rows,
                                               .n_sequences = n_sequences,
-                                              .max_step_outputs = 12};
+                                              .max_step_outputs = 12,
+                                              .gives_hidden = true};
     struct error err;
     struct rig rig;
     assert_ok(rig.cluster = cluster_new(((struct tiny_model *)*state)->model, &settings, &err),
@@ -265,6 +266,118 @@ static void scoring_reuses_no_row_that_it_scores(void **state) {
     rig_free(rig);
 }
 
+static void requests_with_a_common_prefix_share_its_pages_and_its_work(void **state) {
+    enum { N_COMMON = 300, N_OWN = 5, N_ANSWERED = 10 };
+    const struct rig rig = rig_new(state, 4, 7 * PAGE_TOKENS, 100, 2); /* ten pages, not twenty */
+    struct job jobs[4];
+    add(rig, &jobs[0], 0, NULL, N_COMMON + N_OWN, N_ANSWERED);
+    for (uint32_t i = 1; i < 4; i++) {
+        int32_t prompt[N_COMMON + N_OWN];
+        memcpy(prompt, jobs[0].tokens, sizeof prompt);
+        prompt[N_COMMON] = (prompt[N_COMMON] + (int32_t)i) % TINY_VOCAB;
+        add(rig, &jobs[i], 2 * i, prompt, N_COMMON + N_OWN, N_ANSWERED);
+    }
+    run(rig, jobs, 4);
+    rig_free(rig);
+    for (uint32_t i = 0; i < 4; i++) {
+        assert_int_equal(jobs[i].request.n_reused, i ? N_COMMON : 0);
+        assert_true(jobs[i].request.first_token_at < jobs[0].request.finished_at);
+        assert_int_equal(jobs[i].digest, digest_alone(state, 2 * i, &jobs[i]));
+    }
+}
+
+static void a_long_prompt_makes_way_for_answers_and_short_prompts(void **state) {
+    const struct rig rig = rig_new(state, 3, 2048, 512, 1);
+    struct error err;
+    struct job jobs[3];
+    add(rig, &jobs[0], 1, NULL, 2, 15);
+    assert_ok(scheduler_advance(rig.scheduler, &err), err);
+    add(rig, &jobs[1], 3, NULL, 600, 1);
+    add(rig, &jobs[2], 5, NULL, 30, 1);
+    run(rig, jobs, 3);
+    rig_free(rig);
+    assert_true(jobs[0].request.finished_at < jobs[1].request.first_token_at);
+    assert_true(jobs[2].request.finished_at < jobs[0].request.finished_at);
+}
+
+static void add_pooling(struct rig rig, struct job *job, const int32_t *prompt, size_t n_prompt,
+                        size_t n_pooled) {
+    struct error err;
+    memmove(job->tokens, prompt, n_prompt * sizeof *prompt);
+    job->request =
+        (struct request){job->tokens, n_prompt, .pooled = job->scores, .n_pooled = n_pooled};
+    assert_ok(scheduler_add(rig.scheduler, &job->request, &err), err);
+}
+
+static void pooling_holds_up_none_of_the_answers_in_a_pipeline(void **state) {
+    struct worker_process worker = worker_process_start();
+    const struct rig rig = two_stages(state, &worker, 3, 2048, 8);
+    struct job jobs[3] = {0};
+    add(rig, &jobs[0], 1, NULL, 2, 200);
+    add(rig, &jobs[1], 3, NULL, 2, 10);
+    add_pooling(rig, &jobs[2], jobs[2].tokens, 600, 600);
+    run(rig, jobs, 3);
+    assert_true(jobs[1].request.finished_at < jobs[2].request.finished_at);
+    rig_free(rig);
+    worker_process_stop(&worker);
+}
+
+static void assert_as_alone(void **state, uint32_t seed, const struct job *job) {
+    if (!job->request.n_pooled) {
+        assert_int_equal(job->digest, digest_alone(state, seed, job));
+        return;
+    }
+    const struct rig rig = rig_new(state, 1, MAX_TOKENS, 512, 1);
+    struct job alone;
+    add_pooling(rig, &alone, job->tokens, job->request.n_prompt, job->request.n_pooled);
+    run(rig, &alone, 1);
+    rig_free(rig);
+    assert_memory_equal(job->scores, alone.scores, TINY_WIDTH * sizeof *job->scores);
+}
+
+/* Each prompt is the start of an earlier job's text, and some tokens more. */
+static void check_churn(void **state, struct rig rig) {
+    enum { N_ALL = 60 };
+    static struct job jobs[N_ALL];
+    struct error err;
+    uint64_t seed = 1;
+    size_t n_reused = 0;
+    for (uint32_t i = 0; i < N_ALL; i++) {
+        const struct job *model = i ? &jobs[i - 1 - random_below(&seed, min_size(i, 5))] : NULL;
+        const size_t n_known = model ? model->request.n_prompt : 0;
+        const size_t n_common = min_size(n_known - random_below(&seed, n_known / 2 + 1), 200);
+        const size_t n_prompt = n_common + random_below(&seed, 90) + (n_common == 0);
+        int32_t prompt[MAX_TOKENS];
+        for (size_t at = 0; at < n_prompt; at++)
+            prompt[at] = model && at < n_common ? model->tokens[at]
+                                                : (int32_t)random_below(&seed, TINY_VOCAB);
+        if (i % 4 == 3)
+            add_pooling(rig, &jobs[i], prompt, n_prompt, i % 8 == 3 ? n_prompt : 1);
+        else
+            add(rig, &jobs[i], i, prompt, n_prompt, 1 + random_below(&seed, 70));
+        for (size_t n = random_below(&seed, 40); n > 0; n--)
+            assert_ok(scheduler_advance(rig.scheduler, &err), err);
+        if (i % 7 == 6)
+            scheduler_cancel(rig.scheduler, &jobs[i - random_below(&seed, 3)].request);
+    }
+    run(rig, jobs, N_ALL);
+    rig_free(rig);
+    for (uint32_t i = 0; i < N_ALL; i++) {
+        n_reused += jobs[i].request.n_reused;
+        if (jobs[i].request.finish != FINISH_CANCELLED)
+            assert_as_alone(state, i, &jobs[i]);
+    }
+    assert_true(n_reused > (size_t)N_ALL * 20);
+}
+
+static void sharing_pooling_cancelling_and_eviction_change_no_bit(void **state) {
+    struct worker_process worker = worker_process_start();
+    check_churn(state, rig_new(state, 6, 4096, 50, 1));
+    check_churn(state, rig_new(state, 4, 360, 50, 1));
+    check_churn(state, two_stages(state, &worker, 4, 360, 30));
+    worker_process_stop(&worker);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
@@ -277,6 +390,10 @@ int main(void) {
         cmocka_unit_test(the_context_ends_an_answer_and_refuses_a_prompt),
         cmocka_unit_test(scoring_shares_steps_and_pages_with_generation),
         cmocka_unit_test(scoring_reuses_no_row_that_it_scores),
+        cmocka_unit_test(requests_with_a_common_prefix_share_its_pages_and_its_work),
+        cmocka_unit_test(a_long_prompt_makes_way_for_answers_and_short_prompts),
+        cmocka_unit_test(pooling_holds_up_none_of_the_answers_in_a_pipeline),
+        cmocka_unit_test(sharing_pooling_cancelling_and_eviction_change_no_bit),
     };
     return cmocka_run_group_tests(tests, tiny_model_setup, tiny_model_teardown);
 }

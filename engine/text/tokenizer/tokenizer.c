@@ -1,6 +1,7 @@
 #include "engine/text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/units.h"
 #include "engine/text/tokenizer/codec.h"
@@ -104,6 +105,19 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, const struct tokenizer_
     if (input->add_special && tokenizer_adds_eos(tokenizer))
         BUFFER_PUSH(ids, int32_t, tokenizer->roles.eos);
     return !ids->failed || fail_no_memory(err);
+}
+
+bool tokenizer_encode_prompt(const struct tokenizer *tokenizer, const char *text, size_t size,
+                             struct buffer *ids, struct error *err) {
+    const struct tokenizer_input input = {text, size, .add_special = true, .parse_special = true};
+    if (!tokenizer_encode(tokenizer, &input, ids, err))
+        return false;
+    int32_t *items = BUFFER_ITEMS(ids, int32_t);
+    if (tokenizer_adds_bos(tokenizer) && BUFFER_COUNT(ids, int32_t) > 1 && items[1] == items[0]) {
+        memmove(items, items + 1, ids->size - sizeof *items);
+        buffer_truncate(ids, ids->size - sizeof *items);
+    }
+    return true;
 }
 
 void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool show_control,

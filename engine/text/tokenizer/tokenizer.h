@@ -29,6 +29,11 @@ MUST_CHECK bool tokenizer_encode(const struct tokenizer *tokenizer,
                                  const struct tokenizer_input *input, struct buffer *ids,
                                  struct error *err);
 
+/* The ids of a prompt that is taken as it is, into an empty buffer. It may have been laid out by
+ * hand, so its control tokens count, and it gets no second BOS. */
+MUST_CHECK bool tokenizer_encode_prompt(const struct tokenizer *tokenizer, const char *text,
+                                        size_t size, struct buffer *ids, struct error *err);
+
 /* Appends a token's bytes, which may be part of a character. An unknown id has none. */
 void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool show_control,
                       struct buffer *text);

@@ -109,3 +109,5 @@ struct pacing {
 };
 struct pacing plan_pacing(const struct plan *plan);
 uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt);
+/* The most rows of prompts in a step while answers wait for it. */
+uint32_t pacing_shared_rows(const struct pacing *pacing);

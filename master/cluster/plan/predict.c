@@ -196,6 +196,13 @@ uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt) {
     return (uint32_t)min_size(round_up(n_rows, ROW_MULTIPLE), pacing->max_rows);
 }
 
+/* Enough that the step's overhead is no more than a fifth of it. */
+uint32_t pacing_shared_rows(const struct pacing *pacing) {
+    const size_t n_rows = max_size((size_t)fmin(4 * pacing->overhead_rows, pacing->max_rows),
+                                   max_size(pacing->min_rows, 2 * ROW_MULTIPLE));
+    return (uint32_t)min_size(round_up(n_rows, ROW_MULTIPLE), pacing->max_rows);
+}
+
 static struct rate predict_prompt(const struct plan *plan) {
     const struct pacing pacing = plan_pacing(plan);
     const double n_steps = (double)divide_up(USUAL_PROMPT, pacing_rows(&pacing, USUAL_PROMPT));

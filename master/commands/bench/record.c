@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "engine/base/numbers.h"
-#include "master/commands/shared/json_output.h"
+#include "master/terminal/json_output.h"
 
 struct spread {
     double mean, deviation;

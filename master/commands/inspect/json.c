@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "master/commands/inspect/summary.h"
-#include "master/commands/shared/json_output.h"
+#include "master/terminal/json_output.h"
 
 /* Takes over its arguments, and returns the object or NULL. */
 static json_t *with_member(json_t *object, json_t *key, json_t *value) {

@@ -1,8 +1,5 @@
 #include "master/commands/run/options.h"
 
-#include <ctype.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "master/terminal/input.h"
@@ -71,31 +68,6 @@ bool run_options_check(const void *values, struct error *err) {
     return options->conversation != CHOICE_NO || check_raw_text(options, err);
 }
 
-/* The byte that the escape at the start of `text` stands for, and the escape's length; or 0. */
-static size_t read_escape(const char *text, char *byte) {
-    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
-    if (text[0] != '\\' || !text[1])
-        return 0;
-    const char *letter = strchr(letters, text[1]);
-    if (letter) {
-        *byte = meanings[letter - letters];
-        return 2;
-    }
-    if (text[1] != 'x' || !isxdigit((unsigned char)text[2]) || !isxdigit((unsigned char)text[3]))
-        return 0;
-    *byte = (char)strtol((char[]){text[2], text[3], '\0'}, NULL, 16);
-    return *byte ? 4 : 0;
-}
-
-static void append_unescaped(struct buffer *out, const char *text) {
-    while (*text) {
-        char byte;
-        const size_t length = read_escape(text, &byte);
-        buffer_append(out, length ? &byte : text, 1);
-        text += length ? length : 1;
-    }
-}
-
 bool run_options_read(const struct run_options *options, const struct text_source *source,
                       struct buffer *out, struct error *err) {
     struct buffer file = {0};
@@ -104,7 +76,7 @@ bool run_options_read(const struct run_options *options, const struct text_sourc
         buffer_truncate(&file, file.size - 1);
     const char *text = source->text ? source->text : buffer_text(&file);
     if (options->escapes == CHOICE_YES || (options->escapes == CHOICE_NONE && source->text))
-        append_unescaped(out, text);
+        input_unescape(out, text);
     else
         buffer_append_text(out, text);
     buffer_free(&file);

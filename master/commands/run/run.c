@@ -1,17 +1,15 @@
 /* shoal run: one answer, or a chat. All that can be refused is checked before weights move. */
-#include <string.h>
 #include <unistd.h>
 
 #include "master/commands/command.h"
 #include "master/commands/run/chat.h"
 #include "master/commands/run/options.h"
 #include "master/commands/shared/runtime.h"
-#include "master/terminal/input.h"
 
 struct run {
     const struct run_options *options;
     bool has_prompt, is_chat;
-    struct buffer prompt_text, system_text, template_text;
+    struct buffer prompt_text, system_text;
     struct buffer prompt; /* int32_t */
     struct model_file file;
     struct tokenizer *tokenizer;
@@ -33,8 +31,6 @@ static bool read_texts(struct run *run, struct error *err) {
     const struct text_source prompt =
         is_given ? options->prompt : (struct text_source){.path = "-"};
     return run_options_read(options, &options->system, &run->system_text, err) &&
-           (!options->template_path ||
-            input_read_text(options->template_path, &run->template_text, err)) &&
            (!run->has_prompt || run_options_read(options, &prompt, &run->prompt_text, err));
 }
 
@@ -63,23 +59,10 @@ static bool is_raw_text(const struct run *run) {
     return !has_template(run) && !run->is_chat && !text_source_is_given(&run->options->system);
 }
 
-/* A text that was laid out by hand may bring its own. */
-static void drop_second_bos(const struct tokenizer *tokenizer, struct buffer *prompt) {
-    int32_t *ids = BUFFER_ITEMS(prompt, int32_t);
-    if (!tokenizer_adds_bos(tokenizer) || BUFFER_COUNT(prompt, int32_t) < 2 || ids[1] != ids[0])
-        return;
-    memmove(ids, ids + 1, prompt->size - sizeof *ids);
-    buffer_truncate(prompt, prompt->size - sizeof *ids);
-}
-
 static bool encode_raw_text(struct run *run, struct error *err) {
-    const struct tokenizer_input input = {.text = buffer_text(&run->prompt_text),
-                                          .size = run->prompt_text.size,
-                                          .add_special = true,
-                                          .parse_special = true};
-    if (!tokenizer_encode(run->tokenizer, &input, &run->prompt, err))
+    if (!tokenizer_encode_prompt(run->tokenizer, buffer_text(&run->prompt_text),
+                                 run->prompt_text.size, &run->prompt, err))
         return false;
-    drop_second_bos(run->tokenizer, &run->prompt);
     return run->prompt.size > 0 || fail(err, "the prompt is empty, and this model has no BOS token "
                                              "to start from; give it some text with -p");
 }
@@ -91,21 +74,14 @@ static void trim_message(const struct text_source *source, struct buffer *text) 
 }
 
 static bool start_conversation(struct run *run, struct error *err) {
-    const char *path = run->options->template_path;
     trim_message(&run->options->prompt, &run->prompt_text);
     trim_message(&run->options->system, &run->system_text);
     if (run->has_prompt && run->prompt_text.size == 0)
         return fail(err, "the prompt is empty; give -p TEXT or -f FILE, or pipe it");
-    if (path && run->template_text.size == 0)
-        return fail(err, "%s: the chat template is empty", path);
-    if (!has_template(run))
-        terminal_warning("this model has no chat template, so ChatML is used; "
-                         "--chat-template-file gives another");
-    run->template = chat_template_new(run->file.gguf, run->tokenizer,
-                                      path ? buffer_text(&run->template_text) : NULL,
-                                      run->template_text.size, err);
+    run->template =
+        model_file_template(&run->file, run->tokenizer, run->options->template_path, err);
     if (!run->template)
-        return fail_within(err, "%s", path ? path : gguf_path(run->file.gguf));
+        return false;
     const bool has_system = text_source_is_given(&run->options->system);
     run->conversation =
         conversation_new(run->template, has_system ? buffer_text(&run->system_text) : NULL, err);
@@ -174,7 +150,6 @@ static void run_free(struct run *run) {
     tokenizer_free(run->tokenizer);
     model_file_close(&run->file);
     buffer_free(&run->prompt);
-    buffer_free(&run->template_text);
     buffer_free(&run->system_text);
     buffer_free(&run->prompt_text);
 }

@@ -8,6 +8,7 @@
 #include "engine/exec/backends.h"
 #include "master/commands/shared/plan_text.h"
 #include "master/hub/hub.h"
+#include "master/terminal/input.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/job_view.h"
 #include "master/terminal/output.h"
@@ -39,6 +40,24 @@ void model_file_close(struct model_file *file) {
     model_free(file->model);
     gguf_free(file->gguf);
     *file = (struct model_file){0};
+}
+
+struct chat_template *model_file_template(const struct model_file *file,
+                                          const struct tokenizer *tokenizer, const char *path,
+                                          struct error *err) {
+    struct buffer text = {0};
+    struct chat_template *template = NULL;
+    if (!path && !chat_file_has_template(file->gguf))
+        terminal_warning("this model has no chat template, so ChatML is used; "
+                         "--chat-template-file gives another");
+    if (!path || (input_read_text(path, &text, err) &&
+                  (text.size > 0 || fail(err, "%s: the chat template is empty", path)))) {
+        template = chat_template_new(file->gguf, tokenizer, text.data, text.size, err);
+        if (!template)
+            error_prefix(err, "%s", path ? path : gguf_path(file->gguf));
+    }
+    buffer_free(&text);
+    return template;
 }
 
 void runtime_notice(void *context, const char *line) {

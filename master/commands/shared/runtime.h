@@ -3,6 +3,7 @@
 
 #include "engine/base/doorbell.h"
 #include "engine/base/thread.h"
+#include "engine/text/chat.h"
 #include "master/scheduler/scheduler.h"
 #include "master/terminal/terminal.h"
 
@@ -17,6 +18,11 @@ struct model_file {
 MUST_CHECK bool model_file_open(struct model_file *file, const char *path, const char *repository,
                                 struct error *err);
 void model_file_close(struct model_file *file);
+
+/* The chat template in the file at `path`, or if that is NULL, the model's own. */
+struct chat_template *model_file_template(const struct model_file *file,
+                                          const struct tokenizer *tokenizer, const char *path,
+                                          struct error *err);
 
 /* `{0}` is a stopped one. It must not move once planned, and be stopped even after a failure. */
 struct runtime {

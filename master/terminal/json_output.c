@@ -1,4 +1,4 @@
-#include "master/commands/shared/json_output.h"
+#include "master/terminal/json_output.h"
 
 #include <string.h>
 

@@ -1,0 +1,36 @@
+#include "engine/arch/pooling.h"
+
+#include <math.h>
+
+#include "engine/arch/parts.h"
+
+bool pooling_of_model(const struct model *model, enum pooling *pooling, struct error *err) {
+    const struct model_key key = model_key(model, "pooling_type");
+    int64_t type = POOLING_NONE;
+    if (!gguf_get_integer(model->file, key.text, &type, err))
+        return false;
+    if (type < POOLING_NONE || type > POOLING_LAST)
+        return fail(err,
+                    "%s is %lld, which is not mean (1), first-token (2) or last-token (3) pooling",
+                    key.text, (long long)type);
+    *pooling = (enum pooling)type;
+    return true;
+}
+
+struct pooled_tokens pooling_tokens(enum pooling pooling, size_t n_tokens) {
+    return (struct pooled_tokens){pooling == POOLING_FIRST ? 1 : n_tokens,
+                                  pooling == POOLING_MEAN ? n_tokens : 1};
+}
+
+void pooling_normalise(float *vector, size_t size, int norm) {
+    double largest = 0, sum = 0;
+    for (size_t i = 0; i < size; i++)
+        largest = fmax(largest, fabsf(vector[i]));
+    if (norm < 0 || largest == 0)
+        return;
+    for (size_t i = 0; norm > 0 && i < size; i++)
+        sum += pow(fabsf(vector[i]) / largest, norm);
+    const double length = largest * (norm ? pow(sum, 1.0 / norm) : 1.0 / 32760);
+    for (size_t i = 0; i < size; i++)
+        vector[i] = (float)(vector[i] / length);
+}

@@ -1,0 +1,17 @@
+/* Sets of characters, and how a JSON string spells them. */
+#pragma once
+
+#include "engine/grammar/grammar.h"
+
+enum { LAST_CHARACTER = 0x10FFFF };
+
+struct character_range {
+    uint32_t least, most;
+};
+
+/* Turns a buffer of ranges into those of all other characters. */
+void characters_invert(struct buffer *ranges);
+
+/* One of them, in UTF-8, or escaped if JSON demands that. */
+uint32_t characters_rule(struct grammar *grammar, const struct character_range *ranges,
+                         size_t count);

@@ -1,0 +1,203 @@
+#include "engine/grammar/pattern.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/grammar/characters.h"
+#include "engine/text/utf8.h"
+
+enum { MAX_DEPTH = 32, MAX_BYTES = 1 << 14, MAX_COUNT = 1000000 };
+#define NOT_SINGLE UINT32_MAX
+
+/* After a problem, it is at the end. */
+struct reader {
+    struct grammar *grammar;
+    const char *at, *end;
+    const char *problem;
+    int depth;
+};
+
+static uint32_t refuse(struct reader *r, const char *problem) {
+    r->problem = r->problem ? r->problem : problem;
+    r->at = r->end;
+    return RULE_NOTHING;
+}
+
+static bool is_at(const struct reader *r, const char *any_of) {
+    return r->at < r->end && *r->at && strchr(any_of, *r->at);
+}
+
+static bool skip(struct reader *r, const char *text) {
+    const size_t size = strlen(text);
+    const bool is_there = (size_t)(r->end - r->at) >= size && memcmp(r->at, text, size) == 0;
+    r->at += is_there ? size : 0;
+    return is_there;
+}
+
+static uint32_t read_plain(struct reader *r) {
+    uint32_t character = 0;
+    const size_t length = utf8_decode(r->at, (size_t)(r->end - r->at), &character);
+    r->at += length;
+    return length ? character : refuse(r, "it ends too early");
+}
+
+static uint32_t read_hex(struct reader *r, int n_digits) {
+    char digits[5] = "";
+    for (int i = 0; i < n_digits; i++) {
+        if (!is_at(r, "0123456789abcdefABCDEF"))
+            return refuse(r, "an escape lacks its digits");
+        digits[i] = *r->at++;
+    }
+    return (uint32_t)strtoul(digits, NULL, 16);
+}
+
+/* For \d, \w, \s and their opposites. */
+static void add_named_class(char letter, struct buffer *ranges) {
+    static const struct character_range word[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+    static const struct character_range space[] = {
+        {'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
+        {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
+    struct buffer own = {0};
+    if (tolower(letter) == 's')
+        buffer_append(&own, space, sizeof space);
+    else
+        buffer_append(&own, word, tolower(letter) == 'w' ? sizeof word : sizeof *word);
+    if (isupper(letter))
+        characters_invert(&own);
+    buffer_append(ranges, own.data, own.size);
+    ranges->failed |= own.failed;
+    buffer_free(&own);
+}
+
+/* Returns a character, or adds a class to `ranges` and returns NOT_SINGLE. */
+static uint32_t read_character(struct reader *r, struct buffer *ranges) {
+    static const char letters[] = "nrtfv", meanings[] = "\n\r\t\f\v";
+    if (!skip(r, "\\"))
+        return read_plain(r);
+    if (is_at(r, "dDwWsS")) {
+        add_named_class(*r->at++, ranges);
+        return NOT_SINGLE;
+    }
+    if (is_at(r, letters))
+        return (uint32_t)meanings[strchr(letters, *r->at++) - letters];
+    if (is_at(r, "xu"))
+        return read_hex(r, *r->at++ == 'x' ? 2 : 4);
+    if (r->at < r->end && isalnum((unsigned char)*r->at))
+        return refuse(r, "it has a back-reference, a word boundary or a Unicode property");
+    return read_plain(r);
+}
+
+static void read_class(struct reader *r, struct buffer *ranges) {
+    const bool is_inverted = skip(r, "^");
+    while (!r->problem && !skip(r, "]")) {
+        const uint32_t least = read_character(r, ranges);
+        if (least == NOT_SINGLE)
+            continue;
+        const bool is_range = r->end - r->at > 1 && r->at[1] != ']' && skip(r, "-");
+        const uint32_t most = is_range ? read_character(r, ranges) : least;
+        if (most == NOT_SINGLE || most < least)
+            refuse(r, "a range of characters is out of order");
+        else
+            BUFFER_PUSH(ranges, struct character_range, least, most);
+    }
+    if (is_inverted)
+        characters_invert(ranges);
+}
+
+static uint32_t read_set(struct reader *r) {
+    static const struct character_range in_line[] = {
+        {0, '\n' - 1}, {'\n' + 1, '\r' - 1}, {'\r' + 1, 0x2027}, {0x202A, LAST_CHARACTER}};
+    struct buffer ranges = {0};
+    uint32_t single = NOT_SINGLE;
+    if (skip(r, "["))
+        read_class(r, &ranges);
+    else if (skip(r, "."))
+        buffer_append(&ranges, in_line, sizeof in_line);
+    else
+        single = read_character(r, &ranges);
+    if (single != NOT_SINGLE)
+        BUFFER_PUSH(&ranges, struct character_range, single, single);
+    r->grammar->rules.failed |= ranges.failed;
+    const uint32_t rule =
+        ranges.size ? characters_rule(r->grammar, BUFFER_ITEMS(&ranges, struct character_range),
+                                      BUFFER_COUNT(&ranges, struct character_range))
+                    : RULE_NOTHING;
+    buffer_free(&ranges);
+    return rule;
+}
+
+static uint32_t read_sequence(struct reader *r);
+
+static uint32_t read_group(struct reader *r) {
+    if (is_at(r, "?") && !skip(r, "?:"))
+        return refuse(r, "it has a lookaround, a named group or a flag");
+    if (++r->depth > MAX_DEPTH)
+        return refuse(r, "its groups are nested too deeply");
+    uint32_t any = RULE_NOTHING;
+    do
+        any = CHOICE(r->grammar, read_sequence(r), any);
+    while (skip(r, "|"));
+    r->depth--;
+    if (is_at(r, "$"))
+        return refuse(r, "it has an anchor inside a group");
+    return skip(r, ")") ? any : refuse(r, "a group is not closed");
+}
+
+static uint32_t read_count(struct reader *r, uint32_t if_none) {
+    uint32_t count = is_at(r, "0123456789") ? 0 : if_none;
+    while (is_at(r, "0123456789"))
+        if ((count = count * 10 + (uint32_t)(*r->at++ - '0')) > MAX_COUNT)
+            return refuse(r, "a count is too large");
+    return count;
+}
+
+static uint32_t read_quantifier(struct reader *r, uint32_t rule) {
+    uint32_t least, most;
+    if (is_at(r, "*+?")) {
+        least = *r->at == '+';
+        most = *r->at++ == '?' ? 1 : UNBOUNDED;
+    } else if (skip(r, "{")) {
+        least = read_count(r, UNBOUNDED);
+        most = skip(r, ",") ? read_count(r, UNBOUNDED) : least;
+        if (least == UNBOUNDED || least > most || !skip(r, "}"))
+            return refuse(r, "a count in braces is malformed");
+    } else {
+        return rule;
+    }
+    skip(r, "?"); /* a lazy quantifier matches the same texts */
+    return grammar_repeat(r->grammar, rule, least, most);
+}
+
+static uint32_t read_sequence(struct reader *r) {
+    struct buffer parts = {0};
+    while (r->at < r->end && !is_at(r, "|)$")) {
+        if (is_at(r, "^*+?{"))
+            refuse(r, *r->at == '^' ? "it has an anchor in its middle" : "it repeats nothing");
+        const uint32_t atom = skip(r, "(") ? read_group(r) : read_set(r);
+        BUFFER_PUSH(&parts, uint32_t, read_quantifier(r, atom));
+    }
+    r->grammar->rules.failed |= parts.failed;
+    const uint32_t all = grammar_join(r->grammar, RULE_SEQUENCE, BUFFER_ITEMS(&parts, uint32_t),
+                                      BUFFER_COUNT(&parts, uint32_t));
+    buffer_free(&parts);
+    return all;
+}
+
+bool pattern_rule(struct grammar *grammar, const char *pattern, size_t size, uint32_t anything,
+                  uint32_t *rule, struct error *err) {
+    struct reader r = {grammar, pattern, pattern + size, .problem = NULL};
+    if (size > MAX_BYTES)
+        refuse(&r, "it is too long");
+    *rule = RULE_NOTHING;
+    do {
+        const uint32_t before = skip(&r, "^") ? RULE_EMPTY : anything;
+        const uint32_t match = read_sequence(&r);
+        const uint32_t after = skip(&r, "$") ? RULE_EMPTY : anything;
+        *rule = CHOICE(grammar, SEQUENCE(grammar, before, match, after), *rule);
+    } while (skip(&r, "|"));
+    if (r.at < r.end)
+        refuse(&r, *r.at == ')' ? "a group is not opened" : "it has an anchor in its middle");
+    return !r.problem || fail(err, "%s", r.problem);
+}

@@ -1,0 +1,202 @@
+/* shoal embed: a vector for each line of a text. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/numbers.h"
+#include "master/commands/command.h"
+#include "master/commands/shared/pooling_flag.h"
+#include "master/commands/shared/runtime.h"
+#include "master/terminal/input.h"
+
+enum { N_SEQUENCES = 32, TEXTS_AT_ONCE = 256 };
+enum output_format { OUTPUT_TEXT, OUTPUT_RAW, OUTPUT_ARRAY, OUTPUT_JSON };
+
+struct options {
+    const char *text, *path, *separator;
+    uint32_t pooling, format;
+    int32_t norm;
+    bool is_quiet;
+    struct model_options model;
+    struct cluster_options cluster;
+};
+
+static const struct flag rows[] = {
+    {"-p, --prompt", "TEXT", "the texts, one a line", FLAG_TEXT(struct options, text)},
+    {"-f, --file, --prompt-file", "FILE", "the texts, from a file",
+     FLAG_TEXT(struct options, path)},
+    {"--embd-separator", "TEXT", "what parts the texts (default: a line's end)",
+     FLAG_TEXT(struct options, separator)},
+    {"--embd-output-format", "text|raw|array|json",
+     "numbered lines, bare lines, a JSON array of arrays, or OpenAI's list",
+     FLAG_CHOICE(struct options, format), .initial = "text"},
+    {"--embd-normalize", "N",
+     "2 makes a vector's length 1, any other N its N-norm, 0 its largest value 32760; -1 leaves it",
+     FLAG_INT(struct options, norm, -1, 64), .initial = "2"},
+    {"--log-disable", NULL, "print only warnings and errors on stderr",
+     FLAG_SWITCH(struct options, is_quiet)},
+    {0},
+};
+
+struct job {
+    const struct options *options;
+    struct buffer text;
+    struct model_file file;
+    struct tokenizer *tokenizer;
+    struct buffer tokens, ends; /* of int32_t, and of size_t for each text */
+    size_t longest;
+    enum pooling pooling;
+    struct runtime runtime;
+};
+
+static bool check(const void *parsed, struct error *err) {
+    const struct options *options = parsed;
+    if (options->text && options->path)
+        return fail(err, "-p and -f both give the texts; use one of them");
+    if (!options->text && !options->path && isatty(STDIN_FILENO))
+        return fail(err, "there is no text; give -p TEXT or -f FILE, or pipe it");
+    if (options->separator && !*options->separator)
+        return fail(err, "--embd-separator is empty");
+    return model_options_check(&options->model, &options->cluster, err);
+}
+
+static bool read_text(struct job *job, struct error *err) {
+    const struct options *options = job->options;
+    if (options->text)
+        input_unescape(&job->text, options->text);
+    else if (!input_read_text(options->path ? options->path : "-", &job->text, err))
+        return false;
+    while (job->text.size && job->text.data[job->text.size - 1] == '\n')
+        buffer_truncate(&job->text, job->text.size - 1);
+    return job->text.size > 0 || fail(err, "the text is empty");
+}
+
+static bool add_text(struct job *job, const char *text, size_t size, struct error *err) {
+    struct buffer ids = {0};
+    const bool ok = tokenizer_encode_prompt(job->tokenizer, text, size, &ids, err) &&
+                    (ids.size > 0 || fail(err, "it is empty, and this model adds no token to it"));
+    job->longest = max_size(job->longest, BUFFER_COUNT(&ids, int32_t));
+    buffer_append(&job->tokens, ids.data, ids.size);
+    BUFFER_PUSH(&job->ends, size_t, BUFFER_COUNT(&job->tokens, int32_t));
+    buffer_free(&ids);
+    return ok || fail_within(err, "text %zu", BUFFER_COUNT(&job->ends, size_t));
+}
+
+static bool tokenize(struct job *job, struct error *err) {
+    struct buffer separator = {0};
+    input_unescape(&separator, job->options->separator ? job->options->separator : "\n");
+    bool ok = !separator.failed || fail_no_memory(err);
+    for (const char *text = buffer_text(&job->text); ok && *text;) {
+        const char *end = strstr(text, separator.data);
+        const size_t size = end ? (size_t)(end - text) : strlen(text);
+        ok = add_text(job, text, size, err);
+        text += size + (end ? separator.size : 0);
+    }
+    buffer_free(&separator);
+    return ok && (!(job->tokens.failed || job->ends.failed) || fail_no_memory(err));
+}
+
+static bool load_model(struct job *job, struct error *err) {
+    const struct options *options = job->options;
+    struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
+    settings.n_sequences = (uint32_t)min_size(BUFFER_COUNT(&job->ends, size_t), N_SEQUENCES);
+    if (!pooling_flag_choose(options->pooling, job->file.model, &job->pooling, &settings, err) ||
+        !runtime_plan(&job->runtime, job->file.model, &settings, err))
+        return false;
+    const uint32_t n_context = cluster_context(job->runtime.cluster);
+    if (job->longest > n_context)
+        return fail(err, "a text has %zu tokens, but the context holds %u; shorten it or raise -c",
+                    job->longest, n_context);
+    if (!options->is_quiet)
+        runtime_print_plan(&job->runtime);
+    return runtime_load(&job->runtime, err);
+}
+
+static void print_vector(const struct job *job, size_t index, float *vector) {
+    const enum output_format format = job->options->format;
+    const size_t width = model_info(job->file.model)->width;
+    const bool is_json = format >= OUTPUT_ARRAY;
+    pooling_normalise(vector, width, job->options->norm);
+    if (format == OUTPUT_TEXT)
+        printf("embedding %zu: ", index);
+    if (is_json)
+        fputs(index                   ? ",\n"
+              : format == OUTPUT_JSON ? "{\"object\":\"list\",\"data\":["
+                                      : "[",
+              stdout);
+    if (format == OUTPUT_JSON)
+        printf("{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", index);
+    for (size_t i = 0; i < width; i++)
+        printf("%s%.9g", i ? (is_json ? "," : " ") : (is_json ? "[" : ""), vector[i]);
+    fputs(format == OUTPUT_JSON ? "]}" : is_json ? "]" : "\n", stdout);
+    if (is_json && index + 1 == BUFFER_COUNT(&job->ends, size_t))
+        puts(format == OUTPUT_JSON ? "]}" : "]");
+}
+
+static bool embed_some(struct job *job, size_t first, struct request *requests, float *vectors,
+                       struct error *err) {
+    const size_t *ends = BUFFER_ITEMS(&job->ends, size_t),
+                 width = model_info(job->file.model)->width;
+    const size_t count = min_size(BUFFER_COUNT(&job->ends, size_t) - first, TEXTS_AT_ONCE);
+    for (size_t i = 0; i < count; i++) {
+        const size_t start = first + i ? ends[first + i - 1] : 0;
+        const struct pooled_tokens tokens = pooling_tokens(job->pooling, ends[first + i] - start);
+        requests[i] = (struct request){BUFFER_ITEMS(&job->tokens, int32_t) + start, tokens.n_read,
+                                       .pooled = vectors + i * width, .n_pooled = tokens.n_pooled};
+        if (!scheduler_add(job->runtime.scheduler, &requests[i], err))
+            return false;
+    }
+    if (!runtime_finish_requests(job->runtime.scheduler, err))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        print_vector(job, first + i, vectors + i * width);
+    return true;
+}
+
+static bool embed_all(struct job *job, struct error *err) {
+    struct request *requests = calloc(TEXTS_AT_ONCE, sizeof *requests);
+    float *vectors = calloc(TEXTS_AT_ONCE, model_info(job->file.model)->width * sizeof *vectors);
+    bool ok = (requests && vectors) || fail_no_memory(err);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&job->ends, size_t) && !ferror(stdout);
+         i += TEXTS_AT_ONCE)
+        ok = embed_some(job, i, requests, vectors, err);
+    runtime_stop(&job->runtime);
+    free(requests);
+    free(vectors);
+    return ok;
+}
+
+static bool run(const void *options, struct error *err) {
+    struct job job = {.options = options};
+    const struct model_options *model = &job.options->model;
+    const bool ok = read_text(&job, err) &&
+                    model_file_open(&job.file, model->path, model->repository, err) &&
+                    (job.tokenizer = tokenizer_new(job.file.gguf, err)) && tokenize(&job, err) &&
+                    load_model(&job, err) && embed_all(&job, err);
+    runtime_stop(&job.runtime);
+    tokenizer_free(job.tokenizer);
+    model_file_close(&job.file);
+    buffer_free(&job.text);
+    buffer_free(&job.tokens);
+    buffer_free(&job.ends);
+    return ok;
+}
+
+const struct command embed_command = {
+    .name = "embed",
+    .summary = "turn texts into vectors",
+    .usage = {"shoal embed", "(-m FILE | -hf REPO) [-p TEXT | -f FILE] [options]",
+              "Prints an embedding for each line of -p, -f or piped input.",
+              (const struct flag_group[]){
+                  {"Texts and vectors", rows, 0},
+                  {NULL, pooling_flags, offsetof(struct options, pooling)},
+                  {"Model", model_flags, offsetof(struct options, model)},
+                  {"Cluster", cluster_flags, offsetof(struct options, cluster)},
+                  {0}},
+              "shoal embed -m model.gguf -p \"A shoal of fish\"\n"
+              "shoal embed -m model.gguf -f lines.txt --pooling mean --embd-output-format json"},
+    .options_size = sizeof(struct options),
+    .check = check,
+    .run = run,
+};

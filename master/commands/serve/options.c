@@ -1,0 +1,79 @@
+#include "master/commands/serve/options.h"
+
+#include <jansson.h>
+
+#include "master/commands/shared/pooling_flag.h"
+
+enum { MAX_PARALLEL = MAX_SEQUENCES / 2, MAX_QUEUED = 10000 };
+
+static bool parse_object(const struct flag *flag, const char *text, void *field,
+                         struct error *err) {
+    json_t *value = json_loads(text, 0, NULL);
+    const bool is_object = json_is_object(value);
+    json_decref(value);
+    return is_object ? flag_parse_text(flag, text, field, err)
+                     : fail(err, "it takes a JSON object, such as '{\"enable_thinking\": false}'");
+}
+
+static const struct flag server_rows[] = {
+    {"--host", "ADDRESS", "where to listen; 0.0.0.0 opens it to the network",
+     FLAG_TEXT(struct serve_options, host), .initial = "127.0.0.1"},
+    {"--port", "N", "0 picks a free one", FLAG_UINT(struct serve_options, port, 0, UINT16_MAX),
+     .initial = "8080"},
+    {"--api-key", "KEY,...", "clients must give one of these",
+     FLAG_TEXT(struct serve_options, api_keys), .environment = "SHOAL_API_KEY"},
+    {"--api-key-file", "FILE", "or one of this file's lines",
+     FLAG_TEXT(struct serve_options, api_key_path)},
+    {"--cors-origins, --cors", "ORIGIN,...", "other sites whose pages may use the API, or *",
+     FLAG_TEXT(struct serve_options, origins)},
+    {"-np, --parallel", "N", "answers that are computed at once",
+     FLAG_UINT(struct serve_options, n_parallel, 1, MAX_PARALLEL), .initial = "8"},
+    {"--max-queue", "N", "requests that may wait besides",
+     FLAG_UINT(struct serve_options, max_queued, 0, MAX_QUEUED), .initial = "128"},
+    {"--max-body", "SIZE", "the largest request", FLAG_SIZE(struct serve_options, max_body_bytes),
+     .initial = "16M"},
+    {"-to, --timeout", "SECONDS", "how long a client may neither send nor read",
+     FLAG_UINT(struct serve_options, idle_timeout_s, 1, 86400), .initial = "60"},
+    {"--stop-timeout", "SECONDS", "how long answers may go on after Ctrl-C or SIGTERM",
+     FLAG_DOUBLE(struct serve_options, stop_timeout_s, 0, 86400), .initial = "30"},
+    {"--log-disable", NULL, "print only the address, warnings and errors",
+     FLAG_SWITCH(struct serve_options, is_quiet)},
+    {"--jinja, --metrics, -cb, --cont-batching, -kvu, --kv-unified, --no-context-shift, --webui, "
+     "--cache-prompt",
+     NULL, NULL, FLAG_IGNORED},
+    {"--threads-http, --cache-reuse", "N", NULL, FLAG_IGNORED},
+    {0},
+};
+
+static const struct flag answer_rows[] = {
+    {"-a, --alias", "NAME", "the model's name in replies (default: its file's)",
+     FLAG_TEXT(struct serve_options, alias)},
+    {"-n, --n-predict, --predict", "N", "the most tokens in any answer; -1 is no limit",
+     FLAG_INT(struct serve_options, n_predict, -2, INT32_MAX), .initial = "-1"},
+    {"--chat-template-file", "FILE", "a Jinja template in place of the model's",
+     FLAG_TEXT(struct serve_options, template_path)},
+    {"--chat-template-kwargs", "JSON", "variables for the template",
+     FLAG_CUSTOM(struct serve_options, template_variables, const char *, parse_object)},
+    {"--reasoning-format", "none|auto|deepseek",
+     "none leaves thinking in the content; the others move it to reasoning_content",
+     FLAG_CHOICE(struct serve_options, reasoning_format), .initial = "auto"},
+    {"--embeddings, --embedding", NULL, "give embeddings too",
+     FLAG_SWITCH(struct serve_options, gives_embeddings)},
+    {0},
+};
+
+const struct flag_group serve_flag_groups[] = {
+    {"Server", server_rows, 0},
+    {"Answers", answer_rows, 0},
+    {NULL, pooling_flags, offsetof(struct serve_options, pooling)},
+    {"Model", model_flags, offsetof(struct serve_options, model)},
+    {"Sampling, where a request does not say (a model's file may set other defaults)",
+     sampling_flags, offsetof(struct serve_options, sampling)},
+    {"Cluster", cluster_flags, offsetof(struct serve_options, cluster)},
+    {0},
+};
+
+bool serve_options_check(const void *values, struct error *err) {
+    const struct serve_options *options = values;
+    return model_options_check(&options->model, &options->cluster, err);
+}

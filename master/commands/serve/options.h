@@ -1,0 +1,25 @@
+/* The flags of `shoal serve`. */
+#pragma once
+
+#include "master/commands/shared/model_flags.h"
+#include "master/commands/shared/sampling_flags.h"
+
+struct serve_options {
+    const char *host, *api_keys, *api_key_path, *origins;
+    uint32_t port, n_parallel, max_queued, idle_timeout_s;
+    uint64_t max_body_bytes;
+    double stop_timeout_s;
+
+    const char *alias, *template_path, *template_variables;
+    int32_t n_predict;
+    uint32_t reasoning_format; /* 0: none */
+    bool gives_embeddings, is_quiet;
+    uint32_t pooling;
+
+    struct model_options model;
+    struct sampling_options sampling;
+    struct cluster_options cluster;
+};
+
+extern const struct flag_group serve_flag_groups[];
+MUST_CHECK bool serve_options_check(const void *options, struct error *err);

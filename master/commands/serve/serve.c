@@ -1,0 +1,155 @@
+/* shoal serve: the port opens first, so that clients are told while the model loads. */
+#include <sodium.h>
+
+#include "engine/base/numbers.h"
+#include "master/commands/command.h"
+#include "master/commands/serve/options.h"
+#include "master/commands/shared/pooling_flag.h"
+#include "master/commands/shared/runtime.h"
+#include "master/server/http.h"
+#include "master/server/port.h"
+#include "master/server/service/service.h"
+#include "master/terminal/input.h"
+#include "master/terminal/interrupt.h"
+
+enum { SPARE_CONNECTIONS = 256 }; /* idle ones, and those that need no model */
+
+struct server {
+    const struct serve_options *options;
+    struct access access;
+    struct service *service;
+    struct port port;
+    struct http *http;
+
+    struct model_file file;
+    struct tokenizer *tokenizer;
+    struct chat_template *template;
+    json_t *template_variables;
+    struct served served;
+    struct runtime runtime;
+};
+
+static bool read_keys(struct server *server, struct error *err) {
+    const char *keys = server->options->api_keys, *path = server->options->api_key_path;
+    if (keys && !access_add_keys(&server->access, keys, ",", err))
+        return fail_within(err, "--api-key");
+    struct buffer text = {0};
+    const bool ok = !path || (input_read_text(path, &text, err) &&
+                              (access_add_keys(&server->access, buffer_text(&text), "\n", err) ||
+                               fail_within(err, "%s", path)));
+    buffer_free(&text);
+    return ok;
+}
+
+static bool open_port(struct server *server, struct error *err) {
+    const struct serve_options *options = server->options;
+    const struct service_settings settings = {options->n_parallel,     options->max_queued,
+                                              options->stop_timeout_s, {.notice = runtime_notice},
+                                              interrupt_take,          interrupt_raise};
+    server->service = service_new(&settings, err);
+    if (!server->service || !port_open(&server->port, options->host, (uint16_t)options->port, err))
+        return false;
+    const struct http_settings http = {
+        &server->served,
+        server->service,
+        &server->access,
+        options->max_body_bytes,
+        port_connection_limit(options->n_parallel + options->max_queued + SPARE_CONNECTIONS),
+        options->idle_timeout_s};
+    server->http = http_start(server->port.socket, &http, err);
+    if (!server->http)
+        return false;
+    terminal_notice("listening on http://%s", endpoint_name(&server->port.endpoint).text);
+    if (!server->port.is_loopback && server->access.key_hashes.size == 0)
+        terminal_warning("anyone who can reach this port can use the model; --api-key sets a key");
+    return true;
+}
+
+static bool open_model(struct server *server, struct error *err) {
+    const struct serve_options *options = server->options;
+    if (!model_file_open(&server->file, options->model.path, options->model.repository, err))
+        return false;
+    const struct gguf *gguf = server->file.gguf;
+    struct sampler_settings sampling;
+    server->tokenizer = tokenizer_new(gguf, err);
+    if (!server->tokenizer ||
+        !sampling_options_settings(&options->sampling, gguf, server->tokenizer, &sampling, err))
+        return false;
+    /* Without a seed, each answer draws its own. */
+    sampling.seed = (uint32_t)(int64_t)flag_value_or(options->sampling.seed, SAMPLER_RANDOM_SEED);
+    server->template =
+        model_file_template(&server->file, server->tokenizer, options->template_path, err);
+    if (options->template_variables)
+        server->template_variables = json_loads(options->template_variables, 0, NULL);
+    server->served = (struct served){server->file.model,
+                                     server->tokenizer,
+                                     server->template,
+                                     options->alias,
+                                     server->template_variables,
+                                     sampling,
+                                     options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
+                                     options->n_parallel,
+                                     .splits_thinking = options->reasoning_format != 0};
+    return server->template && served_complete(&server->served, err);
+}
+
+static bool load_model(struct server *server, struct error *err) {
+    const struct serve_options *options = server->options;
+    struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
+    settings.n_sequences = 2 * options->n_parallel; /* the others keep finished chats' caches */
+    settings.wants_speeds = true;                   /* prompts are cut by them */
+    settings.on_change.call = service_note_change;
+    settings.on_change.context = server->service;
+    if (((options->gives_embeddings || options->pooling) &&
+         !pooling_flag_choose(options->pooling, server->file.model, &server->served.pooling,
+                              &settings, err)) ||
+        !runtime_plan(&server->runtime, server->file.model, &settings, err))
+        return false;
+    if (!options->is_quiet)
+        runtime_print_plan(&server->runtime);
+    if (!runtime_load(&server->runtime, err))
+        return false;
+    if (!options->is_quiet)
+        terminal_line(STYLE_DIM, "loaded in %.2f s", server->runtime.load_seconds);
+    return true;
+}
+
+static void server_free(struct server *server) {
+    http_stop(server->http);
+    runtime_stop(&server->runtime);
+    service_free(server->service);
+    served_clear(&server->served);
+    json_decref(server->template_variables);
+    chat_template_free(server->template);
+    tokenizer_free(server->tokenizer);
+    model_file_close(&server->file);
+    access_clear(&server->access);
+}
+
+static bool serve(const void *options, struct error *err) {
+    struct server server = {.options = options};
+    server.access.origins = server.options->origins;
+    interrupt_catch();
+    json_object_seed(0); /* before there are threads */
+    const bool ok = (sodium_init() >= 0 || fail(err, "libsodium cannot start")) &&
+                    read_keys(&server, err) && open_port(&server, err) &&
+                    open_model(&server, err) && load_model(&server, err);
+    if (ok)
+        service_run(server.service, server.runtime.cluster, server.runtime.scheduler);
+    server_free(&server);
+    return ok;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .summary = "serve the OpenAI API and a web page",
+    .usage = {"shoal serve", "(-m FILE | -hf REPO) [options]",
+              "Serves llama-server's HTTP API, which includes OpenAI's, to many clients at once. A "
+              "page at / has a chat and a live picture of the cluster.",
+              serve_flag_groups,
+              "shoal serve -m model.gguf --rpc 192.168.1.20,192.168.1.21 --port 8081\n"
+              "shoal serve -m model.gguf --host 0.0.0.0 --api-key-file keys.txt -np 16"},
+    .options_size = sizeof(struct serve_options),
+    .check = serve_options_check,
+    .run = serve,
+};

@@ -1,0 +1,143 @@
+#include "master/server/answer/completion.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "master/server/answer/shapes.h"
+#include "master/server/service/service.h"
+
+enum { KEEP_ALIVE_S = 15, MAX_WHOLE_ODDS = 1 << 18 /* each takes about 1 kB on its way out */ };
+
+static void completion_free(struct stream *stream) {
+    struct completion *c = (struct completion *)stream;
+    service_withdraw(c->service, c->job);
+    for (size_t i = 0; c->choices && i < order_n_tasks(&c->order); i++) {
+        chat_message_clear(&c->choices[i].message);
+        buffer_free(&c->choices[i].tokens);
+        buffer_free(&c->choices[i].odds);
+    }
+    free(c->choices);
+    news_clear(&c->news);
+    order_clear(&c->order);
+    free(c);
+}
+
+static void mark_sent(struct choice *choice) {
+    const struct chat_message *message = &choice->message;
+    const size_t n_calls = chat_message_n_calls(message);
+    choice->sent = (struct sent){
+        message->thinking.size,
+        message->content.size,
+        BUFFER_COUNT(&choice->tokens, int32_t),
+        n_calls,
+        n_calls ? BUFFER_ITEMS(&message->calls, struct tool_call)[n_calls - 1].arguments.size : 0,
+        choice->sent.n_characters};
+}
+
+/* With `out`, each piece of news becomes a stream's events. False if memory runs out. */
+static bool take_news(struct completion *c, struct buffer *out) {
+    job_take_news(c->job, KEEP_ALIVE_S, &c->news);
+    const char *text = buffer_text(&c->news.text), *odds = buffer_text(&c->news.odds);
+    c->n_odds += BUFFER_COUNT(&c->news.odds, struct token_odds);
+    const size_t odds_size =
+        (c->order.wants_odds + c->order.n_likeliest) * sizeof(struct token_odds);
+    for (size_t i = 0; i < BUFFER_COUNT(&c->news.events, struct event); i++) {
+        const struct event *event = BUFFER_ITEMS(&c->news.events, struct event) + i;
+        struct choice *choice = &c->choices[event->task];
+        chat_message_add(&choice->message, text, event->text_size);
+        text += event->text_size;
+        if (event->ending) {
+            chat_message_end(&choice->message);
+            choice->ending = event->ending;
+            c->n_ended++;
+        } else {
+            BUFFER_PUSH(&choice->tokens, int32_t, event->token);
+            buffer_append(&choice->odds, odds, odds_size);
+            odds += odds_size;
+        }
+        if (chat_message_has_failed(&choice->message) || choice->tokens.failed ||
+            choice->odds.failed)
+            return false;
+        if (out) {
+            c->shapes->update(c, event->task, out);
+            mark_sent(choice);
+        }
+    }
+    return true;
+}
+
+static bool read_stream(struct stream *stream, struct buffer *out) {
+    struct completion *c = (struct completion *)stream;
+    if (!c->has_opened && c->shapes->open)
+        c->shapes->open(c, out);
+    else if (!take_news(c, out))
+        out->failed = true;
+    else if (c->news.failure)
+        append_event(out, error_json(c->news.failure, c->news.cause.message));
+    else if (c->news.is_last && c->shapes->ends_with_done)
+        buffer_append_text(out, "data: [DONE]\n\n");
+    else if (!c->news.is_last && !c->news.events.size)
+        buffer_append_text(out, ":\n\n"); /* a comment, so that a proxy sees a pause as life */
+    c->has_opened = true;
+    return !c->news.is_last;
+}
+
+static void reply_whole(struct call *call, struct completion *c) {
+    while (!c->news.is_last && c->n_odds <= MAX_WHOLE_ODDS)
+        if (!take_news(c, NULL))
+            return;
+    if (c->n_odds > MAX_WHOLE_ODDS)
+        call_refuse(call, HTTP_BAD_REQUEST,
+                    "the reply would hold more than %d logprobs; stream it, or ask for fewer",
+                    MAX_WHOLE_ODDS);
+    else if (c->news.failure)
+        call_refuse(call, c->news.failure, "%s", c->news.cause.message);
+    else
+        call_reply(call, HTTP_OK, c->shapes->whole(c));
+}
+
+static bool start(struct call *call, struct completion *c) {
+    struct error err;
+    if (!c->shapes->read(&c->order, c->served, call->body, &err))
+        return call_refuse(call, HTTP_BAD_REQUEST, "%s", err.message);
+    c->choices = calloc(order_n_tasks(&c->order), sizeof *c->choices);
+    if (!c->choices)
+        return false;
+    for (size_t i = 0; i < order_n_tasks(&c->order); i++)
+        c->choices[i].message.form = &c->order.form;
+    unsigned char random[sizeof c->id / 2];
+    randombytes_buf(random, sizeof random);
+    sodium_bin2hex(c->id, sizeof c->id, random, sizeof random);
+    c->job = service_submit(call, &c->order);
+    return c->job;
+}
+
+static void handle(struct call *call, const struct shapes *shapes) {
+    struct completion *c = malloc(sizeof *c);
+    if (!c)
+        return;
+    *c = (struct completion){
+        {read_stream, completion_free}, shapes, call->served, call->service, .created = time(NULL)};
+    const bool has_started = start(call, c);
+    if (has_started && c->order.streams) {
+        call->status = HTTP_OK;
+        call->content_type = "text/event-stream";
+        call->stream = &c->stream;
+        return;
+    }
+    if (has_started)
+        reply_whole(call, c);
+    completion_free(&c->stream);
+}
+
+void handle_chat_completion(struct call *call) {
+    handle(call, &chat_shapes);
+}
+
+void handle_text_completion(struct call *call) {
+    handle(call, &text_shapes);
+}
+
+void handle_native_completion(struct call *call) {
+    handle(call, &native_shapes);
+}

@@ -1,0 +1,58 @@
+/* The replies of /completion, which is llama-server's own route. */
+#include "master/server/answer/shapes.h"
+
+static json_t *shape_unsent(const struct completion *c, size_t index) {
+    const struct choice *choice = &c->choices[index];
+    const size_t n_tokens = BUFFER_COUNT(&choice->tokens, int32_t), first = choice->sent.n_tokens;
+    const bool shows_tokens = (c->order.streams || c->order.wants_tokens) && n_tokens > first;
+    json_t *object = json_pack(
+        "{sI so so sb sI sI}", "index", (json_int_t)index, "content",
+        shape_text_from(&choice->message.content, choice->sent.content_size), "tokens",
+        shows_tokens ? shape_ids(BUFFER_ITEMS(&choice->tokens, int32_t) + first, n_tokens - first)
+                     : json_array(),
+        "stop", choice->ending != ENDING_NONE, "tokens_predicted", (json_int_t)n_tokens,
+        "tokens_evaluated", (json_int_t)order_prompt(&c->order, index / c->order.n_choices).count);
+    return c->order.wants_odds
+               ? shape_with(object, "completion_probabilities", shape_odds(c, choice))
+               : object;
+}
+
+static json_t *shape_result(const struct completion *c, size_t index) {
+    static const char *const stop_types[] = {[ENDING_TOKEN] = "eos",
+                                             [ENDING_STOP_STRING] = "word",
+                                             [ENDING_LENGTH] = "limit",
+                                             [ENDING_CONTEXT] = "limit"};
+    const enum ending ending = c->choices[index].ending;
+    json_t *object = shape_unsent(c, index);
+    if (ending == ENDING_NONE)
+        return object;
+    const struct usage usage = usage_of(c, index, 1);
+    const json_t *stop = c->job->tasks[index].watch.found;
+    json_t *settings = shape_with(shape_sampling(&c->order.sampling, c->order.max_tokens), "stop",
+                                  json_deep_copy(c->order.stops));
+    json_t *rest = json_pack(
+        "{so sI ss so sb sI so so}", "model", json_output_text(c->served->name), "tokens_predicted",
+        (json_int_t)usage.n_generated, "stop_type", stop_types[ending], "stopping_word",
+        stop ? json_deep_copy(stop) : json_string(""), "truncated", ending == ENDING_CONTEXT,
+        "tokens_cached", (json_int_t)usage.n_cached, "generation_settings", settings, "timings",
+        shape_timings(usage));
+    if (json_object_update_new(object, rest) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *whole(struct completion *c) {
+    if (c->job->n_tasks == 1)
+        return shape_result(c, 0);
+    json_t *results = json_array();
+    for (size_t i = 0; i < c->job->n_tasks; i++)
+        results = json_output_append(results, shape_result(c, i));
+    return results;
+}
+
+static void update(struct completion *c, size_t index, struct buffer *out) {
+    append_event(out, shape_result(c, index));
+}
+
+const struct shapes native_shapes = {order_read_native, whole, NULL, update, false};

@@ -1,0 +1,37 @@
+/* The parts that several routes' replies share. Like Jansson's own constructors, these pass a
+ * failure on as NULL. */
+#pragma once
+
+#include "master/server/answer/completion.h"
+#include "master/terminal/json_output.h"
+
+void append_event(struct buffer *out, json_t *event); /* takes it over */
+
+/* Takes over both, and returns the object. */
+json_t *shape_with(json_t *object, const char *key, json_t *value);
+json_t *shape_text_from(const struct buffer *text, size_t start);
+json_t *shape_bytes(const char *bytes, size_t size); /* as numbers */
+json_t *shape_ids(const int32_t *ids, size_t count);
+
+/* A reply or an event in OpenAI's manner. It takes `choices` over. */
+json_t *shape_envelope(const struct completion *completion, const char *id_prefix,
+                       const char *object, json_t *choices);
+const char *shape_finish_reason(const struct choice *choice);
+
+/* Of `count` tasks from `first` on, which have ended. */
+struct usage {
+    size_t n_prompt, n_cached, n_generated, n_steps;
+    double prompt_s, generation_s;
+};
+struct usage usage_of(const struct completion *completion, size_t first, size_t count);
+json_t *shape_timings(struct usage usage);
+/* Adds those of all tasks. */
+json_t *shape_with_totals(json_t *object, const struct completion *completion, bool with_usage);
+
+const struct token_odds *choice_odds(const struct completion *completion,
+                                     const struct choice *choice, size_t token);
+json_t *shape_token_text(const struct served *served, int32_t id);
+/* For each unsent token, its own odds and those of the likeliest. */
+json_t *shape_odds(const struct completion *completion, const struct choice *choice);
+
+json_t *shape_sampling(const struct sampler_settings *settings, size_t max_tokens);

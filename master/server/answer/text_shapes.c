@@ -1,0 +1,63 @@
+/* The replies of /v1/completions. */
+#include "master/server/answer/shapes.h"
+
+static size_t count_characters(const struct piece *piece) {
+    size_t count = 0;
+    for (size_t i = 0; i < piece->size; i++)
+        count += ((unsigned char)piece->text[i] & 0xC0) != 0x80;
+    return count;
+}
+
+static json_t *shape_likeliest(const struct completion *c, const struct token_odds *odds) {
+    json_t *likeliest = json_object();
+    for (size_t i = c->order.n_likeliest; i > 0; i--) { /* two tokens may have one text */
+        json_t *text = shape_token_text(c->served, odds[i].id);
+        likeliest = shape_with(likeliest, json_string_value(text), json_real(odds[i].logprob));
+        json_decref(text);
+    }
+    return likeliest;
+}
+
+/* OpenAI's four lists, and llama-server's one. */
+static json_t *shape_logprobs(const struct completion *c, struct choice *choice) {
+    json_t *tokens = json_array(), *own = json_array(), *likeliest = json_array();
+    json_t *offsets = json_array();
+    for (size_t i = choice->sent.n_tokens; i < BUFFER_COUNT(&choice->tokens, int32_t); i++) {
+        const struct token_odds *odds = choice_odds(c, choice, i);
+        tokens = json_output_append(tokens, shape_token_text(c->served, odds->id));
+        own = json_output_append(own, json_real(odds->logprob));
+        likeliest = json_output_append(likeliest, shape_likeliest(c, odds));
+        offsets = json_output_append(offsets, json_integer((json_int_t)choice->sent.n_characters));
+        choice->sent.n_characters += count_characters(lexicon_piece(&c->served->lexicon, odds->id));
+    }
+    return json_pack("{so so so so so}", "tokens", tokens, "token_logprobs", own, "top_logprobs",
+                     likeliest, "text_offset", offsets, "content", shape_odds(c, choice));
+}
+
+static json_t *shape_choices(struct completion *c, size_t first, size_t count) {
+    json_t *choices = json_array();
+    for (size_t i = first; i < first + count; i++) {
+        struct choice *choice = &c->choices[i];
+        choices = json_output_append(
+            choices,
+            json_pack("{sI so so ss?}", "index", (json_int_t)i, "text",
+                      shape_text_from(&choice->message.content, choice->sent.content_size),
+                      "logprobs", c->order.wants_odds ? shape_logprobs(c, choice) : json_null(),
+                      "finish_reason", shape_finish_reason(choice)));
+    }
+    json_t *reply = shape_envelope(c, "cmpl-", "text_completion", choices);
+    return c->n_ended == c->job->n_tasks ? shape_with_totals(reply, c, true) : reply;
+}
+
+static json_t *whole(struct completion *c) {
+    return shape_choices(c, 0, c->job->n_tasks);
+}
+
+static void update(struct completion *c, size_t index, struct buffer *out) {
+    const struct choice *choice = &c->choices[index];
+    if (choice->ending || c->order.wants_odds ||
+        choice->message.content.size > choice->sent.content_size)
+        append_event(out, shape_choices(c, index, 1));
+}
+
+const struct shapes text_shapes = {order_read_text, whole, NULL, update, true};

@@ -1,0 +1,123 @@
+#include "master/server/call.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/text/encoding.h"
+#include "master/terminal/json_output.h"
+
+enum { FLOAT_DIGITS = 9 }; /* enough to give a float back exactly */
+
+/* Jansson refuses a whole number beyond 64 bits, which tools' schemas have as bounds. */
+static void append_with_reals(struct buffer *out, const char *text, size_t size) {
+    bool is_in_string = false;
+    for (const char *at = text, *end = text + size; at < end;) {
+        size_t length = is_in_string && *at == '\\' && at + 1 < end ? 2 : 1;
+        bool is_huge = false;
+        if (!is_in_string && *at && strchr("-0123456789", *at)) {
+            char *whole_end;
+            length = strspn(at, "+-.0123456789eE");
+            errno = 0;
+            is_huge = strtoll(at, &whole_end, 10) && errno == ERANGE && whole_end == at + length;
+        }
+        is_in_string ^= *at == '"';
+        buffer_append(out, at, length);
+        buffer_append_text(out, is_huge ? ".0" : "");
+        at += length;
+    }
+}
+
+/* A body may be a file, with its editor's byte-order mark. */
+static json_t *parse(const struct buffer *text, json_error_t *problem) {
+    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL;
+    struct buffer plain = {0}, mended = {0};
+    if ((unsigned char)*buffer_text(text) >= 0xEF &&
+        encoding_clean(text->data, text->size, &plain, &(struct error){""}))
+        text = &plain;
+    json_t *value = json_loadb(buffer_text(text), text->size, flags, problem);
+    if (!value && json_error_code(problem) == json_error_numeric_overflow) {
+        append_with_reals(&mended, text->data, text->size);
+        value = json_loadb(buffer_text(&mended), mended.size, flags, problem);
+    }
+    buffer_free(&plain);
+    buffer_free(&mended);
+    return value;
+}
+
+bool call_read_body(struct call *call, const struct buffer *text) {
+    json_error_t problem;
+    if (call->large_body_lock)
+        pthread_mutex_lock(call->large_body_lock);
+    call->body = parse(text, &problem);
+    if (!call->body)
+        return call_refuse(call, HTTP_BAD_REQUEST,
+                           "the body is not JSON in UTF-8: line %d, column %d: %s", problem.line,
+                           problem.column, problem.text);
+    return json_is_object(call->body) ||
+           call_refuse(call, HTTP_BAD_REQUEST, "the body must be a JSON object");
+}
+
+void call_drop_body(struct call *call) {
+    json_decref(call->body);
+    if (call->large_body_lock)
+        pthread_mutex_unlock(call->large_body_lock);
+    call->body = NULL;
+    call->large_body_lock = NULL;
+}
+
+static int append_part(const char *text, size_t size, void *out) {
+    buffer_append(out, text, size);
+    return 0;
+}
+
+void json_append_text(struct buffer *out, json_t *value) {
+    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS);
+    out->failed |= !value || json_dump_callback(value, append_part, out, flags) != 0;
+    json_decref(value);
+}
+
+void call_reply(struct call *call, enum http_status status, json_t *value) {
+    buffer_free(&call->content);
+    json_append_text(&call->content, value);
+    call->status = status;
+    call->content_type = JSON_TYPE;
+}
+
+static const char *type_of(enum http_status status) {
+    switch (status) {
+    case HTTP_UNAUTHORISED:
+        return "authentication_error";
+    case HTTP_FORBIDDEN:
+        return "permission_error";
+    case HTTP_NOT_FOUND:
+        return "not_found_error";
+    case HTTP_TOO_MANY:
+        return "rate_limit_error";
+    case HTTP_SERVER_ERROR:
+        return "server_error";
+    case HTTP_NOT_SUPPORTED:
+        return "not_supported_error";
+    case HTTP_UNAVAILABLE:
+        return "unavailable_error";
+    default:
+        return "invalid_request_error";
+    }
+}
+
+json_t *error_json(enum http_status status, const char *message) {
+    return json_pack("{s{si so ss sn}}", "error", "code", (int)status, "message",
+                     json_output_text(message), "type", type_of(status), "param");
+}
+
+bool call_refuse(struct call *call, enum http_status status, const char *format, ...) {
+    struct error err;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(err.message, sizeof err.message, format, arguments);
+    va_end(arguments);
+    call_reply(call, status, error_json(status, err.message));
+    return false;
+}

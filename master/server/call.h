@@ -1,0 +1,62 @@
+/* One request to a route, and its reply. A handler runs on its connection's own thread. */
+#pragma once
+
+#include <pthread.h>
+
+#include "master/server/served.h"
+
+enum http_status {
+    HTTP_OK = 200,
+    HTTP_NO_CONTENT = 204,
+    HTTP_BAD_REQUEST = 400,
+    HTTP_UNAUTHORISED = 401,
+    HTTP_FORBIDDEN = 403,
+    HTTP_NOT_FOUND = 404,
+    HTTP_WRONG_METHOD = 405,
+    HTTP_TOO_LARGE = 413,
+    HTTP_TOO_MANY = 429,
+    HTTP_SERVER_ERROR = 500,
+    HTTP_NOT_SUPPORTED = 501,
+    HTTP_UNAVAILABLE = 503,
+};
+
+#define JSON_TYPE "application/json; charset=utf-8"
+
+/* A body that is sent as it comes. */
+struct stream {
+    /* Waits for more, and appends it. False if that was the last. */
+    bool (*read)(struct stream *stream, struct buffer *out);
+    void (*free)(struct stream *stream);
+};
+
+struct call {
+    const struct served *served; /* not to be read while the model loads */
+    struct service *service;
+    const char *path;
+    json_t *body;                     /* of a POST: an object, which the handler may change */
+    pthread_mutex_t *large_body_lock; /* optional: held for as long as there is a body */
+    int socket;
+
+    /* The reply. Without a status, memory ran out. */
+    enum http_status status;
+    const char *content_type;
+    struct buffer content;
+    struct stream *stream; /* in place of the content; the caller frees it */
+};
+
+typedef void call_handler(struct call *call);
+
+/* Sets `body`, or refuses the call. */
+MUST_CHECK bool call_read_body(struct call *call, const struct buffer *text);
+/* As soon as it is not needed. It may be called again. */
+void call_drop_body(struct call *call);
+
+/* These take the value over. */
+void call_reply(struct call *call, enum http_status status, json_t *value);
+void json_append_text(struct buffer *out, json_t *value);
+
+/* {"error": ...}, as OpenAI's clients read it. */
+json_t *error_json(enum http_status status, const char *message);
+/* Replies with that, and is false. */
+bool call_refuse(struct call *call, enum http_status status, const char *format, ...)
+    PRINTF_LIKE(3);

@@ -1,0 +1,298 @@
+#include "master/server/http.h"
+
+#include <microhttpd.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+#include "master/server/idle_watch.h"
+#include "master/server/routes.h"
+
+enum {
+    BODIES_AT_ONCE = 16,          /* of the largest size */
+    LARGE_BODY_BYTES = 256 << 10, /* parsed, it may take sixty times that, so such take turns */
+    MAX_DRAINED_BYTES = 256 << 20,
+    BLOCK_BYTES = 16 << 10,
+    FAREWELL_S = 2,
+};
+
+static const char page_policy[] = "default-src 'none'; script-src 'self'; style-src 'self'; "
+                                  "img-src 'self'; connect-src 'self'; base-uri 'none'; "
+                                  "form-action 'none'; frame-ancestors 'none'";
+
+struct http {
+    struct http_settings settings;
+    struct MHD_Daemon *daemon;
+    struct idle_watch *idle_watch;
+    pthread_mutex_t large_body_lock;
+    atomic_size_t n_exchanges, body_bytes;
+};
+
+/* One request, from its headers to the end of its reply. */
+struct exchange {
+    struct http *http;
+    struct MHD_Connection *connection;
+    const struct route *route;
+    struct call call; /* a status before the body has come is a refusal */
+    struct buffer body;
+    size_t n_received, n_charged, n_written;
+    bool has_more; /* of a stream */
+};
+
+static const char *header(const struct exchange *x, const char *name) {
+    return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
+}
+
+/* Either starts its idle time anew. */
+static void set_waiting(const struct exchange *x, bool is_waiting) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT);
+    idle_watch_touch(info ? info->socket_context : NULL, is_waiting);
+}
+
+static int socket_of(struct MHD_Connection *connection) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    return info ? info->connect_fd : -1;
+}
+
+static void on_connection(void *context, struct MHD_Connection *connection, void **watched,
+                          enum MHD_ConnectionNotificationCode event) {
+    const struct http *http = context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED)
+        *watched = idle_watch_add(http->idle_watch, socket_of(connection));
+    else
+        idle_watch_remove(*watched);
+}
+
+/* A page from anywhere can post here without asking, even if it may not read the reply. */
+static bool is_from_foreign_page(const struct exchange *x) {
+    const char *origin = header(x, "Origin"), *site = header(x, "Sec-Fetch-Site");
+    if (!origin || access_allows_origin(x->http->settings.access, origin))
+        return false;
+    if (site)
+        return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
+    const char *host = header(x, "Host"), *authority = strstr(origin, "://");
+    if (!authority)
+        return true;
+    return strncmp(origin, "http", 4) == 0 && (!host || strcmp(authority + 3, host) != 0);
+}
+
+static bool check_size(struct exchange *x, unsigned long long size) {
+    const size_t most = x->http->settings.max_body_bytes;
+    return size <= most ||
+           call_refuse(&x->call, HTTP_TOO_LARGE, "the body is larger than %s (--max-body)",
+                       units_size(most).text);
+}
+
+static bool check_headers(struct exchange *x, const char *method) {
+    const struct access *access = x->http->settings.access;
+    struct call *call = &x->call;
+    if (!x->route)
+        return call_refuse(call, HTTP_NOT_FOUND, "there is nothing at %.200s", call->path);
+    const bool takes_body = x->route->traits & ROUTE_POST,
+               is_query = strcmp(method, "OPTIONS") == 0;
+    if ((takes_body || is_query) && is_from_foreign_page(x))
+        return call_refuse(call, HTTP_FORBIDDEN,
+                           "pages from %.200s are not allowed (--cors-origins)",
+                           header(x, "Origin"));
+    if (is_query) {
+        call->status = HTTP_NO_CONTENT;
+        return false;
+    }
+    if (takes_body ? strcmp(method, "POST") != 0
+                   : strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return call_refuse(call, HTTP_WRONG_METHOD, "%.200s takes only %s", call->path,
+                           takes_body ? "POST" : "GET");
+    if (!(x->route->traits & ROUTE_PUBLIC) &&
+        !access_takes_key(access, header(x, "Authorization")) &&
+        !access_takes_key(access, header(x, "X-Api-Key")))
+        return call_refuse(call, HTTP_UNAUTHORISED, "the API key is missing or wrong");
+    return route_is_open(x->route, call);
+}
+
+static void drop_body(struct exchange *x) {
+    x->http->body_bytes -= x->n_charged;
+    x->n_charged = 0;
+    buffer_free(&x->body);
+}
+
+static void take_body(struct exchange *x, const char *bytes, size_t size) {
+    set_waiting(x, false);
+    x->n_received += size;
+    if (!x->call.status && check_size(x, x->n_received)) {
+        x->n_charged += size;
+        if ((x->http->body_bytes += size) / BODIES_AT_ONCE > x->http->settings.max_body_bytes)
+            call_refuse(&x->call, HTTP_UNAVAILABLE,
+                        "too many large requests at once; try again soon");
+        buffer_append(&x->body, bytes, size);
+    }
+    if (x->call.status)
+        drop_body(x);
+}
+
+static void run_handler(struct exchange *x) {
+    struct call *call = &x->call;
+    const bool takes_body = x->route->traits & ROUTE_POST;
+    set_waiting(x, true);
+    if (takes_body && !x->body.failed && x->body.size > LARGE_BODY_BYTES)
+        call->large_body_lock = &x->http->large_body_lock;
+    const bool ok = !x->body.failed && (!takes_body || call_read_body(call, &x->body));
+    drop_body(x);
+    if (ok)
+        x->route->handle(call);
+    call_drop_body(call);
+    set_waiting(x, false);
+}
+
+static ssize_t read_content(void *context, uint64_t position, char *out, size_t room) {
+    (void)position;
+    struct exchange *x = context;
+    struct buffer *content = &x->call.content;
+    while (x->n_written == content->size && x->has_more && !content->failed) {
+        buffer_truncate(content, x->n_written = 0);
+        set_waiting(x, true);
+        x->has_more = x->call.stream->read(x->call.stream, content);
+    }
+    set_waiting(x, false);
+    if (content->failed)
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    const size_t size = min_size(room, content->size - x->n_written);
+    memcpy(out, buffer_text(content) + x->n_written, size);
+    x->n_written += size;
+    return size ? (ssize_t)size : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+static void add_headers(const struct exchange *x, struct MHD_Response *response) {
+    const struct call *call = &x->call;
+    const struct access *access = x->http->settings.access;
+    const bool is_shared = access_allows_origin(access, header(x, "Origin"));
+    const bool is_query = call->status == HTTP_NO_CONTENT;
+    const char *methods = x->route && x->route->traits & ROUTE_POST ? "POST" : "GET, HEAD";
+    const char *const headers[][2] = {
+        {"Content-Type", call->content_type},
+        {"Cache-Control", "no-store"},
+        {"X-Content-Type-Options", "nosniff"},
+        {"Content-Security-Policy", page_policy},
+        {"X-Accel-Buffering", call->stream ? "no" : NULL},
+        {"WWW-Authenticate", call->status == HTTP_UNAUTHORISED ? "Bearer" : NULL},
+        {"Retry-After",
+         call->status == HTTP_TOO_MANY || call->status == HTTP_UNAVAILABLE ? "1" : NULL},
+        {"Allow", is_query || call->status == HTTP_WRONG_METHOD ? methods : NULL},
+        {"Vary", access->origins ? "Origin" : NULL},
+        {"Access-Control-Allow-Origin", is_shared ? header(x, "Origin") : NULL},
+        {"Access-Control-Allow-Methods", is_shared && is_query ? methods : NULL},
+        {"Access-Control-Allow-Headers",
+         is_shared && is_query ? header(x, "Access-Control-Request-Headers") : NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(headers); i++)
+        if (headers[i][1])
+            MHD_add_response_header(response, headers[i][0], headers[i][1]);
+}
+
+/* The exchange outlives its response. */
+static enum MHD_Result respond(struct exchange *x) {
+    struct call *call = &x->call;
+    if (!call->status || call->content.failed)
+        call_refuse(call, HTTP_SERVER_ERROR, "out of memory");
+    x->has_more = call->stream != NULL;
+    struct MHD_Response *response = MHD_create_response_from_callback(
+        call->stream ? MHD_SIZE_UNKNOWN : call->content.size, BLOCK_BYTES, read_content, x, NULL);
+    if (!response)
+        return MHD_NO;
+    add_headers(x, response);
+    const enum MHD_Result result = MHD_queue_response(x->connection, call->status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* Most clients send all of a body before they read, and would see a broken connection in place of
+ * an early refusal. So a refused body is read and dropped, unless it is huge or yet to be sent. */
+static enum MHD_Result begin(struct exchange *x, const char *path, const char *method) {
+    set_waiting(x, false);
+    const struct http_settings *settings = &x->http->settings;
+    x->call = (struct call){settings->served, settings->service, path,
+                            .socket = socket_of(x->connection)};
+    x->route = route_find(path);
+    const char *length = header(x, "Content-Length");
+    const unsigned long long size = length ? strtoull(length, NULL, 10) : 0;
+    const bool ok = check_headers(x, method) && check_size(x, size);
+    return !ok && (size > MAX_DRAINED_BYTES || header(x, "Expect")) ? respond(x) : MHD_YES;
+}
+
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
+                                  const char *path, const char *method, const char *version,
+                                  const char *bytes, size_t *size, void **state) {
+    (void)version;
+    struct exchange *x = *state;
+    if (!x) {
+        *state = x = malloc(sizeof *x);
+        if (!x)
+            return MHD_NO;
+        *x = (struct exchange){context, .connection = connection};
+        x->http->n_exchanges++;
+        return begin(x, path, method);
+    }
+    if (*size) {
+        take_body(x, bytes, *size);
+        *size = 0;
+        return x->call.status && x->n_received > MAX_DRAINED_BYTES ? MHD_NO : MHD_YES;
+    }
+    if (!x->call.status)
+        run_handler(x);
+    return respond(x);
+}
+
+static void on_end(void *context, struct MHD_Connection *connection, void **state,
+                   enum MHD_RequestTerminationCode reason) {
+    (void)context, (void)connection, (void)reason;
+    struct exchange *x = *state;
+    if (!x)
+        return;
+    if (x->call.stream)
+        x->call.stream->free(x->call.stream);
+    drop_body(x);
+    buffer_free(&x->call.content);
+    x->http->n_exchanges--;
+    free(x);
+    *state = NULL;
+}
+
+struct http *http_start(int socket, const struct http_settings *settings, struct error *err) {
+    struct http *http = malloc(sizeof *http);
+    if (!http) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    *http = (struct http){*settings, .idle_watch = idle_watch_new(settings->idle_timeout_s, err),
+                          .large_body_lock = PTHREAD_MUTEX_INITIALIZER};
+    if (http->idle_watch) {
+        http->daemon = MHD_start_daemon(
+            MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
+            NULL, on_request, http, MHD_OPTION_LISTEN_SOCKET, socket, MHD_OPTION_NOTIFY_COMPLETED,
+            on_end, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
+            MHD_OPTION_CONNECTION_LIMIT, settings->max_connections, MHD_OPTION_THREAD_STACK_SIZE,
+            (size_t)8 << 20, MHD_OPTION_END);
+        if (http->daemon)
+            return http;
+        error_set(err, "cannot start the HTTP server; the system may be out of memory or threads");
+    }
+    http_stop(http);
+    return NULL;
+}
+
+void http_stop(struct http *http) {
+    if (!http)
+        return;
+    const double deadline = clock_seconds() + FAREWELL_S;
+    while (http->n_exchanges > 0 && clock_seconds() < deadline)
+        nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+    if (http->daemon)
+        MHD_stop_daemon(http->daemon);
+    idle_watch_free(http->idle_watch);
+    free(http);
+}

@@ -1,0 +1,86 @@
+// The picture of the cluster, from what /cluster reports.
+import { byId, element } from "./dom.js";
+
+const CHART = { seconds: 120, height: 40 };
+
+function size(bytes) {
+  return bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(2)} GiB` : `${Math.ceil(bytes / 2 ** 20)} MiB`;
+}
+
+const percent = (fraction) => `${Math.round(fraction * 100)}%`;
+
+export function setBadge(badge, state) {
+  if (badge.textContent !== state) badge.textContent = state;
+  badge.dataset.state = state;
+  return badge;
+}
+
+const badge = (state) => setBadge(element("span", { className: "badge" }), state);
+
+// A bar that is filled from `start` on, both as fractions of its length.
+function row(name, text, length, start = 0) {
+  const fill = element("span");
+  Object.assign(fill.style, { width: `${Math.min(length, 1) * 100}%`, marginLeft: `${start * 100}%` });
+  const bar = element("dd", { className: `bar ${name.toLowerCase()}`, ariaHidden: "true" }, fill);
+  return [element("dt", {}, name), length !== undefined && bar, element("dd", {}, text)];
+}
+
+function describeLayers({ first_layer, n_layers, has_output, fraction }) {
+  const range = n_layers > 1 ? `${first_layer}–${first_layer + n_layers - 1}` : `${first_layer}`;
+  const parts = [n_layers && range, has_output && "output"].filter(Boolean).join(", ");
+  return fraction < 1 ? `${percent(fraction)} of ${parts}` : parts;
+}
+
+function shareRows(node, nUnits) {
+  const { share } = node;
+  const bytes = share.weight_bytes + share.kv_bytes + share.work_bytes;
+  const memory = node.offered_bytes ? `${size(bytes)} of ${size(node.offered_bytes)}` : size(bytes);
+  return [
+    ...row("Layers", describeLayers(share), (share.n_layers + share.has_output) / nUnits, share.first_layer / nUnits),
+    ...row("Memory", memory, bytes / (node.offered_bytes ?? bytes)),
+    ...row("Busy", percent(node.busy_fraction), node.busy_fraction),
+  ];
+}
+
+function nodeView(node, nUnits) {
+  const name = element("span", { className: "name" }, node.name);
+  const threads = node.n_threads ? `, ${node.n_threads} thread${node.n_threads > 1 ? "s" : ""}` : "";
+  const rows = [
+    ...(node.share ? shareRows(node, nUnits) : []),
+    ...(node.round_trip_ms ? row("Round trip", `${node.round_trip_ms.toFixed(2)} ms`) : []),
+  ];
+  return element(
+    "li",
+    { className: node.is_bottleneck ? "node bottleneck" : "node" },
+    element("h3", {}, name, node.is_bottleneck && badge("bottleneck"), badge(node.state)),
+    element("p", { className: node.cause ? "note error" : "note" }, node.cause ?? node.device + threads),
+    element("dl", {}, ...rows),
+  );
+}
+
+function drawRates(rates) {
+  const peak = Math.max(0, ...rates);
+  const first = CHART.seconds - rates.length;
+  const points = rates.map((rate, index) => `${first + index},${CHART.height * (1 - rate / (peak || 1))}`);
+  const floor = [`${CHART.seconds - 1},${CHART.height}`, `${first},${CHART.height}`];
+  const [area, line] = byId("chart").children;
+  area.setAttribute("points", [...points, ...floor].join(" "));
+  line.setAttribute("points", points.join(" "));
+  byId("rate").textContent = (rates.at(-1) ?? 0).toFixed(1);
+  byId("peak").textContent = `peak ${peak.toFixed(1)}`;
+}
+
+export function showCluster(report) {
+  const { split_mode, n_ctx, n_running, n_queued } = report;
+  byId("summary").textContent = split_mode
+    ? `${split_mode} split · context of ${n_ctx} · ${n_running} running, ${n_queued} queued`
+    : "The model is loading.";
+  drawRates(report.tokens_per_second);
+  byId("nodes").replaceChildren(...report.nodes.map((node) => nodeView(node, report.n_layers + 1)));
+}
+
+export function showNoCluster(reason) {
+  byId("summary").textContent = reason;
+  drawRates([]);
+  byId("nodes").replaceChildren();
+}

@@ -1,0 +1,206 @@
+/* The grammar of a whole answer: its thinking, and then calls, JSON or free text. */
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/grammar/schema.h"
+#include "engine/text/chat_continue.h"
+#include "master/server/request/parts.h"
+
+enum { MAX_GAP = 4, TAIL_TOKENS = 16 };
+
+static uint32_t gap(struct grammar *g) {
+    return grammar_repeat(g, CHOICE(g, grammar_text(g, " "), grammar_text(g, "\n")), 0, MAX_GAP);
+}
+
+/* Leaves `schema` NULL for free text. llama-server also takes a schema in two places of its own. */
+static bool find_schema(const json_t *body, json_t **schema, bool *only_objects,
+                        struct error *err) {
+    const json_t *format = field(body, "response_format");
+    *schema = field(body, "json_schema");
+    *only_objects = false;
+    if (!format || field_is(format, "type", "text"))
+        return true;
+    if (field(format, "schema"))
+        *schema = field(format, "schema");
+    if (field(field(format, "json_schema"), "schema"))
+        *schema = field(field(format, "json_schema"), "schema");
+    if (field_is(format, "type", "json_schema"))
+        return *schema || fail(err, "\"response_format\" lacks \"json_schema\": {\"schema\": ...}");
+    *only_objects = !*schema;
+    *schema = *schema ? *schema : json_true();
+    return field_is(format, "type", "json_object") ||
+           fail(err, "\"response_format\" must have the type text, json_object or json_schema");
+}
+
+static bool content_rule(const struct json_rules *json, json_t *schema, bool only_objects,
+                         uint32_t *rule, struct error *err) {
+    if (!schema_rule(json, schema, only_objects, rule, err))
+        return fail_within(err, "the response's schema");
+    *rule = SEQUENCE(json->grammar, gap(json->grammar), *rule);
+    return true;
+}
+
+static bool finish(struct order *order, uint32_t root, struct error *err) {
+    return grammar_finish(&order->grammar, root, err) || fail_within(err, "the schema");
+}
+
+bool form_read_text(struct order *order, const json_t *body, struct error *err) {
+    json_t *schema;
+    bool only_objects;
+    uint32_t content;
+    if (!find_schema(body, &schema, &only_objects, err))
+        return false;
+    if (!schema)
+        return true;
+    grammar_init(&order->grammar);
+    const struct json_rules json = json_rules_add(&order->grammar);
+    return content_rule(&json, schema, only_objects, &content, err) && finish(order, content, err);
+}
+
+static bool arguments_rule(const struct json_rules *json, const json_t *function, bool is_required,
+                           uint32_t *rule, struct error *err) {
+    json_t *parameters = field(function, "parameters");
+    const bool is_enforced = is_required || json_is_true(field(function, "strict"));
+    *rule = is_enforced ? grammar_text(json->grammar, "{}") : json->object;
+    return !is_enforced || json_object_size(parameters) == 0 ||
+           schema_rule(json, parameters, true, rule, err);
+}
+
+/* One call, as a JSON object. The form gets the names that it may have. */
+static bool call_rule(const struct json_rules *json, const struct tools *tools,
+                      struct answer_form *form, uint32_t *rule, struct error *err) {
+    struct grammar *g = json->grammar;
+    const uint32_t key =
+        json_rules_key(json, form->tool_format == TOOLS_LLAMA ? "parameters" : "arguments");
+    uint32_t any = RULE_NOTHING, arguments;
+    form->tool_names = json_object();
+    for (size_t i = 0; i < json_array_size(tools->all); i++) {
+        const json_t *tool = json_array_get(tools->all, i), *function = field(tool, "function");
+        if (tools->chosen && strcmp(tools->chosen, tool_name(tool)) != 0)
+            continue;
+        if (!arguments_rule(json, function, tools->is_required, &arguments, err))
+            return fail_within(err, "the parameters of %s", tool_name(tool));
+        if (json_object_set_new(form->tool_names, tool_name(tool), json_true()) != 0)
+            return fail_no_memory(err);
+        any = CHOICE(g, any,
+                     SEQUENCE(g, json_rules_literal(json, field(function, "name")), json->comma,
+                              key, arguments));
+    }
+    const uint32_t type =
+        SEQUENCE(g, json_rules_key(json, "type"), grammar_text(g, "\"function\""), json->comma);
+    const uint32_t start =
+        form->tool_format == TOOLS_LLAMA ? grammar_optional(g, type) : RULE_EMPTY;
+    *rule = json_rules_enclose(json, "{}", SEQUENCE(g, start, json_rules_key(json, "name"), any),
+                               false);
+    return true;
+}
+
+/* Skips white space, and then branches. The second branch is optional. */
+static uint32_t after_space(struct grammar *g, struct branch first, struct branch second,
+                            uint32_t otherwise) {
+    const uint32_t self = grammar_declare(g);
+    const struct branch branches[] = {{"\t", self}, {"\n", self}, {"\r", self},
+                                      {" ", self},  first,        second};
+    grammar_define(g, self,
+                   grammar_branch(g, branches, COUNT_OF(branches) - !second.text, otherwise));
+    return self;
+}
+
+/* Thinking has its own rule, which sees to it that a call comes only after its end. */
+static uint32_t hermes_calls(struct grammar *g, uint32_t call, bool may_repeat, bool allows_text,
+                             bool may_think) {
+    const uint32_t open = SEQUENCE(g, gap(g), grammar_text(g, CALL_OPEN));
+    const uint32_t rest = SEQUENCE(g, gap(g), call, gap(g), grammar_text(g, CALL_CLOSE));
+    const uint32_t more = grammar_repeat(g, SEQUENCE(g, open, rest), 0, may_repeat ? UNBOUNDED : 0);
+    const uint32_t opened = SEQUENCE(g, rest, more, gap(g));
+    if (!allows_text)
+        return SEQUENCE(g, open, opened);
+    const uint32_t text = grammar_until(g, CALL_OPEN, opened, true);
+    return may_think ? after_space(g, (struct branch){THINK_OPEN, RULE_NOTHING},
+                                   (struct branch){CALL_OPEN, opened}, text)
+                     : text;
+}
+
+/* Anything that does not start as a call does. */
+static uint32_t llama_text(struct grammar *g) {
+    const struct branch none = {0};
+    const uint32_t rest = grammar_repeat(g, grammar_byte(g, 0, UINT8_MAX), 0, UNBOUNDED);
+    const uint32_t type = after_space(g, (struct branch){"\"function\"", RULE_NOTHING}, none, rest);
+    const uint32_t colon = after_space(g, (struct branch){":", type}, none, rest);
+    const uint32_t key = after_space(g, (struct branch){"\"name\"", RULE_NOTHING},
+                                     (struct branch){"\"type\"", colon}, rest);
+    return after_space(g, (struct branch){LLAMA_CALL_TAG, RULE_NOTHING}, (struct branch){"{", key},
+                       rest);
+}
+
+static uint32_t llama_calls(struct grammar *g, uint32_t call, bool allows_text) {
+    return CHOICE(g,
+                  SEQUENCE(g, grammar_optional(g, grammar_text(g, LLAMA_CALL_TAG)), gap(g), call),
+                  allows_text ? llama_text(g) : RULE_NOTHING);
+}
+
+static bool prompt_ends_with(const struct order *order, const struct served *served,
+                             const char *marker) {
+    const struct prompt prompt = order_prompt(order, 0);
+    struct buffer tail = {0};
+    for (size_t i = prompt.count - min_size(prompt.count, TAIL_TOKENS); i < prompt.count; i++)
+        tokenizer_decode(served->tokenizer, prompt.tokens[i], true, &tail);
+    size_t end = tail.size;
+    while (end > 0 && (tail.data[end - 1] == '\n' || tail.data[end - 1] == ' '))
+        end--;
+    const size_t size = strlen(marker);
+    const bool does = end >= size && memcmp(buffer_text(&tail) + end - size, marker, size) == 0;
+    buffer_free(&tail);
+    return does;
+}
+
+static uint32_t after_thinking(struct order *order, const struct served *served, uint32_t answer) {
+    struct grammar *g = &order->grammar;
+    const uint32_t thinking = grammar_until(g, THINK_CLOSE, answer, false);
+    if (order->form.starts_in_thinking)
+        return thinking;
+    if (!chat_template_mentions(served->template, THINK_CLOSE) ||
+        prompt_ends_with(order, served, THINK_CLOSE))
+        return answer;
+    return CHOICE(g, answer, SEQUENCE(g, gap(g), grammar_text(g, THINK_OPEN), thinking));
+}
+
+static bool build_grammar(struct order *order, const struct served *served,
+                          const struct tools *tools, json_t *schema, bool only_objects,
+                          struct error *err) {
+    struct grammar *g = &order->grammar;
+    grammar_init(g);
+    const struct json_rules json = json_rules_add(g);
+    uint32_t content = RULE_NOTHING, calls = RULE_NOTHING;
+    if (schema && !tools->is_required && !content_rule(&json, schema, only_objects, &content, err))
+        return false;
+    if (tools->all && !tools->are_barred) {
+        const bool allows_text = !schema && !tools->is_required;
+        if (!call_rule(&json, tools, &order->form, &calls, err))
+            return false;
+        calls = served->tool_format == TOOLS_LLAMA
+                    ? llama_calls(g, calls, allows_text)
+                    : hermes_calls(g, calls, tools->may_repeat, allows_text,
+                                   chat_template_mentions(served->template, THINK_CLOSE));
+    }
+    return finish(order, after_thinking(order, served, CHOICE(g, content, calls)), err);
+}
+
+bool form_read_chat(struct order *order, const struct served *served, const json_t *body,
+                    const struct tools *tools, struct error *err) {
+    const bool has_own_format = field(body, "reasoning_format") != NULL;
+    order->form = (struct answer_form){
+        has_own_format ? !field_is(body, "reasoning_format", "none") : served->splits_thinking,
+        prompt_ends_with(order, served, THINK_OPEN), served->tool_format, NULL};
+    json_t *schema;
+    bool only_objects;
+    if (!find_schema(body, &schema, &only_objects, err))
+        return false;
+    const json_t *messages = field(body, "messages");
+    if ((schema || tools->is_required) && chat_can_continue(messages) &&
+        !json_is_false(field(body, "add_generation_prompt")))
+        return fail(err, "the last message is the assistant's, and a format cannot be enforced on "
+                         "an answer that continues it");
+    return (!schema && (!tools->all || tools->are_barred)) ||
+           build_grammar(order, served, tools, schema, only_objects, err);
+}

@@ -1,0 +1,34 @@
+/* What the files of this folder share. */
+#pragma once
+
+#include "master/server/request/fields.h"
+#include "master/server/request/order.h"
+
+/* prompts.c. The member `name` is a text, token ids, a mix of both, or a list of prompts. */
+MUST_CHECK bool prompts_read(struct order *order, const struct served *served, const json_t *body,
+                             const char *name, struct error *err);
+MUST_CHECK bool prompts_end_one(struct order *order, struct error *err);
+
+/* sampling.c: the settings that all kinds of completion share. */
+MUST_CHECK bool sampling_read(struct order *order, const struct served *served, const json_t *body,
+                              struct error *err);
+
+/* tools.c. It borrows from the body. */
+struct tools {
+    json_t *all;        /* NULL if there are none */
+    bool are_barred;    /* the model hears of them, but may call none */
+    bool is_required;   /* it must call one */
+    const char *chosen; /* optional: the one that it must call */
+    bool may_repeat;
+};
+MUST_CHECK bool tools_read(struct tools *tools, const json_t *body, struct error *err);
+const char *tool_name(const json_t *tool);
+
+/* messages.c: checks the messages, and gives them the one shape that templates expect. */
+MUST_CHECK bool messages_prepare(json_t *body, const struct served *served,
+                                 const struct tools *tools, struct error *err);
+
+/* form.c: sets the order's grammar, and for a chat its form. The order has its prompt. */
+MUST_CHECK bool form_read_chat(struct order *order, const struct served *served, const json_t *body,
+                               const struct tools *tools, struct error *err);
+MUST_CHECK bool form_read_text(struct order *order, const json_t *body, struct error *err);

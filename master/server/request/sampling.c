@@ -1,0 +1,151 @@
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "master/server/request/parts.h"
+
+enum { MAX_CHOICES = 128, MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_BIASES = 1 << 20 };
+#define MAX_BIAS 1e9
+
+/* Clients send llama-server's other settings at the values that turn them off. */
+static bool refuse_others(const json_t *body, struct error *err) {
+    static const struct {
+        const char *name;
+        double least, most; /* of the numbers that mean "off" */
+    } others[] = {
+        {"grammar", 0, 0},         {"echo", 0, 0},
+        {"suffix", 0, 0},          {"lora", 0, 0},
+        {"functions", 0, 0},       {"best_of", 1, 1},
+        {"mirostat", 0, 0},        {"typical_p", 1, 1},
+        {"dry_multiplier", 0, 0},  {"dynatemp_range", 0, 0},
+        {"xtc_probability", 0, 0}, {"top_n_sigma", -1, 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        const json_t *value = field(body, others[i].name);
+        const double number = json_number_value(value);
+        if (json_is_true(value) || json_string_length(value) || json_array_size(value) ||
+            (json_is_number(value) && (number < others[i].least || number > others[i].most)))
+            return fail(err, "\"%s\" is not supported; leave it out", others[i].name);
+    }
+    return true;
+}
+
+static bool read_sampler(struct sampler_settings *s, const json_t *body, struct error *err) {
+    int64_t seed = s->seed, top_k = s->top_k, last_n = s->repeat_last_n;
+    const bool ok = field_whole(body, "seed", INT64_MIN, INT64_MAX, &seed, err) &&
+                    field_float(body, "temperature", -1, 1000, &s->temperature, err) &&
+                    field_whole(body, "top_k", -1, INT32_MAX, &top_k, err) &&
+                    field_float(body, "top_p", 0, 1, &s->top_p, err) &&
+                    field_float(body, "min_p", 0, 1, &s->min_p, err) &&
+                    field_whole(body, "repeat_last_n", -1, INT32_MAX, &last_n, err) &&
+                    field_float(body, "repeat_penalty", 0.001, 1000, &s->repeat_penalty, err) &&
+                    field_float(body, "presence_penalty", -1000, 1000, &s->presence_penalty, err) &&
+                    field_float(body, "frequency_penalty", -1000, 1000, &s->frequency_penalty, err);
+    s->seed = (uint32_t)seed;
+    s->top_k = (int32_t)top_k;
+    s->repeat_last_n = (int32_t)last_n;
+    return ok;
+}
+
+/* It is for the tokens of `text`, or if that is NULL for `id`. */
+static bool add_bias(struct order *order, const struct served *served, const char *text,
+                     long long id, const json_t *value, struct error *err) {
+    if (!json_is_false(value) &&
+        !(json_is_number(value) && fabs(json_number_value(value)) <= MAX_BIAS))
+        return fail(err, "a bias must be a number from %g to %g, or false", -MAX_BIAS, MAX_BIAS);
+    if (!text && (id < 0 || (size_t)id >= served->lexicon.count))
+        return fail(err, "there is no token %lld: ids go from 0 to %zu", id,
+                    served->lexicon.count - 1);
+    struct buffer ids = {0};
+    if (!text)
+        BUFFER_PUSH(&ids, int32_t, (int32_t)id);
+    const bool ok =
+        !text || tokenizer_encode(served->tokenizer,
+                                  &(struct tokenizer_input){text, .size = strlen(text)}, &ids, err);
+    for (size_t i = 0; i < BUFFER_COUNT(&ids, int32_t); i++)
+        BUFFER_PUSH(&order->biases, struct token_bias, BUFFER_ITEMS(&ids, int32_t)[i],
+                    json_is_false(value) ? -INFINITY : (float)json_number_value(value));
+    buffer_free(&ids);
+    return ok && (BUFFER_COUNT(&order->biases, struct token_bias) <= MAX_BIASES ||
+                  fail(err, "it names more than %d tokens", MAX_BIASES));
+}
+
+static bool read_biases(struct order *order, const struct served *served, json_t *biases,
+                        struct error *err) {
+    if (biases && !json_is_object(biases) && !json_is_array(biases))
+        return fail(err, "it must be an object, or a list of pairs");
+    const char *key;
+    size_t index;
+    json_t *value;
+    json_object_foreach(biases, key, value) {
+        char *end;
+        const long long id = strtoll(key, &end, 10);
+        if (!add_bias(order, served, *end || end == key ? key : NULL, id, value, err))
+            return false;
+    }
+    json_array_foreach(biases, index, value) {
+        const json_t *token = json_array_get(value, 0);
+        if (!json_is_string(token) && !json_is_integer(token))
+            return fail(err, "each pair must have a token's id or a text, and a bias");
+        if (!add_bias(order, served, json_string_value(token), json_integer_value(token),
+                      json_array_get(value, 1), err))
+            return false;
+    }
+    order->sampling.biases = BUFFER_ITEMS(&order->biases, struct token_bias);
+    order->sampling.n_biases = BUFFER_COUNT(&order->biases, struct token_bias);
+    return !order->biases.failed || fail_no_memory(err);
+}
+
+static bool read_stops(struct order *order, json_t *given, struct error *err) {
+    const size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
+    if (count > MAX_STOPS)
+        return fail(err, "\"stop\" has %zu strings, but may have %d", count, MAX_STOPS);
+    order->stops = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const json_t *stop = json_is_array(given) ? json_array_get(given, i) : given;
+        if (!json_is_string(stop) || json_string_length(stop) > MAX_STOP_BYTES)
+            return fail(err, "\"stop\" must be a string of up to %d bytes, or a list of them",
+                        MAX_STOP_BYTES);
+        if (json_string_length(stop) && json_array_append_new(order->stops, json_deep_copy(stop)))
+            return fail_no_memory(err);
+    }
+    return true;
+}
+
+static bool read_counts(struct order *order, const struct served *served, const json_t *body,
+                        struct error *err) {
+    int64_t max_tokens = -1, n_choices = 1;
+    if (!field_whole(body, "max_tokens", -2, INT64_MAX, &max_tokens, err) ||
+        !field_whole(body, "max_completion_tokens", -2, INT64_MAX, &max_tokens, err) ||
+        !field_whole(body, "n_predict", -2, INT64_MAX, &max_tokens, err) ||
+        !field_whole(body, "n", 1, MAX_CHOICES, &n_choices, err) ||
+        !field_whole(body, "n_cmpl", 1, MAX_CHOICES, &n_choices, err))
+        return false;
+    order->max_tokens =
+        min_size(max_tokens < 0 ? SIZE_MAX : (size_t)max_tokens, served->max_tokens);
+    order->n_choices = (size_t)n_choices;
+    return order_n_tasks(order) <= MAX_TASKS ||
+           fail(err, "the request asks for %zu answers, but may ask for %d", order_n_tasks(order),
+                MAX_TASKS);
+}
+
+bool sampling_read(struct order *order, const struct served *served, const json_t *body,
+                   struct error *err) {
+    struct sampler_settings *sampling = &order->sampling;
+    *sampling = served->sampling;
+    bool ignores_end = sampling->n_banned_ids > 0, uses_cache = true;
+    if (!refuse_others(body, err) || !read_sampler(sampling, body, err) ||
+        !read_counts(order, served, body, err) || !read_stops(order, field(body, "stop"), err) ||
+        !field_flag(body, "ignore_eos", &ignores_end, err) ||
+        !field_flag(body, "cache_prompt", &uses_cache, err) ||
+        !field_flag(body, "stream", &order->streams, err) ||
+        !field_check(body, "stream_options", JSON_OBJECT, err) ||
+        !field_flag(field(body, "stream_options"), "include_usage", &order->streams_usage, err))
+        return false;
+    order->ignores_cache = !uses_cache;
+    sampling->banned_ids = served->lexicon.end_ids;
+    sampling->n_banned_ids = ignores_end ? served->lexicon.n_end_ids : 0;
+    return read_biases(order, served, field(body, "logit_bias"), err) ||
+           fail_within(err, "\"logit_bias\"");
+}

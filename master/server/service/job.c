@@ -1,0 +1,178 @@
+#include "master/server/service/job.h"
+
+#include <stdlib.h>
+
+#include "engine/base/numbers.h"
+
+struct job *job_new(const struct order *order, const struct served *served, int socket) {
+    struct job *job = malloc(sizeof *job);
+    if (!job)
+        return NULL;
+    const size_t n_tasks = order_n_tasks(order), width = model_info(served->model)->width;
+    *job = (struct job){order,
+                        served,
+                        calloc(n_tasks, sizeof *job->tasks),
+                        n_tasks,
+                        order->pooling ? calloc(n_tasks, width * sizeof *job->vectors) : NULL,
+                        .socket = socket,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .has_news = PTHREAD_COND_INITIALIZER};
+    if (!job->tasks || (order->pooling && !job->vectors)) {
+        job_free(job);
+        return NULL;
+    }
+    for (size_t i = 0; i < n_tasks; i++)
+        job->tasks[i] = (struct task){job, .watch.stops = order->stops};
+    return job;
+}
+
+void news_clear(struct news *news) {
+    buffer_free(&news->events);
+    buffer_free(&news->text);
+    buffer_free(&news->odds);
+}
+
+void job_free(struct job *job) {
+    if (!job)
+        return;
+    news_clear(&job->news);
+    pthread_cond_destroy(&job->has_news);
+    pthread_mutex_destroy(&job->lock);
+    free(job->tasks);
+    free(job->vectors);
+    free(job);
+}
+
+void job_take_news(struct job *job, int timeout_s, struct news *news) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += timeout_s;
+    news_clear(news);
+    pthread_mutex_lock(&job->lock);
+    while (!job->news.is_last && !job->news.events.size &&
+           pthread_cond_timedwait(&job->has_news, &job->lock, &deadline) == 0)
+        continue;
+    *news = job->news;
+    job->news.events = job->news.text = job->news.odds = (struct buffer){0};
+    pthread_mutex_unlock(&job->lock);
+    if (news->events.failed || news->text.failed || news->odds.failed) {
+        news_clear(news);
+        *news = (struct news){.is_last = true, HTTP_SERVER_ERROR, {"out of memory"}};
+    }
+}
+
+void job_fail(struct job *job, enum http_status status, const char *message) {
+    pthread_mutex_lock(&job->lock);
+    if (!job->news.is_last) {
+        job->news.is_last = true;
+        job->news.failure = status;
+        error_set(&job->news.cause, "%s", message);
+    }
+    pthread_cond_signal(&job->has_news);
+    pthread_mutex_unlock(&job->lock);
+}
+
+/* A token, or with TOKEN_NONE the task's end. */
+static void publish(struct task *task, int32_t token) {
+    struct job *job = task->job;
+    struct news *news = &job->news;
+    pthread_mutex_lock(&job->lock);
+    const size_t start = news->text.size;
+    if (token == TOKEN_NONE) {
+        stop_watch_end(&task->watch, &news->text);
+        news->is_last |= ++job->n_ended == job->n_tasks;
+    } else {
+        const struct piece *piece = lexicon_piece(&job->served->lexicon, token);
+        stop_watch_add(&task->watch, piece->text, piece->size, &news->text);
+        if (task->request.odds)
+            buffer_append(&news->odds, task->request.odds,
+                          (1 + job->order->n_likeliest) * sizeof *task->request.odds);
+    }
+    BUFFER_PUSH(&news->events, struct event, (size_t)(task - job->tasks), token,
+                news->text.size - start, token == TOKEN_NONE ? task->ending : ENDING_NONE);
+    if (job->order->streams || news->is_last)
+        pthread_cond_signal(&job->has_news);
+    pthread_mutex_unlock(&job->lock);
+}
+
+static bool on_token(struct request *request, int32_t token, const float *logits) {
+    (void)logits;
+    struct task *task = request->context;
+    if (task->job->order->max_tokens == 0) /* it only fills the cache */
+        task->ending = ENDING_LENGTH;
+    else if (lexicon_is_end(&task->job->served->lexicon, token))
+        task->ending = ENDING_TOKEN;
+    else
+        publish(task, token);
+    if (task->watch.found)
+        task->ending = ENDING_STOP_STRING;
+    return task->ending == ENDING_NONE;
+}
+
+/* Each choice has the seed after that of the choice before. */
+static bool prepare_sampling(struct task *task, size_t choice, struct error *err) {
+    const struct order *order = task->job->order;
+    const struct lexicon *lexicon = &task->job->served->lexicon;
+    struct request *request = &task->request;
+    struct sampler_settings settings = order->sampling;
+    if (settings.seed != SAMPLER_RANDOM_SEED)
+        settings.seed = (uint32_t)((settings.seed + (uint64_t)choice) % SAMPLER_RANDOM_SEED);
+    if (order->grammar.root &&
+        !(settings.constraint = task->constraint = constraint_new(&order->grammar, lexicon, err)))
+        return false;
+    request->max_tokens = max_size(order->max_tokens, 1);
+    request->ignores_cache = order->ignores_cache;
+    request->on_token = on_token;
+    request->n_likeliest = order->n_likeliest;
+    if (order->wants_odds &&
+        !(request->odds = calloc(1 + order->n_likeliest, sizeof *request->odds)))
+        return fail_no_memory(err);
+    request->sampler = sampler_new(&settings, lexicon->count, err);
+    return request->sampler;
+}
+
+bool task_start(struct task *task, struct scheduler *scheduler, struct error *err) {
+    const struct job *job = task->job;
+    const size_t index = (size_t)(task - job->tasks), n_choices = job->order->n_choices;
+    const struct prompt prompt = order_prompt(job->order, index / n_choices);
+    struct request *request = &task->request;
+    *request = (struct request){prompt.tokens, prompt.count, .context = task};
+    if (job->order->pooling) {
+        const struct pooled_tokens tokens = pooling_tokens(job->order->pooling, prompt.count);
+        request->n_prompt = tokens.n_read;
+        request->n_pooled = tokens.n_pooled;
+        request->pooled = job->vectors + index * model_info(job->served->model)->width;
+    }
+    return (job->order->pooling || prepare_sampling(task, index % n_choices, err)) &&
+           scheduler_add(scheduler, request, err);
+}
+
+/* A constraint that is met allows nothing more if the tokens that end an answer are banned. */
+static bool find_ending(struct task *task, struct error *err) {
+    const enum finish finish = task->request.finish;
+    if (finish == FINISH_LENGTH || finish == FINISH_CONTEXT)
+        task->ending = finish == FINISH_LENGTH ? ENDING_LENGTH : ENDING_CONTEXT;
+    if (finish != FINISH_STUCK)
+        return true;
+    if (!constraint_check(task->constraint, err))
+        return false;
+    if (!constraint_is_met(task->constraint))
+        return fail(err, "the format needs a token that is banned, or that the model lacks");
+    task->ending = ENDING_TOKEN;
+    return true;
+}
+
+bool task_end(struct task *task, struct error *err) {
+    const bool ok = find_ending(task, err);
+    sampler_free(task->request.sampler);
+    constraint_free(task->constraint);
+    free(task->request.odds);
+    if (task->ending != ENDING_NONE) {
+        publish(task, TOKEN_NONE);
+    } else {
+        struct buffer unread = {0};
+        stop_watch_end(&task->watch, &unread);
+        buffer_free(&unread);
+    }
+    return ok;
+}

@@ -1,0 +1,69 @@
+/* An order under way. Its connection's thread owns it and reads its news, which the service's
+ * thread writes. Each answer or vector is a task. */
+#pragma once
+
+#include <pthread.h>
+
+#include "master/scheduler/scheduler.h"
+#include "master/server/call.h"
+#include "master/server/request/order.h"
+#include "master/server/service/stops.h"
+
+enum ending { ENDING_NONE, ENDING_TOKEN, ENDING_STOP_STRING, ENDING_LENGTH, ENDING_CONTEXT };
+
+/* A task's next token, or its end. */
+struct event {
+    size_t task;
+    int32_t token; /* or TOKEN_NONE */
+    size_t text_size;
+    enum ending ending;
+};
+
+/* Text and odds are in the order of their events. A token has `1 + n_likeliest` odds, or none. */
+struct news {
+    struct buffer events, text, odds;
+    bool is_last;
+    enum http_status failure; /* or 0 */
+    struct error cause;
+};
+
+/* Once its end is in the news, the owner may read it. */
+struct task {
+    struct job *job;
+    struct request request;
+    struct constraint *constraint;
+    struct stop_watch watch;
+    enum ending ending;
+};
+
+struct job {
+    const struct order *order;
+    const struct served *served;
+    struct task *tasks;
+    size_t n_tasks;
+    float *vectors; /* of an order with pooling: one for each task */
+
+    /* The service's, under its lock. */
+    int socket;
+    size_t n_started, n_running;
+    bool is_closed; /* it needs no more work */
+
+    pthread_mutex_t lock; /* for these */
+    pthread_cond_t has_news;
+    struct news news;
+    size_t n_ended;
+};
+
+/* Both are borrowed. NULL if memory runs out. */
+struct job *job_new(const struct order *order, const struct served *served, int socket);
+void job_free(struct job *job);
+
+/* For the owner: replaces `news` with what has come since, after waiting a while for some. */
+void job_take_news(struct job *job, int timeout_s, struct news *news);
+void news_clear(struct news *news);
+
+/* For the service. A task that was started, well or not, must be ended once its request has. The
+ * second fails if the task has. */
+MUST_CHECK bool task_start(struct task *task, struct scheduler *scheduler, struct error *err);
+MUST_CHECK bool task_end(struct task *task, struct error *err);
+void job_fail(struct job *job, enum http_status status, const char *message);

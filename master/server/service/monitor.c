@@ -1,0 +1,194 @@
+#include "master/server/service/monitor.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+#include "master/terminal/json_output.h"
+
+enum { N_RATES = 120, BUSY_WINDOW_S = 4 };
+#define LEAST_BOTTLENECK 0.05
+
+/* A node reports its time when a step ends, so a busy share is a mean over a few samples. */
+struct busy_meter {
+    double reported_s, recent_s[BUSY_WINDOW_S];
+};
+
+struct monitor {
+    struct buffer meters; /* by candidate */
+    double sampled_at, recent_s[BUSY_WINDOW_S];
+    uint64_t n_generated_then;
+    size_t n_samples;
+
+    pthread_mutex_t lock; /* for these */
+    struct tally tally;
+    json_t *plan, *rates;
+};
+
+const char *phase_name(enum phase phase) {
+    return (const char *[]){"loading", "ready", "recovering", "stopping"}[phase];
+}
+
+struct monitor *monitor_new(void) {
+    struct monitor *monitor = malloc(sizeof *monitor);
+    if (monitor)
+        *monitor = (struct monitor){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .plan = json_pack("{s[]}", "nodes"),
+                                    .rates = json_array()};
+    return monitor;
+}
+
+void monitor_free(struct monitor *monitor) {
+    if (!monitor)
+        return;
+    buffer_free(&monitor->meters);
+    json_decref(monitor->plan);
+    json_decref(monitor->rates);
+    free(monitor);
+}
+
+static struct device_stats stats_of(const struct candidate *candidate) {
+    struct device *device = candidate->device;
+    return device ? device->ops->stats(device) : (struct device_stats){0};
+}
+
+static void sample(struct monitor *monitor, const struct cluster *cluster, double seconds) {
+    size_t count;
+    const struct candidate *candidates = cluster_candidates(cluster, &count);
+    const size_t slot = monitor->n_samples++ % BUSY_WINDOW_S;
+    monitor->recent_s[slot] = seconds;
+    for (size_t i = 0; i < BUFFER_COUNT(&monitor->meters, struct busy_meter); i++) {
+        struct busy_meter *meter = BUFFER_ITEMS(&monitor->meters, struct busy_meter) + i;
+        const double reported_s = stats_of(&candidates[i]).busy_seconds;
+        meter->recent_s[slot] = fmax(reported_s - meter->reported_s, 0);
+        meter->reported_s = reported_s;
+    }
+}
+
+static double busy_share(const struct monitor *monitor, size_t index) {
+    double busy_s = 0, all_s = 0;
+    for (size_t i = 0; i < BUSY_WINDOW_S && !monitor->meters.failed; i++) {
+        busy_s += BUFFER_ITEMS(&monitor->meters, struct busy_meter)[index].recent_s[i];
+        all_s += monitor->recent_s[i];
+    }
+    return all_s > 0 ? fmin(busy_s / all_s, 1) : 0;
+}
+
+static const struct cluster_node *find_node(const struct cluster *cluster,
+                                            const struct candidate *candidate) {
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
+        if (cluster_node(cluster, i)->device == &candidate->info)
+            return cluster_node(cluster, i);
+    return NULL;
+}
+
+static json_t *describe_share(const struct cluster_node *node, const struct model_info *model) {
+    const struct share *share = &node->share;
+    return json_pack("{si si sb sf sI sI sI}", "first_layer", (int)share->layers.first, "n_layers",
+                     (int)share->layers.count, "has_output", share->has_output, "fraction",
+                     share->is_partial ? (double)share->ffn.count / model->ffn_width : 1.0,
+                     "weight_bytes", (json_int_t)node->weight_bytes, "kv_bytes",
+                     (json_int_t)node->cache_bytes, "work_bytes", (json_int_t)node->work_bytes);
+}
+
+static json_t *bytes_or_null(uint64_t bytes) {
+    return bytes ? json_integer((json_int_t)min_size(bytes, INT64_MAX)) : json_null();
+}
+
+static json_t *describe_node(const struct cluster *cluster, const struct candidate *candidate,
+                             const char *absence, bool is_ready, double busy) {
+    const struct cluster_node *node = *absence ? NULL : find_node(cluster, candidate);
+    const struct backend_info *hardware = &candidate->info.hardware;
+    const struct device_stats stats = stats_of(candidate);
+    const char *state = *absence ? "lost" : !node ? "spare" : is_ready ? "serving" : "waiting";
+    return json_pack(
+        "{so ss so so si so so so sf so sb}", "name", json_output_text(candidate->info.name),
+        "state", state, "cause", json_output_text(*absence ? absence : NULL), "device",
+        json_output_text(hardware->description), "n_threads", (int)hardware->n_threads, "share",
+        node ? describe_share(node, model_info(cluster_model(cluster))) : json_null(),
+        "offered_bytes", bytes_or_null(hardware->free_bytes), "rss_bytes",
+        bytes_or_null(stats.rss_bytes), "busy_fraction", node ? busy : 0.0, "round_trip_ms",
+        stats.round_trip_s > 0 ? json_real(stats.round_trip_s * 1e3) : json_null(), "is_bottleneck",
+        false);
+}
+
+static json_t *describe_plan(const struct monitor *monitor, const struct cluster *cluster,
+                             bool is_ready) {
+    size_t count;
+    const struct candidate *candidates = cluster_candidates(cluster, &count);
+    json_t *nodes = json_array(), *busiest = NULL;
+    double most_busy = LEAST_BOTTLENECK;
+    for (size_t i = 0; i < count; i++) {
+        const struct candidate *candidate = &candidates[i];
+        if (!candidate->is_listed && !find_node(cluster, candidate))
+            continue;
+        json_t *node = describe_node(cluster, candidate, cluster_absence(cluster, i), is_ready,
+                                     busy_share(monitor, i));
+        const double busy = json_real_value(json_object_get(node, "busy_fraction"));
+        if (json_array_append_new(nodes, node) == 0 && busy > most_busy) {
+            most_busy = busy;
+            busiest = node;
+        }
+    }
+    if (busiest && cluster_n_nodes(cluster) > 1)
+        json_object_set_new(busiest, "is_bottleneck", json_true());
+    return json_pack("{ss si so}", "split_mode", split_mode_name(cluster_forecast(cluster)->mode),
+                     "n_layers", (int)model_info(cluster_model(cluster))->n_layers, "nodes", nodes);
+}
+
+/* A recovery holds the service's thread, so a sample may stand for several seconds. */
+static void add_rates(struct monitor *monitor, uint64_t n_generated, double seconds) {
+    const double rate = (double)(n_generated - monitor->n_generated_then) / seconds;
+    monitor->n_generated_then = n_generated;
+    for (size_t i = 0; i < (size_t)fmin(seconds, N_RATES); i++)
+        json_array_append_new(monitor->rates, json_real(round(rate * 10) / 10));
+    while (json_array_size(monitor->rates) > N_RATES)
+        json_array_remove(monitor->rates, 0);
+}
+
+void monitor_update(struct monitor *monitor, const struct tally *tally,
+                    const struct cluster *cluster) {
+    const double now = clock_seconds();
+    if (monitor->sampled_at == 0) {
+        size_t count;
+        cluster_candidates(cluster, &count);
+        while (count-- > 0)
+            BUFFER_PUSH(&monitor->meters, struct busy_meter, 0);
+        monitor->sampled_at = now;
+    }
+    const double seconds = now - monitor->sampled_at;
+    pthread_mutex_lock(&monitor->lock);
+    if (seconds >= 1) {
+        sample(monitor, cluster, seconds);
+        add_rates(monitor, tally->n_generated_tokens, seconds);
+        monitor->sampled_at = now;
+    }
+    if (seconds >= 1 || tally->phase != monitor->tally.phase || tally->phase == PHASE_RECOVERING) {
+        json_decref(monitor->plan);
+        monitor->plan = describe_plan(monitor, cluster, tally->phase != PHASE_RECOVERING);
+    }
+    monitor->tally = *tally;
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+struct tally monitor_tally(struct monitor *monitor) {
+    pthread_mutex_lock(&monitor->lock);
+    const struct tally tally = monitor->tally;
+    pthread_mutex_unlock(&monitor->lock);
+    return tally;
+}
+
+json_t *monitor_report(struct monitor *monitor) {
+    pthread_mutex_lock(&monitor->lock);
+    const struct tally *tally = &monitor->tally;
+    json_t *report =
+        json_pack("{ss si sI sI so}", "state", phase_name(tally->phase), "n_ctx",
+                  (int)tally->n_context, "n_running", (json_int_t)tally->n_running, "n_queued",
+                  (json_int_t)tally->n_queued, "tokens_per_second", json_deep_copy(monitor->rates));
+    json_object_update_new(report, json_deep_copy(monitor->plan));
+    pthread_mutex_unlock(&monitor->lock);
+    return report;
+}

@@ -1,0 +1,318 @@
+#include "master/server/service/service.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "engine/base/clock.h"
+#include "engine/base/doorbell.h"
+#include "engine/base/numbers.h"
+#include "engine/base/units.h"
+
+enum { IDLE_WAIT_MS = 100, TEND_S = 1 };
+
+static const char stopping[] = "the server is stopping";
+
+struct service {
+    struct service_settings settings;
+    struct monitor *monitor;
+    struct doorbell *news;
+
+    /* The running thread's own. */
+    struct cluster *cluster;
+    struct scheduler *scheduler;
+    struct task **running;
+    size_t n_running;
+    struct error failure; /* why the scheduler last gave requests up */
+    double stop_at;
+
+    pthread_mutex_t lock; /* for these, and the jobs' counts */
+    pthread_cond_t has_let_go;
+    struct job **jobs; /* that are not closed, oldest first */
+    size_t n_jobs;
+    struct pollfd *sockets; /* room for theirs */
+    struct tally tally;     /* without the running tasks' tokens */
+};
+
+static size_t max_jobs(const struct service *service) {
+    return service->settings.n_parallel + service->settings.max_queued;
+}
+
+struct service *service_new(const struct service_settings *settings, struct error *err) {
+    struct service *service = malloc(sizeof *service);
+    if (service) {
+        *service = (struct service){*settings, monitor_new(), .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .has_let_go = PTHREAD_COND_INITIALIZER};
+        service->running = calloc(settings->n_parallel, sizeof(struct task *));
+        service->sockets = calloc(max_jobs(service), sizeof *service->sockets);
+        service->jobs = calloc(max_jobs(service), sizeof(struct job *));
+    }
+    if (!service || !service->monitor || !service->running || !service->sockets || !service->jobs)
+        error_set(err, "out of memory");
+    else if ((service->news = doorbell_new(err)))
+        return service;
+    service_free(service);
+    return NULL;
+}
+
+void service_free(struct service *service) {
+    if (!service)
+        return;
+    monitor_free(service->monitor);
+    doorbell_free(service->news);
+    free(service->running);
+    free(service->sockets);
+    free(service->jobs);
+    free(service);
+}
+
+struct monitor *service_monitor(struct service *service) {
+    return service->monitor;
+}
+
+static void close_job(struct service *service, struct job *job, enum outcome outcome) {
+    if (job->is_closed)
+        return;
+    job->is_closed = true;
+    service->tally.n_requests[outcome]++;
+    size_t n_kept = 0;
+    for (size_t i = 0; i < service->n_jobs; i++)
+        if (service->jobs[i] != job)
+            service->jobs[n_kept++] = service->jobs[i];
+    service->n_jobs = n_kept;
+}
+
+void service_withdraw(struct service *service, struct job *job) {
+    if (!job)
+        return;
+    pthread_mutex_lock(&service->lock);
+    close_job(service, job, OUTCOME_ABANDONED);
+    while (job->n_running > 0)
+        pthread_cond_wait(&service->has_let_go, &service->lock);
+    pthread_mutex_unlock(&service->lock);
+    job_free(job);
+}
+
+static void fail_job(struct service *service, struct job *job, enum http_status status,
+                     const char *message) {
+    job_fail(job, status, message);
+    close_job(service, job, OUTCOME_FAILED);
+}
+
+/* A client may have sent its next request already, so only an end of file counts. */
+static bool has_left(const struct pollfd *socket) {
+    if (!(socket->revents & POLLIN) || socket->revents & (POLLERR | POLLHUP))
+        return socket->revents != 0;
+    char byte;
+    const ssize_t size = recv(socket->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+    return size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR);
+}
+
+/* Their threads are waiting for news, and would notice only at their next write. */
+static void notice_departures(struct service *service) {
+    for (size_t i = 0; i < service->n_jobs; i++)
+        service->sockets[i] = (struct pollfd){service->jobs[i]->socket, POLLIN, 0};
+    if (service->n_jobs == 0 || poll(service->sockets, service->n_jobs, 0) <= 0)
+        return;
+    for (size_t i = service->n_jobs; i-- > 0;)
+        if (has_left(&service->sockets[i])) {
+            job_fail(service->jobs[i], HTTP_BAD_REQUEST, "the client has closed the connection");
+            close_job(service, service->jobs[i], OUTCOME_ABANDONED);
+        }
+}
+
+static bool check_length(struct call *call, const struct order *order, uint32_t n_context) {
+    size_t longest = 0;
+    for (size_t i = 0; i < order_n_prompts(order); i++)
+        longest = max_size(longest, order_prompt(order, i).count);
+    if (longest <= n_context)
+        return true;
+    struct error err;
+    error_set(&err,
+              "the prompt has %zu tokens, but the context holds %u; shorten it, or start the "
+              "server with a larger -c",
+              longest, n_context);
+    json_t *reply = error_json(HTTP_BAD_REQUEST, err.message);
+    json_object_update_new(json_object_get(reply, "error"),
+                           json_pack("{ss sI si}", "type", "exceed_context_size_error",
+                                     "n_prompt_tokens", (json_int_t)longest, "n_ctx",
+                                     (int)n_context));
+    call_reply(call, HTTP_BAD_REQUEST, reply);
+    return false;
+}
+
+static bool admit(struct service *service, struct call *call, struct job *job) {
+    if (service->tally.phase == PHASE_STOPPING)
+        return call_refuse(call, HTTP_UNAVAILABLE, "%s", stopping);
+    if (!check_length(call, job->order, service->tally.n_context))
+        return false;
+    if (service->n_jobs == max_jobs(service))
+        notice_departures(service); /* the running thread may be deep in a recovery */
+    if (service->n_jobs == max_jobs(service)) {
+        service->tally.n_requests[OUTCOME_REFUSED]++;
+        return call_refuse(call, HTTP_TOO_MANY,
+                           "the queue is full, with %zu request%s; try again soon", service->n_jobs,
+                           plural(service->n_jobs));
+    }
+    service->jobs[service->n_jobs++] = job;
+    doorbell_ring(service->news);
+    return true;
+}
+
+struct job *service_submit(struct call *call, const struct order *order) {
+    call_drop_body(call);
+    struct job *job = job_new(order, call->served, call->socket);
+    if (!job)
+        return NULL;
+    pthread_mutex_lock(&call->service->lock);
+    const bool is_admitted = admit(call->service, call, job);
+    pthread_mutex_unlock(&call->service->lock);
+    if (is_admitted)
+        return job;
+    job_free(job);
+    return NULL;
+}
+
+static void count_work(struct tally *tally, const struct request *request, double now) {
+    const double end = request->finish ? request->finished_at : now;
+    if (request->n_pooled ? request->finish != FINISH_LENGTH : request->n_generated == 0)
+        return;
+    const double prompt_end = request->n_pooled ? end : request->first_token_at;
+    tally->n_prompt_tokens += request->n_prompt - request->n_reused;
+    tally->n_cached_tokens += request->n_reused;
+    tally->n_generated_tokens += request->n_pooled ? 0 : request->n_generated;
+    tally->prompt_seconds += prompt_end - request->added_at;
+    tally->generation_seconds += end - prompt_end;
+}
+
+static void end_task(struct service *service, struct task *task) {
+    struct job *job = task->job;
+    struct error err;
+    count_work(&service->tally, &task->request, 0);
+    if (!task_end(task, &err))
+        fail_job(service, job, HTTP_BAD_REQUEST, err.message);
+    else if (task->request.finish == FINISH_FAILED)
+        fail_job(service, job, HTTP_UNAVAILABLE, service->failure.message);
+    if (--job->n_running == 0 && job->n_started == job->n_tasks)
+        close_job(service, job, OUTCOME_COMPLETED);
+    pthread_cond_broadcast(&service->has_let_go);
+}
+
+static void end_tasks(struct service *service) {
+    size_t n_kept = 0;
+    for (size_t i = 0; i < service->n_running; i++) {
+        struct task *task = service->running[i];
+        if (task->job->is_closed)
+            scheduler_cancel(service->scheduler, &task->request);
+        if (task->request.finish == FINISH_NONE)
+            service->running[n_kept++] = task;
+        else
+            end_task(service, task);
+    }
+    service->n_running = n_kept;
+}
+
+/* The oldest of those with the fewest tasks under way, so that a large job shuts nobody out. */
+static struct job *next_job(const struct service *service) {
+    struct job *next = NULL;
+    for (size_t i = 0; i < service->n_jobs; i++) {
+        struct job *job = service->jobs[i];
+        if (job->n_started < job->n_tasks && (!next || job->n_running < next->n_running))
+            next = job;
+    }
+    return next;
+}
+
+static void start_tasks(struct service *service) {
+    struct job *job;
+    while (service->n_running < service->settings.n_parallel && (job = next_job(service))) {
+        struct task *task = &job->tasks[job->n_started++];
+        struct error err;
+        job->n_running++;
+        if (task_start(task, service->scheduler, &err)) {
+            service->running[service->n_running++] = task;
+        } else {
+            fail_job(service, job, HTTP_BAD_REQUEST, err.message);
+            end_task(service, task);
+        }
+    }
+}
+
+/* Under the lock. */
+static void report(struct service *service) {
+    struct tally *own = &service->tally;
+    const enum phase phase = service->stop_at                     ? PHASE_STOPPING
+                             : cluster_pipeline(service->cluster) ? PHASE_READY
+                                                                  : PHASE_RECOVERING;
+    own->n_recoveries += phase == PHASE_RECOVERING && own->phase != phase;
+    own->phase = phase;
+    own->n_context = cluster_context(service->cluster);
+    struct tally tally = *own;
+    const double now = clock_seconds();
+    tally.n_running = service->n_running;
+    for (size_t i = 0; i < service->n_running; i++)
+        count_work(&tally, &service->running[i]->request, now);
+    for (size_t i = 0; i < service->n_jobs; i++)
+        tally.n_queued += service->jobs[i]->n_running == 0;
+    monitor_update(service->monitor, &tally, service->cluster);
+}
+
+void service_note_change(void *context) {
+    struct service *service = context;
+    if (!service->cluster)
+        return;
+    pthread_mutex_lock(&service->lock);
+    report(service);
+    pthread_mutex_unlock(&service->lock);
+    if (service->stop_at) /* a recovery could take far longer than a stop may */
+        service->settings.interrupt();
+}
+
+static void heed_interrupts(struct service *service) {
+    if (service->settings.take_interrupt()) {
+        if (!service->stop_at && service->n_running)
+            observer_notice(&service->settings.user,
+                            "stopping once the answers under way are done, in %g s at most; "
+                            "interrupt again to stop now",
+                            service->settings.stop_timeout_s);
+        service->stop_at =
+            clock_seconds() + (service->stop_at ? 0 : service->settings.stop_timeout_s);
+    }
+    for (size_t i = service->n_jobs; service->stop_at && i-- > 0;)
+        if (service->jobs[i]->n_started == 0 || clock_seconds() >= service->stop_at ||
+            !cluster_pipeline(service->cluster))
+            fail_job(service, service->jobs[i], HTTP_UNAVAILABLE, stopping);
+}
+
+/* Between two steps. False once it has stopped. */
+static bool review(struct service *service) {
+    doorbell_reset(service->news);
+    pthread_mutex_lock(&service->lock);
+    heed_interrupts(service);
+    notice_departures(service);
+    end_tasks(service);
+    start_tasks(service);
+    report(service);
+    pthread_mutex_unlock(&service->lock);
+    return !service->stop_at || service->n_running > 0;
+}
+
+void service_run(struct service *service, struct cluster *cluster, struct scheduler *scheduler) {
+    service->cluster = cluster;
+    service->scheduler = scheduler;
+    for (double worked_at = clock_seconds(); review(service);) {
+        if (service->n_running > 0) {
+            if (!scheduler_advance(scheduler, &service->failure))
+                observer_notice(&service->settings.user, "error: %s", service->failure.message);
+            worked_at = clock_seconds();
+        } else if (clock_seconds() - worked_at >= TEND_S) {
+            scheduler_tend(scheduler);
+            worked_at = clock_seconds();
+        } else {
+            doorbell_wait(service->news, IDLE_WAIT_MS);
+        }
+    }
+    service->cluster = NULL;
+}

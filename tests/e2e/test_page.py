@@ -1,0 +1,220 @@
+"""The web page, in Chromium. $SHOAL_SCREENSHOTS names a folder that gets pictures of it."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import cued
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from scripted import cued_model
+from serving import Server, serving
+from workers import DEADLINE_S
+
+HOSTILE = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
+MARKDOWN = [
+    "<think>", f"Plan: {HOSTILE}", "</think>",
+    "# Title\n\n", "Some **bold** and *slanted* `a<b` snake_case_name.\n\n",
+    "1. one\n   - inner\n2. two\n\n", "> quoted\n\n", "| a | b |\n|---|---|\n| 1 | 水 |\n\n",
+    "```c\nif (a < b)\n", "    return **p;\n```\n",
+    f"{HOSTILE} [bad](javascript:alert(1)) [good](https://example.org/a) ![i](https://example.org/i)",
+]  # fmt: skip
+expect.set_options(timeout=1000 * DEADLINE_S)
+
+
+def model():
+    """A question's last character chooses the answer."""
+    return cued_model({"?": MARKDOWN, "!": ["Short", " answer."]}, cued.HERMES)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    if not program:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving(model()) as started:
+        yield started
+
+
+@contextmanager
+def opened(browser, server, **options):
+    """Checks that the page has no error of its own, and asks no other server for anything."""
+    with browser.new_context(**options) as context:
+        page, errors, urls = context.new_page(), [], []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda line: "Security Policy" in line.text and errors.append(line.text))
+        page.on("request", lambda request: urls.append(request.url))
+        page.goto(server.address)
+        yield page
+        assert errors == []
+        assert all(url.startswith(f"{server.address}/") for url in urls)
+
+
+def ask(page, text):
+    """Returns the request's body, once the answer has ended."""
+    with page.expect_request("**/chat/completions") as sent:
+        page.get_by_label("Message", exact=True).fill(text)
+        page.get_by_role("button", name="Send").click()
+    expect(page.get_by_role("button", name="Retry")).to_be_visible()
+    return sent.value.post_data_json
+
+
+def photograph(page, name):
+    if folder := os.environ.get("SHOAL_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png")
+
+
+def test_markdown_is_rendered_and_no_text_becomes_html(browser, server):
+    with opened(browser, server) as page:
+        ask(page, f"**{HOSTILE}**?")
+        answer = page.locator(".markdown")
+        expected = {
+            "h3": "Title",
+            "strong": "bold",
+            "em": "slanted",
+            "p > code": "a<b",
+            "ol ul": "inner",
+        }
+        expected |= {"blockquote": "quoted", "td:last-child": "水"}
+        for selector, text in expected.items():
+            expect(answer.locator(selector)).to_have_text(text)
+        assert answer.locator("pre").inner_text() == "if (a < b)\n    return **p;"
+        links = [link.get_attribute("href") for link in answer.locator("a").all()]
+        assert links == ["https://example.org/a", "https://example.org/i"]
+        expect(answer).to_contain_text(f"{HOSTILE} [bad](javascript:alert(1))")
+        expect(page.locator("article.user")).to_have_text(f"**{HOSTILE}**?")
+        expect(page.locator(".speed")).to_contain_text("t/s")
+        thinking = page.locator("details div")
+        expect(thinking).to_be_hidden()
+        page.get_by_text("Thinking").click()
+        assert thinking.inner_text() == f"Plan: {HOSTILE}"
+        assert page.locator("main img, main script, aside img").count() == 0
+        assert page.evaluate("window.hacked") is None
+        photograph(page, "markdown")
+
+
+def test_markdown_survives_every_prefix_and_unclosed_marks(browser, server):
+    texts = ["".join(MARKDOWN[3:])[:end] for end in range(330)]
+    texts += [
+        mark * 3000 for mark in ("*a ", "**a ", "[", "`a``", "> ", "- ", "_a ", "|\n-|\n", "[a](")
+    ]
+    render = """async (texts) => {
+        const { renderMarkdown } = await import("./markdown.js");
+        return texts.map((text) => renderMarkdown(text).length);
+    }"""
+    with opened(browser, server) as page:
+        assert all(page.evaluate(render, texts)[1:])
+
+
+def test_settings_and_history_are_sent_and_kept(browser, server):
+    with opened(browser, server) as page:
+        page.get_by_role("button", name="Settings").click()
+        page.get_by_label("System prompt").fill("请简短")
+        page.get_by_label("Temperature").fill("0")
+        page.get_by_role("button", name="Save").click()
+        ask(page, "first!")
+        page.reload()
+        sent = ask(page, "second!")
+        contents = [message["content"] for message in sent.pop("messages")]
+        assert contents == ["请简短", "first!", "Short answer.", "second!"]
+        assert sent == {"temperature": 0, "stream": True}
+
+        page.get_by_role("button", name="New chat").click()
+        assert len(ask(page, "other!")["messages"]) == 2
+        page.get_by_role("button", name="first!", exact=True).click()
+        expect(page.locator("article")).to_have_count(4)
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.get_by_role("button", name="Delete first!").click()
+        page.reload()
+        expect(page.locator("#chats .title")).to_have_text(["other!"])
+
+
+def test_stop_and_retry_by_keyboard(browser):
+    with Server(model(), "--ignore-eos") as server, opened(browser, server) as page:
+        page.keyboard.type("two")
+        page.keyboard.press("Shift+Enter")
+        page.keyboard.type("lines!\n")
+        assert page.locator("article.user").inner_text() == "two\nlines!"
+        for press_stop in (
+            lambda: page.keyboard.press("Escape"),
+            page.get_by_role("button", name="Stop").click,
+        ):
+            expect(page.locator(".markdown")).to_contain_text("Short answer.")
+            server.wait_for_load(1, 0)
+            press_stop()
+            expect(page.locator(".speed")).to_contain_text("stopped")
+            server.wait_for_load(0, 0)
+            expect(page.get_by_label("Message", exact=True)).to_be_focused()
+            page.keyboard.press("Shift+Tab")
+            expect(page.get_by_role("button", name="Retry")).to_be_focused()
+            page.keyboard.press("Enter")
+        expect(page.locator("article")).to_have_count(2)
+
+
+def test_a_key_is_asked_for_and_errors_lose_no_text(browser):
+    with (
+        Server(model(), "--api-key", "secret", "-c", 128) as server,
+        opened(browser, server) as page,
+    ):
+        expect(page.get_by_label("API key")).to_be_focused()
+        page.keyboard.type("secret\n")
+        expect(page.locator("#state")).to_have_text("ready")
+        ask(page, "short!")
+        message = page.get_by_label("Message", exact=True)
+        message.fill("long" * 50)
+        message.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("the context holds 128")
+        expect(message).to_have_value("long" * 50)
+        server.kill()
+        expect(page.locator("#state")).to_have_text("offline")
+        page.get_by_role("button", name="Retry").click()
+        expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+        expect(page.locator(".markdown")).to_have_text(["Short answer."])
+
+
+def test_the_cluster_is_shown_live(browser):
+    with (
+        serving(model(), "--ignore-eos") as server,
+        opened(browser, server, color_scheme="dark") as page,
+    ):
+        nodes = page.locator(".node")
+        expect(nodes.locator(".name")).to_have_text([worker.address for worker in server.workers])
+        with server.send("/completion", {"prompt": "a"}):
+            expect(page.locator(".node.bottleneck")).to_contain_text("bottleneck")
+            expect(page.locator("#rate")).not_to_have_text("0.0")
+            for label in ("Layers", "Memory", "Busy", "Round trip"):
+                expect(nodes.last).to_contain_text(label)
+        server.workers[1].kill()
+        expect(nodes.last.locator(".badge")).to_have_text("lost")
+        expect(nodes.first).to_contain_text("0–1, output")
+        photograph(page, "lost")
+
+
+@pytest.mark.parametrize(("scheme", "is_bright"), [("light", True), ("dark", False)])
+def test_a_phone_in_light_and_dark(browser, server, scheme, is_bright):
+    def has_bright_page():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0]) > 127
+
+    phone = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
+    with opened(browser, server, color_scheme=scheme, **phone) as page:
+        ask(page, "w" * 200 + "?")
+        for view, shown in [("Cluster", "#nodes"), ("Chats", "#chats"), ("Chat", "#composer")]:
+            page.get_by_role("button", name=view, exact=True).tap()
+            expect(page.locator(shown)).to_be_in_viewport()
+            assert page.evaluate("document.documentElement.scrollWidth") == 360
+            photograph(page, f"phone-{scheme}-{view.lower()}")
+        assert page.evaluate("scroller.scrollWidth") == 360
+        assert has_bright_page() == is_bright
+        page.get_by_role("button", name="Settings").tap()
+        page.get_by_label("Theme").select_option("dark" if is_bright else "light")
+        photograph(page, f"phone-{scheme}-settings")
+        page.get_by_role("button", name="Save").tap()
+        assert has_bright_page() != is_bright

@@ -1,0 +1,164 @@
+"""Keys, origins, limits and other matters of HTTP."""
+
+import json
+import signal
+import socket
+from contextlib import closing
+
+import openai
+import pytest
+from programs import shoal
+from scripted import chat_model
+from serving import ENDLESS, HELLO, Server, receive, serving
+from workers import DEADLINE_S, freeze
+
+SHORT = {"prompt": "a", "n_predict": 1}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server(chat_model(), "--max-body", "64K") as started:
+        yield started
+
+
+def test_it_listens_on_loopback_unless_told(server):
+    assert server.address == f"http://127.0.0.1:{server.port}"
+    assert "anyone" not in server.log()
+
+
+def test_a_port_that_is_taken(server):
+    log = shoal("serve", "-m", chat_model(), "--port", server.port, status=1).stderr
+    assert f"cannot listen on 127.0.0.1:{server.port}" in log
+    assert "choose another --port" in log
+
+
+def test_a_missing_model_ends_it(tmp_path):
+    assert (
+        "absent.gguf"
+        in shoal("serve", "-m", tmp_path / "absent.gguf", "--port", 0, status=1).stderr
+    )
+
+
+def test_wrong_paths_and_methods(server):
+    assert "nothing at /v2/x" in server.refusal("/v2/x", status=404)
+    assert server.refusal("/%ff/../style.css", status=404)
+    assert "only POST" in server.refusal("/completion", status=405)
+    assert "only GET" in server.refusal("/health", SHORT, 405)
+    assert server.request("/health", method="HEAD")[::2] == (200, b"")
+    assert "--embeddings" in server.refusal("/v1/embeddings", {"input": "a"}, 501)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "not JSON"),
+        (b'{"prompt": "a",\n}', "line 2, column 1"),
+        (b'{"prompt": "\xff"}', "UTF-8"),
+        (b"[" * 60000, "depth"),
+        (b'"a"', "must be a JSON object"),
+    ],
+    ids=["empty", "comma", "encoding", "deep", "string"],
+)
+def test_a_malformed_body(server, body, cause):
+    assert cause in server.refusal("/completion", body)
+
+
+def test_a_body_as_an_editor_saved_it(server):
+    text = json.dumps(SHORT | {"prompt": "水"}, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert server.json("/completion", text.encode(encoding))["tokens_evaluated"] == 4
+
+
+def test_a_number_beyond_64_bits(server):
+    digits = f'\\" {2**64}'
+    body = SHORT | {"prompt": digits, "json_schema": {"type": "integer", "maximum": 2**64 - 1}}
+    assert server.json("/completion", body)["tokens_evaluated"] == len(digits) + 1
+
+
+def test_a_body_that_is_too_large(server):
+    body = json.dumps(SHORT | {"padding": "a" * 3_000_000}).encode()
+    assert "64.0 KiB (--max-body)" in server.refusal("/completion", body, 413)
+    assert server.refusal("/completion", iter([body[:50000], body[50000:]]), 413)
+    promise = {"Content-Length": str(1 << 40)}
+    assert server.refusal("/completion", b"", 413, headers=promise)
+
+
+def test_a_connection_is_used_again_after_streams_and_errors(server):
+    with closing(server.connect()) as connection:
+        sockets = set()
+        for body, status in [(SHORT | {"stream": True}, 200), ({}, 400), (SHORT, 200)]:
+            connection.request("POST", "/completion", json.dumps(body))
+            sockets.add(connection.sock)
+            response = connection.getresponse()
+            assert (response.status, bool(response.read())) == (status, True)
+        assert len(sockets) == 1
+
+
+def test_an_idle_connection_is_closed_but_not_one_that_waits_for_the_model():
+    with serving(None, "--timeout", 1, "--rpc-timeout", 600) as server:
+        freeze(server.workers[0].process)
+        waiting = [
+            server.send("/completion", ENDLESS | {"n_predict": 3, "stream": s})
+            for s in (False, True)
+        ]
+        for start in (b"", b"POST /completion HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"):
+            with socket.create_connection(("127.0.0.1", server.port), DEADLINE_S) as idle:
+                idle.sendall(start)
+                assert idle.recv(1) == b""
+        server.workers[0].process.send_signal(signal.SIGCONT)
+        assert receive(waiting[0]).json["stop"]
+        assert receive(waiting[1]).events[-1]["stop"]
+
+
+def test_keys(tmp_path):
+    (tmp_path / "keys").write_bytes("\ufefffrom,file \r\n\r\nlast".encode())
+    with Server(
+        chat_model(), "--api-key", "first, second", "--api-key-file", tmp_path / "keys"
+    ) as server:
+        for key in ("first", "second", "from,file", "last"):
+            client = server.client.with_options(api_key=key)
+            assert client.chat.completions.create(model="x", messages=HELLO, max_tokens=1).choices
+        assert server.request("/props", headers={"X-Api-Key": "last"}).status == 200
+        with pytest.raises(openai.AuthenticationError):
+            server.chat()
+        for key in ("", "Bearer ", "Bearer firs", "Bearer first1", "Bearer from"):
+            assert server.refusal("/completion", SHORT, 401, headers={"Authorization": key})
+        for path in ("/props", "/metrics", "/cluster"):
+            assert server.refusal(path, status=401)
+        for path in ("/health", "/v1/models", "/", "/app.js"):
+            assert server.request(path).status == 200
+
+
+def test_an_empty_key_does_not_leave_it_open():
+    log = shoal("serve", "-m", chat_model(), "--port", 0, "--api-key", " ", status=1).stderr
+    assert "--api-key: there is no key in it" in log
+
+
+def test_other_sites_pages_are_shut_out(server):
+    foreign = {"Origin": "https://site.example"}
+    assert "--cors-origins" in server.refusal("/completion", SHORT, 403, headers=foreign)
+    assert server.refusal("/completion", None, 403, method="OPTIONS", headers=foreign)
+    assert server.refusal("/completion", SHORT, 403, headers={"Origin": "null"})
+    assert "Access-Control-Allow-Origin" not in server.request("/props", headers=foreign).headers
+    for own in ({"Origin": server.address}, foreign | {"Sec-Fetch-Site": "same-origin"}):
+        assert server.request("/completion", SHORT, headers=own).status == 200
+
+
+def test_listed_origins_are_let_in():
+    origin = "https://site.example"
+    with Server(
+        chat_model(), "--cors-origins", f"http://other.example,{origin}/", "--api-key", "k"
+    ) as server:
+        asking = {"Origin": origin, "Access-Control-Request-Headers": "authorization"}
+        reply = server.request("/completion", method="OPTIONS", headers=asking)
+        assert (reply.status, reply.headers["Access-Control-Allow-Headers"]) == (
+            204,
+            "authorization",
+        )
+        reply = server.request(
+            "/completion", SHORT, headers={"Origin": origin, "Authorization": "Bearer k"}
+        )
+        assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (200, origin)
+        assert server.refusal(
+            "/completion", SHORT, 403, headers={"Origin": f"{origin}.evil.example"}
+        )
