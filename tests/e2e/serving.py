@@ -124,10 +124,10 @@ def receive(sock):
 
 @contextmanager
 def serving(model=None, *flags):
-    """A server over two workers, which it has as `workers`."""
+    """A server over two workers, which it has as `workers`. Of two layers, each gets one."""
     with (
         workers(2, "-t", 1) as cluster,
-        Server(model or chat_model(), "--rpc", rpc_list(cluster), "-ts", "1,1", *flags) as server,
+        Server(model or chat_model(), "--rpc", rpc_list(cluster), "-ts", "1,2", *flags) as server,
     ):
         server.workers = cluster
         yield server

@@ -123,6 +123,7 @@ def test_hermes_calls(hermes):
 
 def test_a_call_is_not_lost_in_unfinished_thinking_or_sent_broken(hermes, llama):
     assert said(hermes, cue("9"), tools=TOOLS, max_tokens=4)[3] == "length"  # it may not end there
+    assert said(hermes, cue("3"), tools=TOOLS, max_tokens=4)[1:] == ("Checking.", [], "length")
     assert said(hermes, cue("3"), tools=TOOLS, stop="北")[3] == "stop"
     ((_, arguments),) = said(llama, cue("0"), tools=TOOLS, max_tokens=2)[2]
     assert arguments.startswith('{"a":')

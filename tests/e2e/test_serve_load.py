@@ -147,7 +147,7 @@ def test_the_cluster_report_follows_the_work():
         report = wait_until(busy_report)
         nodes = report["nodes"]
         assert [node["name"] for node in nodes] == [worker.address for worker in server.workers]
-        assert sum(node["share"]["n_layers"] for node in nodes) == report["n_layers"] == 2
+        assert [node["share"]["n_layers"] for node in nodes] == [1, 1]
         assert max(nodes, key=lambda node: node["busy_fraction"])["is_bottleneck"]
         assert all(node["rss_bytes"] > node["share"]["weight_bytes"] for node in nodes)
         assert report["tokens_per_second"][-1] > 0

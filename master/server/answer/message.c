@@ -199,7 +199,8 @@ void chat_message_add(struct chat_message *m, const char *text, size_t size) {
 void chat_message_end(struct chat_message *m) {
     if (m->place == IN_THINKING)
         release(m, m->n_matched ? &m->thinking : NULL);
-    release(m, m->place == IN_TAIL ? NULL : &m->content);
+    const bool is_markup = m->place == IN_TAIL || (m->place == IN_HEAD && !is_llama(m));
+    release(m, is_markup ? NULL : &m->content);
 }
 
 bool chat_message_has_failed(const struct chat_message *m) {

@@ -4,7 +4,7 @@ import { byId, element } from "./dom.js";
 const CHART = { seconds: 120, height: 40 };
 
 function size(bytes) {
-  return bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(2)} GiB` : `${Math.ceil(bytes / 2 ** 20)} MiB`;
+  return bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(1)} GiB` : `${Math.ceil(bytes / 2 ** 20)} MiB`;
 }
 
 const percent = (fraction) => `${Math.round(fraction * 100)}%`;
@@ -34,7 +34,7 @@ function describeLayers({ first_layer, n_layers, has_output, fraction }) {
 function shareRows(node, nUnits) {
   const { share } = node;
   const bytes = share.weight_bytes + share.kv_bytes + share.work_bytes;
-  const memory = node.offered_bytes ? `${size(bytes)} of ${size(node.offered_bytes)}` : size(bytes);
+  const memory = node.offered_bytes ? `${size(bytes)} / ${size(node.offered_bytes)}` : size(bytes);
   return [
     ...row("Layers", describeLayers(share), (share.n_layers + share.has_output) / nUnits, share.first_layer / nUnits),
     ...row("Memory", memory, bytes / (node.offered_bytes ?? bytes)),
@@ -45,6 +45,7 @@ function shareRows(node, nUnits) {
 function nodeView(node, nUnits) {
   const name = element("span", { className: "name" }, node.name);
   const threads = node.n_threads ? `, ${node.n_threads} thread${node.n_threads > 1 ? "s" : ""}` : "";
+  const cause = node.cause?.replace(`${node.name}: `, "");
   const rows = [
     ...(node.share ? shareRows(node, nUnits) : []),
     ...(node.round_trip_ms ? row("Round trip", `${node.round_trip_ms.toFixed(2)} ms`) : []),
@@ -53,7 +54,7 @@ function nodeView(node, nUnits) {
     "li",
     { className: node.is_bottleneck ? "node bottleneck" : "node" },
     element("h3", {}, name, node.is_bottleneck && badge("bottleneck"), badge(node.state)),
-    element("p", { className: node.cause ? "note error" : "note" }, node.cause ?? node.device + threads),
+    element("p", { className: node.cause ? "note error" : "note" }, cause ?? node.device + threads),
     element("dl", {}, ...rows),
   );
 }
@@ -73,7 +74,7 @@ function drawRates(rates) {
 export function showCluster(report) {
   const { split_mode, n_ctx, n_running, n_queued } = report;
   byId("summary").textContent = split_mode
-    ? `${split_mode} split · context of ${n_ctx} · ${n_running} running, ${n_queued} queued`
+    ? `${split_mode} split · context of ${n_ctx.toLocaleString("en")} tokens\n${n_running} running, ${n_queued} queued`
     : "The model is loading.";
   drawRates(report.tokens_per_second);
   byId("nodes").replaceChildren(...report.nodes.map((node) => nodeView(node, report.n_layers + 1)));
