@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/grammar/schema_parts.h"
 
 enum { MAX_HOPS = 16, MAX_COMPARED_DEPTH = 4 };
@@ -178,12 +177,13 @@ static bool differ_in_a_member(struct compiler *c, json_t *demander, json_t *a, 
 }
 
 static bool are_disjoint(struct compiler *c, json_t *a, json_t *b, int depth) {
-    json_t *const all[] = {a, b, look_through(c, a), look_through(c, b)};
+    enum { N_ALL = 4 };
+    json_t *const all[N_ALL] = {a, b, look_through(c, a), look_through(c, b)};
     unsigned types = TYPE_ANY;
-    for (size_t i = 0; i < COUNT_OF(all); i++)
+    for (size_t i = 0; i < N_ALL; i++)
         types &= json_is_false(all[i]) ? 0 : schema_types(all[i]);
     bool are = !types || have_other_values(c, all[2], all[3]);
-    for (size_t i = 0; i < COUNT_OF(all) && types == TYPE_OBJECT && depth < MAX_COMPARED_DEPTH; i++)
+    for (size_t i = 0; i < N_ALL && types == TYPE_OBJECT && depth < MAX_COMPARED_DEPTH; i++)
         are = are || differ_in_a_member(c, all[i], all[2], all[3], depth);
     return are;
 }

@@ -37,7 +37,7 @@ static bool allocate(struct sampler *sampler, struct error *err) {
     if (sampler->n_vocab == 0 || sampler->n_vocab > INT32_MAX)
         return fail(err, "cannot sample from a vocabulary of %zu tokens", sampler->n_vocab);
     sampler->adjustments = calloc(sampler->n_vocab, sizeof *sampler->adjustments);
-    sampler->named_ids = malloc(sampler->n_vocab * sizeof *sampler->named_ids);
+    sampler->named_ids = calloc(sampler->n_vocab, sizeof *sampler->named_ids);
     sampler->items = malloc(sampler->n_vocab * sizeof *sampler->items);
     return (sampler->adjustments && sampler->named_ids && sampler->items) || fail_no_memory(err);
 }

@@ -24,25 +24,27 @@ static void handle_health(struct call *call) {
         call_refuse(call, HTTP_UNAVAILABLE, "the server is %s", phase_name(phase));
 }
 
-static json_t *describe_model(const struct served *served) {
+static json_t *describe_model(const struct call *call) {
+    const struct served *served = call->served;
     const struct model_info *info = model_info(served->model);
-    return json_pack("{so ss sI ss s{si si si sI sI}}", "id", json_output_text(served->name),
+    return json_pack("{so ss sI ss s{si si si si sI sI}}", "id", json_output_text(served->name),
                      "object", "model", "created", (json_int_t)served->started, "owned_by", "shoal",
-                     "meta", "n_vocab", (int)info->n_vocab, "n_ctx_train",
-                     (int)info->trained_context, "n_embd", (int)info->width, "n_params",
-                     (json_int_t)info->n_parameters, "size", (json_int_t)info->weight_bytes);
+                     "meta", "n_vocab", (int)info->n_vocab, "n_ctx", (int)tally_of(call).n_context,
+                     "n_ctx_train", (int)info->trained_context, "n_embd", (int)info->width,
+                     "n_params", (json_int_t)info->n_parameters, "size",
+                     (json_int_t)info->weight_bytes);
 }
 
 static void handle_model(struct call *call) {
-    call_reply(call, HTTP_OK, describe_model(call->served));
+    call_reply(call, HTTP_OK, describe_model(call));
 }
 
 static void handle_models(struct call *call) {
     const char *name = call->served->name;
     call_reply(call, HTTP_OK,
                json_pack("{ss s[o] s[{so so s[s]}]}", "object", "list", "data",
-                         describe_model(call->served), "models", "name", json_output_text(name),
-                         "model", json_output_text(name), "capabilities", "completion"));
+                         describe_model(call), "models", "name", json_output_text(name), "model",
+                         json_output_text(name), "capabilities", "completion"));
 }
 
 static void handle_props(struct call *call) {

@@ -10,7 +10,7 @@ os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 CACHE = tempfile.TemporaryDirectory(prefix="shoal-cache-")
 os.environ["XDG_CACHE_HOME"] = CACHE.name
 
-# These build, emulate, compare or drive programs of their own, so a sanitizer would see nothing new.
+# These build, emulate, compare or drive other programs, so a sanitizer would see nothing new.
 if SANITIZER:
     collect_ignore = [
         "test_compare.py",

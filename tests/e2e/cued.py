@@ -22,10 +22,11 @@ WEATHER = (
 )
 SCRIPTS = {
     "1": ["one EN", "D", " two", " ", "水🙂".encode(), " E", "N"],
-    "2": ["\n<th", "ink>\n", "Let me <b>", " see </", "thin", "\n</think", ">\n\n", "It is", " 4.\n"],
+    "2": ["\n<th", "ink>\n", "Let me <b>", " see </", "thin", "\n</think", ">\n\n", "It is 4.\n"],
     "3": ["Checking.", "\n<tool", "_call>\n", *WEATHER, "\n</tool_call>", "\n<tool_call>",
           '\n{"name": "clock", "arguments": {}}\n', "</tool_call>"],
-    "4": ["<think>", "Use <tool_call> now", "</think>", '<tool_call>{"name":"clock","arguments":{}}</tool_call>'],
+    "4": ["<think>", "Use <tool_call> now", "</think>",
+          '<tool_call>{"name":"clock","arguments":{}}</tool_call>'],
     "5": ['{"name": ', '"weather", "parameters": ', '{"city": ', '"Oslo"}', "}"],
     "6": ['{"type": "function", "name": "clock", "parameters": {', " }}"],
     "7": ['{"nam', 'es": ["a"]}'],

@@ -16,6 +16,7 @@ import re
 import shutil
 import struct
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cued
@@ -29,6 +30,7 @@ from programs import BUILD, ROOT
 from wire import Request, field, pack, words
 
 SMALL = {"width": 32, "ffn": 64, "heads": 2, "kv_heads": 2, "head_size": 16}
+PREPARING = threading.Lock()  # the targets share their models' files
 NO_TOKENS = dict.fromkeys(make_model.vocabulary(400))
 
 
@@ -214,7 +216,8 @@ def program(target):
 
 def fuzz(target, seconds):
     folder = BUILD.resolve() / "work" / target
-    environment, seeds = prepare(target, folder)
+    with PREPARING:
+        environment, seeds = prepare(target, folder)
     (folder / "corpus").mkdir(exist_ok=True)
     flags = [f"-max_total_time={seconds}", "-timeout=120", "-rss_limit_mb=4096", "-close_fd_mask=2"]
     flags += [f"-artifact_prefix={folder}/", "-print_final_stats=1"]

@@ -28,7 +28,7 @@ CASES = {
     "types": ({"type": ["integer", "null", "string"]}, [0, -12, 2**53, None, ""]),
     "lengths": (text(minLength=2, maxLength=3), ["ab", "水🙂\t"]),
     "enum": ({"enum": ["a", 'q"', "水", 0.1, None, [1, 2], {"a": 1}]}, ["a", 'q"', 0.1, None]),
-    "enum of a type": ({"type": "integer", "format": "int32", "enum": [1, 1.5, "2", 3.0]}, [1, 3.0]),
+    "enum of a type": (INTEGER | {"format": "int32", "enum": [1, 1.5, "2", 3.0]}, [1, 3.0]),
     "optional members": (
         {"properties": {"a": INTEGER, 'b"': NULL, "c": NULL, "no": False}, "required": ['b"']},
         [{'b"': None}, {"a": 1, 'b"': None, "c": None}],
@@ -51,10 +51,11 @@ CASES = {
     "any of": ({"type": "integer", "anyOf": [{"maximum": -5}, {"minimum": 5}]}, [-5, 70]),
     "one of": ({"$defs": PETS, "oneOf": [CAT, DOG, NULL]}, [{"kind": "fox", "n": None}, None]),
     "a tag with a default": (
-        {"$defs": {"a": {"type": "object", "properties": {"k": {"const": "a"}, "in": {"$ref": "#"}}},
-                   "b": {"type": "object", "properties": {"k": {"const": "b"}}}},
-         "oneOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}], "discriminator": {"propertyName": "k"}},
-        [{"k": "a", "in": {"k": "b"}}],
+        {"$defs": {"a": record(k={"const": "a"}, inner={"$ref": "#"}) | {"required": []},
+                   "b": record(k={"const": "b"}) | {"required": []}},
+         "oneOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}],
+         "discriminator": {"propertyName": "k"}},
+        [{"k": "a", "inner": {"k": "b"}}],
     ),
     "all of": (
         {"allOf": [record(a={"type": "number", "maximum": 9}), record(a=INTEGER, b=NULL)]},

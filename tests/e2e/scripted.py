@@ -81,7 +81,7 @@ def cued_model(scripts, template):
 
 
 def following_model(pairs, **options):
-    """Its layers add nothing, so the logits are the output rows times the last token's embedding."""
+    """Its layers add nothing: the logits are the output rows times the last token's embedding."""
     embeddings = np.sign(random_rows())
     embeddings[:, 0] = 1
     output = np.zeros_like(embeddings)

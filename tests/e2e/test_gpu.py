@@ -10,6 +10,7 @@ import pytest
 from logits import answer, n_agreeing
 from models import tiny_model
 from programs import BUILD, RPC_SERVER, shoal
+from serving import Server
 from workers import Worker
 
 FOLDER = BUILD / "tests" / "gpu" / "emulation"
@@ -180,3 +181,23 @@ def test_running_out_of_gpu_memory_is_an_error_that_the_worker_survives(tmp_path
         assert re.search(rf"lost {worker.address}: .*out of GPU memory", done.stderr)
         rival.unlink()
         assert list(assert_near_the_cpu(small_model(), "--rpc", worker.address)) == [worker.address]
+
+
+def test_a_server_shares_pages_enforces_a_format_and_embeds_on_a_gpu():
+    def results(env):
+        body = {
+            "prompt": [PROMPT + "a", PROMPT + "b"],
+            "n_predict": 1,
+            "n_probs": 1,
+            "temperature": 0,
+        }
+        with Server(small_model(), "--pooling", "mean", "-c", 256, "-np", 2, env=env) as server:
+            assert ("CUDA0" in server.log()) == bool(env)
+            second = server.json("/completion", body | {"json_schema": {"const": 7}})[1]
+            assert second["timings"]["cache_n"] >= len(PROMPT)
+            (vector,) = server.json("/v1/embeddings", {"input": PROMPT})["data"]
+        return second["completion_probabilities"][0]["top_logprobs"][0], vector["embedding"]
+
+    (expected, expected_vector), (found, vector) = results({}), results(emulated())
+    assert found["logprob"] == pytest.approx(expected["logprob"], abs=0.2)
+    assert np.dot(vector, expected_vector) > 0.999

@@ -1,4 +1,4 @@
-"""A schema's rule allows only what the jsonschema package holds valid, and the usual valid texts."""
+"""A schema's rule allows only what the jsonschema package holds valid, and the usual such texts."""
 
 import json
 import random

@@ -143,6 +143,7 @@ def test_the_native_route(server):
     whole = server.json("/completion", body)
     assert (whole["stop"], whole["stop_type"], whole["truncated"]) == (True, "limit", False)
     assert (whole["tokens_predicted"], whole["tokens_evaluated"]) == (5, 7)
+    assert (whole["prompt"], whole["tokens_cached"]) == ("<s>native", 11)
     assert whole["generation_settings"]["temperature"] == 0.8
     events = server.request("/completion", body | {"stream": True}).events
     assert [event["stop"] for event in events] == [False] * 5 + [True]

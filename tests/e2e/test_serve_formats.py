@@ -51,7 +51,7 @@ def unruly():
 
 
 def said(server, extra=None, **options):
-    """Thinking, content, calls and the finish reason, which a stream and a whole answer agree on."""
+    """Thinking, content, calls and the finish reason, the same in a stream and a whole answer."""
     results = []
     for ask in (server.chat, server.streamed_chat):
         (choice,) = ask(extra=extra, **{"seed": 1} | options).choices

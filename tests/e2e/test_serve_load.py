@@ -101,21 +101,23 @@ def test_a_lost_worker_is_a_pause_and_comes_back():
 
 def test_health_is_503_while_it_recovers_and_requests_wait():
     body = ENDLESS | {"n_predict": 20}
-    with workers(2, "-t", 1, "--no-cache") as cluster:
-        with Server(
+    with (
+        workers(2, "-t", 1, "--no-cache") as cluster,
+        Server(
             chat_model(), "--rpc", rpc_list(cluster), "-ts", "1,1", "--rpc-timeout", 600
-        ) as server:
-            expected = server.json("/completion", body)["content"]
-            freeze(cluster[0].process)  # so that it cannot take the other's layers yet
-            cluster[1].kill()
-            first = server.send("/completion", body | {"stream": True})
-            wait_until(lambda: server.request("/health").status == 503)
-            assert "recovering" in server.refusal("/health", status=503)
-            assert server.json("/cluster")["state"] == "recovering"
-            second = server.send("/completion", body)
-            cluster[0].process.send_signal(signal.SIGCONT)
-            assert streamed_text(first) == receive(second).json["content"] == expected
-            assert server.json("/health") == {"status": "ok"}
+        ) as server,
+    ):
+        expected = server.json("/completion", body)["content"]
+        freeze(cluster[0].process)  # so that it cannot take the other's layers yet
+        cluster[1].kill()
+        first = server.send("/completion", body | {"stream": True})
+        wait_until(lambda: server.request("/health").status == 503)
+        assert "recovering" in server.refusal("/health", status=503)
+        assert server.json("/cluster")["state"] == "recovering"
+        second = server.send("/completion", body)
+        cluster[0].process.send_signal(signal.SIGCONT)
+        assert streamed_text(first) == receive(second).json["content"] == expected
+        assert server.json("/health") == {"status": "ok"}
 
 
 def test_the_port_answers_while_the_model_loads():

@@ -17,6 +17,11 @@ static json_t *shape_unsent(const struct completion *c, size_t index) {
                : object;
 }
 
+static json_t *shape_prompt(const struct completion *c, size_t index) {
+    const struct prompt prompt = order_prompt(&c->order, index / c->order.n_choices);
+    return shape_tokens_text(c->served, prompt.tokens, prompt.count);
+}
+
 static json_t *shape_result(const struct completion *c, size_t index) {
     static const char *const stop_types[] = {[ENDING_TOKEN] = "eos",
                                              [ENDING_STOP_STRING] = "word",
@@ -30,12 +35,13 @@ static json_t *shape_result(const struct completion *c, size_t index) {
     const json_t *stop = c->job->tasks[index].watch.found;
     json_t *settings = shape_with(shape_sampling(&c->order.sampling, c->order.max_tokens), "stop",
                                   json_deep_copy(c->order.stops));
-    json_t *rest = json_pack(
-        "{so sI ss so sb sI so so}", "model", json_output_text(c->served->name), "tokens_predicted",
-        (json_int_t)usage.n_generated, "stop_type", stop_types[ending], "stopping_word",
-        stop ? json_deep_copy(stop) : json_string(""), "truncated", ending == ENDING_CONTEXT,
-        "tokens_cached", (json_int_t)usage.n_cached, "generation_settings", settings, "timings",
-        shape_timings(usage));
+    json_t *rest = json_pack("{so so sI ss so sb sI so so}", "prompt", shape_prompt(c, index),
+                             "model", json_output_text(c->served->name), "tokens_predicted",
+                             (json_int_t)usage.n_generated, "stop_type", stop_types[ending],
+                             "stopping_word", stop ? json_deep_copy(stop) : json_string(""),
+                             "truncated", ending == ENDING_CONTEXT, "tokens_cached",
+                             (json_int_t)usage.n_prompt + (json_int_t)usage.n_steps,
+                             "generation_settings", settings, "timings", shape_timings(usage));
     if (json_object_update_new(object, rest) == 0)
         return object;
     json_decref(object);

@@ -108,8 +108,13 @@ const struct token_odds *choice_odds(const struct completion *c, const struct ch
 }
 
 json_t *shape_token_text(const struct served *served, int32_t id) {
+    return shape_tokens_text(served, &id, 1);
+}
+
+json_t *shape_tokens_text(const struct served *served, const int32_t *ids, size_t count) {
     struct buffer text = {0};
-    tokenizer_decode(served->tokenizer, id, true, &text);
+    for (size_t i = 0; i < count; i++)
+        tokenizer_decode(served->tokenizer, ids[i], true, &text);
     json_t *string = shape_text_from(&text, 0);
     buffer_free(&text);
     return string;

@@ -31,6 +31,7 @@ json_t *shape_with_totals(json_t *object, const struct completion *completion, b
 const struct token_odds *choice_odds(const struct completion *completion,
                                      const struct choice *choice, size_t token);
 json_t *shape_token_text(const struct served *served, int32_t id);
+json_t *shape_tokens_text(const struct served *served, const int32_t *ids, size_t count);
 /* For each unsent token, its own odds and those of the likeliest. */
 json_t *shape_odds(const struct completion *completion, const struct choice *choice);
 

@@ -4,7 +4,7 @@ bool prompts_end_one(struct order *order, struct error *err) {
     BUFFER_PUSH(&order->prompt_ends, size_t, BUFFER_COUNT(&order->tokens, int32_t));
     if (order->tokens.failed || order->prompt_ends.failed)
         return fail_no_memory(err);
-    return order_prompt(order, order_n_prompts(order) - 1).count > 0 ||
+    return (order->tokens.size > 0 && order_prompt(order, order_n_prompts(order) - 1).count > 0) ||
            fail(err, "the prompt is empty, and the model has no token to start from");
 }
 
