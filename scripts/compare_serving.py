@@ -23,6 +23,8 @@ from tooling import BUILD, ToolError, markdown_table, positive
 N_CLIENTS, PROMPT_TOKENS, ANSWER_TOKENS = 8, 16, 128
 CHAT_TOKENS, QUESTION_TOKENS, INTRUDER_TOKENS = 2000, 32, 512
 CHAT = "/v1/chat/completions"
+# Random weights would write stray bytes, at which llama-server gives an answer up.
+GOOD_TEXT = {"ignore_eos": True, "logit_bias": [[3 + byte, False] for byte in range(128, 256)]}
 
 
 def text_of(port: int, n_tokens: int, seed: int) -> str:
@@ -37,9 +39,11 @@ def total_rate(port: int, n_clients: int) -> float:
     prompts = [text_of(port, PROMPT_TOKENS, n_clients + seed) for seed in range(n_clients)]
 
     def complete(prompt: str) -> int:
-        body = {"prompt": prompt, "max_tokens": ANSWER_TOKENS, "ignore_eos": True, "stream": True}
+        body = {"prompt": prompt, "max_tokens": ANSWER_TOKENS, "stream": True} | GOOD_TEXT
         with request(port, "/v1/completions", body) as response:
             last = [line for line in response if line.startswith(b"data: {")][-1]
+        if b'"usage"' not in last:
+            raise ToolError(f"a stream ended with {last.decode()}")
         return int(json.loads(last.removeprefix(b"data: "))["usage"]["completion_tokens"])
 
     start = time.monotonic()
@@ -49,7 +53,7 @@ def total_rate(port: int, n_clients: int) -> float:
 
 def first_token_seconds(port: int, messages: list[dict[str, str]]) -> float:
     start = time.monotonic()
-    ask(port, CHAT, {"messages": messages, "max_tokens": 1})
+    ask(port, CHAT, {"messages": messages, "max_tokens": 1} | GOOD_TEXT)
     return time.monotonic() - start
 
 
@@ -64,8 +68,8 @@ def two_turns(port: int) -> tuple[float, float]:
 
 def longest_pause(port: int) -> float:
     """In one stream, while another client's prompt is read."""
-    intruder = {"prompt": text_of(port, INTRUDER_TOKENS, 200), "n_predict": 1}
-    body = {"prompt": "a", "n_predict": 1000, "ignore_eos": True, "stream": True}
+    intruder = {"prompt": text_of(port, INTRUDER_TOKENS, 200), "n_predict": 1} | GOOD_TEXT
+    body = {"prompt": "a", "n_predict": 1000, "stream": True} | GOOD_TEXT
     with request(port, "/completion", body) as response, ThreadPoolExecutor(1) as pool:
         response.readline()
         times, other = [time.monotonic()], pool.submit(ask, port, "/completion", intruder)
@@ -77,7 +81,7 @@ def longest_pause(port: int) -> float:
 
 def measure(command: list[str | Path | int]) -> dict[str, float]:
     with started(command) as port:
-        ask(port, "/completion", {"prompt": "a", "n_predict": 4})
+        ask(port, "/completion", {"prompt": "a", "n_predict": 4} | GOOD_TEXT)
         one, many = total_rate(port, 1), total_rate(port, N_CLIENTS)
         pause = longest_pause(port)
         first, second = two_turns(port)

@@ -98,9 +98,9 @@ struct casualties {
 
 /* For when the pipeline has failed with `err`, or there is none. It plans again over the nodes that
  * it can reach, waits for one if it must, and loads what has to move. The steps that were under way
- * and all of the KV cache are gone, and the context may shrink, but not below `n_tokens` and room
- * to answer. If it fails, the requests of the `casualties` cannot go on; an interrupt leaves none.
- * There is then no pipeline, and it may be called again. */
+ * and all of the KV cache are gone, and the context may shrink: below `n_tokens` and room to answer
+ * only once waiting has not helped. If it fails, the requests of the `casualties` cannot go on; an
+ * interrupt leaves none. There is then no pipeline, and it may be called again. */
 MUST_CHECK bool cluster_recover(struct cluster *cluster, uint32_t n_tokens,
                                 struct casualties *casualties, struct error *err);
 /* A request has got further than before, so the nodes' earlier failures were not a loop. */

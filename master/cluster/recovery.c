@@ -22,6 +22,7 @@ struct repair {
     struct observer user;
     uint64_t lost_bytes; /* of weights, since the latest plan */
     bool may_pardon;     /* once for each new request, so that it cannot loop */
+    bool may_cramp;      /* the context may end up shorter than the longest request needs */
     bool blames_nan;     /* it failed for the trial's sequences alone */
 };
 
@@ -137,6 +138,14 @@ static bool give_up(struct repair *repair, struct error *err) {
     return false;
 }
 
+/* The last resort, so that one long request does not take the short ones with it. */
+static bool try_cramped_plan(struct repair *repair, struct placement *placement) {
+    if (!repair->may_cramp)
+        return false;
+    repair->cluster->replanning.n_tokens = 0;
+    return try_plan(repair, placement, &(struct error){""});
+}
+
 static bool give_up_trial(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
     repair->blames_nan = true;
@@ -175,7 +184,8 @@ static bool find_plan(struct repair *repair, struct placement *placement, struct
         if (try_plan(repair, placement, err))
             return true;
     }
-    return is_trial ? give_up_trial(repair, err) : give_up(repair, err);
+    return is_trial ? give_up_trial(repair, err)
+                    : try_cramped_plan(repair, placement) || give_up(repair, err);
 }
 
 static void announce_plan(const struct repair *repair, uint32_t old_context) {
@@ -265,6 +275,7 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
     const bool has_just_failed = cluster->is_ready;
     repair.may_pardon = !has_just_failed;
+    repair.may_cramp = true;
     cluster->is_ready = false;
     cluster->replanning.n_tokens = n_tokens;
     if ((has_just_failed ? is_recoverable(&repair, err)

@@ -112,7 +112,7 @@ static bool score_chunk(struct job *job, size_t index, struct losses *losses, st
                               .targets = chunk + first_target,
                               .scores = job->scores,
                               .n_targets = job->chunk_tokens - first_target};
-    scheduler_tend(job->runtime.scheduler);
+    scheduler_tend(job->runtime.scheduler, true);
     if (!scheduler_add(job->runtime.scheduler, &request, err) ||
         !runtime_finish_requests(job->runtime.scheduler, err))
         return false;

@@ -223,13 +223,31 @@ static void forget_cache(struct scheduler *scheduler) {
     sequences_restart(&scheduler->sequences, cluster_limits(scheduler->cluster)->n_pages);
 }
 
+/* After the context has shrunk. */
+static bool give_up_overlong(struct scheduler *scheduler, struct error *err) {
+    const size_t longest = longest_request(scheduler), n_context = scheduler_context(scheduler);
+    for (size_t i = BUFFER_COUNT(&scheduler->running, void *); i-- > 0;) {
+        const struct sequence *sequence = BUFFER_ITEMS(&scheduler->running, void *)[i];
+        if (sequence_length(sequence) > n_context)
+            finish(scheduler, sequence->request, FINISH_FAILED);
+    }
+    for (size_t i = BUFFER_COUNT(&scheduler->waiting, void *); i-- > 0;) {
+        struct request *request = BUFFER_ITEMS(&scheduler->waiting, void *)[i];
+        if (request->n_prompt > n_context)
+            finish(scheduler, request, FINISH_FAILED);
+    }
+    return scheduler_check_remains(scheduler, longest, err);
+}
+
 static bool recover(struct scheduler *scheduler, struct error *err) {
     struct casualties casualties;
     const bool has_recovered =
         cluster_recover(scheduler->cluster, longest_request(scheduler), &casualties, err);
     forget_cache(scheduler);
+    if (has_recovered)
+        return give_up_overlong(scheduler, err);
     bool has_given_up = false;
-    for (size_t i = 0; !has_recovered && i < scheduler->sequences.count; i++)
+    for (size_t i = 0; i < scheduler->sequences.count; i++)
         if (casualties.includes[i] && scheduler->sequences.all[i].request) {
             finish(scheduler, scheduler->sequences.all[i].request, FINISH_FAILED);
             has_given_up = true;
@@ -244,9 +262,9 @@ bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
            recover(scheduler, err);
 }
 
-void scheduler_tend(struct scheduler *scheduler) {
+void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {
     size_t longest = 0;
-    for (size_t i = 0; i < scheduler->sequences.count; i++)
+    for (size_t i = 0; keeps_room && i < scheduler->sequences.count; i++)
         longest = max_size(longest, sequence_length(&scheduler->sequences.all[i]));
     if (!scheduler_is_busy(scheduler) && cluster_tend(scheduler->cluster, (uint32_t)longest))
         forget_cache(scheduler);
@@ -254,4 +272,13 @@ void scheduler_tend(struct scheduler *scheduler) {
 
 size_t scheduler_context(const struct scheduler *scheduler) {
     return cluster_context(scheduler->cluster);
+}
+
+bool scheduler_check_remains(const struct scheduler *scheduler, size_t n_tokens,
+                             struct error *err) {
+    return n_tokens <= scheduler_context(scheduler) ||
+           fail(err,
+                "a node is lost, and the rest hold a context of only %zu tokens, which is too "
+                "short for a request of %zu",
+                scheduler_context(scheduler), n_tokens);
 }

@@ -75,11 +75,16 @@ bool scheduler_is_busy(const struct scheduler *scheduler);
  * again. It fails when it gives requests up. The others, and new ones, can still go on. */
 MUST_CHECK bool scheduler_advance(struct scheduler *scheduler, struct error *err);
 
-/* While it is not busy: as cluster_tend. */
-void scheduler_tend(struct scheduler *scheduler);
+/* While it is not busy: as cluster_tend. With `keeps_room`, it takes no plan in which a finished
+ * request could not go on. */
+void scheduler_tend(struct scheduler *scheduler, bool keeps_room);
 
 /* The longest that a request can be. It may change when nodes come and go. */
 size_t scheduler_context(const struct scheduler *scheduler);
+
+/* Whether a request that fitted the context earlier still does. */
+MUST_CHECK bool scheduler_check_remains(const struct scheduler *scheduler, size_t n_tokens,
+                                        struct error *err);
 
 /* Forgets what finished requests left in the KV cache. */
 void scheduler_clear_cache(struct scheduler *scheduler);

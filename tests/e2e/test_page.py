@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from scripted import cued_model
 from serving import Server, serving
-from workers import DEADLINE_S
+from workers import DEADLINE_S, freeze
 
 HOSTILE = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
 MARKDOWN = [
@@ -137,7 +138,7 @@ def test_settings_and_history_are_sent_and_kept(browser, server):
 
 
 def test_stop_and_retry_by_keyboard(browser):
-    with Server(model(), "--ignore-eos") as server, opened(browser, server) as page:
+    with Server(model(), "--ignore-eos", "-c", 200_000) as server, opened(browser, server) as page:
         page.keyboard.type("two")
         page.keyboard.press("Shift+Enter")
         page.keyboard.type("lines!\n")
@@ -156,6 +157,22 @@ def test_stop_and_retry_by_keyboard(browser):
             expect(page.get_by_role("button", name="Retry")).to_be_focused()
             page.keyboard.press("Enter")
         expect(page.locator("article")).to_have_count(2)
+
+
+def test_closing_the_page_in_mid_answer_loses_nothing(browser):
+    with serving(model(), "--rpc-timeout", 600) as server, opened(browser, server) as page:
+        ask(page, "first!")
+        freeze(server.workers[0].process)
+        page.get_by_role("button", name="Retry").click()
+        server.wait_for_load(1, 0)
+        page.reload()
+        expect(page.locator(".markdown")).to_have_text(["Short answer."])
+        page.get_by_label("Message", exact=True).fill("second!")
+        page.get_by_role("button", name="Send").click()
+        page.reload()
+        expect(page.locator("article.user")).to_have_text(["first!", "second!"])
+        expect(page.locator(".speed").last).to_have_text("stopped")
+        server.workers[0].process.send_signal(signal.SIGCONT)
 
 
 def test_a_key_is_asked_for_and_errors_lose_no_text(browser):
@@ -186,13 +203,13 @@ def test_the_cluster_is_shown_live(browser):
     ):
         nodes = page.locator(".node")
         expect(nodes.locator(".name")).to_have_text([worker.address for worker in server.workers])
-        with server.send("/completion", {"prompt": "a"}):
+        with server.send("/completion", {"prompt": "a", "n": 8}):
             expect(page.locator(".node.bottleneck")).to_contain_text("bottleneck")
             expect(page.locator("#rate")).not_to_have_text("0.0")
             for label in ("Layers", "Memory", "Busy", "Round trip"):
                 expect(nodes.last).to_contain_text(label)
         server.workers[1].kill()
-        expect(nodes.last.locator(".badge")).to_have_text("lost")
+        expect(nodes.last.locator(".badge").last).to_have_text("lost")
         expect(nodes.first).to_contain_text("0–1, output")
         photograph(page, "lost")
 

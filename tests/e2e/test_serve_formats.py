@@ -100,6 +100,12 @@ def test_thinking_is_set_apart(hermes):
     assert said(hermes, cue("2", reasoning_format="none"))[:2] == ("", whole)
 
 
+def test_flags_limit_answers_and_leave_thinking_in():
+    with Server(cued.hermes_model(), "-n", 2, "--reasoning-format", "none") as server:
+        start = "".join(cued.SCRIPTS["2"][:2])
+        assert said(server, cue("2"), max_tokens=99) == ("", start, [], "length")
+
+
 def test_hermes_calls(hermes):
     weather = ("weather", '{"city": "北京 }\\"", "days": [2]}')
     assert said(hermes, cue("3"), tools=TOOLS) == (

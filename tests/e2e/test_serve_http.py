@@ -3,14 +3,14 @@
 import json
 import signal
 import socket
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import openai
 import pytest
 from programs import shoal
 from scripted import chat_model
 from serving import ENDLESS, HELLO, Server, receive, serving
-from workers import DEADLINE_S, freeze
+from workers import DEADLINE_S, freeze, wait_until
 
 SHORT = {"prompt": "a", "n_predict": 1}
 
@@ -83,6 +83,25 @@ def test_a_body_that_is_too_large(server):
     assert server.refusal("/completion", b"", 413, headers=promise)
 
 
+def test_bodies_that_arrive_at_once_are_bounded(server):
+    head = b"POST /tokenize HTTP/1.1\r\nHost: x\r\nContent-Length: 65536\r\n\r\n"
+    body = {"content": "a" * 1000}
+    with ExitStack() as stack:
+        for _ in range(16):
+            sock = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            sock.sendall(head + b" " * 65535)
+        wait_until(lambda: server.request("/tokenize", body).status == 503)
+    wait_until(lambda: server.request("/tokenize", body).status == 200)
+
+
+def test_connections_are_bounded():
+    with Server(chat_model(), "-np", 1, "--max-queue", 1) as server, ExitStack() as stack:
+        for _ in range(270):
+            sock = socket.create_connection(("127.0.0.1", server.port), DEADLINE_S)
+            stack.enter_context(sock)
+        assert sock.recv(1) == b""
+
+
 def test_a_connection_is_used_again_after_streams_and_errors(server):
     with closing(server.connect()) as connection:
         sockets = set()
@@ -95,7 +114,7 @@ def test_a_connection_is_used_again_after_streams_and_errors(server):
 
 
 def test_an_idle_connection_is_closed_but_not_one_that_waits_for_the_model():
-    with serving(None, "--timeout", 1, "--rpc-timeout", 600) as server:
+    with serving(None, "--timeout", 3, "--rpc-timeout", 600) as server:
         freeze(server.workers[0].process)
         waiting = [
             server.send("/completion", ENDLESS | {"n_predict": 3, "stream": s})
@@ -127,6 +146,12 @@ def test_keys(tmp_path):
             assert server.refusal(path, status=401)
         for path in ("/health", "/v1/models", "/", "/app.js"):
             assert server.request(path).status == 200
+
+
+def test_a_key_from_the_environment():
+    with Server(chat_model(), env={"SHOAL_API_KEY": "secret"}) as server:
+        assert server.refusal("/props", status=401)
+        assert server.request("/props", headers={"X-Api-Key": "secret"}).status == 200
 
 
 def test_an_empty_key_does_not_leave_it_open():

@@ -1,11 +1,13 @@
 """Many clients, clients that leave, lost workers, and stopping."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 import storm
+from namespaces import without_room
 from scripted import chat_model
 from serving import ENDLESS, Server, receive, serving
 from workers import DEADLINE_S, Worker, freeze, rpc_list, wait_until, workers
@@ -61,6 +63,16 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_place(stream):
         assert server.chat(max_tokens=1).usage.completion_tokens == 1
 
 
+def test_a_client_that_leaves_unread_bytes_behind_frees_its_place():
+    with serving(None, "--rpc-timeout", 600) as server:
+        freeze(server.workers[0].process)
+        with server.send("/completion", ENDLESS) as sock:
+            server.wait_for_load(1, 0)
+            sock.sendall(b"\r\n")
+        server.wait_for_load(0, 0)
+        server.workers[0].process.send_signal(signal.SIGCONT)
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_work_stops_within_a_step_of_a_clients_leaving(stream):
     with serving(None, "--rpc-timeout", 600) as server:
@@ -83,14 +95,27 @@ def states(server):
     return [node["state"] for node in server.json("/cluster")["nodes"]]
 
 
+def creep(worker, condition):
+    """Lets a frozen worker run in short bursts until the condition holds."""
+
+    def run_briefly():
+        worker.process.send_signal(signal.SIGCONT)
+        time.sleep(0.002)
+        freeze(worker.process)
+        return condition()
+
+    wait_until(run_briefly)
+
+
 def test_a_lost_worker_is_a_pause_and_comes_back():
     body = ENDLESS | {"n_predict": 600}
     with serving() as server:
         expected = server.json("/completion", body)["content"]
-        freeze(server.workers[0].process)
+        server.wait_for_load(0, 0)
+        freeze(server.workers[1].process)
         sock = server.send("/completion", body | {"stream": True})
-        server.workers[0].process.send_signal(signal.SIGCONT)
-        wait_until(lambda: server.metric(GENERATED) > 610)
+        creep(server.workers[1], lambda: server.metric(GENERATED) > 610)
+        assert server.metric(GENERATED) < 1190
         server.workers[1].kill()
         assert streamed_text(sock) == expected
         wait_until(lambda: states(server) == ["serving", "lost"])
@@ -120,6 +145,57 @@ def test_health_is_503_while_it_recovers_and_requests_wait():
         assert server.json("/health") == {"status": "ok"}
 
 
+def test_only_requests_that_outgrow_the_remaining_nodes_fail(tmp_path):
+    short = ENDLESS | {"n_predict": 20}
+    long = short | {"prompt": "a" * 30000}
+    flags = ("-ub", 8, "-np", 2, "--rpc-wait", 0.2, "--rpc-timeout", 600)
+    with (
+        workers(2, "-t", 1, "-m", "30M") as cluster,
+        Server(
+            chat_model(), "--rpc", rpc_list(cluster), *flags, prefix=without_room(tmp_path)
+        ) as server,
+    ):
+        expected = server.json("/completion", short)["content"]
+        server.wait_for_load(0, 0)
+        freeze(cluster[1].process)
+        sockets = []
+        for body, load in [(long, (1, 0)), (short, (2, 0)), (long, (2, 1))]:
+            sockets.append(server.send("/completion", body))
+            server.wait_for_load(*load)
+        cluster[1].kill()
+        running, spared, queued = map(receive, sockets)
+        assert spared.json["content"] == expected
+        for reply in (running, queued):
+            assert reply.status == 503
+            assert "too short for a request of 30001" in reply.json["error"]["message"]
+        assert server.request("/completion", long).json["error"]["n_ctx"] < 30000
+
+
+def test_requests_fail_while_no_plan_fits_and_the_server_gets_well(tmp_path):
+    body = ENDLESS | {"n_predict": 20}
+    with (
+        Worker("-t", 1) as worker,
+        Server(
+            chat_model(), "--rpc", worker.address, "--rpc-wait", 1, prefix=without_room(tmp_path)
+        ) as server,
+    ):
+        expected = server.json("/completion", body)["content"]
+        worker.kill()
+        assert "No node came back" in server.refusal("/completion", body, 503)
+        assert server.request("/health").status == 503
+        with Worker("-t", 1, port=worker.port):
+            server.wait_until_ready()
+            assert server.json("/completion", body)["content"] == expected
+
+
+def test_a_long_prompt_does_not_stall_a_short_request():
+    with serving() as server, server.send("/completion", {"prompt": "a" * 30000}):
+        server.wait_for_load(1, 0)
+        assert server.json("/completion", ENDLESS | {"n_predict": 8})["tokens_predicted"] == 8
+        server.wait_for_load(1, 0)
+        assert server.metric("llamacpp:prompt_tokens_total") < 30000  # it counts when it is read
+
+
 def test_the_port_answers_while_the_model_loads():
     with Worker("-t", 1) as worker:
         freeze(worker.process)
@@ -139,7 +215,7 @@ def test_the_port_answers_while_the_model_loads():
 
 
 def test_the_cluster_report_follows_the_work():
-    with serving() as server, server.send("/completion", ENDLESS):
+    with serving() as server, server.send("/completion", ENDLESS | {"n": 8}):
 
         def busy_report():
             report = server.json("/cluster")

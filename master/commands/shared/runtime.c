@@ -145,7 +145,7 @@ void runtime_stop(struct runtime *runtime) {
 static void *mind(void *argument) {
     struct runtime *runtime = argument;
     do
-        scheduler_tend(runtime->scheduler);
+        scheduler_tend(runtime->scheduler, true);
     while (!doorbell_wait(runtime->needed, TEND_MS));
     return NULL;
 }

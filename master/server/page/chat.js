@@ -127,10 +127,10 @@ async function receive(run) {
 // An attempt that gives no text leaves the chat as it was, if it was a retry or the request was wrong.
 function undo(run, error) {
   const { messages } = run.chat;
-  if (run.answer.content || run.answer.thinking) return false;
+  if (run.answer.content) return false;
   if (run.replaced?.content) {
     messages.splice(-1, 1, run.replaced);
-  } else if ([400, 413].includes(error.status) && run.chat === chat) {
+  } else if ([400, 413].includes(error.status) && !run.answer.thinking && run.chat === chat) {
     const [question] = messages.splice(-2);
     prompt.value = [question.content, prompt.value].filter(Boolean).join("\n\n");
     fitPrompt();
@@ -147,7 +147,7 @@ async function writeAnswer(replaced) {
   let isUndone = false;
   chat.messages.push(answer);
   showNotice("");
-  if (!replaced) save(chat);
+  if (!replaced) save(asIfStopped(run));
   showChat(chat);
   showControls();
   byId("announcer").textContent = "";
@@ -168,6 +168,12 @@ async function writeAnswer(replaced) {
 
 function stoppedNote({ note }) {
   return note.startsWith("about") ? `${note} · stopped` : "stopped";
+}
+
+// What to keep of a chat in case the page is closed in mid-answer.
+function asIfStopped({ chat: own, answer, replaced }) {
+  const last = !answer.content && replaced?.content ? replaced : { ...answer, note: stoppedNote(answer) };
+  return { ...own, messages: [...own.messages.slice(0, -1), last] };
 }
 
 function retryLast() {
@@ -208,7 +214,5 @@ addEventListener("keydown", (event) => {
 });
 // A hidden page may be closed without another word.
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden || !running?.answer.content) return;
-  const { chat: own, answer } = running;
-  saveChat({ ...own, messages: [...own.messages.slice(0, -1), { ...answer, note: stoppedNote(answer) }] });
+  if (document.hidden && running && !running.isForgotten) saveChat(asIfStopped(running));
 });

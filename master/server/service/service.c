@@ -1,3 +1,4 @@
+#define _GNU_SOURCE /* NOLINT: for POLLRDHUP */
 #include "master/server/service/service.h"
 
 #include <errno.h>
@@ -10,6 +11,10 @@
 #include "engine/base/doorbell.h"
 #include "engine/base/numbers.h"
 #include "engine/base/units.h"
+
+#ifndef POLLRDHUP
+#define POLLRDHUP 0
+#endif
 
 enum { IDLE_WAIT_MS = 100, TEND_S = 1 };
 
@@ -103,7 +108,7 @@ static void fail_job(struct service *service, struct job *job, enum http_status 
 
 /* A client may have sent its next request already, so only an end of file counts. */
 static bool has_left(const struct pollfd *socket) {
-    if (!(socket->revents & POLLIN) || socket->revents & (POLLERR | POLLHUP))
+    if (!(socket->revents & POLLIN) || socket->revents & (POLLERR | POLLHUP | POLLRDHUP))
         return socket->revents != 0;
     char byte;
     const ssize_t size = recv(socket->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
@@ -113,7 +118,7 @@ static bool has_left(const struct pollfd *socket) {
 /* Their threads are waiting for news, and would notice only at their next write. */
 static void notice_departures(struct service *service) {
     for (size_t i = 0; i < service->n_jobs; i++)
-        service->sockets[i] = (struct pollfd){service->jobs[i]->socket, POLLIN, 0};
+        service->sockets[i] = (struct pollfd){service->jobs[i]->socket, POLLIN | POLLRDHUP, 0};
     if (service->n_jobs == 0 || poll(service->sockets, service->n_jobs, 0) <= 0)
         return;
     for (size_t i = service->n_jobs; i-- > 0;)
@@ -123,10 +128,15 @@ static void notice_departures(struct service *service) {
         }
 }
 
-static bool check_length(struct call *call, const struct order *order, uint32_t n_context) {
+static size_t longest_prompt(const struct order *order) {
     size_t longest = 0;
     for (size_t i = 0; i < order_n_prompts(order); i++)
         longest = max_size(longest, order_prompt(order, i).count);
+    return longest;
+}
+
+static bool check_length(struct call *call, const struct order *order, uint32_t n_context) {
+    const size_t longest = longest_prompt(order);
     if (longest <= n_context)
         return true;
     struct error err;
@@ -228,8 +238,12 @@ static struct job *next_job(const struct service *service) {
 static void start_tasks(struct service *service) {
     struct job *job;
     while (service->n_running < service->settings.n_parallel && (job = next_job(service))) {
-        struct task *task = &job->tasks[job->n_started++];
         struct error err;
+        if (!scheduler_check_remains(service->scheduler, longest_prompt(job->order), &err)) {
+            fail_job(service, job, HTTP_UNAVAILABLE, err.message);
+            continue;
+        }
+        struct task *task = &job->tasks[job->n_started++];
         job->n_running++;
         if (task_start(task, service->scheduler, &err)) {
             service->running[service->n_running++] = task;
@@ -308,7 +322,7 @@ void service_run(struct service *service, struct cluster *cluster, struct schedu
                 observer_notice(&service->settings.user, "error: %s", service->failure.message);
             worked_at = clock_seconds();
         } else if (clock_seconds() - worked_at >= TEND_S) {
-            scheduler_tend(scheduler);
+            scheduler_tend(scheduler, false);
             worked_at = clock_seconds();
         } else {
             doorbell_wait(service->news, IDLE_WAIT_MS);
