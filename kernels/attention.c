@@ -1,5 +1,7 @@
 #include "kernels/attention.h"
 
+#include <string.h>
+
 #include "kernels/elementary.h"
 
 enum { LARGEST_SCORE, TOTAL_WEIGHT }; /* after a partial's sums */
@@ -8,14 +10,26 @@ static size_t at_most(size_t n, size_t limit) {
     return n < limit ? n : limit;
 }
 
-/* Scores positions [0, end) for every query. Slots past `end` give scores that nothing reads. */
-static void score(const struct attention *a, const struct attention_span *span, size_t end) {
-    for (size_t first = 0; first < end; first += KV_PAGE_TOKENS) {
+/* The positions of the span that a row sees. */
+static size_t start_of(const struct attention *a, const struct attention_span *span, size_t row) {
+    return attention_n_passed(a, span->n_visible + row);
+}
+
+static size_t end_of(const struct attention_span *span, size_t row) {
+    return at_most(span->n_visible + row, SPAN_TOKENS);
+}
+
+/* Scores, for every query, the pages that any sees. Other slots give scores that nothing reads. */
+static void score(const struct attention *a, const struct attention_span *span) {
+    const size_t first_page = start_of(a, span, 0) / KV_PAGE_TOKENS;
+    const size_t end = end_of(span, span->n_rows - 1);
+    for (size_t first = first_page * KV_PAGE_TOKENS; first < end; first += KV_PAGE_TOKENS) {
         const void *const *page = &span->pages[first / KV_PAGE_TOKENS];
         const struct page_read read = {
             .page = *page,
             .n_slots = at_most(end - first, KV_PAGE_TOKENS),
-            .next = first + KV_PAGE_TOKENS < end ? page[1] : page_values(&a->page, span->pages[0]),
+            .next = first + KV_PAGE_TOKENS < end ? page[1]
+                                                 : page_values(&a->page, span->pages[first_page]),
             .scratch = span->widened,
         };
         page_multiply_keys(&a->page, &read,
@@ -45,27 +59,35 @@ static void add_values(const struct attention *a, const struct attention_span *s
                 .n_tokens = n_rows * a->n_heads,
                 .out = span->partials + row * a->n_heads * attention_partial_floats(a),
                 .out_stride = attention_partial_floats(a),
-                .accumulate = first > 0,
+                .accumulate = true,
             });
         first += read.n_slots;
     }
 }
 
 void attention_run_span(const struct attention *a, const struct attention_span *span) {
-    score(a, span, at_most(span->n_visible + span->n_rows - 1, SPAN_TOKENS));
+    score(a, span);
     for (size_t query = 0; query < span->n_rows * a->n_heads; query++) {
-        const size_t n = at_most(span->n_visible + query / a->n_heads, SPAN_TOKENS);
-        float *scores = span->scores + query * SPAN_TOKENS;
-        float *totals = span->partials + query * attention_partial_floats(a) + a->page.head_size;
+        const size_t start = start_of(a, span, query / a->n_heads);
+        const size_t n = end_of(span, query / a->n_heads) - start;
+        float *scores = span->scores + query * SPAN_TOKENS + start;
+        float *sums = span->partials + query * attention_partial_floats(a);
+        float *totals = sums + a->page.head_size;
+        memset(sums, 0, a->page.head_size * sizeof *sums);
         totals[LARGEST_SCORE] = a->page.kernels->largest(scores, n);
         totals[TOTAL_WEIGHT] =
             a->page.kernels->sum_exp(scores, n, totals[LARGEST_SCORE], a->scale, scores);
     }
-    /* A masked slot may hold anything, so it is skipped, not given a weight of zero. */
-    const size_t common = at_most(span->n_visible, SPAN_TOKENS);
-    add_values(a, span, 0, span->n_rows, 0, common);
+    /* A masked slot may hold anything, so it is skipped, not given a weight of zero. The rows take
+     * together what all of them see. */
+    const size_t common_start = start_of(a, span, span->n_rows - 1);
+    const size_t common_end = common_start > end_of(span, 0) ? common_start : end_of(span, 0);
+    for (size_t row = 0; row < span->n_rows; row++)
+        add_values(a, span, row, 1, start_of(a, span, row),
+                   at_most(common_start, end_of(span, row)));
+    add_values(a, span, 0, span->n_rows, common_start, common_end);
     for (size_t row = 1; row < span->n_rows; row++)
-        add_values(a, span, row, 1, common, at_most(span->n_visible + row, SPAN_TOKENS));
+        add_values(a, span, row, 1, common_end, end_of(span, row));
 }
 
 void attention_merge(const struct attention *a, float *partial, const float *next) {
@@ -81,8 +103,10 @@ void attention_merge(const struct attention *a, float *partial, const float *nex
         totals[LARGEST_SCORE] = next_totals[LARGEST_SCORE];
 }
 
-void attention_finish(const struct attention *a, const float *partial, float *out) {
-    const float share = 1 / partial[a->page.head_size + TOTAL_WEIGHT];
+void attention_finish(const struct attention *a, const float *partial, float sink, float *out) {
+    const float *totals = partial + a->page.head_size;
+    const float sunk = elementary_exp(sink - totals[LARGEST_SCORE] * a->scale);
+    const float share = 1 / (totals[TOTAL_WEIGHT] + sunk);
     for (size_t i = 0; i < a->page.head_size; i++)
         out[i] = partial[i] * share;
 }

@@ -12,6 +12,7 @@ struct attention {
     struct page_shape page;
     size_t n_heads; /* the query heads that share a KV head */
     float scale;    /* positive */
+    size_t window;  /* the most positions that a query sees; 0: no limit */
 };
 
 /* A query's result so far: `head_size` weighted sums, then its largest score and total weight. */
@@ -19,12 +20,18 @@ static inline size_t attention_partial_floats(const struct attention *attention)
     return attention->page.head_size + GROUP_ROWS; /* padded to whole cache lines */
 }
 
+/* Of `n` positions that end at a query's own, those that lie before its window. */
+static inline size_t attention_n_passed(const struct attention *attention, size_t n) {
+    return attention->window && n > attention->window ? n - attention->window : 0;
+}
+
+/* Every row sees some of it. */
 struct attention_span {
     const void *pages[SPAN_PAGES]; /* those that hold visible positions */
     const void *next_page;         /* optional: the first of the span that will be run next */
     const float *queries;          /* [n_rows][n_heads][head_size] */
     size_t n_rows;
-    size_t n_visible; /* to the first row: at least 1, perhaps past the span; one more each row */
+    size_t n_visible; /* to the first row, but for the window; perhaps past the span. It rises. */
     float *scores;    /* scratch: [n_rows][n_heads][SPAN_TOKENS] */
     float *widened;   /* scratch: [KV_PAGE_TOKENS][head_size] */
     float *partials;  /* the result: [n_rows][n_heads] */
@@ -34,4 +41,6 @@ void attention_run_span(const struct attention *attention, const struct attentio
 
 /* Adds the next span's result to a query's. */
 void attention_merge(const struct attention *attention, float *partial, const float *next);
-void attention_finish(const struct attention *attention, const float *partial, float *out);
+/* `sink` is a scaled score that has no value, or -infinity. */
+void attention_finish(const struct attention *attention, const float *partial, float sink,
+                      float *out);

@@ -4,6 +4,7 @@
  * one order of summation, whatever else is in the call. Kernels keep no state and cannot fail. */
 #pragma once
 
+#include "kernels/activation.h"
 #include "kernels/inputs.h"
 #include "kernels/packed.h"
 
@@ -50,8 +51,8 @@ struct kernels {
 
     /* out = x / sqrt(mean(x^2) + epsilon) * weight */
     void (*norm)(const float *x, const float *weight, size_t n, float epsilon, float *out);
-    /* out = silu(gate) * up */
-    void (*gate)(const float *gate, const float *up, size_t n, float *out);
+    void (*gate)(struct activation activation, const float *gate, const float *up, size_t n,
+                 float *out);
     /* The largest of n > 0 values, NaN aside; -infinity if there is no other. */
     float (*largest)(const float *x, size_t n);
     /* The sum of exp((x - shift) * scale). The terms also go to `out`, which may be `x` or NULL. */

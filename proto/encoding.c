@@ -108,6 +108,10 @@ static Wire__Op encode_op(const struct op *op) {
     wire.weights = (uint32_t *)op->weights;
     wire.resource = op->resource;
     wire.scalar = op->scalar;
+    wire.has_variant = op->variant > 0;
+    wire.variant = op->variant;
+    wire.has_count = op->count > 0;
+    wire.count = op->count;
     return wire;
 }
 
@@ -124,6 +128,8 @@ static void encode_segment_around(struct message *message, struct ticket ticket,
     wire.n_outputs = segment->limits.n_outputs;
     wire.n_sequences = segment->limits.n_sequences;
     wire.n_pages = segment->limits.n_pages;
+    wire.has_n_ring_pages = segment->limits.n_ring_pages > 0;
+    wire.n_ring_pages = segment->limits.n_ring_pages;
     wire.input_width = segment->input_width;
     wire.input_is_picked = segment->input_is_picked;
     wire.ends_in_logits = segment->ends_in_logits;
@@ -175,7 +181,11 @@ static bool decode_op(const Wire__Op *wire, struct op *op, struct error *err) {
     if (!check_count(wire->n_inputs, COUNT_OF(op->inputs), "inputs", err) ||
         !check_count(wire->n_weights, COUNT_OF(op->weights), "weights", err))
         return false;
-    *op = (struct op){.kind = wire->kind, .resource = wire->resource, .scalar = wire->scalar};
+    *op = (struct op){.kind = wire->kind,
+                      .resource = wire->resource,
+                      .scalar = wire->scalar,
+                      .variant = wire->variant,
+                      .count = wire->count};
     for (size_t i = 0; i < wire->n_inputs; i++)
         op->inputs[i] = wire->inputs[i];
     for (size_t i = 0; i < wire->n_weights; i++)
@@ -188,7 +198,8 @@ bool decode_segment(const Wire__AddSegment *wire, struct segment *segment, struc
         .limits = {.n_rows = wire->n_rows,
                    .n_outputs = wire->n_outputs,
                    .n_sequences = wire->n_sequences,
-                   .n_pages = wire->n_pages},
+                   .n_pages = wire->n_pages,
+                   .n_ring_pages = wire->n_ring_pages},
         .input_width = wire->input_width,
         .input_is_picked = wire->input_is_picked,
         .ends_in_logits = wire->ends_in_logits,

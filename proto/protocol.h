@@ -5,7 +5,7 @@
 #include "proto/wire.pb-c.h"
 
 enum {
-    PROTOCOL_VERSION = 3,
+    PROTOCOL_VERSION = 4,
     DEFAULT_PORT = 50052,
     LEASE_MS = 30000,
     MAX_WORKER_DEVICES = 16,

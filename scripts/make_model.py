@@ -36,6 +36,9 @@ class Shape:
     vocab: int
     tied: bool
     rope_base: float
+    experts: int = 0  # `ffn` is then the width of each
+    used_experts: int = 0
+    window: int = 0
 
 
 SHAPES = {
@@ -43,12 +46,20 @@ SHAPES = {
     "tiny-qwen2": Shape("qwen2", 4, 256, 768, 4, 2, 64, 1024, False, 1e6),
     "tiny-qwen3": Shape("qwen3", 4, 256, 768, 4, 2, 128, 1024, True, 1e6),
     "tiny-ernie4_5": Shape("ernie4_5", 4, 256, 768, 4, 2, 128, 1024, True, 5e5),
+    "tiny-mixtral": Shape("llama", 4, 256, 256, 4, 2, 64, 1024, False, 1e6, 4, 2),
+    "tiny-qwen3moe": Shape("qwen3moe", 4, 256, 256, 4, 2, 128, 1024, False, 1e6, 8, 3),
+    "tiny-gpt-oss": Shape("gpt-oss", 4, 256, 256, 4, 2, 64, 1024, False, 1.5e5, 6, 2, 24),
+    "tiny-gemma3": Shape("gemma3", 4, 256, 768, 4, 2, 128, 1024, True, 1e6, window=24),
+    "tiny-phi3": Shape("phi3", 4, 256, 768, 4, 2, 64, 1024, False, 1e4),
     "ernie4.5-0.3b": Shape("ernie4_5", 18, 1024, 3072, 16, 2, 128, 103424, True, 5e5),
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True, 1e6),
     "llama3.2-1b": Shape("llama", 16, 2048, 8192, 32, 8, 64, 128256, True, 5e5),
     "qwen2.5-1.5b": Shape("qwen2", 28, 1536, 8960, 12, 2, 128, 151936, True, 1e6),
     "qwen2.5-7b": Shape("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, False, 1e6),
     "llama3.1-8b": Shape("llama", 32, 4096, 14336, 32, 8, 128, 128256, False, 5e5),
+    "gemma3-4b": Shape("gemma3", 34, 2560, 10240, 8, 4, 256, 262208, True, 1e6, window=1024),
+    "gpt-oss-20b": Shape("gpt-oss", 24, 2880, 2880, 64, 8, 64, 201088, False, 1.5e5, 32, 4, 128),
+    "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, False, 1e6, 128, 8),
 }
 
 
@@ -130,7 +141,7 @@ VALUE_TYPES: dict[type, GGUFValueType] = {
 class Tensor:
     """Random values, unless `data` gives the stored bytes. A type without a recipe is zeros."""
 
-    dims: tuple[int, ...]  # in numpy's order: rows, then columns
+    dims: tuple[int, ...]  # in numpy's order: perhaps experts, then rows, then columns
     type: Type = Type.F32
     gain: float = 1.0  # multiplies the random part
     data: bytes | None = None
@@ -192,7 +203,7 @@ def tensor_data(seed: int, name: str, tensor: Tensor) -> NDArray[Any]:
     if tensor.data is not None:
         return np.frombuffer(tensor.data, np.uint8)
     stream = Stream(seed, name)
-    is_vector = len(tensor.dims) == 1
+    is_vector = len(tensor.dims) == 1 or name.endswith(".bias")
     rms = tensor.gain * (0.1 if is_vector else 1 / math.sqrt(tensor.dims[-1]))
     if tensor.type in BLOCKS:
         return random_blocks(stream, tensor, rms)
@@ -215,20 +226,46 @@ def gets_more_bits(layer: int, layers: int) -> bool:
     return layer < edge or layer >= 7 * layers // 8 or (layer - edge) % 3 == 2
 
 
-def layer_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
+def attention_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
     q_rows, kv_rows = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    parts = [("q", q_rows), ("k", kv_rows), ("v", kv_rows)]
     yield "attn_norm.weight", Tensor((shape.width,))
-    for part, rows in (("q", q_rows), ("k", kv_rows), ("v", kv_rows)):
-        yield f"attn_{part}.weight", matrix(rows, shape.width, sensitive if part == "v" else usual)
-        if shape.arch == "qwen2":
+    for part, rows in [("qkv", q_rows + 2 * kv_rows)] if shape.arch == "phi3" else parts:
+        yield f"attn_{part}.weight", matrix(rows, shape.width, sensitive if "v" in part else usual)
+        if shape.arch in ("qwen2", "gpt-oss"):
             yield f"attn_{part}.bias", Tensor((rows,))
-        if shape.arch == "qwen3" and part != "v":
+        if shape.arch in ("qwen3", "qwen3moe", "gemma3") and part != "v":
             yield f"attn_{part}_norm.weight", Tensor((shape.head_size,))
     yield "attn_output.weight", matrix(shape.width, q_rows, usual)
-    yield "ffn_norm.weight", Tensor((shape.width,))
-    yield "ffn_gate.weight", matrix(shape.ffn, shape.width, usual)
-    yield "ffn_up.weight", matrix(shape.ffn, shape.width, usual)
-    yield "ffn_down.weight", matrix(shape.width, shape.ffn, sensitive)
+    if shape.arch == "gpt-oss":
+        yield "attn_output.bias", Tensor((shape.width,))
+        yield "attn_sinks.weight", Tensor((shape.heads,), gain=20)
+
+
+def ffn_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
+    norms = {
+        "gemma3": ["post_attention_norm", "ffn_norm", "post_ffw_norm"],
+        "gpt-oss": ["post_attention_norm"],
+    }
+    for name in norms.get(shape.arch, ["ffn_norm"]):
+        yield f"{name}.weight", Tensor((shape.width,))
+    matrices = {
+        "ffn_gate": matrix(shape.ffn, shape.width, usual),
+        "ffn_up": matrix(shape.ffn, shape.width, usual),
+        "ffn_down": matrix(shape.width, shape.ffn, sensitive),
+    }
+    if shape.arch == "phi3":
+        del matrices["ffn_gate"]
+        matrices["ffn_up"] = matrix(2 * shape.ffn, shape.width, usual)
+    if shape.experts:
+        matrices = {"ffn_gate_inp": Tensor((shape.experts, shape.width))} | {
+            f"{name}_exps": replace(one, dims=(shape.experts, *one.dims))
+            for name, one in matrices.items()
+        }
+    for name, tensor in matrices.items():
+        yield f"{name}.weight", tensor
+        if shape.arch == "gpt-oss":
+            yield f"{name}.bias", Tensor(tensor.dims[:-1])
 
 
 def model_tensors(shape: Shape, mix: Mix) -> Iterator[tuple[str, Tensor]]:
@@ -239,8 +276,9 @@ def model_tensors(shape: Shape, mix: Mix) -> Iterator[tuple[str, Tensor]]:
         yield "output.weight", matrix(shape.vocab, shape.width, mix.output)
     for layer in range(shape.layers):
         sensitive = mix.sensitive if gets_more_bits(layer, shape.layers) else mix.usual
-        for name, tensor in layer_tensors(shape, mix.usual, sensitive):
-            yield f"blk.{layer}.{name}", tensor
+        for block in (attention_tensors, ffn_tensors):
+            for name, tensor in block(shape, mix.usual, sensitive):
+                yield f"blk.{layer}.{name}", tensor
 
 
 def vocabulary(size: int, control: Sequence[str] = ()) -> dict[str, Any]:
@@ -278,6 +316,12 @@ def design(shape_name: str, mix_name: str, seed: int = 1, **shape_changes: Any) 
         "rope.dimension_count": shape.head_size,
         "rope.freq_base": shape.rope_base,
     }
+    if shape.experts:
+        settings |= {"expert_count": shape.experts, "expert_used_count": shape.used_experts}
+    if shape.experts and shape.arch != "llama":
+        settings["expert_feed_forward_length"] = shape.ffn
+    if shape.window:
+        settings["attention.sliding_window"] = shape.window
     metadata = {
         "general.architecture": shape.arch,
         "general.name": f"{shape_name} shape, random weights",

@@ -7,7 +7,8 @@ import make_model
 import numpy as np
 from make_model import Model, Tensor
 
-ARCHITECTURES = ("llama", "qwen2", "qwen3", "ernie4_5")
+ARCHITECTURES = ("llama", "qwen2", "qwen3", "ernie4_5")  # each in every tensor type
+OTHER_SHAPES = ("mixtral", "qwen3moe", "gpt-oss", "gemma3", "phi3")
 
 # Plain random weights attend evenly and drown the token, which would hide mistakes in positions.
 GAINS = {"token_embd.weight": 8.0, "attn_q.weight": 2.0, "_norm.weight": 2.0, ".bias": 5.0}
@@ -22,6 +23,7 @@ class Case:
     biases: tuple[str, ...] = ()  # the matrices that gain one
     fused_qkv: bool = False
     rope_factors: bool = False
+    long_rope: bool = False
     prompt_length: int = 40  # in characters, each a token; enough for llama.cpp to use BLAS
 
 
@@ -33,9 +35,9 @@ def fuse_qkv(tensors: dict[str, Tensor], layer: int) -> None:
     tensors[f"blk.{layer}.attn_qkv.weight"] = Tensor(dims, parts[2].type, gain=1.5)
 
 
-def rope_factors(head_size: int) -> Tensor:
-    """Like Llama 3's: 1 for the fast pairs, 8 for the slow ones, and a ramp between."""
-    factors = np.clip(np.arange(head_size // 2) / 2 - 2, 1, 8).astype("<f4")
+def rope_factors(head_size: int, most: float = 8) -> Tensor:
+    """Like Llama 3's: 1 for the fast pairs, `most` for the slow ones, and a ramp between."""
+    factors = np.clip(np.arange(head_size // 2) / 2 - 2, 1, most).astype("<f4")
     return Tensor(factors.shape, data=factors.tobytes())
 
 
@@ -48,19 +50,24 @@ def gain(name: str, tensor: Tensor, is_tied: bool) -> float:
 def build(case: Case) -> Model:
     shape = {"layers": 3, "ffn": 512, "vocab": 512, **case.shape}
     model = make_model.design(f"tiny-{case.arch}", case.mix, **shape)
-    tensors = model.tensors
+    tensors, arch = model.tensors, model.metadata["general.architecture"]
     if case.fused_qkv:
         for layer in range(shape["layers"]):
             fuse_qkv(tensors, layer)
     for name, tensor in list(tensors.items()):
         if name.split(".")[-2] in case.biases:
             tensors[name.replace(".weight", ".bias")] = Tensor(tensor.dims[:1])
+    n_rotated = (
+        case.keys.get("rope.dimension_count") or model.metadata[f"{arch}.attention.key_length"]
+    )
     if case.rope_factors:
-        head_size = model.metadata[f"{case.arch}.attention.key_length"]
-        tensors["rope_freqs.weight"] = rope_factors(head_size)
+        tensors["rope_freqs.weight"] = rope_factors(n_rotated)
+    if case.long_rope:
+        tensors["rope_factors_short.weight"] = rope_factors(n_rotated, 2)
+        tensors["rope_factors_long.weight"] = rope_factors(n_rotated)
     for name, tensor in tensors.items():
         tensors[name] = replace(tensor, gain=gain(name, tensor, "output.weight" not in tensors))
-    model.metadata |= {f"{case.arch}.{key}": value for key, value in case.keys.items()}
+    model.metadata |= {f"{arch}.{key}": value for key, value in case.keys.items()}
     model.metadata = {key: value for key, value in model.metadata.items() if value is not None}
     return model
 
@@ -68,6 +75,14 @@ def build(case: Case) -> Model:
 def scaled(arch: str, **scaling: Any) -> Case:
     keys = {f"rope.scaling.{key}": value for key, value in scaling.items()}
     return Case(arch, keys={"context_length": 512, **keys}, prompt_length=100)
+
+
+def long_rope(original_context: int, **keys: Any) -> Case:
+    """llama.cpp's context is 256 here, and ours is the trained one."""
+    keys |= {"context_length": 256, "rope.scaling.original_context_length": original_context}
+    return Case(
+        "phi3", keys=keys | {"rope.scaling.attn_factor": 1.2}, long_rope=True, prompt_length=100
+    )
 
 
 QKV = ("attn_q", "attn_k", "attn_v")
@@ -78,11 +93,39 @@ DEFAULTED_KEYS = (
     "rope.dimension_count",
     "rope.freq_base",
 )
+GEMMA_SCALING = {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
 ODD_ROWS = {"width": 320, "heads": 5, "kv_heads": 1}
 
 CASES = {
     **{f"{arch}-{mix}": Case(arch, mix) for arch in ARCHITECTURES for mix in make_model.MIXES},
+    **{f"{arch}-{mix}": Case(arch, mix) for arch in OTHER_SHAPES for mix in ("f16", "q4_k_m")},
+    # Experts
+    "gpt-oss-mxfp4": Case("gpt-oss", "mxfp4", {"width": 288, "ffn": 288}),
+    "gpt-oss-yarn": scaled("gpt-oss", type="yarn", factor=32.0, original_context_length=64),
+    "qwen3moe-odd-rows": Case("qwen3moe", shape={"width": 208, "ffn": 48, "experts": 37}),
+    "qwen3moe-one-expert-used": Case("qwen3moe", "f32", {"used_experts": 1}),
+    "qwen3moe-default-width": Case(
+        "qwen3moe", keys={"expert_feed_forward_length": None, "feed_forward_length": 3 * 512}
+    ),
+    # Windows
+    "gemma3-global-layer": Case(
+        "gemma3", shape={"layers": 7}, keys=GEMMA_SCALING, prompt_length=100
+    ),
+    "gemma3-pattern": Case(
+        "gemma3", keys={"attention.sliding_window_pattern": 2, "rope.freq_base_swa": 300.0}
+    ),
+    "gemma3-no-window": Case("gemma3", keys={"attention.sliding_window": None}),
+    "gemma3-capped": Case("gemma3", keys={"final_logit_softcapping": 2.5}),
+    "gemma3-62-layers": Case(
+        "gemma3", shape={"layers": 62, "width": 32, "ffn": 32, "head_size": 32}
+    ),
+    "gemma3-long": Case("gemma3", shape={"window": 300}, prompt_length=765),
+    "phi3-unused-window": Case("phi3", keys={"attention.sliding_window": 8}),
+    "phi3-odd-rows": Case("phi3", shape={"ffn": 333, "head_size": 96}),
     # RoPE
+    "phi3-short-factors": long_rope(256),
+    "phi3-long-factors": long_rope(128),
+    "phi3-partial": long_rope(128, **{"rope.dimension_count": 48}),
     "llama-rope-factors": Case("llama", rope_factors=True, prompt_length=100),
     "llama-rope-factors-q4_k_m": Case("llama", "q4_k_m", rope_factors=True, prompt_length=100),
     "llama-linear": scaled("llama", type="linear", factor=4.0),

@@ -78,7 +78,8 @@ static bool read_part(const struct gguf_tensor *tensor, const struct weight_orig
                       const struct weight_part *part, char *out) {
     const size_t first_row = (size_t)origin->first_row + part->first_row;
     const size_t first_col = (size_t)origin->first_col + part->first_col;
-    if (first_row + part->n_rows > tensor->dims[1] || first_col + part->n_cols > tensor->dims[0])
+    if (first_row + part->n_rows > tensor->dims[1] * tensor->dims[2] ||
+        first_col + part->n_cols > tensor->dims[0])
         return false;
     const size_t stride = format_bytes(tensor->format, tensor->dims[0]);
     const size_t n_reads = part->n_cols == tensor->dims[0] ? 1 : part->n_rows;

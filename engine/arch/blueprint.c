@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/arch/builder.h"
+#include "engine/arch/blocks.h"
+#include "engine/base/numbers.h"
 #include "engine/graph/layout.h"
 
 /* Both kinds of source start with their handle. */
@@ -51,6 +52,11 @@ static bool measure(struct blueprint *blueprint, struct error *err) {
     return !blueprint->reduces.failed || fail_no_memory(err);
 }
 
+uint32_t blueprint_ring_pages(const struct model *model, uint32_t max_step_rows) {
+    const size_t window = model->info.window;
+    return window ? (uint32_t)divide_up(window - 1 + max_step_rows, PAGE_TOKENS) : 0;
+}
+
 bool blueprint_init(struct blueprint *blueprint, const struct model *model,
                     const struct share *share, const struct segment_limits *limits,
                     uint32_t cache_format, struct error *err) {
@@ -76,10 +82,10 @@ bool blueprint_init(struct blueprint *blueprint, const struct model *model,
     }
     if (share->has_output) {
         builder_start_layer(&builder, model->info.n_layers);
-        x = model->architecture->hidden(&builder, x);
+        x = build_norm(&builder, x, "output_norm", model->info.width);
     }
     if (has_logits)
-        model->architecture->output(&builder, x);
+        block_output(&builder, x);
     blueprint->segment.ops = BUFFER_ITEMS(&builder.ops, struct op);
     blueprint->segment.n_ops = (uint32_t)BUFFER_COUNT(&builder.ops, struct op);
     if (builder.ops.failed || blueprint->weights.failed || blueprint->caches.failed ||

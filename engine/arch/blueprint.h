@@ -13,18 +13,25 @@ static inline bool ranges_overlap(struct range a, struct range b) {
     return a.count && b.count && a.first < b.first + b.count && b.first < a.first + a.count;
 }
 
+static inline struct range range_times(struct range range, uint32_t factor) {
+    return (struct range){range.first * factor, range.count * factor};
+}
+
 struct share {
     struct range layers;
     bool has_output;
     /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The
      * ranges are of the sizes in `struct model_info`, and are scaled for a layer that has others.
-     * Those of heads and of the FFN may be empty. Rows are cut at WEIGHT_ROW_ALIGNMENT. */
+     * Those of heads and of the FFN may be empty. Rows are cut at WEIGHT_ROW_ALIGNMENT, or
+     * between experts. */
     bool is_partial;
     struct range kv_heads, ffn, vocabulary;
     bool ends_in_hidden; /* its output is the last hidden state, in place of the logits */
+    uint32_t n_context;  /* some models rotate by other frequencies in a long one */
 };
 
-/* Some rows and columns of a tensor in the model's file. A vector is one row. */
+/* Some rows and columns of a tensor in the model's file. A vector is one row. Experts' matrices
+ * lie one under another, and their vectors end to end. */
 struct weight_source {
     uint32_t handle;
     struct weight_shape shape;
@@ -54,6 +61,9 @@ struct blueprint {
     uint64_t weight_bytes, cache_bytes, work_bytes; /* what the device will charge */
     uint64_t n_multiplies;                          /* by weights, for each row */
 };
+
+/* A ring that holds the model's window beside a step's rows; 0 if it has no window. */
+uint32_t blueprint_ring_pages(const struct model *model, uint32_t max_step_rows);
 
 /* The blueprint borrows from the model's file. Clear it even if this fails. */
 MUST_CHECK bool blueprint_init(struct blueprint *blueprint, const struct model *model,

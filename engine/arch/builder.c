@@ -1,8 +1,8 @@
 #include "engine/arch/builder.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "engine/base/numbers.h"
 #include "engine/graph/shapes.h"
@@ -29,8 +29,9 @@ void builder_start_layer(struct builder *b, uint32_t layer) {
     if (b->share.is_partial) {
         b->share.kv_heads =
             scale_range(b->share.kv_heads, info->n_kv_heads, b->sizes.n_kv_heads, 1);
-        b->share.ffn =
-            scale_range(b->share.ffn, info->ffn_width, b->sizes.ffn_width, WEIGHT_ROW_ALIGNMENT);
+        b->share.ffn = scale_range(b->share.ffn, info->ffn_width, b->sizes.ffn_width,
+                                   info->n_experts ? b->sizes.ffn_width / info->n_experts
+                                                   : WEIGHT_ROW_ALIGNMENT);
     } else {
         b->share.kv_heads = (struct range){0, b->sizes.n_kv_heads};
         b->share.ffn = (struct range){0, b->sizes.ffn_width};
@@ -65,7 +66,11 @@ static bool is_within(struct range range, uint32_t size) {
 
 static bool describe_weight(const struct builder *b, enum weight_kind kind,
                             const struct matrix *part, struct weight_source *source) {
-    source->tensor = model_tensor(b->model, part->name, part->n_cols, part->n_rows, b->err);
+    const uint32_t n = part->n_stacked ? part->n_stacked : 1;
+    source->tensor =
+        kind == WEIGHT_VECTOR
+            ? model_tensor(b->model, part->name, part->n_cols / n, n, 1, b->err)
+            : model_tensor(b->model, part->name, part->n_cols, part->n_rows / n, n, b->err);
     if (!source->tensor)
         return false;
     const struct format *format = source->tensor->format;
@@ -98,10 +103,10 @@ static struct weight_source add_weight(struct builder *b, enum weight_kind kind,
     return source;
 }
 
-static uint32_t add_vector(struct builder *b, const char *name, uint32_t length,
-                           struct range part) {
-    return add_weight(b, WEIGHT_VECTOR, (struct matrix){name, 1, length, {0, 1}, part, NULL})
-        .handle;
+static uint32_t add_vector(struct builder *b, const char *name, uint32_t length, struct range part,
+                           uint32_t n_stacked) {
+    const struct matrix vector = {name, 1, length, {0, 1}, part, NULL, n_stacked};
+    return add_weight(b, WEIGHT_VECTOR, vector).handle;
 }
 
 /* Of the shares that cut a matrix by columns, only the first adds its bias. */
@@ -115,7 +120,7 @@ static struct weight_source add_projection(struct builder *b, struct matrix matr
         return source;
     const struct tensor_name bias = full_name(b, matrix.bias_name, "bias");
     if (gguf_find_tensor(b->model->file, bias.text))
-        handles[1] = add_vector(b, bias.text, matrix.n_rows, matrix.rows);
+        handles[1] = add_vector(b, bias.text, matrix.n_rows, matrix.rows, matrix.n_stacked);
     return source;
 }
 
@@ -126,7 +131,7 @@ static uint32_t add_op(struct builder *b, struct op op) {
 
 uint32_t build_norm(struct builder *b, uint32_t x, const char *name, uint32_t length) {
     const uint32_t weight =
-        add_vector(b, full_name(b, name, "weight").text, length, (struct range){0, length});
+        add_vector(b, full_name(b, name, "weight").text, length, (struct range){0, length}, 0);
     return add_op(b, (struct op){OP_NORM, {x}, {weight}, .scalar = b->model->norm_epsilon});
 }
 
@@ -141,32 +146,74 @@ uint32_t build_matmul(struct builder *b, uint32_t x, struct matrix matrix) {
 }
 
 uint32_t build_gate(struct builder *b, uint32_t x, struct matrix gate, struct matrix up) {
-    struct op op = {.kind = OP_GATE, .inputs = {x}};
+    struct op op = {.kind = OP_GATE, .inputs = {x}, .variant = b->model->architecture->activation};
     add_projection(b, gate, op.weights);
     add_projection(b, up, op.weights + 2);
     return add_op(b, op);
 }
 
-uint32_t build_rope(struct builder *b, uint32_t x) {
-    b->blueprint->segment.n_ropes = 1;
-    b->blueprint->segment.ropes[0] = b->model->rope;
-    return add_op(b, (struct op){.kind = OP_ROPE, .inputs = {x}});
+uint32_t build_experts(struct builder *b, uint32_t x, struct matrix router,
+                       const struct matrix stacks[3]) {
+    struct op route = {OP_MATMUL, {x}, .variant = MATMUL_EXACT};
+    add_projection(b, router, route.weights);
+    struct op op = {OP_EXPERTS,
+                    {x, add_op(b, route)},
+                    .resource = stacks[0].rows.first / stacks[2].n_cols,
+                    .variant = b->model->architecture->activation,
+                    .count = b->model->info.n_used_experts};
+    for (size_t i = 0; i < 3; i++)
+        add_projection(b, stacks[i], op.weights + 2 * i);
+    return add_op(b, op);
 }
 
-uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uint32_t values) {
-    const uint32_t head_size = b->model->info.head_size;
-    const struct cache_source cache = {1 + b->layer,
-                                       {b->cache_format, b->share.kv_heads.count, head_size,
-                                        b->blueprint->segment.limits.n_pages}};
+/* Of two that one model has. */
+static bool is_same_rope(const struct rope *a, const struct rope *b) {
+    return a->magnitude == b->magnitude &&
+           memcmp(a->frequencies, b->frequencies, a->n_pairs * sizeof *a->frequencies) == 0;
+}
+
+uint32_t build_rope(struct builder *b, uint32_t x) {
+    const struct model *model = b->model;
+    const struct rope *rope = model_is_windowed(model, b->layer)          ? &model->window_rope
+                              : b->share.n_context > model->short_context ? &model->long_rope
+                                                                          : &model->rope;
+    struct segment *segment = &b->blueprint->segment;
+    uint32_t index = 0;
+    while (index < segment->n_ropes && !is_same_rope(&segment->ropes[index], rope))
+        index++;
+    segment->ropes[index] = *rope;
+    segment->n_ropes += index == segment->n_ropes;
+    return add_op(b, (struct op){OP_ROPE, {x}, .resource = index});
+}
+
+static uint32_t add_cache(struct builder *b, uint32_t n_pages) {
+    const struct cache_source cache = {
+        1 + b->layer,
+        {b->cache_format, b->share.kv_heads.count, b->model->info.head_size, n_pages}};
     b->failed = b->failed || !cache_shape_check(&cache.shape, b->err);
     if (!b->failed) {
         buffer_append(&b->blueprint->caches, &cache, sizeof cache);
         b->blueprint->cache_bytes += cache_shape_bytes(&cache.shape);
     }
-    return add_op(b, (struct op){OP_ATTENTION,
-                                 {queries, keys, values},
-                                 .resource = cache.handle,
-                                 .scalar = 1 / sqrtf((float)head_size)});
+    return cache.handle;
+}
+
+uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uint32_t values) {
+    const struct segment_limits *limits = &b->blueprint->segment.limits;
+    struct op op = {OP_ATTENTION, {queries, keys, values}, .scalar = b->model->score_scale};
+    op.count = model_is_windowed(b->model, b->layer) ? b->model->info.window : 0;
+    op.variant = op.count && limits->n_ring_pages ? ATTENTION_RING : 0;
+    op.resource =
+        add_cache(b, op.variant ? limits->n_sequences * limits->n_ring_pages : limits->n_pages);
+    if (builder_has_trait(b, HAS_SINKS))
+        op.weights[0] =
+            add_vector(b, full_name(b, "attn_sinks", "weight").text, b->sizes.n_heads,
+                       range_times(b->share.kv_heads, b->sizes.n_heads / b->sizes.n_kv_heads), 0);
+    return add_op(b, op);
+}
+
+uint32_t build_cap(struct builder *b, uint32_t x, float cap) {
+    return add_op(b, (struct op){OP_CAP, {x}, .scalar = cap});
 }
 
 uint32_t build_add(struct builder *b, uint32_t x, uint32_t y) {

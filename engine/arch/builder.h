@@ -31,13 +31,19 @@ struct matrix {
     uint32_t n_rows, n_cols; /* of the whole */
     struct range rows, cols;
     const char *bias_name; /* optional: the bias to add, if the file has it */
+    uint32_t n_stacked;    /* the experts that its rows belong to, or 0 */
 };
 
 uint32_t build_norm(struct builder *builder, uint32_t x, const char *name, uint32_t length);
 uint32_t build_matmul(struct builder *builder, uint32_t x, struct matrix matrix);
 uint32_t build_gate(struct builder *builder, uint32_t x, struct matrix gate, struct matrix up);
+/* `stacks` are the experts' gate, up and down matrices. */
+uint32_t build_experts(struct builder *builder, uint32_t x, struct matrix router,
+                       const struct matrix stacks[3]);
+/* These two follow the layer's window, if it has one. */
 uint32_t build_rope(struct builder *builder, uint32_t x);
 uint32_t build_attention(struct builder *builder, uint32_t queries, uint32_t keys, uint32_t values);
+uint32_t build_cap(struct builder *builder, uint32_t x, float cap);
 uint32_t build_add(struct builder *builder, uint32_t x, uint32_t y);
 
 /* The sum of every share's `part`, which has the shape of `like`. For a whole share that is `part`.

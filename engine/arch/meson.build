@@ -1,8 +1,11 @@
 core_sources += files(
     'architectures.c',
+    'blocks.c',
     'blueprint.c',
     'builder.c',
     'model.c',
+    'models/gemma3.c',
+    'models/gpt_oss.c',
     'pooling.c',
     'rope.c',
     'settings.c',

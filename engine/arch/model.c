@@ -1,8 +1,8 @@
 #include "engine/arch/model.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/arch/parts.h"
 #include "engine/base/numbers.h"
@@ -17,19 +17,33 @@ static bool check_format(const struct gguf_tensor *tensor, struct error *err) {
                 format_runnable_names().text);
 }
 
+struct shape_text {
+    char text[96];
+};
+
+static struct shape_text describe_shape(const size_t *dims) {
+    struct shape_text shape;
+    if (dims[2] == 1 && dims[3] == 1)
+        snprintf(shape.text, sizeof shape.text, "[%zu, %zu]", dims[0], dims[1]);
+    else
+        snprintf(shape.text, sizeof shape.text, "[%zu, %zu, %zu%s]", dims[0], dims[1], dims[2],
+                 dims[3] == 1 ? "" : ", ...");
+    return shape;
+}
+
 const struct gguf_tensor *model_tensor(const struct model *model, const char *name, uint32_t n_cols,
-                                       uint32_t n_rows, struct error *err) {
+                                       uint32_t n_rows, uint32_t n_stacked, struct error *err) {
     const struct gguf_tensor *tensor = gguf_find_tensor(model->file, name);
     if (!tensor) {
         error_set(err, "tensor %s is missing", name);
         return NULL;
     }
     const size_t *dims = tensor->dims;
-    if (dims[0] == n_cols && dims[1] == n_rows && dims[2] == 1 && dims[3] == 1)
+    if (dims[0] == n_cols && dims[1] == n_rows && dims[2] == n_stacked && dims[3] == 1)
         return check_format(tensor, err) ? tensor : NULL;
-    error_set(err,
-              "tensor %s has the shape [%zu, %zu%s], but the model's settings call for [%u, %u]",
-              name, dims[0], dims[1], dims[2] * dims[3] == 1 ? "" : ", ...", n_cols, n_rows);
+    error_set(err, "tensor %s has the shape %s, but the model's settings call for %s", name,
+              describe_shape(dims).text,
+              describe_shape((size_t[]){n_cols, n_rows, n_stacked, 1}).text);
     return NULL;
 }
 
@@ -41,15 +55,13 @@ static bool read_embedding(struct model *model, struct error *err) {
     if (n_vocab < 1 || n_vocab > MAX_WIDTH)
         return fail(err, "it has %zu tokens, but must have from 1 to %d", n_vocab, MAX_WIDTH);
     model->info.n_vocab = (uint32_t)n_vocab;
-    model->embedding = model_tensor(model, name, model->info.width, model->info.n_vocab, err);
+    model->embedding = model_tensor(model, name, model->info.width, model->info.n_vocab, 1, err);
     return model->embedding;
 }
 
 static bool may_go_unused(const struct model *model, const struct gguf_tensor *tensor) {
     const struct architecture *architecture = model->architecture;
-    return tensor == model->embedding ||
-           (architecture->traits & HAS_ROPE_FACTORS &&
-            strcmp(tensor->name, ROPE_FACTORS_TENSOR) == 0) ||
+    return tensor == model->embedding || model_is_rope_tensor(model, tensor->name) ||
            (architecture->unused_tensors &&
             fnmatch(architecture->unused_tensors, tensor->name, 0) == 0);
 }
@@ -75,8 +87,8 @@ static bool check_all_used(const struct model *model, const struct buffer *weigh
 static bool check_graph(const struct model *model, struct error *err) {
     const struct share whole = {.layers = {0, model->info.n_layers}, .has_output = true};
     struct blueprint blueprint;
-    const bool ok = blueprint_init(&blueprint, model, &whole, &(struct segment_limits){1, 1, 1, 1},
-                                   FORMAT_F16, err) &&
+    const bool ok = blueprint_init(&blueprint, model, &whole,
+                                   &(struct segment_limits){1, 1, 1, 1, 0}, FORMAT_F16, err) &&
                     check_all_used(model, &blueprint.weights, err);
     blueprint_clear(&blueprint);
     return ok;
@@ -108,7 +120,9 @@ static bool read_model(struct model *model, struct error *err) {
         return false;
     model->info.architecture = model->architecture->name;
     return count_tensors(model, err) && model_read_settings(model, err) &&
-           model_read_rope(model, err) && read_embedding(model, err) && check_graph(model, err);
+           model_read_rope(model, err) &&
+           (!model->architecture->adjust || model->architecture->adjust(model, err)) &&
+           read_embedding(model, err) && check_graph(model, err);
 }
 
 struct model *model_new(const struct gguf *file, struct error *err) {
@@ -137,6 +151,10 @@ const struct gguf *model_gguf(const struct model *model) {
     return model->file;
 }
 
+bool model_is_windowed(const struct model *model, uint32_t layer) {
+    return model->info.window && (!model->window_period || (layer + 1) % model->window_period != 0);
+}
+
 void model_embed(const struct model *model, int32_t token, float *out) {
     const struct format *format = model->embedding->format;
     const size_t width = model->info.width;
@@ -148,6 +166,8 @@ void model_embed(const struct model *model, int32_t token, float *out) {
                      format_bytes(format, n_cols), stored);
         format->decode(stored, n_cols / format->block_size, out + first);
     }
+    for (size_t i = 0; model->embedding_scale != 1 && i < width; i++)
+        out[i] *= model->embedding_scale;
 }
 
 bool model_has_narrow_sums(const struct model_info *info) {

@@ -7,7 +7,10 @@
 
 struct model_info {
     const char *architecture;
-    uint32_t n_layers, width, ffn_width;
+    uint32_t n_layers, width;
+    uint32_t ffn_width;                 /* of all experts together, if there are any */
+    uint32_t n_experts, n_used_experts; /* or 0 */
+    uint32_t window;                    /* the positions that a windowed layer sees, or 0 */
     uint32_t n_heads, n_kv_heads, head_size;
     uint32_t n_vocab;
     uint32_t trained_context;
@@ -26,6 +29,8 @@ void model_free(struct model *model);
 
 const struct model_info *model_info(const struct model *model);
 const struct gguf *model_gguf(const struct model *model);
+
+bool model_is_windowed(const struct model *model, uint32_t layer);
 
 /* Writes a token's `width` input activations. */
 void model_embed(const struct model *model, int32_t token, float *out);

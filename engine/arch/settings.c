@@ -1,7 +1,9 @@
 /* A model's sizes and constants, from its metadata. */
+#include <math.h>
 #include <stdio.h>
 
 #include "engine/arch/parts.h"
+#include "engine/base/numbers.h"
 
 struct model_key model_key(const struct model *model, const char *key) {
     struct model_key full;
@@ -53,10 +55,31 @@ static bool get_layer_count(const struct model *model, const char *key, uint32_t
     return true;
 }
 
+static bool read_ffn_width(const struct model *model, uint32_t layer, uint32_t *width,
+                           struct error *err) {
+    static const char key[] = "feed_forward_length", own_key[] = "expert_feed_forward_length";
+    const uint32_t n_experts = model->info.n_experts;
+    if (n_experts == 0)
+        return get_layer_count(model, key, layer, MAX_WIDTH, width, err);
+    if (gguf_find_value(model->file, model_key(model, own_key).text)) {
+        if (!model_get_count(model, own_key, MAX_WIDTH, width, err))
+            return false;
+    } else if (!get_layer_count(model, key, layer, MAX_WIDTH, width, err)) {
+        return false;
+    } else if (!(model->architecture->traits & HAS_DENSE_FFN)) { /* it is that of all used ones */
+        *width /= model->info.n_used_experts;
+    }
+    if (*width == 0 || (*width | model->info.width) % WEIGHT_ROW_ALIGNMENT != 0)
+        return fail(err, "experts of %u by %u are not supported: both must be multiples of %d",
+                    *width, model->info.width, WEIGHT_ROW_ALIGNMENT);
+    *width *= n_experts;
+    return true;
+}
+
 static bool read_layer(struct model *model, uint32_t layer, struct error *err) {
     enum { MAX_HEADS = MAX_WIDTH / MAX_HEAD_SIZE };
     struct layer_sizes *sizes = &model->layers[layer];
-    if (!get_layer_count(model, "feed_forward_length", layer, MAX_WIDTH, &sizes->ffn_width, err) ||
+    if (!read_ffn_width(model, layer, &sizes->ffn_width, err) ||
         !get_layer_count(model, "attention.head_count", layer, MAX_HEADS, &sizes->n_heads, err))
         return false;
     sizes->n_kv_heads = sizes->n_heads;
@@ -86,17 +109,43 @@ static bool read_head_size(struct model *model, struct error *err) {
                 info->head_size, value_size);
 }
 
+static bool read_experts(struct model *model, struct error *err) {
+    struct model_info *info = &model->info;
+    const unsigned traits = model->architecture->traits;
+    double n_experts = 0;
+    if (!model_get_number(model, "expert_count", !(traits & HAS_DENSE_FFN), MAX_EXPERTS, &n_experts,
+                          err))
+        return false;
+    info->n_experts = (uint32_t)n_experts;
+    if (info->n_experts && !(traits & HAS_EXPERTS))
+        return fail(err, "it has %u experts, but a %s model has none", info->n_experts,
+                    info->architecture);
+    return !info->n_experts ||
+           model_get_count(model, "expert_used_count",
+                           (uint32_t)min_size(info->n_experts, MAX_USED_EXPERTS),
+                           &info->n_used_experts, err);
+}
+
+bool model_read_window(struct model *model, uint32_t window, uint32_t period, struct error *err) {
+    double read_window = window, read_period = period;
+    if (!model_get_number(model, "attention.sliding_window", 0, INT32_MAX, &read_window, err) ||
+        !model_get_number(model, "attention.sliding_window_pattern", 0, INT32_MAX, &read_period,
+                          err))
+        return false;
+    model->info.window = (uint32_t)read_window;
+    model->window_period = (uint32_t)read_period;
+    return true;
+}
+
 bool model_read_settings(struct model *model, struct error *err) {
     struct model_info *info = &model->info;
-    double n_experts = 0, epsilon = -1;
+    double epsilon = -1;
     if (!model_get_count(model, "block_count", MAX_LAYERS, &info->n_layers, err) ||
         !model_get_count(model, "embedding_length", MAX_WIDTH, &info->width, err) ||
         !model_get_count(model, "context_length", INT32_MAX, &info->trained_context, err) ||
         !model_get_number(model, "attention.layer_norm_rms_epsilon", 0, 1, &epsilon, err) ||
-        !model_get_number(model, "expert_count", 0, MAX_WIDTH, &n_experts, err))
+        !read_experts(model, err))
         return false;
-    if (n_experts > 0)
-        return fail(err, "it is a mixture of %.0f experts, which is not supported", n_experts);
     model->norm_epsilon = (float)epsilon;
     for (uint32_t layer = 0; layer < info->n_layers; layer++)
         if (!read_layer(model, layer, err))
@@ -104,5 +153,9 @@ bool model_read_settings(struct model *model, struct error *err) {
     info->n_heads = model->layers[0].n_heads;
     info->n_kv_heads = model->layers[0].n_kv_heads;
     info->ffn_width = model->layers[0].ffn_width;
-    return read_head_size(model, err);
+    if (!read_head_size(model, err))
+        return false;
+    model->embedding_scale = 1;
+    model->score_scale = 1 / sqrtf((float)info->head_size);
+    return true;
 }

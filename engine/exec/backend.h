@@ -20,8 +20,8 @@ struct backend_info {
 
 /* An operation's handles, looked up. NULL where it names none. */
 struct op_binding {
-    const struct weight_shape *weight_shapes[4];
-    void *weights[4];
+    const struct weight_shape *weight_shapes[MAX_OP_WEIGHTS];
+    void *weights[MAX_OP_WEIGHTS];
     const struct cache_shape *cache_shape;
     void *cache;
 };

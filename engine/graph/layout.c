@@ -41,6 +41,8 @@ static bool check_header(const struct segment *segment, struct error *err) {
         !check_range("the input's width", segment->input_width, MAX_WIDTH, err) ||
         !check_range("the operations", segment->n_ops, MAX_OPS, err))
         return false;
+    if (limits->n_ring_pages > MAX_PAGES / limits->n_sequences)
+        return fail(err, "a ring cannot have %u pages", limits->n_ring_pages);
     if (segment->n_ropes > MAX_ROPES)
         return fail(err, "a segment has at most %d ropes, not %u", MAX_ROPES, segment->n_ropes);
     if (segment->first_token > MAX_WIDTH)
@@ -52,8 +54,17 @@ static bool check_header(const struct segment *segment, struct error *err) {
 }
 
 static size_t value_floats(const struct segment *segment, const struct value_layout *value) {
-    const size_t n_rows = value->is_picked ? segment->limits.n_outputs : segment->limits.n_rows;
-    return round_up(n_rows * value->width, VALUE_ALIGNMENT);
+    return round_up(layout_max_rows(segment, value) * value->width, VALUE_ALIGNMENT);
+}
+
+static void allow_for_experts(struct layout *layout, const struct segment *segment,
+                              const struct op *op, const struct shape_source *shapes) {
+    const struct value_layout *x = &layout->values[op->inputs[0]];
+    const size_t n_routes = layout_max_rows(segment, x) * op->count;
+    const size_t hidden_width = shapes->weight(shapes->context, op->weights[4])->n_cols;
+    layout->max_routes = max_size(layout->max_routes, n_routes);
+    layout->max_routed_floats =
+        max_size(layout->max_routed_floats, n_routes * max_size(x->width, hidden_width));
 }
 
 static bool find_shapes(struct layout *layout, const struct segment *segment,
@@ -69,6 +80,8 @@ static bool find_shapes(struct layout *layout, const struct segment *segment,
         if (op->kind == OP_MATMUL || op->kind == OP_GATE)
             layout->max_product_input_floats = max_size(
                 layout->max_product_input_floats, value_floats(segment, &values[op->inputs[0]]));
+        if (op->kind == OP_EXPERTS)
+            allow_for_experts(layout, segment, op, shapes);
         if (op->kind == OP_REDUCE)
             layout->max_sum_floats =
                 max_size(layout->max_sum_floats, value_floats(segment, &values[i + 1]));
@@ -106,7 +119,7 @@ static bool place_values(struct layout *layout, const struct segment *segment, s
 }
 
 /* Besides the arena: rounded copies of a product's input, a sum, each row's place and turns, the
- * page tables, and the outputs with their requests. */
+ * page tables, the experts' routes and rows, and the outputs with their requests. */
 static uint64_t count_work_bytes(const struct layout *layout, const struct segment *segment) {
     const struct segment_limits *limits = &segment->limits;
     uint64_t n_words =
@@ -115,6 +128,7 @@ static uint64_t count_work_bytes(const struct layout *layout, const struct segme
         n_words += layout->max_product_input_floats / 2 + (uint64_t)limits->n_rows * 128;
     n_words += (uint64_t)limits->n_rows * (16 + segment->n_ropes * MAX_HEAD_SIZE);
     n_words += (uint64_t)limits->n_sequences * (2 + limits->n_pages);
+    n_words += 8 * layout->max_routes + 3 * layout->max_routed_floats;
     if (segment->ends_in_logits)
         n_words += limits->n_outputs * (layout_output_floats(layout->values[segment->n_ops].width) +
                                         STEP_MAX_TOP_K + STEP_MAX_NAMED_IDS);

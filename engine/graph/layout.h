@@ -25,6 +25,8 @@ struct layout {
     size_t arena_floats;
     size_t max_product_input_floats; /* the largest input of OP_MATMUL or OP_GATE */
     size_t max_sum_floats;           /* the largest value of OP_REDUCE */
+    size_t max_routes;               /* of OP_EXPERTS: its rows times the experts that each uses */
+    size_t max_routed_floats;        /* those times its width, or an expert's if that is more */
     uint64_t work_bytes;             /* what a device's memory limit is charged for the segment */
 };
 
@@ -32,6 +34,11 @@ struct layout {
 MUST_CHECK bool layout_init(struct layout *layout, const struct segment *segment,
                             const struct shape_source *shapes, struct error *err);
 void layout_clear(struct layout *layout);
+
+static inline size_t layout_max_rows(const struct segment *segment,
+                                     const struct value_layout *value) {
+    return value->is_picked ? segment->limits.n_outputs : segment->limits.n_rows;
+}
 
 /* The most floats that one output of a step can ask of `n_logits` logits. */
 static inline size_t layout_output_floats(size_t n_logits) {

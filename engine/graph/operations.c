@@ -4,12 +4,13 @@
 #include <math.h>
 
 #include "engine/base/numbers.h"
+#include "kernels/activation.h"
 
 struct operands {
     const struct segment *segment;
     const struct op *op;
     const struct value_layout *inputs[3];
-    const struct weight_shape *weights[4]; /* NULL where the operation names none */
+    const struct weight_shape *weights[MAX_OP_WEIGHTS]; /* NULL where the operation names none */
     const struct cache_shape *cache;
     struct value_layout *out; /* starts with the shape of the first input */
 };
@@ -22,10 +23,11 @@ static bool check_norm(const struct operands *o, struct error *err) {
            fail(err, "its epsilon is %g", o->op->scalar);
 }
 
+/* It takes the output's width as its input's, and leaves its own there. */
 static bool check_projection(const struct operands *o, size_t first, struct error *err) {
     const struct weight_shape *matrix = o->weights[first], *bias = o->weights[first + 1];
-    if (!matrix || matrix->kind != WEIGHT_MATRIX || matrix->n_cols != o->inputs[0]->width)
-        return fail(err, "it needs a matrix of %u columns", o->inputs[0]->width);
+    if (!matrix || matrix->kind != WEIGHT_MATRIX || matrix->n_cols != o->out->width)
+        return fail(err, "it needs a matrix of %u columns", o->out->width);
     if (bias && (bias->kind != WEIGHT_VECTOR || bias->n_cols != matrix->n_rows))
         return fail(err, "its bias must be a vector of length %u", matrix->n_rows);
     o->out->width = matrix->n_rows;
@@ -37,8 +39,37 @@ static bool check_matmul(const struct operands *o, struct error *err) {
 }
 
 static bool check_gate(const struct operands *o, struct error *err) {
-    return check_projection(o, 0, err) && check_projection(o, 2, err) &&
+    if (!check_projection(o, 0, err))
+        return false;
+    o->out->width = o->inputs[0]->width;
+    return check_projection(o, 2, err) &&
            (o->weights[0]->n_rows == o->out->width || fail(err, "its matrices differ in rows"));
+}
+
+static bool check_experts(const struct operands *o, struct error *err) {
+    const uint32_t width = o->inputs[0]->width, n_experts = o->inputs[1]->width;
+    if (!check_gate(o, err))
+        return false;
+    const uint32_t n_stacked_rows = o->out->width;
+    o->out->width = o->weights[4] ? o->weights[4]->n_cols : 1;
+    const uint32_t hidden_width = o->out->width, n_held = n_stacked_rows / hidden_width;
+    if (!check_projection(o, 4, err))
+        return false;
+    if (n_stacked_rows % hidden_width || o->out->width != (uint64_t)n_held * width ||
+        (width | hidden_width) % WEIGHT_ROW_ALIGNMENT)
+        return fail(err, "its matrices must stack the same experts, in whole groups of %d rows",
+                    WEIGHT_ROW_ALIGNMENT);
+    o->out->width = width;
+    if (n_experts > MAX_EXPERTS || (uint64_t)o->op->resource + n_held > n_experts)
+        return fail(err, "it cannot hold %u of %u experts, from number %u on", n_held, n_experts,
+                    o->op->resource);
+    return (o->op->count >= 1 && o->op->count <= min_size(n_experts, MAX_USED_EXPERTS)) ||
+           fail(err, "it cannot use %u of %u experts", o->op->count, n_experts);
+}
+
+static bool check_scale(const struct operands *o, struct error *err) {
+    return (isfinite(o->op->scalar) && o->op->scalar > 0) ||
+           fail(err, "its scale is %g", o->op->scalar);
 }
 
 static bool check_unpicked(const struct operands *o, struct error *err) {
@@ -56,18 +87,23 @@ static bool check_rope(const struct operands *o, struct error *err) {
 static bool check_attention(const struct operands *o, struct error *err) {
     if (!o->cache)
         return fail(err, "there is no cache %u", o->op->resource);
-    if (o->cache->n_pages < o->segment->limits.n_pages)
-        return fail(err, "its cache has %u pages, not %u", o->cache->n_pages,
-                    o->segment->limits.n_pages);
+    const struct segment_limits *limits = &o->segment->limits;
+    const uint32_t n_pages = o->op->variant == ATTENTION_RING
+                                 ? limits->n_sequences * limits->n_ring_pages
+                                 : limits->n_pages;
+    if (n_pages == 0 || o->cache->n_pages < n_pages)
+        return fail(err, "its cache has %u pages, not %u", o->cache->n_pages, n_pages);
     const uint32_t kv_width = o->cache->n_kv_heads * o->cache->head_size;
     if (o->inputs[1]->width != kv_width || o->inputs[2]->width != kv_width)
         return fail(err, "its keys and values must be %u wide", kv_width);
     if (o->out->width % kv_width != 0 || o->out->width / kv_width > MAX_SHARING_HEADS)
         return fail(err, "each KV head must serve the same number of query heads, at most %d",
                     MAX_SHARING_HEADS);
-    if (!(isfinite(o->op->scalar) && o->op->scalar > 0))
-        return fail(err, "its scale is %g", o->op->scalar);
-    return check_unpicked(o, err);
+    const struct weight_shape *sinks = o->weights[0];
+    if (sinks &&
+        (sinks->kind != WEIGHT_VECTOR || sinks->n_cols != o->out->width / o->cache->head_size))
+        return fail(err, "its sinks must be a vector with one for each head");
+    return check_scale(o, err) && check_unpicked(o, err);
 }
 
 static bool check_add(const struct operands *o, struct error *err) {
@@ -95,18 +131,20 @@ static bool check_pad(const struct operands *o, struct error *err) {
 
 static const struct {
     const char *name;
-    uint32_t n_inputs, max_weights;
+    uint32_t n_inputs, max_weights, n_variants;
     bool (*check)(const struct operands *operands, struct error *err);
 } rules[OP_KIND_COUNT] = {
-    [OP_NORM] = {"norm", 1, 1, check_norm},
-    [OP_MATMUL] = {"matmul", 1, 2, check_matmul},
-    [OP_GATE] = {"gate", 1, 4, check_gate},
-    [OP_ROPE] = {"rope", 1, 0, check_rope},
-    [OP_ATTENTION] = {"attention", 3, 0, check_attention},
-    [OP_ADD] = {"add", 2, 0, check_add},
-    [OP_PICK] = {"pick", 1, 0, check_pick},
-    [OP_REDUCE] = {"reduce", 1, 0, check_reduce},
-    [OP_PAD] = {"pad", 1, 1, check_pad},
+    [OP_NORM] = {"norm", 1, 1, 1, check_norm},
+    [OP_MATMUL] = {"matmul", 1, 2, 2, check_matmul},
+    [OP_GATE] = {"gate", 1, 4, ACTIVATION_COUNT, check_gate},
+    [OP_ROPE] = {"rope", 1, 0, 1, check_rope},
+    [OP_ATTENTION] = {"attention", 3, 1, 2, check_attention},
+    [OP_ADD] = {"add", 2, 0, 1, check_add},
+    [OP_PICK] = {"pick", 1, 0, 1, check_pick},
+    [OP_REDUCE] = {"reduce", 1, 0, 1, check_reduce},
+    [OP_PAD] = {"pad", 1, 1, 1, check_pad},
+    [OP_EXPERTS] = {"experts", 2, 6, ACTIVATION_COUNT, check_experts},
+    [OP_CAP] = {"cap", 1, 0, 1, check_scale},
 };
 
 uint32_t operation_n_inputs(const struct op *op) {
@@ -116,6 +154,8 @@ uint32_t operation_n_inputs(const struct op *op) {
 static bool find_operands(struct operands *o, uint32_t index, const struct shape_source *shapes,
                           const struct value_layout *values, struct error *err) {
     const struct op *op = o->op;
+    if (op->variant >= rules[op->kind].n_variants)
+        return fail(err, "it has no variant %u", op->variant);
     for (size_t i = 0; i < COUNT_OF(op->inputs); i++) {
         const bool is_used = i < operation_n_inputs(op);
         if (op->inputs[i] > (is_used ? index : 0))

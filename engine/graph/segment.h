@@ -26,6 +26,9 @@ enum {
     MAX_SEQUENCES = 1 << 10,
     MAX_PAGES = 1 << 18,
     MAX_ROPES = 4,
+    MAX_EXPERTS = 1 << 10,
+    MAX_USED_EXPERTS = 32,
+    MAX_OP_WEIGHTS = 6,
 };
 
 enum weight_kind {
@@ -53,15 +56,18 @@ struct cache_shape {
 enum op_kind {
     /* x / sqrt(mean(x^2) + scalar) * weights[0], on each run of the weight's length. */
     OP_NORM,
-    /* weights[0] x, plus the bias weights[1] if there is one. */
+    /* weights[0] x, plus the bias weights[1] if there is one. `variant` may be MATMUL_EXACT. */
     OP_MATMUL,
-    /* silu(weights[0] x + weights[1]) * (weights[2] x + weights[3]); the biases are optional. */
+    /* The activation `variant` (kernels/activation.h) of the gate weights[0] x + weights[1] and of
+     * weights[2] x + weights[3]; the biases are optional. */
     OP_GATE,
     /* Rotates each head by its row's position, as ropes[resource] says. */
     OP_ROPE,
     /* Stores inputs[1] and inputs[2] as keys and values in the cache `resource`; then each query
      * head of inputs[0] attends to its sequence, up to its own position, with scores times
-     * `scalar`. Consecutive query heads share a KV head. */
+     * `scalar`. Consecutive query heads share a KV head. With a `count`, a query sees only that
+     * many positions. The optional weights[0] has a sink for each head: a score that joins the
+     * softmax and has no value. `variant` may be ATTENTION_RING. */
     OP_ATTENTION,
     /* inputs[0] + inputs[1]. */
     OP_ADD,
@@ -73,7 +79,20 @@ enum op_kind {
     /* inputs[0] with `resource` zeros before each row, and after it as many as make it as wide as
      * the matrix weights[0]. With it, a share can hold a part of a quantisation block. */
     OP_PAD,
+    /* For each row, the `count` experts with the highest scores in inputs[1], ties to the lower,
+     * weighted by the softmax of those scores. An expert is an OP_GATE and then an OP_MATMUL with
+     * weights[4] and weights[5]. Each weight stacks those of some experts, from number `resource`
+     * on; the other experts give 0. */
+    OP_EXPERTS,
+    /* scalar * tanh(x / scalar). */
+    OP_CAP,
     OP_KIND_COUNT,
+};
+
+enum {
+    MATMUL_EXACT = 1, /* its bits never depend on the batch, even if the segment allows that */
+    /* The cache has no tables. Each sequence has `n_ring_pages` of it, which it uses in turn. */
+    ATTENTION_RING = 1,
 };
 
 enum {
@@ -84,9 +103,10 @@ enum {
 struct op {
     uint32_t kind; /* enum op_kind */
     uint32_t inputs[3];
-    uint32_t weights[4];
+    uint32_t weights[MAX_OP_WEIGHTS];
     uint32_t resource;
     float scalar;
+    uint32_t variant, count;
 };
 
 enum rope_pairing {
@@ -109,6 +129,7 @@ struct segment_limits {
     uint32_t n_rows, n_outputs;
     uint32_t n_sequences;
     uint32_t n_pages; /* in the pool, and so also in one sequence's table */
+    uint32_t n_ring_pages;
 };
 
 struct segment {

@@ -13,10 +13,26 @@ struct page_change {
     uint32_t sequence, index, page;
 };
 
-/* Done in order in each of the segment's caches, before any row is stored. */
+/* Done in order, before any row is stored: in each cache with tables or, for pages that are counted
+ * on past the pool's, in each cache of rings. */
 struct page_copy {
     uint32_t from, to;
 };
+
+/* Whether a copy is for this attention's cache. If so, it gets that cache's own page numbers. */
+static inline bool page_copy_localise(struct page_copy *copy, const struct op *attention,
+                                      const struct segment_limits *limits) {
+    const bool is_of_rings = copy->from >= limits->n_pages;
+    copy->from -= is_of_rings ? limits->n_pages : 0;
+    copy->to -= is_of_rings ? limits->n_pages : 0;
+    return is_of_rings == (attention->variant == ATTENTION_RING);
+}
+
+/* Where positions [index, index + 1) * PAGE_TOKENS are in a cache of rings. */
+static inline uint32_t ring_page(const struct segment_limits *limits, size_t sequence,
+                                 size_t index) {
+    return (uint32_t)(sequence * limits->n_ring_pages + index % limits->n_ring_pages);
+}
 
 enum { STEP_MAX_TOP_K = 1024, STEP_MAX_NAMED_IDS = 4096 }; /* for each output */
 

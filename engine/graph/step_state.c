@@ -44,11 +44,15 @@ static bool check_pages(struct step_state *state, const struct step *step, struc
                         change.index, change.sequence);
         state->new_lengths[change.sequence] = change.index + 1;
     }
-    if (step->n_copies > limits->n_sequences)
-        return fail(err, "it copies %u pages, more than one for each sequence", step->n_copies);
+    const uint32_t n_in_rings = limits->n_sequences * limits->n_ring_pages;
+    if (step->n_copies > limits->n_sequences + n_in_rings)
+        return fail(err, "it copies %u pages, more than one for each sequence and its ring",
+                    step->n_copies);
     for (uint32_t i = 0; i < step->n_copies; i++) {
         const struct page_copy copy = step->copies[i];
-        if (copy.from >= limits->n_pages || copy.to >= limits->n_pages || copy.from == copy.to)
+        const uint32_t first = copy.from < limits->n_pages ? 0 : limits->n_pages;
+        const uint32_t count = first ? n_in_rings : limits->n_pages;
+        if (copy.from - first >= count || copy.to - first >= count || copy.from == copy.to)
             return fail(err, "page %u cannot be copied to page %u", copy.from, copy.to);
     }
     return true;

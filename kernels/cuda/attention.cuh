@@ -16,6 +16,11 @@ struct __align__(8) softmax {
     float largest, total;
 };
 
+/* A later position makes the difference wrap, to more than any window. */
+DEVICE bool is_seen(uint32_t position, uint32_t from, uint32_t window) {
+    return from - position < window;
+}
+
 /* What the splits hand to the merge, for each [row][head][split]. One split needs none of it. */
 struct partials {
     softmax *softmaxes;
@@ -42,6 +47,20 @@ struct query_range {
         return n_queries && position <= run.last_position;
     }
 
+    /* The first of this block's strips that is not before every window. */
+    __device__ uint32_t first_strip(uint32_t window, uint32_t strip_tokens) const {
+        const uint32_t n_passed = (max(run.first_position + 1, window) - window) / strip_tokens;
+        const uint32_t n_rounds = (n_passed + gridDim.z - 1 - blockIdx.z) / gridDim.z;
+        return (n_rounds * gridDim.z + blockIdx.z) * strip_tokens;
+    }
+
+    /* A query's softmax before any position. One of those who share it counts the sink. */
+    __device__ softmax begin(const gpu_attention &attention, uint32_t query, bool counts) const {
+        if (!attention.sinks || blockIdx.z > 0)
+            return {NO_SCORE, 0};
+        return {attention.sinks[kv_head * group + (first + query) % group], (float)counts};
+    }
+
     __device__ uint32_t row(uint32_t query) const {
         return run.first_row + (first + query) / group;
     }
@@ -56,7 +75,7 @@ struct query_range {
                                                          uint32_t position) const {
         if (position > run.last_position)
             return nullptr;
-        const uint32_t page = attention.rows.pages[run.table + position / PAGE];
+        const uint32_t page = page_at(attention.rows, run.sequence, run.table, position);
         const auto *keys = Layout::keys(attention.cache, page, kv_head, position);
         if (threadIdx.x == 0)
             prefetch(keys, Layout::strip_bytes(attention.cache.head_size));

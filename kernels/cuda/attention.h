@@ -9,8 +9,8 @@ enum { GPU_RUN_ROWS = 32 };
 /* Neighbouring rows of one sequence, which share their passes over its pages. */
 struct gpu_run {
     uint32_t first_row, n_rows;
-    uint32_t last_position; /* the highest among them */
-    uint32_t table;         /* as in gpu_row */
+    uint32_t first_position, last_position; /* the lowest and the highest among them */
+    uint32_t sequence, table;               /* as in gpu_row */
 };
 
 struct gpu_attention {
@@ -22,6 +22,8 @@ struct gpu_attention {
     float *out;
     uint32_t n_heads;
     float scale;
+    uint32_t window;    /* the most positions that a query sees */
+    const float *sinks; /* optional: for each head, a score that has no value */
 };
 
 /* Each query attends up to its own position. Also fills the forms that `prepared` has. What is

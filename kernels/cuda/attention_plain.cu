@@ -12,6 +12,7 @@ struct query_tile : query_range {
     softmax *softmaxes;
     float *decays; /* what the latest page made of the earlier sums */
     uint32_t *positions;
+    uint32_t window;
 
     __device__ query_tile(const gpu_attention &attention, uint32_t n_tiles, uint32_t capacity,
                           float *shared)
@@ -19,7 +20,8 @@ struct query_tile : query_range {
           sums(queries + capacity * attention.cache.head_size),
           weights(sums + capacity * attention.cache.head_size),
           softmaxes((softmax *)(weights + capacity * PAGE)),
-          decays((float *)(softmaxes + capacity)), positions((uint32_t *)(decays + capacity)) {}
+          decays((float *)(softmaxes + capacity)), positions((uint32_t *)(decays + capacity)),
+          window(attention.window) {}
 };
 
 static size_t tile_bytes(uint32_t capacity, uint32_t head_size) {
@@ -68,9 +70,9 @@ DEVICE void update_softmaxes(const query_tile &tile, uint32_t first_position) {
     const uint32_t lane = threadIdx.x % WARP;
     for (uint32_t q = threadIdx.x / WARP; q < tile.n_queries; q += THREADS / WARP) {
         float *weights = tile.weights + q * PAGE + lane;
-        const uint32_t position = tile.positions[q];
-        const float early = first_position + lane <= position ? weights[0] : -INFINITY;
-        const float late = first_position + lane + WARP <= position ? weights[WARP] : -INFINITY;
+        const uint32_t own = tile.positions[q], seen = first_position + lane;
+        const float early = is_seen(seen, own, tile.window) ? weights[0] : -INFINITY;
+        const float late = is_seen(seen + WARP, own, tile.window) ? weights[WARP] : -INFINITY;
         const softmax before = tile.softmaxes[q];
         const float largest = fmaxf(before.largest, warp_reduce(fmaxf(early, late), keep_larger()));
         weights[0] = expf(early - largest);
@@ -120,7 +122,7 @@ DEVICE void attend_page(const query_tile &tile, const T *keys, uint32_t size,
 DEVICE void begin_tile(const query_tile &tile, const gpu_attention &attention) {
     const uint32_t size = attention.cache.head_size;
     if (threadIdx.x < tile.n_queries) {
-        tile.softmaxes[threadIdx.x] = {NO_SCORE, 0};
+        tile.softmaxes[threadIdx.x] = tile.begin(attention, threadIdx.x, true);
         tile.positions[threadIdx.x] = attention.rows.rows[tile.row(threadIdx.x)].position;
     }
     await_earlier();
@@ -159,9 +161,9 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS_PER_MULTIPROCESSOR)
     SHARED_FLOATS(shared);
     let_next_start();
     const query_tile tile(attention, n_tiles, TEAMS * team_queries, shared);
-    uint32_t position = blockIdx.z * PAGE;
-    if (!tile.has_work(position))
+    if (!tile.has_work(blockIdx.z * PAGE))
         return;
+    uint32_t position = tile.first_strip(attention.window, PAGE);
     const T *keys = tile.fetch_strip<plain_layout<T>>(attention, position);
     begin_tile(tile, attention);
     for (; keys; position += parts.n_splits * PAGE) {

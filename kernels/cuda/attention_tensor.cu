@@ -29,12 +29,13 @@ DEVICE void load_query(lane_query<size> &query, const float *head, float scale) 
 
 /* Turns the scores of 8 tokens from `position` on into their weights, as halves. */
 template <uint32_t size>
-DEVICE uint4 weigh(lane_query<size> &query, float2 *scores, uint32_t position) {
+DEVICE uint4 weigh(lane_query<size> &query, float2 *scores, uint32_t position, uint32_t window) {
     float largest = query.so_far.largest;
     UNROLL
     for (uint32_t i = 0; i < QUAD; i++) {
-        scores[i].x = position + 2 * i <= query.position ? scores[i].x : -INFINITY;
-        scores[i].y = position + 2 * i < query.position ? scores[i].y : -INFINITY;
+        scores[i].x = is_seen(position + 2 * i, query.position, window) ? scores[i].x : -INFINITY;
+        scores[i].y =
+            is_seen(position + 2 * i + 1, query.position, window) ? scores[i].y : -INFINITY;
         largest = fmaxf(largest, fmaxf(scores[i].x, scores[i].y));
     }
     largest = quad_reduce(largest, keep_larger());
@@ -76,7 +77,7 @@ DEVICE uint32_t stored_mask(uint32_t position, uint32_t last) {
 
 template <uint32_t size, typename T>
 DEVICE void attend_tokens(lane_query<size> *queries, const T *strip, uint32_t position,
-                          uint32_t last_position) {
+                          uint32_t last_position, uint32_t window) {
     float2 scores[2][QUAD] = {};
     UNROLL
     for (uint32_t i = 0; i < size / TERMS; i++) {
@@ -86,8 +87,8 @@ DEVICE void attend_tokens(lane_query<size> *queries, const T *strip, uint32_t po
                             load_operand<size>(strip, i * QUAD + j), scores[0][j], scores[1][j]);
     }
     position += threadIdx.x % QUAD * CHUNK;
-    const uint4 upper = weigh(queries[0], scores[0], position);
-    const uint4 lower = weigh(queries[1], scores[1], position);
+    const uint4 upper = weigh(queries[0], scores[0], position, window);
+    const uint4 lower = weigh(queries[1], scores[1], position, window);
     UNROLL
     for (uint32_t j = 0; j < size / COLUMNS; j++) {
         const uint4 terms = load_operand<size>(strip, size / COLUMNS + j);
@@ -120,9 +121,9 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
     let_next_start();
     const query_range range(attention, n_tiles, blockDim.x / WARP, threadIdx.x / WARP,
                             WARP_QUERIES);
-    uint32_t position = blockIdx.z * TERMS;
-    if (!range.has_work(position))
+    if (!range.has_work(blockIdx.z * TERMS))
         return;
+    uint32_t position = range.first_strip(attention.window, TERMS);
     const auto *strip = range.fetch_strip<Layout>(attention, position);
     lane_query<size> queries[2] = {};
     size_t heads[2];
@@ -131,7 +132,7 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
         const uint32_t query = min(threadIdx.x % WARP / QUAD + i * COLUMNS, range.n_queries - 1);
         heads[i] = range.head_index(query, attention.n_heads);
         queries[i].position = attention.rows.rows[range.row(query)].position;
-        queries[i].so_far.largest = NO_SCORE;
+        queries[i].so_far = range.begin(attention, query, threadIdx.x % QUAD == 0);
     }
     await_earlier();
     UNROLL
@@ -141,7 +142,7 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
     NO_UNROLL
     for (; strip; position += parts.n_splits * TERMS) {
         const auto *next = range.fetch_strip<Layout>(attention, position + parts.n_splits * TERMS);
-        attend_tokens(queries, strip, position, range.run.last_position);
+        attend_tokens(queries, strip, position, range.run.last_position, attention.window);
         strip = next;
     }
     UNROLL

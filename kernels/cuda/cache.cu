@@ -62,7 +62,7 @@ template <typename Layout> static __global__ void store_row(gpu_rows rows, gpu_s
     const uint32_t col = grid_thread();
     if (col >= width)
         return rotate_element(store.queries, row.position, col - width);
-    const uint32_t page = rows.pages[row.table + row.position / PAGE];
+    const uint32_t page = page_at(rows, row.sequence, row.table, row.position);
     const uint32_t token = row.position % Layout::strip;
     const uint32_t head = col / head_size, dimension = col % head_size;
     const turn turn = find_turn(store.key_rope, row.position, col);

@@ -16,6 +16,12 @@ extern "C" {
 
 constexpr uint32_t PAGE = GPU_PAGE_TOKENS, CHUNK = 8, SCALE_DIMENSIONS = 32, TENSOR_STRIP = 32;
 
+DEVICE uint32_t page_at(const gpu_rows &rows, uint32_t sequence, uint32_t table,
+                        uint32_t position) {
+    return rows.n_ring_pages ? sequence * rows.n_ring_pages + position / PAGE % rows.n_ring_pages
+                             : rows.pages[table + position / PAGE];
+}
+
 template <typename T, uint32_t strip_tokens, uint32_t n_terms> struct cache_layout {
     using value = T;
     static constexpr uint32_t strip = strip_tokens;

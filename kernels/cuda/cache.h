@@ -26,7 +26,7 @@ static inline size_t gpu_page_bytes(const struct gpu_cache *cache) {
 }
 
 struct gpu_row {
-    uint32_t position;
+    uint32_t position, sequence;
     uint32_t table; /* where its sequence's page numbers begin in `pages` */
 };
 
@@ -35,6 +35,7 @@ struct gpu_rows {
     const struct gpu_row *rows;
     const uint32_t *pages;
     uint32_t n_rows;
+    uint32_t n_ring_pages; /* if not 0, each sequence has so many, in place of a table */
 };
 
 /* Pair i of each head turns by position * frequencies[i]. With no pairs, nothing does. */

@@ -4,6 +4,7 @@ cuda_sources = files(
     'attention_tensor.cu',
     'blas.cu',
     'cache.cu',
+    'experts.cu',
     'input.cu',
     'logits.cu',
     'matrix.cu',

@@ -47,8 +47,9 @@ tile_plan plan_tiles(const gpu_queue *queue, const gpu_products &products,
                      const gpu_products &next) {
     const product_sizes own = measure(products);
     const uint32_t n_units = products.items->matrices->n_units;
-    const uint32_t n_warps = min_size(MAX_WARPS, divide_up(n_units, WARP_UNITS));
-    tile_plan plan = {(uint32_t)own.n_tiles, dim3(n_warps * WARP, own.n_matrices), {}};
+    tile_plan plan = {
+        (uint32_t)own.n_tiles, tile_threads(*products.items->matrices, own.n_matrices), {}};
+    const uint32_t n_warps = plan.threads.x / WARP;
 
     /* Fetching ahead pays only where it reaches past the tiles that are being read. */
     const size_t n_running = queue->n_multiprocessors * BLOCKS_PER_MULTIPROCESSOR * 2 * MAX_WARPS /

@@ -1,17 +1,19 @@
 /* Products of weight matrices and rows of activations. */
 #pragma once
 
+#include "kernels/activation.h"
 #include "kernels/cuda/input.h"
 #include "kernels/cuda/matrix.h"
 
 enum { GPU_MAX_PRODUCTS = 3 };
 
-/* out = matrices[0] x + biases[0], or with two matrices silu of that times the same of the second;
- * then plus `residual`. Biases and the residual may be NULL. */
+/* out = matrices[0] x + biases[0], or with two matrices the activation of that and of the same
+ * of the second; then plus `residual`. Biases and the residual may be NULL. */
 struct gpu_product {
     uint32_t n_matrices;
     struct gpu_matrix matrices[2];
     const float *biases[2];
+    struct activation activation;
     const float *residual;
     float *out;
 };

@@ -29,6 +29,10 @@ struct tile_plan {
     lookahead ahead;
 };
 
+static inline dim3 tile_threads(const gpu_matrix &matrix, uint32_t n_matrices) {
+    return dim3(min_size(MAX_WARPS, divide_up(matrix.n_units, WARP_UNITS)) * WARP, n_matrices);
+}
+
 tile_plan plan_tiles(const gpu_queue *queue, const gpu_products &products,
                      const gpu_products &next);
 
@@ -65,19 +69,25 @@ DEVICE float gather_sum(const float *sums, uint32_t n_sums, uint32_t tile_row) {
     return sum;
 }
 
+/* One result, from a block's sums for `n_rows` rows of the input. */
+DEVICE float finish_sums(const gpu_product &product, uint32_t col, uint32_t row, uint32_t n_rows,
+                         const float *sums, uint32_t n_sums) {
+    const uint32_t tile_row = col % GPU_TILE_ROWS;
+    const float first = gather_sum(sums + row * n_sums, n_sums, tile_row);
+    const float second =
+        product.n_matrices == 2 ? gather_sum(sums + (n_rows + row) * n_sums, n_sums, tile_row) : 0;
+    return finish_product(product, row, col, first, second);
+}
+
 DEVICE void finish_tile(const gpu_product &product, uint32_t tile, uint32_t n_rows,
                         const float *sums, uint32_t n_sums) {
     for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < n_rows * GPU_TILE_ROWS;
          i += blockDim.x * blockDim.y) {
-        const uint32_t row = i / GPU_TILE_ROWS, tile_row = i % GPU_TILE_ROWS;
-        const uint32_t col = tile * GPU_TILE_ROWS + tile_row, width = product.matrices[0].n_rows;
-        const float first = gather_sum(sums + row * n_sums, n_sums, tile_row);
-        const float second = product.n_matrices == 2
-                                 ? gather_sum(sums + (n_rows + row) * n_sums, n_sums, tile_row)
-                                 : 0;
+        const uint32_t row = i / GPU_TILE_ROWS, width = product.matrices[0].n_rows;
+        const uint32_t col = tile * GPU_TILE_ROWS + i % GPU_TILE_ROWS;
         if (col < width)
             product.out[(size_t)row * width + col] =
-                finish_product(product, row, col, first, second);
+                finish_sums(product, col, row, n_rows, sums, n_sums);
     }
 }
 

@@ -64,6 +64,18 @@ void gpu_add(gpu_queue *queue, const float *a, const float *b, uint32_t n_rows, 
     launch(queue, add, each_element(n_rows, width), a, b, width, out);
 }
 
+static __global__ void soften(const float *x, float cap, uint32_t width, float *out) {
+    take_turn();
+    const size_t at = (size_t)blockIdx.y * width + grid_thread();
+    if (grid_thread() < width)
+        out[at] = cap * tanhf(x[at] / cap);
+}
+
+void gpu_cap(gpu_queue *queue, const float *x, float cap, uint32_t n_rows, uint32_t width,
+             float *out) {
+    launch(queue, soften, each_element(n_rows, width), x, cap, width, out);
+}
+
 static __global__ void pick(const float *x, const uint32_t *picks, uint32_t width, float *out) {
     take_turn();
     const uint32_t col = grid_thread();

@@ -18,6 +18,10 @@ void gpu_norm(struct gpu_queue *queue, const struct gpu_norm_args *norm,
 void gpu_add(struct gpu_queue *queue, const float *a, const float *b, uint32_t n_rows,
              uint32_t width, float *out);
 
+/* out = cap * tanh(x / cap) */
+void gpu_cap(struct gpu_queue *queue, const float *x, float cap, uint32_t n_rows, uint32_t width,
+             float *out);
+
 /* Row i of `out` is row picks[i] of `x`. */
 void gpu_pick(struct gpu_queue *queue, const float *x, const uint32_t *picks, uint32_t n_picks,
               uint32_t width, float *out);

@@ -13,9 +13,13 @@ static void norm(const float *x, const float *weight, size_t n, float epsilon, f
         out[i] = x[i] * scale * weight[i];
 }
 
-static void gate(const float *gates, const float *up, size_t n, float *out) {
-    for (size_t i = 0; i < n; i++)
-        out[i] = gates[i] / (1 + elementary_exp(0 - gates[i])) * up[i];
+static void gate(struct activation a, const float *gates, const float *up, size_t n, float *out) {
+    for (size_t i = 0; i < n; i++) {
+        const float g = gates[i] > a.limit ? a.limit : gates[i];
+        const float u = fabsf(up[i]) > a.limit ? copysignf(a.limit, up[i]) : up[i];
+        const float slope = a.cubic * g * g + a.linear;
+        out[i] = g / (1 + elementary_exp(0 - g * slope)) * (u + a.shift);
+    }
 }
 
 static float largest(const float *x, size_t n) {

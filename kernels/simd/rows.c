@@ -47,18 +47,23 @@ static void norm(const float *x, const float *weight, size_t n, float epsilon, f
         out[i] = x[i] * scale * weight[i];
 }
 
-INLINE floats gated(floats gates, floats up) {
-    const floats decay = floats_exp(floats_subtract(floats_splat(0), gates));
-    return floats_multiply(floats_divide(gates, floats_add(floats_splat(1), decay)), up);
+INLINE floats gated(struct activation a, floats gates, floats up) {
+    const floats g = floats_min(floats_splat(a.limit), gates);
+    const floats u = floats_max(floats_splat(-a.limit), floats_min(floats_splat(a.limit), up));
+    const floats slope = floats_add(floats_multiply(floats_multiply(floats_splat(a.cubic), g), g),
+                                    floats_splat(a.linear));
+    const floats decay = floats_exp(floats_subtract(floats_splat(0), floats_multiply(g, slope)));
+    return floats_multiply(floats_divide(g, floats_add(floats_splat(1), decay)),
+                           floats_add(u, floats_splat(a.shift)));
 }
 
-static void gate(const float *gates, const float *up, size_t n, float *out) {
+static void gate(struct activation a, const float *gates, const float *up, size_t n, float *out) {
     size_t i = 0;
     for (; i + N_LANES <= n; i += N_LANES)
-        floats_store(out + i, gated(floats_load(gates + i), floats_load(up + i)));
+        floats_store(out + i, gated(a, floats_load(gates + i), floats_load(up + i)));
     if (i < n)
         store_tail(out + i, n - i,
-                   gated(load_tail(gates + i, n - i, 0), load_tail(up + i, n - i, 0)));
+                   gated(a, load_tail(gates + i, n - i, 0), load_tail(up + i, n - i, 0)));
 }
 
 static float largest(const float *x, size_t n) {

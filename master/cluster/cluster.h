@@ -25,6 +25,7 @@ struct cluster_settings {
     int32_t max_offloaded_layers; /* -ngl; negative: no limit. The output counts as a layer. */
     int32_t n_context;            /* -c; 0: the trained context; negative: that, or what fits */
     uint32_t cache_format;        /* as in struct cache_shape */
+    bool keeps_all_positions;     /* in windowed layers too */
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */

@@ -20,18 +20,28 @@ struct planner {
     struct candidate *candidates; /* one for each of the plan's nodes */
     const struct replanning *again;
     bool has_absentees;
+    uint32_t n_ring_pages; /* if windowed layers may have rings */
 };
 
 static struct share share_of(const struct planner *p, uint32_t first_unit, uint32_t n_units) {
     const bool has_output = first_unit + n_units == p->plan.n_units;
-    return (struct share){.layers = {first_unit, n_units - has_output}, .has_output = has_output};
+    return (struct share){.layers = {first_unit, n_units - has_output},
+                          .has_output = has_output,
+                          .n_context = p->again ? p->again->n_context : p->placement->n_context};
+}
+
+/* Windowed layers have rings where those are smaller than the pool. */
+static struct segment_limits limits_for(const struct planner *p, uint32_t n_pages) {
+    struct segment_limits limits = p->placement->limits;
+    limits.n_pages = n_pages;
+    limits.n_ring_pages = limits.n_sequences * p->n_ring_pages < n_pages ? p->n_ring_pages : 0;
+    return limits;
 }
 
 /* With one page of KV cache. Only the sizes are left in `sizes`. */
 static bool size_share(const struct planner *p, const struct share *share, struct blueprint *sizes,
                        struct error *err) {
-    struct segment_limits one_page = p->placement->limits;
-    one_page.n_pages = 1;
+    const struct segment_limits one_page = limits_for(p, 1);
     struct blueprint made;
     const bool ok =
         blueprint_init(&made, p->model, share, &one_page, p->settings->cache_format, err);
@@ -52,10 +62,15 @@ static bool size_unit(struct planner *p, uint32_t unit, struct error *err) {
     share.kv_heads.count = info->n_kv_heads;
     if (!share.has_output && !size_share(p, &share, &attention, err))
         return false;
+    const bool is_windowed = !share.has_output && model_is_windowed(p->model, unit);
     p->units[unit] =
-        (struct plan_unit){whole.weight_bytes, whole.cache_bytes, (double)whole.n_multiplies,
+        (struct plan_unit){whole.weight_bytes,
+                           whole.cache_bytes,
+                           (double)whole.n_multiplies,
                            2.0 * info->n_heads * info->head_size,
-                           (double)attention.weight_bytes / (double)whole.weight_bytes};
+                           (double)attention.weight_bytes / (double)whole.weight_bytes,
+                           is_windowed ? info->window : 0,
+                           is_windowed ? p->settings->n_sequences * p->n_ring_pages : 0};
     return true;
 }
 
@@ -92,12 +107,17 @@ static struct plan_node describe_node(const struct planner *p, const struct cand
 static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
     const struct cluster_settings *settings = p->settings;
     const struct model_info *info = model_info(p->model);
+    const uint32_t n_ring_pages = blueprint_ring_pages(p->model, p->placement->limits.n_rows);
+    if (!settings->keeps_all_positions && n_ring_pages <= MAX_PAGES / settings->n_sequences)
+        p->n_ring_pages = n_ring_pages;
     p->plan = (struct plan){
         .n_units = info->n_layers + 1,
         .width = info->width,
         .n_kv_heads = info->n_kv_heads,
         .ffn_width = info->ffn_width,
         .n_vocab = info->n_vocab,
+        .n_experts = info->n_experts,
+        .n_used_experts = info->n_used_experts,
         .is_batch_sensitive = !info->is_quantised,
         .has_narrow_sums = model_has_narrow_sums(info),
         .max_step_rows = p->placement->limits.n_rows,
@@ -125,8 +145,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
 
 /* Starts the allowance for work space at the whole model's, so that a refusal counts it too. */
 static bool allow_for_work(struct planner *p, uint32_t n_context, struct error *err) {
-    struct segment_limits limits = p->placement->limits;
-    limits.n_pages = plan_pages(&p->plan, n_context);
+    const struct segment_limits limits = limits_for(p, plan_pages(&p->plan, n_context));
     const struct share whole = share_of(p, 0, p->plan.n_units);
     struct blueprint blueprint;
     const bool ok =
@@ -183,7 +202,7 @@ static bool choose_context(struct planner *p, struct error *err) {
     if (asked < 0)
         n_context = fit_context(p, n_context);
     p->placement->n_context = n_context;
-    p->placement->limits.n_pages = plan_pages(&p->plan, n_context);
+    p->placement->limits = limits_for(p, plan_pages(&p->plan, n_context));
     return plan_place(&p->plan, n_context) ||
            explain_misfit(&p->plan, p->candidates, n_context, err);
 }
@@ -192,10 +211,12 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     const struct plan_node *planned = &p->plan.nodes[index];
     const struct candidate *candidate = &p->candidates[index];
     struct share share = share_of(p, planned->first_unit, planned->n_units);
-    if (planned->is_partial)
-        share =
-            (struct share){share.layers,      share.has_output, true,
-                           planned->kv_heads, planned->ffn,     .vocabulary = planned->vocabulary};
+    if (planned->is_partial) {
+        share.is_partial = true;
+        share.kv_heads = planned->kv_heads;
+        share.ffn = planned->ffn;
+        share.vocabulary = planned->vocabulary;
+    }
     struct node *node = buffer_extend(&p->placement->nodes, sizeof *node);
     if (!node)
         return fail_no_memory(err);
@@ -263,7 +284,8 @@ bool placement_init(struct placement *placement, const struct model *model,
     const uint32_t n_rows = (uint32_t)min_size(settings->max_step_rows, MAX_STEP_ROWS);
     const uint32_t n_outputs =
         (uint32_t)min_size(max_size(settings->n_sequences, settings->max_step_outputs), n_rows);
-    *placement = (struct placement){.limits = {n_rows, n_outputs, settings->n_sequences, 0}};
+    *placement =
+        (struct placement){.limits = {n_rows, n_outputs, .n_sequences = settings->n_sequences}};
     struct planner planner = {.model = model,
                               .settings = settings,
                               .placement = placement,

@@ -75,7 +75,10 @@ struct strip_grid {
 
 static struct strip_grid grid_of(const struct weight_source *source) {
     const bool by_columns = is_cut_by_columns(source);
-    const uint32_t n_skipped = (by_columns ? source->first_col : source->first_row) % STRIP_LENGTH;
+    const uint32_t first = by_columns ? source->first_col : source->first_row;
+    /* The second half of a fused tensor may start inside a group of rows. */
+    const uint32_t n_skipped =
+        first % STRIP_LENGTH - (by_columns ? 0 : first % WEIGHT_ROW_ALIGNMENT);
     const uint32_t total = by_columns ? source->shape.n_cols : source->shape.n_rows;
     return (struct strip_grid){n_skipped, total, divide_up(n_skipped + total, STRIP_LENGTH)};
 }

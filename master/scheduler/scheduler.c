@@ -21,7 +21,8 @@ struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
         return NULL;
     }
     scheduler->cluster = cluster;
-    if (sequences_init(&scheduler->sequences, cluster_limits(cluster), err))
+    if (sequences_init(&scheduler->sequences, cluster_limits(cluster),
+                       model_info(cluster_model(cluster))->window, err))
         return scheduler;
     scheduler_free(scheduler);
     return NULL;
@@ -220,7 +221,7 @@ static uint32_t longest_request(const struct scheduler *scheduler) {
 }
 
 static void forget_cache(struct scheduler *scheduler) {
-    sequences_restart(&scheduler->sequences, cluster_limits(scheduler->cluster)->n_pages);
+    sequences_restart(&scheduler->sequences, cluster_limits(scheduler->cluster));
 }
 
 /* After the context has shrunk. */

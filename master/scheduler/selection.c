@@ -80,10 +80,9 @@ static void add(const struct selection *s, struct batch *batch, struct sequence 
     if (n_rows_of(batch) >= limits.n_rows ||
         BUFFER_COUNT(&batch->outputs, struct step_output) == limits.n_outputs)
         return;
-    struct page_copy copy;
-    if (sharing_take_rest(s->sequences, sequence, &copy))
-        buffer_append(&batch->copies, &copy, sizeof copy);
+    sharing_take_rest(s->sequences, sequence, &batch->copies);
     batch_add(batch, sequence, (uint32_t)(sequence - s->sequences->all), &limits);
+    sequences_note_sent(s->sequences, sequence);
 }
 
 /* Half of the outputs, as a number of rows, if every row would take one. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool sequences_init(struct sequences *sequences, const struct segment_limits *limits,
+bool sequences_init(struct sequences *sequences, const struct segment_limits *limits, size_t window,
                     struct error *err) {
     *sequences = (struct sequences){.all = calloc(limits->n_sequences, sizeof *sequences->all),
                                     .free_pages = malloc(MAX_PAGES * sizeof *sequences->free_pages),
@@ -11,11 +11,13 @@ bool sequences_init(struct sequences *sequences, const struct segment_limits *li
     if (!sequences->all || !sequences->free_pages || !sequences->n_holders)
         return fail_no_memory(err);
     sequences->count = limits->n_sequences;
-    sequences_restart(sequences, limits->n_pages);
+    sequences->window = window;
+    sequences_restart(sequences, limits);
     return true;
 }
 
-void sequences_restart(struct sequences *sequences, uint32_t n_pages) {
+void sequences_restart(struct sequences *sequences, const struct segment_limits *limits) {
+    sequences->limits = *limits;
     for (struct sequence *sequence = sequences->all; sequence < sequences->all + sequences->count;
          sequence++) {
         sequences_cut(sequences, sequence, 0);
@@ -23,8 +25,9 @@ void sequences_restart(struct sequences *sequences, uint32_t n_pages) {
         if (sequence->request)
             sequence->request->n_reused = 0;
     }
-    for (sequences->n_free_pages = 0; n_pages-- > 0;)
-        sequences->free_pages[sequences->n_free_pages++] = n_pages;
+    sequences->n_free_pages = 0;
+    for (uint32_t page = limits->n_pages; page-- > 0;)
+        sequences->free_pages[sequences->n_free_pages++] = page;
 }
 
 void sequences_clear(struct sequences *sequences) {
@@ -43,10 +46,18 @@ static void release_page(struct sequences *sequences, uint32_t page) {
         sequences->free_pages[sequences->n_free_pages++] = page;
 }
 
+void sequences_note_sent(const struct sequences *sequences, struct sequence *sequence) {
+    const size_t n_in_ring = (size_t)sequences->limits.n_ring_pages * PAGE_TOKENS;
+    if (n_in_ring && sequence->n_sent > n_in_ring + sequence->n_overwritten)
+        sequence->n_overwritten = sequence->n_sent - n_in_ring;
+}
+
 void sequences_cut(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
     if (n_tokens < sequence->n_sent &&
         sequences->n_holders[*sequence_page(sequence, n_tokens / PAGE_TOKENS)] > 1)
         n_tokens -= n_tokens % PAGE_TOKENS;
+    if (!sequences_can_return(sequences, sequence, n_tokens))
+        n_tokens = sequence->n_overwritten = 0;
     const size_t n_kept = min_size(divide_up(n_tokens, PAGE_TOKENS), sequence_n_pages(sequence));
     for (size_t i = sequence_n_pages(sequence); i-- > n_kept;)
         release_page(sequences, *sequence_page(sequence, i));
@@ -77,11 +88,13 @@ size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most) {
     return n;
 }
 
-static size_t reusable_tokens(const struct sequence *sequence, const struct request *request) {
-    return request->ignores_cache
-               ? 0
-               : tokens_in_common(BUFFER_ITEMS(&sequence->tokens, int32_t), request->prompt,
-                                  min_size(sequence->n_sent, request_first_output(request)));
+static size_t reusable_tokens(const struct sequences *sequences, const struct sequence *sequence,
+                              const struct request *request) {
+    const size_t most =
+        request->ignores_cache ? 0 : min_size(sequence->n_sent, request_first_output(request));
+    const size_t n =
+        tokens_in_common(BUFFER_ITEMS(&sequence->tokens, int32_t), request->prompt, most);
+    return sequences_can_return(sequences, sequence, n) ? n : 0;
 }
 
 /* The longest match that loses hardly any of its cache; else the one least in use. */
@@ -92,7 +105,7 @@ static struct sequence *choose_idle(struct sequences *sequences, const struct re
          sequence++) {
         if (sequence->request)
             continue;
-        const size_t n = reusable_tokens(sequence, request);
+        const size_t n = reusable_tokens(sequences, sequence, request);
         if (n > longest && 2 * n >= sequence->n_sent && n + PAGE_TOKENS > sequence->n_sent) {
             closest = sequence;
             longest = n;
@@ -107,7 +120,7 @@ struct sequence *sequences_start(struct sequences *sequences, struct request *re
     struct sequence *sequence = choose_idle(sequences, request);
     if (!sequence)
         return NULL;
-    sequences_cut(sequences, sequence, reusable_tokens(sequence, request));
+    sequences_cut(sequences, sequence, reusable_tokens(sequences, sequence, request));
     request->n_reused = sequence->n_sent;
     if (sequence->is_pooling != (request->n_pooled > 0))
         sequence->n_announced = 0;

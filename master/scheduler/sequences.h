@@ -1,7 +1,8 @@
 /* The sequences in the KV cache, and who has which page of it.
  *
  * Nodes run steps in order, so a page can change hands while steps that use it are under way. Only
- * full pages have several holders, so nobody writes to another's. */
+ * full pages have several holders, so nobody writes to another's. Windowed layers may instead
+ * have a ring for each sequence, in which new positions take the places of old ones. */
 #pragma once
 
 #include "engine/base/buffer.h"
@@ -17,6 +18,7 @@ struct sequence {
     struct buffer pages;     /* of uint32_t */
     size_t n_sent;           /* tokens that are in the cache, or on their way there */
     size_t n_announced;      /* entries of its page table that the nodes have */
+    size_t n_overwritten;    /* positions that are gone from its ring */
     bool is_pooling;         /* for hidden states, whose segments have tables of their own */
 
     /* While a step is put together. */
@@ -27,6 +29,8 @@ struct sequence {
 struct sequences {
     struct sequence *all;
     size_t count;
+    struct segment_limits limits;
+    size_t window;
     uint32_t *free_pages;
     size_t n_free_pages;
     uint16_t *n_holders; /* by page */
@@ -35,10 +39,10 @@ struct sequences {
 
 /* Clear them even if this fails. */
 MUST_CHECK bool sequences_init(struct sequences *sequences, const struct segment_limits *limits,
-                               struct error *err);
+                               size_t window, struct error *err);
 void sequences_clear(struct sequences *sequences);
 /* For a new, empty pool with no step under way. Running requests keep their tokens. */
-void sequences_restart(struct sequences *sequences, uint32_t n_pages);
+void sequences_restart(struct sequences *sequences, const struct segment_limits *limits);
 
 static inline size_t sequence_length(const struct sequence *sequence) {
     return BUFFER_COUNT(&sequence->tokens, int32_t);
@@ -77,6 +81,20 @@ static inline bool sequence_is_ready(const struct sequence *sequence) {
  * out of memory shows in that sequence's buffers. */
 struct sequence *sequences_start(struct sequences *sequences, struct request *request);
 void sequences_stop(struct sequences *sequences, struct sequence *sequence);
+
+/* The first position that a windowed layer needs in order to go on after `n_tokens`. */
+static inline size_t sequences_window_start(const struct sequences *sequences, size_t n_tokens) {
+    return n_tokens + 1 - min_size(n_tokens + 1, sequences->window);
+}
+
+/* Whether its ring lets it go on from its first `n_tokens`. */
+static inline bool sequences_can_return(const struct sequences *sequences,
+                                        const struct sequence *sequence, size_t n_tokens) {
+    return sequences_window_start(sequences, n_tokens) >= sequence->n_overwritten;
+}
+
+/* After its `n_sent` has risen. */
+void sequences_note_sent(const struct sequences *sequences, struct sequence *sequence);
 
 /* Keeps the cache of only the first `n_tokens` tokens, at most. */
 void sequences_cut(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);

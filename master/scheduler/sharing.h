@@ -4,12 +4,12 @@
 
 #include "master/scheduler/sequences.h"
 
-/* Takes a share in another's full pages. */
+/* Takes a share in another's full pages, unless there are rings: those need copies as well. */
 void sharing_take_pages(struct sequences *sequences, struct sequence *sequence);
 
 /* Whether an older request that is not held up itself is about to compute what it needs next. */
 bool sharing_should_wait(const struct sequences *sequences, const struct sequence *sequence);
 
-/* Skips what another has of its next page, if any. The step must then make this copy. */
-bool sharing_take_rest(const struct sequences *sequences, struct sequence *sequence,
-                       struct page_copy *copy);
+/* Skips the rest of what another has. The step must then make the page copies that this appends. */
+void sharing_take_rest(struct sequences *sequences, struct sequence *sequence,
+                       struct buffer *copies);

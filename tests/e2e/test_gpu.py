@@ -66,7 +66,7 @@ def assert_near_the_cpu(model, *flags, env=None, bound=0.2):
 @pytest.mark.parametrize(
     ("gpu", "group"),
     [(TENSOR_GPU, name) for name in ("products", "rows", "attention", "logits", "refusals")]
-    + [(TENSOR_GPU, "models"), (OLD_GPU, "models")],
+    + [(TENSOR_GPU, "experts"), (TENSOR_GPU, "models"), (OLD_GPU, "models")],
 )
 def test_kernels_agree_with_scalar(gpu, group):
     done = check(group, emulated(gpu))
@@ -100,7 +100,8 @@ def test_a_gpu_that_disagrees_is_refused_by_name():
 
 
 @pytest.mark.parametrize(
-    ("arch", "mix", "bound"), [("qwen2", "q4_k_m", 0.2), ("qwen3", "f16", 0.02)]
+    ("arch", "mix", "bound"),
+    [("qwen2", "q4_k_m", 0.2), ("gemma3", "f16", 0.02), ("gpt-oss", "f16", 0.02)],
 )
 def test_a_worker_runs_a_model_on_its_gpu(arch, mix, bound):
     with Worker("-d", "CUDA0", env=emulated()) as worker:

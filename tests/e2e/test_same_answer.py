@@ -6,7 +6,7 @@ import make_model
 import pytest
 from logits import answer, assert_identical
 from models import model_file
-from oracle_cases import ARCHITECTURES, ODD_ROWS, QKV, Case, build
+from oracle_cases import ARCHITECTURES, ODD_ROWS, OTHER_SHAPES, QKV, Case, build
 from programs import shoal
 from record_oracle import seeded_prompt
 from workers import Worker, rpc_list, workers
@@ -24,7 +24,7 @@ def model(arch, mix, shape=(), **options):
 
 UNQUANTISED_MIXES = ("f32", "f16", "bf16")
 QUANTISED = {
-    **{arch: model(arch, "q4_k_m") for arch in ARCHITECTURES},
+    **{arch: model(arch, "q4_k_m") for arch in ARCHITECTURES + OTHER_SHAPES},
     **{mix: model("llama", mix) for mix in make_model.MIXES if mix not in UNQUANTISED_MIXES},
     "odd-rows": model("qwen2", "q5_k_m", {**ODD_ROWS, "vocab": 503}),
     "fused": model("qwen3", "q4_k_m", fused_qkv=True, biases=("attn_qkv",)),
@@ -123,13 +123,13 @@ def test_some_layers_kept_on_the_master(cluster, n_offloaded):
 
 
 @pytest.mark.parametrize("n_threads", [2, 3, 7])
-@pytest.mark.parametrize("name", ["llama", "odd-rows"])
+@pytest.mark.parametrize("name", ["llama", "odd-rows", "gpt-oss"])
 def test_any_thread_count(name, n_threads):
     assert_same(name, "-t", n_threads, prompt=LONG)
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 3, 5, 8, 31, 64, 65, 252])
-@pytest.mark.parametrize("name", ["qwen3", "odd-rows"])
+@pytest.mark.parametrize("name", ["qwen3", "odd-rows", "gpt-oss"])
 def test_any_batch_size(name, n_rows):
     assert_same(name, "-t", 1, "-ub", n_rows, prompt=LONG)
 
@@ -143,6 +143,10 @@ def test_every_type_token_by_token(name):
 def test_a_prompt_of_several_spans(cluster, cache):
     options = {"prompt": seeded_prompt(2, 1019), "both": ("-ctk", cache, "-ctv", cache)}
     assert_same_over(cluster, "llama", "-ub", 100, **options)
+
+
+def test_more_rows_for_one_expert_than_a_tile_takes():
+    assert_same("mixtral", "-t", 2, "-ub", 2048, prompt=seeded_prompt(2, 1500))
 
 
 @pytest.mark.parametrize("context", [len(LONG) + 2 + N_TOKENS, 1000])

@@ -12,6 +12,7 @@
 void check_products(struct bench *bench);
 void check_rows(struct bench *bench);
 void check_attention(struct bench *bench);
+void check_experts(struct bench *bench);
 void check_logits(struct bench *bench);
 void check_models(struct bench *bench);
 void check_refusals(struct bench *bench);

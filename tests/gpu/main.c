@@ -15,10 +15,11 @@ static const struct group {
     void (*run)(struct bench *bench);
     bool is_timing;
 } groups[] = {
-    {"products", check_products, false},    {"rows", check_rows, false},
-    {"attention", check_attention, false},  {"logits", check_logits, false},
-    {"models", check_models, false},        {"refusals", check_refusals, false},
-    {"time-products", time_products, true}, {"time-models", time_models, true},
+    {"products", check_products, false},   {"rows", check_rows, false},
+    {"attention", check_attention, false}, {"experts", check_experts, false},
+    {"logits", check_logits, false},       {"models", check_models, false},
+    {"refusals", check_refusals, false},   {"time-products", time_products, true},
+    {"time-models", time_models, true},
 };
 
 static bool choose_group(const char *name, bool *chosen) {

@@ -1,6 +1,6 @@
 gpu_checks = static_library(
     'gpu_checks',
-    files('main.c', 'model.c', 'operations.c', 'rig.c', 'timing.c'),
+    files('experts.c', 'main.c', 'model.c', 'operations.c', 'rig.c', 'timing.c'),
     dependencies: core,
 )
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/numbers.h"
+#include "kernels/activation.h"
 #include "tests/gpu/checks.h"
 #include "tests/random.h"
 
@@ -122,6 +123,21 @@ void check_rows(struct bench *bench) {
             RIG_OP(rig, OP_PICK, .inputs = {x});
         compare_rows(rig, width);
     }
+    struct rig *capped = rig_new(bench, 300, 8, "a cap");
+    RIG_OP(capped, OP_CAP, .scalar = 0.7F);
+    compare_rows(capped, 300);
+    for (uint32_t id = 0; id < ACTIVATION_COUNT; id++) {
+        struct rig *rig = rig_new(bench, 16, 8, "activation %u", id);
+        uint32_t x = 0;
+        for (int i = 0; i < 3; i++) /* up to where a limit counts */
+            x = RIG_OP(rig, OP_ADD, .inputs = {x, x});
+        const uint32_t gate = rig_matrix(rig, FORMAT_F32, 200, 16);
+        const uint32_t up = rig_matrix(rig, FORMAT_F32, 200, 16);
+        RIG_OP(rig, OP_GATE, .inputs = {x}, .weights = {gate, 0, up}, .variant = id);
+        rig_rows(rig, 0, 3);
+        rig_compare(rig, 200, FLOAT_TOLERANCE);
+        rig_free(rig);
+    }
     for (uint32_t n_zeros = 0; n_zeros <= 112; n_zeros += 56) {
         struct rig *rig = rig_new(bench, 400, 8, "%u zeros of padding", n_zeros);
         RIG_OP(rig, OP_PAD, .weights = {rig_matrix(rig, FORMAT_F16, 16, 512)}, .resource = n_zeros);
@@ -156,15 +172,22 @@ static void spoil_pages(struct rig *rig) {
 }
 
 static void check_heads(struct bench *bench, uint32_t format, uint32_t n_heads, uint32_t n_kv_heads,
-                        uint32_t size) {
-    struct rig *rig = rig_new(bench, 1, 96, "attention of %u on %u heads of %u in %s", n_heads,
-                              n_kv_heads, size, format_get(format)->name);
+                        uint32_t size, uint32_t window) {
+    struct rig *rig = rig_new(bench, 1, 96, "attention of %u on %u heads of %u in %s, window %u",
+                              n_heads, n_kv_heads, size, format_get(format)->name, window);
     const uint32_t width = n_heads * size;
     const bool is_in_halves = format != FORMAT_F32 && (size == 64 || size == 128);
     const double tolerance = is_in_halves ? HALF_TOLERANCE : FLOAT_TOLERANCE;
     struct op attention = {.kind = OP_ATTENTION,
                            .resource = rig_cache(rig, format, n_kv_heads, size),
                            .scalar = 2 / sqrtf((float)size)};
+    if (window) {
+        attention.count = window;
+        attention.weights[0] = rig_vector(rig, n_heads);
+        attention.variant = ATTENTION_RING;
+        rig->segment.limits.n_sequences = 8;
+        rig->segment.limits.n_ring_pages = bench->is_brief ? 2 : 9;
+    }
     for (uint32_t i = 0; i < 3; i++)
         attention.inputs[i] = product(rig, FORMAT_F16, i ? n_kv_heads * size : width, true);
     rig_op(rig, attention);
@@ -196,11 +219,15 @@ void check_attention(struct bench *bench) {
     static const uint32_t brief_shapes[][3] = {{3, 1, 128}, {4, 2, 64}, {3, 3, 16}, {1, 1, 288}};
     for (size_t i = 0; i < (bench->is_brief ? COUNT_OF(brief_shapes) : COUNT_OF(shapes)); i++) {
         const uint32_t *shape = bench->is_brief ? brief_shapes[i] : shapes[i];
-        check_heads(bench, FORMAT_F16, shape[0], shape[1], shape[2]);
-        check_heads(bench, FORMAT_F32, shape[0], shape[1], shape[2]);
+        check_heads(bench, FORMAT_F16, shape[0], shape[1], shape[2], 0);
+        check_heads(bench, FORMAT_F32, shape[0], shape[1], shape[2], 0);
         if (shape[2] % 32 == 0)
-            check_heads(bench, FORMAT_Q8_0, shape[0], shape[1], shape[2]);
+            check_heads(bench, FORMAT_Q8_0, shape[0], shape[1], shape[2], 0);
     }
+    check_heads(bench, FORMAT_F16, 4, 2, 64, 7);
+    check_heads(bench, FORMAT_F32, 4, 2, 16, 7);
+    check_heads(bench, FORMAT_Q8_0, 2, 1, 128, 50);
+    check_heads(bench, FORMAT_F16, 2, 1, bench->is_brief ? 32 : 256, 50);
 }
 
 /* Rows of distinct logits, of many ties, of one value, with -infinity, and with NaN too. */

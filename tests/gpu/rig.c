@@ -43,7 +43,7 @@ struct rig *rig_new(struct bench *bench, uint32_t input_width, uint32_t n_pages,
     rig->seed = input_width;
     rig->budget.limit_bytes = UINT64_MAX / 2;
     rig->segment =
-        (struct segment){.limits = {RIG_MAX_ROWS, RIG_MAX_OUTPUTS, RIG_MAX_OUTPUTS, n_pages},
+        (struct segment){.limits = {RIG_MAX_ROWS, RIG_MAX_OUTPUTS, RIG_MAX_OUTPUTS, n_pages, 0},
                          .input_width = input_width,
                          .ops = rig->ops};
     rig->step = (struct step){
@@ -153,6 +153,11 @@ void rig_fork(struct rig *rig, uint32_t from, uint32_t to) {
     const uint32_t length = rig->lengths[to] = rig->lengths[from], n_whole = length / PAGE_TOKENS;
     for (uint32_t index = 0; index < n_whole; index++)
         map_page(rig, to, index, rig->pages[from][index]);
+    const struct segment_limits *limits = &rig->segment.limits;
+    for (uint32_t index = 0; index < limits->n_ring_pages; index++)
+        rig->copies[rig->step.n_copies++] =
+            (struct page_copy){limits->n_pages + ring_page(limits, from, index),
+                               limits->n_pages + ring_page(limits, to, index)};
     if (length % PAGE_TOKENS == 0)
         return;
     map_page(rig, to, n_whole, take_page(rig));

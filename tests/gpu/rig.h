@@ -59,7 +59,7 @@ uint32_t rig_op(struct rig *rig, struct op op);
 /* These add to the next step. The output is of the latest row. */
 void rig_rows(struct rig *rig, uint32_t sequence, uint32_t n_rows);
 void rig_output(struct rig *rig, uint32_t k, uint32_t n_named_ids);
-/* `to` becomes `from`: it shares the whole pages, and gets a copy of the last. */
+/* `to` becomes `from`: it shares the whole pages, and gets copies of the last and of a ring. */
 void rig_fork(struct rig *rig, uint32_t from, uint32_t to);
 
 /* Empties every sequence. The pages keep what they hold, and are handed out again. */

@@ -29,13 +29,36 @@ static double exact_norm(const struct row *r, size_t i) {
     return r->x[i] / sqrt(squares / (double)r->n + 1e-5) * r->y[i];
 }
 
-static void run_gate(void *context) {
-    struct row *r = context;
-    r->tier->gate(r->x, r->y, r->n, r->out);
+static void run_activation(struct row *r, enum activation_id id) {
+    r->tier->gate(activation_get(id), r->x, r->y, r->n, r->out);
 }
 
-static double exact_gate(const struct row *r, size_t i) {
+static void run_silu(void *context) {
+    run_activation(context, ACTIVATION_SILU);
+}
+
+static double exact_silu(const struct row *r, size_t i) {
     return r->x[i] / (1 + exp(-(double)r->x[i])) * r->y[i];
+}
+
+static void run_gelu(void *context) {
+    run_activation(context, ACTIVATION_GELU);
+}
+
+static double exact_gelu(const struct row *r, size_t i) {
+    const double x = r->x[i];
+    return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) * r->y[i];
+}
+
+/* Both factors are the wide values, so that both meet the limit. */
+static void run_clamped(void *context) {
+    struct row *r = context;
+    r->tier->gate(activation_get(ACTIVATION_CLAMPED), r->x, r->x, r->n, r->out);
+}
+
+static double exact_clamped(const struct row *r, size_t i) {
+    const double g = fmin(r->x[i], 7);
+    return g / (1 + exp(-1.702 * g)) * (fmax(g, -7) + 1);
 }
 
 static void run_softmax(void *context) {
@@ -86,7 +109,8 @@ static const struct {
     double (*exact)(const struct row *r,
                     size_t i); /* NULL where products' or attention's tests cover it */
 } row_kernels[] = {
-    {"norm", run_norm, exact_norm},          {"gate", run_gate, exact_gate},
+    {"norm", run_norm, exact_norm},          {"silu", run_silu, exact_silu},
+    {"gelu", run_gelu, exact_gelu},          {"clamped", run_clamped, exact_clamped},
     {"softmax", run_softmax, exact_softmax}, {"int8/32", run_quantise_32, NULL},
     {"int8/256", run_quantise_256, NULL},    {"halves", run_to_halves, NULL},
     {"q8 keys", run_scale_rows, NULL},       {"q8 vals", run_scale_columns, NULL},

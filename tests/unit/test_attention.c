@@ -12,6 +12,8 @@ enum { HEAD_SIZE = 96, WIDTH = 2 * HEAD_SIZE, N_TOKENS = 600, N_PAGES = 12, SEGM
 
 struct rig {
     float cached[N_TOKENS][WIDTH]; /* `x`, rounded as the cache holds it */
+    uint32_t window;
+    float sinks[2];
     struct backend *backend;
     struct memory_budget budget;
     struct executor *executor;
@@ -28,18 +30,24 @@ static void round_for_cache(enum format_id format, const float x[32], float out[
                                        : half_to_float(half_from_float(x[i]));
 }
 
-static int setup(void **state, enum format_id format) {
+static int setup(void **state, enum format_id format, uint32_t window) {
     static struct rig rig;
     struct error err;
     uint64_t seed = 0;
     rig.backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 3}, &err);
     rig.budget.limit_bytes = 1 << 30;
     rig.executor = executor_new(rig.backend, &rig.budget, 0, &err);
-    const struct segment segment = {{N_TOKENS, 1, 2, N_PAGES},
-                                    WIDTH,
-                                    .n_ops = 1,
-                                    .ops =
-                                        &(struct op){OP_ATTENTION, .resource = 1, .scalar = 0.3F}};
+    rig.window = window;
+    rig.sinks[0] = window ? 9 : -INFINITY;
+    rig.sinks[1] = window ? -1 : -INFINITY;
+    struct op attention = {OP_ATTENTION, .weights = {window > 0}, .resource = 1, .scalar = 0.3F,
+                           .count = window};
+    const struct segment segment = {
+        {N_TOKENS, 1, 2, N_PAGES, 0}, WIDTH, .n_ops = 1, .ops = &attention};
+    const struct weight_shape sinks = {WEIGHT_VECTOR, FORMAT_F32, 1, 2};
+    assert_ok(executor_add_weight(rig.executor, 1, &sinks, &err) &&
+                  executor_write_weight(rig.executor, 1, 0, rig.sinks, sizeof rig.sinks, &err),
+              err);
     assert_ok(executor_add_cache(rig.executor, 1,
                                  &(struct cache_shape){format, 2, HEAD_SIZE, N_PAGES}, &err) &&
                   executor_add_segment(rig.executor, SEGMENT, &segment, &err),
@@ -54,11 +62,19 @@ static int setup(void **state, enum format_id format) {
 }
 
 static int setup_f16(void **state) {
-    return setup(state, FORMAT_F16);
+    return setup(state, FORMAT_F16, 0);
 }
 
 static int setup_q8_0(void **state) {
-    return setup(state, FORMAT_Q8_0);
+    return setup(state, FORMAT_Q8_0, 0);
+}
+
+static int setup_narrow_window(void **state) {
+    return setup(state, FORMAT_Q8_0, 5);
+}
+
+static int setup_wide_window(void **state) {
+    return setup(state, FORMAT_F16, 290);
 }
 
 static int teardown(void **state) {
@@ -96,8 +112,9 @@ static void run_whole_prompt(struct rig *rig) {
 }
 
 static void check_head(const struct rig *rig, size_t position, size_t first) {
-    double sums[HEAD_SIZE] = {0}, total = 0;
-    for (size_t seen = 0; seen <= position; seen++) {
+    double sums[HEAD_SIZE] = {0}, total = exp((double)rig->sinks[first / HEAD_SIZE]);
+    const size_t n_seen = rig->window ? min_size(rig->window, position + 1) : position + 1;
+    for (size_t seen = position + 1 - n_seen; seen <= position; seen++) {
         double score = 0;
         for (size_t i = first; i < first + HEAD_SIZE; i++)
             score += rig->x[position][i] * (double)rig->cached[seen][i];
@@ -149,5 +166,7 @@ int main(void) {
         cmocka_unit_test(a_sequence_goes_on_from_a_shared_page_and_a_copied_one),
     };
     return cmocka_run_group_tests(tests, setup_f16, teardown) +
-           cmocka_run_group_tests(tests, setup_q8_0, teardown);
+           cmocka_run_group_tests(tests, setup_q8_0, teardown) +
+           cmocka_run_group_tests(tests, setup_narrow_window, teardown) +
+           cmocka_run_group_tests(tests, setup_wide_window, teardown);
 }

@@ -50,7 +50,13 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
     (void)state;
     static struct op ops[MAX_OPS];
     for (uint32_t i = 0; i < MAX_OPS; i++)
-        ops[i] = (struct op){i % OP_KIND_COUNT, {i, 0, i % 3}, {0, 65535, i, i % 2}, i, 1.0f / 3};
+        ops[i] = (struct op){i % OP_KIND_COUNT,
+                             {i, 0, i % 3},
+                             {0, 65535, i, i % 2, 0, i % 5},
+                             i,
+                             1.0f / 3,
+                             i % 3,
+                             i % 4};
     struct segment segment = {.limits = {1, 2, 3, 4},
                               .input_width = 5,
                               .ends_in_logits = true,

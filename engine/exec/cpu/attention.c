@@ -26,6 +26,8 @@ static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a tile fits a thread
 struct attention_job {
     const struct cpu_program *program;
     const struct cpu_cache *cache;
+    bool is_in_rings;
+    const struct cpu_weight *sinks; /* optional */
     struct attention attention;
     struct cpu_value queries, keys, values, out;
     size_t n_tiles, n_spans; /* the spans of all tiles, for one KV head */
@@ -33,20 +35,29 @@ struct attention_job {
 };
 
 void cpu_copy_pages(struct cpu_program *program) {
+    const struct segment *segment = program->source.segment;
     const struct step *step = program->step.step;
-    for (uint32_t op = 0; step->n_copies && op < program->source.segment->n_ops; op++) {
+    for (uint32_t op = 0; step->n_copies && op < segment->n_ops; op++) {
         const struct cpu_cache *cache = program->source.bindings[op].cache;
-        for (uint32_t i = 0; cache && i < step->n_copies; i++)
-            memcpy(cache->data + step->copies[i].to * cache->page_bytes,
-                   cache->data + step->copies[i].from * cache->page_bytes, cache->page_bytes);
+        for (uint32_t i = 0; cache && i < step->n_copies; i++) {
+            struct page_copy copy = step->copies[i];
+            if (page_copy_localise(&copy, &segment->ops[op], &segment->limits))
+                memcpy(cache->data + copy.to * cache->page_bytes,
+                       cache->data + copy.from * cache->page_bytes, cache->page_bytes);
+        }
     }
 }
 
-static void *page_of(const struct attention_job *job, uint32_t sequence, size_t index,
-                     size_t head) {
-    const size_t table = (size_t)sequence * job->program->source.segment->limits.n_pages;
-    return job->cache->data + job->program->step.pages[table + index] * job->cache->page_bytes +
-           head * job->cache->head_bytes;
+static void *page_of(const struct attention_job *job, size_t sequence, size_t index, size_t head) {
+    const struct segment_limits *limits = &job->program->source.segment->limits;
+    const uint32_t page = job->is_in_rings
+                              ? ring_page(limits, sequence, index)
+                              : job->program->step.pages[sequence * limits->n_pages + index];
+    return job->cache->data + page * job->cache->page_bytes + head * job->cache->head_bytes;
+}
+
+static size_t n_passed_spans(const struct attention_job *job, uint32_t position) {
+    return attention_n_passed(&job->attention, (size_t)position + 1) / SPAN_TOKENS;
 }
 
 static void store_rows(const void *context, size_t index, void *scratch) {
@@ -73,10 +84,11 @@ static void cut_into_tiles(struct attention_job *job, struct attention_tile *til
         for (n_rows = 1; n_rows < max_rows && first + n_rows < step->n_rows; n_rows++)
             if (rows[n_rows].sequence != rows->sequence ||
                 rows[n_rows].position != rows->position + n_rows ||
-                rows[n_rows].position % SPAN_TOKENS == 0)
+                rows[n_rows].position % SPAN_TOKENS == 0 ||
+                n_passed_spans(job, rows[n_rows].position) != n_passed_spans(job, rows->position))
                 break;
         tiles[job->n_tiles++] = (struct attention_tile){first, n_rows, (uint32_t)job->n_spans};
-        job->n_spans += rows->position / SPAN_TOKENS + 1;
+        job->n_spans += rows->position / SPAN_TOKENS + 1 - n_passed_spans(job, rows->position);
         job->span_floats =
             max_size(job->span_floats,
                      n_rows * job->attention.n_heads * attention_partial_floats(&job->attention));
@@ -93,9 +105,11 @@ static void gather_queries(const struct attention_job *job, const struct attenti
                n * sizeof(float));
 }
 
+/* `span_index` counts the spans that the tile sees. */
 static void attend(const struct attention_job *job, const struct attention_tile *tile, size_t head,
                    size_t span_index, struct scratch *scratch, float *partials) {
     const struct step_row row = job->program->step.step->rows[tile->first_row];
+    span_index += n_passed_spans(job, row.position);
     struct attention_span span = {
         .queries = scratch->queries,
         .n_rows = tile->n_rows,
@@ -122,10 +136,12 @@ static void finish(const struct attention_job *job, const struct attention_tile 
                    const float *partials) {
     const struct attention *a = &job->attention;
     for (size_t row = tile->first_row; row < tile->first_row + tile->n_rows; row++)
-        for (size_t i = 0; i < a->n_heads; i++, partials += attention_partial_floats(a))
+        for (size_t i = head * a->n_heads; i < (head + 1) * a->n_heads; i++) {
             attention_finish(a, partials,
-                             job->out.data + row * job->out.width +
-                                 (head * a->n_heads + i) * a->page.head_size);
+                             job->sinks ? ((const float *)job->sinks->data)[i] : -INFINITY,
+                             job->out.data + row * job->out.width + i * a->page.head_size);
+            partials += attention_partial_floats(a);
+        }
 }
 
 static void run_whole_tile(const void *context, size_t index, void *memory) {
@@ -170,6 +186,8 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
     struct attention_job job = {
         .program = program,
         .cache = program->source.bindings[index].cache,
+        .is_in_rings = op->variant == ATTENTION_RING,
+        .sinks = program->source.bindings[index].weights[0],
         .queries = cpu_value(program, op->inputs[0]),
         .keys = cpu_value(program, op->inputs[1]),
         .values = cpu_value(program, op->inputs[2]),
@@ -178,7 +196,8 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
     job.attention =
         (struct attention){{&program->cpu->kernels, job.cache->format, job.cache->shape.head_size},
                            job.queries.width / job.keys.width,
-                           op->scalar};
+                           op->scalar,
+                           op->count};
     cpu_run_tasks(program, divide_up(job.keys.n_rows, GROUP_ROWS), store_rows, &job);
 
     cut_into_tiles(&job, program->tiles);

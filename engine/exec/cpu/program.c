@@ -10,7 +10,8 @@
 static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uint32_t index) = {
     [OP_NORM] = cpu_run_by_rows, [OP_MATMUL] = cpu_run_products,     [OP_GATE] = cpu_run_products,
     [OP_ROPE] = cpu_run_by_rows, [OP_ATTENTION] = cpu_run_attention, [OP_ADD] = cpu_run_by_rows,
-    [OP_PICK] = cpu_run_by_rows, [OP_PAD] = cpu_run_by_rows,
+    [OP_PICK] = cpu_run_by_rows, [OP_PAD] = cpu_run_by_rows,         [OP_EXPERTS] = cpu_run_experts,
+    [OP_CAP] = cpu_run_by_rows,
 };
 
 static void *carve(struct cpu_program *program, size_t bytes) {
@@ -38,6 +39,10 @@ static void carve_buffers(struct cpu_program *program) {
                                                               n_rows * PAIR_BLOCK_SIZE));
     program->turns = carve(program, segment->n_ropes * n_rows * MAX_HEAD_SIZE * sizeof(float));
     program->tiles = carve(program, (n_rows + 1) * sizeof *program->tiles);
+    program->routes = carve(program, layout->max_routes * sizeof *program->routes);
+    program->batches = carve(program, layout->max_routes * sizeof *program->batches);
+    for (size_t i = 0; i < COUNT_OF(program->routed); i++)
+        program->routed[i] = carve(program, layout->max_routed_floats * sizeof(float));
     program->output_values =
         carve(program, n_outputs * layout_output_floats(layout->values[segment->n_ops].width) *
                            sizeof(float));
@@ -74,10 +79,6 @@ void cpu_program_free(struct backend *backend, void *program) {
     free(freed);
 }
 
-static bool is_abandoned(const struct cpu_program *program) {
-    return program->step.is_abandoned && *program->step.is_abandoned;
-}
-
 struct watched_job {
     const struct cpu_program *program;
     pool_task *task;
@@ -86,7 +87,7 @@ struct watched_job {
 
 static void run_if_wanted(const void *context, size_t index, void *scratch) {
     const struct watched_job *watched = context;
-    if (!is_abandoned(watched->program))
+    if (!cpu_is_abandoned(watched->program))
         watched->task(watched->job, index, scratch);
 }
 
@@ -105,7 +106,7 @@ static struct step_result whole_value(const struct cpu_program *program, uint32_
 
 static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
     const struct segment *segment = program->source.segment;
-    while (index < segment->n_ops && !is_abandoned(program)) {
+    while (index < segment->n_ops && !cpu_is_abandoned(program)) {
         const struct op *op = &segment->ops[index];
         if (op->kind == OP_REDUCE)
             return whole_value(program, op->inputs[0], true);
@@ -130,5 +131,5 @@ bool cpu_program_run(struct backend *backend, void *program, const struct progra
     if (first.n_rows)
         memmove(first.data, input, first.n_rows * first.width * sizeof(float));
     *result = run_ops(running, first_op);
-    return !is_abandoned(running) || fail(err, "the step was abandoned");
+    return !cpu_is_abandoned(running) || fail(err, "the step was abandoned");
 }

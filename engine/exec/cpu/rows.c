@@ -3,6 +3,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/exec/cpu/state.h"
+#include "kernels/elementary.h"
 #include "kernels/rope.h"
 
 struct rows_job {
@@ -68,6 +69,13 @@ static void pad_row(const struct rows_job *job, size_t row, const float *x, floa
     memcpy(out + job->op->resource, x, job->x.width * sizeof *out);
 }
 
+static void cap_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    (void)row;
+    const float cap = job->op->scalar;
+    for (size_t i = 0; i < job->out.width; i++)
+        out[i] = cap - 2 * cap / (elementary_exp(2 * x[i] / cap) + 1);
+}
+
 static void run_rows(const void *context, size_t index, void *scratch) {
     (void)scratch;
     const struct rows_job *job = context;
@@ -78,11 +86,9 @@ static void run_rows(const void *context, size_t index, void *scratch) {
 
 uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index) {
     static void (*const row_runners[OP_KIND_COUNT])(const struct rows_job *, size_t, const float *,
-                                                    float *) = {[OP_NORM] = norm_row,
-                                                                [OP_ROPE] = rope_row,
-                                                                [OP_ADD] = add_row,
-                                                                [OP_PICK] = pick_row,
-                                                                [OP_PAD] = pad_row};
+                                                    float *) = {
+        [OP_NORM] = norm_row, [OP_ROPE] = rope_row, [OP_ADD] = add_row,
+        [OP_PICK] = pick_row, [OP_PAD] = pad_row,   [OP_CAP] = cap_row};
     const struct op *op = &program->source.segment->ops[index];
     const struct rows_job job = {program,
                                  op,

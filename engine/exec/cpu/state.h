@@ -34,10 +34,21 @@ struct cpu_cache {
     size_t head_bytes, page_bytes;
 };
 
-/* Rows of one sequence, at consecutive positions in one span. */
+/* Rows of one sequence, at consecutive positions in one span, whose windows start in one span. */
 struct attention_tile {
     uint32_t first_row, n_rows;
     uint32_t first_span; /* how many spans the earlier tiles see, together */
+};
+
+/* A row's way to one of its experts. Places are rows in the order of their experts. */
+struct route {
+    uint32_t expert; /* counted from the first that is held here, with wrapping */
+    uint32_t place;
+    float weight;
+};
+
+struct expert_batch {
+    uint32_t expert, first_place, n_places;
 };
 
 struct cpu_program {
@@ -51,6 +62,9 @@ struct cpu_program {
     void *pairs;                         /* the same, for a prompt kernel */
     float *turns;                        /* [rope][row][MAX_HEAD_SIZE] */
     struct attention_tile *tiles;
+    struct route *routes;
+    struct expert_batch *batches;
+    char *routed[3]; /* a row for each place */
     float *output_values;
     int32_t *output_ids;
     void *memory; /* all of those */
@@ -67,6 +81,10 @@ static inline struct cpu_value cpu_value(const struct cpu_program *program, uint
     const struct step *step = program->step.step;
     return (struct cpu_value){program->arena + value->offset,
                               value->is_picked ? step->n_outputs : step->n_rows, value->width};
+}
+
+static inline bool cpu_is_abandoned(const struct cpu_program *program) {
+    return program->step.is_abandoned && *program->step.is_abandoned;
 }
 
 /* Once the step is abandoned, the tasks that remain are skipped. */
@@ -97,6 +115,7 @@ void cpu_program_free(struct backend *backend, void *program);
 /* Each of these runs operation `index` and perhaps some that follow, and returns how many. */
 uint32_t cpu_run_products(struct cpu_program *program, uint32_t index);  /* products.c */
 uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index); /* attention.c */
+uint32_t cpu_run_experts(struct cpu_program *program, uint32_t index);   /* experts.c */
 uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index);   /* rows.c */
 
 void cpu_prepare_turns(struct cpu_program *program);            /* rows.c */

@@ -3,6 +3,8 @@
 
 #include "kernels/cuda/rows.h"
 
+_Static_assert((int)MAX_EXPERTS <= GPU_MAX_EXPERTS && MAX_USED_EXPERTS <= 32, "a lane for each");
+
 /* Neighbouring products of one input, or one product and the addition that follows it. */
 struct product_group {
     struct gpu_products products;
@@ -33,13 +35,23 @@ static const float *vector_at(const struct pass *pass, uint32_t i, uint32_t slot
     return vector ? vector->data : NULL;
 }
 
+/* From operation `i`'s weights, starting at that slot. */
+static struct gpu_product product_at(const struct pass *pass, uint32_t i, uint32_t slot,
+                                     uint32_t n_matrices) {
+    struct gpu_product product = {.n_matrices = n_matrices, .out = pass_value(pass, i + 1)};
+    if (n_matrices == 2)
+        product.activation = activation_get(op_at(pass, i)->variant);
+    for (uint32_t m = 0; m < n_matrices; m++, slot += 2) {
+        product.matrices[m] = *(const struct gpu_matrix *)pass->source->bindings[i].weights[slot];
+        product.biases[m] = vector_at(pass, i, slot + 1);
+    }
+    return product;
+}
+
 static void join_group(struct product_group *group, const struct pass *pass, uint32_t i) {
     struct gpu_product *product = &group->products.items[group->products.count++];
-    product->n_matrices = is_kind(pass, i, OP_GATE) ? 2 : 1;
-    product->out = pass_value(pass, i + 1);
+    *product = product_at(pass, i, 0, is_kind(pass, i, OP_GATE) ? 2 : 1);
     for (uint32_t m = 0; m < product->n_matrices; m++) {
-        product->matrices[m] = *(const struct gpu_matrix *)pass->source->bindings[i].weights[2 * m];
-        product->biases[m] = vector_at(pass, i, 2 * m + 1);
         if (format_is_quantised(format_get(product->matrices[m].format)))
             group->input.quants = pass->work->input.quants;
         else
@@ -131,8 +143,9 @@ static uint32_t enqueue_norm(const struct pass *pass, uint32_t i) {
     return continue_after(pass, i, &prepared);
 }
 
-static struct gpu_rows rows_of(const struct pass *pass) {
-    return (struct gpu_rows){pass->tables.rows, pass->tables.lists, pass->shape.n_rows};
+static struct gpu_rows rows_of(const struct pass *pass, bool is_in_rings) {
+    return (struct gpu_rows){pass->tables.rows, pass->tables.lists, pass->shape.n_rows,
+                             is_in_rings ? pass->source->segment->limits.n_ring_pages : 0};
 }
 
 static struct gpu_rotation rotation_at(const struct pass *pass, uint32_t i) {
@@ -161,14 +174,17 @@ static uint32_t enqueue_rotated_attention(const struct pass *pass, uint32_t i,
                                          .key_rope = keys.rope,
                                          .queries = queries};
     const struct gpu_attention attention = {.cache = *cache,
-                                            .rows = rows_of(pass),
+                                            .rows = rows_of(pass, op->variant == ATTENTION_RING),
                                             .runs = pass->tables.runs,
                                             .n_runs = pass->shape.n_runs,
                                             .longest_run = pass->shape.longest_run,
                                             .queries = pass_value(pass, op->inputs[0]),
                                             .out = pass_value(pass, i + 1),
                                             .n_heads = pass_width(pass, i + 1) / cache->head_size,
-                                            .scale = op->scalar};
+                                            .scale = op->scalar,
+                                            .window = op->count ? min_size(op->count, INT32_MAX)
+                                                                : INT32_MAX,
+                                            .sinks = vector_at(pass, i, 0)};
     const struct gpu_input prepared = input_after(pass, i);
     gpu_store(&pass->gpu->queue, &attention.rows, &store);
     gpu_attend(&pass->gpu->queue, &attention, &prepared);
@@ -195,7 +211,7 @@ static uint32_t enqueue_rope(const struct pass *pass, uint32_t i) {
     if (rotates_keys(pass, i + 1) && op_at(pass, i + 1)->inputs[0] != i + 1 &&
         op_at(pass, i + 2)->inputs[2] != i + 1)
         return enqueue_rotated_attention(pass, i + 2, rotation_at(pass, i + 1), rotation);
-    const struct gpu_rows rows = rows_of(pass);
+    const struct gpu_rows rows = rows_of(pass, false);
     gpu_rotate(&pass->gpu->queue, &rows, &rotation);
     return i + 1;
 }
@@ -221,11 +237,35 @@ static uint32_t enqueue_pad(const struct pass *pass, uint32_t i) {
     return i + 1;
 }
 
+static uint32_t enqueue_experts(const struct pass *pass, uint32_t i) {
+    const struct op *op = op_at(pass, i);
+    const struct gpu_experts experts = {.gate = product_at(pass, i, 0, 2),
+                                        .down = product_at(pass, i, 4, 1),
+                                        .x = pass_value(pass, op->inputs[0]),
+                                        .scores = pass_value(pass, op->inputs[1]),
+                                        .out = pass_value(pass, i + 1),
+                                        .n_rows = pass_rows(pass, i + 1),
+                                        .n_experts = pass_width(pass, op->inputs[1]),
+                                        .n_used = op->count,
+                                        .first_expert = op->resource,
+                                        .work = pass->work->experts};
+    gpu_run_experts(&pass->gpu->queue, &experts);
+    return i + 1;
+}
+
+static uint32_t enqueue_cap(const struct pass *pass, uint32_t i) {
+    const struct op *op = op_at(pass, i);
+    gpu_cap(&pass->gpu->queue, pass_value(pass, op->inputs[0]), op->scalar, pass_rows(pass, i + 1),
+            pass_width(pass, i + 1), pass_value(pass, i + 1));
+    return i + 1;
+}
+
 static uint32_t (*const enqueuers[OP_KIND_COUNT])(const struct pass *pass, uint32_t i) = {
     [OP_NORM] = enqueue_norm,           [OP_MATMUL] = enqueue_products,
     [OP_GATE] = enqueue_products,       [OP_ROPE] = enqueue_rope,
     [OP_ATTENTION] = enqueue_attention, [OP_ADD] = enqueue_add,
     [OP_PICK] = enqueue_pick,           [OP_PAD] = enqueue_pad,
+    [OP_EXPERTS] = enqueue_experts,     [OP_CAP] = enqueue_cap,
 };
 
 void pass_enqueue(const struct pass *pass) {

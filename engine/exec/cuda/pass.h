@@ -3,6 +3,7 @@
 
 #include "engine/exec/cuda/gpu.h"
 #include "engine/exec/cuda/tables.h"
+#include "kernels/cuda/experts.h"
 
 /* A program's device memory. */
 struct workspace {
@@ -11,6 +12,7 @@ struct workspace {
     struct gpu_input input;   /* of the current product, for a few rows */
     struct gpu_halves halves; /* the same for many */
     float *spare;             /* a gate's second product */
+    struct gpu_experts_work experts;
 };
 
 /* On failure, what was taken is still to be cleared. */

@@ -98,13 +98,15 @@ static bool send_tables(struct program *program, const struct program_step *step
 }
 
 static void copy_pages(const struct pass *pass, const struct step *step) {
-    for (uint32_t i = 0; step->n_copies && i < pass->source->segment->n_ops; i++) {
+    const struct segment *segment = pass->source->segment;
+    for (uint32_t i = 0; step->n_copies && i < segment->n_ops; i++) {
         const struct gpu_cache *cache = pass->source->bindings[i].cache;
         for (uint32_t c = 0; cache && c < step->n_copies; c++) {
-            const struct page_copy copy = step->copies[c];
+            struct page_copy copy = step->copies[c];
             const size_t bytes = gpu_page_bytes(cache);
-            gpu_copy(&pass->gpu->queue, (char *)cache->data + copy.to * bytes,
-                     (char *)cache->data + copy.from * bytes, bytes);
+            if (page_copy_localise(&copy, &segment->ops[i], &segment->limits))
+                gpu_copy(&pass->gpu->queue, (char *)cache->data + copy.to * bytes,
+                         (char *)cache->data + copy.from * bytes, bytes);
         }
     }
 }

@@ -9,12 +9,14 @@ _Static_assert((int)PAGE_TOKENS == GPU_PAGE_TOKENS && (int)STEP_MAX_TOP_K <= GPU
 
 /* The rows from `first` on that are of its sequence, up to `limit` of them. */
 static struct gpu_run find_run(const struct step *step, uint32_t first, uint32_t limit) {
-    struct gpu_run run = {.first_row = first};
+    struct gpu_run run = {
+        .first_row = first, .first_position = UINT32_MAX, .sequence = step->rows[first].sequence};
     for (const struct step_row *row = step->rows + first;
-         run.n_rows < limit && first + run.n_rows < step->n_rows &&
-         row->sequence == step->rows[first].sequence;
-         row++, run.n_rows++)
+         run.n_rows < limit && first + run.n_rows < step->n_rows && row->sequence == run.sequence;
+         row++, run.n_rows++) {
+        run.first_position = min_size(run.first_position, row->position);
         run.last_position = max_size(run.last_position, row->position);
+    }
     return run;
 }
 
@@ -74,7 +76,8 @@ void tables_fill(const struct step_tables *tables, const struct program_step *st
         memcpy(tables->lists + table, step->pages + sequence * source->segment->limits.n_pages,
                pages_of(&stretch) * sizeof *step->pages);
         for (uint32_t row = first; row < first + stretch.n_rows; row++) {
-            tables->rows[row] = (struct gpu_row){batch->rows[row].position, table};
+            tables->rows[row] =
+                (struct gpu_row){batch->rows[row].position, stretch.sequence, table};
             if ((row - first) % GPU_RUN_ROWS == 0) {
                 *run = find_run(batch, row, GPU_RUN_ROWS);
                 run++->table = table;

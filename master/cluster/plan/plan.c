@@ -15,9 +15,13 @@ uint32_t plan_pages(const struct plan *plan, uint32_t n_context) {
     return (uint32_t)divide_up(n_context, PAGE_TOKENS) + plan->n_spare_pages;
 }
 
+static uint64_t bytes_with_pages(const struct plan_unit *unit, uint32_t n_pages) {
+    return unit->weight_bytes +
+           unit->page_bytes * (unit->max_pages ? min_size(n_pages, unit->max_pages) : n_pages);
+}
+
 uint64_t plan_unit_bytes(const struct plan *plan, uint32_t unit, uint32_t n_context) {
-    return plan->units[unit].weight_bytes +
-           plan->units[unit].page_bytes * plan_pages(plan, n_context);
+    return bytes_with_pages(&plan->units[unit], plan_pages(plan, n_context));
 }
 
 uint32_t plan_least_kept(const struct plan *plan) {
@@ -50,7 +54,7 @@ struct fractions plan_divisible_bytes(const struct plan *plan, uint32_t first, u
         const struct plan_unit *layer = &plan->units[unit];
         const double ffn_bytes = (double)layer->weight_bytes * (1 - layer->attention_part);
         bytes.ffn += ffn_bytes;
-        bytes.heads += (double)(layer->weight_bytes + layer->page_bytes * n_pages) - ffn_bytes;
+        bytes.heads += (double)bytes_with_pages(layer, n_pages) - ffn_bytes;
     }
     return bytes;
 }

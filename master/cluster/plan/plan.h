@@ -24,9 +24,11 @@ struct profile {
 
 struct plan_unit {
     uint64_t weight_bytes, page_bytes; /* the second for each page of KV cache */
-    double multiplies;                 /* by its weights, for each row */
-    double multiplies_per_position;    /* in its attention, for each row */
-    double attention_part;             /* of its weights; the rest is its FFN, or the output */
+    double multiplies;              /* by its weights, for each row, as if it used every expert */
+    double multiplies_per_position; /* in its attention, for each row */
+    double attention_part;          /* of its weights; the rest is its FFN, or the output */
+    uint32_t window;                /* the most positions that it attends to, or 0 */
+    uint32_t max_pages;             /* that it needs in any context, or 0 */
 };
 
 struct plan_node {
@@ -48,6 +50,7 @@ struct plan {
     const struct plan_unit *units;
     uint32_t n_units;
     uint32_t width, n_kv_heads, ffn_width, n_vocab;
+    uint32_t n_experts, n_used_experts; /* or 0 */
     uint32_t max_step_rows;
     bool is_batch_sensitive; /* on a CPU, its logits depend on how a prompt is cut */
     bool has_narrow_sums;

@@ -45,9 +45,23 @@ static double product_seconds(struct speed speed, const struct plan_unit *unit, 
     return fmax(read_s, multiply_s + READ_OVERHEAD * read_s);
 }
 
+/* Rows read only the experts that any of them uses. A node with a part of the experts often gets
+ * more than its part of those, and the others wait: for two, by the mean of a normal's size. */
+static double ffn_seconds(const struct plan *plan, struct speed speed,
+                          const struct plan_unit *layer, double part, double n_rows) {
+    if (plan->n_experts && n_rows > 0) {
+        const double used = (double)plan->n_used_experts / plan->n_experts;
+        const double read = n_rows > 1 ? 1 - pow(1 - used, n_rows) : used;
+        part += sqrt(2 / M_PI * part * (1 - part) * (1 - read) / (read * plan->n_experts));
+        part *= read;
+        n_rows *= used / read;
+    }
+    return product_seconds(speed, layer, part * (1 - layer->attention_part), n_rows);
+}
+
 static double attention_seconds(struct speed speed, const struct plan_unit *layer,
                                 struct load load) {
-    return load.position *
+    return (layer->window ? fmin(load.position, layer->window) : load.position) *
            (load.n_sequences * (double)layer->page_bytes / PAGE_TOKENS / speed.read_bytes_per_s +
             load.n_rows * layer->multiplies_per_position /
                 (ATTENTION_RATE * speed.multiplies_per_s));
@@ -67,8 +81,8 @@ static struct phases node_phases(const struct plan *plan, const struct plan_node
         phases.attention +=
             product_seconds(speed, unit, part.heads * unit->attention_part, load.n_rows) +
             part.heads * attention_seconds(speed, unit, load);
-        phases.ffn += product_seconds(speed, unit, part.ffn * (1 - unit->attention_part),
-                                      i + 2 == plan->n_units ? load.n_outputs : load.n_rows);
+        phases.ffn += ffn_seconds(plan, speed, unit, part.ffn,
+                                  i + 2 == plan->n_units ? load.n_outputs : load.n_rows);
     }
     return phases;
 }

@@ -30,6 +30,8 @@ static uint32_t total_of(const struct plan *plan, enum thing thing) {
 
 /* Whole strips where they are fine enough, since a worker's cache holds those. */
 static uint32_t piece_of(const struct plan *plan, enum thing thing, size_t n_members) {
+    if (thing == FFN && plan->n_experts)
+        return plan->ffn_width / plan->n_experts;
     uint32_t piece = thing == HEADS ? 1 : STRIP_LENGTH;
     while (piece > WEIGHT_ROW_ALIGNMENT &&
            total_of(plan, thing) / piece < PIECES_PER_NODE * n_members)

@@ -1,11 +1,12 @@
 /* shoal inspect: what a GGUF file holds, and the memory that it needs. */
+#include "engine/arch/blueprint.h"
 #include "engine/base/numbers.h"
 #include "engine/graph/layout.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "master/commands/command.h"
 #include "master/commands/inspect/summary.h"
 
-enum { MAX_CONTEXT = MAX_PAGES * PAGE_TOKENS };
+enum { MAX_CONTEXT = MAX_PAGES * PAGE_TOKENS, STEP_ROWS = 512 /* as -ub is unless given */ };
 
 struct options {
     const char *path;
@@ -38,14 +39,18 @@ static void count_weights(struct summary *summary) {
     }
 }
 
-static void size_cache(struct summary *summary, const struct options *options) {
+static void size_cache(struct summary *summary, const struct model *model,
+                       const struct options *options) {
     const struct model_info *shape = summary->shape;
     summary->n_context = options->n_context ? options->n_context : shape->trained_context;
     const struct cache_shape layer = {cache_formats[options->cache_type], shape->n_kv_heads,
                                       shape->head_size,
                                       (uint32_t)divide_up(summary->n_context, PAGE_TOKENS)};
     summary->cache_format = format_get(layer.format);
-    summary->cache_bytes = shape->n_layers * cache_shape_bytes(&layer);
+    struct cache_shape windowed = layer;
+    windowed.n_pages = (uint32_t)min_size(layer.n_pages, blueprint_ring_pages(model, STEP_ROWS));
+    for (uint32_t i = 0; i < shape->n_layers; i++)
+        summary->cache_bytes += cache_shape_bytes(model_is_windowed(model, i) ? &windowed : &layer);
 }
 
 static bool run(const void *parsed, struct error *err) {
@@ -60,7 +65,7 @@ static bool run(const void *parsed, struct error *err) {
                               .shape = model ? model_info(model) : NULL};
     count_weights(&summary);
     if (summary.shape)
-        size_cache(&summary, options);
+        size_cache(&summary, model, options);
     if (!options->as_json)
         summary_print_text(&summary);
     const bool ok = !options->as_json || summary_print_json(&summary, err);

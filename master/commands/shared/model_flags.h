@@ -17,6 +17,7 @@ struct model_options {
     int32_t n_threads, n_offloaded_layers;
     uint32_t n_batch, n_micro_batch;
     const struct format *key_format, *value_format; /* NULL: as the other, or F16 */
+    bool keeps_all_positions;
 };
 
 struct share_list {

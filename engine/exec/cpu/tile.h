@@ -1,0 +1,25 @@
+/* One task of a product: some rows of a matrix, or of a gate's two, times some tokens. */
+#pragma once
+
+#include "engine/exec/cpu/state.h"
+
+struct factor {
+    const struct cpu_weight *matrix, *bias; /* the second is optional */
+    const char *inputs;                     /* from token 0 on, in the form that the kernel takes */
+    const struct prompt_kernel *prompt;     /* optional */
+};
+
+struct tile {
+    const struct factor *factors; /* two; the second has a matrix only in a gate */
+    uint32_t activation;
+    size_t first_row, n_rows;     /* up to PROMPT_MAX_GROUPS groups, from the start of one */
+    size_t first_token, n_tokens; /* up to PROMPT_MAX_TOKENS */
+    float *out;                   /* for its first row, and token 0 */
+    size_t out_stride;
+};
+
+void tile_run(const struct cpu_program *program, const struct tile *tile, void *scratch);
+
+/* The rows for each tile, if all tiles together cover `n_groups` groups for about `n_tokens`. */
+size_t tile_choose_rows(const struct cpu_program *program, const struct factor *factor,
+                        size_t n_groups, size_t n_tokens);

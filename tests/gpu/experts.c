@@ -1,0 +1,57 @@
+/* Routed experts. A row is its own scores, so that both sides choose the same experts. */
+#include "kernels/activation.h"
+#include "tests/gpu/checks.h"
+
+#define ROUNDED_TOLERANCE 0.04 /* each side rounds to 8 bits twice, in blocks of its own size */
+
+struct experts_case {
+    uint32_t formats[3];
+    uint32_t width, hidden_width, first, n_held, n_used;
+    enum activation_id activation;
+};
+
+static void check_case(struct bench *bench, struct experts_case c, double tolerance) {
+    struct rig *rig = rig_new(bench, c.width, 8, "%u of %u experts in %s", c.n_held, c.width,
+                              format_get(c.formats[0])->name);
+    struct op op = {OP_EXPERTS, .resource = c.first, .variant = c.activation, .count = c.n_used};
+    for (size_t i = 0; i < 3; i++) {
+        const uint32_t n_rows = c.n_held * (i < 2 ? c.hidden_width : c.width);
+        op.weights[2 * i] = rig_matrix(rig, c.formats[i], n_rows, i < 2 ? c.width : c.hidden_width);
+        op.weights[2 * i + 1] = c.activation == ACTIVATION_CLAMPED ? rig_vector(rig, n_rows) : 0;
+    }
+    rig_op(rig, op);
+    const uint32_t row_counts[] = {1, 1, 3, bench->is_brief ? 19 : 300};
+    for (size_t i = 0; i < 4; i++) {
+        rig_rows(rig, 0, row_counts[i]);
+        for (uint32_t row = 0; row < row_counts[i]; row++) { /* a crowd for one, and a tie */
+            float *held = rig->input + (size_t)row * c.width + c.first;
+            held[0] = held[1 + (row + i) % (c.n_held - 1)] = 1.5F;
+        }
+        rig_compare(rig, c.width, tolerance);
+    }
+    rig_free(rig);
+}
+
+void check_experts(struct bench *bench) {
+    check_case(bench,
+               (struct experts_case){
+                   {FORMAT_F16, FORMAT_F32, FORMAT_BF16}, 16, 48, 0, 16, 3, ACTIVATION_SILU},
+               FLOAT_TOLERANCE);
+    check_case(bench,
+               (struct experts_case){
+                   {FORMAT_F32, FORMAT_F32, FORMAT_F32}, 48, 16, 41, 3, 32, ACTIVATION_CLAMPED},
+               FLOAT_TOLERANCE);
+    check_case(bench,
+               (struct experts_case){
+                   {FORMAT_MXFP4, FORMAT_F16, FORMAT_Q8_0}, 32, 96, 5, 4, 1, ACTIVATION_CLAMPED},
+               ROUNDED_TOLERANCE);
+    check_case(bench,
+               (struct experts_case){{FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K},
+                                     bench->is_brief ? 256 : 1024,
+                                     bench->is_brief ? 256 : 1536,
+                                     100,
+                                     bench->is_brief ? 2 : 12,
+                                     8,
+                                     ACTIVATION_SILU},
+               ROUNDED_TOLERANCE);
+}
