@@ -39,6 +39,7 @@ class Shape:
     experts: int = 0  # `ffn` is then the width of each
     used_experts: int = 0
     window: int = 0
+    window_period: int = 0  # if it is not the architecture's own
 
 
 SHAPES = {
@@ -49,7 +50,7 @@ SHAPES = {
     "tiny-mixtral": Shape("llama", 4, 256, 256, 4, 2, 64, 1024, False, 1e6, 4, 2),
     "tiny-qwen3moe": Shape("qwen3moe", 4, 256, 256, 4, 2, 128, 1024, False, 1e6, 8, 3),
     "tiny-gpt-oss": Shape("gpt-oss", 4, 256, 256, 4, 2, 64, 1024, False, 1.5e5, 6, 2, 24),
-    "tiny-gemma3": Shape("gemma3", 4, 256, 768, 4, 2, 128, 1024, True, 1e6, window=24),
+    "tiny-gemma3": Shape("gemma3", 4, 256, 768, 4, 2, 128, 1024, True, 1e6, 0, 0, 24, 2),
     "tiny-phi3": Shape("phi3", 4, 256, 768, 4, 2, 64, 1024, False, 1e4),
     "ernie4.5-0.3b": Shape("ernie4_5", 18, 1024, 3072, 16, 2, 128, 103424, True, 5e5),
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True, 1e6),
@@ -322,12 +323,15 @@ def design(shape_name: str, mix_name: str, seed: int = 1, **shape_changes: Any) 
         settings["expert_feed_forward_length"] = shape.ffn
     if shape.window:
         settings["attention.sliding_window"] = shape.window
+    if shape.window_period:
+        settings["attention.sliding_window_pattern"] = shape.window_period
+    control = ["<|endoftext|>"] if shape.arch == "phi3" else []  # llama.cpp insists on it
     metadata = {
         "general.architecture": shape.arch,
         "general.name": f"{shape_name} shape, random weights",
         "general.file_type": mix.file_type,
         **{f"{shape.arch}.{key}": value for key, value in settings.items()},
-        **vocabulary(shape.vocab),
+        **vocabulary(shape.vocab, control),
     }
     return Model(metadata, dict(model_tensors(shape, mix)), seed)
 

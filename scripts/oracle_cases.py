@@ -93,14 +93,18 @@ DEFAULTED_KEYS = (
     "rope.dimension_count",
     "rope.freq_base",
 )
+# With 8-bit activations, llama.cpp's settings choose different experts, and no bound would be left.
+EVERY_EXPERT = {"experts": 3, "used_experts": 3}
 GEMMA_SCALING = {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
 ODD_ROWS = {"width": 320, "heads": 5, "kv_heads": 1}
 
 CASES = {
     **{f"{arch}-{mix}": Case(arch, mix) for arch in ARCHITECTURES for mix in make_model.MIXES},
-    **{f"{arch}-{mix}": Case(arch, mix) for arch in OTHER_SHAPES for mix in ("f16", "q4_k_m")},
+    **{f"{arch}-f16": Case(arch) for arch in OTHER_SHAPES},
+    **{f"{arch}-q4_k_m": Case(arch, "q4_k_m") for arch in ("gemma3", "phi3")},
     # Experts
-    "gpt-oss-mxfp4": Case("gpt-oss", "mxfp4", {"width": 288, "ffn": 288}),
+    **{f"{arch}-q4_k_m": Case(arch, "q4_k_m", EVERY_EXPERT) for arch in ("mixtral", "qwen3moe")},
+    "gpt-oss-mxfp4": Case("gpt-oss", "mxfp4", {"width": 288, "ffn": 288, **EVERY_EXPERT}),
     "gpt-oss-yarn": scaled("gpt-oss", type="yarn", factor=32.0, original_context_length=64),
     "qwen3moe-odd-rows": Case("qwen3moe", shape={"width": 208, "ffn": 48, "experts": 37}),
     "qwen3moe-one-expert-used": Case("qwen3moe", "f32", {"used_experts": 1}),
@@ -109,11 +113,9 @@ CASES = {
     ),
     # Windows
     "gemma3-global-layer": Case(
-        "gemma3", shape={"layers": 7}, keys=GEMMA_SCALING, prompt_length=100
+        "gemma3", shape={"layers": 7, "window_period": 0}, keys=GEMMA_SCALING, prompt_length=100
     ),
-    "gemma3-pattern": Case(
-        "gemma3", keys={"attention.sliding_window_pattern": 2, "rope.freq_base_swa": 300.0}
-    ),
+    "gemma3-window-base": Case("gemma3", keys={"rope.freq_base_swa": 300.0}),
     "gemma3-no-window": Case("gemma3", keys={"attention.sliding_window": None}),
     "gemma3-capped": Case("gemma3", keys={"final_logit_softcapping": 2.5}),
     "gemma3-62-layers": Case(
@@ -121,7 +123,7 @@ CASES = {
     ),
     "gemma3-long": Case("gemma3", shape={"window": 300}, prompt_length=765),
     "phi3-unused-window": Case("phi3", keys={"attention.sliding_window": 8}),
-    "phi3-odd-rows": Case("phi3", shape={"ffn": 333, "head_size": 96}),
+    "phi3-odd-rows": Case("phi3", shape={"width": 384, "ffn": 333, "head_size": 96}),
     # RoPE
     "phi3-short-factors": long_rope(256),
     "phi3-long-factors": long_rope(128),

@@ -112,25 +112,31 @@ static __global__ void spread(routing r, const float *x, gpu_input all) {
 static __global__ void __launch_bounds__(2 * MAX_WARPS * WARP, BLOCKS_PER_MULTIPROCESSOR)
     multiply_batches(const routing r, const gpu_product product, const gpu_input all,
                      uint32_t n_tiles) {
-    SHARED_FLOATS(sums); /* [matrix][place][thread] */
+    SHARED_FLOATS(sums);       /* [matrix][place][thread] */
+    __shared__ gpu_batch kept; /* there are no registers to spare for these */
+    __shared__ uint32_t kept_tile;
     take_turn();
-    const gpu_batch *batch = r.work.batches + blockIdx.x / n_tiles;
-    if (batch->n_places == 0)
+    const gpu_batch batch = r.work.batches[blockIdx.x / n_tiles];
+    if (batch.n_places == 0)
         return;
+    if (threadIdx.x == 0 && threadIdx.y == 0) {
+        kept = batch;
+        kept_tile = blockIdx.x % n_tiles;
+    }
     const gpu_matrix &matrix = product.matrices[threadIdx.y];
     with_unit_type(matrix.format, [&](auto type) {
-        by_dots{input_of(*batch, all)}.sum_tile<decltype(type)>(
-            matrix, batch->expert * n_tiles + blockIdx.x % n_tiles, 0,
-            sums + threadIdx.y * batch->n_places * blockDim.x);
+        by_dots{input_of(batch, all)}.sum_tile<decltype(type)>(
+            matrix, batch.expert * n_tiles + blockIdx.x % n_tiles, 0,
+            sums + threadIdx.y * batch.n_places * blockDim.x);
     });
     __syncthreads();
-    const uint32_t width = n_tiles * GPU_TILE_ROWS, n_places = batch->n_places;
+    const uint32_t width = n_tiles * GPU_TILE_ROWS, n_places = kept.n_places;
     for (uint32_t i = threadIdx.y * blockDim.x + threadIdx.x; i < n_places * GPU_TILE_ROWS;
          i += blockDim.x * blockDim.y) {
         const uint32_t place = i / GPU_TILE_ROWS, tile_row = i % GPU_TILE_ROWS;
-        const uint32_t col = blockIdx.x % n_tiles * GPU_TILE_ROWS + tile_row;
-        r.work.rows[(size_t)(batch->first_place + place) * width + col] =
-            finish_sums(product, batch->expert * width + col, place, n_places, sums, blockDim.x);
+        const uint32_t col = kept_tile * GPU_TILE_ROWS + tile_row;
+        r.work.rows[(size_t)(kept.first_place + place) * width + col] =
+            finish_sums(product, kept.expert * width + col, place, n_places, sums, blockDim.x);
     }
 }
 

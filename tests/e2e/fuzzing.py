@@ -35,7 +35,9 @@ NO_TOKENS = dict.fromkeys(make_model.vocabulary(400))
 
 
 def gguf_seeds():
-    for arch, mix in [("llama", "q4_0"), ("qwen2", "q8_0"), ("qwen3", "q4_1"), ("ernie4_5", "f16")]:
+    mixes = ["q4_0", "q8_0", "q4_1", "f16"]
+    for index, arch in enumerate(["llama", "qwen2", "qwen3moe", "ernie4_5", "gpt-oss", "gemma3"]):
+        mix = mixes[index % len(mixes)]
         scaling = {f"{arch}.rope.scaling.type": "yarn", f"{arch}.rope.scaling.factor": 4.0}
         metadata = NO_TOKENS | scaling | {"general.sampling.temp": 0.5, "list": ["a", "b"]}
         embedding = {"token_embd.weight": make_model.Tensor((4, 32)), "output.weight": None}
@@ -91,14 +93,14 @@ def message(kind, *values, frames=()):
 
 def worker_session(mix, cache_type, n_rows, is_partial):
     """A weight, offered or plain, a segment with every operation on it, and two steps."""
-    norm, matmul, gate, rope, attention, add, pick, reduce, pad = range(9)
+    norm, matmul, gate, rope, attention, add, pick, reduce, pad, experts, cap = range(11)
     kind = make_model.MIXES[mix].usual
     width = max(32, make_model.gguf.GGML_QUANT_SIZES[kind][0])
     row = make_model.tensor_data(1, "w", make_model.Tensor((1, width), kind)).tobytes()
     ones = np.ones(width // 8, "<f4").tobytes()
 
-    def op(kind, inputs, weights=(), resource=0):
-        return pack(kind, bytes(inputs), bytes(weights), resource, 0.5)
+    def op(kind, inputs, weights=(), resource=0, variant=0, count=0):
+        return pack(kind, bytes(inputs), bytes(weights), resource, 0.5, variant, count)
 
     shape = (1, 0, int(kind), width, width)
     if is_partial:
@@ -114,10 +116,11 @@ def worker_session(mix, cache_type, n_rows, is_partial):
     ops = [op(norm, [0], [2]), op(matmul, [1], [1, 2]), op(rope, [2])]
     ops += [op(attention, [3, 3, 2], resource=1), op(add, [4, 0]), op(gate, [5], [1, 0, 1, 2])]
     ops += [op(reduce, [6], resource=2) if is_partial else op(pad, [6], [1])]
-    ops += [op(pick, [7]), op(matmul, [8], [1])]
+    ops += [op(attention, [7, 7, 7], [], 1, 1, 70), op(experts, [8, 0], [1, 2, 1, 0, 1], 1, 2, 3)]
+    ops += [op(pick, [9]), op(matmul, [10], [1]), op(cap, [11])]
     turns = [pack(int(is_partial), 32, 1.0, struct.pack("<2f", 1, 0.1))]
     limits = (n_rows, 1, 2, 6, width, False, True, 0, n_rows > 32)
-    yield message(Request.ADD_SEGMENT, 1, *limits, turns, ops)
+    yield message(Request.ADD_SEGMENT, 1, *limits, turns, ops, 3)
     pages = b"".join(words(1, index, 5 - index) for index in range(5))
     for first, changes, copies in ((0, pages, b""), (256, b"", words(5, 0))):
         rows = b"".join(words(1, first + index) for index in range(n_rows))
@@ -134,7 +137,7 @@ def worker_seeds():
         yield b"".join(worker_session(mix, (0, 1, 8)[index % 3], n_rows, index % 2 == 1))
     yield message(Request.STATUS) + message(Request.ECHO, frames=[b"a"])
     yield message(Request.MEASURE, 8, 1000)
-    yield message(Request.HELLO, pack(3, b"x"), 0, 1, b"m", 9)
+    yield message(Request.HELLO, pack(4, b"x"), 0, 1, b"m", 9)
 
 
 def master_seeds():

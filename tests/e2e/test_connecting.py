@@ -143,7 +143,7 @@ def test_another_server_on_the_port_is_recognised_without_waiting(handler, text)
         (
             zmq.ROUTER,
             [field(Reply.WELCOME, pack(pack(9, b"9.8.7")))],
-            r"Shoal 9\.8\.7 with protocol 9, but this master is Shoal \S+ with protocol 3",
+            r"Shoal 9\.8\.7 with protocol 9, but this master is Shoal \S+ with protocol 4",
         ),
     ],
     ids=["other socket", "silent", "other service", "no grant", "other version"],

@@ -49,7 +49,7 @@ def test_logits_agree(name):
     assert_agrees(name)
 
 
-@pytest.mark.parametrize("name", ["llama-f32", "llama-long", "qwen2-bf16", "qwen3-q4_k_m"])
+@pytest.mark.parametrize("name", ["llama-f32", "gemma3-long", "qwen2-bf16", "qwen3-q4_k_m"])
 @pytest.mark.parametrize("flags", ["-ub 1", "-ub 37", "-ctk f32 -ctv f32"])
 def test_logits_agree_under_other_settings(name, flags):
     assert_agrees(name, *flags.split())
@@ -88,6 +88,7 @@ def test_a_swapped_rope_pairing_is_caught(arch, mix):
         ("llama-all-biases", "blk.2.attn_k.bias"),
         ("qwen2-output-bias", "output.bias"),
         ("qwen3-fused", "attn_qkv.bias"),
+        *(("gpt-oss-f16", f"ffn_{part}.bias") for part in ("gate_inp", "up_exps", "down_exps")),
         ("llama-rope-factors", "rope_freqs.weight"),
         ("llama-rope-factors-q4_k_m", "rope_freqs.weight"),
     ],
@@ -115,4 +116,24 @@ def test_a_dropped_tensor_is_caught(name, ending):
 def test_a_dropped_rope_setting_is_caught(name, key):
     model = build(CASES[name])
     del model.metadata[f"{CASES[name].arch}.{key}"]
+    assert_disagrees(name, model)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("mixtral-f16", "llama.expert_used_count", 3),
+        ("qwen3moe-f16", "qwen3moe.expert_used_count", 2),
+        ("gpt-oss-f16", "gpt-oss.attention.sliding_window", 25),
+        ("gpt-oss-mxfp4", "gpt-oss.attention.sliding_window_pattern", 3),
+        ("gemma3-f16", "gemma3.attention.sliding_window", 23),
+        ("gemma3-window-base", "gemma3.rope.freq_base_swa", 1e4),
+        ("gemma3-global-layer", "gemma3.rope.scaling.factor", 1.0),
+        ("gemma3-capped", "gemma3.final_logit_softcapping", 0.0),
+        ("phi3-long-factors", "phi3.rope.scaling.original_context_length", 256),
+    ],
+)
+def test_a_misread_setting_is_caught(name, key, value):
+    model = build(CASES[name])
+    model.metadata[key] = value
     assert_disagrees(name, model)

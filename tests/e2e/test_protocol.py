@@ -208,7 +208,7 @@ def test_a_master_with_another_protocol_learns_the_version_and_gets_no_lease(wor
     welcome = unpack(master.exchange(hello(protocol=1))[Reply.WELCOME])
     assert list(welcome) == [1]
     assert unpack(welcome[1])[1] == 3
-    worker.wait_for_log("it speaks protocol 1, and this worker protocol 3")
+    worker.wait_for_log("it speaks protocol 1, and this worker protocol 4")
 
 
 def test_masters_share_the_memory_and_learn_who_holds_it(worker):

@@ -28,7 +28,7 @@ def rpc_server(*flags, status=0, env=None):
 
 def test_help_and_version_go_to_stdout():
     assert "rpc-server -H 0.0.0.0 --key worker.key" in rpc_server("--help").stdout
-    assert "protocol 3" in rpc_server("--version").stdout
+    assert "protocol 4" in rpc_server("--version").stdout
 
 
 def test_devices_are_listed_with_the_kernels_that_shoal_isa_allows():

@@ -7,7 +7,7 @@ from enum import IntEnum
 import zmq
 from workers import DEADLINE_S
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 
 class Request(IntEnum):

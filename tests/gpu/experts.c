@@ -1,5 +1,6 @@
 /* Routed experts. A row is its own scores, so that both sides choose the same experts. */
 #include "kernels/activation.h"
+#include "kernels/format.h"
 #include "tests/gpu/checks.h"
 
 #define ROUNDED_TOLERANCE 0.04 /* each side rounds to 8 bits twice, in blocks of its own size */

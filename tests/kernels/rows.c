@@ -47,6 +47,8 @@ static void run_gelu(void *context) {
 
 static double exact_gelu(const struct row *r, size_t i) {
     const double x = r->x[i];
+    if (x < -3) /* exp magnifies the rounding of so large an argument, in a result near 0 */
+        return NAN;
     return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) * r->y[i];
 }
 

@@ -86,7 +86,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
     static uint32_t numbers[5];
     static float frequencies[MAX_HEAD_SIZE / 2 + 1];
     Wire__Op *inputs = &(Wire__Op){.n_inputs = 4, .inputs = numbers};
-    Wire__Op *weights = &(Wire__Op){.n_weights = 5, .weights = numbers};
+    Wire__Op *weights = &(Wire__Op){.n_weights = 7, .weights = numbers};
     Wire__Rope *rope =
         &(Wire__Rope){.n_frequencies = COUNT_OF(frequencies), .frequencies = frequencies};
     const struct {
@@ -94,7 +94,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
         const char *fault;
     } cases[] = {
         {{.n_ops = 1, .ops = &inputs}, "operation 0: 4 inputs"},
-        {{.n_ops = 1, .ops = &weights}, "operation 0: 5 weights"},
+        {{.n_ops = 1, .ops = &weights}, "operation 0: 7 weights"},
         {{.n_ropes = 1, .ropes = &rope}, "rope 0: 257 frequencies"},
         {{.n_ropes = MAX_ROPES + 1}, "5 ropes"},
         {{.n_ops = MAX_OPS + 1}, "16385 operations"},

@@ -4,10 +4,11 @@
 #include "engine/base/numbers.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/executor.h"
+#include "kernels/activation.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"
 
-enum { WIDTH = 32, N_OPS = 8, N_ROWS = 3, MATRIX = 1, VECTOR = 2, UNWRITTEN = 3 };
+enum { WIDTH = 32, N_OPS = 11, N_ROWS = 3, MATRIX = 1, VECTOR = 2, UNWRITTEN = 3 };
 
 /* A valid segment and step that use every operation but reduce, as words that a test can change. */
 struct sample {
@@ -21,20 +22,23 @@ struct sample {
 };
 
 static const struct sample valid = {
-    {{4, 2, 2, 3},
+    {{4, 2, 2, 3, 1},
      WIDTH,
      .ends_in_logits = true,
      .n_ropes = 1,
      N_OPS,
      {{ROPE_HALVES, 16, 8, 1, {1}}}},
-    {{OP_NORM, {0}, {VECTOR}, 0, 1e-5F},
-     {OP_MATMUL, {1}, {MATRIX, VECTOR}, 0, 0},
-     {OP_ROPE, {2}, {0}, 0, 0},
-     {OP_ATTENTION, {3, 3, 2}, {0}, 1, 0.25F},
-     {OP_ADD, {0, 4}, {0}, 0, 0},
-     {OP_PICK, {5}, {0}, 0, 0},
-     {OP_GATE, {6}, {MATRIX, 0, MATRIX, 0}, 0, 0},
-     {OP_MATMUL, {7}, {MATRIX}, 0, 0}},
+    {{OP_NORM, {0}, {VECTOR}, .scalar = 1e-5F},
+     {OP_MATMUL, {1}, .weights = {MATRIX, VECTOR}},
+     {OP_ROPE, .inputs = {2}},
+     {OP_ATTENTION, {3, 3, 2}, {0}, 1, .scalar = 0.25F},
+     {OP_ADD, .inputs = {0, 4}},
+     {OP_PICK, .inputs = {5}},
+     {OP_GATE, {6}, .weights = {MATRIX, 0, MATRIX, 0}},
+     {OP_ATTENTION, {3, 3, 2}, {0}, 1, 0.25F, ATTENTION_RING, 2},
+     {OP_EXPERTS, {7, 6}, {MATRIX, VECTOR, MATRIX, 0, MATRIX, VECTOR}, 5, .count = WIDTH},
+     {OP_CAP, {9}, .scalar = 3},
+     {OP_MATMUL, {10}, .weights = {MATRIX}}},
     {{0, 0}, {0, 1}, {1, 0}},
     {{1, 0, 0}, {2, 5, 1}},
     {7},
@@ -124,6 +128,16 @@ static void each_fault_is_named(void **state) {
         {AT(ops[3].resource), 2, "there is no cache 2"},
         {AT(ops[3].scalar), 0, "its scale"},
         {AT(ops[6].weights[2]), HANDLE_NONE, "needs a matrix"},
+        {AT(ops[6].variant), ACTIVATION_COUNT, "no variant 3"},
+        {AT(ops[7].weights[0]), VECTOR, "its sinks"},
+        {AT(segment.limits.n_ring_pages), 2, "its cache has 3 pages, not 4"},
+        {AT(segment.limits.n_ring_pages), 0, "its cache has 3 pages, not 0"},
+        {AT(segment.limits.n_ring_pages), 1U << 31, "a ring cannot have"},
+        {AT(ops[8].weights[4]), HANDLE_NONE, "needs a matrix"},
+        {AT(ops[8].resource), WIDTH, "cannot hold 1 of 32 experts"},
+        {AT(ops[8].count), WIDTH + 1, "cannot use 33 of 32 experts"},
+        {AT(ops[9].scalar), 0, "its scale"},
+        {AT(copies[0].from), 3, "page 3 cannot be copied to page 0"},
         {AT(rows[1].position), 64, "position 64 of sequence 0 has no page"},
         {AT(rows[1].sequence), 2, "has no page"},
         {AT(outputs[1].row), 1, "output 1 cannot be of row 1"},

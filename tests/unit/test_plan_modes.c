@@ -25,11 +25,12 @@ static const struct link_speed gigabit = {0.3e-3, 115e6};
 
 /* The master is listed first. Every node is one core with 16 GB. */
 static struct plan *lan(struct problem *p, size_t n_workers, enum split_mode mode) {
-    *p = (struct problem){.plan = {p->units, N_LAYERS + 1, 3584, N_KV_HEADS, FFN, N_VOCAB, 512,
-                                   .work_bytes = GB / 10, .max_offloaded = UINT32_MAX, .mode = mode,
-                                   .nodes = p->nodes, .n_nodes = 2 + n_workers}};
+    *p = (struct problem){.plan = {p->units, N_LAYERS + 1, 3584, N_KV_HEADS, FFN, N_VOCAB,
+                                   .max_step_rows = 512, .work_bytes = GB / 10,
+                                   .max_offloaded = UINT32_MAX, .mode = mode, .nodes = p->nodes,
+                                   .n_nodes = 2 + n_workers}};
     for (size_t i = 0; i < N_LAYERS; i++)
-        p->units[i] = (struct plan_unit){165000000, 131072, 233e6, 7168, 0.125};
+        p->units[i] = (struct plan_unit){165000000, 131072, 233e6, 7168, .attention_part = 0.125};
     p->units[N_LAYERS] = (struct plan_unit){447000000, .multiplies = 545e6};
     for (size_t i = 0; i < p->plan.n_nodes; i++)
         p->nodes[i] = (struct plan_node){
@@ -222,6 +223,29 @@ static void chunks_grow_with_the_prompt_and_shrink_with_the_stages(void **state)
     assert_int_equal(pacing_rows(&pacing, 512), 24);
 }
 
+static void experts_count_for_memory_and_the_used_ones_for_speed(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 0, SPLIT_LAYER);
+    const struct prediction dense = predict(plan);
+    const uint64_t bytes = plan_node_bytes(plan, &p.nodes[1], CONTEXT);
+    plan->n_experts = 37;
+    plan->n_used_experts = 2;
+    const struct prediction sparse = predict(plan);
+    assert_int_equal(plan_node_bytes(plan, &p.nodes[1], CONTEXT), bytes);
+    const double read_bytes = N_LAYERS * 165e6 * (0.125 + 0.875 * 2 / 37) + 447e6;
+    assert_true(fabs(sparse.answer.tokens_per_s * read_bytes / 20e9 - 1) < 0.03);
+    assert_true(sparse.prompt.tokens_per_s > 4 * dense.prompt.tokens_per_s);
+
+    plan = lan(&p, 4, SPLIT_TENSOR);
+    plan->n_experts = 37;
+    plan->n_used_experts = 2;
+    assert_true(plan_place(plan, CONTEXT));
+    assert_covers_all(plan);
+    for (size_t i = 1; i < plan->n_nodes; i++)
+        assert_int_equal(p.nodes[i].ffn.count % (FFN / 37), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tensor_split_follows_read_speed),
@@ -234,6 +258,7 @@ int main(void) {
         cmocka_unit_test(auto_leaves_out_what_does_not_help),
         cmocka_unit_test(a_long_context_does_not_undo_autos_choice),
         cmocka_unit_test(auto_is_never_slower_than_a_plan_by_hand),
+        cmocka_unit_test(experts_count_for_memory_and_the_used_ones_for_speed),
         cmocka_unit_test(chunks_grow_with_the_prompt_and_shrink_with_the_stages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

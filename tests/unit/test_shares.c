@@ -8,7 +8,7 @@
 #include "tests/unit/tiny_model.h"
 
 enum { N_ROWS = 20, SEGMENT = 1 };
-static const struct segment_limits limits = {N_ROWS, 1, 1, 1};
+static const struct segment_limits limits = {N_ROWS, 1, 1, 1, 0};
 
 enum sums { WIDE_SUMS, SUMS_AS_BUILT };
 
@@ -68,14 +68,14 @@ static struct step_result start(struct executor *executor, const struct model *m
 static void check_pair(const struct model *model, struct range heads, struct range ffn,
                        double n_steps) {
     const struct share shares[] = {
-        {{0, TINY_LAYERS}, true, true, heads, ffn, {0, 50}, false},
+        {{0, TINY_LAYERS}, true, true, heads, ffn, {0, 50}, .ends_in_hidden = false},
         {{0, TINY_LAYERS},
          true,
          true,
          {heads.count, 3 - heads.count},
          {ffn.count, TINY_FFN - ffn.count},
          {50, 100},
-         false},
+         .ends_in_hidden = false},
         {.layers = {0, TINY_LAYERS}, .has_output = true},
     };
     struct error err;
@@ -139,7 +139,8 @@ static void a_share_may_lack_heads_or_ffn_rows(void **state) {
 
 static void a_quantised_models_part_is_the_wide_one_rounded(void **state) {
     const struct model *model = ((struct tiny_model *)*state)->model;
-    const struct share share = {{0, TINY_LAYERS}, true, true, {0, 1}, {0, 96}, {0, 50}, false};
+    const struct share share = {{0, TINY_LAYERS},       true, true, {0, 1}, {0, 96}, {0, 50},
+                                .ends_in_hidden = false};
     struct error err;
     struct memory_budget budget = {.limit_bytes = 1 << 30};
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 1}, &err);
