@@ -62,6 +62,7 @@ SHAPES = {
     "gpt-oss-20b": Shape("gpt-oss", 24, 2880, 2880, 64, 8, 64, 201088, False, 1.5e5, 32, 4, 128),
     "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, False, 1e6, 128, 8),
 }
+SHAPES["qwen3-30b-a3b-16l"] = replace(SHAPES["qwen3-30b-a3b"], layers=16)
 
 
 class Mix(NamedTuple):

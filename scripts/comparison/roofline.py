@@ -1,7 +1,7 @@
 """The speed that the hardware's ceilings, from scripts/roofline.c, would allow in a cell."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import make_model
 from gguf import GGMLQuantizationType as Type
@@ -36,6 +36,9 @@ class Roofline:
         """Tokens a second, if a prompt only multiplied and generation only read."""
         shape = make_model.SHAPES[row.shape]
         tensors = dict(make_model.model_tensors(shape, make_model.MIXES[row.mix]))
+        for name, tensor in tensors.items():
+            if "_exps." in name:  # a token uses only some experts
+                tensors[name] = replace(tensor, dims=(shape.used_experts, *tensor.dims[1:]))
         if not shape.tied:
             del tensors["token_embd.weight"]  # a token reads only one row of it
         # The keys and values that the average token attends to, for one head.

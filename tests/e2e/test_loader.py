@@ -121,11 +121,27 @@ def test_an_absurd_setting_is_named(key, value):
         ("attention.value_length", 32, ["keys of length 64", "values of length 32"]),
         ("attention.head_count_kv", [2, 1], ["blk.1.attn_k.weight", "[256, 64]"]),
         ("rope.scaling.type", "spiral", ["spiral", "none", "linear", "yarn"]),
-        ("expert_count", 8, ["mixture of 8 experts"]),
+        ("expert_count", 8, ["llama.expert_used_count is missing"]),
     ],
 )
 def test_a_setting_that_cannot_be_run_is_explained(key, value, words):
     assert_refused(llama(keys={key: value}), *words)
+
+
+@pytest.mark.parametrize(
+    ("shape", "key", "value", "words"),
+    [
+        ("qwen2", "expert_count", 8, ["8 experts", "qwen2 model has none"]),
+        ("qwen3moe", "expert_count", None, ["expert_count is missing"]),
+        ("qwen3moe", "expert_count", 9, ["ffn_gate_inp", "[256, 9]"]),
+        ("qwen3moe", "expert_used_count", 9, ["expert_used_count is 9", "from 1 to 8"]),
+        ("qwen3moe", "expert_feed_forward_length", 512, ["[256, 256, 8]", "[256, 512, 8]"]),
+        ("qwen3moe", "expert_feed_forward_length", 250, ["250", "multiples of 16"]),
+        ("gemma3", "attention.sliding_window", np.int32(-1), ["sliding_window is -1"]),
+    ],
+)
+def test_wrong_experts_or_windows_are_explained(shape, key, value, words):
+    assert_refused(tiny_model(shape, layers=1, metadata={f"{shape}.{key}": value}), *words)
 
 
 @pytest.mark.parametrize("factor", [0, -1, NAN])

@@ -118,3 +118,13 @@ def test_several_sequences(cluster):
     flags = ("-p", 20, "-n", 6, "-np", 5, "-r", 1, "--no-local", "-o", "json")
     records = json.loads(shoal("bench", "-m", tiny_model(), *flags, *over(cluster, [1] * 3)).stdout)
     assert [(row["split_mode"], row["errors"]) for row in records] == [("tensor", 0)] * 2
+
+
+@pytest.mark.parametrize("name", ["mixtral-f16", "gpt-oss-f16", "qwen3moe-odd-rows"])
+def test_nodes_hold_whole_experts(cluster, name):
+    model, flags = build(CASES[name]), over(cluster, [1] * 5)
+    n_experts, n_rows, _ = model.tensors["blk.0.ffn_up_exps.weight"].dims
+    counts = [share["ffn"]["count"] / n_rows for share in plan_of(model_file(model), *flags)[1]]
+    assert sum(map(int, counts)) == n_experts
+    assert len(counts) == min(n_experts, 5)
+    assert_agrees(name, *flags)

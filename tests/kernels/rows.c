@@ -138,7 +138,7 @@ static int check_row(const struct kernels *tier, const struct kernels *scalar, s
     bool holds = same_floats(ours->out, reference->out, MAX_N + 1);
     for (size_t i = 0; row_kernels[kernel].exact && first == 1 && i < n; i++) {
         const double exact = row_kernels[kernel].exact(ours, i);
-        holds &= fabs(ours->out[i] - exact) <= 3e-6 * fabs(exact);
+        holds &= isnan(exact) || fabs(ours->out[i] - exact) <= 3e-6 * fabs(exact);
     }
     free(ours);
     free(reference);

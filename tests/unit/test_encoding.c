@@ -83,7 +83,7 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
 
 static void lists_longer_than_a_segment_holds_are_refused(void **state) {
     (void)state;
-    static uint32_t numbers[5];
+    static uint32_t numbers[7];
     static float frequencies[MAX_HEAD_SIZE / 2 + 1];
     Wire__Op *inputs = &(Wire__Op){.n_inputs = 4, .inputs = numbers};
     Wire__Op *weights = &(Wire__Op){.n_weights = 7, .weights = numbers};
