@@ -117,50 +117,64 @@ void grammar_define(struct grammar *grammar, uint32_t declared, uint32_t rule) {
     rules_of(grammar)[declared].can_end = rules_of(grammar)[rule].can_end;
 }
 
-/* The marker's first byte starts the search anew, wherever it comes. */
-uint32_t grammar_until(struct grammar *grammar, const char *marker, uint32_t then,
-                       bool may_lack_it) {
-    const uint32_t none_seen = grammar_declare(grammar), one_seen = grammar_declare(grammar);
-    const uint32_t anew = SEQUENCE(grammar, grammar_bytes(grammar, marker, 1), one_seen);
-    uint32_t next = then;
-    for (size_t n_seen = strlen(marker); n_seen-- > 0;) {
-        if (n_seen == 0)
-            grammar_define(grammar, one_seen, next);
-        const uint8_t a = (uint8_t)marker[0], b = (uint8_t)marker[n_seen];
-        const uint8_t lower = a < b ? a : b, higher = a < b ? b : a;
-        const uint32_t other = CHOICE(grammar, grammar_byte(grammar, 0, lower - 1),
-                                      grammar_byte(grammar, lower + 1, higher - 1),
-                                      grammar_byte(grammar, higher + 1, UINT8_MAX));
-        next = CHOICE(grammar, SEQUENCE(grammar, grammar_byte(grammar, b, b), next),
-                      SEQUENCE(grammar, other, none_seen), n_seen ? anew : RULE_NOTHING,
-                      may_lack_it ? RULE_EMPTY : RULE_NOTHING);
+/* What follows text that is none of the branches. */
+struct exits {
+    uint32_t at_end; /* RULE_EMPTY if the text may stop short of a branch */
+    uint32_t otherwise;
+    uint8_t restart_byte; /* which leads to `restart` instead, unless that is RULE_NOTHING */
+    uint32_t restart;
+};
+
+static uint32_t bytes_except(struct grammar *grammar, const bool is_taken[UINT8_MAX + 1]) {
+    uint32_t any = RULE_NOTHING;
+    for (int first = 0, end = 0; first <= UINT8_MAX; first = ++end) {
+        while (end <= UINT8_MAX && !is_taken[end])
+            end++;
+        if (end > first)
+            any = CHOICE(grammar, any, grammar_byte(grammar, (uint8_t)first, (uint8_t)(end - 1)));
     }
-    grammar_define(grammar, none_seen, next);
-    return none_seen;
+    return any;
 }
 
 /* The texts have their first `depth` bytes in common. */
 static uint32_t branch_from(struct grammar *grammar, const struct branch *branches, size_t count,
-                            size_t depth, uint32_t otherwise) {
+                            size_t depth, const struct exits *exits) {
     if (!branches->text[depth])
         return branches->then;
-    uint32_t taken = RULE_EMPTY, others = RULE_NOTHING;
-    uint8_t next_other = 0;
+    const uint8_t again = exits->restart_byte;
+    bool is_taken[UINT8_MAX + 1] = {false};
+    is_taken[again] = exits->restart != RULE_NOTHING;
+    uint32_t taken = SEQUENCE(grammar, grammar_byte(grammar, again, again), exits->restart);
     for (size_t first = 0, end = 0; first < count; first = end) {
         const uint8_t byte = (uint8_t)branches[first].text[depth];
         while (end < count && (uint8_t)branches[end].text[depth] == byte)
             end++;
-        const uint32_t rest =
-            branch_from(grammar, branches + first, end - first, depth + 1, otherwise);
+        const uint32_t rest = branch_from(grammar, branches + first, end - first, depth + 1, exits);
         taken = CHOICE(grammar, taken, SEQUENCE(grammar, grammar_byte(grammar, byte, byte), rest));
-        others = CHOICE(grammar, others, grammar_byte(grammar, next_other, byte - 1));
-        next_other = byte + 1;
+        is_taken[byte] = true;
     }
-    others = CHOICE(grammar, others, grammar_byte(grammar, next_other, UINT8_MAX));
-    return CHOICE(grammar, taken, SEQUENCE(grammar, others, otherwise));
+    return CHOICE(grammar, exits->at_end, taken,
+                  SEQUENCE(grammar, bytes_except(grammar, is_taken), exits->otherwise));
 }
 
 uint32_t grammar_branch(struct grammar *grammar, const struct branch *branches, size_t count,
                         uint32_t otherwise) {
-    return branch_from(grammar, branches, count, 0, otherwise);
+    return branch_from(grammar, branches, count, 0,
+                       &(struct exits){RULE_EMPTY, otherwise, .restart = RULE_NOTHING});
+}
+
+/* The markers' first byte starts the search anew, wherever it comes. */
+uint32_t grammar_until_any(struct grammar *grammar, const struct branch *markers, size_t count,
+                           bool may_lack_it) {
+    const uint32_t none_seen = grammar_declare(grammar), one_seen = grammar_declare(grammar);
+    const struct exits exits = {may_lack_it ? RULE_EMPTY : RULE_NOTHING, none_seen,
+                                (uint8_t)markers->text[0], one_seen};
+    grammar_define(grammar, one_seen, branch_from(grammar, markers, count, 1, &exits));
+    grammar_define(grammar, none_seen, branch_from(grammar, markers, 0, 0, &exits));
+    return none_seen;
+}
+
+uint32_t grammar_until(struct grammar *grammar, const char *marker, uint32_t then,
+                       bool may_lack_it) {
+    return grammar_until_any(grammar, &(struct branch){marker, then}, 1, may_lack_it);
 }

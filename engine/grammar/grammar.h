@@ -67,3 +67,6 @@ struct branch {
  * `otherwise`; or less than a text. They are sorted, and none starts with another. */
 uint32_t grammar_branch(struct grammar *grammar, const struct branch *branches, size_t count,
                         uint32_t otherwise);
+/* As grammar_until, for the first of several markers. They are sorted, and have one first byte. */
+uint32_t grammar_until_any(struct grammar *grammar, const struct branch *markers, size_t count,
+                           bool may_lack_it);

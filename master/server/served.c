@@ -3,8 +3,12 @@
 #include <string.h>
 #include <time.h>
 
+#include "engine/text/answer/harmony.h"
+
 /* Qwen3-Coder has Hermes's markers, with XML between them. */
 static enum tool_format find_tool_format(const struct chat_template *template) {
+    if (harmony_is_used_by(template))
+        return TOOLS_HARMONY;
     if (!chat_template_mentions(template, "tools"))
         return TOOLS_EXPLAINED;
     if (chat_template_mentions(template, CALL_OPEN) &&

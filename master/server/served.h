@@ -4,19 +4,8 @@
 #include "engine/arch/pooling.h"
 #include "engine/grammar/lexicon.h"
 #include "engine/sampling/sampler.h"
+#include "engine/text/answer/form.h"
 #include "engine/text/chat.h"
-
-#define THINK_OPEN "<think>"
-#define THINK_CLOSE "</think>"
-#define CALL_OPEN "<tool_call>"
-#define CALL_CLOSE "</tool_call>"
-#define LLAMA_CALL_TAG "<|python_tag|>"
-
-enum tool_format {
-    TOOLS_HERMES,    /* between CALL_OPEN and CALL_CLOSE, as Qwen's too */
-    TOOLS_LLAMA,     /* the whole answer is one JSON object */
-    TOOLS_EXPLAINED, /* as Hermes, but the template knows neither, so the messages spell it out */
-};
 
 struct served {
     /* The caller sets these, and owns what they point to. */

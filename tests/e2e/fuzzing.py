@@ -19,6 +19,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import channels
 import cued
 import make_model
 import numpy as np
@@ -156,17 +157,18 @@ def request_seeds():
     history = [
         {"role": "developer", "content": [{"type": "text", "text": "水"}]},
         {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "content": "<think>"},
+        {"role": "tool", "content": "<think>", "tool_call_id": "a"},
+        {"role": "assistant", "content": "".join(channels.SCRIPTS["1"]), "tool_calls": [call] * 2},
     ]
     tools = [
         {"function": {"name": name, "strict": True, "parameters": schemas.TREE}}
         for name in ("weather", "clock")
     ]
     chat = {"messages": history, "tools": tools, "chat_template_kwargs": {"a": 1}, "stop": ["END"]}
-    for index, pieces in enumerate(cued.SCRIPTS.values()):
+    for index, pieces in enumerate([*cued.SCRIPTS.values(), *channels.SCRIPTS.values()]):
         text = b"".join(piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
         choice = ["auto", "required", "none", tools[0]][index % 4]
-        for tool_format in range(3):
+        for tool_format in range(3) if index < len(cued.SCRIPTS) else [3]:
             yield (
                 bytes([8 * tool_format])
                 + json.dumps(chat | {"tool_choice": choice}).encode()

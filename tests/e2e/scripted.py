@@ -62,22 +62,29 @@ def scripted_model(*tokens, **options):
     return following_model(pairwise(map(TOKENS.index, tokens)), **options)
 
 
-def cued_model(scripts, template):
+def cued_model(scripts, template, special=None):
     """One that answers a prompt that ends in a key of `scripts` with that list of pieces.
 
     A piece of text becomes a token of its own. Bytes are spelled out, and must all differ.
+    `special` has the types of further tokens, each of which has one successor in all scripts.
     """
     tokens, pairs, unused = list(TOKENS), [], iter(range(N_VOCAB - 1, TOKENS.index("~"), -1))
+    types = list(VOCABULARY["tokenizer.ggml.token_type"])
+    for (text, kind), index in zip((special or {}).items(), unused, strict=False):
+        tokens[index], types[index] = text, int(kind)
     for cue, pieces in scripts.items():
         ids = [TOKENS.index(cue)]
         for piece in pieces:
             if isinstance(piece, bytes):
                 ids += [TOKENS.index(f"<0x{byte:02X}>") for byte in piece]
+            elif piece in (special or {}):
+                ids.append(tokens.index(piece))
             else:
                 ids.append(next(unused))
                 tokens[ids[-1]] = piece.replace(" ", "\u2581")
         pairs += pairwise(ids)
-    return following_model(pairs, template=template, metadata={"tokenizer.ggml.tokens": tokens})
+    metadata = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": types}
+    return following_model(set(pairs), template=template, metadata=metadata)
 
 
 def following_model(pairs, **options):

@@ -115,6 +115,20 @@ class Server(Worker):
         return next(float(line.split()[-1]) for line in lines if line.startswith(f"{name} "))
 
 
+def said(server, extra=None, **options):
+    """Thinking, content, calls and the finish reason, the same in a stream and a whole answer."""
+    results = []
+    for ask in (server.chat, server.streamed_chat):
+        (choice,) = ask(extra=extra, **{"seed": 1} | options).choices
+        calls = choice.message.tool_calls or []
+        assert len({call.id for call in calls}) == len(calls)
+        thinking = getattr(choice.message, "reasoning_content", "")
+        named = [(call.function.name, call.function.arguments) for call in calls]
+        results.append((thinking, choice.message.content or "", named, choice.finish_reason))
+    assert results[0] == results[1]
+    return results[0]
+
+
 def receive(sock):
     """The reply to what `Server.send` has sent."""
     with sock, http.client.HTTPResponse(sock) as response:

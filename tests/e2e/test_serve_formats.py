@@ -13,7 +13,7 @@ from cued import cue
 from models import tiny_model
 from programs import outside_data
 from scripted import TOKENS, chat_model
-from serving import CHINESE, HELLO, Server, serving
+from serving import CHINESE, HELLO, Server, said, serving
 
 PLACE = {
     "type": "object",
@@ -48,20 +48,6 @@ def unruly():
     """Random weights, and a template that knows no tools."""
     with serving() as server:
         yield server
-
-
-def said(server, extra=None, **options):
-    """Thinking, content, calls and the finish reason, the same in a stream and a whole answer."""
-    results = []
-    for ask in (server.chat, server.streamed_chat):
-        (choice,) = ask(extra=extra, **{"seed": 1} | options).choices
-        calls = choice.message.tool_calls or []
-        assert len({call.id for call in calls}) == len(calls)
-        thinking = getattr(choice.message, "reasoning_content", "")
-        named = [(call.function.name, call.function.arguments) for call in calls]
-        results.append((thinking, choice.message.content or "", named, choice.finish_reason))
-    assert results[0] == results[1]
-    return results[0]
 
 
 @pytest.mark.parametrize(

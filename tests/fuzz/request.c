@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "master/server/answer/message.h"
+#include "engine/text/answer/message.h"
+#include "master/server/request/order.h"
 #include "master/server/service/stops.h"
 #include "master/server/text_routes.h"
 #include "tests/fuzz/serving.h"
@@ -27,7 +28,10 @@ static void read_answer(const struct order *order, struct input text) {
     chat_message_end(&pieces);
     chat_message_end(&whole);
     REQUIRE(whole.content.size == pieces.content.size && whole.calls.size == pieces.calls.size &&
-            whole.content.size + whole.thinking.size <= certain.size);
+            whole.thinking.size == pieces.thinking.size);
+    /* Thinking that stays in the content gets a whole header, however little of one it had. */
+    REQUIRE(whole.content.size + whole.thinking.size <= certain.size ||
+            (order->form.tool_format == TOOLS_HARMONY && !order->form.splits_thinking));
     chat_message_clear(&pieces);
     chat_message_clear(&whole);
     buffer_free(&certain);
@@ -57,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct input input = {data, size};
     const size_t options = take_number(&input, 1), route = options % 8 % 7;
     struct served served = *served_data_file();
-    served.tool_format = options / 8 % 3;
+    served.tool_format = options / 8 % N_TOOL_FORMATS;
     const struct input body = take_run(&input, strnlen((const char *)input.data, input.size));
     take_run(&input, 1);
     struct call call = {.served = &served};

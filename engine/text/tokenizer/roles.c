@@ -61,6 +61,10 @@ static const char *const end_spellings[] = {
 static const char *const message_markup[] = {"<|start|>", "<|channel|>", "<|message|>",
                                              "<|constrain|>"};
 
+/* Gemma's and Phi-3's. */
+static const char *const turn_openers[] = {"<start_of_turn>", "<|system|>", "<|user|>",
+                                           "<|assistant|>"};
+
 /* `id` holds the default, which a small vocabulary may lack. */
 static bool read_id(const struct vocabulary *vocabulary, const struct gguf *file, const char *key,
                     int32_t *id, struct error *err) {
@@ -128,13 +132,17 @@ static bool assign_keyed(struct roles *roles, struct vocabulary *vocabulary,
     return true;
 }
 
-/* Some files type them as user-defined, which would let a message end its own turn. */
-static void reserve_ends(const struct roles *roles, struct vocabulary *vocabulary) {
-    for (size_t i = 0; i < BUFFER_COUNT(&roles->end_ids, int32_t); i++) {
-        uint8_t *type = &vocabulary->types[BUFFER_ITEMS(&roles->end_ids, int32_t)[i]];
-        if (*type == TOKEN_USER_DEFINED)
-            *type = TOKEN_MARKUP;
-    }
+static void reserve(struct vocabulary *vocabulary, int32_t id) {
+    if (id != TOKEN_NONE && vocabulary->types[id] == TOKEN_USER_DEFINED)
+        vocabulary->types[id] = TOKEN_MARKUP;
+}
+
+/* Some files type them as user-defined, which would let a message end its turn or open another. */
+static void reserve_turn_markers(const struct roles *roles, struct vocabulary *vocabulary) {
+    for (size_t i = 0; i < BUFFER_COUNT(&roles->end_ids, int32_t); i++)
+        reserve(vocabulary, BUFFER_ITEMS(&roles->end_ids, int32_t)[i]);
+    for (size_t i = 0; i < COUNT_OF(turn_openers); i++)
+        reserve(vocabulary, vocabulary_find_text(vocabulary, turn_openers[i]));
 }
 
 bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const struct gguf *file,
@@ -147,7 +155,7 @@ bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const stru
     for (size_t i = 0; i < COUNT_OF(keyed_roles); i++)
         if (!assign_keyed(roles, vocabulary, file, &keyed_roles[i], err))
             return false;
-    reserve_ends(roles, vocabulary);
+    reserve_turn_markers(roles, vocabulary);
     return !roles->end_ids.failed || fail_no_memory(err);
 }
 

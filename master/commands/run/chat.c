@@ -67,7 +67,15 @@ static bool generate(struct chat *chat, struct answer *answer, size_t *n_dropped
         n_dropped_before = *n_dropped;
     } while (answer->finish == FINISH_CONTEXT && make_prompt(chat, answer, n_dropped, err) &&
              *n_dropped > n_dropped_before);
-    return true;
+    return generator_end(answer, err);
+}
+
+static bool remember(struct chat *chat, const struct answer *answer, struct error *err) {
+    struct buffer text = {0};
+    const bool ok = answer_for_history(answer, &text, err) &&
+                    conversation_answer(chat->conversation, buffer_text(&text), err);
+    buffer_free(&text);
+    return ok;
 }
 
 static bool answer_question(struct chat *chat, struct error *err) {
@@ -95,7 +103,7 @@ static bool answer_question(struct chat *chat, struct error *err) {
     if (answer.finish == FINISH_CANCELLED && answer.text.size == 0)
         conversation_drop_last_message(chat->conversation);
     else if (ok)
-        ok = conversation_answer(chat->conversation, buffer_text(&answer.text), err);
+        ok = remember(chat, &answer, err);
     answer_free(&answer);
     return ok;
 }

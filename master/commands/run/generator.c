@@ -25,6 +25,28 @@ static bool is_end_token(const struct tokenizer *tokenizer, int32_t token) {
     return false;
 }
 
+/* Channels are shown as other models write their thinking, unless their markers are asked for. */
+static void begin(const struct generator *generator, const struct buffer *prompt,
+                  struct answer *answer) {
+    static const struct answer_form as_written = {0};
+    if (generator->reads_channels) {
+        answer->form = (struct answer_form){.tool_format = TOOLS_HARMONY,
+                                            .thinking_open = THINK_OPEN "\n",
+                                            .thinking_close = "\n" THINK_CLOSE "\n\n"};
+        harmony_find_start(&answer->form, generator->tokenizer, BUFFER_ITEMS(prompt, int32_t),
+                           BUFFER_COUNT(prompt, int32_t));
+    }
+    answer->shown.form = generator->shows_control_tokens ? &as_written : &answer->form;
+}
+
+static bool show_from(struct answer *answer, size_t start, struct error *err) {
+    const struct buffer *shown = &answer->shown.content;
+    if (chat_message_has_failed(&answer->shown))
+        return fail_no_memory(err);
+    return output_write(buffer_text(shown) + start, shown->size - start, &answer->is_output_closed,
+                        err);
+}
+
 static bool show_token(const struct generator *generator, int32_t token, struct answer *answer,
                        struct error *err) {
     struct buffer *bytes = &answer->bytes, *text = &answer->text;
@@ -36,8 +58,9 @@ static bool show_token(const struct generator *generator, int32_t token, struct 
     answer->n_shown_bytes += n_whole;
     if (answer->ids.failed || bytes->failed || text->failed)
         return fail_no_memory(err);
-    return output_write(buffer_text(text) + start, text->size - start, &answer->is_output_closed,
-                        err);
+    const size_t n_shown = answer->shown.content.size;
+    chat_message_add(&answer->shown, buffer_text(text) + start, text->size - start);
+    return show_from(answer, n_shown, err);
 }
 
 static bool on_token(struct request *request, int32_t token, const float *logits) {
@@ -68,6 +91,8 @@ static void add_statistics(struct answer *answer, const struct request *request)
 
 bool generator_run(const struct generator *generator, const struct buffer *prompt,
                    struct answer *answer, struct error *err) {
+    if (!answer->shown.form)
+        begin(generator, prompt, answer);
     if (answer->n_generated >= generator->max_tokens) {
         answer->finish = FINISH_LENGTH;
         return true;
@@ -94,6 +119,24 @@ bool generator_run(const struct generator *generator, const struct buffer *promp
     return ok && !stream.has_failed;
 }
 
+bool generator_end(struct answer *answer, struct error *err) {
+    const size_t n_shown = answer->shown.content.size;
+    chat_message_end(&answer->shown);
+    return show_from(answer, n_shown, err);
+}
+
+bool answer_for_history(const struct answer *answer, struct buffer *text, struct error *err) {
+    struct answer_form form = answer->form;
+    form.splits_thinking = form.tool_format == TOOLS_HARMONY;
+    struct chat_message message = {.form = &form};
+    chat_message_add(&message, answer->text.data, answer->text.size);
+    chat_message_end(&message);
+    buffer_append(text, message.content.data, message.content.size);
+    const bool ok = !chat_message_has_failed(&message) && !text->failed;
+    chat_message_clear(&message);
+    return ok || fail_no_memory(err);
+}
+
 static void print_statistics(const struct answer *answer) {
     struct buffer line = {0};
     buffer_printf(&line, "prompt: %zu token%s", answer->n_prompt, plural(answer->n_prompt));
@@ -109,7 +152,7 @@ static void print_statistics(const struct answer *answer) {
 }
 
 void generator_report(const struct generator *generator, const struct answer *answer) {
-    const struct buffer *text = &answer->text;
+    const struct buffer *text = &answer->shown.content;
     /* A file or a pipe gets the answer and nothing more, but may share a screen with stderr. */
     if (answer->finish == FINISH_CANCELLED || (text->size && text->data[text->size - 1] != '\n'))
         fputc('\n', isatty(STDOUT_FILENO) ? stdout : stderr);
@@ -125,4 +168,5 @@ void answer_free(struct answer *answer) {
     buffer_free(&answer->ids);
     buffer_free(&answer->text);
     buffer_free(&answer->bytes);
+    chat_message_clear(&answer->shown);
 }

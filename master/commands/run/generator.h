@@ -1,7 +1,7 @@
 /* Turns a prompt into text on stdout, a whole character at a time. */
 #pragma once
 
-#include "engine/text/tokenizer/tokenizer.h"
+#include "engine/text/answer/message.h"
 #include "master/commands/run/logits_file.h"
 #include "master/commands/shared/runtime.h"
 
@@ -12,6 +12,7 @@ struct generator {
     struct sampler *sampler;
     struct logits_file *logits; /* optional */
     size_t max_tokens;
+    bool reads_channels; /* answers are in gpt-oss's format */
     bool shows_control_tokens;
     bool prints_statistics;
 };
@@ -21,8 +22,10 @@ struct answer {
     struct buffer ids;    /* int32_t, without the end token */
     struct buffer bytes;  /* of those tokens */
     size_t n_shown_bytes; /* the rest is the start of a character */
-    struct buffer text;   /* valid UTF-8, as it was written */
-    enum finish finish;   /* FINISH_CANCELLED if the user interrupted it */
+    struct buffer text;   /* valid UTF-8, as the model wrote it */
+    struct answer_form form;
+    struct chat_message shown; /* its content is what has been printed */
+    enum finish finish;        /* FINISH_CANCELLED if the user interrupted it */
     bool is_output_closed;
     size_t n_prompt, n_reused, n_generated, n_steps;
     double prompt_seconds, step_seconds;
@@ -32,7 +35,14 @@ struct answer {
 MUST_CHECK bool generator_run(const struct generator *generator, const struct buffer *prompt,
                               struct answer *answer, struct error *err);
 
+/* Prints what was held back in case it became a marker. */
+MUST_CHECK bool generator_end(struct answer *answer, struct error *err);
+
 /* Ends the answer's last line on a terminal, and says on stderr how it went. */
 void generator_report(const struct generator *generator, const struct answer *answer);
+
+/* Appends what the template is to get back: of channels, neither markers nor thinking. */
+MUST_CHECK bool answer_for_history(const struct answer *answer, struct buffer *text,
+                                   struct error *err);
 
 void answer_free(struct answer *answer);

@@ -118,7 +118,7 @@ static bool load_model(struct run *run, struct error *err) {
 static bool answer_once(const struct generator *generator, const struct buffer *prompt,
                         struct error *err) {
     struct answer answer = {0};
-    const bool ok = generator_run(generator, prompt, &answer, err);
+    const bool ok = generator_run(generator, prompt, &answer, err) && generator_end(&answer, err);
     generator_report(generator, &answer);
     answer_free(&answer);
     return ok;
@@ -132,6 +132,7 @@ static bool generate(struct run *run, struct error *err) {
         .sampler = run->sampler,
         .logits = run->logits,
         .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
+        .reads_channels = run->template && harmony_is_used_by(run->template),
         .shows_control_tokens = options->shows_control_tokens,
         .prints_statistics = !options->is_quiet,
     };

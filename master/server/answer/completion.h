@@ -1,7 +1,7 @@
 /* A completion's answers as they grow, and the shapes in which the routes send them. */
 #pragma once
 
-#include "master/server/answer/message.h"
+#include "engine/text/answer/message.h"
 #include "master/server/service/job.h"
 
 /* How much of an answer has been sent. */

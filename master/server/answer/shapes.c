@@ -47,8 +47,7 @@ const char *shape_finish_reason(const struct choice *choice) {
         return NULL;
     if (choice->ending == ENDING_LENGTH || choice->ending == ENDING_CONTEXT)
         return "length";
-    return chat_message_n_calls(&choice->message) && choice->message.depth == 0 ? "tool_calls"
-                                                                                : "stop";
+    return chat_message_has_whole_calls(&choice->message) ? "tool_calls" : "stop";
 }
 
 /* A prompt counts once, however many choices it has. */

@@ -3,6 +3,7 @@
 
 #include "engine/base/numbers.h"
 #include "engine/grammar/schema.h"
+#include "engine/text/answer/harmony.h"
 #include "engine/text/chat_continue.h"
 #include "master/server/request/parts.h"
 
@@ -66,13 +67,19 @@ static bool arguments_rule(const struct json_rules *json, const json_t *function
            schema_rule(json, parameters, true, rule, err);
 }
 
-/* One call, as a JSON object. The form gets the names that it may have. */
-static bool call_rule(const struct json_rules *json, const struct tools *tools,
-                      struct answer_form *form, uint32_t *rule, struct error *err) {
-    struct grammar *g = json->grammar;
-    const uint32_t key =
-        json_rules_key(json, form->tool_format == TOOLS_LLAMA ? "parameters" : "arguments");
-    uint32_t any = RULE_NOTHING, arguments;
+/* The part of a call that depends on the tool. */
+static uint32_t named_call(const struct json_rules *json, enum tool_format format,
+                           const json_t *name, uint32_t arguments) {
+    if (format == TOOLS_HARMONY)
+        return harmony_call_rule(json->grammar, json_string_value(name), arguments);
+    const uint32_t key = json_rules_key(json, format == TOOLS_LLAMA ? "parameters" : "arguments");
+    return SEQUENCE(json->grammar, json_rules_literal(json, name), json->comma, key, arguments);
+}
+
+/* A choice of those. The form gets the tools' names. */
+static bool named_calls(const struct json_rules *json, const struct tools *tools,
+                        struct answer_form *form, uint32_t *rule, struct error *err) {
+    uint32_t arguments;
     form->tool_names = json_object();
     for (size_t i = 0; i < json_array_size(tools->all); i++) {
         const json_t *tool = json_array_get(tools->all, i), *function = field(tool, "function");
@@ -82,17 +89,20 @@ static bool call_rule(const struct json_rules *json, const struct tools *tools,
             return fail_within(err, "the parameters of %s", tool_name(tool));
         if (json_object_set_new(form->tool_names, tool_name(tool), json_true()) != 0)
             return fail_no_memory(err);
-        any = CHOICE(g, any,
-                     SEQUENCE(g, json_rules_literal(json, field(function, "name")), json->comma,
-                              key, arguments));
+        *rule = CHOICE(json->grammar, *rule,
+                       named_call(json, form->tool_format, field(function, "name"), arguments));
     }
+    return true;
+}
+
+static uint32_t call_object(const struct json_rules *json, enum tool_format format,
+                            uint32_t named) {
+    struct grammar *g = json->grammar;
     const uint32_t type =
         SEQUENCE(g, json_rules_key(json, "type"), grammar_text(g, "\"function\""), json->comma);
-    const uint32_t start =
-        form->tool_format == TOOLS_LLAMA ? grammar_optional(g, type) : RULE_EMPTY;
-    *rule = json_rules_enclose(json, "{}", SEQUENCE(g, start, json_rules_key(json, "name"), any),
-                               false);
-    return true;
+    const uint32_t start = format == TOOLS_LLAMA ? grammar_optional(g, type) : RULE_EMPTY;
+    return json_rules_enclose(json, "{}", SEQUENCE(g, start, json_rules_key(json, "name"), named),
+                              false);
 }
 
 /* Skips white space, and then branches. The second branch is optional. */
@@ -174,10 +184,15 @@ static bool build_grammar(struct order *order, const struct served *served,
     uint32_t content = RULE_NOTHING, calls = RULE_NOTHING;
     if (schema && !tools->is_required && !content_rule(&json, schema, only_objects, &content, err))
         return false;
-    if (tools->all && !tools->are_barred) {
-        const bool allows_text = !schema && !tools->is_required;
-        if (!call_rule(&json, tools, &order->form, &calls, err))
-            return false;
+    const bool allows_text = !schema && !tools->is_required;
+    const bool allows_calls = tools->all && !tools->are_barred;
+    if (allows_calls && !named_calls(&json, tools, &order->form, &calls, err))
+        return false;
+    if (served->tool_format == TOOLS_HARMONY)
+        return finish(order, harmony_answer_rule(g, &order->form, content, calls, allows_text),
+                      err);
+    if (allows_calls) {
+        calls = call_object(&json, served->tool_format, calls);
         calls = served->tool_format == TOOLS_LLAMA
                     ? llama_calls(g, calls, allows_text)
                     : hermes_calls(g, calls, tools->may_repeat, allows_text,
@@ -186,21 +201,35 @@ static bool build_grammar(struct order *order, const struct served *served,
     return finish(order, after_thinking(order, served, CHOICE(g, content, calls)), err);
 }
 
+static struct answer_form find_form(const struct order *order, const struct served *served,
+                                    const json_t *body, bool is_json) {
+    const bool has_own_format = field(body, "reasoning_format") != NULL;
+    struct answer_form form = {has_own_format ? !field_is(body, "reasoning_format", "none")
+                                              : served->splits_thinking,
+                               .tool_format = served->tool_format, .has_json_content = is_json,
+                               .thinking_open = HARMONY_THINKING, .thinking_close = HARMONY_END};
+    const struct prompt prompt = order_prompt(order, 0);
+    if (served->tool_format == TOOLS_HARMONY)
+        harmony_find_start(&form, served->tokenizer, prompt.tokens, prompt.count);
+    else
+        form.starts_in_thinking = prompt_ends_with(order, served, THINK_OPEN);
+    return form;
+}
+
 bool form_read_chat(struct order *order, const struct served *served, const json_t *body,
                     const struct tools *tools, struct error *err) {
-    const bool has_own_format = field(body, "reasoning_format") != NULL;
-    order->form = (struct answer_form){
-        has_own_format ? !field_is(body, "reasoning_format", "none") : served->splits_thinking,
-        prompt_ends_with(order, served, THINK_OPEN), served->tool_format, NULL};
     json_t *schema;
     bool only_objects;
     if (!find_schema(body, &schema, &only_objects, err))
         return false;
+    order->form = find_form(order, served, body, schema && !tools->is_required);
     const json_t *messages = field(body, "messages");
     if ((schema || tools->is_required) && chat_can_continue(messages) &&
         !json_is_false(field(body, "add_generation_prompt")))
         return fail(err, "the last message is the assistant's, and a format cannot be enforced on "
                          "an answer that continues it");
-    return (!schema && (!tools->all || tools->are_barred)) ||
+    /* Elsewhere a call that is barred is only text, but in a channel it would lose its name. */
+    const bool ignores_tools = tools->are_barred && served->tool_format != TOOLS_HARMONY;
+    return (!schema && (!tools->all || ignores_tools)) ||
            build_grammar(order, served, tools, schema, only_objects, err);
 }

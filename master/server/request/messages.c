@@ -97,23 +97,31 @@ static bool spell_out_calls(json_t *message, struct error *err) {
     return set_content(message, &text, err);
 }
 
-/* A run of results becomes one user message, with the user's own if that follows, since strict
- * templates want the roles to alternate. Moves `*index` to the last of them. */
-static bool spell_out_results(const json_t *messages, size_t *index, struct error *err) {
+static bool spell_out_result(json_t *message, struct error *err) {
     struct buffer text = {0};
-    for (bool is_result = true; is_result; *index += is_result) {
-        const json_t *own = json_array_get(messages, *index),
-                     *next = json_array_get(messages, *index + 1);
-        is_result = field_is(own, "role", "tool");
-        buffer_printf(&text, "%s%s", text.size ? "\n" : "", is_result ? "<tool_response>\n" : "");
-        append_string(&text, field(own, "content"));
-        buffer_append_text(&text, is_result ? "\n</tool_response>" : "");
-        if (!field_is(next, "role", "tool") && !field_is(next, "role", "user"))
-            break;
-    }
-    json_t *message = json_array_get(messages, *index);
-    json_object_set_new(message, "role", json_string("user"));
+    buffer_append_text(&text, "<tool_response>\n");
+    append_string(&text, field(message, "content"));
+    buffer_append_text(&text, "\n</tool_response>");
+    text.failed |= json_object_set_new(message, "role", json_string("user")) != 0;
     return set_content(message, &text, err);
+}
+
+/* Neighbours with one role become one message, since strict templates want the roles to alternate.
+ */
+static bool join_neighbours(json_t *body, struct error *err) {
+    json_t *messages = field(body, "messages"), *joined = json_array();
+    struct buffer text = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        const json_t *content = field(message, "content");
+        buffer_append_text(&text, text.size && json_string_length(content) ? "\n" : "");
+        append_string(&text, content);
+        if (!json_equal(field(message, "role"), field(json_array_get(messages, i + 1), "role")))
+            ok = set_content(message, &text, err) &&
+                 (json_array_append(joined, message) == 0 || fail_no_memory(err));
+    }
+    return json_object_set_new(body, "messages", joined) == 0 ? ok : fail_no_memory(err);
 }
 
 /* In the first message, since some templates have no system role. */
@@ -130,18 +138,19 @@ static bool explain_tools(json_t *first, const json_t *tools, struct error *err)
 }
 
 static bool spell_out_tools(json_t *body, const json_t *tools, struct error *err) {
-    json_t *messages = field(body, "messages"), *spelled = json_array();
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(messages); i++) {
-        if (field_is(json_array_get(messages, i), "role", "tool"))
-            ok = spell_out_results(messages, &i, err);
-        else if (field(json_array_get(messages, i), "tool_calls"))
-            ok = spell_out_calls(json_array_get(messages, i), err);
-        ok = ok &&
-             (json_array_append(spelled, json_array_get(messages, i)) == 0 || fail_no_memory(err));
+    const json_t *messages = field(body, "messages");
+    bool has_tools = tools != NULL;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        const bool is_result = field_is(message, "role", "tool");
+        if (!is_result && !field(message, "tool_calls"))
+            continue;
+        has_tools = true;
+        if (!(is_result ? spell_out_result : spell_out_calls)(message, err))
+            return false;
     }
-    ok = ok && (!tools || explain_tools(json_array_get(spelled, 0), tools, err));
-    return json_object_set_new(body, "messages", spelled) == 0 ? ok : fail_no_memory(err);
+    return (!tools || explain_tools(json_array_get(messages, 0), tools, err)) &&
+           (!has_tools || join_neighbours(body, err));
 }
 
 bool messages_prepare(json_t *body, const struct served *served, const struct tools *tools,
@@ -154,5 +163,7 @@ bool messages_prepare(json_t *body, const struct served *served, const struct to
     for (size_t i = 0; i < json_array_size(messages); i++)
         if (!prepare_message(json_array_get(messages, i), err))
             return fail_within(err, "messages[%zu]", i);
+    if (served->tool_format == TOOLS_HARMONY)
+        return harmony_messages_prepare(body, tools, err);
     return served->tool_format != TOOLS_EXPLAINED || spell_out_tools(body, tools->all, err);
 }

@@ -14,24 +14,34 @@ void order_clear(struct order *order) {
     *order = (struct order){0};
 }
 
+/* The server's, then `reasoning_effort`, then the request's own. NULL if memory runs out. */
+static json_t *template_variables(const struct served *served, const json_t *body) {
+    json_t *variables =
+        served->template_variables ? json_deep_copy(served->template_variables) : json_object();
+    json_t *effort = field(body, "reasoning_effort"), *own = field(body, "chat_template_kwargs");
+    if ((!effort || json_object_set(variables, "reasoning_effort", effort) == 0) &&
+        (!own || json_object_update(variables, own) == 0))
+        return variables;
+    json_decref(variables);
+    return NULL;
+}
+
 /* `out` gets ids, or with `as_text` the text. */
 static bool apply_template(const struct served *served, json_t *body, struct tools *tools,
                            bool as_text, struct buffer *out, struct error *err) {
     struct chat_request request = {.add_generation_prompt = true};
     if (!tools_read(tools, body, err) || !messages_prepare(body, served, tools, err) ||
         !field_check(body, "chat_template_kwargs", JSON_OBJECT, err) ||
+        !field_check(body, "reasoning_effort", JSON_STRING, err) ||
         !field_flag(body, "add_generation_prompt", &request.add_generation_prompt, err))
         return false;
-    json_t *variables =
-        served->template_variables ? json_deep_copy(served->template_variables) : json_object();
-    json_t *own = field(body, "chat_template_kwargs");
+    json_t *variables = template_variables(served, body);
     request.messages = field(body, "messages");
     request.tools = served->tool_format == TOOLS_EXPLAINED ? NULL : tools->all;
     request.variables = variables;
-    const bool ok = variables && (!own || json_object_update(variables, own) == 0)
-                        ? (as_text ? chat_template_render
-                                   : chat_template_encode)(served->template, &request, out, err)
-                        : fail_no_memory(err);
+    const bool ok = variables ? (as_text ? chat_template_render : chat_template_encode)(
+                                    served->template, &request, out, err)
+                              : fail_no_memory(err);
     json_decref(variables);
     return ok;
 }

@@ -5,13 +5,6 @@
 
 enum { MAX_TASKS = 2048 }; /* answers or vectors in one request */
 
-/* What an answer's text may hold besides its content. */
-struct answer_form {
-    bool splits_thinking, starts_in_thinking;
-    enum tool_format tool_format;
-    json_t *tool_names; /* an object with them as keys; NULL if no tool may be called */
-};
-
 /* `{0}` is an empty one. Clear it even if reading it fails. */
 struct order {
     struct buffer tokens;      /* of int32_t: one prompt after another */

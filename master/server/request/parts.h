@@ -28,6 +28,15 @@ const char *tool_name(const json_t *tool);
 MUST_CHECK bool messages_prepare(json_t *body, const struct served *served,
                                  const struct tools *tools, struct error *err);
 
+/* harmony_messages.c: the last part of that, for gpt-oss. It changes the tools too. */
+MUST_CHECK bool harmony_messages_prepare(json_t *body, const struct tools *tools,
+                                         struct error *err);
+
+/* harmony_form.c. `json` is the content's rule and `calls` a choice of calls, or RULE_NOTHING. */
+uint32_t harmony_call_rule(struct grammar *grammar, const char *name, uint32_t arguments);
+uint32_t harmony_answer_rule(struct grammar *grammar, const struct answer_form *form, uint32_t json,
+                             uint32_t calls, bool allows_text);
+
 /* form.c: sets the order's grammar, and for a chat its form. The order has its prompt. */
 MUST_CHECK bool form_read_chat(struct order *order, const struct served *served, const json_t *body,
                                const struct tools *tools, struct error *err);

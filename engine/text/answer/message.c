@@ -1,4 +1,4 @@
-#include "master/server/answer/message.h"
+#include "engine/text/answer/message.h"
 
 #include <string.h>
 
@@ -15,10 +15,6 @@ enum place {
     IN_ARGUMENTS,
     IN_TAIL,
 };
-
-static bool is_space(char byte) {
-    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
-}
 
 static bool is_llama(const struct chat_message *m) {
     return m->form->tool_format == TOOLS_LLAMA;
@@ -38,7 +34,7 @@ static void move_on(struct chat_message *m, enum place place) {
 }
 
 static bool leads_to(const struct chat_message *m, char byte, const char *marker) {
-    return byte == marker[m->n_matched] || (m->n_matched == 0 && is_space(byte));
+    return byte == marker[m->n_matched] || (m->n_matched == 0 && chat_message_is_space(byte));
 }
 
 /* Passes text on to `out`, and says when the marker is complete. It is then held, with the space
@@ -85,33 +81,14 @@ static size_t match_head(struct head *head, const json_t *names, const char **na
                                                                                            : 0;
 }
 
-static void start_call(struct chat_message *m, const char *name, size_t size) {
+struct tool_call *chat_message_start_call(struct chat_message *m, const char *name, size_t size) {
     struct tool_call *call = buffer_extend(&m->calls, sizeof *call);
     move_on(m, call ? IN_ARGUMENTS : IN_TAIL);
     if (!call)
-        return;
+        return NULL;
     *call = (struct tool_call){0};
     buffer_append(&call->name, name, size);
-    buffer_append_text(&call->arguments, "{");
-    m->depth = 1;
-}
-
-static void read_head(struct chat_message *m, char byte) {
-    char compact[MAX_HEAD_BYTES + 1] = "";
-    buffer_append(&m->held, &byte, 1);
-    const size_t end = min_size(m->held.size, m->n_matched + MAX_HEAD_BYTES);
-    for (size_t i = m->n_matched, size = 0; i < end; i++)
-        if (!is_space(m->held.data[i]))
-            compact[size++] = m->held.data[i];
-    struct head head = {compact, false};
-    const char *name = NULL;
-    const size_t name_size = match_head(&head, m->form->tool_names, &name);
-    if (name_size) {
-        start_call(m, name, name_size);
-    } else if (!head.is_short || end < m->held.size) {
-        release(m, &m->content);
-        m->place = IN_CONTENT;
-    }
+    return call;
 }
 
 static void read_arguments(struct chat_message *m, char byte) {
@@ -124,6 +101,25 @@ static void read_arguments(struct chat_message *m, char byte) {
         m->place = IN_TAIL;
     m->is_in_string ^= byte == '"' && !m->is_escaped;
     m->is_escaped = m->is_in_string && byte == '\\' && !m->is_escaped;
+}
+
+static void read_head(struct chat_message *m, char byte) {
+    char compact[MAX_HEAD_BYTES + 1] = "";
+    buffer_append(&m->held, &byte, 1);
+    const size_t end = min_size(m->held.size, m->n_matched + MAX_HEAD_BYTES);
+    for (size_t i = m->n_matched, size = 0; i < end; i++)
+        if (!chat_message_is_space(m->held.data[i]))
+            compact[size++] = m->held.data[i];
+    struct head head = {compact, false};
+    const char *name = NULL;
+    const size_t name_size = match_head(&head, m->form->tool_names, &name);
+    if (name_size) {
+        if (chat_message_start_call(m, name, name_size))
+            read_arguments(m, '{');
+    } else if (!head.is_short || end < m->held.size) {
+        release(m, &m->content);
+        m->place = IN_CONTENT;
+    }
 }
 
 static void read_content(struct chat_message *m, char byte) {
@@ -166,12 +162,12 @@ static void read_byte(struct chat_message *m, char byte) {
         read_start(m, byte);
         break;
     case IN_THINKING:
-        if ((m->thinking.size || m->held.size || !is_space(byte)) &&
+        if ((m->thinking.size || m->held.size || !chat_message_is_space(byte)) &&
             watch_for(m, THINK_CLOSE, byte, &m->thinking))
             move_on(m, AFTER_MARKER);
         break;
     case AFTER_MARKER:
-        if (!is_space(byte)) {
+        if (!chat_message_is_space(byte)) {
             start_answer(m);
             read_byte(m, byte);
         }
@@ -193,18 +189,32 @@ static void read_byte(struct chat_message *m, char byte) {
 
 void chat_message_add(struct chat_message *m, const char *text, size_t size) {
     for (size_t i = 0; i < size; i++)
-        read_byte(m, text[i]);
+        if (m->form->tool_format != TOOLS_HARMONY)
+            read_byte(m, text[i]);
+        else if (chat_message_n_calls(m))
+            read_arguments(m, text[i]);
+        else
+            harmony_read_byte(m, text[i]);
 }
 
 void chat_message_end(struct chat_message *m) {
+    if (m->form->tool_format == TOOLS_HARMONY) {
+        harmony_read_end(m);
+        return;
+    }
     if (m->place == IN_THINKING)
         release(m, m->n_matched ? &m->thinking : NULL);
     const bool is_markup = m->place == IN_TAIL || (m->place == IN_HEAD && !is_llama(m));
     release(m, is_markup ? NULL : &m->content);
 }
 
+bool chat_message_has_whole_calls(const struct chat_message *m) {
+    return chat_message_n_calls(m) && m->place != IN_ARGUMENTS;
+}
+
 bool chat_message_has_failed(const struct chat_message *m) {
-    bool has_failed = m->thinking.failed || m->content.failed || m->calls.failed || m->held.failed;
+    bool has_failed = m->thinking.failed || m->content.failed || m->calls.failed ||
+                      m->held.failed || m->harmony.word.failed || m->harmony.recipient.failed;
     for (size_t i = 0; i < chat_message_n_calls(m); i++) {
         const struct tool_call *call = BUFFER_ITEMS(&m->calls, struct tool_call) + i;
         has_failed |= call->name.failed || call->arguments.failed;
@@ -221,4 +231,6 @@ void chat_message_clear(struct chat_message *m) {
     buffer_free(&m->thinking);
     buffer_free(&m->content);
     buffer_free(&m->held);
+    buffer_free(&m->harmony.word);
+    buffer_free(&m->harmony.recipient);
 }

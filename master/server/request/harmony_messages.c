@@ -1,0 +1,145 @@
+/* Fits OpenAI's messages and tools to gpt-oss's template, which refuses some and drops others. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/numbers.h"
+#include "engine/text/answer/message.h"
+#include "master/server/request/parts.h"
+
+static void append_paragraph(struct buffer *text, const char *more, size_t size) {
+    buffer_append_text(text, text->size && size ? "\n\n" : "");
+    buffer_append(text, more, size);
+}
+
+/* The template refuses text that quotes a header, unless something parts its markers. */
+static bool set_text(json_t *message, const char *key, const struct buffer *text) {
+    const size_t marker_size = strlen(HARMONY_MESSAGE);
+    struct buffer parted = {.failed = text->failed};
+    for (size_t i = 0; i < text->size; i++) {
+        if (strncmp(text->data + i, HARMONY_MESSAGE, marker_size) == 0)
+            buffer_append_text(&parted, "\u200B");
+        buffer_append(&parted, text->data + i, 1);
+    }
+    json_t *string = parted.failed ? NULL : json_stringn(buffer_text(&parted), parted.size);
+    buffer_free(&parted);
+    return json_object_set_new(message, key, string) == 0;
+}
+
+/* Content may come back as `reasoning_format: none` left it. Beside a call the template takes
+ * thinking or content but not both, and writes either as thinking. */
+static bool prepare_answer(json_t *message) {
+    const json_t *content = field(message, "content"), *own = field(message, "reasoning_content");
+    own = own ? own : field(message, "thinking");
+    const bool has_channels =
+        strncmp(json_string_value(content), HARMONY_CHANNEL, strlen(HARMONY_CHANNEL)) == 0;
+    const struct answer_form form = {true, .tool_format = TOOLS_HARMONY};
+    struct chat_message parts = {.form = has_channels ? &form : &(struct answer_form){0}};
+    buffer_append(&parts.thinking, json_string_value(own), json_string_length(own));
+    chat_message_add(&parts, json_string_value(content), json_string_length(content));
+    chat_message_end(&parts);
+    if (parts.thinking.size && field(message, "tool_calls")) {
+        append_paragraph(&parts.thinking, parts.content.data, parts.content.size);
+        buffer_truncate(&parts.content, 0);
+    }
+    json_object_del(message, "thinking");
+    const bool ok = !chat_message_has_failed(&parts) &&
+                    set_text(message, "content", &parts.content) &&
+                    (!parts.thinking.size || set_text(message, "thinking", &parts.thinking));
+    chat_message_clear(&parts);
+    return ok;
+}
+
+/* The template reads only a system message that comes first. */
+static bool add_instructions(json_t *out, const json_t *messages) {
+    struct buffer text = {0};
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i), *content = field(message, "content");
+        if (field_is(message, "role", "system"))
+            append_paragraph(&text, json_string_value(content), json_string_length(content));
+    }
+    const bool is_needed = text.size || field_is(json_array_get(messages, 0), "role", "system");
+    const bool ok =
+        !text.failed &&
+        (!is_needed || json_array_append_new(out, json_pack("{ss ss%}", "role", "system", "content",
+                                                            buffer_text(&text), text.size)) == 0);
+    buffer_free(&text);
+    return ok;
+}
+
+/* `results` gets a list for each call. A result goes to the call with its id, or else to the one in
+ * its own position. Moves `*index` from the message with the calls to the last result. */
+static bool sort_results(const json_t *messages, size_t *index, json_t *results) {
+    const json_t *calls = field(json_array_get(messages, *index), "tool_calls");
+    json_t *by_id = json_object();
+    bool ok = by_id;
+    for (size_t i = 0; ok && i < json_array_size(calls); i++) {
+        const char *id = json_string_value(field(json_array_get(calls, i), "id"));
+        ok = json_array_append_new(results, json_array()) == 0 &&
+             (!id || json_object_set(by_id, id,
+                                     json_object_get(by_id, id) ? json_null() /* it is ambiguous */
+                                                                : json_array_get(results, i)) == 0);
+    }
+    for (size_t n = 0; ok && field_is(json_array_get(messages, *index + 1), "role", "tool"); n++) {
+        json_t *result = json_array_get(messages, ++*index);
+        const char *id = json_string_value(field(result, "tool_call_id"));
+        json_t *own = id ? field(by_id, id) : NULL;
+        json_t *nth = json_array_get(results, min_size(n, json_array_size(results) - 1));
+        ok = json_array_append(own ? own : nth, result) == 0;
+    }
+    json_decref(by_id);
+    return ok;
+}
+
+/* The template writes only a message's first call, and names a result after the latest call. So
+ * each call gets a message, followed by its result. */
+static bool add_calls(json_t *out, const json_t *messages, size_t *index) {
+    json_t *message = json_array_get(messages, *index), *results = json_array();
+    const json_t *calls = field(message, "tool_calls");
+    bool ok = sort_results(messages, index, results);
+    for (size_t i = 0; ok && i < json_array_size(calls); i++) {
+        json_t *one =
+            i ? json_pack("{ss ss}", "role", "assistant", "content", "") : json_copy(message);
+        ok = json_array_append_new(out, one) == 0 &&
+             json_object_set_new(one, "tool_calls", json_pack("[O]", json_array_get(calls, i))) ==
+                 0 &&
+             json_array_extend(out, json_array_get(results, i)) == 0;
+    }
+    json_decref(results);
+    return ok;
+}
+
+/* The template adds these to strings without a check: a tool's description, and the default of a
+ * parameter that has alternatives. */
+static bool prepare_tool(json_t *function) {
+    bool ok = field(function, "description") ||
+              json_object_set_new(function, "description", json_string("")) == 0;
+    const char *name;
+    json_t *parameter;
+    json_object_foreach(field(field(function, "parameters"), "properties"), name, parameter) {
+        const json_t *value = json_object_get(parameter, "default");
+        if (!value || json_is_string(value) ||
+            (!field(parameter, "enum") && !field(parameter, "oneOf")))
+            continue;
+        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        ok = ok && json_object_set_new(parameter, "default", json_string(text)) == 0;
+        free(text);
+    }
+    return ok;
+}
+
+bool harmony_messages_prepare(json_t *body, const struct tools *tools, struct error *err) {
+    json_t *messages = field(body, "messages"), *out = json_array();
+    bool ok = add_instructions(out, messages);
+    for (size_t i = 0; ok && i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        const bool is_answer = field_is(message, "role", "assistant");
+        ok = !is_answer || prepare_answer(message);
+        if (ok && is_answer && field(message, "tool_calls"))
+            ok = add_calls(out, messages, &i);
+        else if (ok && !field_is(message, "role", "system"))
+            ok = json_array_append(out, message) == 0;
+    }
+    for (size_t i = 0; ok && i < json_array_size(tools->all); i++)
+        ok = prepare_tool(field(json_array_get(tools->all, i), "function"));
+    return (json_object_set_new(body, "messages", out) == 0 && ok) || fail_no_memory(err);
+}
