@@ -175,6 +175,10 @@ def request_seeds():
                 + b"\0"
                 + text
             )
+    formats = [{}, {"reasoning_format": "none"}, {"response_format": {"type": "json_object"}}]
+    for index, pieces in enumerate(channels.SCRIPTS.values()):
+        body = json.dumps({"messages": history[:1]} | formats[index % 3])
+        yield bytes([8 * 3]) + f"{body}\0{''.join(pieces)}".encode()
     others = {"prompt": ["a", [5, "b"]], "logit_bias": [[5, False], ["a", 1]], "n_probs": 2}
     others |= {"tokens": [1, 300], "content": "é", "with_pieces": True, "logprobs": 1}
     others |= {
