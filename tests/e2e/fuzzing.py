@@ -19,6 +19,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import channels
 import cued
 import make_model
 import numpy as np
@@ -159,23 +160,28 @@ def request_seeds():
     history = [
         {"role": "developer", "content": [{"type": "text", "text": "水"}]},
         {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "content": "<think>"},
+        {"role": "tool", "content": "<think>", "tool_call_id": "a"},
+        {"role": "assistant", "content": "".join(channels.SCRIPTS["1"]), "tool_calls": [call] * 2},
     ]
     tools = [
         {"function": {"name": name, "strict": True, "parameters": schemas.TREE}}
         for name in ("weather", "clock")
     ]
     chat = {"messages": history, "tools": tools, "chat_template_kwargs": {"a": 1}, "stop": ["END"]}
-    for index, pieces in enumerate(cued.SCRIPTS.values()):
+    for index, pieces in enumerate([*cued.SCRIPTS.values(), *channels.SCRIPTS.values()]):
         text = b"".join(piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
         choice = ["auto", "required", "none", tools[0]][index % 4]
-        for tool_format in range(3):
+        for tool_format in range(3) if index < len(cued.SCRIPTS) else [3]:
             yield (
                 bytes([8 * tool_format])
                 + json.dumps(chat | {"tool_choice": choice}).encode()
                 + b"\0"
                 + text
             )
+    formats = [{}, {"reasoning_format": "none"}, {"response_format": {"type": "json_object"}}]
+    for index, pieces in enumerate(channels.SCRIPTS.values()):
+        body = json.dumps({"messages": history[:1]} | formats[index % 3])
+        yield bytes([8 * 3]) + f"{body}\0{''.join(pieces)}".encode()
     others = {"prompt": ["a", [5, "b"]], "logit_bias": [[5, False], ["a", 1]], "n_probs": 2}
     others |= {"tokens": [1, 300], "content": "é", "with_pieces": True, "logprobs": 1}
     others |= {
