@@ -100,6 +100,11 @@ static bool count_tensors(struct model *model, struct error *err) {
     for (size_t i = 0; i < n_tensors; i++) {
         const struct format *format = tensors[i].format;
         model->info.weight_bytes += tensors[i].bytes;
+        const size_t n_cols = max_size(tensors[i].dims[0], format->block_size);
+        const size_t n_padded =
+            format_is_quantised(format) ? round_up(n_cols, MAX_BLOCK_SIZE) : n_cols;
+        model->info.padded_bytes +=
+            tensors[i].bytes / format_bytes(format, n_cols) * format_bytes(format, n_padded);
         model->info.n_parameters += tensors[i].bytes / format->block_bytes * format->block_size;
         model->info.is_quantised |= format_is_quantised(format);
         bytes[format_id(format)] += tensors[i].bytes;

@@ -15,7 +15,8 @@ struct model_info {
     uint32_t n_vocab;
     uint32_t trained_context;
     uint64_t n_parameters, weight_bytes; /* of the whole file */
-    uint32_t main_format;                /* the one that most of those bytes are in */
+    uint64_t padded_bytes; /* the same, with quantised rows filled up to the largest block */
+    uint32_t main_format;  /* the one that most of its bytes are in */
     bool is_quantised;
 };
 

@@ -90,7 +90,7 @@ enum op_kind {
 };
 
 enum {
-    MATMUL_EXACT = 1, /* its bits never depend on the batch, even if the segment allows that */
+    MATMUL_EXACT = 1, /* a CPU's bits do not depend on the batch, even if the segment allows it */
     /* The cache has no tables. Each sequence has `n_ring_pages` of it, which it uses in turn. */
     ATTENTION_RING = 1,
 };

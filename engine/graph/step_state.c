@@ -45,8 +45,8 @@ static bool check_pages(struct step_state *state, const struct step *step, struc
         state->new_lengths[change.sequence] = change.index + 1;
     }
     const uint32_t n_in_rings = limits->n_sequences * limits->n_ring_pages;
-    if (step->n_copies > limits->n_sequences + n_in_rings)
-        return fail(err, "it copies %u pages, more than one for each sequence and its ring",
+    if (step->n_copies > limits->n_sequences + 2 * n_in_rings)
+        return fail(err, "it copies %u pages, more than one and two rings for each sequence",
                     step->n_copies);
     for (uint32_t i = 0; i < step->n_copies; i++) {
         const struct page_copy copy = step->copies[i];

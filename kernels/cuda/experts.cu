@@ -6,7 +6,7 @@ extern "C" {
 
 constexpr uint32_t THREADS = GPU_UNIT_COLS;
 
-struct routing {
+struct gpu_routing {
     gpu_experts_work work;
     uint32_t n_used, n_routes, n_held, n_batches; /* the last is the most that there can be */
 };
@@ -38,7 +38,8 @@ DEVICE candidate next_best(const float *scores, uint32_t n_experts, candidate la
 }
 
 /* A warp takes a row, and each lane keeps one of its routes. */
-static __global__ void route(routing r, const float *scores, uint32_t n_experts, uint32_t first) {
+static __global__ void route(gpu_routing r, const float *scores, uint32_t n_experts,
+                             uint32_t first) {
     take_turn();
     candidate last = {}, own = {-INFINITY, 0};
     for (uint32_t i = 0; i < r.n_used; i++) {
@@ -53,7 +54,7 @@ static __global__ void route(routing r, const float *scores, uint32_t n_experts,
 }
 
 /* One block. The order within an expert is left to chance, since no result depends on it. */
-static __global__ void __launch_bounds__(THREADS) give_places(routing r) {
+static __global__ void __launch_bounds__(THREADS) give_places(gpu_routing r) {
     __shared__ uint32_t counts[GPU_MAX_EXPERTS], first_places[GPU_MAX_EXPERTS],
         first_batches[GPU_MAX_EXPERTS];
     take_turn();
@@ -95,7 +96,7 @@ DEVICE gpu_input input_of(const gpu_batch &batch, const gpu_input &all) {
 }
 
 /* A route for each blockIdx.x. Its values are its row of `x`, or without that its place's. */
-static __global__ void spread(routing r, const float *x, gpu_input all) {
+static __global__ void spread(gpu_routing r, const float *x, gpu_input all) {
     take_turn();
     const gpu_route route = r.work.routes[blockIdx.x];
     if (route.expert >= r.n_held)
@@ -110,7 +111,7 @@ static __global__ void spread(routing r, const float *x, gpu_input all) {
 
 /* Blocks take the tiles of one batch, and then those of the next. */
 static __global__ void __launch_bounds__(2 * MAX_WARPS * WARP, BLOCKS_PER_MULTIPROCESSOR)
-    multiply_batches(const routing r, const gpu_product product, const gpu_input all,
+    multiply_batches(const gpu_routing r, const gpu_product product, const gpu_input all,
                      uint32_t n_tiles) {
     SHARED_FLOATS(sums);       /* [matrix][place][thread] */
     __shared__ gpu_batch kept; /* there are no registers to spare for these */
@@ -140,7 +141,7 @@ static __global__ void __launch_bounds__(2 * MAX_WARPS * WARP, BLOCKS_PER_MULTIP
     }
 }
 
-static __global__ void gather(routing r, uint32_t width, float *out) {
+static __global__ void gather(gpu_routing r, uint32_t width, float *out) {
     take_turn();
     const uint32_t col = grid_thread();
     float sum = 0;
@@ -154,7 +155,7 @@ static __global__ void gather(routing r, uint32_t width, float *out) {
 }
 
 /* From `x`, or else from the places' rows, to the places' rows. */
-static void run_product(gpu_queue *queue, const routing &r, const gpu_product &product,
+static void run_product(gpu_queue *queue, const gpu_routing &r, const gpu_product &product,
                         const float *x, uint32_t n_rows) {
     const gpu_matrix &first = product.matrices[0];
     gpu_input all = {nullptr, nullptr, 0, first.n_cols};
@@ -176,8 +177,8 @@ void gpu_run_experts(gpu_queue *queue, const gpu_experts *experts) {
     const gpu_experts &e = *experts;
     const uint32_t width = e.gate.matrices[0].n_cols, n_routes = e.n_rows * e.n_used;
     const uint32_t n_held = e.down.matrices[0].n_rows / width;
-    const routing r = {e.work, e.n_used, n_routes, n_held,
-                       (uint32_t)min_size(n_routes, n_routes / GPU_FEW_ROWS + n_held)};
+    const gpu_routing r = {e.work, e.n_used, n_routes, n_held,
+                           (uint32_t)min_size(n_routes, n_routes / GPU_FEW_ROWS + n_held)};
     launch(queue, route, {e.n_rows, WARP}, r, e.scores, e.n_experts, e.first_expert);
     launch(queue, give_places, {1, THREADS}, r);
     run_product(queue, r, e.gate, e.x, e.n_rows);

@@ -89,19 +89,26 @@ static bool take_shares(struct planner *p, struct error *err) {
     return total > 0 || p->has_absentees || fail(err, "-ts needs a share above 0");
 }
 
+/* A GPU pads its rows, which the sizes in a plan leave out. */
+static uint64_t usable_bytes(const struct planner *p, const struct candidate *candidate) {
+    const struct model_info *info = model_info(p->model);
+    const uint64_t bytes = candidate->info.hardware.free_bytes;
+    if (candidate->info.hardware.n_threads == 0)
+        return bytes / 1024 * (info->weight_bytes * 1024 / info->padded_bytes);
+    return bytes - (candidate->is_master ? min_size(MASTER_RESERVE_BYTES, bytes) : 0);
+}
+
 static struct plan_node describe_node(const struct planner *p, const struct candidate *candidate) {
     const bool is_useless =
         candidate->is_out || (p->settings->mode == SPLIT_AUTO &&
                               !(candidate->info.formats >> model_info(p->model)->main_format & 1));
-    const uint64_t free_bytes = is_useless ? 0 : candidate->info.hardware.free_bytes;
     const bool holds = p->again && p->again->moves_least && !is_useless;
-    return (struct plan_node){
-        free_bytes - (candidate->is_master ? min_size(MASTER_RESERVE_BYTES, free_bytes) : 0),
-        .is_master = candidate->is_master,
-        .is_cpu = candidate->info.hardware.n_threads > 0,
-        .is_excluded = !candidate->is_listed || candidate->is_out,
-        .profile = candidate->profile,
-        .held = holds ? candidate->units : (struct range){0}};
+    return (struct plan_node){is_useless ? 0 : usable_bytes(p, candidate),
+                              .is_master = candidate->is_master,
+                              .is_cpu = candidate->info.hardware.n_threads > 0,
+                              .is_excluded = !candidate->is_listed || candidate->is_out,
+                              .profile = candidate->profile,
+                              .held = holds ? candidate->units : (struct range){0}};
 }
 
 static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {

@@ -65,6 +65,8 @@ static bool take_faults(struct repair *repair, size_t *n_faults, struct error *e
         } else if (cluster->settings.recovers && candidate_is_worker(node->candidate)) {
             roster_lose(&cluster->roster, index_of(cluster, node), &node->fault.cause);
             repair->lost_bytes += node->summary.weight_bytes;
+        } else if (cluster->settings.recovers && !node->candidate->is_master) {
+            roster_retire(&cluster->roster, index_of(cluster, node), &node->fault.cause);
         } else {
             ok = fail(err, "%s", node->fault.cause.message);
         }

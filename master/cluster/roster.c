@@ -81,6 +81,14 @@ void roster_lose(struct roster *roster, size_t index, const struct error *cause)
     let_go(roster, index);
 }
 
+void roster_retire(struct roster *roster, size_t index, const struct error *cause) {
+    const struct observer user = cluster_user(roster->settings);
+    observer_notice(&user, "lost %s", cause->message);
+    roster->standings[index].cause = *cause;
+    roster->standings[index].benched_until = INFINITY;
+    mark_out(roster, index, true);
+}
+
 static bool is_alive(struct roster *roster, size_t index, bool is_needed) {
     struct candidate *candidate = candidate_at(roster, index);
     struct error cause;

@@ -25,6 +25,8 @@ void roster_clear(struct roster *roster);
 
 /* Tells the user, and lets the worker go. The cause starts with its name. */
 void roster_lose(struct roster *roster, size_t index, const struct error *cause);
+/* For one of the master's own GPUs, which is not tried again. */
+void roster_retire(struct roster *roster, size_t index, const struct error *cause);
 /* Loses the workers that fail their device's check, and says whether there were any. */
 bool roster_check(struct roster *roster, bool are_needed);
 /* Frees what the latest plan has no use for. */

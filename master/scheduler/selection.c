@@ -80,7 +80,7 @@ static void add(const struct selection *s, struct batch *batch, struct sequence 
     if (n_rows_of(batch) >= limits.n_rows ||
         BUFFER_COUNT(&batch->outputs, struct step_output) == limits.n_outputs)
         return;
-    sharing_take_rest(s->sequences, sequence, &batch->copies);
+    sharing_take_rest(s->sequences, sequence);
     batch_add(batch, sequence, (uint32_t)(sequence - s->sequences->all), &limits);
     sequences_note_sent(s->sequences, sequence);
 }
@@ -120,5 +120,9 @@ bool selection_fill(const struct selection *s, struct batch *batch, struct error
     for (size_t i = 0; i < n_running(s); i++)
         if (is_eligible(batch, running(s, i), true))
             add(s, batch, running(s, i), max_rows);
+    if (n_rows_of(batch) > 0) {
+        batch->copies = s->sequences->copies;
+        s->sequences->copies = (struct buffer){0};
+    }
     return true;
 }

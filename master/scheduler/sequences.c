@@ -18,6 +18,7 @@ bool sequences_init(struct sequences *sequences, const struct segment_limits *li
 
 void sequences_restart(struct sequences *sequences, const struct segment_limits *limits) {
     sequences->limits = *limits;
+    buffer_free(&sequences->copies);
     for (struct sequence *sequence = sequences->all; sequence < sequences->all + sequences->count;
          sequence++) {
         sequences_cut(sequences, sequence, 0);
@@ -35,6 +36,7 @@ void sequences_clear(struct sequences *sequences) {
         buffer_free(&sequences->all[i].tokens);
         buffer_free(&sequences->all[i].pages);
     }
+    buffer_free(&sequences->copies);
     free(sequences->all);
     free(sequences->free_pages);
     free(sequences->n_holders);

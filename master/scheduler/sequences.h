@@ -35,6 +35,7 @@ struct sequences {
     size_t n_free_pages;
     uint16_t *n_holders; /* by page */
     uint64_t n_turns;
+    struct buffer copies; /* of struct page_copy: those that the next step must make */
 };
 
 /* Clear them even if this fails. */

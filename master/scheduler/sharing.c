@@ -36,8 +36,26 @@ static void skip_to(struct sequence *sequence, size_t n_tokens) {
     sequence->n_sent = n_tokens;
 }
 
-static void take_pages(struct sequences *sequences, struct sequence *sequence,
-                       const struct sequence *donor, size_t n_tokens) {
+/* Brings its own ring up to `n_tokens`. A page also brings the donor's losses with it. */
+static void copy_ring(struct sequences *sequences, struct sequence *sequence,
+                      const struct sequence *donor, size_t n_tokens) {
+    const struct segment_limits *limits = &sequences->limits;
+    const size_t start = sequences_window_start(sequences, n_tokens);
+    const size_t first = max_size(start, sequence->n_sent) / PAGE_TOKENS;
+    const size_t end = min_size(divide_up(n_tokens, PAGE_TOKENS), first + limits->n_ring_pages);
+    for (size_t i = first; i < end; i++)
+        BUFFER_PUSH(&sequences->copies, struct page_copy,
+                    limits->n_pages + ring_page(limits, (size_t)(donor - sequences->all), i),
+                    limits->n_pages + ring_page(limits, (size_t)(sequence - sequences->all), i));
+    if (limits->n_ring_pages)
+        sequence->n_overwritten = max_size(max_size(sequence->n_overwritten, donor->n_overwritten),
+                                           start > sequence->n_sent ? first * PAGE_TOKENS : 0);
+}
+
+/* All but a last page that is not full. */
+static void take(struct sequences *sequences, struct sequence *sequence,
+                 const struct sequence *donor, size_t n_tokens) {
+    copy_ring(sequences, sequence, donor, n_tokens);
     for (size_t i = sequence->n_sent / PAGE_TOKENS; i < n_tokens / PAGE_TOKENS; i++) {
         sequences_share_page(sequences, sequence, i, *sequence_page(donor, i));
         if (sequence->pages.failed)
@@ -47,12 +65,19 @@ static void take_pages(struct sequences *sequences, struct sequence *sequence,
     }
 }
 
+/* Copies pile up while no step starts, and a step takes only so many. */
+static bool has_room_for_ring(const struct sequences *sequences) {
+    return BUFFER_COUNT(&sequences->copies, struct page_copy) <=
+           (sequences->count - 1) * sequences->limits.n_ring_pages;
+}
+
 void sharing_take_pages(struct sequences *sequences, struct sequence *sequence) {
     size_t n_tokens;
-    const struct sequence *donor =
-        sequences->limits.n_ring_pages ? NULL : find_donor(sequences, sequence, &n_tokens);
-    if (donor)
-        take_pages(sequences, sequence, donor, n_tokens);
+    const struct sequence *donor = find_donor(sequences, sequence, &n_tokens);
+    n_tokens -= n_tokens % PAGE_TOKENS;
+    if (donor && n_tokens > sequence->n_sent && sequences_can_return(sequences, donor, n_tokens) &&
+        has_room_for_ring(sequences))
+        take(sequences, sequence, donor, n_tokens);
 }
 
 bool sharing_should_wait(const struct sequences *sequences, const struct sequence *sequence) {
@@ -65,32 +90,15 @@ bool sharing_should_wait(const struct sequences *sequences, const struct sequenc
     return false;
 }
 
-static void copy_ring(struct sequences *sequences, struct sequence *sequence,
-                      const struct sequence *donor, size_t n_tokens, struct buffer *copies) {
-    const struct segment_limits *limits = &sequences->limits;
-    const size_t first = sequences_window_start(sequences, n_tokens) / PAGE_TOKENS;
-    const size_t end = min_size(divide_up(n_tokens, PAGE_TOKENS), first + limits->n_ring_pages);
-    for (size_t i = first; i < end; i++)
-        BUFFER_PUSH(copies, struct page_copy,
-                    limits->n_pages + ring_page(limits, (size_t)(donor - sequences->all), i),
-                    limits->n_pages + ring_page(limits, (size_t)(sequence - sequences->all), i));
-    sequence->n_overwritten = max_size(donor->n_overwritten, first * PAGE_TOKENS);
-}
-
-void sharing_take_rest(struct sequences *sequences, struct sequence *sequence,
-                       struct buffer *copies) {
+void sharing_take_rest(struct sequences *sequences, struct sequence *sequence) {
     size_t n_tokens;
     const struct sequence *donor = find_donor(sequences, sequence, &n_tokens);
     if (!donor)
         return;
-    if (sequences->limits.n_ring_pages) {
-        copy_ring(sequences, sequence, donor, n_tokens, copies);
-        take_pages(sequences, sequence, donor, n_tokens);
-    }
+    take(sequences, sequence, donor, n_tokens);
     const size_t index = sequence->n_sent / PAGE_TOKENS;
-    if (sequence->n_sent == n_tokens)
-        return;
-    BUFFER_PUSH(copies, struct page_copy, *sequence_page(donor, index),
-                *sequence_page(sequence, index));
+    if (sequence->n_sent < n_tokens)
+        BUFFER_PUSH(&sequences->copies, struct page_copy, *sequence_page(donor, index),
+                    *sequence_page(sequence, index));
     skip_to(sequence, min_size(n_tokens, (index + 1) * PAGE_TOKENS));
 }

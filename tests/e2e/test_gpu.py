@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from logits import answer, n_agreeing
+from logits import answer, assert_identical, n_agreeing
 from models import tiny_model
 from programs import BUILD, RPC_SERVER, shoal
 from serving import Server
@@ -182,6 +182,24 @@ def test_running_out_of_gpu_memory_is_an_error_that_the_worker_survives(tmp_path
         assert re.search(rf"lost {worker.address}: .*out of GPU memory", done.stderr)
         rival.unlink()
         assert list(assert_near_the_cpu(small_model(), "--rpc", worker.address)) == [worker.address]
+
+
+def test_the_master_does_without_its_own_gpu_if_that_runs_out(tmp_path):
+    (tmp_path / "rival").write_text("850")
+    env = emulated(EMULATED_GPU_RIVAL=str(tmp_path / "rival"), EMULATED_GPU_HIDES_RIVAL="1")
+    found = answer(small_model(), PROMPT, 4, "-c", 200_000, env=env)
+    assert re.search("lost local/CUDA0: .*out of GPU memory", found.log)
+    assert_identical(found, answer(small_model(), PROMPT, 4))
+
+
+def test_a_gpu_is_charged_for_padded_rows():
+    def offer(model):
+        flags = ("-m", model, "-c", 10_000_000, "-ts", 1)
+        log = shoal("plan", *flags, status=1, env=emulated()).stderr
+        return float(re.search(r"CUDA0 .*offers ([\d.]+) MiB", log)[1])
+
+    padded = tiny_model("llama", "q8_0", layers=2, width=288, ffn=288, head_size=144)
+    assert 0.55 < offer(padded) / offer(small_model()) < 0.7  # 288 columns of 512
 
 
 def test_a_server_shares_pages_enforces_a_format_and_embeds_on_a_gpu():

@@ -106,7 +106,9 @@ def test_a_file_without_a_pretokenizer_gets_the_default_one():
     assert ids_of(vocabulary(BPE, **keys, pre=None), b" !") == [BYTE_ID[32], BYTE_ID[33]]
 
 
-@pytest.mark.parametrize(("name", "is_whole"), [("llama-bpe", True), ("qwen2", False)])
+@pytest.mark.parametrize(
+    ("name", "is_whole"), [("llama-bpe", True), ("dbrx", False), ("qwen2", False)]
+)
 def test_a_word_that_no_merge_reaches_is_one_token_only_where_merges_are_ignored(name, is_whole):
     model = vocabulary(BPE, pre=name, tokens=[*BPE["tokens"], "abc"])
     assert ids_of(model, b"abc", "--no-bos") == ([257] if is_whole else [256, BYTE_ID[ord("c")]])

@@ -55,6 +55,15 @@ def test_a_prefix_is_reused_while_a_ring_still_holds_its_window():
         assert [choice["timings"]["cache_n"] > 280 for choice in choices] == [False, True, True]
 
 
+def test_a_prefix_is_shared_in_a_full_pool_and_with_a_longer_prompt():
+    text = seeded_prompt(0, 1000)
+    with serving(model(), *RINGS, "-ub", 128, "-c", 2200) as server:
+        complete(server, text * 2)
+        assert complete(server, (text * 2)[:-80] + "!")["timings"]["cache_n"] == 1922
+        _, short = complete(server, [text.upper() + text, text.upper() + "!"])
+        assert short["timings"]["cache_n"] > 900
+
+
 @pytest.mark.parametrize("context", [4096, 700])
 def test_requests_that_branch_from_each_other_get_what_they_get_alone(context):
     chance, prompts = random.Random(1), [""]

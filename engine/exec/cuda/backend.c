@@ -10,7 +10,7 @@ enum {
     MIN_SCRATCH_BYTES = MAX_WIDTH * GPU_TILE_ROWS * 2, /* the widest tile, as halves */
     MAX_SCRATCH_BYTES = 256 << 20,
     SCRATCH_SHARE = 128, /* of the GPU's memory */
-    /* Not offered, since padding, graphs and cuBLAS's kernels are charged to no budget. */
+    /* Not offered, since graphs, odd rows and cuBLAS's kernels are charged to no budget. */
     RESERVED_BYTES = 384 << 20,
     RESERVED_SHARE = 64,
 };

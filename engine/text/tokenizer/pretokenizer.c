@@ -49,6 +49,7 @@ static const struct recipe {
     {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "lfm2"},
      .patterns = {WORDS("\\p{N}{1,3}")},
      .traits = {.ignore_merges = true, .add_bos = true}},
+    {.names = {"dbrx"}, .patterns = {WORDS("\\p{N}{1,3}")}},
     {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {WORDS("\\p{N}")}},
     {.names = {"tekken"},
      .patterns = {CASED_WORDS("", "\\p{N}")},
