@@ -1,34 +1,47 @@
-/* A model's config.json, checked, and the GGUF metadata that it becomes. */
+/* A model's config.json and its pooling, checked, in GGUF's terms. */
 #pragma once
 
+#include "engine/arch/pooling.h"
 #include "engine/convert/family.h"
-#include "engine/gguf/writer.h"
 
-enum { CONFIG_MAX_HEAD_SIZE = 1024 };
+enum { CONFIG_MAX_HEAD_SIZE = 1024, CONFIG_MAX_SIZE = 1 << 30 };
+
+/* A tensor that slows each of RoPE's pairs. */
+struct rope_divisors {
+    const char *name; /* NULL if there is none */
+    float values[CONFIG_MAX_HEAD_SIZE / 2];
+};
 
 struct rope_settings {
+    size_t n_pairs;
     double base;
-    const char *scaling;             /* GGUF's name for it, or NULL */
-    double factor, attention_factor; /* these three are 0 where there is nothing to write */
+    const char *scaling;                          /* GGUF's name for it, or NULL */
+    double factor, attention_factor, window_base; /* these four are 0 if not to be written */
     size_t original_context;
-    size_t n_divisors; /* one for each pair, or none */
-    float divisors[CONFIG_MAX_HEAD_SIZE / 2];
+    struct rope_divisors divisors[2];
 };
 
 struct config {
-    json_t *json;
+    json_t *json; /* the text model's settings, with the family's defaults */
     const struct family *family;
-    size_t n_layers, n_heads, n_kv_heads, head_size, context, sliding_window;
+    bool is_multimodal;
+    size_t n_layers, n_kv_heads, n_used_experts, context;
+    size_t window, window_period; /* 0 for none */
+    size_t lost_window;           /* one that the architecture cannot keep */
     size_t extents[EXTENT_COUNT];
-    double norm_epsilon;
+    double norm_epsilon, logit_cap;
+    double score_gain; /* the model's scale of attention scores, over the one that GGUF implies */
     struct rope_settings rope;
+    enum pooling pooling;
 };
 
 /* Free the config even if this fails. */
 MUST_CHECK bool config_read(struct config *config, const char *folder, struct error *err);
 void config_free(struct config *config);
 
-void config_write(const struct config *config, struct gguf_writer *writer);
+static inline bool config_has_trait(const struct config *config, enum family_trait trait) {
+    return config->family->traits & trait;
+}
 
 /* A positive number. An absent one leaves `out` as it is, which is an error if that is 0. */
 MUST_CHECK bool config_get_number(const json_t *object, const char *key, double *out,
@@ -36,5 +49,7 @@ MUST_CHECK bool config_get_number(const json_t *object, const char *key, double 
 MUST_CHECK bool config_get_size(const json_t *object, const char *key, size_t *out,
                                 struct error *err);
 
-/* Fills in `config->rope`, from the rest. */
+/* The parts of config_read that have files of their own. They need the sizes. */
 MUST_CHECK bool config_read_rope(struct config *config, struct error *err);
+MUST_CHECK bool config_read_window(struct config *config, struct error *err);
+MUST_CHECK bool config_read_pooling(struct config *config, const char *folder, struct error *err);

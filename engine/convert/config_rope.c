@@ -1,10 +1,12 @@
 /* RoPE settings, in the spellings of transformers 4 (rope_scaling) and 5 (rope_parameters). */
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "engine/base/numbers.h"
 #include "engine/convert/config.h"
 #include "engine/convert/folder.h"
+#include "engine/gguf/gguf.h"
 
 static bool read_linear(struct config *config, const json_t *scaling, struct error *err) {
     config->rope.scaling = "linear";
@@ -31,7 +33,9 @@ static bool read_yarn(struct config *config, const json_t *scaling, struct error
         !config_get_number(scaling, "beta_fast", &beta_fast, err) ||
         !config_get_number(scaling, "beta_slow", &beta_slow, err))
         return false;
-    if (beta_fast != 32 || beta_slow != 1 || json_is_false(json_object_get(scaling, "truncate")))
+    const bool is_rounded = !json_is_false(json_object_get(scaling, "truncate")) ||
+                            config_has_trait(config, FAMILY_ROUNDS_YARN);
+    if (beta_fast != 32 || beta_slow != 1 || !is_rounded)
         return fail(err, "YaRN is supported only with beta_fast 32, beta_slow 1 and truncate true");
 
     /* A GGUF reader applies the usual magnitude by itself, so the file holds only the rest. */
@@ -58,52 +62,116 @@ static bool read_llama3(struct config *config, const json_t *scaling, struct err
         !config_get_number(scaling, "high_freq_factor", &high, err) ||
         !read_original_context(config, scaling, &context, err))
         return false;
-    rope->n_divisors = config->head_size / 2;
-    for (size_t pair = 0; pair < rope->n_divisors; pair++) {
-        const double speed = pow(rope->base, -(double)pair / (double)rope->n_divisors);
+    rope->divisors[0].name = "rope_freqs.weight";
+    for (size_t pair = 0; pair < rope->n_pairs; pair++) {
+        const double speed = pow(rope->base, -(double)pair / (double)rope->n_pairs);
         const double turns = (double)context * speed / (2 * M_PI);
         const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
-        rope->divisors[pair] = (float)(1 / (kept + (1 - kept) / factor));
+        rope->divisors[0].values[pair] = (float)(1 / (kept + (1 - kept) / factor));
     }
     return true;
 }
 
-static const struct {
+static bool read_divisors(const json_t *scaling, const char *key, size_t n_pairs, float *values,
+                          struct error *err) {
+    const json_t *list = json_object_get(scaling, key);
+    bool ok = json_array_size(list) == n_pairs;
+    for (size_t pair = 0; ok && pair < n_pairs; pair++) {
+        const double value = json_number_value(json_array_get(list, pair));
+        ok = value >= FLT_MIN && value <= FLT_MAX;
+        values[pair] = ok ? (float)value : 0;
+    }
+    return ok || fail(err, "%s should be a list of %zu positive numbers", key, n_pairs);
+}
+
+static bool read_longrope(struct config *config, const json_t *scaling, struct error *err) {
+    struct rope_settings *rope = &config->rope;
+    rope->divisors[0].name = "rope_factors_long.weight";
+    rope->divisors[1].name = "rope_factors_short.weight";
+    if (!read_divisors(scaling, "long_factor", rope->n_pairs, rope->divisors[0].values, err) ||
+        !read_divisors(scaling, "short_factor", rope->n_pairs, rope->divisors[1].values, err) ||
+        !read_original_context(config, scaling, &rope->original_context, err))
+        return false;
+    const double context = (double)rope->original_context;
+    double stretch = (double)config->context / context;
+    if (!config_get_number(scaling, "factor", &stretch, err))
+        return false;
+    rope->attention_factor = stretch > 1 && context > 1 ? sqrt(1 + log(stretch) / log(context)) : 1;
+    return config_get_number(scaling, "attention_factor", &rope->attention_factor, err);
+}
+
+/* The first row that suits the family counts. */
+static const struct kind {
     const char *name;
     bool (*read)(struct config *config, const json_t *scaling, struct error *err);
+    unsigned needed_traits;
 } kinds[] = {
-    {"", NULL},
-    {"default", NULL},
-    {"dynamic", NULL}, /* it changes nothing within the trained context */
-    {"linear", read_linear},
-    {"yarn", read_yarn},
-    {"llama3", read_llama3},
+    {"", NULL, 0},
+    {"default", NULL, 0},
+    {"dynamic", NULL, 0}, /* it changes nothing within the trained context */
+    {"longrope", read_longrope, FAMILY_TAKES_LONGROPE},
+    {"su", read_longrope, FAMILY_TAKES_LONGROPE}, /* these two are its early names */
+    {"yarn", read_longrope, FAMILY_TAKES_LONGROPE},
+    {"linear", read_linear, 0},
+    {"yarn", read_yarn, 0},
+    {"llama3", read_llama3, FAMILY_TAKES_DIVISORS},
 };
 
-static bool read_common(struct config *config, const json_t *object, struct error *err) {
-    double share = 1;
-    return config_get_number(object, "rope_theta", &config->rope.base, err) &&
-           config_get_number(object, "partial_rotary_factor", &share, err) &&
-           (share == 1 || fail(err, "a partial_rotary_factor other than 1 is not supported"));
+static const char *kind_name(const json_t *scaling) {
+    return folder_text(scaling, folder_member(scaling, "rope_type") ? "rope_type" : "type");
+}
+
+static bool read_scaling(struct config *config, const json_t *scaling, struct error *err) {
+    const char *name = kind_name(scaling);
+    if (!*name && folder_member(scaling, "factor"))
+        return fail(err, "the RoPE scaling has a factor but no rope_type");
+    for (const struct kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++)
+        if (strcmp(name, kind->name) == 0 && !(kind->needed_traits & ~config->family->traits))
+            return !kind->read || kind->read(config, scaling, err) ||
+                   fail_within(err, "%s scaling", name);
+    return fail(err,
+                "the RoPE scaling \"%s\" is not supported for %s; linear and yarn are, as are "
+                "llama3 for llama and longrope for phi3",
+                gguf_quote_text(name).text, config->family->architecture);
+}
+
+static bool count_pairs(struct config *config, double rotated_share, struct error *err) {
+    if (rotated_share != 1 && !config_has_trait(config, FAMILY_TAKES_LONGROPE))
+        return fail(err, "a partial_rotary_factor other than 1 is supported only for phi3");
+    const double n_rotated = floor((double)config->extents[EXTENT_HEAD_SIZE] * rotated_share);
+    if (rotated_share > 1 || n_rotated == 0 || fmod(n_rotated, 2) != 0)
+        return fail(err, "partial_rotary_factor should leave an even number of each head's values");
+    config->rope.n_pairs = (size_t)n_rotated / 2;
+    return true;
+}
+
+static bool read_window_base(struct config *config, const json_t *parameters, struct error *err) {
+    double *base = &config->rope.window_base;
+    if (*kind_name(parameters) && strcmp(kind_name(parameters), "default") != 0)
+        return fail(err, "GGUF cannot scale the RoPE of sliding_attention layers");
+    return config_get_number(config->json, "rope_local_base_freq", base, err) &&
+           config_get_number(parameters, "rope_theta", base, err);
 }
 
 bool config_read_rope(struct config *config, struct error *err) {
     const json_t *parameters = folder_member(config->json, "rope_parameters");
+    const json_t *windowed = folder_member(parameters, "sliding_attention");
+    const json_t *full = folder_member(parameters, "full_attention");
+    if (config_has_trait(config, FAMILY_LIKE_GEMMA)) {
+        if (!read_window_base(config, windowed, err))
+            return false;
+    } else if (windowed || full) {
+        return fail(err, "rope_parameters for each kind of layer are supported only for gemma3");
+    }
+    parameters = full ? full : parameters;
     const json_t *scaling = folder_member(config->json, "rope_scaling");
-    if (!scaling)
-        scaling = parameters;
+    const json_t *const places[] = {config->json, parameters, scaling};
+    double rotated_share = 1;
     config->rope.base = 10000;
-    if (!read_common(config, config->json, err) || !read_common(config, parameters, err) ||
-        !read_common(config, scaling, err))
-        return false;
-    const char *name =
-        folder_text(scaling, folder_member(scaling, "rope_type") ? "rope_type" : "type");
-    if (!*name && folder_member(scaling, "factor"))
-        return fail(err, "the RoPE scaling has a factor but no rope_type");
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (strcmp(name, kinds[i].name) == 0)
-            return !kinds[i].read || kinds[i].read(config, scaling, err) ||
-                   fail_within(err, "%s scaling", name);
-    return fail(err, "the RoPE scaling \"%s\" is not supported; linear, yarn and llama3 are",
-                gguf_quote_text(name).text);
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (!config_get_number(places[i], "rope_theta", &config->rope.base, err) ||
+            !config_get_number(places[i], "partial_rotary_factor", &rotated_share, err))
+            return false;
+    return count_pairs(config, rotated_share, err) &&
+           read_scaling(config, scaling ? scaling : parameters, err);
 }

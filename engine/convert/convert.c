@@ -7,9 +7,12 @@
 #include <sys/stat.h>
 
 #include "engine/convert/folder.h"
+#include "engine/convert/metadata.h"
 #include "engine/convert/tensors.h"
 #include "engine/convert/vocabulary.h"
 #include "engine/gguf/identify.h"
+
+enum { FILE_TYPE_MXFP4_EXPERTS = 38 };
 
 const char *convert_type_name(enum convert_type type) {
     return format_get(encoders[type].format)->name;
@@ -60,46 +63,54 @@ static bool check_replaceable(const char *path, struct error *err) {
                            path);
 }
 
-static void write_general(const struct convert_job *job, const struct tensor_plan *plan,
-                          struct gguf_writer *writer) {
-    char *folder = job->name ? NULL : realpath(job->folder, NULL);
-    const char *name = folder ? strrchr(folder, '/') + 1 : job->name;
-    gguf_writer_add_string(writer, "general.architecture", plan->config->family->architecture);
-    gguf_writer_add_string(writer, "general.type", "model");
-    if (name)
-        gguf_writer_add_string(writer, "general.name", name);
-    gguf_writer_add_u32(writer, "general.file_type", encoders[plan->type].file_type);
-    gguf_writer_add_u32(writer, "general.quantization_version", 2);
-    free(folder);
-}
-
-static bool write_model(const struct convert_job *job, struct tensor_plan *plan,
-                        struct gguf_writer *writer, const struct observer *observer,
-                        struct error *err) {
-    const struct config *config = plan->config;
-    if (config->sliding_window && config->sliding_window < config->context)
+static void tell_losses(const struct manifest *manifest, const struct observer *observer) {
+    const struct config *config = manifest->config;
+    if (config->lost_window)
         observer_notice(observer,
                         "the %s architecture has no sliding window in GGUF, so answers "
                         "may differ from the original's beyond %zu tokens",
-                        config->family->architecture, config->sliding_window);
-    write_general(job, plan, writer);
-    config_write(config, writer);
-    tensors_declare(plan, writer);
-    return vocabulary_write(job->folder, config, writer, observer, err) &&
-           gguf_writer_start(writer, err) && tensors_write(plan, writer, observer, err) &&
-           gguf_writer_finish(writer, err);
+                        config->family->architecture, config->lost_window);
+    if (config->is_multimodal)
+        observer_notice(observer, "only the text model is converted, so it will not take images");
+    if (manifest->lacks_output && config->pooling == POOLING_NONE)
+        observer_notice(observer, "there is no lm_head.weight, so the model will give embeddings "
+                                  "but no useful text");
+}
+
+static void write_general(const struct manifest *manifest, struct gguf_writer *writer) {
+    gguf_writer_add_string(writer, "general.architecture", manifest->config->family->architecture);
+    gguf_writer_add_string(writer, "general.type", "model");
+    gguf_writer_add_u32(writer, "general.file_type",
+                        manifest->has_mxfp4 ? FILE_TYPE_MXFP4_EXPERTS
+                                            : encoders[manifest->type].file_type);
+    gguf_writer_add_u32(writer, "general.quantization_version", 2);
+}
+
+static bool write_model(const struct convert_job *job, const struct manifest *manifest,
+                        struct gguf_writer *writer, const struct observer *observer,
+                        struct error *err) {
+    char *folder = job->name ? NULL : realpath(job->folder, NULL);
+    const char *name = folder ? strrchr(folder, '/') + 1 : job->name;
+    tell_losses(manifest, observer);
+    write_general(manifest, writer);
+    metadata_write(manifest->config, writer);
+    const bool ok = vocabulary_write(job->folder, name, manifest->config, writer, observer, err) &&
+                    manifest_write(manifest, writer, observer, err) &&
+                    gguf_writer_finish(writer, err);
+    free(folder);
+    return ok;
 }
 
 static bool convert_folder(const struct convert_job *job, struct gguf_writer *writer,
                            const struct observer *observer, struct error *err) {
     struct config config;
-    struct tensor_plan plan = {.config = &config, .type = job->type};
+    struct manifest manifest = {.config = &config, .type = job->type};
     if (config_read(&config, job->folder, err))
-        plan.weights = safetensors_open(job->folder, err);
-    const bool ok =
-        plan.weights && tensors_plan(&plan, err) && write_model(job, &plan, writer, observer, err);
-    tensors_free(&plan);
-    safetensors_free(plan.weights);
+        manifest.weights = safetensors_open(job->folder, err);
+    const bool ok = manifest.weights && tensors_plan(&manifest, err) &&
+                    write_model(job, &manifest, writer, observer, err);
+    manifest_free(&manifest);
+    safetensors_free(manifest.weights);
     config_free(&config);
     return ok;
 }

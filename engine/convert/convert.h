@@ -1,10 +1,11 @@
-/* Turns a Hugging Face model folder (config.json, tokenizer.json, safetensors) into a GGUF file.
+/* Turns a Hugging Face model folder (config.json, a tokenizer, safetensors) into a GGUF file.
  * Weights are streamed, so memory use does not grow with the model. */
 #pragma once
 
 #include "engine/base/observer.h"
 
-/* The type of the matrices. Vectors stay F32. Auto keeps BF16 and makes all else F16. */
+/* The type of the matrices. Vectors stay F32, and MXFP4 experts stay MXFP4.
+ * Auto keeps BF16 and makes all else F16. */
 enum convert_type { CONVERT_F32, CONVERT_F16, CONVERT_BF16, CONVERT_Q8_0, CONVERT_AUTO };
 #define CONVERT_TYPE_NAMES "f32|f16|bf16|q8_0|auto"
 
@@ -22,8 +23,8 @@ struct convert_job {
 MUST_CHECK bool convert_model(const struct convert_job *job, const struct observer *observer,
                               struct error *err);
 
-/* Checks what config.json alone can tell, so that a download can stop before the weights. */
+/* Checks what the settings alone can tell, so that a download can stop before the weights. */
 MUST_CHECK bool convert_check_config(const char *folder, struct error *err);
 
-/* Whether conversion reads a file of this name, weights apart. */
+/* Whether conversion reads the file at this path within the folder, weights apart. */
 bool convert_reads_file(const char *name);

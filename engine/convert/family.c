@@ -6,26 +6,138 @@
 #include "engine/convert/folder.h"
 #include "engine/gguf/gguf.h"
 
-static const struct tensor_rule llama_layer[] = {
-    {"input_layernorm", "attn_norm", EXTENT_NONE, EXTENT_WIDTH, .may_have_bias = false},
-    {"self_attn.q_proj", "attn_q", EXTENT_QUERIES, EXTENT_WIDTH, .may_have_bias = true,
-     .is_rotated = true},
-    {"self_attn.k_proj", "attn_k", EXTENT_KEYS, EXTENT_WIDTH, .may_have_bias = true,
-     .is_rotated = true},
-    {"self_attn.v_proj", "attn_v", EXTENT_KEYS, EXTENT_WIDTH, .may_have_bias = true},
-    {"self_attn.o_proj", "attn_output", EXTENT_WIDTH, EXTENT_QUERIES, .may_have_bias = true},
-    {"post_attention_layernorm", "ffn_norm", EXTENT_NONE, EXTENT_WIDTH, .may_have_bias = false},
-    {"mlp.gate_proj", "ffn_gate", EXTENT_FFN, EXTENT_WIDTH, .may_have_bias = true},
-    {"mlp.up_proj", "ffn_up", EXTENT_FFN, EXTENT_WIDTH, .may_have_bias = true},
-    {"mlp.down_proj", "ffn_down", EXTENT_WIDTH, EXTENT_FFN, .may_have_bias = true},
+/* clang-format off */
+#define NORM(source, target) {source, target, EXTENT_NONE, EXTENT_WIDTH, .flags = 0}
+#define ATTENTION(qkv_bias, output_bias)                                                           \
+    NORM("input_layernorm", "attn_norm"),                                                          \
+    {"self_attn.q_proj", "attn_q", EXTENT_QUERIES, EXTENT_WIDTH,                                   \
+     .flags = (qkv_bias) | RULE_IS_ROTATED},                                                       \
+    {"self_attn.k_proj", "attn_k", EXTENT_KEYS, EXTENT_WIDTH,                                      \
+     .flags = (qkv_bias) | RULE_IS_ROTATED},                                                       \
+    {"self_attn.v_proj", "attn_v", EXTENT_KEYS, EXTENT_WIDTH, .flags = (qkv_bias)},                \
+    {"self_attn.o_proj", "attn_output", EXTENT_WIDTH, EXTENT_QUERIES, .flags = (output_bias)}
+#define FFN(bias)                                                                                  \
+    {"mlp.gate_proj", "ffn_gate", EXTENT_FFN, EXTENT_WIDTH, .flags = (bias)},                      \
+    {"mlp.up_proj", "ffn_up", EXTENT_FFN, EXTENT_WIDTH, .flags = (bias)},                          \
+    {"mlp.down_proj", "ffn_down", EXTENT_WIDTH, EXTENT_FFN, .flags = (bias)}
+#define JSON(...) #__VA_ARGS__
+
+static const struct tensor_rule
+attention[] = {ATTENTION(RULE_MAY_HAVE_BIAS, 0), {0}},
+llama_attention[] = {ATTENTION(RULE_MAY_HAVE_BIAS, RULE_MAY_HAVE_BIAS), {0}},
+ffn_norm[] = {NORM("post_attention_layernorm", "ffn_norm"), {0}},
+ffn[] = {FFN(0), {0}},
+llama_ffn[] = {FFN(RULE_MAY_HAVE_BIAS), {0}},
+head_norms[] = {
+    {"self_attn.q_norm", "attn_q_norm", EXTENT_NONE, EXTENT_HEAD_SIZE, .flags = RULE_SCALES_SCORES},
+    {"self_attn.k_norm", "attn_k_norm", EXTENT_NONE, EXTENT_HEAD_SIZE, .flags = 0},
+    {0},
+},
+router[] = {
+    {"mlp.gate", "ffn_gate_inp", EXTENT_EXPERTS, EXTENT_WIDTH, RULE_STAYS_F32,
+     "block_sparse_moe.gate"},
+    {0},
+},
+gemma_norms[] = {
+    NORM("post_attention_layernorm", "post_attention_norm"),
+    NORM("pre_feedforward_layernorm", "ffn_norm"),
+    NORM("post_feedforward_layernorm", "post_ffw_norm"),
+    {0},
+},
+phi3_layer[] = {
+    NORM("input_layernorm", "attn_norm"),
+    {"self_attn.qkv_proj", "attn_qkv", EXTENT_QKV, EXTENT_WIDTH, .flags = 0},
+    {"self_attn.o_proj", "attn_output", EXTENT_WIDTH, EXTENT_QUERIES, .flags = 0},
+    NORM("post_attention_layernorm", "ffn_norm"),
+    {"mlp.gate_up_proj", "ffn_up", EXTENT_GATE_AND_UP, EXTENT_WIDTH, .flags = 0},
+    {"mlp.down_proj", "ffn_down", EXTENT_WIDTH, EXTENT_FFN, .flags = 0},
+    {0},
+},
+gpt_oss_layer[] = {
+    ATTENTION(RULE_HAS_BIAS, RULE_HAS_BIAS),
+    {"self_attn.sinks", "attn_sinks", EXTENT_NONE, EXTENT_HEADS, .flags = RULE_HAS_NO_SUFFIX},
+    NORM("post_attention_layernorm", "post_attention_norm"),
+    {"mlp.router", "ffn_gate_inp", EXTENT_EXPERTS, EXTENT_WIDTH,
+     .flags = RULE_STAYS_F32 | RULE_HAS_BIAS},
     {0},
 };
 
+#define GEMMA3(own_model_type, own_class_name)                                                     \
+    {own_model_type, own_class_name, "gemma3", FAMILY_LIKE_GEMMA,                                  \
+     {attention, head_norms, gemma_norms, ffn}, .window_period = 6,                                \
+     .defaults = JSON({"vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216,       \
+                       "num_hidden_layers": 26, "num_attention_heads": 8,                          \
+                       "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,    \
+                       "max_position_embeddings": 131072, "sliding_window": 4096,                  \
+                       "rope_theta": 1e6, "rope_local_base_freq": 1e4}),                           \
+     .accepted = JSON({"hidden_activation": ["gelu_pytorch_tanh"], "attention_bias": [false],      \
+                       "attn_logit_softcapping": [null], "use_bidirectional_attention": [false]})}
+
 static const struct family families[] = {
-    {"llama", "LlamaForCausalLM", "llama", llama_layer, .interleaves_rope = true},
-    {"mistral", "MistralForCausalLM", "llama", llama_layer, .interleaves_rope = true},
-    {"qwen2", "Qwen2ForCausalLM", "qwen2", llama_layer, .interleaves_rope = false},
+    {"llama", "LlamaForCausalLM", "llama", FAMILY_REORDERS_ROPE | FAMILY_TAKES_DIVISORS,
+     {llama_attention, ffn_norm, llama_ffn},
+     .defaults = JSON({"max_position_embeddings": 2048}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"]})},
+
+    {"mistral", "MistralForCausalLM", "llama", FAMILY_REORDERS_ROPE | FAMILY_TAKES_DIVISORS,
+     {llama_attention, ffn_norm, llama_ffn},
+     .defaults = JSON({"max_position_embeddings": 131072, "sliding_window": 4096}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"]})},
+
+    {"qwen2", "Qwen2ForCausalLM", "qwen2", FAMILY_HEADS_FILL_WIDTH,
+     {attention, ffn_norm, ffn},
+     .defaults = JSON({"max_position_embeddings": 32768, "use_sliding_window": false}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"]})},
+
+    {"qwen3", "Qwen3ForCausalLM", "qwen3", 0,
+     {attention, head_norms, ffn_norm, ffn},
+     .defaults = JSON({"max_position_embeddings": 32768, "use_sliding_window": false,
+                       "head_dim": 128}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"], "attention_bias": [false]})},
+
+    {"qwen3_moe", "Qwen3MoeForCausalLM", "qwen3moe", 0,
+     {attention, head_norms, ffn_norm, router},
+     &(const struct expert_names){"mlp.experts", "gate_proj", "up_proj", "down_proj"},
+     "moe_intermediate_size",
+     .defaults = JSON({"max_position_embeddings": 32768, "use_sliding_window": false,
+                       "num_experts_per_tok": 8, "norm_topk_prob": false}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"], "attention_bias": [false],
+                       "norm_topk_prob": [true], "decoder_sparse_step": [1],
+                       "mlp_only_layers": [[]]})},
+
+    {"mixtral", "MixtralForCausalLM", "llama", FAMILY_REORDERS_ROPE | FAMILY_TAKES_DIVISORS,
+     {attention, ffn_norm, router},
+     &(const struct expert_names){"block_sparse_moe.experts", "w1", "w3", "w2"},
+     "intermediate_size",
+     .defaults = JSON({"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
+                       "num_experts_per_tok": 2}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"]})},
+
+    {"ernie4_5", "Ernie4_5ForCausalLM", "ernie4_5", 0,
+     {attention, ffn_norm, ffn},
+     .defaults = JSON({"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 5e5,
+                       "head_dim": 128}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"], "use_bias": [false]})},
+
+    GEMMA3("gemma3_text", "Gemma3ForCausalLM"),
+    GEMMA3("gemma3", "Gemma3ForConditionalGeneration"),
+
+    {"phi3", "Phi3ForCausalLM", "phi3", FAMILY_TAKES_LONGROPE | FAMILY_HEADS_FILL_WIDTH,
+     {phi3_layer},
+     .defaults = JSON({"max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
+                       "rms_norm_eps": 1e-5}),
+     .accepted = JSON({"hidden_act": ["silu", "swish"]})},
+
+    {"gpt_oss", "GptOssForCausalLM", "gpt-oss",
+     FAMILY_ROUNDS_YARN | FAMILY_NEEDS_OUTPUT | FAMILY_TRANSPOSES_EXPERTS,
+     {gpt_oss_layer}, .expert_width_key = "intermediate_size", .window_period = 2,
+     .defaults = JSON({"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "head_dim": 64,
+                       "sliding_window": 128, "num_experts_per_tok": 4, "rope_theta": 1.5e5,
+                       "rope_parameters": {"rope_type": "yarn", "factor": 32,
+                                           "original_max_position_embeddings": 4096}}),
+     .accepted = JSON({"swiglu_limit": [7], "swiglu_alpha": [1.702], "attention_bias": [true]})},
 };
+/* clang-format on */
 
 const struct family *family_find(const json_t *config, struct error *err) {
     const char *model_type = folder_text(config, "model_type");

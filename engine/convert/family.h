@@ -1,4 +1,4 @@
-/* The architectures that can be converted, as data: one row each, and a row for each tensor. */
+/* The models that can be converted, as data: one row each, and a row for each tensor. */
 #pragma once
 
 #include <jansson.h>
@@ -9,26 +9,65 @@
 enum extent {
     EXTENT_NONE, /* the rows of a vector */
     EXTENT_WIDTH,
-    EXTENT_FFN,
+    EXTENT_FFN, /* of one expert, where there are experts */
+    EXTENT_GATE_AND_UP,
     EXTENT_VOCAB,
+    EXTENT_HEADS,
+    EXTENT_HEAD_SIZE,
     EXTENT_QUERIES,
     EXTENT_KEYS,
+    EXTENT_QKV,
+    EXTENT_EXPERTS,
     EXTENT_COUNT,
+};
+
+enum rule_flag {
+    RULE_MAY_HAVE_BIAS = 1 << 0,
+    RULE_HAS_BIAS = 1 << 1,
+    RULE_IS_ROTATED = 1 << 2,    /* its outputs go through RoPE */
+    RULE_SCALES_SCORES = 1 << 3, /* attention's scores are proportional to it */
+    RULE_STAYS_F32 = 1 << 4,
+    RULE_HAS_NO_SUFFIX = 1 << 5, /* in the source */
 };
 
 /* Names lack "model.layers.N." or "blk.N." in front, and ".weight" or ".bias" behind. */
 struct tensor_rule {
     const char *source, *target;
     enum extent rows, columns;
-    bool may_have_bias;
-    bool is_rotated; /* its outputs go through RoPE */
+    unsigned flags;
+    const char *other_source; /* or NULL */
 };
+
+/* Expert 3 has the modules LIST.3.GATE, LIST.3.UP and LIST.3.DOWN. */
+struct expert_names {
+    const char *list, *gate, *up, *down;
+};
+
+enum family_trait {
+    FAMILY_REORDERS_ROPE = 1 << 0,     /* GGUF pairs (2i, 2i+1), the source (i, i + d/2) */
+    FAMILY_TAKES_DIVISORS = 1 << 1,    /* rope_freqs, which holds llama3 scaling */
+    FAMILY_TAKES_LONGROPE = 1 << 2,    /* and RoPE on a part of each head */
+    FAMILY_ROUNDS_YARN = 1 << 3,       /* as llama.cpp does, whatever `truncate` says */
+    FAMILY_HEADS_FILL_WIDTH = 1 << 4,  /* or llama.cpp does not load it */
+    FAMILY_NEEDS_OUTPUT = 1 << 5,      /* even where it is tied */
+    FAMILY_LIKE_GEMMA = 1 << 6,        /* norms less 1, a score scale, a cap, and a local RoPE */
+    FAMILY_TRANSPOSES_EXPERTS = 1 << 7 /* and alternates gate and up; or they are MXFP4 */
+};
+
+enum { FAMILY_MAX_GROUPS = 4 };
 
 struct family {
     const char *model_type, *class_name; /* as config.json names it */
     const char *architecture;            /* as GGUF does */
-    const struct tensor_rule *layer;     /* ends with {0} */
-    bool interleaves_rope;               /* GGUF pairs (2i, 2i+1), the source (i, i + d/2) */
+    unsigned traits;
+    const struct tensor_rule *layer[FAMILY_MAX_GROUPS + 1]; /* groups that end with {0} */
+    const struct expert_names *experts; /* where a checkpoint may hold them one by one */
+    const char *expert_width_key;       /* NULL for a model without experts */
+    unsigned window_period; /* every this many layers, one has no window; 0 if GGUF has none */
+
+    /* These two are JSON objects. */
+    const char *defaults; /* transformers' values for the keys that config.json leaves out */
+    const char *accepted; /* for settings that GGUF has no key for, what its readers can do */
 };
 
 const struct family *family_find(const json_t *config, struct error *err);

@@ -16,11 +16,15 @@ const char *const folder_file_names[FILE_COUNT] = {
     [FILE_CONFIG] = "config.json",
     [FILE_GENERATION_CONFIG] = "generation_config.json",
     [FILE_TOKENIZER] = "tokenizer.json",
+    [FILE_TOKENIZER_MODEL] = "tokenizer.model",
     [FILE_TOKENIZER_CONFIG] = "tokenizer_config.json",
+    [FILE_ADDED_TOKENS] = "added_tokens.json",
     [FILE_SPECIAL_TOKENS] = "special_tokens_map.json",
     [FILE_TEMPLATE] = "chat_template.jinja",
     [FILE_TEMPLATE_JSON] = "chat_template.json",
     [FILE_WEIGHT_INDEX] = "model.safetensors.index.json",
+    [FILE_MODULES] = "modules.json",
+    [FILE_POOLING] = "1_Pooling/config.json",
 };
 
 /* Jansson refuses NUL in a key, and some vocabularies have it as a token. Two noncharacters stand
@@ -38,29 +42,35 @@ static const struct rewrite {
     {false, "-Infinity", "null"},
 };
 
-static bool read_text(const char *path, struct buffer *out, struct error *err) {
-    struct mapping file;
-    if (!mapping_open(&file, path, err))
-        return false;
-    const bool ok = (file.size <= MAX_FILE_BYTES ||
-                     fail(err, "it is larger than %s", units_size(MAX_FILE_BYTES).text)) &&
-                    identify_as_downloaded(file, err) &&
-                    encoding_clean((const char *)file.data, file.size, out, err);
-    mapping_close(&file);
-    return ok;
+static bool map_file(const char *path, struct mapping *out, struct error *err) {
+    return mapping_open(out, path, err) &&
+           (out->size <= MAX_FILE_BYTES ||
+            fail(err, "it is larger than %s", units_size(MAX_FILE_BYTES).text)) &&
+           identify_as_downloaded(*out, err);
 }
 
-bool folder_read_text(const char *folder, enum folder_file file, struct buffer *out,
-                      struct error *err) {
+bool folder_map(const char *folder, enum folder_file file, struct mapping *out, bool *exists,
+                struct error *err) {
     struct buffer path = {0};
+    *out = (struct mapping){0};
     buffer_printf(&path, "%s/%s", folder, folder_file_names[file]);
     if (path.failed)
         return fail_no_memory(err);
     struct stat status;
-    const bool ok = (lstat(path.data, &status) != 0 && errno == ENOENT) ||
-                    read_text(path.data, out, err) ||
-                    fail_within(err, "%s", folder_file_names[file]);
+    *exists = lstat(path.data, &status) == 0 || errno != ENOENT;
+    const bool ok = !*exists || map_file(path.data, out, err);
     buffer_free(&path);
+    return ok || fail_within(err, "%s", folder_file_names[file]);
+}
+
+bool folder_read_text(const char *folder, enum folder_file file, struct buffer *out,
+                      struct error *err) {
+    struct mapping text;
+    bool exists;
+    const bool ok = folder_map(folder, file, &text, &exists, err) &&
+                    (!exists || encoding_clean((const char *)text.data, text.size, out, err) ||
+                     fail_within(err, "%s", folder_file_names[file]));
+    mapping_close(&text);
     return ok;
 }
 
@@ -89,7 +99,7 @@ static void rewrite_for_jansson(const struct buffer *text, struct buffer *out) {
     buffer_append(out, copied, (size_t)(end - copied));
 }
 
-static bool parse_object(const struct buffer *text, json_t **out, struct error *err) {
+static bool parse(const struct buffer *text, bool is_list, json_t **out, struct error *err) {
     struct buffer plain = {0};
     rewrite_for_jansson(text, &plain);
     json_error_t problem = {.text = "out of memory"};
@@ -100,14 +110,16 @@ static bool parse_object(const struct buffer *text, json_t **out, struct error *
     if (!*out)
         return fail(err, "line %d is not valid JSON: %s. Correct it, or download the file again",
                     problem.line, gguf_quote_text(problem.text).text);
-    return json_is_object(*out) || fail(err, "it should hold a JSON object, not a list");
+    return json_is_array(*out) == is_list ||
+           fail(err, "it should hold a JSON %s",
+                is_list ? "list, not an object" : "object, not a list");
 }
 
 bool folder_read_json(const char *folder, enum folder_file file, json_t **out, struct error *err) {
     struct buffer text = {0};
     *out = NULL;
     const bool ok = folder_read_text(folder, file, &text, err) &&
-                    (!text.data || parse_object(&text, out, err) ||
+                    (!text.data || parse(&text, file == FILE_MODULES, out, err) ||
                      fail_within(err, "%s", folder_file_names[file]));
     buffer_free(&text);
     return ok;

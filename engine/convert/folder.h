@@ -4,21 +4,28 @@
 #include <jansson.h>
 
 #include "engine/base/buffer.h"
+#include "engine/base/mapping.h"
 
 enum folder_file {
     FILE_CONFIG,
     FILE_GENERATION_CONFIG,
     FILE_TOKENIZER,
+    FILE_TOKENIZER_MODEL,
     FILE_TOKENIZER_CONFIG,
+    FILE_ADDED_TOKENS,
     FILE_SPECIAL_TOKENS,
     FILE_TEMPLATE,
     FILE_TEMPLATE_JSON,
     FILE_WEIGHT_INDEX,
+    FILE_MODULES, /* a list; the other JSON files are objects */
+    FILE_POOLING, /* where modules.json usually points */
     FILE_COUNT,
 };
 extern const char *const folder_file_names[FILE_COUNT];
 
 /* A file that is absent is no error: it leaves `out` empty, or NULL. Messages name the file. */
+MUST_CHECK bool folder_map(const char *folder, enum folder_file file, struct mapping *out,
+                           bool *exists, struct error *err); /* close it in any case */
 MUST_CHECK bool folder_read_text(const char *folder, enum folder_file file, struct buffer *out,
                                  struct error *err);
 MUST_CHECK bool folder_read_json(const char *folder, enum folder_file file, json_t **out,

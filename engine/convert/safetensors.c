@@ -36,11 +36,12 @@ static bool read_shape(const json_t *shape, struct safetensor *tensor) {
         if (!checked_multiply(tensor->n_rows, tensor->n_columns, &tensor->n_rows) ||
             !folder_index(json_array_get(shape, axis), UINT32_MAX, &tensor->n_columns))
             return false;
+    if (!tensor->format && strcmp(tensor->type, "U8") != 0)
+        return true;
+    const size_t item_bytes = tensor->format ? tensor->format->block_bytes : 1;
     size_t bytes;
-    return !tensor->format ||
-           (checked_multiply(tensor->n_rows, format_bytes(tensor->format, tensor->n_columns),
-                             &bytes) &&
-            bytes == tensor->bytes);
+    return checked_multiply(tensor->n_rows, tensor->n_columns * item_bytes, &bytes) &&
+           bytes == tensor->bytes;
 }
 
 static bool read_tensor(const json_t *entry, struct mapping data, struct safetensor *tensor,
@@ -72,6 +73,7 @@ static bool read_header(struct safetensors *weights, struct shard *shard, struct
     if (!header)
         return fail(err, "the file is cut short, inside its header; download it again");
     shard->header = json_loadb(header, header_bytes, 0, NULL);
+    mapping_release(&shard->mapping, (const uint8_t *)header, header_bytes);
     if (!json_is_object(shard->header))
         return fail(err, "its header is damaged; download it again");
     const struct mapping data = {.data = reader.data + reader.position,
@@ -79,7 +81,7 @@ static bool read_header(struct safetensors *weights, struct shard *shard, struct
     const char *name;
     const json_t *entry;
     json_object_foreach(shard->header, name, entry) {
-        struct safetensor tensor = {.name = name};
+        struct safetensor tensor = {.name = name, .file = shard->mapping};
         if (strcmp(name, "__metadata__") == 0)
             continue;
         if (!read_tensor(entry, data, &tensor, err))

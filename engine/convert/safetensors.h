@@ -1,7 +1,7 @@
 /* The weights of a model folder, in one safetensors file or several, mapped and checked. */
 #pragma once
 
-#include "engine/base/error.h"
+#include "engine/base/mapping.h"
 #include "kernels/format.h"
 
 struct safetensor {
@@ -11,7 +11,8 @@ struct safetensor {
     size_t n_rows, n_columns; /* the last axis is the columns, and all others together the rows */
     const uint8_t *data;
     size_t bytes;
-    bool is_claimed; /* for the caller */
+    struct mapping file; /* borrowed */
+    bool is_claimed;     /* for the caller */
 };
 
 struct safetensors;

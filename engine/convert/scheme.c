@@ -34,8 +34,6 @@ static const struct {
      "[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES},
 };
 
-#define SPACE_MARK "\u2581"
-
 /* What the stages of a tokenizer turn out to do. */
 struct findings {
     struct scheme *scheme;
@@ -86,7 +84,11 @@ static bool read_pre_tokenizer(const json_t *stage, struct findings *found) {
         append_pattern(&found->steps, singly ? "\\p{N}" : "\\p{N}+");
         return true;
     }
-    append_pattern(&found->steps, folder_text(json_object_get(stage, "pattern"), "Regex"));
+    const json_t *pattern = json_object_get(stage, "pattern");
+    /* Gemma's splits at spaces, of which its normalizer has left none. */
+    if (is_type(stage, "Split") && found->marks_spaces && folder_text_is(pattern, "String", " "))
+        return true;
+    append_pattern(&found->steps, folder_text(pattern, "Regex"));
     /* Removing all but the matches is the same as isolating them, for patterns that miss nothing.
      */
     const bool is_inverted = json_is_true(json_object_get(stage, "invert"));
@@ -94,15 +96,21 @@ static bool read_pre_tokenizer(const json_t *stage, struct findings *found) {
            folder_text_is(stage, "behavior", is_inverted ? "Removed" : "Isolated");
 }
 
+static const char *special_piece(const json_t *pieces, size_t index) {
+    const json_t *piece = json_object_get(json_array_get(pieces, index), "SpecialToken");
+    return piece ? folder_text(piece, "id") : NULL;
+}
+
 static bool read_post_processor(const json_t *stage, struct findings *found) {
+    if (!is_type(stage, "TemplateProcessing"))
+        return is_type(stage, "ByteLevel");
+    struct scheme *scheme = found->scheme;
     const json_t *pieces = json_object_get(stage, "single");
-    if (is_type(stage, "TemplateProcessing")) {
-        const json_t *last = json_array_get(pieces, json_array_size(pieces) - 1);
-        found->scheme->adds_bos = json_object_get(json_array_get(pieces, 0), "SpecialToken");
-        found->scheme->adds_eos = json_object_get(last, "SpecialToken");
-        return true;
-    }
-    return is_type(stage, "ByteLevel");
+    scheme->added[SPECIAL_BOS] = special_piece(pieces, 0);
+    scheme->added[SPECIAL_EOS] = special_piece(pieces, json_array_size(pieces) - 1);
+    scheme->adds_bos = scheme->added[SPECIAL_BOS];
+    scheme->adds_eos = scheme->added[SPECIAL_EOS];
+    return json_array_size(pieces) == 1U + scheme->adds_bos + scheme->adds_eos;
 }
 
 static const struct part {
@@ -157,7 +165,7 @@ bool scheme_recognise(const json_t *tokenizer, struct scheme *scheme, struct err
     if (folder_member(model, "type") && !is_type(model, "BPE"))
         return fail(err, "its model is %s, and only BPE can be converted",
                     gguf_quote_text(folder_text(model, "type")).text);
-    *scheme = (struct scheme){0};
+    *scheme = (struct scheme){.ids = {NO_TOKEN, NO_TOKEN, NO_TOKEN, NO_TOKEN}};
     struct findings found = {.scheme = scheme};
     bool ok = true;
     for (const struct part *part = parts; ok && part < parts + COUNT_OF(parts); part++)

@@ -1,110 +1,115 @@
 #include "engine/convert/tensors.h"
 
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "engine/base/platform.h"
+#include "engine/convert/experts.h"
 
-enum { NAME_BYTES = 64, STRIDE_BYTES = 4 << 20 };
+enum { COMPARED_BYTES = 4 << 20 };
 
-struct step {
-    struct gguf_tensor target;
-    const struct safetensor *source;
-    const struct encoder *encoder;
-    bool is_interleaved;
-};
+/* A model that was saved without its head has no root. The last three are multimodal models'. */
+static const char *const roots[] = {"model.", "", "language_model.model.", "model.language_model.",
+                                    "language_model."};
 
-/* Where a tensor is, in the source and in the GGUF file: "model.layers.3." and "blk.3.". */
-struct prefixes {
-    char source[NAME_BYTES / 2], target[NAME_BYTES / 2];
-};
-
-static const struct prefixes global = {"model.", ""};
 static const struct tensor_rule embedding = {"embed_tokens", "token_embd", EXTENT_VOCAB,
                                              .columns = EXTENT_WIDTH};
 static const struct tensor_rule final_norm = {"norm", "output_norm", EXTENT_NONE,
                                               .columns = EXTENT_WIDTH};
-static const struct tensor_rule output = {"lm_head", "output", EXTENT_VOCAB,
-                                          .columns = EXTENT_WIDTH};
+static const struct tensor_rule output = {"lm_head",    "output", EXTENT_VOCAB,
+                                          EXTENT_WIDTH, 0,        "language_model.lm_head"};
 
-/* A model that was saved without its head lacks the "model." in front. */
-static struct safetensor *claim(struct tensor_plan *plan, const struct prefixes *prefixes,
-                                const struct tensor_rule *rule, const char *suffix) {
-    char name[2 * NAME_BYTES];
-    snprintf(name, sizeof name, "%s%s.%s", prefixes->source, rule->source, suffix);
-    struct safetensor *source = safetensors_find(plan->weights, name);
-    if (!source)
-        source = safetensors_find(plan->weights, name + strlen(global.source));
-    if (source)
-        source->is_claimed = true;
-    return source;
-}
-
-static bool add_step(struct tensor_plan *plan, struct step *step, enum extent rows,
-                     enum extent columns, struct error *err) {
-    const struct safetensor *source = step->source;
-    const size_t n_rows = plan->config->extents[rows], n_columns = plan->config->extents[columns];
-    if (!source->format)
-        return fail(err, "%s has the type %s; only F32, F16 and BF16 can be converted",
-                    source->name, gguf_quote_text(source->type).text);
-    if (source->n_rows != n_rows || source->n_columns != n_columns)
-        return fail(err, "%s is %zu x %zu, but config.json calls for %zu x %zu", source->name,
-                    source->n_rows, source->n_columns, n_rows, n_columns);
-    step->encoder = &encoders[rows == EXTENT_NONE ? CONVERT_F32 : plan->type];
-    if (n_columns % format_get(step->encoder->format)->block_size != 0)
-        step->encoder = &encoders[CONVERT_F16];
-    struct gguf_tensor *target = &step->target;
-    target->format = format_get(step->encoder->format);
-    target->rank = rows == EXTENT_NONE ? 1 : 2;
-    target->dims[0] = n_columns;
-    target->dims[1] = n_rows;
-    target->bytes = n_rows * format_bytes(target->format, n_columns);
-    plan->source_bytes += source->bytes;
-    plan->widest_row = max_size(plan->widest_row, n_columns);
-    buffer_append(&plan->steps, step, sizeof *step);
-    return !plan->steps.failed || fail_no_memory(err);
-}
-
-static bool plan_tensor(struct tensor_plan *plan, const struct prefixes *prefixes,
-                        const struct tensor_rule *rule, const struct safetensor *weight,
-                        struct error *err) {
-    if (!weight)
-        return fail(
-            err,
-            "the tensor %s%s.weight is missing; check that all the .safetensors files are there",
-            rule == &output ? "" : prefixes->source, rule->source);
-    struct step step = {.source = weight,
-                        .is_interleaved =
-                            rule->is_rotated && plan->config->family->interleaves_rope};
-    snprintf(step.target.name, NAME_BYTES, "%s%s.weight", prefixes->target, rule->target);
-    if (!add_step(plan, &step, rule->rows, rule->columns, err))
-        return false;
-    step.source = rule->may_have_bias ? claim(plan, prefixes, rule, "bias") : NULL;
-    snprintf(step.target.name, NAME_BYTES, "%s%s.bias", prefixes->target, rule->target);
-    return !step.source || add_step(plan, &step, EXTENT_NONE, rule->rows, err);
-}
-
-static bool plan_layers(struct tensor_plan *plan, struct error *err) {
-    for (unsigned layer = 0; layer < plan->config->n_layers; layer++) {
-        struct prefixes prefixes;
-        snprintf(prefixes.source, sizeof prefixes.source, "model.layers.%u.", layer);
-        snprintf(prefixes.target, sizeof prefixes.target, "blk.%u.", layer);
-        for (const struct tensor_rule *rule = plan->config->family->layer; rule->source; rule++)
-            if (!plan_tensor(plan, &prefixes, rule, claim(plan, &prefixes, rule, "weight"), err))
-                return false;
+static struct tensor_name weight_name(struct manifest *manifest, const char *prefix,
+                                      const struct tensor_rule *rule) {
+    if (rule->other_source) {
+        const struct tensor_name other = tensor_name("%s%s.weight", prefix, rule->other_source);
+        if (safetensors_find(manifest->weights, other.text))
+            return other;
     }
+    return tensor_name("%s%s%s", prefix, rule->source,
+                       rule->flags & RULE_HAS_NO_SUFFIX ? "" : ".weight");
+}
+
+static size_t paired_rows(const struct config *config, const struct tensor_rule *rule) {
+    return rule->flags & RULE_IS_ROTATED && config_has_trait(config, FAMILY_REORDERS_ROPE)
+               ? config->extents[EXTENT_HEAD_SIZE]
+               : 0;
+}
+
+static bool plan_weight(struct manifest *manifest, const struct tensor_rule *rule,
+                        const char *source_name, const char *target_prefix, struct error *err) {
+    const struct config *config = manifest->config;
+    const size_t n_rows = config->extents[rule->rows], n_columns = config->extents[rule->columns];
+    const bool is_vector = rule->rows == EXTENT_NONE;
+    struct slab slab = {.source =
+                            manifest_need(manifest, source_name, n_rows, n_columns, false, err),
+                        .encoder = manifest_encoder(manifest, n_columns),
+                        .n_rows = n_rows,
+                        .n_columns = n_columns,
+                        .row_stride = n_columns,
+                        .column_stride = 1,
+                        .paired_rows = paired_rows(config, rule)};
+    if (!slab.source)
+        return false;
+    if (is_vector || rule->flags & RULE_STAYS_F32)
+        slab.encoder = &encoders[CONVERT_F32];
+    if (is_vector && config_has_trait(config, FAMILY_LIKE_GEMMA)) {
+        slab.offset = 1;
+        slab.gain = rule->flags & RULE_SCALES_SCORES ? (float)config->score_gain : 1;
+    }
+    manifest_add_tensor(manifest, tensor_name("%s%s.weight", target_prefix, rule->target).text,
+                        slab.encoder->format, n_columns, is_vector ? 0 : n_rows, 0);
+    manifest_add_slab(manifest, &slab);
     return true;
 }
 
-static bool check_all_claimed(struct safetensors *weights, struct error *err) {
-    size_t count;
-    const struct safetensor *tensors = safetensors_all(weights, &count);
+static bool plan_bias(struct manifest *manifest, const struct tensor_rule *rule,
+                      const char *source_prefix, const char *target_prefix, struct error *err) {
+    const struct tensor_name name = tensor_name("%s%s.bias", source_prefix, rule->source);
+    if (!(rule->flags & RULE_HAS_BIAS) &&
+        !(rule->flags & RULE_MAY_HAVE_BIAS && safetensors_find(manifest->weights, name.text)))
+        return true;
+    const size_t size = manifest->config->extents[rule->rows];
+    /* As a column, so that it is reordered like its matrix. */
+    const struct slab slab = {.source = manifest_need(manifest, name.text, 1, size, false, err),
+                              .encoder = &encoders[CONVERT_F32],
+                              .n_rows = size,
+                              .n_columns = 1,
+                              .row_stride = 1,
+                              .column_stride = 1,
+                              .paired_rows = paired_rows(manifest->config, rule)};
+    if (!slab.source)
+        return false;
+    manifest_add_tensor(manifest, tensor_name("%s%s.bias", target_prefix, rule->target).text,
+                        FORMAT_F32, size, 0, 0);
+    manifest_add_slab(manifest, &slab);
+    return true;
+}
+
+static bool plan_layer(struct manifest *manifest, size_t layer, struct error *err) {
+    const struct family *family = manifest->config->family;
+    const struct tensor_name source = tensor_name("%slayers.%zu.", manifest->root, layer);
+    const struct tensor_name target = tensor_name("blk.%zu.", layer);
+    for (const struct tensor_rule *const *group = family->layer; *group; group++)
+        for (const struct tensor_rule *rule = *group; rule->source; rule++)
+            if (!plan_weight(manifest, rule, weight_name(manifest, source.text, rule).text,
+                             target.text, err) ||
+                !plan_bias(manifest, rule, source.text, target.text, err))
+                return false;
+    return !family->expert_width_key || experts_plan(manifest, source.text, target.text, err);
+}
+
+static bool is_needless(const struct manifest *manifest, const char *name) {
     /* Old checkpoints keep RoPE's frequencies, which follow from the config. */
+    return strstr(name, "rotary_emb.") ||
+           (manifest->config->is_multimodal &&
+            (strstr(name, "vision_tower.") || strstr(name, "multi_modal_projector.")));
+}
+
+static bool check_all_claimed(const struct manifest *manifest, struct error *err) {
+    size_t count;
+    const struct safetensor *tensors = safetensors_all(manifest->weights, &count);
     for (size_t i = 0; i < count; i++)
-        if (!tensors[i].is_claimed && !strstr(tensors[i].name, "rotary_emb."))
+        if (!tensors[i].is_claimed && !is_needless(manifest, tensors[i].name))
             return fail(err, "the tensor %s has no place in the model that config.json describes",
                         gguf_quote_text(tensors[i].name).text);
     return true;
@@ -112,119 +117,53 @@ static bool check_all_claimed(struct safetensors *weights, struct error *err) {
 
 static bool have_same_bytes(const struct safetensor *a, const struct safetensor *b) {
     bool same = a->format == b->format && a->bytes == b->bytes;
-    for (size_t at = 0; same && at < a->bytes; at += STRIDE_BYTES) {
-        const size_t size = min_size(STRIDE_BYTES, a->bytes - at);
+    for (size_t at = 0; same && at < a->bytes; at += COMPARED_BYTES) {
+        const size_t size = min_size(COMPARED_BYTES, a->bytes - at);
         same = memcmp(a->data + at, b->data + at, size) == 0;
-        platform_drop_file_pages(a->data + at, size);
-        platform_drop_file_pages(b->data + at, size);
+        mapping_release(&a->file, a->data + at, size);
+        mapping_release(&b->file, b->data + at, size);
     }
     return same;
 }
 
-bool tensors_plan(struct tensor_plan *plan, struct error *err) {
-    const struct safetensor *input = claim(plan, &global, &embedding, "weight");
-    const struct safetensor *head = claim(plan, &global, &output, "weight");
+static const char *find_root(struct manifest *manifest) {
+    for (size_t i = 0; i < COUNT_OF(roots); i++)
+        if (safetensors_find(manifest->weights,
+                             weight_name(manifest, roots[i], &final_norm).text) ||
+            safetensors_find(manifest->weights, weight_name(manifest, roots[i], &embedding).text))
+            return roots[i];
+    return roots[0];
+}
+
+bool tensors_plan(struct manifest *manifest, struct error *err) {
+    const struct config *config = manifest->config;
+    manifest->root = find_root(manifest);
+    struct tensor_name input_name = weight_name(manifest, manifest->root, &embedding);
+    const struct tensor_name head_name = weight_name(manifest, "", &output);
+    const struct safetensor *input = manifest_claim(manifest, input_name.text);
+    const struct safetensor *head = manifest_claim(manifest, head_name.text);
     /* Of two tied matrices, a checkpoint may keep either or both. */
-    bool is_tied = !json_is_false(json_object_get(plan->config->json, "tie_word_embeddings"));
-    if (is_tied && !input)
+    bool is_tied = !json_is_false(json_object_get(config->json, "tie_word_embeddings"));
+    if (is_tied && head && !input) {
         input = head;
-    else if (is_tied && head)
+        input_name = head_name;
+    } else if (is_tied && head) {
         is_tied = have_same_bytes(input, head);
-    if (plan->type == CONVERT_AUTO)
-        plan->type = input && input->format == format_get(FORMAT_BF16) ? CONVERT_BF16 : CONVERT_F16;
-    return plan_tensor(plan, &global, &embedding, input, err) && plan_layers(plan, err) &&
-           plan_tensor(plan, &global, &final_norm, claim(plan, &global, &final_norm, "weight"),
-                       err) &&
-           (is_tied || plan_tensor(plan, &global, &output, head, err)) &&
-           check_all_claimed(plan->weights, err);
-}
-
-void tensors_free(struct tensor_plan *plan) {
-    buffer_free(&plan->steps);
-}
-
-void tensors_declare(const struct tensor_plan *plan, struct gguf_writer *writer) {
-    const size_t n_divisors = plan->config->rope.n_divisors;
-    const struct gguf_tensor divisors = {"rope_freqs.weight", format_get(FORMAT_F32), .rank = 1,
-                                         .dims = {n_divisors}, .bytes = n_divisors * sizeof(float)};
-    if (n_divisors)
-        gguf_writer_add_tensor(writer, &divisors);
-    for (size_t i = 0; i < BUFFER_COUNT(&plan->steps, struct step); i++)
-        gguf_writer_add_tensor(writer, &BUFFER_ITEMS(&plan->steps, struct step)[i].target);
-}
-
-struct stream {
-    const struct tensor_plan *plan;
-    struct gguf_writer *writer;
-    const struct observer *observer;
-    float *values; /* one row */
-    void *blocks;  /* the same, encoded */
-    size_t done_bytes;
-};
-
-static bool check_range(const struct step *step, const float *values, size_t count,
-                        struct error *err) {
-    const float limit = step->encoder->limit;
-    unsigned n_unfit = 0; /* counted without a branch, so that the loop vectorises */
-    for (size_t i = 0; i < count; i++)
-        n_unfit += !(fabsf(values[i]) < limit);
-    if (n_unfit == 0)
-        return true;
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(values[i]))
-            return fail(err, "%s holds NaN or infinity, so the weights are damaged",
-                        step->source->name);
-    return fail(err, "%s holds values too large for %s; convert to BF16 or F32 instead",
-                step->source->name, step->target.format->name);
-}
-
-/* A head's outputs 2i and 2i+1 come from its outputs i and i + head_size/2. */
-static size_t source_row(size_t row, size_t head_size) {
-    const size_t within = row % head_size;
-    return row - within + within / 2 + within % 2 * (head_size / 2);
-}
-
-static bool write_tensor(struct stream *stream, const struct step *step, struct error *err) {
-    const struct safetensor *source = step->source;
-    /* A bias is reordered like its matrix: as a column. */
-    const size_t n_columns = step->is_interleaved && step->target.rank == 1 ? 1 : source->n_columns;
-    const size_t row_bytes = format_bytes(source->format, n_columns);
-    size_t dropped = 0;
-    for (size_t row = 0, done = 0; done < source->bytes; row++) {
-        const size_t from =
-            step->is_interleaved ? source_row(row, stream->plan->config->head_size) : row;
-        source->format->decode(source->data + from * row_bytes, n_columns, stream->values);
-        if (!check_range(step, stream->values, n_columns, err))
-            return false;
-        step->encoder->encode(stream->values, n_columns, stream->blocks);
-        if (!gguf_writer_write(stream->writer, stream->blocks,
-                               format_bytes(step->target.format, n_columns), err))
-            return false;
-        done += row_bytes;
-        if (done - dropped < STRIDE_BYTES && done < source->bytes)
-            continue;
-        platform_drop_file_pages(source->data, done);
-        stream->done_bytes += done - dropped;
-        dropped = done;
-        if (!observer_progress(stream->observer, "converting", stream->done_bytes,
-                               stream->plan->source_bytes, err))
-            return false;
     }
-    return true;
-}
+    manifest->lacks_output =
+        !is_tied && !head && (config->pooling != POOLING_NONE || !*manifest->root);
+    if (manifest->type == CONVERT_AUTO)
+        manifest->type =
+            input && input->format == format_get(FORMAT_BF16) ? CONVERT_BF16 : CONVERT_F16;
 
-bool tensors_write(const struct tensor_plan *plan, struct gguf_writer *writer,
-                   const struct observer *observer, struct error *err) {
-    const struct rope_settings *rope = &plan->config->rope;
-    struct stream stream = {plan, writer, observer,
-                            .values = calloc(plan->widest_row, sizeof(float)),
-                            .blocks = calloc(plan->widest_row, sizeof(float))};
-    bool ok = (stream.values && stream.blocks) || fail_no_memory(err);
-    if (ok && rope->n_divisors)
-        ok = gguf_writer_write(writer, rope->divisors, rope->n_divisors * sizeof(float), err);
-    for (size_t i = 0; ok && i < BUFFER_COUNT(&plan->steps, struct step); i++)
-        ok = write_tensor(&stream, &BUFFER_ITEMS(&plan->steps, struct step)[i], err);
-    free(stream.values);
-    free(stream.blocks);
-    return ok;
+    bool ok = plan_weight(manifest, &embedding, input_name.text, "", err);
+    for (size_t layer = 0; ok && layer < config->n_layers; layer++)
+        ok = plan_layer(manifest, layer, err);
+    ok = ok && plan_weight(manifest, &final_norm,
+                           weight_name(manifest, manifest->root, &final_norm).text, "", err);
+    if (!is_tied && !manifest->lacks_output)
+        ok = ok && plan_weight(manifest, &output, head_name.text, "", err);
+    else if (config_has_trait(config, FAMILY_NEEDS_OUTPUT))
+        ok = ok && plan_weight(manifest, &output, input_name.text, "", err);
+    return ok && check_all_claimed(manifest, err);
 }

@@ -1,118 +1,166 @@
 #include "engine/convert/vocabulary.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "engine/base/numbers.h"
-#include "engine/convert/folder.h"
-#include "engine/convert/tokens.h"
+#include "engine/convert/added_tokens.h"
+#include "engine/convert/tokenizer_json.h"
+#include "engine/convert/tokenizer_model.h"
 
-#define NO_TOKEN SIZE_MAX
-
-struct vocabulary {
+struct sources {
     const struct config *config;
     json_t *files[FILE_COUNT]; /* NULL where absent */
+    struct scheme scheme;
     struct tokens *tokens;
     struct gguf_writer *writer;
+    const struct observer *observer;
 };
 
-static const struct special {
+static const struct {
     const char *text_key, *id_key, *gguf_key;
-} bos = {"bos_token", "bos_token_id", "tokenizer.ggml.bos_token_id"},
-  eos = {"eos_token", "eos_token_id", "tokenizer.ggml.eos_token_id"},
-  unknown = {"unk_token", "unk_token_id", "tokenizer.ggml.unknown_token_id"},
-  padding = {"pad_token", "pad_token_id", "tokenizer.ggml.padding_token_id"};
+} specials[SPECIAL_COUNT] = {
+    [SPECIAL_BOS] = {"bos_token", "bos_token_id", TOKENIZER_KEY("bos_token_id")},
+    [SPECIAL_EOS] = {"eos_token", "eos_token_id", TOKENIZER_KEY("eos_token_id")},
+    [SPECIAL_UNKNOWN] = {"unk_token", "unk_token_id", TOKENIZER_KEY("unknown_token_id")},
+    [SPECIAL_PADDING] = {"pad_token", "pad_token_id", TOKENIZER_KEY("padding_token_id")},
+};
 
-static bool find_by_text(const struct vocabulary *vocabulary, enum folder_file file,
-                         const char *key, size_t *id) {
-    const json_t *settings = vocabulary->files[file], *token = json_object_get(settings, key);
+static bool find_by_text(const struct sources *sources, enum folder_file file, const char *key,
+                         size_t *id) {
+    const json_t *settings = sources->files[file], *token = json_object_get(settings, key);
     const char *text =
         json_is_object(token) ? folder_text(token, "content") : folder_text(settings, key);
-    return tokens_find(vocabulary->tokens, text, id);
+    return tokens_find(sources->tokens, text, id);
 }
 
 /* `ids` is one id or a list of them. */
-static bool id_at(const struct vocabulary *vocabulary, const json_t *ids, size_t index,
-                  size_t *id) {
+static bool id_at(const struct sources *sources, const json_t *ids, size_t index, size_t *id) {
     const json_t *item = json_is_array(ids) ? json_array_get(ids, index) : index == 0 ? ids : NULL;
-    return folder_index(item, vocabulary->config->extents[EXTENT_VOCAB], id);
+    return folder_index(item, sources->config->extents[EXTENT_VOCAB], id);
 }
 
-static size_t write_special(const struct vocabulary *vocabulary, const struct special *special) {
+static size_t find_special(const struct sources *sources, enum special special) {
+    const char *text_key = specials[special].text_key, *id_key = specials[special].id_key;
     size_t id;
-    if (!find_by_text(vocabulary, FILE_TOKENIZER_CONFIG, special->text_key, &id) &&
-        !find_by_text(vocabulary, FILE_SPECIAL_TOKENS, special->text_key, &id) &&
-        !id_at(vocabulary, json_object_get(vocabulary->config->json, special->id_key), 0, &id) &&
-        !id_at(vocabulary,
-               json_object_get(vocabulary->files[FILE_GENERATION_CONFIG], special->id_key), 0, &id))
-        return NO_TOKEN;
-    gguf_writer_add_u32(vocabulary->writer, special->gguf_key, (uint32_t)id);
+    if (find_by_text(sources, FILE_TOKENIZER_CONFIG, text_key, &id) ||
+        find_by_text(sources, FILE_SPECIAL_TOKENS, text_key, &id) ||
+        id_at(sources, json_object_get(sources->config->json, id_key), 0, &id) ||
+        id_at(sources, json_object_get(sources->files[FILE_GENERATION_CONFIG], id_key), 0, &id))
+        return id;
+    id = sources->scheme.ids[special];
+    return id < tokens_count(sources->tokens) ? id : NO_TOKEN;
+}
+
+/* GGUF can add only its BOS and EOS to a text, so a token that is to be added takes that role. */
+static size_t write_special(const struct sources *sources, enum special special, bool is_added) {
+    const char *added = sources->scheme.added[special];
+    size_t id;
+    if (!is_added || !added || !tokens_find(sources->tokens, added, &id))
+        id = find_special(sources, special);
+    if (id != NO_TOKEN)
+        gguf_writer_add_u32(sources->writer, specials[special].gguf_key, (uint32_t)id);
     return id;
 }
 
 /* GGUF has room for two tokens that end generation besides EOS. */
-static void write_end_tokens(const struct vocabulary *vocabulary, size_t eos_id,
-                             const struct observer *observer) {
-    static const char *const keys[] = {"tokenizer.ggml.eot_token_id",
-                                       "tokenizer.ggml.eom_token_id"};
-    const json_t *ids = folder_member(vocabulary->files[FILE_GENERATION_CONFIG], eos.id_key);
+static void write_end_tokens(const struct sources *sources, size_t eos_id) {
+    static const char *const keys[] = {TOKENIZER_KEY("eot_token_id"),
+                                       TOKENIZER_KEY("eom_token_id")};
+    const char *id_key = specials[SPECIAL_EOS].id_key;
+    const json_t *ids = folder_member(sources->files[FILE_GENERATION_CONFIG], id_key);
     if (!ids)
-        ids = json_object_get(vocabulary->config->json, eos.id_key);
+        ids = json_object_get(sources->config->json, id_key);
     size_t written[COUNT_OF(keys)] = {NO_TOKEN, NO_TOKEN}, n_written = 0;
-    for (size_t i = 0, id; id_at(vocabulary, ids, i, &id); i++) {
+    size_t id = find_special(sources, SPECIAL_EOS), n_listed = 0;
+    do {
         if (id == eos_id || id == written[0] || id == written[1])
             continue;
         if (n_written == COUNT_OF(keys)) {
-            observer_notice(observer,
+            observer_notice(sources->observer,
                             "GGUF holds three end tokens, so token %zu and any after it "
                             "in eos_token_id are left out",
                             id);
             return;
         }
-        gguf_writer_add_u32(vocabulary->writer, keys[n_written], (uint32_t)id);
+        gguf_writer_add_u32(sources->writer, keys[n_written], (uint32_t)id);
         written[n_written++] = id;
-    }
+    } while (id_at(sources, ids, n_listed++, &id));
 }
 
 /* tokenizer_config.json has the last word, as it does for transformers' Llama tokenizers. */
-static bool setting_or(const struct vocabulary *vocabulary, const char *key, bool otherwise) {
-    const json_t *setting = json_object_get(vocabulary->files[FILE_TOKENIZER_CONFIG], key);
+static bool setting_or(const struct sources *sources, const char *key, bool otherwise) {
+    const json_t *setting = json_object_get(sources->files[FILE_TOKENIZER_CONFIG], key);
     return json_is_boolean(setting) ? json_is_true(setting) : otherwise;
 }
 
-static void write_settings(const struct vocabulary *vocabulary, const struct scheme *scheme,
-                           const struct observer *observer) {
-    struct gguf_writer *writer = vocabulary->writer;
-    const size_t bos_id = write_special(vocabulary, &bos), eos_id = write_special(vocabulary, &eos);
-    write_special(vocabulary, &unknown);
-    write_special(vocabulary, &padding);
-    write_end_tokens(vocabulary, eos_id, observer);
-    gguf_writer_add_bool(writer, "tokenizer.ggml.add_bos_token",
-                         bos_id != NO_TOKEN &&
-                             setting_or(vocabulary, "add_bos_token", scheme->adds_bos));
-    gguf_writer_add_bool(writer, "tokenizer.ggml.add_eos_token",
-                         eos_id != NO_TOKEN &&
-                             setting_or(vocabulary, "add_eos_token", scheme->adds_eos));
-    gguf_writer_add_bool(writer, "tokenizer.ggml.add_space_prefix",
+static void write_settings(const struct sources *sources) {
+    const struct scheme *scheme = &sources->scheme;
+    struct gguf_writer *writer = sources->writer;
+    const bool adds_bos = setting_or(sources, "add_bos_token", scheme->adds_bos);
+    const bool adds_eos = setting_or(sources, "add_eos_token", scheme->adds_eos);
+    gguf_writer_add_string(writer, TOKENIZER_KEY("model"),
+                           scheme->is_sentencepiece ? "llama" : "gpt2");
+    gguf_writer_add_string(writer, TOKENIZER_KEY("pre"), scheme->pre_tokenizer);
+    const size_t bos_id = write_special(sources, SPECIAL_BOS, adds_bos);
+    const size_t eos_id = write_special(sources, SPECIAL_EOS, adds_eos);
+    write_special(sources, SPECIAL_UNKNOWN, false);
+    write_special(sources, SPECIAL_PADDING, false);
+    write_end_tokens(sources, eos_id);
+    gguf_writer_add_bool(writer, TOKENIZER_KEY("add_bos_token"), adds_bos && bos_id != NO_TOKEN);
+    gguf_writer_add_bool(writer, TOKENIZER_KEY("add_eos_token"), adds_eos && eos_id != NO_TOKEN);
+    gguf_writer_add_bool(writer, TOKENIZER_KEY("add_space_prefix"),
                          scheme->is_sentencepiece &&
-                             setting_or(vocabulary, "add_prefix_space", scheme->adds_space_prefix));
+                             setting_or(sources, "add_prefix_space", scheme->adds_space_prefix));
 }
 
-static bool write_tokenizer(struct vocabulary *vocabulary, const struct observer *observer,
+/* llama.cpp does not load a model that is named like Phi-3 and lacks one of Phi-3's tokens. */
+static void write_name(const struct sources *sources, const char *name) {
+    static const char *const needed[] = {"<unk>", "<s>", "</s>", "<|endoftext|>"};
+    const bool is_phi3 =
+        fnmatch("*[Pp][Hh][Ii]3*", name, 0) == 0 || fnmatch("*[Pp][Hh][Ii]-3*", name, 0) == 0;
+    for (size_t i = 0, id; is_phi3 && i < COUNT_OF(needed); i++)
+        if (!tokens_find(sources->tokens, needed[i], &id)) {
+            observer_notice(sources->observer,
+                            "the model's name is left out, since llama.cpp would take it for "
+                            "Phi-3's and miss the token %s",
+                            needed[i]);
+            return;
+        }
+    gguf_writer_add_string(sources->writer, "general.name", name);
+}
+
+static bool read_tokenizer(struct sources *sources, const char *folder, struct error *err) {
+    const json_t *tokenizer = sources->files[FILE_TOKENIZER];
+    struct scheme *scheme = &sources->scheme;
+    if (tokenizer)
+        return (scheme_recognise(tokenizer, scheme, err) &&
+                tokenizer_json_read(tokenizer, scheme, sources->tokens, sources->writer, err)) ||
+               fail_within(err, "tokenizer.json");
+    struct mapping file;
+    bool exists;
+    const bool ok = folder_map(folder, FILE_TOKENIZER_MODEL, &file, &exists, err) &&
+                    (exists || fail(err, "there is no tokenizer.json and no tokenizer.model; copy "
+                                         "the model's tokenizer files into the folder")) &&
+                    (tokenizer_model_read(file, scheme, sources->tokens, sources->observer, err) ||
+                     fail_within(err, "tokenizer.model"));
+    mapping_close(&file);
+    return ok;
+}
+
+static bool write_tokenizer(struct sources *sources, const char *folder, const char *name,
                             struct error *err) {
-    const json_t *tokenizer = vocabulary->files[FILE_TOKENIZER];
-    struct scheme scheme;
-    if (!scheme_recognise(tokenizer, &scheme, err))
+    sources->tokens = tokens_new(sources->config->extents[EXTENT_VOCAB], err);
+    if (!sources->tokens || !read_tokenizer(sources, folder, err))
         return false;
-    gguf_writer_add_string(vocabulary->writer, "tokenizer.ggml.model",
-                           scheme.is_sentencepiece ? "llama" : "gpt2");
-    gguf_writer_add_string(vocabulary->writer, "tokenizer.ggml.pre", scheme.pre_tokenizer);
-    vocabulary->tokens =
-        tokens_new(tokenizer, vocabulary->files[FILE_TOKENIZER_CONFIG],
-                   vocabulary->config->extents[EXTENT_VOCAB], scheme.is_sentencepiece, err);
-    if (!vocabulary->tokens || !tokens_write(vocabulary->tokens, vocabulary->writer, err))
+    const bool is_sentencepiece = sources->scheme.is_sentencepiece;
+    if (!added_tokens_read(sources->files, is_sentencepiece, sources->tokens, sources->observer,
+                           err))
         return false;
-    write_settings(vocabulary, &scheme, observer);
-    return true;
+    if (name)
+        write_name(sources, name);
+    write_settings(sources);
+    return tokens_write(sources->tokens, is_sentencepiece, sources->writer, err);
 }
 
 /* Sets templates[name] from a "chat_template", which is one text or a list of named ones. */
@@ -126,13 +174,12 @@ static void collect_templates(const json_t *file, json_t *templates) {
     }
 }
 
-static bool write_templates(const struct vocabulary *vocabulary, const char *folder,
-                            struct error *err) {
+static bool write_templates(const struct sources *sources, const char *folder, struct error *err) {
     struct buffer text = {0}, key = {0};
     json_t *templates = json_object();
     bool ok = templates ? folder_read_text(folder, FILE_TEMPLATE, &text, err) : fail_no_memory(err);
-    collect_templates(vocabulary->files[FILE_TEMPLATE_JSON], templates);
-    collect_templates(vocabulary->files[FILE_TOKENIZER_CONFIG], templates);
+    collect_templates(sources->files[FILE_TEMPLATE_JSON], templates);
+    collect_templates(sources->files[FILE_TOKENIZER_CONFIG], templates);
     if (ok && text.size)
         ok = json_object_set_new(templates, "default", json_string_nocheck(text.data)) == 0 ||
              fail_no_memory(err);
@@ -144,8 +191,7 @@ static bool write_templates(const struct vocabulary *vocabulary, const char *fol
         if (strcmp(name, "default") != 0)
             buffer_printf(&key, ".%s", name);
         if (json_string_length(template) && key.size <= GGUF_MAX_KEY_BYTES)
-            gguf_writer_add_string(vocabulary->writer, buffer_text(&key),
-                                   json_string_value(template));
+            gguf_writer_add_string(sources->writer, buffer_text(&key), json_string_value(template));
     }
     ok = ok && (!key.failed || fail_no_memory(err));
     json_decref(templates);
@@ -154,23 +200,20 @@ static bool write_templates(const struct vocabulary *vocabulary, const char *fol
     return ok;
 }
 
-bool vocabulary_write(const char *folder, const struct config *config, struct gguf_writer *writer,
-                      const struct observer *observer, struct error *err) {
-    static const enum folder_file wanted[] = {FILE_TOKENIZER, FILE_TOKENIZER_CONFIG,
-                                              FILE_SPECIAL_TOKENS, FILE_GENERATION_CONFIG,
-                                              FILE_TEMPLATE_JSON};
-    struct vocabulary vocabulary = {.config = config, .writer = writer};
+bool vocabulary_write(const char *folder, const char *name, const struct config *config,
+                      struct gguf_writer *writer, const struct observer *observer,
+                      struct error *err) {
+    static const enum folder_file wanted[] = {FILE_TOKENIZER,         FILE_TOKENIZER_CONFIG,
+                                              FILE_ADDED_TOKENS,      FILE_SPECIAL_TOKENS,
+                                              FILE_GENERATION_CONFIG, FILE_TEMPLATE_JSON};
+    struct sources sources = {.config = config, .writer = writer, .observer = observer};
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(wanted); i++)
-        ok = folder_read_json(folder, wanted[i], &vocabulary.files[wanted[i]], err);
-    if (ok && !vocabulary.files[FILE_TOKENIZER])
-        ok = fail(err, "there is no tokenizer.json. If there is only a tokenizer.model, load the "
-                       "tokenizer in transformers and save it, which writes one");
-    ok = ok &&
-         (write_tokenizer(&vocabulary, observer, err) || fail_within(err, "tokenizer.json")) &&
-         write_templates(&vocabulary, folder, err);
-    tokens_free(vocabulary.tokens);
+        ok = folder_read_json(folder, wanted[i], &sources.files[wanted[i]], err);
+    ok = ok && write_tokenizer(&sources, folder, name, err) &&
+         write_templates(&sources, folder, err);
+    tokens_free(sources.tokens);
     for (size_t i = 0; i < FILE_COUNT; i++)
-        json_decref(vocabulary.files[i]);
+        json_decref(sources.files[i]);
     return ok;
 }

@@ -3,7 +3,9 @@
 
 #include "engine/base/observer.h"
 #include "engine/convert/config.h"
+#include "engine/gguf/writer.h"
 
-MUST_CHECK bool vocabulary_write(const char *folder, const struct config *config,
+/* Also writes the model's name, which may be NULL: readers choose tokenizer rules by it. */
+MUST_CHECK bool vocabulary_write(const char *folder, const char *name, const struct config *config,
                                  struct gguf_writer *writer, const struct observer *observer,
                                  struct error *err);

@@ -12,7 +12,7 @@ struct options {
 };
 
 static const struct flag rows[] = {
-    {NULL, "DIR", "the folder with config.json, tokenizer.json and the .safetensors files",
+    {NULL, "DIR", "the folder with config.json, the tokenizer and the .safetensors files",
      FLAG_TEXT(struct options, folder), .required = true},
     {"-o, --outfile", "FILE", "the GGUF file to write", FLAG_TEXT(struct options, output),
      .required = true},
@@ -39,11 +39,12 @@ static bool run(const void *parsed, struct error *err) {
 const struct command convert_command = {
     .name = "convert",
     .summary = "turn a folder of safetensors into a GGUF file",
-    .usage = {"shoal convert", "DIR --outfile FILE [options]",
-              "Converts a Llama, Mistral or Qwen2 model from Hugging Face's layout to GGUF, and "
-              "prints the new file's path.",
-              (const struct flag_group[]){{"Options", rows, 0}, {0}},
-              "shoal convert SmolLM2-135M-Instruct --outfile smollm2.gguf --outtype q8_0"},
+    .usage =
+        {"shoal convert", "DIR --outfile FILE [options]",
+         "Converts a Llama, Mistral, Mixtral, Qwen2, Qwen3, ERNIE 4.5, Gemma 3, Phi-3 or gpt-oss "
+         "model from Hugging Face's layout to GGUF, and prints the new file's path.",
+         (const struct flag_group[]){{"Options", rows, 0}, {0}},
+         "shoal convert SmolLM2-135M-Instruct --outfile smollm2.gguf --outtype q8_0"},
     .options_size = sizeof(struct options),
     .run = run,
 };

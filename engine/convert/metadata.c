@@ -1,0 +1,61 @@
+#include "engine/convert/metadata.h"
+
+#include <stdio.h>
+
+#include "engine/base/numbers.h"
+
+struct key {
+    char text[96];
+};
+
+static struct key key_of(const struct config *config, const char *name) {
+    struct key key;
+    snprintf(key.text, sizeof key.text, "%s.%s", config->family->architecture, name);
+    return key;
+}
+
+void metadata_write(const struct config *config, struct gguf_writer *writer) {
+    const struct rope_settings *rope = &config->rope;
+    const size_t *extents = config->extents;
+    const struct {
+        const char *name;
+        enum gguf_type type;
+        double value; /* 0 is left out */
+    } rows[] = {
+        {"block_count", GGUF_U32, (double)config->n_layers},
+        {"context_length", GGUF_U32, (double)config->context},
+        {"embedding_length", GGUF_U32, (double)extents[EXTENT_WIDTH]},
+        {"feed_forward_length", GGUF_U32, (double)extents[EXTENT_FFN]},
+        {"vocab_size", GGUF_U32, (double)extents[EXTENT_VOCAB]},
+        {"attention.head_count", GGUF_U32, (double)extents[EXTENT_HEADS]},
+        {"attention.head_count_kv", GGUF_U32, (double)config->n_kv_heads},
+        {"attention.key_length", GGUF_U32, (double)extents[EXTENT_HEAD_SIZE]},
+        {"attention.value_length", GGUF_U32, (double)extents[EXTENT_HEAD_SIZE]},
+        {"attention.layer_norm_rms_epsilon", GGUF_F32, config->norm_epsilon},
+        {"attention.sliding_window", GGUF_U32, (double)config->window},
+        {"attention.sliding_window_pattern", GGUF_U32, (double)config->window_period},
+        {"expert_count", GGUF_U32, (double)extents[EXTENT_EXPERTS]},
+        {"expert_used_count", GGUF_U32, (double)config->n_used_experts},
+        {"expert_feed_forward_length", GGUF_U32,
+         extents[EXTENT_EXPERTS] ? (double)extents[EXTENT_FFN] : 0},
+        {"final_logit_softcapping", GGUF_F32, config->logit_cap},
+        {"pooling_type", GGUF_U32, config->pooling},
+        {"rope.dimension_count", GGUF_U32, 2 * (double)rope->n_pairs},
+        {"rope.freq_base", GGUF_F32, rope->base},
+        {"rope.freq_base_swa", GGUF_F32, rope->window_base},
+        {"rope.scaling.factor", GGUF_F32, rope->factor},
+        {"rope.scaling.original_context_length", GGUF_U32, (double)rope->original_context},
+        {"rope.scaling.attn_factor", GGUF_F32, rope->attention_factor},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        const struct key key = key_of(config, rows[i].name);
+        if (rows[i].value == 0)
+            continue;
+        if (rows[i].type == GGUF_U32)
+            gguf_writer_add_u32(writer, key.text, (uint32_t)rows[i].value);
+        else
+            gguf_writer_add_f32(writer, key.text, (float)rows[i].value);
+    }
+    if (rope->scaling)
+        gguf_writer_add_string(writer, key_of(config, "rope.scaling.type").text, rope->scaling);
+}

@@ -1,0 +1,25 @@
+/* A slab is a matrix that lies somewhere in a checkpoint's tensor, in the checkpoint's own layout.
+ * Written row by row, one or more slabs make a GGUF tensor. */
+#pragma once
+
+#include "engine/base/observer.h"
+#include "engine/convert/encode.h"
+#include "engine/convert/safetensors.h"
+#include "engine/gguf/writer.h"
+
+struct slab {
+    const struct safetensor *source;
+    const struct safetensor *exponents; /* if the source holds MXFP4 blocks, which stay so */
+    const struct encoder *encoder;      /* otherwise */
+    size_t n_rows, n_columns;
+
+    /* Counted in weights, (row, column) is at first + row * row_stride + column * column_stride. */
+    size_t first, row_stride, column_stride;
+
+    size_t paired_rows; /* if not 0, the two halves of each run of this many rows are interleaved */
+    float offset, gain; /* a weight becomes (weight + offset) * gain, unless the gain is 0 */
+};
+
+/* Memory use is bounded: neither the tensors' sizes nor their number enter it. */
+MUST_CHECK bool slabs_write(const struct slab *slabs, size_t n_slabs, struct gguf_writer *writer,
+                            const struct observer *observer, struct error *err);

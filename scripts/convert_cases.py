@@ -1,0 +1,241 @@
+"""The checkpoints on which conversion is compared with transformers and llama.cpp.
+
+Each has the layout and the config keys of its family's published models.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from checkpoints import (
+    MARK_SPACES,
+    Checkpoint,
+    Weights,
+    adding,
+    byte_level_tokenizer,
+    cased_words,
+    checkpoint,
+    ffn_names,
+    sentencepiece_model,
+    sentencepiece_tokenizer,
+    with_token,
+    words,
+)
+from make_model import Stream
+
+FIXTURES = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / "convert"
+PROMPT = "The king's 1234 rings,  in their\n<think>thing: héllo 你好. Is it the end of it all?"
+CONTEXT = 256
+
+# How far a logit may be from the reference. The logits' standard deviation is about 1.
+FLOAT_BOUND = 1e-4  # all three compute in F32
+TABLE_BOUND = 1e-2  # llama.cpp looks GELU up in an F16 table
+MXFP4_BOUND = 1e-1  # Shoal and llama.cpp round the experts' inputs to 8 bits
+
+
+class Case(NamedTuple):
+    build: Callable[[], Checkpoint]
+    dtype: str
+    bound: float = FLOAT_BOUND  # from transformers
+    llama_cpp_bound: float = FLOAT_BOUND
+
+
+def llama() -> Checkpoint:
+    scaling = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 128}
+    scaling |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    model = checkpoint("llama", rope_scaling=scaling, attention_bias=True, mlp_bias=True)
+    return replace(model, tokenizer=adding(byte_level_tokenizer(words(r"\p{N}{1,3}")), "<s>", "A"))
+
+
+def mistral() -> Checkpoint:
+    model = checkpoint("mistral", head_dim=32, sliding_window=None)
+    return replace(model, tokenizer=sentencepiece_model())
+
+
+def mixtral() -> Checkpoint:
+    model = checkpoint("mixtral", intermediate_size=96, num_local_experts=4, num_experts_per_tok=2)
+    return replace(model, tokenizer=sentencepiece_tokenizer())
+
+
+def qwen(model_type: str, **changes: Any) -> Checkpoint:
+    tokenizer = with_token(byte_level_tokenizer(words(r"\p{N}")), "<|endoftext|>", special=True)
+    model = checkpoint(model_type, **changes)
+    return replace(model, tokenizer=with_token(tokenizer, "<think>", special=False))
+
+
+def qwen2() -> Checkpoint:
+    scaling = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+    return qwen("qwen2", has_biases=True, rope_scaling=scaling)
+
+
+def qwen3() -> Checkpoint:
+    return qwen("qwen3", head_dim=32, tie_word_embeddings=True)
+
+
+def qwen3_moe() -> Checkpoint:
+    experts = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+    return qwen("qwen3_moe", head_dim=32, norm_topk_prob=True, mlp_only_layers=[], **experts)
+
+
+def qwen3_embedding() -> Checkpoint:
+    """It has no head, tied or not, and appends a token that is not its EOS."""
+    model = qwen("qwen3", head_dim=32)
+    assert isinstance(model.tokenizer, dict)
+    model.tokenizer = adding(model.tokenizer, "A", "<|endoftext|>")
+    del model.weights["lm_head.weight"]
+    model.weights = {name.removeprefix("model."): w for name, w in model.weights.items()}
+    paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+    modes = {"pooling_mode_mean_tokens": False, "pooling_mode_lasttoken": True}
+    model.others = {
+        "modules.json": [
+            {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for index, (kind, path) in enumerate(paths.items())
+        ],
+        "1_Pooling/config.json": {"word_embedding_dimension": 64, **modes},
+    }
+    return model
+
+
+def ernie4_5() -> Checkpoint:
+    model = checkpoint("ernie4_5", head_dim=32, tie_word_embeddings=True, use_bias=False)
+    model.settings["add_bos_token"] = False
+    return replace(model, tokenizer=sentencepiece_model(["<think>"], normalizer={3: False}))
+
+
+def gemma(**changes: Any) -> Checkpoint:
+    split = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious"}
+    tokenizer = sentencepiece_tokenizer(
+        normalizer=MARK_SPACES, pre_tokenizer={**split, "invert": False}
+    )
+    model = checkpoint("gemma3_text", tie_word_embeddings=True, sliding_window=16, **changes)
+    return replace(model, tokenizer=tokenizer)
+
+
+def gemma3() -> Checkpoint:
+    """Nothing is as GGUF's readers assume."""
+    layers = {"num_hidden_layers": 4, "sliding_window_pattern": 3, "rope_local_base_freq": 500.0}
+    return gemma(head_dim=32, query_pre_attn_scalar=20, final_logit_softcapping=5.0, **layers)
+
+
+def gemma3_62_layers() -> Checkpoint:
+    """As in the 27B model, the scores' scale follows from the width and not the head size."""
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "head_dim": 16}
+    return gemma(num_hidden_layers=62, query_pre_attn_scalar=8, **sizes)
+
+
+def gemma3_multimodal() -> Checkpoint:
+    """Its text_config leaves out all that the 4B model's does, but for the vocabulary's size."""
+    sizes = {"num_hidden_layers": 7, "num_attention_heads": 8, "num_key_value_heads": 4}
+    model = gemma(head_dim=256, hidden_size=32, **sizes)
+    kept = ("model_type", "hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")
+    text = {key: model.config[key] for key in (*kept, "sliding_window")}
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 1, "image_size": 8, "patch_size": 4}
+    model.config = {
+        "model_type": "gemma3",
+        "text_config": {**text, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        "vision_config": {"model_type": "siglip_vision_model", "vision_use_head": False, **vision},
+        "mm_tokens_per_image": 4,
+    }
+    model.weights = {f"language_model.{name}": w for name, w in model.weights.items()} | {
+        "vision_tower.vision_model.embeddings.patch_embedding.weight": np.ones((8, 3, 4, 4), "f4"),
+        "multi_modal_projector.mm_input_projection_weight": np.ones((8, 32), "f4"),
+    }
+    return replace(model, tokenizer=sentencepiece_model(["<think>", "▁▁"], normalizer={3: False}))
+
+
+def phi3(original_context: int, n_pairs: int, **changes: Any) -> Checkpoint:
+    scaling = {
+        "type": "longrope",
+        "short_factor": [1 + pair / 8 for pair in range(n_pairs)],
+        "long_factor": [1.5 + pair for pair in range(n_pairs)],
+    }
+    return checkpoint(
+        "phi3",
+        original_max_position_embeddings=original_context,
+        rope_scaling=scaling,
+        pad_token_id=0,
+        eos_token_id=2,
+        **changes,
+    )
+
+
+def phi3_short() -> Checkpoint:
+    return replace(phi3(CONTEXT, 8), tokenizer=sentencepiece_tokenizer())
+
+
+def phi3_long_partial() -> Checkpoint:
+    model = phi3(32, 6, partial_rotary_factor=0.75, tie_word_embeddings=True)
+    return replace(model, tokenizer=byte_level_tokenizer(cased_words()))
+
+
+def gpt_oss() -> Checkpoint:
+    scaling = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096}
+    model = checkpoint(
+        "gpt_oss",
+        head_dim=32,
+        intermediate_size=96,
+        num_local_experts=4,
+        num_experts_per_tok=2,
+        num_hidden_layers=3,
+        layer_types=["sliding_attention", "full_attention", "sliding_attention"],
+        sliding_window=16,
+        max_position_embeddings=131072,
+        rope_theta=150000.0,
+        rope_scaling={**scaling, "beta_fast": 32.0, "beta_slow": 1.0, "truncate": False},
+        swiglu_limit=7.0,
+    )
+    return replace(model, tokenizer=byte_level_tokenizer(cased_words()))
+
+
+def gpt_oss_mxfp4() -> Checkpoint:
+    model = gpt_oss()
+    kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    model.config["quantization_config"] = {"quant_method": "mxfp4", "modules_to_not_convert": kept}
+    for name in [name for name, weight in model.weights.items() if weight.ndim == 3]:
+        n_experts, n_columns, n_rows = model.weights.pop(name).shape
+        shape = n_experts, n_rows, n_columns // 32
+        stream, n_blocks = Stream(1, name), int(np.prod(shape))
+        exponents = stream.octets(n_blocks) % 3 + (123 if "gate_up" in name else 117)
+        model.weights[f"{name}_scales"] = exponents.reshape(shape)
+        model.weights[f"{name}_blocks"] = stream.octets(16 * n_blocks).reshape(*shape, 16)
+    return model
+
+
+CASES = {
+    "llama": Case(llama, "F32"),
+    "mistral": Case(mistral, "F16"),
+    "mixtral": Case(mixtral, "BF16"),
+    "qwen2": Case(qwen2, "BF16"),
+    "qwen3": Case(qwen3, "BF16"),
+    "qwen3-embedding": Case(qwen3_embedding, "BF16"),
+    "qwen3-moe": Case(qwen3_moe, "F16"),
+    "ernie4_5": Case(ernie4_5, "BF16"),
+    "gemma3": Case(gemma3, "BF16", llama_cpp_bound=TABLE_BOUND),
+    "gemma3-62-layers": Case(gemma3_62_layers, "F32", llama_cpp_bound=TABLE_BOUND),
+    "gemma3-multimodal": Case(gemma3_multimodal, "BF16", llama_cpp_bound=TABLE_BOUND),
+    "phi3-short": Case(phi3_short, "BF16"),
+    "phi3-long-partial": Case(phi3_long_partial, "F16"),
+    "gpt-oss": Case(gpt_oss, "BF16"),
+    "gpt-oss-mxfp4": Case(gpt_oss_mxfp4, "BF16", MXFP4_BOUND, MXFP4_BOUND),
+}
+
+
+def as_modules_hold_them(model: Checkpoint) -> Weights:
+    """The weights as transformers 5 saves them with `save_original_format=False`."""
+    block, gate, up, down = ffn_names(model.config["model_type"])
+    weights, stacks = {}, dict[str, list[Any]]()
+    for name, weight in model.weights.items():
+        renamed = name.replace(block, "mlp").replace("language_model.model.", "model.language_model.")
+        expert = re.fullmatch(r"(.*\.experts)\.\d+\.(\w+)\.weight", renamed)
+        if not expert:
+            weights[renamed] = weight
+        elif expert[2] == down:
+            stacks.setdefault(f"{expert[1]}.down_proj", []).append(weight)
+        elif expert[2] == gate:
+            both = np.concatenate([weight, model.weights[name.replace(gate, up)]])
+            stacks.setdefault(f"{expert[1]}.gate_up_proj", []).append(both)
+    return weights | {name: np.stack(stack) for name, stack in stacks.items()}
