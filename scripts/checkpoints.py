@@ -29,7 +29,12 @@ MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 
 
 def tokenizer_json(
-    alphabet: Sequence[str], merges: Sequence[tuple[str, str]], specials: Sequence[str], model: Json | None = None, **stages: Json) -> Json:
+    alphabet: Sequence[str],
+    merges: Sequence[tuple[str, str]],
+    specials: Sequence[str],
+    model: Json | None = None,
+    **stages: Json,
+) -> Json:
     tokens = [*specials, *alphabet, *("".join(pair) for pair in merges)]
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     return {
@@ -94,7 +99,9 @@ def adding(tokenizer: Json, *pieces: str) -> Json:
         "type": "TemplateProcessing",
         "single": single,
         "pair": [{"Sequence": {"id": name, "type_id": 0}} for name in "AB"],
-        "special_tokens": {p: {"id": p, "ids": [ids[p]], "tokens": [p]} for p in pieces if p in ids},
+        "special_tokens": {
+            p: {"id": p, "ids": [ids[p]], "tokens": [p]} for p in pieces if p in ids
+        },
     }
     return {**tokenizer, "post_processor": processor}
 
@@ -185,7 +192,7 @@ def attention_shapes(config: Json, has_biases: bool) -> Shapes:
 def ffn_shapes(config: Json) -> Shapes:
     kind, width = config["model_type"], config["hidden_size"]
     ffn = config.get("moe_intermediate_size", config["intermediate_size"])
-    n_experts = config.get("num_experts", config.get("num_local_experts", 0))
+    n_experts: int = config.get("num_experts") or config.get("num_local_experts", 0)
     if kind == "phi3":
         yield from linear("mlp.gate_up_proj", 2 * ffn, width)
         yield from linear("mlp.down_proj", width, ffn)
@@ -199,8 +206,14 @@ def ffn_shapes(config: Json) -> Shapes:
         if n_experts:
             yield from linear(f"{block}.gate", n_experts, width)
         for owner in [f"{block}.experts.{index}" for index in range(n_experts)] or [block]:
-            for name, shape in ((gate, (ffn, width)), (up, (ffn, width)), (down, (width, ffn))):
-                yield from linear(f"{owner}.{name}", *shape, config.get("mlp_bias", False))
+            for name, (n_rows, n_columns) in (
+                (gate, (ffn, width)),
+                (up, (ffn, width)),
+                (down, (width, ffn)),
+            ):
+                yield from linear(
+                    f"{owner}.{name}", n_rows, n_columns, config.get("mlp_bias", False)
+                )
 
 
 def ffn_names(model_type: str) -> tuple[str, str, str, str]:
@@ -244,10 +257,12 @@ def safetensors_bytes(weights: Weights, dtype: str) -> bytes:
         if weight.dtype == np.uint8:
             return weight
         if dtype == "BF16":  # numpy has none, so store the upper halves and change the label
-            return (weight.view("u4") >> 16).astype("u2")
+            return np.asarray(weight.view("u4") >> 16, "u2")
         return weight.astype(f"f{int(dtype[1:]) // 8}")
 
-    data = save({name: np.ascontiguousarray(stored(w)) for name, w in weights.items()}, {"format": "pt"})
+    data = save(
+        {name: np.ascontiguousarray(stored(w)) for name, w in weights.items()}, {"format": "pt"}
+    )
     end = 8 + int.from_bytes(data[:8], "little")
     header = data[8:end].replace(b'"U16"', b'"BF16"')
     return len(header).to_bytes(8, "little") + header + data[end:]
@@ -268,7 +283,9 @@ class Checkpoint:
     def files(self, dtype: str = "F32", shards: int = 1) -> dict[str, bytes]:
         texts = {
             "config.json": self.config,
-            "tokenizer.model" if isinstance(self.tokenizer, bytes) else "tokenizer.json": self.tokenizer,
+            "tokenizer.model"
+            if isinstance(self.tokenizer, bytes)
+            else "tokenizer.json": self.tokenizer,
             "tokenizer_config.json": self.settings,
             **self.others,
         }
@@ -293,7 +310,9 @@ class Checkpoint:
         return folder
 
 
-def checkpoint(model_type: str = "llama", *, has_biases: bool = False, **changes: Any) -> Checkpoint:
+def checkpoint(
+    model_type: str = "llama", *, has_biases: bool = False, **changes: Any
+) -> Checkpoint:
     """`has_biases` is for queries, keys and values. `changes` go into config.json."""
     config = {
         "model_type": model_type,

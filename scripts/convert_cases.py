@@ -13,6 +13,7 @@ import numpy as np
 from checkpoints import (
     MARK_SPACES,
     Checkpoint,
+    Json,
     Weights,
     adding,
     byte_level_tokenizer,
@@ -91,7 +92,12 @@ def qwen3_embedding() -> Checkpoint:
     modes = {"pooling_mode_mean_tokens": False, "pooling_mode_lasttoken": True}
     model.others = {
         "modules.json": [
-            {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            {
+                "idx": index,
+                "name": str(index),
+                "path": path,
+                "type": f"sentence_transformers.models.{kind}",
+            }
             for index, (kind, path) in enumerate(paths.items())
         ],
         "1_Pooling/config.json": {"word_embedding_dimension": 64, **modes},
@@ -100,7 +106,9 @@ def qwen3_embedding() -> Checkpoint:
 
 
 def ernie4_5() -> Checkpoint:
-    model = checkpoint("ernie4_5", head_dim=32, tie_word_embeddings=True, use_bias=False)
+    model = checkpoint(
+        "ernie4_5", head_dim=32, tie_word_embeddings=True, use_bias=False, pad_token_id=0
+    )
     model.settings["add_bos_token"] = False
     return replace(model, tokenizer=sentencepiece_model(["<think>"], normalizer={3: False}))
 
@@ -110,7 +118,8 @@ def gemma(**changes: Any) -> Checkpoint:
     tokenizer = sentencepiece_tokenizer(
         normalizer=MARK_SPACES, pre_tokenizer={**split, "invert": False}
     )
-    model = checkpoint("gemma3_text", tie_word_embeddings=True, sliding_window=16, **changes)
+    ids: Json = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    model = checkpoint("gemma3_text", tie_word_embeddings=True, sliding_window=16, **ids, **changes)
     return replace(model, tokenizer=tokenizer)
 
 
@@ -131,7 +140,9 @@ def gemma3_multimodal() -> Checkpoint:
     sizes = {"num_hidden_layers": 7, "num_attention_heads": 8, "num_key_value_heads": 4}
     model = gemma(head_dim=256, hidden_size=32, **sizes)
     kept = ("model_type", "hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size")
-    text = {key: model.config[key] for key in (*kept, "sliding_window")}
+    text = {
+        key: model.config[key] for key in (*kept, "sliding_window", "pad_token_id", "eos_token_id")
+    }
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     vision |= {"num_attention_heads": 1, "image_size": 8, "patch_size": 4}
     model.config = {
@@ -193,7 +204,12 @@ def gpt_oss() -> Checkpoint:
 
 def gpt_oss_mxfp4() -> Checkpoint:
     model = gpt_oss()
-    kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    kept = [
+        "model.layers.*.self_attn",
+        "model.layers.*.mlp.router",
+        "model.embed_tokens",
+        "lm_head",
+    ]
     model.config["quantization_config"] = {"quant_method": "mxfp4", "modules_to_not_convert": kept}
     for name in [name for name, weight in model.weights.items() if weight.ndim == 3]:
         n_experts, n_columns, n_rows = model.weights.pop(name).shape
@@ -229,7 +245,9 @@ def as_modules_hold_them(model: Checkpoint) -> Weights:
     block, gate, up, down = ffn_names(model.config["model_type"])
     weights, stacks = {}, dict[str, list[Any]]()
     for name, weight in model.weights.items():
-        renamed = name.replace(block, "mlp").replace("language_model.model.", "model.language_model.")
+        renamed = name.replace(block, "mlp").replace(
+            "language_model.model.", "model.language_model."
+        )
         expert = re.fullmatch(r"(.*\.experts)\.\d+\.(\w+)\.weight", renamed)
         if not expert:
             weights[renamed] = weight

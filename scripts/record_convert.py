@@ -11,7 +11,7 @@ import hashlib
 import json
 import subprocess
 import tempfile
-from ctypes import CDLL
+from ctypes import CDLL, POINTER, c_float, c_int32, c_void_p
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,20 @@ from safetensors import safe_open
 
 # By name, so that this file can be type-checked without them.
 torch, transformers, sentencepiece = map(import_module, ("torch", "transformers", "sentencepiece"))
+
+
+class Embedder(Oracle):
+    def vector(self, prompt: list[int], width: int) -> Logits:
+        """Pooled as the file says, and not normalised."""
+        library = self.library
+        library.llama_get_embeddings_seq.restype = POINTER(c_float)
+        with self._model() as model, self._context(model, REFERENCE, len(prompt)) as context:
+            library.llama_set_embeddings(c_void_p(context), True)
+            ids = (c_int32 * len(prompt))(*prompt)
+            status = library.llama_decode(context, library.llama_batch_get_one(ids, len(ids)))
+            vector = library.llama_get_embeddings_seq(c_void_p(context), 0)
+            require(status == 0 and bool(vector), "llama.cpp gives no pooled vector")
+            return np.ctypeslib.as_array(vector, (width,)).copy()
 
 
 def require(condition: bool, problem: str) -> None:
@@ -94,9 +108,9 @@ def record(case: Case, library: CDLL, shoal: Path, scratch: Path) -> tuple[Json,
     model = case.build()
     folder = model.write(scratch / "published", case.dtype, shards=3)
     path, ids = convert(shoal, folder), original_ids(model, folder)
-    oracle = Oracle(library, path)
+    oracle = Embedder(library, path)
     require(oracle.tokenize(PROMPT) == ids, "llama.cpp cuts the prompt into other tokens")
-    entry = {"sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "ids": ids}
+    entry: Json = {"sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "ids": ids}
 
     loaded = load(model, folder, rounds_yarn=False)
     original = last_row(loaded, ids)
@@ -105,7 +119,9 @@ def record(case: Case, library: CDLL, shoal: Path, scratch: Path) -> tuple[Json,
     if model.config["model_type"] == "gpt_oss":  # here the two differ, and llama.cpp is followed
         unrounded, original = original, last_row(load(model, folder, rounds_yarn=True), ids)
         print(f"  rounding YaRN's ramp moves a logit by {np.abs(original - unrounded).max():.2g}")
-    theirs = oracle.vector(REFERENCE, ids) if model.others else oracle.logits(REFERENCE, ids, 1)[0]
+    theirs = (
+        oracle.vector(ids, len(original)) if model.others else oracle.logits(REFERENCE, ids, 1)[0]
+    )
     error = np.abs(theirs - original).max()
     print(f"  {len(ids)} tokens, deviation {original.std():.2f}, llama.cpp's error {error:.2g}")
     require(error <= case.llama_cpp_bound, "llama.cpp does not give transformers' results")

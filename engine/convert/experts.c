@@ -15,28 +15,28 @@ struct stack {
     size_t n_fused, place;
 };
 
-static struct slab plain_slab(const struct stack *stack) {
-    return (struct slab){.encoder = manifest_encoder(stack->manifest, stack->n_columns),
-                         .n_rows = stack->n_rows,
-                         .n_columns = stack->n_columns,
-                         .row_stride = stack->n_columns,
-                         .column_stride = 1};
+static struct sheet plain_sheet(const struct stack *stack) {
+    return (struct sheet){.encoder = manifest_encoder(stack->manifest, stack->n_columns),
+                          .n_rows = stack->n_rows,
+                          .n_columns = stack->n_columns,
+                          .row_stride = stack->n_columns,
+                          .column_stride = 1};
 }
 
-static void add_tensor(const struct stack *stack, const struct slab *slab) {
+static void add_tensor(const struct stack *stack, const struct sheet *sheet) {
     manifest_add_tensor(stack->manifest, tensor_name("%s.weight", stack->target.text).text,
-                        slab->exponents ? FORMAT_MXFP4 : slab->encoder->format, stack->n_columns,
+                        sheet->exponents ? FORMAT_MXFP4 : sheet->encoder->format, stack->n_columns,
                         stack->n_rows, stack->n_experts);
 }
 
-/* `slab` is the first expert's. */
-static bool add_fused(const struct stack *stack, struct slab slab) {
-    if (!slab.source)
+/* `sheet` is the first expert's. */
+static bool add_fused(const struct stack *stack, struct sheet sheet) {
+    if (!sheet.source)
         return false;
-    add_tensor(stack, &slab);
+    add_tensor(stack, &sheet);
     for (size_t expert = 0; expert < stack->n_experts; expert++) {
-        manifest_add_slab(stack->manifest, &slab);
-        slab.first += stack->n_fused * stack->n_rows * stack->n_columns;
+        manifest_add_sheet(stack->manifest, &sheet);
+        sheet.first += stack->n_fused * stack->n_rows * stack->n_columns;
     }
     return true;
 }
@@ -45,39 +45,40 @@ static bool add_fused(const struct stack *stack, struct slab slab) {
 static bool plan_separate(const struct stack *stack, struct error *err) {
     const struct expert_names *names = stack->manifest->config->family->experts;
     const char *const modules[PART_COUNT] = {names->gate, names->up, names->down};
-    struct slab slab = plain_slab(stack);
-    add_tensor(stack, &slab);
+    struct sheet sheet = plain_sheet(stack);
+    add_tensor(stack, &sheet);
     for (size_t expert = 0; expert < stack->n_experts; expert++) {
         const struct tensor_name name = tensor_name("%s%s.%zu.%s.weight", stack->prefix,
                                                     names->list, expert, modules[stack->part]);
-        slab.source =
-            manifest_need(stack->manifest, name.text, slab.n_rows, slab.n_columns, false, err);
-        if (!slab.source)
+        sheet.source =
+            manifest_need(stack->manifest, name.text, sheet.n_rows, sheet.n_columns, false, err);
+        if (!sheet.source)
             return false;
-        manifest_add_slab(stack->manifest, &slab);
+        manifest_add_sheet(stack->manifest, &sheet);
     }
     return true;
 }
 
 /* [expert][gate or up][row][column] */
 static bool plan_stacked(const struct stack *stack, struct error *err) {
-    struct slab slab = plain_slab(stack);
-    slab.source =
-        manifest_need(stack->manifest, stack->fused.text,
-                      stack->n_experts * stack->n_fused * slab.n_rows, slab.n_columns, false, err);
-    slab.first = stack->place * slab.n_rows * slab.n_columns;
-    return add_fused(stack, slab);
+    struct sheet sheet = plain_sheet(stack);
+    sheet.source = manifest_need(stack->manifest, stack->fused.text,
+                                 stack->n_experts * stack->n_fused * sheet.n_rows, sheet.n_columns,
+                                 false, err);
+    sheet.first = stack->place * sheet.n_rows * sheet.n_columns;
+    return add_fused(stack, sheet);
 }
 
 /* [expert][column][row][gate or up] */
 static bool plan_transposed(const struct stack *stack, struct error *err) {
-    struct slab slab = plain_slab(stack);
-    slab.first = stack->place;
-    slab.row_stride = stack->n_fused;
-    slab.column_stride = stack->n_fused * slab.n_rows;
-    slab.source = manifest_need(stack->manifest, stack->fused.text,
-                                stack->n_experts * slab.n_columns, slab.column_stride, false, err);
-    return add_fused(stack, slab);
+    struct sheet sheet = plain_sheet(stack);
+    sheet.first = stack->place;
+    sheet.row_stride = stack->n_fused;
+    sheet.column_stride = stack->n_fused * sheet.n_rows;
+    sheet.source =
+        manifest_need(stack->manifest, stack->fused.text, stack->n_experts * sheet.n_columns,
+                      sheet.column_stride, false, err);
+    return add_fused(stack, sheet);
 }
 
 /* [expert][row][gate or up][block], with the blocks' exponents in a tensor of their own. */
@@ -87,34 +88,34 @@ static bool plan_mxfp4(const struct stack *stack, struct error *err) {
     if (stack->n_columns % block_size != 0)
         return fail(err, "config.json gives %s rows of %zu, but MXFP4 needs a multiple of %zu",
                     stack->fused.text, stack->n_columns, block_size);
-    struct slab slab = plain_slab(stack);
-    slab.first = stack->place * slab.n_columns;
-    slab.row_stride = stack->n_fused * slab.n_columns;
-    slab.exponents =
+    struct sheet sheet = plain_sheet(stack);
+    sheet.first = stack->place * sheet.n_columns;
+    sheet.row_stride = stack->n_fused * sheet.n_columns;
+    sheet.exponents =
         manifest_need(stack->manifest, tensor_name("%s_scales", stack->fused.text).text, n_rows,
-                      slab.n_columns / block_size, true, err);
-    if (slab.exponents)
-        slab.source =
+                      sheet.n_columns / block_size, true, err);
+    if (sheet.exponents)
+        sheet.source =
             manifest_need(stack->manifest, tensor_name("%s_blocks", stack->fused.text).text,
-                          slab.exponents->bytes, block_size / 2, true, err);
-    return add_fused(stack, slab);
+                          sheet.exponents->bytes, block_size / 2, true, err);
+    return add_fused(stack, sheet);
 }
 
 /* [expert][row][gate or up] */
 static bool plan_biases(const struct stack *stack, struct error *err) {
-    struct slab slab = {.encoder = &encoders[CONVERT_F32],
-                        .n_rows = stack->n_experts,
-                        .n_columns = stack->n_rows,
-                        .first = stack->place,
-                        .row_stride = stack->n_fused * stack->n_rows,
-                        .column_stride = stack->n_fused};
-    slab.source = manifest_need(stack->manifest, tensor_name("%s_bias", stack->fused.text).text,
-                                slab.n_rows, slab.row_stride, false, err);
-    if (!slab.source)
+    struct sheet sheet = {.encoder = &encoders[CONVERT_F32],
+                          .n_rows = stack->n_experts,
+                          .n_columns = stack->n_rows,
+                          .first = stack->place,
+                          .row_stride = stack->n_fused * stack->n_rows,
+                          .column_stride = stack->n_fused};
+    sheet.source = manifest_need(stack->manifest, tensor_name("%s_bias", stack->fused.text).text,
+                                 sheet.n_rows, sheet.row_stride, false, err);
+    if (!sheet.source)
         return false;
     manifest_add_tensor(stack->manifest, tensor_name("%s.bias", stack->target.text).text,
-                        FORMAT_F32, slab.n_columns, slab.n_rows, 0);
-    manifest_add_slab(stack->manifest, &slab);
+                        FORMAT_F32, sheet.n_columns, sheet.n_rows, 0);
+    manifest_add_sheet(stack->manifest, &sheet);
     return true;
 }
 

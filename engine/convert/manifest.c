@@ -65,19 +65,19 @@ void manifest_add_tensor(struct manifest *manifest, const char *name, enum forma
     manifest->has_mxfp4 |= format == FORMAT_MXFP4;
 }
 
-void manifest_add_slab(struct manifest *manifest, const struct slab *slab) {
-    buffer_append(&manifest->slabs, slab, sizeof *slab);
+void manifest_add_sheet(struct manifest *manifest, const struct sheet *sheet) {
+    buffer_append(&manifest->sheets, sheet, sizeof *sheet);
 }
 
 void manifest_free(struct manifest *manifest) {
     buffer_free(&manifest->tensors);
-    buffer_free(&manifest->slabs);
+    buffer_free(&manifest->sheets);
 }
 
 bool manifest_write(const struct manifest *manifest, struct gguf_writer *writer,
                     const struct observer *observer, struct error *err) {
     const struct rope_settings *rope = &manifest->config->rope;
-    if (manifest->tensors.failed || manifest->slabs.failed)
+    if (manifest->tensors.failed || manifest->sheets.failed)
         return fail_no_memory(err);
     size_t n_divisors = 0;
     for (; n_divisors < COUNT_OF(rope->divisors) && rope->divisors[n_divisors].name; n_divisors++) {
@@ -91,6 +91,6 @@ bool manifest_write(const struct manifest *manifest, struct gguf_writer *writer,
     for (size_t i = 0; ok && i < n_divisors; i++)
         ok =
             gguf_writer_write(writer, rope->divisors[i].values, rope->n_pairs * sizeof(float), err);
-    return ok && slabs_write(BUFFER_ITEMS(&manifest->slabs, struct slab),
-                             BUFFER_COUNT(&manifest->slabs, struct slab), writer, observer, err);
+    return ok && sheets_write(BUFFER_ITEMS(&manifest->sheets, struct sheet),
+                              BUFFER_COUNT(&manifest->sheets, struct sheet), writer, observer, err);
 }

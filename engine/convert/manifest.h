@@ -1,9 +1,9 @@
-/* The tensors of the GGUF file, and the slabs of the checkpoint that fill them, in order. */
+/* The tensors of the GGUF file, and the sheets of the checkpoint that fill them, in order. */
 #pragma once
 
 #include "engine/base/buffer.h"
 #include "engine/convert/config.h"
-#include "engine/convert/slab.h"
+#include "engine/convert/sheet.h"
 
 /* It borrows the config and the weights. */
 struct manifest {
@@ -14,7 +14,7 @@ struct manifest {
     bool has_mxfp4;
     bool lacks_output;     /* it has none, and none is tied to its embeddings */
     struct buffer tensors; /* of struct gguf_tensor */
-    struct buffer slabs;   /* of struct slab */
+    struct buffer sheets;  /* of struct sheet */
 };
 
 struct tensor_name {
@@ -32,10 +32,10 @@ const struct safetensor *manifest_need(struct manifest *manifest, const char *na
 /* For matrices of this width. */
 const struct encoder *manifest_encoder(const struct manifest *manifest, size_t n_columns);
 
-/* Starts a tensor, which the slabs added next must fill. Sizes past its rank are 0. */
+/* Starts a tensor, which the sheets added next must fill. Sizes past its rank are 0. */
 void manifest_add_tensor(struct manifest *manifest, const char *name, enum format_id format,
                          size_t n_columns, size_t n_rows, size_t n_matrices);
-void manifest_add_slab(struct manifest *manifest, const struct slab *slab);
+void manifest_add_sheet(struct manifest *manifest, const struct sheet *sheet);
 
 void manifest_free(struct manifest *manifest);
 

@@ -13,7 +13,7 @@ engine_sources += files(
     'metadata.c',
     'safetensors.c',
     'scheme.c',
-    'slab.c',
+    'sheet.c',
     'tensors.c',
     'tokenizer_json.c',
     'tokenizer_model.c',

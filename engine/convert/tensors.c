@@ -40,25 +40,25 @@ static bool plan_weight(struct manifest *manifest, const struct tensor_rule *rul
     const struct config *config = manifest->config;
     const size_t n_rows = config->extents[rule->rows], n_columns = config->extents[rule->columns];
     const bool is_vector = rule->rows == EXTENT_NONE;
-    struct slab slab = {.source =
-                            manifest_need(manifest, source_name, n_rows, n_columns, false, err),
-                        .encoder = manifest_encoder(manifest, n_columns),
-                        .n_rows = n_rows,
-                        .n_columns = n_columns,
-                        .row_stride = n_columns,
-                        .column_stride = 1,
-                        .paired_rows = paired_rows(config, rule)};
-    if (!slab.source)
+    struct sheet sheet = {.source =
+                              manifest_need(manifest, source_name, n_rows, n_columns, false, err),
+                          .encoder = manifest_encoder(manifest, n_columns),
+                          .n_rows = n_rows,
+                          .n_columns = n_columns,
+                          .row_stride = n_columns,
+                          .column_stride = 1,
+                          .paired_rows = paired_rows(config, rule)};
+    if (!sheet.source)
         return false;
     if (is_vector || rule->flags & RULE_STAYS_F32)
-        slab.encoder = &encoders[CONVERT_F32];
+        sheet.encoder = &encoders[CONVERT_F32];
     if (is_vector && config_has_trait(config, FAMILY_LIKE_GEMMA)) {
-        slab.offset = 1;
-        slab.gain = rule->flags & RULE_SCALES_SCORES ? (float)config->score_gain : 1;
+        sheet.offset = 1;
+        sheet.gain = rule->flags & RULE_SCALES_SCORES ? (float)config->score_gain : 1;
     }
     manifest_add_tensor(manifest, tensor_name("%s%s.weight", target_prefix, rule->target).text,
-                        slab.encoder->format, n_columns, is_vector ? 0 : n_rows, 0);
-    manifest_add_slab(manifest, &slab);
+                        sheet.encoder->format, n_columns, is_vector ? 0 : n_rows, 0);
+    manifest_add_sheet(manifest, &sheet);
     return true;
 }
 
@@ -70,18 +70,18 @@ static bool plan_bias(struct manifest *manifest, const struct tensor_rule *rule,
         return true;
     const size_t size = manifest->config->extents[rule->rows];
     /* As a column, so that it is reordered like its matrix. */
-    const struct slab slab = {.source = manifest_need(manifest, name.text, 1, size, false, err),
-                              .encoder = &encoders[CONVERT_F32],
-                              .n_rows = size,
-                              .n_columns = 1,
-                              .row_stride = 1,
-                              .column_stride = 1,
-                              .paired_rows = paired_rows(manifest->config, rule)};
-    if (!slab.source)
+    const struct sheet sheet = {.source = manifest_need(manifest, name.text, 1, size, false, err),
+                                .encoder = &encoders[CONVERT_F32],
+                                .n_rows = size,
+                                .n_columns = 1,
+                                .row_stride = 1,
+                                .column_stride = 1,
+                                .paired_rows = paired_rows(manifest->config, rule)};
+    if (!sheet.source)
         return false;
     manifest_add_tensor(manifest, tensor_name("%s%s.bias", target_prefix, rule->target).text,
                         FORMAT_F32, size, 0, 0);
-    manifest_add_slab(manifest, &slab);
+    manifest_add_sheet(manifest, &sheet);
     return true;
 }
 

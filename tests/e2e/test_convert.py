@@ -1,35 +1,22 @@
-"""`shoal convert`, checked with the gguf, safetensors and tokenizers packages."""
+"""`shoal convert`, checked with the gguf and safetensors packages."""
 
 import json
 import math
+import os
 import resource
 import signal
 import subprocess
+import sys
 
-import checkpoints
 import gguf
 import numpy as np
 import pytest
-from checkpoints import HEAD_SIZE, LAYERS, TEMPLATE, VOCAB, checkpoint
+from checkpoints import HEAD_SIZE, LAYERS, checkpoint, weight_shapes
+from converting import assert_refused, convert, metadata, tensors
 from gguf import GGMLQuantizationType as Type
-from programs import SHOAL, shoal
-from tokenizers import Tokenizer
+from programs import SANITIZER, SHOAL, shoal
 
 NAMES = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, LAYERS)
-
-
-def convert(folder, *flags):
-    output = folder.with_name(folder.name + ".gguf")
-    assert shoal("convert", folder, "--outfile", output, *flags).stdout.decode() == f"{output}\n"
-    return output
-
-
-def metadata(path):
-    return {key: field.contents() for key, field in gguf.GGUFReader(path).fields.items()}
-
-
-def tensors(path):
-    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
 
 
 def as_stored(weight, dtype):
@@ -90,51 +77,9 @@ def test_each_family_converts_from_shards_with_biases(tmp_path, model_type, arch
         assert keys[f"{architecture}.{key}"] == value
 
 
-def original_logits(model, ids):
-    """The last position's, from the checkpoint as its publisher defines it: RoPE pairs halves."""
-
-    def norm(name, x):
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * model.weights[f"{name}.weight"]
-
-    def linear(name, x):
-        return x @ model.weights[f"{name}.weight"].T + model.weights.get(f"{name}.bias", 0)
-
-    def heads(x):
-        x = x.reshape(len(ids), -1, HEAD_SIZE).swapaxes(0, 1)
-        return x.repeat(checkpoints.HEADS // len(x), axis=0)
-
-    def rotate(x):
-        angles = np.outer(range(len(ids)), 50000 ** -(np.arange(0, HEAD_SIZE, 2) / HEAD_SIZE))
-        turned = (x[..., : HEAD_SIZE // 2] + 1j * x[..., HEAD_SIZE // 2 :]) * np.exp(1j * angles)
-        return np.concatenate([turned.real, turned.imag], -1)
-
-    x = model.weights["model.embed_tokens.weight"][ids].astype("f8")
-    for layer in (f"model.layers.{index}" for index in range(LAYERS)):
-        y = norm(f"{layer}.input_layernorm", x)
-        q, k, v = (heads(linear(f"{layer}.self_attn.{part}_proj", y)) for part in "qkv")
-        scores = np.tril(np.exp(rotate(q) @ rotate(k).swapaxes(1, 2) / math.sqrt(HEAD_SIZE)))
-        mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(len(ids), -1)
-        x = x + linear(f"{layer}.self_attn.o_proj", mixed)
-        y = norm(f"{layer}.post_attention_layernorm", x)
-        gate, up = (linear(f"{layer}.mlp.{part}_proj", y) for part in ("gate", "up"))
-        x = x + linear(f"{layer}.mlp.down_proj", gate / (1 + np.exp(-gate)) * up)
-    return linear("lm_head", norm("model.norm", x))[-1]
-
-
-@pytest.mark.parametrize("model_type", ["llama", "qwen2"])
-def test_the_converted_model_computes_what_the_original_does(tmp_path, model_type):
-    model, saved = checkpoint(model_type, has_biases=True), tmp_path / "logits.npy"
-    for name, weight in model.weights.items():
-        weight += "norm" in name  # or attention is too flat to show a wrong RoPE
-    given = [
-        "-m",
-        convert(model.write(tmp_path / "m"), "--outtype", "f32"),
-        "-p",
-        "the king's ring",
-    ]
-    ids = json.loads(shoal("tokenize", *given, "--ids").stdout)
-    shoal(*given, "-no-cnv", "-n", 1, "-t", 1, "-ctk", "f32", "--logits-out", saved)
-    np.testing.assert_allclose(np.load(saved)[0], original_logits(model, ids), atol=1e-4)
+def test_matrices_larger_than_one_reading_keep_their_order(tmp_path):
+    model = checkpoint(num_hidden_layers=1, num_attention_heads=1030, head_dim=HEAD_SIZE)
+    assert_weights(convert(model.write(tmp_path / "m")), model, "F32", Type.F16)
 
 
 def test_a_second_copy_of_the_weights_is_passed_over(tmp_path):
@@ -174,53 +119,6 @@ def test_context_scaling_is_carried_over(tmp_path, kind, original_context):
     assert "llama.rope.scaling.attn_factor" not in keys
 
 
-def words(digits):
-    pattern = (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|" + digits + r"| ?[^\s\p{L}\p{N}]+"
-        r"[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    )
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-
-
-@pytest.mark.parametrize(
-    ("pre_tokenizer", "tokenizer"),
-    [
-        ("gpt-2", checkpoints.byte_level_tokenizer()),
-        ("llama-bpe", checkpoints.byte_level_tokenizer(words(r"\p{N}{1,3}"))),
-        ("qwen2", checkpoints.byte_level_tokenizer(words(r"\p{N}"))),
-        ("default", checkpoints.sentencepiece_tokenizer()),
-    ],
-)
-def test_the_converted_vocabulary_gives_the_original_ids(tmp_path, pre_tokenizer, tokenizer):
-    model = checkpoint()
-    model.tokenizer = tokenizer
-    path = convert(model.write(tmp_path / "m"))
-    assert metadata(path)["tokenizer.ggml.pre"] == pre_tokenizer
-    original = Tokenizer.from_str(json.dumps(tokenizer))
-    original = original.compile() if hasattr(original, "compile") else original  # from 1.0 on
-    for text in ["the thing in theirs", "1234 123412  the\n\nend</s>", "héllo 你好 🙂"]:
-        ids = json.loads(shoal("tokenize", "-m", path, "-p", text, "--ids").stdout)
-        assert ids == original.encode(text).ids
-
-
-def test_special_tokens_padding_and_templates_are_carried_over(tmp_path):
-    model = checkpoint(eos_token_id=[2, 290])
-    model.tokenizer["added_tokens"] += [
-        {"id": 290, "content": "<|end|>", "special": True},
-        {"id": 291, "content": "<think>\0", "special": False},
-    ]
-    folder = model.write(tmp_path / "m")
-    keys = metadata(convert(folder))
-    tokens, types = keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"]
-    assert len(tokens) == VOCAB
-    assert tokens[290:293] == ["<|end|>", "<think>\0", "[PAD292]"]
-    assert [gguf.TokenType(t).name for t in types[290:293]] == ["CONTROL", "USER_DEFINED", "UNUSED"]
-    assert [keys[f"tokenizer.ggml.{k}_token_id"] for k in ("bos", "eos", "eot")] == [1, 2, 290]
-    assert keys["tokenizer.chat_template"] == TEMPLATE
-    (folder / "chat_template.jinja").write_text("{{ messages }}")
-    assert metadata(convert(folder))["tokenizer.chat_template"] == "{{ messages }}"
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_settings_saved_on_windows_give_the_same_file(tmp_path, encoding):
     model = checkpoint()
@@ -230,17 +128,6 @@ def test_settings_saved_on_windows_give_the_same_file(tmp_path, encoding):
     for file in folder.glob("*.json"):
         file.write_bytes(file.read_text().replace("\n", "\r\n").encode(encoding))
     assert convert(folder).read_bytes() == clean
-
-
-def assert_refused(folder, message):
-    """An earlier output must survive, and nothing may be left beside it."""
-    output = folder.parent / "out.gguf"
-    output.write_bytes(b"GGUF from before")
-    done = shoal("convert", folder, "--outfile", output, status=1)
-    assert message in done.stderr
-    assert done.stdout == b""
-    assert output.read_bytes() == b"GGUF from before"
-    assert set(folder.parent.iterdir()) == {folder, output}
 
 
 @pytest.mark.parametrize(
@@ -259,7 +146,9 @@ def assert_refused(folder, message):
     ],
 )
 def test_a_config_that_cannot_be_converted_is_explained(tmp_path, config, message):
-    assert_refused(checkpoint(**config).write(tmp_path / "m"), message)
+    model = checkpoint()
+    model.config |= config
+    assert_refused(model.write(tmp_path / "m"), message)
 
 
 SHARD = "model-00002-of-00002.safetensors"
@@ -295,12 +184,6 @@ def test_a_missing_or_damaged_file_is_named(tmp_path, name, damage, message):
     assert_refused(file.parent, message)
 
 
-def test_an_unknown_pre_tokenizer_is_refused_with_the_known_ones(tmp_path):
-    model = checkpoint()
-    model.tokenizer = checkpoints.byte_level_tokenizer(words(r"\p{N}{1,4}"))
-    assert_refused(model.write(tmp_path / "m"), "the supported ones are gpt-2, smollm, llama-bpe")
-
-
 @pytest.mark.parametrize(("value", "message"), [(1e5, "too large for F16"), (np.nan, "NaN")])
 def test_a_weight_that_would_not_survive_stops_the_conversion(tmp_path, value, message):
     model = checkpoint()
@@ -327,3 +210,54 @@ def test_a_failed_write_leaves_no_file(tmp_path):
     assert done.returncode == 1
     assert b"out.gguf: File too large" in done.stderr
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_full_disk_leaves_no_file(tmp_path):
+    folder, disk = checkpoint().write(tmp_path / "m"), tmp_path / "disk"
+    disk.mkdir()
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=64k none "$0" && "$@"', disk]
+    if subprocess.run([*mounted, "true"], capture_output=True).returncode:
+        pytest.skip("cannot mount a small disk in a namespace")
+    listing = ["sh", "-c", '"$@"; status=$?; ls -A "$0"; exit $status', disk]
+    done = shoal("convert", folder, "-o", disk / "out.gguf", status=1, prefix=mounted + listing)
+    assert "out.gguf: No space left on device" in done.stderr
+    assert done.stdout == b""
+
+
+def write_sparse(folder, ffn):
+    """A model of zeros that takes no room, and 1,536 bytes for each unit of `ffn`."""
+    model = checkpoint()
+    model.config["intermediate_size"] = ffn
+    header, end = {}, 0
+    for name, shape in weight_shapes(model.config, has_biases=False):
+        start, end = end, end + 4 * math.prod(shape)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    with (model.write(folder) / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(file.tell() + end)
+    return folder
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_conversion_leaves_the_earlier_file(tmp_path, number):
+    folder, output = write_sparse(tmp_path / "m", 1 << 21), tmp_path / "out.gguf"
+    output.write_bytes(b"GGUF from before")
+    with subprocess.Popen([SHOAL, "convert", folder, "-o", output], stderr=subprocess.PIPE) as run:
+        assert b"converting" in run.stderr.readline()
+        run.send_signal(number)
+        assert run.wait(60) != 0
+    assert output.read_bytes() == b"GGUF from before"
+    assert set(tmp_path.iterdir()) == {folder, output}
+
+
+@pytest.mark.skipif(SANITIZER is not None, reason="a sanitizer's own memory would be measured")
+def test_memory_stays_below_the_size_of_one_tensor(tmp_path):
+    folder = write_sparse(tmp_path / "m", 1 << 18)  # six tensors of 64 MiB
+    # Through a small parent, since a child's peak starts from its parent's size.
+    script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)"
+    prefix = [sys.executable, "-c", script + "[2].ru_maxrss)"]
+    done = shoal("convert", folder, "-o", tmp_path / "out.gguf", "--outtype", "q8_0", prefix=prefix)
+    path, peak_kib = done.stdout.splitlines()
+    os.unlink(path)
+    assert int(peak_kib) < 64 << 10

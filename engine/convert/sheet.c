@@ -1,14 +1,15 @@
-#include "engine/convert/slab.h"
+#include "engine/convert/sheet.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "engine/base/buffer.h"
 #include "engine/base/numbers.h"
 #include "kernels/blocks.h"
 
 enum {
     BAND_WEIGHTS = 1 << 20,
-    /* Each band of a transposed slab passes over all its pages, so these bands are larger. */
+    /* Each band of a transposed sheet passes over all its pages, so these bands are larger. */
     TRANSPOSED_BAND_WEIGHTS = 1 << 24,
     RESIDENT_BYTES = 4 << 20,
     MXFP4_BLOCK_SIZE = 32,
@@ -45,22 +46,22 @@ static const uint8_t *trail_read(struct trail *trail, size_t at, size_t bytes) {
     return trail->tensor->data + at;
 }
 
-static bool is_transposed(const struct slab *slab) {
-    return slab->column_stride > slab->row_stride;
+static bool is_transposed(const struct sheet *sheet) {
+    return sheet->column_stride > sheet->row_stride;
 }
 
-static size_t row_bytes(const struct slab *slab) {
-    return format_bytes(format_get(slab->exponents ? FORMAT_MXFP4 : slab->encoder->format),
-                        slab->n_columns);
+static size_t row_bytes(const struct sheet *sheet) {
+    return format_bytes(format_get(sheet->exponents ? FORMAT_MXFP4 : sheet->encoder->format),
+                        sheet->n_columns);
 }
 
 /* A head's outputs 2i and 2i+1 come from its outputs i and i + head_size/2. */
-static size_t row_start(const struct slab *slab, size_t row) {
-    if (slab->paired_rows) {
-        const size_t within = row % slab->paired_rows;
-        row = row - within + within / 2 + within % 2 * (slab->paired_rows / 2);
+static size_t row_start(const struct sheet *sheet, size_t row) {
+    if (sheet->paired_rows) {
+        const size_t within = row % sheet->paired_rows;
+        row = row - within + within / 2 + within % 2 * (sheet->paired_rows / 2);
     }
-    return slab->first + row * slab->row_stride;
+    return sheet->first + row * sheet->row_stride;
 }
 
 static void *resize(struct buffer *buffer, size_t bytes) {
@@ -82,21 +83,21 @@ static void read_line(struct stream *stream, struct trail *trail, size_t first, 
         out[i * out_stride] = line[i * stride];
 }
 
-static float *read_band(struct stream *stream, const struct slab *slab, size_t first_row,
+static float *read_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
                         size_t n_rows) {
-    const size_t n_columns = slab->n_columns;
+    const size_t n_columns = sheet->n_columns;
     float *band = resize(&stream->band, n_rows * n_columns * sizeof *band);
-    struct trail trail = {.tensor = slab->source};
+    struct trail trail = {.tensor = sheet->source};
     if (!band)
         return NULL;
-    if (is_transposed(slab))
+    if (is_transposed(sheet))
         for (size_t column = 0; column < n_columns; column++)
-            read_line(stream, &trail, row_start(slab, first_row) + column * slab->column_stride,
-                      n_rows, slab->row_stride, band + column, n_columns);
+            read_line(stream, &trail, row_start(sheet, first_row) + column * sheet->column_stride,
+                      n_rows, sheet->row_stride, band + column, n_columns);
     else
         for (size_t row = 0; row < n_rows; row++)
-            read_line(stream, &trail, row_start(slab, first_row + row), n_columns,
-                      slab->column_stride, band + row * n_columns, 1);
+            read_line(stream, &trail, row_start(sheet, first_row + row), n_columns,
+                      sheet->column_stride, band + row * n_columns, 1);
     trail_release(&trail);
     return stream->line.failed ? NULL : band;
 }
@@ -105,31 +106,31 @@ static bool fail_not_finite(const struct safetensor *source, struct error *err) 
     return fail(err, "%s holds NaN or infinity, so the weights are damaged", source->name);
 }
 
-static bool check_range(const struct slab *slab, const float *values, struct error *err) {
-    const float limit = slab->encoder->limit;
+static bool check_range(const struct sheet *sheet, const float *values, struct error *err) {
+    const float limit = sheet->encoder->limit;
     unsigned n_unfit = 0; /* counted without a branch, so that the loop vectorises */
-    for (size_t i = 0; i < slab->n_columns; i++)
+    for (size_t i = 0; i < sheet->n_columns; i++)
         n_unfit += !(fabsf(values[i]) < limit);
     if (n_unfit == 0)
         return true;
-    for (size_t i = 0; i < slab->n_columns; i++)
+    for (size_t i = 0; i < sheet->n_columns; i++)
         if (!isfinite(values[i]))
-            return fail_not_finite(slab->source, err);
+            return fail_not_finite(sheet->source, err);
     return fail(err, "%s holds values too large for %s; convert to BF16 or F32 instead",
-                slab->source->name, format_get(slab->encoder->format)->name);
+                sheet->source->name, format_get(sheet->encoder->format)->name);
 }
 
-static bool write_float_band(struct stream *stream, const struct slab *slab, size_t first_row,
+static bool write_float_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
                              size_t n_rows, struct error *err) {
-    float *values = read_band(stream, slab, first_row, n_rows);
+    float *values = read_band(stream, sheet, first_row, n_rows);
     if (!values)
         return fail_no_memory(err);
-    for (size_t row = 0; row < n_rows; row++, values += slab->n_columns) {
-        for (size_t i = 0; slab->gain != 0 && i < slab->n_columns; i++)
-            values[i] = (values[i] + slab->offset) * slab->gain;
-        if (!check_range(slab, values, err))
+    for (size_t row = 0; row < n_rows; row++, values += sheet->n_columns) {
+        for (size_t i = 0; sheet->gain != 0 && i < sheet->n_columns; i++)
+            values[i] = (values[i] + sheet->offset) * sheet->gain;
+        if (!check_range(sheet, values, err))
             return false;
-        slab->encoder->encode(values, slab->n_columns, stream->encoded.data);
+        sheet->encoder->encode(values, sheet->n_columns, stream->encoded.data);
         if (!gguf_writer_write(stream->writer, stream->encoded.data, stream->encoded.size, err))
             return false;
     }
@@ -146,18 +147,18 @@ static void repack_mxfp4(const uint8_t *pairs, uint8_t exponent, struct block_mx
     }
 }
 
-static bool write_mxfp4_band(struct stream *stream, const struct slab *slab, size_t first_row,
+static bool write_mxfp4_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
                              size_t n_rows, struct error *err) {
     struct block_mxfp4 *blocks = BUFFER_ITEMS(&stream->encoded, struct block_mxfp4);
-    const size_t n_blocks = slab->n_columns / MXFP4_BLOCK_SIZE;
-    struct trail pair_trail = {.tensor = slab->source},
-                 exponent_trail = {.tensor = slab->exponents};
+    const size_t n_blocks = sheet->n_columns / MXFP4_BLOCK_SIZE;
+    struct trail pair_trail = {.tensor = sheet->source},
+                 exponent_trail = {.tensor = sheet->exponents};
     for (size_t row = first_row; row < first_row + n_rows; row++) {
-        const size_t at = row_start(slab, row);
-        const uint8_t *pairs = trail_read(&pair_trail, at / 2, slab->n_columns / 2);
+        const size_t at = row_start(sheet, row);
+        const uint8_t *pairs = trail_read(&pair_trail, at / 2, sheet->n_columns / 2);
         const uint8_t *exponents = trail_read(&exponent_trail, at / MXFP4_BLOCK_SIZE, n_blocks);
         if (memchr(exponents, MXFP4_NAN, n_blocks))
-            return fail_not_finite(slab->exponents, err);
+            return fail_not_finite(sheet->exponents, err);
         for (size_t i = 0; i < n_blocks; i++)
             repack_mxfp4(pairs + i * sizeof blocks->low, exponents[i], &blocks[i]);
         if (!gguf_writer_write(stream->writer, blocks, stream->encoded.size, err))
@@ -168,16 +169,16 @@ static bool write_mxfp4_band(struct stream *stream, const struct slab *slab, siz
     return true;
 }
 
-static bool write_slab(struct stream *stream, const struct slab *slab, struct error *err) {
-    if (!resize(&stream->encoded, row_bytes(slab)))
+static bool write_sheet(struct stream *stream, const struct sheet *sheet, struct error *err) {
+    if (!resize(&stream->encoded, row_bytes(sheet)))
         return fail_no_memory(err);
     const size_t band_rows =
-        divide_up(is_transposed(slab) ? TRANSPOSED_BAND_WEIGHTS : BAND_WEIGHTS, slab->n_columns);
-    for (size_t row = 0; row < slab->n_rows; row += band_rows) {
-        const size_t n_rows = min_size(band_rows, slab->n_rows - row);
-        stream->done_bytes += n_rows * row_bytes(slab);
-        if (!(slab->exponents ? write_mxfp4_band : write_float_band)(stream, slab, row, n_rows,
-                                                                     err) ||
+        divide_up(is_transposed(sheet) ? TRANSPOSED_BAND_WEIGHTS : BAND_WEIGHTS, sheet->n_columns);
+    for (size_t row = 0; row < sheet->n_rows; row += band_rows) {
+        const size_t n_rows = min_size(band_rows, sheet->n_rows - row);
+        stream->done_bytes += n_rows * row_bytes(sheet);
+        if (!(sheet->exponents ? write_mxfp4_band : write_float_band)(stream, sheet, row, n_rows,
+                                                                      err) ||
             !observer_progress(stream->observer, "converting", stream->done_bytes,
                                stream->total_bytes, err))
             return false;
@@ -185,14 +186,14 @@ static bool write_slab(struct stream *stream, const struct slab *slab, struct er
     return true;
 }
 
-bool slabs_write(const struct slab *slabs, size_t n_slabs, struct gguf_writer *writer,
-                 const struct observer *observer, struct error *err) {
+bool sheets_write(const struct sheet *sheets, size_t n_sheets, struct gguf_writer *writer,
+                  const struct observer *observer, struct error *err) {
     struct stream stream = {.writer = writer, .observer = observer};
-    for (size_t i = 0; i < n_slabs; i++)
-        stream.total_bytes += slabs[i].n_rows * row_bytes(&slabs[i]);
+    for (size_t i = 0; i < n_sheets; i++)
+        stream.total_bytes += sheets[i].n_rows * row_bytes(&sheets[i]);
     bool ok = true;
-    for (size_t i = 0; ok && i < n_slabs; i++)
-        ok = write_slab(&stream, &slabs[i], err);
+    for (size_t i = 0; ok && i < n_sheets; i++)
+        ok = write_sheet(&stream, &sheets[i], err);
     buffer_free(&stream.band);
     buffer_free(&stream.line);
     buffer_free(&stream.encoded);

@@ -1,5 +1,5 @@
-/* A slab is a matrix that lies somewhere in a checkpoint's tensor, in the checkpoint's own layout.
- * Written row by row, one or more slabs make a GGUF tensor. */
+/* A sheet is a matrix that lies somewhere in a checkpoint's tensor, in the checkpoint's own layout.
+ * Written row by row, one or more sheets make a GGUF tensor. */
 #pragma once
 
 #include "engine/base/observer.h"
@@ -7,7 +7,7 @@
 #include "engine/convert/safetensors.h"
 #include "engine/gguf/writer.h"
 
-struct slab {
+struct sheet {
     const struct safetensor *source;
     const struct safetensor *exponents; /* if the source holds MXFP4 blocks, which stay so */
     const struct encoder *encoder;      /* otherwise */
@@ -21,5 +21,6 @@ struct slab {
 };
 
 /* Memory use is bounded: neither the tensors' sizes nor their number enter it. */
-MUST_CHECK bool slabs_write(const struct slab *slabs, size_t n_slabs, struct gguf_writer *writer,
-                            const struct observer *observer, struct error *err);
+MUST_CHECK bool sheets_write(const struct sheet *sheets, size_t n_sheets,
+                             struct gguf_writer *writer, const struct observer *observer,
+                             struct error *err);
