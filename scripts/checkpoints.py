@@ -191,7 +191,7 @@ def attention_shapes(config: Json, has_biases: bool) -> Shapes:
 
 def ffn_shapes(config: Json) -> Shapes:
     kind, width = config["model_type"], config["hidden_size"]
-    ffn = config.get("moe_intermediate_size", config["intermediate_size"])
+    ffn: int = config.get("moe_intermediate_size") or config["intermediate_size"]
     n_experts: int = config.get("num_experts") or config.get("num_local_experts", 0)
     if kind == "phi3":
         yield from linear("mlp.gate_up_proj", 2 * ffn, width)

@@ -153,6 +153,12 @@ static bool read_window_base(struct config *config, const json_t *parameters, st
            config_get_number(parameters, "rope_theta", base, err);
 }
 
+static bool read_common(struct config *config, const json_t *object, double *rotated_share,
+                        struct error *err) {
+    return config_get_number(object, "rope_theta", &config->rope.base, err) &&
+           config_get_number(object, "partial_rotary_factor", rotated_share, err);
+}
+
 bool config_read_rope(struct config *config, struct error *err) {
     const json_t *parameters = folder_member(config->json, "rope_parameters");
     const json_t *windowed = folder_member(parameters, "sliding_attention");
@@ -165,13 +171,13 @@ bool config_read_rope(struct config *config, struct error *err) {
     }
     parameters = full ? full : parameters;
     const json_t *scaling = folder_member(config->json, "rope_scaling");
-    const json_t *const places[] = {config->json, parameters, scaling};
     double rotated_share = 1;
-    config->rope.base = 10000;
-    for (size_t i = 0; i < COUNT_OF(places); i++)
-        if (!config_get_number(places[i], "rope_theta", &config->rope.base, err) ||
-            !config_get_number(places[i], "partial_rotary_factor", &rotated_share, err))
-            return false;
-    return count_pairs(config, rotated_share, err) &&
+    /* A base of null, or of NaN, is a mistake unless the parameters give one. */
+    config->rope.base = json_is_null(json_object_get(config->json, "rope_theta")) ? -1 : 10000;
+    return read_common(config, config->json, &rotated_share, err) &&
+           read_common(config, parameters, &rotated_share, err) &&
+           read_common(config, scaling, &rotated_share, err) &&
+           (config->rope.base > 0 || fail(err, "rope_theta should be a positive number")) &&
+           count_pairs(config, rotated_share, err) &&
            read_scaling(config, scaling ? scaling : parameters, err);
 }

@@ -63,13 +63,17 @@ static bool check_replaceable(const char *path, struct error *err) {
                            path);
 }
 
-static void tell_losses(const struct manifest *manifest, const struct observer *observer) {
+static void tell_limits(const struct manifest *manifest, const struct observer *observer) {
     const struct config *config = manifest->config;
     if (config->lost_window)
         observer_notice(observer,
                         "the %s architecture has no sliding window in GGUF, so answers "
                         "may differ from the original's beyond %zu tokens",
                         config->family->architecture, config->lost_window);
+    if (config->window_period > config->n_layers)
+        observer_notice(
+            observer,
+            "every layer has a sliding window; Shoal runs such a model, but llama.cpp may not");
     if (config->is_multimodal)
         observer_notice(observer, "only the text model is converted, so it will not take images");
     if (manifest->lacks_output && config->pooling == POOLING_NONE)
@@ -91,7 +95,7 @@ static bool write_model(const struct convert_job *job, const struct manifest *ma
                         struct error *err) {
     char *folder = job->name ? NULL : realpath(job->folder, NULL);
     const char *name = folder ? strrchr(folder, '/') + 1 : job->name;
-    tell_losses(manifest, observer);
+    tell_limits(manifest, observer);
     write_general(manifest, writer);
     metadata_write(manifest->config, writer);
     const bool ok = vocabulary_write(job->folder, name, manifest->config, writer, observer, err) &&

@@ -63,7 +63,7 @@ struct family {
     const struct tensor_rule *layer[FAMILY_MAX_GROUPS + 1]; /* groups that end with {0} */
     const struct expert_names *experts; /* where a checkpoint may hold them one by one */
     const char *expert_width_key;       /* NULL for a model without experts */
-    unsigned window_period; /* every this many layers, one has no window; 0 if GGUF has none */
+    size_t window_period; /* every this many layers, one has no window; 0 if GGUF has none */
 
     /* These two are JSON objects. */
     const char *defaults; /* transformers' values for the keys that config.json leaves out */

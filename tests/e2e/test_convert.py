@@ -138,6 +138,7 @@ def test_settings_saved_on_windows_give_the_same_file(tmp_path, encoding):
         ({"hidden_size": None}, "config.json: hidden_size is missing"),
         ({"hidden_size": "64"}, "hidden_size should be a positive number"),
         ({"num_attention_heads": 0.5}, "num_attention_heads should be a whole number"),
+        ({"rope_theta": math.nan}, "rope_theta should be a positive number"),
         ({"hidden_act": "gelu"}, 'hidden_act is "gelu"'),
         ({"intermediate_size": 96}, "is 80 x 64, but config.json calls for 96 x 64"),
         ({"num_hidden_layers": 1}, "model.layers.1.input_layernorm.weight has no place"),

@@ -176,11 +176,12 @@ def test_an_mxfp4_exponent_that_means_nan_stops_the_conversion(tmp_path):
     ("name", "config", "notice"),
     [
         ("phi3-short", {"sliding_window": 100}, "beyond 100 tokens"),
+        ("gemma3", {"sliding_window_pattern": 6}, "every layer has a sliding window"),
         ("gemma3-multimodal", {}, "only the text model"),
         ("qwen3-embedding", {}, "no useful text"),
     ],
 )
-def test_what_is_lost_is_announced(tmp_path, name, config, notice):
+def test_a_limit_of_the_result_is_announced(tmp_path, name, config, notice):
     model = CASES[name].build()
     model.config |= config
     model.others = {}
