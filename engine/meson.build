@@ -19,6 +19,7 @@ if programs
     subdir('grammar')
     subdir('sampling')
     subdir('convert')
+    subdir('quantise')
     engine = declare_dependency(
         link_with: static_library('engine', engine_sources, dependencies: engine_libraries),
         dependencies: engine_libraries,

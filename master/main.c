@@ -12,9 +12,13 @@
 #include "master/terminal/terminal.h"
 
 static const struct command *const commands[] = {
-    &run_command,    &serve_command,      &embed_command, &bench_command,   &plan_command,
-    &status_command, &perplexity_command, &pull_command,  &convert_command, &inspect_command,
-    &keygen_command, &tokenize_command,   NULL,
+    &run_command,        &serve_command,
+    &embed_command,      &bench_command,
+    &plan_command,       &status_command,
+    &perplexity_command, &pull_command,
+    &convert_command,    &quantize_command,
+    &inspect_command,    &keygen_command,
+    &tokenize_command,   NULL,
 };
 
 static enum exit_status print_version(void) {
@@ -136,6 +140,7 @@ static void on_unreadable_page(int number) {
 
 int main(int argc, char **argv) {
     signal(SIGBUS, on_unreadable_page);
+    signal(SIGXFSZ, SIG_IGN); /* so that a write past the limit fails, and is cleaned up */
     const enum exit_status status = dispatch(argv + (argc > 0));
     if (status != STATUS_OK || (fflush(stdout) == 0 && !ferror(stdout)))
         return (int)status;

@@ -29,6 +29,7 @@ extern const struct command inspect_command;
 extern const struct command perplexity_command;
 extern const struct command plan_command;
 extern const struct command pull_command;
+extern const struct command quantize_command;
 extern const struct command keygen_command;
 extern const struct command run_command;
 extern const struct command serve_command;

@@ -14,6 +14,7 @@ master_sources += files(
     'perplexity.c',
     'plan.c',
     'pull.c',
+    'quantize.c',
     'keygen.c',
     'run/chat.c',
     'run/conversation.c',

@@ -14,7 +14,8 @@ struct options {
 static const struct flag rows[] = {
     {NULL, "REPO[:QUANT]",
      "the repository, as OWNER/NAME, and the type or the file wanted; without one, Q4_K_M or the "
-     "nearest to it. Safetensors are converted to F16, or to F32, BF16 or Q8_0 if asked",
+     "nearest to it. Safetensors are converted, to F16 if no type is given. A type that the "
+     "repository lacks is made as by `shoal quantize`",
      FLAG_TEXT(struct options, name), .required = true},
     {0},
 };
@@ -46,7 +47,7 @@ const struct command pull_command = {
               "access to gated and private models, and HF_ENDPOINT names another hub.",
               (const struct flag_group[]){{"Arguments", rows, 0}, {0}},
               "shoal pull Qwen/Qwen3-0.6B-GGUF:Q8_0\n"
-              "shoal pull HuggingFaceTB/SmolLM2-135M-Instruct"},
+              "shoal pull HuggingFaceTB/SmolLM2-135M-Instruct:Q4_K_M"},
     .options_size = sizeof(struct options),
     .check = check,
     .run = run,

@@ -65,6 +65,23 @@ static const struct remote_file *choose_gguf(struct choice *choice, const struct
     return n_found == 1 ? only : NULL;
 }
 
+/* For a mix that no file is named after: the file of its full name, or else one to quantise. */
+static const struct remote_file *choose_for_mix(struct choice *choice,
+                                                const struct listing *listing) {
+    static const char *const unquantised[] = {"F16", "FP16", "BF16", "F32"};
+    const struct mix *mix = mix_find(choice->quant);
+    if (!mix || !format_is_quantised(format_get(mix->usual)))
+        return NULL;
+    size_t n_found;
+    choice->quant = mix->name;
+    const struct remote_file *file = find_gguf(listing, mix->name, &n_found);
+    for (size_t i = 0; !file && i < COUNT_OF(unquantised); i++) {
+        file = find_gguf(listing, unquantised[i], &n_found);
+        choice->mix = file ? mix : NULL;
+    }
+    return file;
+}
+
 static bool add_parts(struct choice *choice, const struct listing *listing,
                       const struct remote_file *first, struct error *err) {
     struct split_name split;
@@ -132,7 +149,10 @@ static bool choose_conversion(struct choice *choice, const struct listing *listi
     if (!*asked)
         choice->quant = "F16";
     const bool has_weights = add_safetensors(choice, listing);
-    const bool has_type = convert_find_type(choice->quant, &choice->type);
+    choice->type = CONVERT_F16;
+    const bool is_direct = convert_find_type(choice->quant, &choice->type);
+    choice->mix = is_direct ? NULL : mix_find(choice->quant);
+    const bool has_type = is_direct || choice->mix;
     size_t n_ggufs;
     if (find_gguf(listing, "", &n_ggufs) && !(has_weights && has_type))
         return refuse_among_ggufs(listing, asked, err);
@@ -140,10 +160,11 @@ static bool choose_conversion(struct choice *choice, const struct listing *listi
         return fail(err, "the repository has no GGUF or safetensors files; look for a GGUF "
                          "version of the model");
     if (!has_type)
-        return fail(err,
-                    "the repository has only safetensors, which convert to F32, F16, BF16 or "
-                    "Q8_0 but not to %s. Ask for one of those, or look for a GGUF version",
-                    asked);
+        return fail(
+            err,
+            "the repository has only safetensors, which cannot be made into %s. Ask for " MIX_NAMES
+            ", or look for a GGUF version",
+            asked);
     return (listing_find(listing, "config.json") && listing_find(listing, "tokenizer.json")) ||
            fail(err, "its safetensors cannot be converted without config.json and tokenizer.json; "
                      "look for a GGUF version of the model");
@@ -153,6 +174,8 @@ bool choice_make(struct choice *choice, const struct listing *listing, const cha
                  struct error *err) {
     choice->quant = quant;
     const struct remote_file *gguf = choose_gguf(choice, listing);
+    if (!gguf)
+        gguf = choose_for_mix(choice, listing);
     return (gguf ? add_parts(choice, listing, gguf, err)
                  : choose_conversion(choice, listing, err)) &&
            (!choice->files.failed || fail_no_memory(err));

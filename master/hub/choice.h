@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/convert/convert.h"
+#include "engine/quantise/mix.h"
 #include "master/hub/listing.h"
 
 struct choice {
@@ -10,7 +11,8 @@ struct choice {
     struct buffer files;
     size_t n_settings; /* 0 unless the model is to be converted */
     enum convert_type type;
-    const char *quant; /* a name that asks for just this model, or "" */
+    const struct mix *mix; /* NULL unless the files, or their conversion, are to be quantised */
+    const char *quant;     /* a name that asks for just this model, or "" */
 };
 
 /* `quant` may be empty. Free `files` even if this fails. */

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/quantise/quantise.h"
 #include "master/hub/cache.h"
 #include "master/hub/download.h"
 #include "master/hub/name.h"
@@ -21,28 +22,41 @@ static const struct remote_file *chosen_files(const struct pull *pull, size_t *c
     return BUFFER_ITEMS(&pull->choice.files, struct remote_file);
 }
 
+static bool is_made_here(const struct pull *pull) {
+    return pull->choice.n_settings || pull->choice.mix;
+}
+
+static struct cache_path made_path(const struct pull *pull, const char *type) {
+    return cache_path("%s%s-%s.gguf", pull->folder.text, strrchr(pull->cache.text, '/'), type);
+}
+
+static struct cache_path first_file_path(const struct pull *pull) {
+    size_t count;
+    return cache_path("%s/%s", pull->folder.text, chosen_files(pull, &count)->name);
+}
+
 static bool is_complete(const struct pull *pull) {
     struct error ignored;
     size_t count;
     const struct remote_file *files = chosen_files(pull, &count);
-    for (size_t i = 0; !pull->choice.n_settings && i < count; i++)
+    for (size_t i = 0; !is_made_here(pull) && i < count; i++)
         if (!download_is_done(pull->folder.text, &files[i]))
             return false;
     return cache_check_model(pull->model.text, &ignored);
 }
 
-static bool convert(const struct pull *pull, struct error *err) {
-    const struct convert_job job = {pull->folder.text, pull->model.text,
+static bool convert(const struct pull *pull, const char *output, struct error *err) {
+    const struct convert_job job = {pull->folder.text, output,
                                     strchr(pull->name.repository, '/') + 1, pull->choice.type};
-    cache_remove(job.folder, "*.tmp"); /* of a conversion that was killed */
-    unlink(job.output);                /* if it is there, it is damaged */
+    unlink(output); /* if it is there, it is damaged */
     if (!convert_model(&job, pull->observer, err))
         return false;
     cache_remove(job.folder, "*.safetensors");
     return true;
 }
 
-static bool fill_folder(const struct pull *pull, struct error *err) {
+/* Downloads the chosen files. If they need converting, `output` is the result. */
+static bool fetch(const struct pull *pull, const char *output, struct error *err) {
     const struct download_site site = {pull->client, &pull->listing, pull->folder.text,
                                        pull->observer};
     const size_t n_settings = pull->choice.n_settings;
@@ -52,18 +66,49 @@ static bool fill_folder(const struct pull *pull, struct error *err) {
         if (!download_file(&site, &files[i], err) ||
             (i + 1 == n_settings && !convert_check_config(site.folder, err)))
             return false;
-    return n_settings ? convert(pull, err) : cache_check_model(pull->model.text, err);
+    return n_settings ? convert(pull, output, err) : cache_check_model(output, err);
+}
+
+static bool quantise(const struct pull *pull, const char *source, struct error *err) {
+    const struct quantise_job job = {source, pull->model.text, .mix = pull->choice.mix};
+    return quantise_model(&job, pull->observer, err);
+}
+
+/* A conversion that was asked for before saves the download. One that was not has a name of its
+ * own, since it is deleted once it has served, and nobody else may come to rely on it. */
+static bool convert_and_quantise(const struct pull *pull, struct error *err) {
+    struct error ignored;
+    const struct cache_path kept = made_path(pull, convert_type_name(pull->choice.type));
+    const struct cache_path passing = cache_path("%s/.unquantised.gguf", pull->folder.text);
+    const char *source = cache_check_model(kept.text, &ignored) ? kept.text : passing.text;
+    if (!(cache_check_model(source, &ignored) || fetch(pull, source, err)) ||
+        !quantise(pull, source, err))
+        return false;
+    unlink(passing.text);
+    return true;
+}
+
+static bool fill_folder(const struct pull *pull, struct error *err) {
+    if (is_made_here(pull))
+        cache_remove(pull->folder.text, "*.gguf.*.tmp"); /* of a pull that was killed */
+    if (!pull->choice.mix)
+        return fetch(pull, pull->model.text, err);
+    if (pull->choice.n_settings)
+        return convert_and_quantise(pull, err);
+    const struct cache_path source = first_file_path(pull);
+    observer_notice(pull->observer, "the repository has no %s file, so one will be made from %s",
+                    pull->choice.mix->name, strrchr(source.text, '/') + 1);
+    return fetch(pull, source.text, err) && quantise(pull, source.text, err);
 }
 
 static bool obtain(struct pull *pull, struct error *err) {
-    size_t count;
     const struct choice *choice = &pull->choice;
     pull->folder = cache_version_folder(&pull->cache, choice);
-    if (choice->n_settings)
-        pull->model = cache_path("%s%s-%s.gguf", pull->folder.text, strrchr(pull->cache.text, '/'),
-                                 convert_type_name(choice->type));
+    if (is_made_here(pull))
+        pull->model =
+            made_path(pull, choice->mix ? choice->mix->name : convert_type_name(choice->type));
     else
-        pull->model = cache_path("%s/%s", pull->folder.text, chosen_files(pull, &count)->name);
+        pull->model = first_file_path(pull);
     if (is_complete(pull))
         return true;
     const int lock = cache_lock(pull->folder.text, pull->observer, err);

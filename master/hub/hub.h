@@ -12,7 +12,8 @@ enum hub_policy {
 };
 
 /* Makes "OWNER/NAME" or "OWNER/NAME:QUANT" available and returns the path of its GGUF file (the
- * first, if it is split), which the caller frees. A repository of safetensors is converted. A pull
- * that fails or is interrupted keeps what it has for the next one. */
+ * first, if it is split), which the caller frees. A type that the repository lacks is made from its
+ * safetensors or from an unquantised GGUF file. A pull that fails or is interrupted keeps what it
+ * has for the next one. */
 char *hub_pull(const char *name, enum hub_policy policy, const struct observer *observer,
                struct error *err);

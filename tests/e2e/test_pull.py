@@ -19,6 +19,7 @@ from real_model import real_model, real_model_file
 
 FILE = "model-Q4_K_M.gguf"
 CUT = 100_000
+WEIGHT_SUFFIXES = (".gguf", ".safetensors", ".tmp")
 
 
 def model_bytes(seed=1):
@@ -169,10 +170,37 @@ def test_safetensors_are_converted(hub, tmp_path, suffix, outtype, shards):
     assert pull(suffix).read_bytes() == expected.read_bytes()
 
 
+def quantised(source, folder, mix):
+    shoal("quantize", source, folder / "expected.gguf", mix)
+    return (folder / "expected.gguf").read_bytes()
+
+
+def test_safetensors_are_converted_and_quantised(hub, tmp_path):
+    hub.files = checkpoint().files()
+    path = pull(":q4_k")
+    assert path.name == "model-Q4_K_M.gguf"
+    assert [file for file in path.parent.iterdir() if file.suffix in WEIGHT_SUFFIXES] == [path]
+    assert pull(":Q4_K_M", HF_HUB_OFFLINE="1") == path
+    unquantised, n_downloads = pull(), len(hub.downloads())
+    assert path.read_bytes() == quantised(unquantised, tmp_path, "Q4_K_M")
+    assert pull(":Q5_0").read_bytes() == quantised(unquantised, tmp_path, "Q5_0")
+    assert unquantised.exists()
+    assert len(hub.downloads()) == n_downloads
+
+
+def test_a_missing_type_is_made_from_an_unquantised_gguf(hub, tmp_path):
+    parts = sorted(tiny_model(mix="f16", layers=1, parts=2).parent.iterdir())
+    hub.files |= {f"F16/{part.name}": part.read_bytes() for part in parts}
+    assert pull(":Q4_K").read_bytes() == hub.files[FILE]
+    assert pull(":Q8_0").read_bytes() == quantised(parts[0], tmp_path, "Q8_0")
+    assert pull(":F16").read_bytes() == parts[0].read_bytes()
+    assert len(hub.downloads()) == 3
+
+
 def test_what_cannot_be_converted_is_refused_before_the_weights(hub):
     hub.files = checkpoint("mamba").files()
     assert '"mamba" cannot be converted' in refusal()
-    assert "convert to F32, F16, BF16 or Q8_0 but not to Q4_K_M" in refusal(":Q4_K_M")
+    assert "cannot be made into IQ2_XS. Ask for Q8_0, Q6_K" in refusal(":IQ2_XS")
     del hub.files["tokenizer.json"]
     assert "without config.json and tokenizer.json" in refusal()
     hub.files = {"pytorch_model.bin": b"?"}

@@ -1,0 +1,130 @@
+/* shoal quantize: a GGUF model to one with fewer bits. */
+#include <stdio.h>
+
+#include "engine/base/units.h"
+#include "engine/exec/cpu/pool.h"
+#include "engine/quantise/codec.h"
+#include "engine/quantise/plan.h"
+#include "master/commands/command.h"
+#include "master/terminal/job_view.h"
+
+struct options {
+    struct quantise_job job;
+    const char *type;
+};
+
+static bool parse_format(const struct flag *flag, const char *text, void *field,
+                         struct error *err) {
+    (void)flag;
+    const struct format **format = field;
+    *format = codec_find_format(text);
+    return *format || fail(err, "\"%s\" is not a tensor type that can be written; use one of %s",
+                           text, codec_format_names().text);
+}
+
+#define FLAG_FORMAT(field) FLAG_CUSTOM(struct options, field, const struct format *, parse_format)
+#define FLAG_THREADS FLAG_UINT(struct options, job.n_threads, 0, POOL_MAX_THREADS)
+
+static const struct flag arguments[] = {
+    {NULL, "IN", "the model, best in F16 or BF16; any part of a split one",
+     FLAG_TEXT(struct options, job.input), .required = true},
+    {NULL, "OUT", "the GGUF file to write", FLAG_TEXT(struct options, job.output),
+     .required = true},
+    {NULL, "TYPE", MIX_NAMES ", in any case. Q5_K, Q4_K and Q3_K mean their _M mixes",
+     FLAG_TEXT(struct options, type)},
+    {NULL, "THREADS", "as -t", FLAG_THREADS},
+    {0},
+};
+
+static const struct flag rows[] = {
+    {"-t, --threads", "N", "threads (default: the physical cores)", FLAG_THREADS},
+    {"--pure", NULL, "give every matrix the same type, with no mix",
+     FLAG_SWITCH(struct options, job.is_pure)},
+    {"--output-tensor-type", "TYPE", "the output matrix's type, such as q8_0",
+     FLAG_FORMAT(job.output_format)},
+    {"--token-embedding-type", "TYPE", "the embedding matrix's type",
+     FLAG_FORMAT(job.embedding_format)},
+    {"--leave-output-tensor", NULL, "copy output.weight as it is",
+     FLAG_SWITCH(struct options, job.leaves_output)},
+    {"--dry-run", NULL, "print each tensor's type and size, and write nothing; needs no OUT",
+     FLAG_SWITCH(struct options, job.is_dry_run)},
+    {"--allow-requantize", NULL, "has no effect: a quantised source gets a warning, not a refusal",
+     FLAG_IGNORED},
+    {0},
+};
+
+static const char *type_name(const struct options *options) {
+    return !options->type && options->job.is_dry_run ? options->job.output : options->type;
+}
+
+static bool check(const void *parsed, struct error *err) {
+    const char *type = type_name(parsed);
+    if (!type)
+        return fail(err, "give the input, the output and the type, as in a.gguf b.gguf Q4_K_M");
+    return mix_find(type) || fail(err, "cannot quantise to \"%s\"; use " MIX_NAMES, type);
+}
+
+struct totals {
+    bool is_dry_run;
+    uint64_t source_bytes, bytes, n_values;
+};
+
+/* The table is a dry run's result, and otherwise a log. */
+static void print_line(const struct totals *totals, const char *line) {
+    if (totals->is_dry_run)
+        puts(line);
+    else
+        terminal_notice("%s", line);
+}
+
+static void report(void *context, const struct quantised_tensor *tensor) {
+    struct totals *totals = context;
+    const struct gguf_tensor *source = tensor->source;
+    totals->source_bytes += source->bytes;
+    totals->bytes += tensor->bytes;
+    totals->n_values += tensor_value_count(source);
+    char error[64] = "", line[512];
+    if (!totals->is_dry_run && tensor->format != source->format)
+        snprintf(error, sizeof error, "  RMS error %.3e (%.2f%%)", tensor->rms_error,
+                 tensor->rms > 0 ? 100 * tensor->rms_error / tensor->rms : 0);
+    snprintf(line, sizeof line, "[%3zu/%zu] %-28s %5s -> %-5s %10s%s", tensor->index + 1,
+             tensor->n_tensors, gguf_quote_text(source->name).text, source->format->name,
+             tensor->format->name, units_size(tensor->bytes).text, error);
+    print_line(totals, line);
+}
+
+static bool run(const void *parsed, struct error *err) {
+    struct quantise_job job = ((const struct options *)parsed)->job;
+    struct totals totals = {.is_dry_run = job.is_dry_run};
+    job.mix = mix_find(type_name(parsed));
+    job.report = report;
+    job.context = &totals;
+    struct job_view view;
+    job_view_start(&view);
+    const bool ok = quantise_model(&job, &view.observer, err);
+    job_view_end(&view);
+    if (!ok)
+        return false;
+    char line[128];
+    snprintf(line, sizeof line, "%s: %s -> %s, %.2f bits a weight", job.mix->name,
+             units_size(totals.source_bytes).text, units_size(totals.bytes).text,
+             8 * (double)totals.bytes / (double)totals.n_values);
+    print_line(&totals, line);
+    if (!job.is_dry_run)
+        puts(job.output);
+    return true;
+}
+
+const struct command quantize_command = {
+    .name = "quantize",
+    .summary = "rewrite a GGUF file with fewer bits for each weight",
+    .usage = {"shoal quantize", "[options] IN OUT TYPE [THREADS]",
+              "Quantises a model with llama-quantize's mixes of types, logs each tensor's error, "
+              "and prints the new file's path.",
+              (const struct flag_group[]){{"Arguments", arguments, 0}, {"Options", rows, 0}, {0}},
+              "shoal quantize model-F16.gguf model-Q4_K_M.gguf Q4_K_M\n"
+              "shoal quantize --dry-run model-F16.gguf Q3_K_M"},
+    .options_size = sizeof(struct options),
+    .check = check,
+    .run = run,
+};
