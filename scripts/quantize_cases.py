@@ -86,11 +86,11 @@ def model_of(matrices: Mapping[str, NDArray[Any]]) -> make_model.Model:
 
 
 def distributions() -> dict[str, NDArray[np.float32]]:
-    """An odd number of blocks each, so that none fills a whole number of anything."""
+    """Each has an odd number of blocks, so that it ends inside a thread's piece of work."""
     stream, size = make_model.Stream(1, "distributions"), 67 * 768
     even, a, b, c, d, spikes = (stream.uniform(size, 0, 1) for _ in range(6))
     bell = (a + b + c + d) / 32
-    shapes = {
+    shapes: dict[str, NDArray[Any]] = {
         "even": even,
         "bell": bell,
         "heavy_tails": bell * even * even,

@@ -9,8 +9,8 @@
 /* A list of rules ends with {0}, and the first that applies wins. */
 struct mix_rule {
     enum role role;
-    bool (*applies)(const struct matrix_traits *matrix);
     enum format_id format;
+    bool (*applies)(const struct matrix_traits *matrix);
 };
 
 static bool always(const struct matrix_traits *matrix) {
@@ -53,47 +53,47 @@ static bool without_eight_experts(const struct matrix_traits *matrix) {
 }
 
 static const struct mix_rule q5_k_m[] = {
-    {ROLE_VALUES, in_boosted_layer, FORMAT_Q6_K},
-    {ROLE_DOWN, in_boosted_layer, FORMAT_Q6_K},
+    {ROLE_VALUES, FORMAT_Q6_K, in_boosted_layer},
+    {ROLE_DOWN, FORMAT_Q6_K, in_boosted_layer},
     {0},
 };
 static const struct mix_rule q4_k_m[] = {
-    {ROLE_VALUES, in_boosted_layer, FORMAT_Q6_K},
-    {ROLE_ATTENTION_OUTPUT, with_eight_experts, FORMAT_Q5_K},
-    {ROLE_DOWN, in_boosted_layer, FORMAT_Q6_K},
+    {ROLE_VALUES, FORMAT_Q6_K, in_boosted_layer},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q5_K, with_eight_experts},
+    {ROLE_DOWN, FORMAT_Q6_K, in_boosted_layer},
     {0},
 };
 static const struct mix_rule q4_k_s[] = {
-    {ROLE_VALUES, in_first_four, FORMAT_Q5_K},
-    {ROLE_ATTENTION_OUTPUT, with_eight_experts, FORMAT_Q5_K},
-    {ROLE_DOWN, in_first_eighth, FORMAT_Q5_K},
+    {ROLE_VALUES, FORMAT_Q5_K, in_first_four},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q5_K, with_eight_experts},
+    {ROLE_DOWN, FORMAT_Q5_K, in_first_eighth},
     {0},
 };
 static const struct mix_rule q3_k_l[] = {
-    {ROLE_VALUES, always, FORMAT_Q5_K},
-    {ROLE_ATTENTION_OUTPUT, without_eight_experts, FORMAT_Q5_K},
-    {ROLE_DOWN, always, FORMAT_Q5_K},
+    {ROLE_VALUES, FORMAT_Q5_K, always},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q5_K, without_eight_experts},
+    {ROLE_DOWN, FORMAT_Q5_K, always},
     {0},
 };
 static const struct mix_rule q3_k_m[] = {
-    {ROLE_VALUES, in_first_two, FORMAT_Q5_K},
-    {ROLE_VALUES, always, FORMAT_Q4_K},
-    {ROLE_ATTENTION_OUTPUT, with_eight_experts, FORMAT_Q5_K},
-    {ROLE_ATTENTION_OUTPUT, always, FORMAT_Q4_K},
-    {ROLE_DOWN, in_first_sixteenth, FORMAT_Q5_K},
-    {ROLE_DOWN, always, FORMAT_Q4_K},
+    {ROLE_VALUES, FORMAT_Q5_K, in_first_two},
+    {ROLE_VALUES, FORMAT_Q4_K, always},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q5_K, with_eight_experts},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q4_K, always},
+    {ROLE_DOWN, FORMAT_Q5_K, in_first_sixteenth},
+    {ROLE_DOWN, FORMAT_Q4_K, always},
     {0},
 };
 static const struct mix_rule q3_k_s[] = {
-    {ROLE_ATTENTION_OUTPUT, with_eight_experts, FORMAT_Q5_K},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q5_K, with_eight_experts},
     {0},
 };
 static const struct mix_rule q2_k[] = {
-    {ROLE_VALUES, with_few_kv_heads, FORMAT_Q4_K},
-    {ROLE_VALUES, always, FORMAT_Q3_K},
-    {ROLE_ATTENTION_OUTPUT, with_eight_experts, FORMAT_Q5_K},
-    {ROLE_ATTENTION_OUTPUT, always, FORMAT_Q3_K},
-    {ROLE_DOWN, always, FORMAT_Q3_K},
+    {ROLE_VALUES, FORMAT_Q4_K, with_few_kv_heads},
+    {ROLE_VALUES, FORMAT_Q3_K, always},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q5_K, with_eight_experts},
+    {ROLE_ATTENTION_OUTPUT, FORMAT_Q3_K, always},
+    {ROLE_DOWN, FORMAT_Q3_K, always},
     {0},
 };
 

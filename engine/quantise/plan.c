@@ -46,7 +46,7 @@ struct planner {
     const struct quantise_job *job;
     struct matrix_traits model; /* what all its matrices have in common */
     const char *output_name;    /* the embedding's, if they are tied */
-    size_t n_fallbacks, n_requantised, n_requantised_mxfp4;
+    size_t n_fallbacks, n_changed, n_quantised, n_requantised, n_requantised_mxfp4;
 };
 
 /* Of a key with one number for each layer, the first. An absent key leaves `out` as it is. */
@@ -132,9 +132,11 @@ static bool plan_tensor(struct planner *planner, struct quantised_tensor *tensor
         format = format_get(codec_get(format)->fallback);
     tensor->format = format;
     tensor->bytes = format_bytes(format, tensor_value_count(source));
+    planner->n_quantised += format_is_quantised(source->format);
     if (format == source->format)
         return true;
-    if (format_is_quantised(source->format) && format_is_quantised(format)) {
+    planner->n_changed++;
+    if (format_is_quantised(source->format)) {
         planner->n_requantised++;
         planner->n_requantised_mxfp4 += source->format == format_get(FORMAT_MXFP4);
     }
@@ -147,24 +149,21 @@ static void give_notices(const struct planner *planner, const struct observer *o
     const size_t n_fallbacks = planner->n_fallbacks, n_requantised = planner->n_requantised;
     if (n_requantised)
         observer_notice(observer,
-                        "warning: the source is already quantised, so %zu tensor%s will be rounded "
-                        "twice and lose more; %s",
+                        "warning: the source is already quantised, so %zu tensor%s will have its "
+                        "error as well as the new type's; %s",
                         n_requantised, plural(n_requantised),
                         planner->n_requantised_mxfp4 == n_requantised
                             ? "the type MXFP4_MOE keeps MXFP4 experts as they are"
                             : "start from an F16 or BF16 file if there is one");
+    if (planner->n_quantised && !planner->n_changed)
+        observer_notice(observer,
+                        "warning: the source is already quantised to %s, so it is only copied",
+                        planner->job->mix->name);
     if (n_fallbacks)
         observer_notice(observer,
                         "%zu tensor%s will get a larger type, as the rows are no multiple of the "
                         "block size",
                         n_fallbacks, plural(n_fallbacks));
-}
-
-static bool is_already_quantised(const struct quantise_plan *plan) {
-    for (size_t i = 0; i < plan->n_tensors; i++)
-        if (plan->tensors[i].format != plan->tensors[i].source->format)
-            return false;
-    return true;
 }
 
 bool quantise_plan_make(struct quantise_plan *plan, const struct quantise_job *job,
@@ -186,9 +185,5 @@ bool quantise_plan_make(struct quantise_plan *plan, const struct quantise_job *j
             return false;
     }
     give_notices(&planner, observer);
-    if (is_already_quantised(plan) && format_is_quantised(format_get(job->mix->usual)))
-        observer_notice(observer,
-                        "warning: the source is already quantised to %s, so it is only copied",
-                        job->mix->name);
     return true;
 }

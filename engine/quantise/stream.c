@@ -72,11 +72,12 @@ static void cut_pieces(struct stream *stream, struct batch *batch) {
 }
 
 static bool write_batch(struct gguf_writer *writer, const struct batch *batch, struct error *err) {
-    for (const struct piece *piece = batch->pieces; piece < batch->pieces + batch->n_pieces;
-         piece++)
-        if (!gguf_writer_write(writer, piece->bytes,
-                               format_bytes(piece->tensor->format, piece->n_values), err))
+    for (size_t i = 0; i < batch->n_pieces; i++) {
+        const struct piece *piece = &batch->pieces[i];
+        const size_t bytes = format_bytes(piece->tensor->format, piece->n_values);
+        if (!gguf_writer_write(writer, piece->bytes, bytes, err))
             return false;
+    }
     return true;
 }
 
@@ -131,12 +132,10 @@ bool quantise_stream(const struct quantise_job *job, const struct quantise_plan 
                      struct error *err) {
     struct stream stream = {job, plan, .writer = writer};
     bool ok = stream_open(&stream, err);
-    while (ok && stream.done_bytes < stream.total_bytes)
+    for (bool has_work = true; ok && has_work; has_work = stream.writing.n_pieces > 0)
         ok =
             observer_progress(observer, "quantising", stream.done_bytes, stream.total_bytes, err) &&
             run_round(&stream, err);
-    ok = ok && write_batch(writer, &stream.writing, err) &&
-         observer_progress(observer, "quantising", stream.done_bytes, stream.total_bytes, err);
     stream_close(&stream);
     return ok;
 }

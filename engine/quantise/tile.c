@@ -16,9 +16,8 @@ static void find_extremes(struct tile *tile) {
         }
 }
 
-/* A model suffers more from an error in a large weight than from the same in a small one. Both
- * flatter and steeper weightings than this left a real model's logits further from the original's.
- */
+/* A model suffers more from an error in a large weight than from the same in a small one. Flatter
+ * and steeper weightings both moved a real model's logits further. */
 static void weigh(struct tile *tile) {
     float inverse_peak[TILE_RUNS];
     for (size_t run = 0; run < TILE_RUNS; run++) {

@@ -160,11 +160,10 @@ static bool choose_conversion(struct choice *choice, const struct listing *listi
         return fail(err, "the repository has no GGUF or safetensors files; look for a GGUF "
                          "version of the model");
     if (!has_type)
-        return fail(
-            err,
-            "the repository has only safetensors, which cannot be made into %s. Ask for " MIX_NAMES
-            ", or look for a GGUF version",
-            asked);
+        return fail(err,
+                    "the repository has only safetensors, which cannot be made into %s. Ask for "
+                    "%s, or look for a GGUF version",
+                    asked, MIX_NAMES);
     return (listing_find(listing, "config.json") && listing_find(listing, "tokenizer.json")) ||
            fail(err, "its safetensors cannot be converted without config.json and tokenizer.json; "
                      "look for a GGUF version of the model");
