@@ -5,18 +5,34 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/platform.h"
+
 static bool fail_writing(const struct atomic_file *file, struct error *err) {
     return fail(err, "cannot write %s: %s", buffer_text(&file->path), strerror(errno));
 }
 
+static bool create_unnamed(struct atomic_file *file) {
+    struct buffer folder = {0};
+    const char *path = file->path.data, *slash = strrchr(path, '/');
+    buffer_printf(&folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
+    const int descriptor = folder.failed ? -1 : platform_open_unnamed(folder.data);
+    buffer_free(&folder);
+    if (descriptor >= 0 && !(file->stream = fdopen(descriptor, "wb")))
+        close(descriptor);
+    return file->stream;
+}
+
+/* Names the stream that there is, or else opens one. */
 static bool create_temporary(struct atomic_file *file, struct error *err) {
     struct buffer name = {0};
     /* Not mkstemp, whose files ignore the umask. */
     for (unsigned attempt = 0; attempt < 100; attempt++) {
         buffer_truncate(&name, 0);
         buffer_printf(&name, "%s.%ld-%u.tmp", buffer_text(&file->path), (long)getpid(), attempt);
-        file->stream = name.failed ? NULL : fopen(name.data, "wbx");
-        if (file->stream) {
+        if (name.failed)
+            break;
+        if (file->stream ? platform_give_name(fileno(file->stream), name.data)
+                         : (file->stream = fopen(name.data, "wbx")) != NULL) {
             file->temporary_path = name;
             return true;
         }
@@ -31,11 +47,16 @@ static bool create_temporary(struct atomic_file *file, struct error *err) {
 bool atomic_file_open(struct atomic_file *file, const char *path, struct error *err) {
     *file = (struct atomic_file){0};
     struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    const bool exists = stat(path, &status) == 0;
+    const bool is_usable =
+        *path && (exists || errno == ENOENT); /* if not, say so before the work */
+    if (exists && !S_ISREG(status.st_mode))
         return fail(err, "cannot write %s: it is a %s; name a file", path,
                     S_ISDIR(status.st_mode) ? "folder" : "pipe or a device");
     buffer_append_text(&file->path, path);
-    return file->path.failed ? fail_no_memory(err) : create_temporary(file, err);
+    if (file->path.failed)
+        return fail_no_memory(err);
+    return (is_usable && create_unnamed(file)) || create_temporary(file, err);
 }
 
 bool atomic_file_write(struct atomic_file *file, const void *bytes, size_t size,
@@ -44,8 +65,11 @@ bool atomic_file_write(struct atomic_file *file, const void *bytes, size_t size,
 }
 
 bool atomic_file_commit(struct atomic_file *file, struct error *err) {
-    if (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0 ||
-        rename(file->temporary_path.data, file->path.data) != 0)
+    if (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0)
+        return fail_writing(file, err);
+    if (!file->temporary_path.data && !create_temporary(file, err))
+        return false;
+    if (rename(file->temporary_path.data, file->path.data) != 0)
         return fail_writing(file, err);
     buffer_free(&file->temporary_path);
     return true;

@@ -1,4 +1,5 @@
-/* A file that appears whole or not at all: it is written beside its path, then renamed. */
+/* A file that appears whole or not at all: it is written in its folder, without a name where the
+ * system allows that, and then renamed. */
 #pragma once
 
 #include <stdio.h>

@@ -1,5 +1,7 @@
+#define _GNU_SOURCE /* NOLINT: for O_TMPFILE */
 #include "engine/base/platform.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -174,4 +176,19 @@ void platform_name_thread(const char *name) {
 #else
     (void)name;
 #endif
+}
+
+int platform_open_unnamed(const char *folder) {
+#ifdef O_TMPFILE
+    if (access("/proc/self/fd", X_OK) == 0)
+        return open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+#endif
+    (void)folder;
+    return -1;
+}
+
+bool platform_give_name(int descriptor, const char *path) {
+    char link[40];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    return linkat(AT_FDCWD, link, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }

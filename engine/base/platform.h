@@ -47,3 +47,8 @@ bool platform_program_folder(char *folder, size_t size);
 
 /* Names the calling thread, for `top -H` and debuggers. */
 void platform_name_thread(const char *name);
+
+/* A file in that folder that has no name, so it vanishes however the process ends; or -1, as on
+ * systems without such files. The second gives it a name that is not taken, or sets errno. */
+int platform_open_unnamed(const char *folder);
+bool platform_give_name(int descriptor, const char *path);

@@ -112,7 +112,9 @@ static bool add_safetensors(struct choice *choice, const struct listing *listing
     const struct remote_file *files = listing_files(listing, &count);
     for (size_t i = 0; i < count; i++)
         if (convert_reads_file(files[i].path)) {
-            buffer_append(&choice->files, &files[i], sizeof *files);
+            struct remote_file in_place = files[i];
+            in_place.name = in_place.path; /* conversion looks in subfolders too */
+            buffer_append(&choice->files, &in_place, sizeof in_place);
             choice->n_settings++;
         }
     for (size_t pattern = 0; !n_weights && pattern < COUNT_OF(patterns); pattern++)
@@ -164,9 +166,11 @@ static bool choose_conversion(struct choice *choice, const struct listing *listi
                     "the repository has only safetensors, which cannot be made into %s. Ask for "
                     "%s, or look for a GGUF version",
                     asked, MIX_NAMES);
-    return (listing_find(listing, "config.json") && listing_find(listing, "tokenizer.json")) ||
-           fail(err, "its safetensors cannot be converted without config.json and tokenizer.json; "
-                     "look for a GGUF version of the model");
+    return (listing_find(listing, "config.json") && (listing_find(listing, "tokenizer.json") ||
+                                                     listing_find(listing, "tokenizer.model"))) ||
+           fail(err,
+                "its safetensors cannot be converted without config.json and tokenizer.json or "
+                "tokenizer.model; look for a GGUF version of the model");
 }
 
 bool choice_make(struct choice *choice, const struct listing *listing, const char *quant,

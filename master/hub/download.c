@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "engine/base/folders.h"
 #include "engine/base/units.h"
 #include "master/hub/cache.h"
 
@@ -133,13 +134,17 @@ bool download_file(const struct download_site *site, const struct remote_file *f
                    struct error *err) {
     if (download_is_done(site->folder, file))
         return true;
-    struct download download = {site, file, cache_path("%s/.%s.part", site->folder, file->name),
+    const struct cache_path path = cache_path("%s/%s", site->folder, file->name);
+    const char *base = strrchr(path.text, '/');
+    const struct cache_path folder = cache_path("%.*s", (int)(base - path.text), path.text);
+    if (!folders_make(folder.text, 0777, err))
+        return false;
+    struct download download = {site, file, cache_path("%s/.%s.part", folder.text, base + 1),
                                 .done_bytes = 0};
     download.descriptor =
         open(download.partial_path.text, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (download.descriptor < 0)
         return fail_storing(&download, err);
-    const struct cache_path path = cache_path("%s/%s", site->folder, file->name);
     const bool ok =
         (file->has_sha256 ? take_up_partial(&download, err) : start_over(&download, err)) &&
         fetch_checked(&download, err) &&

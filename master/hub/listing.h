@@ -5,7 +5,7 @@
 
 struct remote_file {
     char *path;       /* in the repository */
-    const char *name; /* the end of `path`: safe as a file's name, and never hidden */
+    const char *name; /* the end of `path`: safe as a path within a folder, and never hidden */
     uint64_t bytes;
     char id[65];     /* of its contents, in hex */
     bool has_sha256; /* `id` is that, as it is for every large file */

@@ -12,6 +12,7 @@ import gguf
 import numpy as np
 import pytest
 from checkpoints import checkpoint
+from convert_cases import CASES
 from mock_hub import REPOSITORY, MockHub
 from models import tiny_model
 from programs import SHOAL, shoal
@@ -195,6 +196,18 @@ def test_a_missing_type_is_made_from_an_unquantised_gguf(hub, tmp_path):
     assert pull(":Q8_0").read_bytes() == quantised(parts[0], tmp_path, "Q8_0")
     assert pull(":F16").read_bytes() == parts[0].read_bytes()
     assert len(hub.downloads()) == 3
+
+
+@pytest.mark.parametrize(
+    ("case", "file"),
+    [("qwen3-embedding", "1_Pooling/config.json"), ("ernie4_5", "tokenizer.model")],
+)
+def test_pooling_and_sentencepiece_files_are_fetched_too(hub, tmp_path, case, file):
+    model, expected = CASES[case].make(), tmp_path / "expected.gguf"
+    hub.files = model.files()
+    shoal("convert", model.write(tmp_path / "Model"), "--outfile", expected)
+    assert pull().read_bytes() == expected.read_bytes()
+    assert (file, 0) in hub.downloads()
 
 
 def test_what_cannot_be_converted_is_refused_before_the_weights(hub):

@@ -229,15 +229,17 @@ def many_tensors():
     return matrices_file(**{f"{index:040}": np.ones((2, 32)) for index in range(1500)})
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interruption_leaves_no_file(many_tensors, output, ending):
     command = [SHOAL, "quantize", many_tensors, output, "Q8_0", "1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
         assert process.stderr.readline().startswith(b"quantising")
-        assert len(list(output.parent.iterdir())) == 1
+        if ending == signal.SIGKILL and list(output.parent.iterdir()):
+            process.kill()
+            pytest.skip("this file system has no unnamed files")
         process.send_signal(ending)
         process.communicate(timeout=30)
-    assert process.returncode == 130
+    assert process.returncode == (-ending if ending == signal.SIGKILL else 130)
     assert not list(output.parent.iterdir())
 
 
