@@ -139,8 +139,18 @@ class Round:
             self.engine.bench(self.model, LAYERS, Test(0, n_generated))
             return [sum(host.bytes_moved()) - at for host, at in zip(workers, before, strict=True)]
 
+        def least_bytes_for(n_generated: int) -> list[int]:
+            """A busy master may time a link again as it starts, which only ever adds bytes."""
+            runs = [bytes_for(n_generated) for _ in range(2)]
+            while len(runs) < 8:
+                runs.append(bytes_for(n_generated))
+                ranked = [sorted(counts) for counts in zip(*runs, strict=True)]
+                if all(counts[1] - counts[0] < 4000 for counts in ranked):
+                    break
+            return [min(counts) for counts in zip(*runs, strict=True)]
+
         with self.cluster([1, 2], 1):
-            _, short, long = bytes_for(2), bytes_for(2), bytes_for(2 + n_tokens)
+            short, long = least_bytes_for(2), least_bytes_for(2 + n_tokens)
         added = max(b - a for a, b in zip(short, long, strict=True))
         self.add("traffic", {"bytes": added / n_tokens})
 

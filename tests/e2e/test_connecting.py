@@ -139,7 +139,7 @@ def test_another_server_on_the_port_is_recognised_without_waiting(handler, text)
         (zmq.PULL, None, "some other ZeroMQ service"),
         (zmq.ROUTER, None, "no answer to a hello in 1 s"),
         (zmq.ROUTER, [b"World"], "it is not a Shoal worker"),
-        (zmq.ROUTER, [field(Reply.WELCOME, pack(pack(3, b"0.1.0")))], "its welcome is malformed"),
+        (zmq.ROUTER, [field(Reply.WELCOME, pack(pack(4, b"0.1.0")))], "its welcome is malformed"),
         (
             zmq.ROUTER,
             [field(Reply.WELCOME, pack(pack(9, b"9.8.7")))],

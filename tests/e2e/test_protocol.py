@@ -207,7 +207,7 @@ def test_a_gap_in_the_numbers_stops_the_lease(master):
 def test_a_master_with_another_protocol_learns_the_version_and_gets_no_lease(worker, master):
     welcome = unpack(master.exchange(hello(protocol=1))[Reply.WELCOME])
     assert list(welcome) == [1]
-    assert unpack(welcome[1])[1] == 3
+    assert unpack(welcome[1])[1] == 4
     worker.wait_for_log("it speaks protocol 1, and this worker protocol 4")
 
 

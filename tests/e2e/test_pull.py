@@ -203,7 +203,7 @@ def test_a_missing_type_is_made_from_an_unquantised_gguf(hub, tmp_path):
     [("qwen3-embedding", "1_Pooling/config.json"), ("ernie4_5", "tokenizer.model")],
 )
 def test_pooling_and_sentencepiece_files_are_fetched_too(hub, tmp_path, case, file):
-    model, expected = CASES[case].make(), tmp_path / "expected.gguf"
+    model, expected = CASES[case].build(), tmp_path / "expected.gguf"
     hub.files = model.files()
     shoal("convert", model.write(tmp_path / "Model"), "--outfile", expected)
     assert pull().read_bytes() == expected.read_bytes()
