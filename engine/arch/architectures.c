@@ -1,6 +1,5 @@
 /* The architectures. Those that differ from llama in more than traits have a file in models/. */
 #include "engine/arch/blocks.h"
-#include "engine/base/numbers.h"
 
 extern const struct architecture gemma3_architecture, gpt_oss_architecture;
 
@@ -23,14 +22,15 @@ static const struct architecture *const architectures[] = {
     LIKE_LLAMA("phi3", ROPE_HALVES, HAS_DENSE_FFN | HAS_FUSED_GATE | HAS_ROPE_FACTORS),
     &gemma3_architecture,
     &gpt_oss_architecture,
+    NULL,
 };
 
 const struct architecture *architecture_find(struct gguf_string name, struct error *err) {
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+    for (size_t i = 0; architectures[i]; i++)
         if (gguf_string_is(name, architectures[i]->name))
             return architectures[i];
     struct buffer names = {0};
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+    for (size_t i = 0; architectures[i]; i++)
         buffer_printf(&names, "%s%s", i ? ", " : "", architectures[i]->name);
     error_set(err, "the architecture \"%s\" is not supported (the supported ones are %s)",
               gguf_quote(name).text, buffer_text(&names));

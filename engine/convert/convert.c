@@ -49,20 +49,6 @@ static bool check_folder(const char *folder, struct error *err) {
            fail(err, "this is a file; name the folder that holds config.json and the weights");
 }
 
-/* No input is a GGUF file, so this also keeps the inputs safe, under any name or link. */
-static bool check_replaceable(const char *path, struct error *err) {
-    struct mapping file;
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
-        return true;
-    const bool is_gguf = mapping_open(&file, path, err) && identify_as_gguf(file, err);
-    mapping_close(&file);
-    return is_gguf || fail(err,
-                           "%s exists and is not a GGUF file, so it will not be overwritten; "
-                           "choose another name",
-                           path);
-}
-
 static void tell_limits(const struct manifest *manifest, const struct observer *observer) {
     const struct config *config = manifest->config;
     if (config->lost_window)
@@ -122,7 +108,8 @@ static bool convert_folder(const struct convert_job *job, struct gguf_writer *wr
 bool convert_model(const struct convert_job *job, const struct observer *observer,
                    struct error *err) {
     struct gguf_writer *writer = NULL;
-    if (check_folder(job->folder, err) && check_replaceable(job->output, err))
+    /* No input is a GGUF file, so this also keeps the inputs safe, under any name or link. */
+    if (check_folder(job->folder, err) && identify_as_replaceable(job->output, err))
         writer = gguf_writer_new(job->output, err);
     const bool ok = writer && convert_folder(job, writer, observer, err);
     gguf_writer_free(writer);

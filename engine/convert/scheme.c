@@ -135,11 +135,15 @@ static bool read_stages(const struct part *part, const json_t *stage, struct fin
     return true;
 }
 
-static bool name_pre_tokenizer(const struct findings *found, struct error *err) {
+static bool name_pre_tokenizer(const json_t *model, const struct findings *found,
+                               struct error *err) {
     const char *steps = buffer_text(&found->steps);
     for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++)
         if (strcmp(steps, pre_tokenizers[i].steps) == 0) {
-            found->scheme->pre_tokenizer = pre_tokenizers[i].name;
+            /* It has the same pattern, but never takes a word whole. */
+            const bool is_dbrx = strcmp(pre_tokenizers[i].name, "llama-bpe") == 0 &&
+                                 !json_is_true(json_object_get(model, "ignore_merges"));
+            found->scheme->pre_tokenizer = is_dbrx ? "dbrx" : pre_tokenizers[i].name;
             return true;
         }
     error_set(err, "its pre-tokenizer (%s) is unknown; the supported ones are",
@@ -151,7 +155,7 @@ static bool name_pre_tokenizer(const struct findings *found, struct error *err) 
 
 static bool conclude(const json_t *model, const struct findings *found, struct error *err) {
     if (found->maps_bytes && !found->marks_spaces && !found->scheme->adds_space_prefix)
-        return name_pre_tokenizer(found, err);
+        return name_pre_tokenizer(model, found, err);
     found->scheme->is_sentencepiece = true;
     found->scheme->pre_tokenizer = "default";
     return (found->marks_spaces && !found->maps_bytes && !found->steps.size &&

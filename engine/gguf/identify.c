@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "engine/base/numbers.h"
 
@@ -109,4 +110,17 @@ bool identify_as_file(const char *path, struct error *err) {
         return fail(err, "this is a folder of safetensors, not a GGUF file; convert it with "
                          "`shoal convert FOLDER --outfile model.gguf`");
     return fail(err, "this is a folder, and it holds no model; name a .gguf file");
+}
+
+bool identify_as_replaceable(const char *path, struct error *err) {
+    struct mapping file;
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
+        return true;
+    const bool is_gguf = mapping_open(&file, path, err) && identify_as_gguf(file, err);
+    mapping_close(&file);
+    return is_gguf || fail(err,
+                           "%s exists and is not a GGUF file, so it will not be overwritten; "
+                           "choose another name",
+                           path);
 }

@@ -6,6 +6,9 @@
 /* Fails unless the file starts with GGUF's magic number. */
 MUST_CHECK bool identify_as_gguf(struct mapping file, struct error *err);
 
+/* Fails if `path` is a file with something in it other than GGUF, so that a slip loses nothing. */
+MUST_CHECK bool identify_as_replaceable(const char *path, struct error *err);
+
 /* Fails if `path` is a folder. */
 MUST_CHECK bool identify_as_file(const char *path, struct error *err);
 

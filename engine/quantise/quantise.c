@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "engine/base/numbers.h"
+#include "engine/gguf/identify.h"
 #include "engine/gguf/split.h"
 #include "engine/quantise/stream.h"
 
@@ -19,8 +20,8 @@ static bool is_same_file(const char *left, const char *right) {
            a.st_ino == b.st_ino;
 }
 
-static bool check_not_input(const struct quantise_job *job, const struct gguf *file,
-                            struct error *err) {
+static bool check_output(const struct quantise_job *job, const struct gguf *file,
+                         struct error *err) {
     const size_t n_parts = gguf_part_count(file);
     struct buffer part = {0};
     bool ok = true, is_input = is_same_file(job->input, job->output);
@@ -32,7 +33,7 @@ static bool check_not_input(const struct quantise_job *job, const struct gguf *f
     if (is_input)
         return fail(err, "%s is %sthe input, so it will not be overwritten; choose another name",
                     job->output, n_parts > 1 ? "a part of " : "");
-    return ok;
+    return ok && identify_as_replaceable(job->output, err);
 }
 
 static bool is_replaced(const struct gguf_value *value) {
@@ -79,7 +80,7 @@ bool quantise_model(const struct quantise_job *job, const struct observer *obser
     if (!file)
         return false;
     struct quantise_plan plan = {0};
-    const bool ok = (job->is_dry_run || check_not_input(job, file, err)) &&
+    const bool ok = (job->is_dry_run || check_output(job, file, err)) &&
                     quantise_plan_make(&plan, job, file, observer, err) &&
                     (job->is_dry_run || write_model(job, file, &plan, observer, err));
     for (size_t i = 0; ok && job->is_dry_run && job->report && i < plan.n_tensors; i++)

@@ -53,8 +53,11 @@ static const struct flag rows[] = {
     {0},
 };
 
+/* llama-quantize lets OUT be left out, and a thread count would then pass for a type's number. */
 static const char *type_name(const struct options *options) {
-    return !options->type && options->job.is_dry_run ? options->job.output : options->type;
+    if (options->type && !mix_find(options->job.output))
+        return options->type;
+    return options->job.is_dry_run ? options->job.output : NULL;
 }
 
 static bool check(const void *parsed, struct error *err) {

@@ -75,11 +75,12 @@ static bool quantise(const struct pull *pull, const char *source, struct error *
 }
 
 /* A conversion that was asked for before saves the download. One that was not has a name of its
- * own, since it is deleted once it has served, and nobody else may come to rely on it. */
+ * own, since it is deleted once it has served, and nobody else may come to rely on it. After a
+ * failure it stays, in plain sight, for the next try. */
 static bool convert_and_quantise(const struct pull *pull, struct error *err) {
     struct error ignored;
     const struct cache_path kept = made_path(pull, convert_type_name(pull->choice.type));
-    const struct cache_path passing = cache_path("%s/.unquantised.gguf", pull->folder.text);
+    const struct cache_path passing = cache_path("%s/unquantised.gguf", pull->folder.text);
     const char *source = cache_check_model(kept.text, &ignored) ? kept.text : passing.text;
     if (!(cache_check_model(source, &ignored) || fetch(pull, source, err)) ||
         !quantise(pull, source, err))

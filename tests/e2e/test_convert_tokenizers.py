@@ -12,11 +12,16 @@ from programs import shoal
 from tokenizers import Tokenizer
 
 
+def taking_whole_words(tokenizer):
+    return tokenizer | {"model": tokenizer["model"] | {"ignore_merges": True}}
+
+
 @pytest.mark.parametrize(
     ("pre_tokenizer", "tokenizer"),
     [
         ("gpt-2", checkpoints.byte_level_tokenizer()),
-        ("llama-bpe", checkpoints.byte_level_tokenizer(words(r"\p{N}{1,3}"))),
+        ("dbrx", checkpoints.byte_level_tokenizer(words(r"\p{N}{1,3}"))),
+        ("llama-bpe", taking_whole_words(checkpoints.byte_level_tokenizer(words(r"\p{N}{1,3}")))),
         ("qwen2", checkpoints.byte_level_tokenizer(words(r"\p{N}"))),
         ("gpt-4o", checkpoints.byte_level_tokenizer(checkpoints.cased_words())),
         ("default", checkpoints.sentencepiece_tokenizer()),

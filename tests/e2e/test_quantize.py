@@ -243,11 +243,21 @@ def test_an_interruption_leaves_no_file(many_tensors, output, ending):
     assert not list(output.parent.iterdir())
 
 
+def test_a_slip_in_the_arguments_loses_nothing(output):
+    source = matrices_file(**distributions())
+    assert "give the input, the output" in shoal("quantize", source, "Q4_K_M", 8, status=2).stderr
+    assert b"Q4_K_M: " in shoal("quantize", "--dry-run", source, "Q4_K_M", 8).stdout
+    output.write_text("notes")
+    assert "not a GGUF file" in shoal("quantize", source, output, "Q8_0", status=1).stderr
+    assert output.read_text() == "notes"
+
+
 def test_a_terminal_gets_a_progress_bar(output):
     screen, terminal = os.openpty()
     command = [SHOAL, "quantize", matrices_file(**distributions()), output, "Q8_0"]
     with open(screen, "rb", buffering=0) as reader, open(terminal, "wb") as writer:
-        subprocess.run(command, stderr=writer, env={**os.environ, "TERM": "xterm"}, timeout=60)
+        environment = {**os.environ, "TERM": "xterm"}
+        subprocess.run(command, stderr=writer, env=environment, timeout=60, check=True)
         assert re.search(rb"quantising \[[= ]+\] +\d+%", reader.read(4096))
 
 

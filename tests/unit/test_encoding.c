@@ -57,7 +57,7 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
                              1.0f / 3,
                              i % 3,
                              i % 4};
-    struct segment segment = {.limits = {1, 2, 3, 4},
+    struct segment segment = {.limits = {1, 2, 3, 4, 5},
                               .input_width = 5,
                               .ends_in_logits = true,
                               .first_token = 6,
