@@ -48,7 +48,9 @@ def llama() -> Checkpoint:
     scaling = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 128}
     scaling |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
     model = checkpoint("llama", rope_scaling=scaling, attention_bias=True, mlp_bias=True)
-    return replace(model, tokenizer=adding(byte_level_tokenizer(words(r"\p{N}{1,3}")), "<s>", "A"))
+    tokenizer = byte_level_tokenizer(words(r"\p{N}{1,3}"))
+    tokenizer["model"]["ignore_merges"] = True
+    return replace(model, tokenizer=adding(tokenizer, "<s>", "A"))
 
 
 def mistral() -> Checkpoint:

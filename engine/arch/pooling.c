@@ -23,9 +23,11 @@ struct pooled_tokens pooling_tokens(enum pooling pooling, size_t n_tokens) {
 }
 
 void pooling_normalise(float *vector, size_t size, int norm) {
-    double largest = 0, sum = 0;
+    float most = 0; /* as a double, this loop crashes GCC 12 for Arm */
     for (size_t i = 0; i < size; i++)
-        largest = fmax(largest, fabsf(vector[i]));
+        most = fabsf(vector[i]) > most ? fabsf(vector[i]) : most;
+    const double largest = most;
+    double sum = 0;
     if (norm < 0 || largest == 0)
         return;
     for (size_t i = 0; norm > 0 && i < size; i++)

@@ -71,7 +71,7 @@ static bool add_block(struct rig *rig, uint32_t block, struct error *err) {
 
 static bool add_segment(struct rig *rig, uint32_t handle, uint32_t n_blocks, uint32_t n_rows,
                         struct error *err) {
-    const struct segment segment = {.limits = {n_rows, 1, 1, 1},
+    const struct segment segment = {.limits = {n_rows, 1, 1, 1, 0},
                                     .input_width = rig->width,
                                     .allows_blas = !format_is_quantised(format_get(rig->format)),
                                     .n_ops = n_blocks * OPS_PER_BLOCK,

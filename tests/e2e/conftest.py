@@ -1,5 +1,6 @@
 import os
 import tempfile
+from collections import Counter
 
 from programs import SANITIZER
 
@@ -20,3 +21,18 @@ if SANITIZER:
         "test_page.py",
         "test_processors.py",
     ]
+
+# These run the same few paths on hundreds of models, shares and batch sizes.
+SWEEPS = ("test_oracle.py", "test_same_answer.py", "test_tensor_split.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Under a sanitizer, a sweep runs its first case and every fifth after it."""
+    counts = Counter()
+
+    def is_kept(item):
+        counts[item.path, item.originalname] += 1
+        return item.path.name not in SWEEPS or counts[item.path, item.originalname] % 5 == 1
+
+    if SANITIZER:
+        items[:] = filter(is_kept, items)
