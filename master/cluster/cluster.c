@@ -1,6 +1,7 @@
 #include "master/cluster/cluster.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "master/cluster/state.h"
 #include "master/cluster/survey.h"
@@ -103,6 +104,15 @@ size_t cluster_n_nodes(const struct cluster *cluster) {
 
 const struct cluster_node *cluster_node(const struct cluster *cluster, size_t index) {
     return &nodes_of(cluster)[index].summary;
+}
+
+/* By name, as the master is two candidates. */
+const struct cluster_node *cluster_find_node(const struct cluster *cluster,
+                                             const struct candidate *candidate) {
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
+        if (strcmp(cluster_node(cluster, i)->device->name, candidate->info.name) == 0)
+            return cluster_node(cluster, i);
+    return NULL;
 }
 
 struct device_stats cluster_node_stats(const struct cluster *cluster, size_t index) {

@@ -118,7 +118,8 @@ const struct forecast *cluster_forecast(const struct cluster *cluster);
 const struct pacing *cluster_pacing(const struct cluster *cluster);
 struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is ready to run */
 
-/* The first stands for the master where it takes what the others cannot hold. */
+/* The first stands for the master where it takes what the others cannot hold. Unless it is
+ * alone, the master is among the rest as well. */
 const struct candidate *cluster_candidates(const struct cluster *cluster, size_t *count);
 
 /* Why a candidate is lost or benched; empty if it is not. */
@@ -128,4 +129,7 @@ const char *cluster_absence(const struct cluster *cluster, size_t index);
  * come last, and work together. */
 size_t cluster_n_nodes(const struct cluster *cluster);
 const struct cluster_node *cluster_node(const struct cluster *cluster, size_t index);
+/* The one on a candidate's device, or NULL. */
+const struct cluster_node *cluster_find_node(const struct cluster *cluster,
+                                             const struct candidate *candidate);
 struct device_stats cluster_node_stats(const struct cluster *cluster, size_t index);

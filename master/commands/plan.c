@@ -120,10 +120,8 @@ static json_t *make_share(const struct cluster_node *node, const struct model_in
 }
 
 static json_t *find_share(const struct cluster *cluster, const struct candidate *candidate) {
-    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
-        if (strcmp(cluster_node(cluster, i)->device->name, candidate->info.name) == 0)
-            return make_share(cluster_node(cluster, i), model_info(cluster_model(cluster)));
-    return json_null();
+    const struct cluster_node *node = cluster_find_node(cluster, candidate);
+    return node ? make_share(node, model_info(cluster_model(cluster))) : json_null();
 }
 
 static json_t *make_node(const struct cluster *cluster, const struct candidate *candidate) {

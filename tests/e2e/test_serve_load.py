@@ -283,3 +283,14 @@ def test_a_storm_of_mixed_requests():
     outcomes, _ = storm.run(n_requests=160, n_clients=16)
     assert sum(outcomes.values()) == 160
     assert outcomes.keys() >= {"right", "left", "refused"}
+
+
+def test_a_listed_master_that_keeps_layers_is_reported_once():
+    with (
+        Worker("-t", 1) as worker,
+        Server(chat_model(), "--rpc", f"local,{worker.address}", "-ngl", 1) as server,
+    ):
+        nodes = server.json("/cluster")["nodes"]
+        assert [node["name"] for node in nodes] == ["local", worker.address]
+        assert nodes[0]["state"] == "serving"
+        assert server.request("/metrics").content.count(b'shoal_node_up{node="local"}') == 1

@@ -77,14 +77,6 @@ static double busy_share(const struct monitor *monitor, size_t index) {
     return all_s > 0 ? fmin(busy_s / all_s, 1) : 0;
 }
 
-static const struct cluster_node *find_node(const struct cluster *cluster,
-                                            const struct candidate *candidate) {
-    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
-        if (cluster_node(cluster, i)->device == &candidate->info)
-            return cluster_node(cluster, i);
-    return NULL;
-}
-
 static json_t *describe_share(const struct cluster_node *node, const struct model_info *model) {
     const struct share *share = &node->share;
     return json_pack("{si si sb sf sI sI sI}", "first_layer", (int)share->layers.first, "n_layers",
@@ -100,7 +92,7 @@ static json_t *bytes_or_null(uint64_t bytes) {
 
 static json_t *describe_node(const struct cluster *cluster, const struct candidate *candidate,
                              const char *absence, bool is_ready, double busy) {
-    const struct cluster_node *node = *absence ? NULL : find_node(cluster, candidate);
+    const struct cluster_node *node = *absence ? NULL : cluster_find_node(cluster, candidate);
     const struct backend_info *hardware = &candidate->info.hardware;
     const struct device_stats stats = stats_of(candidate);
     const char *state = *absence ? "lost" : !node ? "spare" : is_ready ? "serving" : "waiting";
@@ -121,12 +113,13 @@ static json_t *describe_plan(const struct monitor *monitor, const struct cluster
     const struct candidate *candidates = cluster_candidates(cluster, &count);
     json_t *nodes = json_array(), *busiest = NULL;
     double most_busy = LEAST_BOTTLENECK;
-    for (size_t i = 0; i < count; i++) {
-        const struct candidate *candidate = &candidates[i];
-        if (!candidate->is_listed && !find_node(cluster, candidate))
+    for (size_t i = count > 1; i < count; i++) {
+        const size_t owner = candidates[i].is_master ? 0 : i;
+        const struct candidate *candidate = &candidates[owner];
+        if (!candidates[i].is_listed && !cluster_find_node(cluster, candidate))
             continue;
         json_t *node = describe_node(cluster, candidate, cluster_absence(cluster, i), is_ready,
-                                     busy_share(monitor, i));
+                                     busy_share(monitor, owner));
         const double busy = json_real_value(json_object_get(node, "busy_fraction"));
         if (json_array_append_new(nodes, node) == 0 && busy > most_busy) {
             most_busy = busy;
