@@ -294,3 +294,10 @@ def test_a_listed_master_that_keeps_layers_is_reported_once():
         assert [node["name"] for node in nodes] == ["local", worker.address]
         assert nodes[0]["state"] == "serving"
         assert server.request("/metrics").content.count(b'shoal_node_up{node="local"}') == 1
+
+
+def test_a_request_that_only_fills_the_cache_counts_no_generated_token():
+    with Server(chat_model()) as server:
+        server.json("/completion", {"prompt": "abc", "n_predict": 0})
+        wait_until(lambda: server.metric("llamacpp:prompt_tokens_total") == 4, server.log)
+        assert server.metric(GENERATED) == 0

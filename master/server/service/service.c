@@ -185,14 +185,16 @@ struct job *service_submit(struct call *call, const struct order *order) {
     return NULL;
 }
 
-static void count_work(struct tally *tally, const struct request *request, double now) {
+static void count_work(struct tally *tally, const struct task *task, double now) {
+    const struct request *request = &task->request;
     const double end = request->finish ? request->finished_at : now;
     if (request->n_pooled ? request->finish != FINISH_LENGTH : request->n_generated == 0)
         return;
     const double prompt_end = request->n_pooled ? end : request->first_token_at;
     tally->n_prompt_tokens += request->n_prompt - request->n_reused;
     tally->n_cached_tokens += request->n_reused;
-    tally->n_generated_tokens += request->n_pooled ? 0 : request->n_generated;
+    if (!request->n_pooled && task->job->order->max_tokens > 0)
+        tally->n_generated_tokens += request->n_generated;
     tally->prompt_seconds += prompt_end - request->added_at;
     tally->generation_seconds += end - prompt_end;
 }
@@ -200,7 +202,7 @@ static void count_work(struct tally *tally, const struct request *request, doubl
 static void end_task(struct service *service, struct task *task) {
     struct job *job = task->job;
     struct error err;
-    count_work(&service->tally, &task->request, 0);
+    count_work(&service->tally, task, 0);
     if (!task_end(task, &err))
         fail_job(service, job, HTTP_BAD_REQUEST, err.message);
     else if (task->request.finish == FINISH_FAILED)
@@ -267,7 +269,7 @@ static void report(struct service *service) {
     const double now = clock_seconds();
     tally.n_running = service->n_running;
     for (size_t i = 0; i < service->n_running; i++)
-        count_work(&tally, &service->running[i]->request, now);
+        count_work(&tally, service->running[i], now);
     for (size_t i = 0; i < service->n_jobs; i++)
         tally.n_queued += service->jobs[i]->n_running == 0;
     monitor_update(service->monitor, &tally, service->cluster);
