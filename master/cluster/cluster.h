@@ -7,6 +7,9 @@
 #include "master/cluster/plan/plan.h"
 #include "master/cluster/remote.h"
 
+/* In tokens. Each sequence may leave a page part full. */
+enum { MAX_CONTEXT = (MAX_PAGES - MAX_SEQUENCES) * PAGE_TOKENS };
+
 /* Workers that are only imagined, for a plan that is never loaded. They are like the last listed
  * device, or else like the master. */
 struct supposed_workers {

@@ -7,7 +7,6 @@
 
 enum {
     USEFUL_CONTEXT = 4096, /* a default context shrinks below this only as a last resort */
-    MAX_CONTEXT = (MAX_PAGES - MAX_SEQUENCES) * PAGE_TOKENS,
     MASTER_RESERVE_BYTES = 128 << 20, /* for its tokenizer, buffers and threads */
 };
 

@@ -154,3 +154,13 @@ def test_status_needs_the_key(tmp_path):
 
 def test_status_needs_workers():
     assert "--rpc" in shoal("status", status=2).stderr
+
+
+@pytest.mark.parametrize("flag", ["-c", "-t"])
+def test_the_limit_that_a_flag_names_is_allowed(flag):
+    refusal = shoal("plan", "-m", model(), flag, 2**31, status=2).stderr
+    limit = re.search(r"give \S+ to (\d+)", refusal)[1]
+    # Each run fails for a later reason, before it takes that many threads or that much memory.
+    flags = ("--cpus", "none") if flag == "-t" else ("-t", 1, "-ctk", "f32")
+    error = shoal("plan", "-m", tiny_model(layers=64), flag, limit, *flags, status=1).stderr
+    assert ("not a list of processors" if flag == "-t" else "needs") in error

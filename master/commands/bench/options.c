@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/exec/cpu/pool.h"
 #include "master/commands/bench/report.h"
 
 #define NUMBERS(field, low, high) FLAG_NUMBERS(struct bench_options, field, low, high)
@@ -30,7 +31,7 @@ static const struct flag test_rows[] = {
     {"-ctv, --cache-type-v", "f16|f32|q8_0", "the same; keys and values share one type",
      FLAG_FORMATS(struct bench_options, value_formats)},
     {"-t, --threads", "N", "threads here, and the most on each worker; 0 is the physical cores",
-     NUMBERS(n_threads, 0, MAX_THREADS), .initial = "0"},
+     NUMBERS(n_threads, 0, POOL_MAX_THREADS), .initial = "0"},
     {"-ngl, --gpu-layers, --n-gpu-layers", "N",
      "at most N layers leave this machine's CPU; -1 is all",
      NUMBERS(n_offloaded_layers, -1, INT32_MAX), .initial = "-1"},

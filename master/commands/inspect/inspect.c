@@ -5,16 +5,16 @@
 #include "engine/text/tokenizer/tokenizer.h"
 #include "master/commands/command.h"
 #include "master/commands/inspect/summary.h"
+#include "master/commands/shared/model_flags.h"
 
-enum { MAX_CONTEXT = MAX_PAGES * PAGE_TOKENS, STEP_ROWS = 512 /* as -ub is unless given */ };
+enum { STEP_ROWS = 512 }; /* as -ub is unless given */
 
 struct options {
     const char *path;
-    uint32_t n_context, cache_type;
+    uint32_t n_context;
+    const struct format *cache_format;
     bool as_json;
 };
-
-static const enum format_id cache_formats[] = {FORMAT_F16, FORMAT_F32, FORMAT_Q8_0};
 
 static const struct flag rows[] = {
     {NULL, "FILE", "a GGUF file, or any part of a split one", FLAG_TEXT(struct options, path),
@@ -22,7 +22,8 @@ static const struct flag rows[] = {
     {"-c, --ctx-size", "N", "tokens in the KV cache; 0 is the trained context",
      FLAG_UINT(struct options, n_context, 0, MAX_CONTEXT), .initial = "0"},
     {"-ctk, -ctv, --cache-type-k, --cache-type-v", "f16|f32|q8_0", "the KV cache's type",
-     FLAG_CHOICE(struct options, cache_type), .initial = "f16"},
+     FLAG_CUSTOM(struct options, cache_format, const struct format *, flag_parse_cache_format),
+     .initial = "f16"},
     {"--json", NULL, "print JSON, with long values in full", FLAG_SWITCH(struct options, as_json)},
     {0},
 };
@@ -43,10 +44,10 @@ static void size_cache(struct summary *summary, const struct model *model,
                        const struct options *options) {
     const struct model_info *shape = summary->shape;
     summary->n_context = options->n_context ? options->n_context : shape->trained_context;
-    const struct cache_shape layer = {cache_formats[options->cache_type], shape->n_kv_heads,
+    const struct cache_shape layer = {format_id(options->cache_format), shape->n_kv_heads,
                                       shape->head_size,
                                       (uint32_t)divide_up(summary->n_context, PAGE_TOKENS)};
-    summary->cache_format = format_get(layer.format);
+    summary->cache_format = options->cache_format;
     struct cache_shape windowed = layer;
     windowed.n_pages = (uint32_t)min_size(layer.n_pages, blueprint_ring_pages(model, STEP_ROWS));
     for (uint32_t i = 0; i < shape->n_layers; i++)

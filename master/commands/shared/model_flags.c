@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "engine/base/numbers.h"
+#include "engine/exec/cpu/pool.h"
 
 bool flag_parse_cache_format(const struct flag *flag, const char *text, void *field,
                              struct error *err) {
@@ -70,7 +71,7 @@ const struct flag model_flags[] = {
     {"--swa-full", NULL, "sliding-window layers keep every position, so any prefix can be reused",
      FLAG_SWITCH(struct model_options, keeps_all_positions)},
     {"-t, --threads", "N", "threads on this machine (default: its physical cores)",
-     FLAG_INT(struct model_options, n_threads, -1, MAX_THREADS)},
+     FLAG_INT(struct model_options, n_threads, -1, POOL_MAX_THREADS)},
     {"-ngl, --gpu-layers, --n-gpu-layers", "N",
      "at most N layers leave this machine's CPU, for workers or GPUs",
      FLAG_CUSTOM(struct model_options, n_offloaded_layers, int32_t, parse_layer_count), .min = -1,

@@ -4,7 +4,7 @@
 #include "engine/base/flags.h"
 #include "master/cluster/cluster.h"
 
-enum { MAX_SHARES = 128, MAX_THREADS = 1024, MAX_CONTEXT = MAX_PAGES * PAGE_TOKENS };
+enum { MAX_SHARES = 128 };
 #define DEFAULT_BATCH "2048"
 #define DEFAULT_MICRO_BATCH "512"
 #define NO_MODEL_MESSAGE "no model is named; give -m FILE or -hf REPO"
