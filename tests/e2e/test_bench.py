@@ -194,3 +194,9 @@ def test_a_lost_worker_is_an_error_in_its_row():
     assert process.returncode == 1
     assert worker.address in log
     assert [(r["backend"], r["errors"]) for r in json.loads(output)] == [("LOCAL", 0), ("RPC", 1)]
+
+
+def test_all_layers_are_asked_for_as_in_a_run():
+    found = records(*QUICK, "-ngl", "all,0-1,-1")
+    counts = [record["n_gpu_layers"] for record in found if record["n_prompt"]]
+    assert counts == [counts[-1], 0, 1, counts[-1]]

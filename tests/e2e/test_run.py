@@ -291,3 +291,7 @@ def test_an_answer_can_be_cut_short(stop, status):
             assert not re.search(rb"error|is full", process.stderr.read())
         finally:
             process.kill()
+
+
+def test_hfr_names_a_repository_as_in_bench():
+    assert "both name a model" in run(chat_model(), "-hfr", "some/model", status=2).stderr

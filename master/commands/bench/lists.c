@@ -49,6 +49,14 @@ static bool parse_range(const struct flag *flag, char *item, struct number_list 
     return true;
 }
 
+static bool parse_layer_counts(const struct flag *flag, char *item, struct number_list *list,
+                               struct error *err) {
+    if (strchr(item + 1, '-'))
+        return parse_range(flag, item, list, err);
+    int32_t count;
+    return flag_parse_layer_count(flag, item, &count, err) && add(list, count, err);
+}
+
 static bool parse_format(const struct flag *flag, char *item, struct number_list *list,
                          struct error *err) {
     const struct format *format;
@@ -71,6 +79,11 @@ static bool parse_items(const struct flag *flag, const char *text, item_parser *
 
 bool list_parse_numbers(const struct flag *flag, const char *text, void *field, struct error *err) {
     return parse_items(flag, text, parse_range, field, err);
+}
+
+bool list_parse_layer_counts(const struct flag *flag, const char *text, void *field,
+                             struct error *err) {
+    return parse_items(flag, text, parse_layer_counts, field, err);
 }
 
 bool list_parse_pair(const struct flag *flag, const char *text, void *field, struct error *err) {

@@ -23,6 +23,10 @@ struct name_list {
 /* "1,8", "1-4", "0-512+128" or "1-16*2". */
 #define FLAG_NUMBERS(type, field, low, high) \
     FLAG_CUSTOM(type, field, struct number_list, list_parse_numbers), .min = (low), .max = (high)
+/* The same, and "all", which is -1. */
+#define FLAG_LAYER_COUNTS(type, field)                                                \
+    FLAG_CUSTOM(type, field, struct number_list, list_parse_layer_counts), .min = -1, \
+                                                                           .max = INT32_MAX
 /* Two numbers at a time: "512,128". */
 #define FLAG_PAIRS(type, field, low, high) \
     FLAG_CUSTOM(type, field, struct number_list, list_parse_pair), .min = (low), .max = (high)
@@ -31,4 +35,5 @@ struct name_list {
 /* A value that names an existing file is one item, commas and all. */
 #define FLAG_NAMES(type, field) FLAG_CUSTOM(type, field, struct name_list, list_parse_names)
 
-flag_parser list_parse_numbers, list_parse_pair, list_parse_formats, list_parse_names;
+flag_parser list_parse_numbers, list_parse_layer_counts, list_parse_pair, list_parse_formats,
+    list_parse_names;

@@ -20,8 +20,8 @@ bool flag_parse_cache_format(const struct flag *flag, const char *text, void *fi
     return fail(err, "a KV cache of type \"%s\" is not available; use f16, f32 or q8_0", text);
 }
 
-static bool parse_layer_count(const struct flag *flag, const char *text, void *field,
-                              struct error *err) {
+bool flag_parse_layer_count(const struct flag *flag, const char *text, void *field,
+                            struct error *err) {
     const bool is_unlimited = strcmp(text, "all") == 0 || strcmp(text, "auto") == 0;
     return flag_parse_int(flag, is_unlimited ? "-1" : text, field, err);
 }
@@ -54,7 +54,7 @@ static bool parse_shares(const struct flag *flag, const char *text, void *field,
 
 const struct flag model_flags[] = {
     {"-m, --model", "FILE", "the GGUF model", FLAG_TEXT(struct model_options, path)},
-    {"-hf, --hf-repo", "REPO[:QUANT]", "a model from Hugging Face, downloaded once",
+    {"-hf, -hfr, --hf-repo", "REPO[:QUANT]", "a model from Hugging Face, downloaded once",
      FLAG_TEXT(struct model_options, repository)},
     {"-c, --ctx-size", "N",
      "tokens in the KV cache; 0 is the trained context (default: that, or as much as fits)",
@@ -74,8 +74,8 @@ const struct flag model_flags[] = {
      FLAG_INT(struct model_options, n_threads, -1, POOL_MAX_THREADS)},
     {"-ngl, --gpu-layers, --n-gpu-layers", "N",
      "at most N layers leave this machine's CPU, for workers or GPUs",
-     FLAG_CUSTOM(struct model_options, n_offloaded_layers, int32_t, parse_layer_count), .min = -1,
-     .max = INT32_MAX, .initial = "all"},
+     FLAG_CUSTOM(struct model_options, n_offloaded_layers, int32_t, flag_parse_layer_count),
+     .min = -1, .max = INT32_MAX, .initial = "all"},
     {"-fa, --flash-attn", "[on|off|auto|1|0|true|false]", NULL, FLAG_IGNORED},
     {"-tb, --threads-batch, -np, --parallel", "N", NULL, FLAG_IGNORED},
     {"--mmap, --no-mmap, --mlock, --warmup, --no-warmup", NULL, NULL, FLAG_IGNORED},

@@ -42,6 +42,7 @@ extern const struct flag model_flags[];   /* fills a struct model_options */
 extern const struct flag cluster_flags[]; /* fills a struct cluster_options */
 
 flag_parser flag_parse_cache_format; /* fills a const struct format * */
+flag_parser flag_parse_layer_count;  /* fills an int32_t, with -1 for "all" */
 
 MUST_CHECK bool cluster_options_check(const struct cluster_options *cluster, struct error *err);
 MUST_CHECK bool model_options_check(const struct model_options *model,
