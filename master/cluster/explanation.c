@@ -62,11 +62,12 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
         observer_notice(&user,
                         "the model was trained on %u tokens of context, and may fail past them",
                         trained);
+    const bool has_workers = settings->nodes || settings->supposed.count;
     if (plan->n_nodes > 1 && settings->mode != SPLIT_AUTO &&
         n_kept > plan->n_units - min_size(plan->max_offloaded, plan->n_units))
         observer_notice(&user,
                         "the %s cannot hold the whole model, so the %s takes %u of its %u layers",
-                        settings->nodes ? "workers" : "GPUs", settings->nodes ? "master" : "CPU",
+                        has_workers ? "workers" : "GPUs", has_workers ? "master" : "CPU",
                         (uint32_t)min_size(n_kept, plan->n_units - 1), plan->n_units - 1);
     for (size_t i = 1; i < plan->n_nodes; i++) {
         const struct plan_node *node = &plan->nodes[i];

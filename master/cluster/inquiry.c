@@ -49,7 +49,8 @@ static bool run_all(struct inquiries *inquiries, const struct buffer *endpoints,
     }
     for (size_t i = 0; i < inquiries->count; i++)
         thread_join(&inquiries->items[i].thread);
-    return ok;
+    return ok &&
+           (inquiries->count > 0 || fail(err, "--rpc lists no worker; give one as HOST:PORT"));
 }
 
 bool inquiries_run(struct inquiries *inquiries, const char *list,

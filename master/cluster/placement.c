@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/numbers.h"
+#include "engine/base/units.h"
 #include "master/cluster/explanation.h"
 
 enum {
@@ -81,9 +82,12 @@ static bool take_shares(struct planner *p, struct error *err) {
         if (p->candidates[i].is_listed && n_listed++ < settings->n_shares &&
             !p->candidates[i].is_out)
             total += p->plan.nodes[i].share = settings->shares[n_listed - 1];
+    if (n_listed == 0)
+        return fail(err, "-ts shares the model among workers or GPUs, but there are none; give "
+                         "--rpc, or leave out -ts");
     if (settings->n_shares != n_listed)
-        return fail(err, "-ts gives %zu shares, but --rpc lists %zu devices", settings->n_shares,
-                    n_listed);
+        return fail(err, "-ts gives %zu share%s for %zu device%s; give one for each",
+                    settings->n_shares, plural(settings->n_shares), n_listed, plural(n_listed));
     p->plan.has_shares = total > 0;
     return total > 0 || p->has_absentees || fail(err, "-ts needs a share above 0");
 }

@@ -164,3 +164,26 @@ def test_the_limit_that_a_flag_names_is_allowed(flag):
     flags = ("--cpus", "none") if flag == "-t" else ("-t", 1, "-ctk", "f32")
     error = shoal("plan", "-m", tiny_model(layers=64), flag, limit, *flags, status=1).stderr
     assert ("not a list of processors" if flag == "-t" else "needs") in error
+
+
+@pytest.mark.parametrize("nodes", ["local", ","])
+def test_status_fails_for_a_list_without_workers(nodes):
+    done = shoal("status", "--json", "--rpc", nodes, status=1)
+    assert "lists no worker" in done.stderr
+    assert done.stdout == b""
+
+
+def test_shares_need_a_device_each():
+    words = ("plan", "-m", model(), "-t", 1, "-dev", "none", "-ts", 1)
+    assert "there are none; give --rpc" in shoal(*words, status=1).stderr
+    assert "1 share for 2 devices" in shoal(*words, "--suppose", 2, status=1).stderr
+
+
+def test_supposed_workers_that_are_too_small_are_not_called_gpus():
+    flags = ("-m", model(), "-t", 1, "-dev", "none", "-ctk", "f32", "--suppose", 1)
+    sample = json.loads(shoal("plan", *flags, "-c", 4096, "--json").stdout)["nodes"]
+    token_bytes = sum(node["share"]["kv_bytes"] for node in sample if node["share"]) / 4096
+    n_tokens = int(1.3 * sample[-1]["free_bytes"] / token_bytes)
+    if n_tokens > 16_000_000:
+        pytest.skip("no context overfills this machine's memory")
+    assert "the workers cannot hold" in shoal("plan", *flags, "-c", n_tokens).stderr

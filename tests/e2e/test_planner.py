@@ -149,4 +149,4 @@ def test_a_context_beyond_every_machine_counts_the_master_too(n_workers):
 def test_shares_must_match_the_list(shares):
     with workers(2, "-t", 1) as cluster:
         message = refusal(model(), "--rpc", rpc_list(cluster), "-ts", shares)
-    assert re.search(rf"-ts gives {shares.count('1')} shares?, but --rpc lists 2", message)
+    assert re.search(rf"-ts gives {shares.count('1')} shares? for 2 devices", message)
