@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "engine/base/atomic_file.h"
 #include "master/commands/command.h"
 #include "master/terminal/job_view.h"
 
@@ -26,11 +27,15 @@ static const struct flag rows[] = {
 
 static bool run(const void *parsed, struct error *err) {
     const struct options *options = parsed;
-    const struct convert_job job = {options->folder, options->output, options->name, options->type};
+    struct buffer target = {0};
+    bool ok = atomic_file_follow_links(options->output, &target, err);
+    const struct convert_job job = {options->folder, buffer_text(&target), options->name,
+                                    options->type};
     struct job_view view;
     job_view_start(&view);
-    const bool ok = convert_model(&job, &view.observer, err);
+    ok = ok && convert_model(&job, &view.observer, err);
     job_view_end(&view);
+    buffer_free(&target);
     if (ok)
         puts(options->output);
     return ok;

@@ -1,6 +1,7 @@
 /* shoal quantize: a GGUF model to one with fewer bits. */
 #include <stdio.h>
 
+#include "engine/base/atomic_file.h"
 #include "engine/base/units.h"
 #include "engine/exec/cpu/pool.h"
 #include "engine/quantise/codec.h"
@@ -96,17 +97,25 @@ static void report(void *context, const struct quantised_tensor *tensor) {
     print_line(totals, line);
 }
 
+static bool quantise(struct quantise_job job, struct error *err) {
+    struct buffer target = {0};
+    bool ok = atomic_file_follow_links(job.output, &target, err);
+    job.output = buffer_text(&target);
+    struct job_view view;
+    job_view_start(&view);
+    ok = ok && quantise_model(&job, &view.observer, err);
+    job_view_end(&view);
+    buffer_free(&target);
+    return ok;
+}
+
 static bool run(const void *parsed, struct error *err) {
     struct quantise_job job = ((const struct options *)parsed)->job;
     struct totals totals = {.is_dry_run = job.is_dry_run};
     job.mix = mix_find(type_name(parsed));
     job.report = report;
     job.context = &totals;
-    struct job_view view;
-    job_view_start(&view);
-    const bool ok = quantise_model(&job, &view.observer, err);
-    job_view_end(&view);
-    if (!ok)
+    if (!quantise(job, err))
         return false;
     char line[128];
     snprintf(line, sizeof line, "%s: %s -> %s, %.2f bits a weight", job.mix->name,

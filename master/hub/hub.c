@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/atomic_file.h"
 #include "engine/quantise/quantise.h"
 #include "master/hub/cache.h"
 #include "master/hub/download.h"
@@ -91,7 +92,7 @@ static bool convert_and_quantise(const struct pull *pull, struct error *err) {
 
 static bool fill_folder(const struct pull *pull, struct error *err) {
     if (is_made_here(pull))
-        cache_remove(pull->folder.text, "*.gguf.*.tmp"); /* of a pull that was killed */
+        cache_remove(pull->folder.text, ATOMIC_FILE_LEFTOVERS); /* of a pull that was killed */
     if (!pull->choice.mix)
         return fetch(pull, pull->model.text, err);
     if (pull->choice.n_settings)

@@ -262,3 +262,12 @@ def test_memory_stays_below_the_size_of_one_tensor(tmp_path):
     path, peak_kib = done.stdout.splitlines()
     os.unlink(path)
     assert int(peak_kib) < 64 << 10
+
+
+def test_a_replaced_output_keeps_its_link_and_its_mode(tmp_path):
+    target = tmp_path / "target"
+    target.touch(0o600)
+    (tmp_path / "m.gguf").symlink_to(target)
+    assert convert(checkpoint().write(tmp_path / "m")).is_symlink()
+    assert tensors(target)
+    assert target.stat().st_mode & 0o777 == 0o600

@@ -274,3 +274,28 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path, output):
     peak_kib = shoal(*words, prefix=[sys.executable, "-c", peak]).stdout.split()[-1]
     assert output.exists()
     assert 1024 * int(peak_kib) < model.tensors["output.weight"].n_bytes / 2
+
+
+@pytest.mark.parametrize(("name", "cause"), [("", "is empty"), ("x" * 256, "too long")])
+def test_an_impossible_name_is_refused_before_the_work(name, cause):
+    log = shoal("quantize", small_model(), name, "Q8_0", status=1).stderr
+    assert cause in log
+    assert not LINE.search(log)
+
+
+def test_the_longest_name_can_be_written(tmp_path):
+    output = tmp_path / ("x" * os.pathconf(tmp_path, "PC_NAME_MAX"))
+    quantize(small_model(), output, "Q8_0")
+    assert list(tmp_path.iterdir()) == [output]
+
+
+def test_a_replaced_output_keeps_its_links_and_its_mode(tmp_path, output):
+    link = tmp_path / "link"
+    link.symlink_to(output.name)
+    quantize(small_model(), link, "Q8_0")
+    size = output.stat().st_size
+    output.chmod(0o600)
+    quantize(small_model(), link, "Q4_0")
+    assert link.is_symlink()
+    assert output.stat().st_size < size
+    assert output.stat().st_mode & 0o777 == 0o600
