@@ -10,3 +10,7 @@ struct cpu_settings {
 };
 
 struct backend *cpu_backend_new(const struct cpu_settings *settings, struct error *err);
+
+/* Fills the table with the best kernels that the settings' `isa` allows. */
+struct kernels;
+MUST_CHECK bool cpu_choose_kernels(struct kernels *kernels, const char *isa, struct error *err);

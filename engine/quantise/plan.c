@@ -136,7 +136,7 @@ static bool plan_tensor(struct planner *planner, struct quantised_tensor *tensor
     if (format == source->format)
         return true;
     planner->n_changed++;
-    if (format_is_quantised(source->format)) {
+    if (format_is_quantised(source->format) && format != format_get(FORMAT_F32)) {
         planner->n_requantised++;
         planner->n_requantised_mxfp4 += source->format == format_get(FORMAT_MXFP4);
     }

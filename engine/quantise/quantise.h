@@ -23,6 +23,7 @@ struct quantise_job {
     bool leaves_output; /* output.weight is copied */
     const struct format *output_format, *embedding_format; /* optional; each must have a codec */
     uint32_t n_threads;                                    /* 0 means one for each core */
+    const char *isa;                                       /* optional: as in struct cpu_settings */
     bool is_dry_run;                                       /* only reports the formats and sizes */
     /* Optional. It is called on the job's thread, for each tensor in turn. */
     void (*report)(void *context, const struct quantised_tensor *tensor);

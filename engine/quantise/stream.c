@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/base/numbers.h"
+#include "engine/exec/cpu.h"
 #include "engine/exec/cpu/pool.h"
 #include "engine/quantise/piece.h"
 
@@ -32,7 +33,8 @@ struct stream {
 };
 
 static bool stream_open(struct stream *stream, struct error *err) {
-    kernels_init(&stream->kernels, NULL);
+    if (!cpu_choose_kernels(&stream->kernels, stream->job->isa, err))
+        return false;
     stream->cores = cores_new(NULL, err);
     if (!stream->cores)
         return false;

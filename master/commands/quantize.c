@@ -1,5 +1,6 @@
 /* shoal quantize: a GGUF model to one with fewer bits. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "engine/base/atomic_file.h"
 #include "engine/base/units.h"
@@ -65,7 +66,13 @@ static bool check(const void *parsed, struct error *err) {
     const char *type = type_name(parsed);
     if (!type)
         return fail(err, "give the input, the output and the type, as in a.gguf b.gguf Q4_K_M");
-    return mix_find(type) || fail(err, "cannot quantise to \"%s\"; use " MIX_NAMES, type);
+    if (!mix_find(type))
+        return fail(err, "cannot quantise to \"%s\"; use " MIX_NAMES, type);
+    /* Without OUT, the word after the type is THREADS, which a dry run does not use. */
+    const char *third = ((const struct options *)parsed)->type;
+    return !third || third == type ||
+           flag_parse_uint(&(struct flag){FLAG_THREADS}, third, &(uint32_t){0}, err) ||
+           fail_within(err, "THREADS");
 }
 
 struct totals {
@@ -113,6 +120,7 @@ static bool run(const void *parsed, struct error *err) {
     struct quantise_job job = ((const struct options *)parsed)->job;
     struct totals totals = {.is_dry_run = job.is_dry_run};
     job.mix = mix_find(type_name(parsed));
+    job.isa = getenv("SHOAL_ISA");
     job.report = report;
     job.context = &totals;
     if (!quantise(job, err))

@@ -299,3 +299,17 @@ def test_a_replaced_output_keeps_its_links_and_its_mode(tmp_path, output):
     assert link.is_symlink()
     assert output.stat().st_size < size
     assert output.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_dry_run_refuses_a_stray_word():
+    done = shoal("quantize", "--dry-run", small_model(), "Q4_K_M", "bogus", status=2)
+    assert '"bogus" is not a whole number' in done.stderr
+
+
+def test_the_cap_on_kernels_is_heeded(output):
+    done = shoal("quantize", small_model(), output, "Q8_0", status=1, env={"SHOAL_ISA": "mmx"})
+    assert "SHOAL_ISA" in done.stderr
+
+
+def test_widening_to_f32_warns_of_no_second_error(output):
+    assert "warning" not in quantize(small_model(mix="q8_0"), output, "F32")

@@ -33,8 +33,8 @@ static const struct backend_ops cpu_ops = {
     .program_free = cpu_program_free,
 };
 
-static bool choose_kernels(struct cpu *cpu, const char *isa, struct error *err) {
-    if (kernels_init(&cpu->kernels, isa && *isa ? isa : NULL))
+bool cpu_choose_kernels(struct kernels *kernels, const char *isa, struct error *err) {
+    if (kernels_init(kernels, isa && *isa ? isa : NULL))
         return true;
     struct buffer names = {0};
     for (size_t i = 0; kernels_tier_name(i); i++)
@@ -48,7 +48,8 @@ static bool open_cpu(struct cpu *cpu, const struct cpu_settings *settings, struc
     if (settings->n_threads > POOL_MAX_THREADS)
         return fail(err, "%u threads are too many: the most is %d", settings->n_threads,
                     POOL_MAX_THREADS);
-    if (!choose_kernels(cpu, settings->isa, err) || !(cpu->cores = cores_new(settings->cpus, err)))
+    if (!cpu_choose_kernels(&cpu->kernels, settings->isa, err) ||
+        !(cpu->cores = cores_new(settings->cpus, err)))
         return false;
 
     struct backend_info *info = &cpu->backend.info;
