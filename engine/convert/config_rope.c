@@ -38,11 +38,12 @@ static bool read_yarn(struct config *config, const json_t *scaling, struct error
     if (beta_fast != 32 || beta_slow != 1 || !is_rounded)
         return fail(err, "YaRN is supported only with beta_fast 32, beta_slow 1 and truncate true");
 
-    /* A GGUF reader applies the usual magnitude by itself, so the file holds only the rest. */
-    const double usual = yarn_magnitude(rope->factor, 1);
+    /* A GGUF reader applies the usual magnitude by itself, so the file holds only the rest. Unlike
+     * Transformers, it does so for a factor below 1 too. */
+    const double usual = rope->factor > 0 ? 1 + 0.1 * log(rope->factor) : 1;
     const double weight = json_number_value(json_object_get(scaling, "mscale"));
     const double all_weight = json_number_value(json_object_get(scaling, "mscale_all_dim"));
-    double wanted = usual;
+    double wanted = rope->factor > 1 ? usual : 1;
     if (weight > 0 && all_weight > 0)
         wanted = yarn_magnitude(rope->factor, weight) / yarn_magnitude(rope->factor, all_weight);
     if (!config_get_number(scaling, "attention_factor", &wanted, err))

@@ -271,3 +271,9 @@ def test_a_replaced_output_keeps_its_link_and_its_mode(tmp_path):
     assert convert(checkpoint().write(tmp_path / "m")).is_symlink()
     assert tensors(target)
     assert target.stat().st_mode & 0o777 == 0o600
+
+
+def test_yarn_below_one_undoes_the_magnitude_that_a_reader_applies(tmp_path):
+    model = checkpoint(rope_scaling={"type": "yarn", "factor": 0.5})
+    keys = metadata(convert(model.write(tmp_path / "m")))
+    assert keys["llama.rope.scaling.attn_factor"] * (1 + 0.1 * math.log(0.5)) == pytest.approx(1)
