@@ -3,12 +3,9 @@
 #include <string.h>
 
 #include "kernels/elementary.h"
+#include "kernels/numbers.h"
 
 enum { LARGEST_SCORE, TOTAL_WEIGHT }; /* after a partial's sums */
-
-static size_t at_most(size_t n, size_t limit) {
-    return n < limit ? n : limit;
-}
 
 /* The positions of the span that a row sees. */
 static size_t start_of(const struct attention *a, const struct attention_span *span, size_t row) {
@@ -16,7 +13,7 @@ static size_t start_of(const struct attention *a, const struct attention_span *s
 }
 
 static size_t end_of(const struct attention_span *span, size_t row) {
-    return at_most(span->n_visible + row, SPAN_TOKENS);
+    return min_size(span->n_visible + row, SPAN_TOKENS);
 }
 
 /* Scores, for every query, the pages that any sees. Other slots give scores that nothing reads. */
@@ -27,7 +24,7 @@ static void score(const struct attention *a, const struct attention_span *span) 
         const void *const *page = &span->pages[first / KV_PAGE_TOKENS];
         const struct page_read read = {
             .page = *page,
-            .n_slots = at_most(end - first, KV_PAGE_TOKENS),
+            .n_slots = min_size(end - first, KV_PAGE_TOKENS),
             .next = first + KV_PAGE_TOKENS < end ? page[1]
                                                  : page_values(&a->page, span->pages[first_page]),
             .scratch = span->widened,
@@ -49,7 +46,7 @@ static void add_values(const struct attention *a, const struct attention_span *s
     while (first < end) {
         const void *const *page = &span->pages[first / KV_PAGE_TOKENS];
         struct page_read read = {*page, first % KV_PAGE_TOKENS, .scratch = span->widened};
-        read.n_slots = at_most(end - first, KV_PAGE_TOKENS - read.first_slot);
+        read.n_slots = min_size(end - first, KV_PAGE_TOKENS - read.first_slot);
         read.next = first + read.n_slots < end ? page_values(&a->page, page[1]) : span->next_page;
         page_multiply_values(
             &a->page, &read,
@@ -84,7 +81,7 @@ void attention_run_span(const struct attention *a, const struct attention_span *
     const size_t common_end = common_start > end_of(span, 0) ? common_start : end_of(span, 0);
     for (size_t row = 0; row < span->n_rows; row++)
         add_values(a, span, row, 1, start_of(a, span, row),
-                   at_most(common_start, end_of(span, row)));
+                   min_size(common_start, end_of(span, row)));
     add_values(a, span, 0, span->n_rows, common_start, common_end);
     for (size_t row = 1; row < span->n_rows; row++)
         add_values(a, span, row, 1, common_end, end_of(span, row));

@@ -11,8 +11,8 @@
 #include <time.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/base/thread.h"
+#include "kernels/numbers.h"
 #include "proto/protocol.h"
 
 #define SEPARATORS ", \t\r\n"

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "proto/socket.h"
 
 enum { SHORT_FRAME_LIMIT = 255, SHORT_FRAMING = 2, LONG_FRAMING = 9, CURVE_FRAMING = 33 };

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "engine/base/doorbell.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "proto/socket.h"
 
 /* libzmq asks whoever is bound here about each client's key, in these frames (RFC 27). */

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "proto/protocol.h"
 
 /* A writer learns of a reader's progress only every half queue, so the queue must be more than

@@ -15,8 +15,8 @@
 
 #include "engine/base/buffer.h"
 #include "engine/base/folders.h"
-#include "engine/base/numbers.h"
 #include "engine/graph/strips.h"
+#include "kernels/numbers.h"
 
 #define LEDGER "size"
 #define MAX_DISK_RESERVE ((uint64_t)4 << 30)

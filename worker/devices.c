@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/base/units.h"
 #include "engine/exec/backends.h"
+#include "kernels/numbers.h"
 #include "worker/log.h"
 
 enum { MAX_RESERVE_BYTES = 1 << 30, RESERVE_SHARE = 8 }; /* that idle weights leave to others */

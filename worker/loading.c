@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 #include "proto/hashes.h"
 #include "worker/log.h"
 #include "worker/model_folder.h"

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/arch/blocks.h"
-#include "engine/base/numbers.h"
 #include "engine/graph/layout.h"
+#include "kernels/numbers.h"
 
 /* Both kinds of source start with their handle. */
 static int compare_handles(const void *a, const void *b) {

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/graph/shapes.h"
+#include "kernels/numbers.h"
 
 enum { HANDLES_PER_LAYER = 32 };
 static_assert((MAX_LAYERS + 1) * HANDLES_PER_LAYER < HANDLE_LIMIT, "every layer has its handles");

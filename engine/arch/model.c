@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/arch/parts.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { EMBED_COLS = 16 * MAX_BLOCK_SIZE };
 

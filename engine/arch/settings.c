@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "engine/arch/parts.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct model_key model_key(const struct model *model, const char *key) {
     struct model_key full;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 static bool make_room(struct buffer *buffer, size_t extra) {
     size_t needed;

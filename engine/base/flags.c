@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { MAX_ROWS = 256 };
 

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
+#include "kernels/numbers.h"
 
 enum { FAULT_REACH_BYTES = 2 << 20 }; /* one page fault may map this much around it */
 

@@ -13,7 +13,7 @@
 #include <sys/prctl.h>
 #endif
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 #if defined(HAS_FENCES) || defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/scheme.h"
+#include "kernels/numbers.h"
 
 struct adder {
     json_t *const *files;

@@ -1,10 +1,10 @@
 /* How a sentence-transformers model makes one vector of a text's. */
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/config.h"
 #include "engine/convert/folder.h"
 #include "engine/gguf/gguf.h"
+#include "kernels/numbers.h"
 
 /* Older files have a flag for each mode, and newer ones name it in "pooling_mode". */
 static const struct mode {

@@ -3,10 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/config.h"
 #include "engine/convert/folder.h"
 #include "engine/gguf/gguf.h"
+#include "kernels/numbers.h"
 
 static bool read_linear(struct config *config, const json_t *scaling, struct error *err) {
     config->rope.scaling = "linear";

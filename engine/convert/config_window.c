@@ -1,9 +1,9 @@
 /* Sliding windows. GGUF holds one size, and a period: the last layer of each has no window. */
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/config.h"
 #include "engine/convert/folder.h"
+#include "kernels/numbers.h"
 
 static bool layer_is(const json_t *layer_types, size_t layer, const char *type) {
     const char *text = json_string_value(json_array_get(layer_types, layer));

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/folder.h"
 #include "engine/gguf/gguf.h"
+#include "kernels/numbers.h"
 
 /* clang-format off */
 #define NORM(source, target) {source, target, EXTENT_NONE, EXTENT_WIDTH, .flags = 0}

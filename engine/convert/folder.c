@@ -4,11 +4,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
 #include "engine/gguf/gguf.h"
 #include "engine/gguf/identify.h"
 #include "engine/text/encoding.h"
+#include "kernels/numbers.h"
 
 enum { MAX_FILE_BYTES = 256 << 20 };
 

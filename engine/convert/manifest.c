@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct tensor_name tensor_name(const char *format, ...) {
     struct tensor_name name;

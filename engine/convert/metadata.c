@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct key {
     char text[96];

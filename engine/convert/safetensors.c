@@ -4,10 +4,10 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/folder.h"
 #include "engine/gguf/identify.h"
 #include "engine/gguf/reader.h"
+#include "kernels/numbers.h"
 
 enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 }; /* the format's own limit */
 

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/folder.h"
 #include "engine/gguf/gguf.h"
+#include "kernels/numbers.h"
 
 /* A pre-tokenizer is described by its steps' patterns, each ended by a line break. */
 #define GPT2_STEP "ByteLevel\n"

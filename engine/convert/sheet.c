@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "engine/base/buffer.h"
-#include "engine/base/numbers.h"
 #include "kernels/blocks.h"
+#include "kernels/numbers.h"
 
 enum {
     BAND_WEIGHTS = 1 << 20,

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/experts.h"
+#include "kernels/numbers.h"
 
 enum { COMPARED_BYTES = 4 << 20 };
 

@@ -3,10 +3,10 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/convert/added_tokens.h"
 #include "engine/convert/tokenizer_json.h"
 #include "engine/convert/tokenizer_model.h"
+#include "kernels/numbers.h"
 
 struct sources {
     const struct config *config;

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/nan_trace.h"
 #include "engine/graph/step_state.h"
 #include "kernels/format.h"
 #include "kernels/narrow.h"
+#include "kernels/numbers.h"
 
 struct cache {
     struct cache_shape shape;

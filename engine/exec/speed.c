@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "kernels/format.h"
+#include "kernels/numbers.h"
 
 enum {
     CPU_BYTES = 144 << 20, /* more than most caches hold, and still little for a master */

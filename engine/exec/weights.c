@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
 #include "kernels/format.h"
+#include "kernels/numbers.h"
 
 static void destroy(struct weight *weight, struct backend *backend) {
     backend->ops->weight_free(backend, weight->data);

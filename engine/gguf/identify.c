@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct signature {
     size_t offset;

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
 #include "engine/gguf/identify.h"
 #include "engine/gguf/reader.h"
+#include "kernels/numbers.h"
 
 /* The fewest bytes that each can take in a file, which bounds what a count makes us allocate. */
 enum { LEAST_STRING_BYTES = 8, LEAST_VALUE_BYTES = 13, LEAST_TENSOR_BYTES = 24 };

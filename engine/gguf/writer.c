@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "engine/base/atomic_file.h"
-#include "engine/base/numbers.h"
 #include "engine/gguf/part.h"
+#include "kernels/numbers.h"
 
 struct gguf_writer {
     struct atomic_file file;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 
 static int compare_ranges(const void *a, const void *b) {
     return (int)((const struct character_range *)a)->least -

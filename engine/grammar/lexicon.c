@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 bool lexicon_is_end(const struct lexicon *lexicon, int32_t id) {
     for (size_t i = 0; i < lexicon->n_end_ids; i++)

@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/grammar/schema_parts.h"
+#include "kernels/numbers.h"
 
 enum { MAX_DEPTH = 128, MAX_WORK = 1 << 20 };
 

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/grammar/schema_parts.h"
+#include "kernels/numbers.h"
 
 struct form {
     bool (*fits)(const json_t *value);

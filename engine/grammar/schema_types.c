@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/grammar/number_range.h"
 #include "engine/grammar/pattern.h"
 #include "engine/grammar/schema_parts.h"
+#include "kernels/numbers.h"
 
 #define YEAR "(?:[1-9]\\d{3})"
 #define LEAP "(?:0[48]|[2468][048]|[13579][26])"

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/graph/operations.h"
+#include "kernels/numbers.h"
 
 enum {
     VALUE_ALIGNMENT = 64,

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "engine/base/numbers.h"
 #include "kernels/activation.h"
+#include "kernels/numbers.h"
 
 struct operands {
     const struct segment *segment;

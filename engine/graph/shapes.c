@@ -1,7 +1,7 @@
 #include "engine/graph/shapes.h"
 
-#include "engine/base/numbers.h"
 #include "kernels/format.h"
+#include "kernels/numbers.h"
 
 enum { ALLOCATION_BYTES = 4096 };
 

@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "engine/base/numbers.h"
 #include "kernels/blocks.h"
 #include "kernels/half.h"
+#include "kernels/numbers.h"
 
 enum { BLOCK_SIZE = 32 };
 

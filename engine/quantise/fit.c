@@ -1,9 +1,9 @@
 #include "engine/quantise/fit.h"
 
-#include "engine/base/numbers.h"
 #include "engine/quantise/direct.h"
 #include "engine/quantise/tile.h"
 #include "kernels/half.h"
+#include "kernels/numbers.h"
 
 /* Lines as a format stores them: the step is d * scale, and the offset is -dmin * minimum. The
  * runs of a block have the same d and dmin. */

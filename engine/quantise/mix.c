@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 /* A list of rules ends with {0}, and the first that applies wins. */
 struct mix_rule {

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
 #include "engine/quantise/codec.h"
+#include "kernels/numbers.h"
 
 #define EMBEDDING "token_embd.weight"
 #define OUTPUT "output.weight"

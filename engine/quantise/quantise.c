@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "engine/base/numbers.h"
 #include "engine/gguf/identify.h"
 #include "engine/gguf/split.h"
 #include "engine/quantise/stream.h"
+#include "kernels/numbers.h"
 
 /* Keys that describe the source's file and not the model. The writer's alignment is the default. */
 static const char *const replaced_keys[] = {

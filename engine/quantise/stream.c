@@ -3,10 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/cpu/pool.h"
 #include "engine/quantise/piece.h"
+#include "kernels/numbers.h"
 
 enum { PIECES_PER_THREAD = 16, MAX_BATCH_PIECES = 1024 };
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 /* Top-p's quicksort hands short runs, and those that split badly, to the heap sort. */
 enum { SHORT_RUN = 8, MAX_SPLITS = 48 };

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "engine/base/numbers.h"
 #include "engine/sampling/candidates.h"
 #include "engine/sampling/mersenne.h"
+#include "kernels/numbers.h"
 
 enum {
     MAX_LISTED = 1024, /* a constraint that allows no more tokens than this has them all named */

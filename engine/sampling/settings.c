@@ -2,7 +2,7 @@
 
 #include <float.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct sampler_settings sampler_defaults(void) {
     return (struct sampler_settings){

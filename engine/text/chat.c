@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/chat_continue.h"
+#include "kernels/numbers.h"
 
 static const char template_key[] = "tokenizer.chat_template";
 static const char tool_template_key[] = "tokenizer.chat_template.tool_use";

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 
 enum { BYTE_ORDER_MARK = 0xFEFF };
 

@@ -5,8 +5,8 @@
 #include <math.h>
 
 extern "C" {
-#include "engine/base/numbers.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/numbers.h"
 }
 
 #define DEVICE static __device__ __forceinline__

@@ -4,6 +4,7 @@
  * A block of either side is scaled to a length just under 2^15, so that no sum can overflow.
  * Rounding then moves it by about 1e-4 of its length, half of what rounding to F16 does. */
 #include "kernels/lanes.h"
+#include "kernels/numbers.h"
 #include "kernels/simd/simd.h"
 #include "kernels/tiers.h"
 
@@ -30,10 +31,6 @@ struct slice {
     ints pairs[N_PAIRS][PAIR_GROUPS];
     float d[PAIR_GROUPS][GROUP_ROWS];
 };
-
-INLINE size_t at_most(size_t n, size_t limit) {
-    return n < limit ? n : limit;
-}
 
 static void round_inputs(const float *x, size_t n, struct input_pairs *out) {
     for (size_t first = 0; first < n; first += PAIR_BLOCK_SIZE, out++) {
@@ -86,7 +83,7 @@ run_tile(const struct product *p, const struct slice *slice, size_t group, size_
     const struct input_pairs *x[PAIR_TOKENS];
     UNROLL
     for (size_t t = 0; t < PAIR_TOKENS; t++) {
-        const size_t row = at_most(token + t, p->n_tokens - 1);
+        const size_t row = min_size(token + t, p->n_tokens - 1);
         x[t] =
             (const struct input_pairs *)((const char *)p->inputs + row * p->input_stride) + block;
         UNROLL
@@ -128,10 +125,10 @@ static void multiply(const struct kernels *kernels, const struct format *format,
         for (size_t block = 0; block * PAIR_BLOCK_SIZE < p->n_cols; block++) {
             const char *weights =
                 (const char *)p->weights + group * p->group_stride + block * block_bytes;
-            const size_t n_cols = at_most(p->n_cols - block * PAIR_BLOCK_SIZE, PAIR_BLOCK_SIZE);
+            const size_t n_cols = min_size(p->n_cols - block * PAIR_BLOCK_SIZE, PAIR_BLOCK_SIZE);
             for (size_t g = 0; g < PAIR_GROUPS; g++)
                 round_weights(kernels, format,
-                              weights + at_most(g, p->n_groups - 1 - group) * p->group_stride,
+                              weights + min_size(g, p->n_groups - 1 - group) * p->group_stride,
                               n_cols, scratch, g);
             for (size_t token = 0, at = 0; token < p->n_tokens;
                  token += PAIR_TOKENS, at += LINE_BYTES) {

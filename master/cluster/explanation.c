@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 
 #define CLEARLY_FASTER 1.25
 enum { MAX_NAMED = 4 };

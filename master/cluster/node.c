@@ -1,7 +1,7 @@
 #include "master/cluster/node.h"
 
-#include "engine/base/numbers.h"
 #include "engine/exec/nan_trace.h"
+#include "kernels/numbers.h"
 #include "master/cluster/explanation.h"
 
 bool node_fail(struct node *node, struct error *err) {

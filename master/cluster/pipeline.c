@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/team.h"
 
 #define WAIT_SECONDS 0.1

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 #include "master/cluster/explanation.h"
 
 enum {

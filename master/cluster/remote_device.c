@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "engine/base/doorbell.h"
-#include "engine/base/numbers.h"
 #include "kernels/format.h"
+#include "kernels/numbers.h"
 #include "master/cluster/remote_channel.h"
 #include "proto/socket.h"
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
+#include "kernels/numbers.h"
 #include "master/cluster/scout.h"
 #include "master/cluster/survey.h"
 

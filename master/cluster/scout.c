@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/thread.h"
+#include "kernels/numbers.h"
 
 enum { FIRST_PAUSE_MS = 20, LONGEST_PAUSE_MS = 1000 };
 

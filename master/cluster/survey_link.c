@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/notes.h"
 #include "master/cluster/survey.h"
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "engine/base/doorbell.h"
-#include "engine/base/numbers.h"
 #include "engine/base/thread.h"
+#include "kernels/numbers.h"
 #include "master/cluster/weight_sender.h"
 
 enum { PROGRESS_MS = 100 };

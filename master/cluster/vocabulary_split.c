@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 static bool holds(const struct vocabulary_part *part, int32_t token) {
     return (uint32_t)token - part->tokens.first < part->tokens.count;

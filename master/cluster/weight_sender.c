@@ -1,7 +1,7 @@
 #include "master/cluster/weight_sender.h"
 
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
+#include "kernels/numbers.h"
 #include "proto/hashes.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/pooling_flag.h"
 #include "master/commands/shared/runtime.h"

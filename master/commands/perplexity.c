@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/text/tokenizer/tokenizer.h"
+#include "kernels/numbers.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/runtime.h"

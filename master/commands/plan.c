@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"

@@ -1,8 +1,8 @@
 /* shoal status: which workers are up, what they offer, and who uses them. */
 #include <stdio.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 #include "master/cluster/inquiry.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/model_flags.h"

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "engine/base/numbers.h"
 #include "engine/gguf/split.h"
+#include "kernels/numbers.h"
 
 enum { MAX_LISTED_BYTES = 1500 };
 

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/gguf/gguf.h"
+#include "kernels/numbers.h"
 
 static const char *skip_site(const char *text) {
     static const char *const prefixes[] = {"https://", "huggingface.co/", "hf.co/"};

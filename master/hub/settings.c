@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { MAX_TIMEOUT_S = 24 * 60 * 60 };
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "engine/base/buffer.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/scheduler/scheduler.h"
 
 struct sequence {

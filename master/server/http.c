@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 #include "master/server/idle_watch.h"
 #include "master/server/routes.h"
 

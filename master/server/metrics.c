@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/server/request/fields.h"
 #include "master/server/service/service.h"
 

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { RESOLVE_S = 10, OWN_DESCRIPTORS = 512 /* for the workers' connections and the like */ };
 

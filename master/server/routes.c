@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/server/answer/embeddings.h"
 #include "master/server/answer/shapes.h"
 #include "master/server/metrics.h"

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/terminal.h"
 

@@ -9,8 +9,8 @@
 
 #include "engine/base/buffer.h"
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 
 #define ERASE_LINE "\r\033[K"
 

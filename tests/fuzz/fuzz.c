@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { WORKER_BYTES = 8 << 20 };
 

@@ -2,8 +2,8 @@
  * text for the model to answer with. */
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/answer/message.h"
+#include "kernels/numbers.h"
 #include "master/server/request/order.h"
 #include "master/server/service/stops.h"
 #include "master/server/text_routes.h"

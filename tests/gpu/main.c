@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/cuda.h"
+#include "kernels/numbers.h"
 #include "tests/gpu/checks.h"
 
 enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };

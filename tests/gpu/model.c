@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "engine/base/numbers.h"
 #include "kernels/format.h"
+#include "kernels/numbers.h"
 #include "tests/gpu/checks.h"
 
 static uint32_t norm(struct rig *rig, uint32_t x, uint32_t length) {

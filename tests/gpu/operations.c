@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "kernels/activation.h"
+#include "kernels/numbers.h"
 #include "tests/gpu/checks.h"
 #include "tests/random.h"
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "tests/random.h"
 
 enum { SEGMENT = 1, WRITE_ROWS = 1024, SPARE_BLOCKS = 4096 };

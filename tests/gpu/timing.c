@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "kernels/format.h"
+#include "kernels/numbers.h"
 #include "tests/gpu/checks.h"
 #include "tests/gpu/model.h"
 

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
+#include "kernels/numbers.h"
 #include "tests/kernels/check.h"
 #include "tests/random.h"
 

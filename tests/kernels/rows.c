@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "kernels/elementary.h"
+#include "kernels/numbers.h"
 #include "kernels/top.h"
 #include "tests/kernels/check.h"
 #include "tests/random.h"

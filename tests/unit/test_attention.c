@@ -1,9 +1,9 @@
 /* Paged attention on the CPU, against the formula in double precision. */
 #include <math.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/executor.h"
+#include "kernels/numbers.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/buffer.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "proto/encoding.h"
 
 static const struct ticket ticket = {.lease = 0x0807060504030201, .number = 300};

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "proto/endpoint.h"
 
 static void assert_list_reads_as(const char *list, const char *expected) {

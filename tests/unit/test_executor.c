@@ -1,10 +1,10 @@
 /* What an executor refuses, and that it works on afterwards. */
 #include <math.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/executor.h"
 #include "kernels/activation.h"
+#include "kernels/numbers.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"
 

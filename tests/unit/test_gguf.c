@@ -6,8 +6,8 @@
 
 #include "engine/base/buffer.h"
 #include "engine/base/mapping.h"
-#include "engine/base/numbers.h"
 #include "engine/gguf/writer.h"
+#include "kernels/numbers.h"
 
 enum { N_CORRUPTIONS = 5000, DATA_BYTES = 256 };
 

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "proto/keys.h"
 
 /* Alice's keys and Bob's public key from RFC 7748, section 6.1. */

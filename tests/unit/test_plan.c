@@ -1,4 +1,4 @@
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/plan/plan.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"

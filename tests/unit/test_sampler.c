@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/sampling/mersenne.h"
 #include "engine/sampling/sampler.h"
+#include "kernels/numbers.h"
 
 enum { MAX_VOCAB = 700, MAX_BANNED = 5, N_STEPS = 30, N_TRIALS = 300 };
 

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
 #include "engine/gguf/writer.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 
 enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
 enum { MAX_TOKENS = 16, MAX_KEYS = 3, MAX_TEXT = 64 };

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/vocabulary_split.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"

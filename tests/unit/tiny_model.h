@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "engine/arch/model.h"
-#include "engine/base/numbers.h"
 #include "engine/gguf/writer.h"
+#include "kernels/numbers.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"
 

@@ -5,8 +5,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu/state.h"
+#include "kernels/numbers.h"
 
 enum {
     TILE_QUERIES = 72,

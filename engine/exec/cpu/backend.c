@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "engine/base/buffer.h"
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/cpu/state.h"
+#include "kernels/numbers.h"
 
 static void cpu_free(struct backend *backend) {
     struct cpu *cpu = (struct cpu *)backend;

@@ -2,8 +2,8 @@
  * read once for all of its rows. Each row then adds its experts' results up, the best first. */
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu/tile.h"
+#include "kernels/numbers.h"
 #include "kernels/top.h"
 
 /* A product for every batch, with `width` outputs. */

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/base/units.h"
 #include "engine/exec/cpu/state.h"
+#include "kernels/numbers.h"
 #include "kernels/page.h"
 
 static_assert((int)WEIGHT_ROW_ALIGNMENT == GROUP_ROWS, "a write is whole groups");

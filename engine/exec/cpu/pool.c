@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/base/thread.h"
+#include "kernels/numbers.h"
 
 enum { APART_BYTES = 128, SPINS_PER_YIELD = 256 };
 #define SPIN_SECONDS 300e-6 /* longer than the gap between two tokens of a local run */

@@ -1,6 +1,6 @@
 /* OP_MATMUL and OP_GATE. Consecutive products of one input round it once and run as one job. */
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu/tile.h"
+#include "kernels/numbers.h"
 
 enum { MAX_PARTS = 4, PROMPT_MIN_TOKENS = 32 };
 

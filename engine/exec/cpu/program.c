@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/base/units.h"
 #include "engine/exec/cpu/state.h"
+#include "kernels/numbers.h"
 
 static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uint32_t index) = {
     [OP_NORM] = cpu_run_by_rows, [OP_MATMUL] = cpu_run_products,     [OP_GATE] = cpu_run_products,

@@ -1,9 +1,9 @@
 /* The operations that make each row by itself. */
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu/state.h"
 #include "kernels/elementary.h"
+#include "kernels/numbers.h"
 #include "kernels/rope.h"
 
 struct rows_job {

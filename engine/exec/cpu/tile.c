@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum {
     STREAMED_BYTES = 32 << 10, /* a task's weights when there are few tokens */

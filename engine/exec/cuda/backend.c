@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cuda/module.h"
 #include "engine/exec/cuda/program.h"
+#include "kernels/numbers.h"
 
 enum {
     MIN_SCRATCH_BYTES = MAX_WIDTH * GPU_TILE_ROWS * 2, /* the widest tile, as halves */

@@ -1,6 +1,6 @@
 #include "engine/exec/cuda/gpu.h"
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { MEBIBYTE = 1 << 20 };
 

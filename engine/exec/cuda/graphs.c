@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 static void forget(cudaGraphExec_t *recorded, struct gpu_queue *queue) {
     if (*recorded)

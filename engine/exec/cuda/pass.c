@@ -1,8 +1,8 @@
 /* Each enqueue_ function starts at operation `i`, and returns the first that it leaves undone. */
 #include "engine/exec/cuda/pass.h"
 
-#include "engine/base/numbers.h"
 #include "kernels/cuda/rows.h"
+#include "kernels/numbers.h"
 
 _Static_assert((int)MAX_EXPERTS <= GPU_MAX_EXPERTS && MAX_USED_EXPERTS <= 32, "a lane for each");
 

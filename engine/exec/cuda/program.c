@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cuda/graphs.h"
 #include "engine/exec/cuda/pass.h"
+#include "kernels/numbers.h"
 
 enum { MIN_PINNED_BYTES = 1 << 16 };
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 _Static_assert((int)PAGE_TOKENS == GPU_PAGE_TOKENS && (int)STEP_MAX_TOP_K <= GPU_MAX_TOP_K,
                "the kernels agree with the graph");

@@ -1,5 +1,5 @@
-#include "engine/base/numbers.h"
 #include "engine/exec/cuda/pass.h"
+#include "kernels/numbers.h"
 
 struct workspace_sizes {
     size_t quants, floats, halves, spare; /* in bytes */

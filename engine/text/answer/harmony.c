@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/answer/message.h"
+#include "kernels/numbers.h"
 
 enum { MAX_WORD_BYTES = 256 }; /* a recipient with the longest name fits */
 

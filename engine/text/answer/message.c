@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { MAX_HEAD_BYTES = 512 };
 

@@ -9,7 +9,7 @@
 #include <time.h>
 
 #include "engine/base/error.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 /* `{0}` is a fresh one. */
 struct runtime {

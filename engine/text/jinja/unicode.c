@@ -2,7 +2,7 @@
 
 #include <wctype.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct span {
     uint32_t first, last;

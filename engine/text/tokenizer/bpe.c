@@ -2,11 +2,11 @@
  * merges within each piece in the order of a list. */
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/tokenizer/codec.h"
 #include "engine/text/tokenizer/merger.h"
 #include "engine/text/tokenizer/pretokenizer.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 
 /* The bytes that do not print take the code points from U+0100 on. The rest keep their own. */
 static const struct {

@@ -1,6 +1,6 @@
 #include "engine/text/tokenizer/merger.h"
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 #define NO_PAIR UINT64_MAX
 

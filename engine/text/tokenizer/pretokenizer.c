@@ -6,7 +6,7 @@
 #include <pcre2.h>
 
 #include "engine/base/buffer.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 /* Only single character classes are repeated below, which takes no stack however long the run. */
 

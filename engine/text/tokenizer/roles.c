@@ -1,6 +1,6 @@
 #include "engine/text/tokenizer/roles.h"
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 enum { MAX_SPELLINGS = 8 };
 

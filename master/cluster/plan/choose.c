@@ -2,7 +2,7 @@
  * one by one, always the one that is missed least. */
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/plan/parts.h"
 
 /* Simpler plans come first, and a later one must be this much faster. */

@@ -1,7 +1,7 @@
 /* The layer split. It makes the slowest stage as fast as memory allows. */
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/plan/parts.h"
 
 enum { BISECTIONS = 40, FAVOUR_POWER = 8 };

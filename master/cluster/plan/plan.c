@@ -1,7 +1,7 @@
 /* What a plan needs, and whether it fits. */
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/plan/parts.h"
 
 #define CONTEXT_COST 1.05 /* the most that a longer context may slow a chosen plan by */

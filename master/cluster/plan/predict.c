@@ -1,7 +1,7 @@
 /* The planner's model of time. docs/cluster.md says it in words. */
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/plan/parts.h"
 
 enum {

@@ -6,7 +6,7 @@
  */
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/cluster/plan/parts.h"
 
 enum { PIECES_PER_NODE = 32 };

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/commands/bench/record.h"
 #include "master/commands/bench/report.h"
 #include "master/commands/command.h"

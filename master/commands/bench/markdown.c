@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 
 /* Writes a cell from `value`, which is a field of `record` or of one of its nodes. */
 typedef void cell_writer(struct buffer *out, const json_t *value, const json_t *record);

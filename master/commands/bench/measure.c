@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 /* One request for each sequence. */
 struct group {

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/terminal/json_output.h"
 
 struct spread {

@@ -1,8 +1,8 @@
 /* shoal inspect: what a GGUF file holds, and the memory that it needs. */
 #include "engine/arch/blueprint.h"
-#include "engine/base/numbers.h"
 #include "engine/graph/layout.h"
 #include "engine/text/tokenizer/tokenizer.h"
+#include "kernels/numbers.h"
 #include "master/commands/command.h"
 #include "master/commands/inspect/summary.h"
 #include "master/commands/shared/model_flags.h"

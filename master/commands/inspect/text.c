@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 #include "master/commands/inspect/summary.h"
 #include "master/terminal/escape.h"
 

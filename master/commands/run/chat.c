@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/line_editor.h"
 #include "master/terminal/terminal.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct conversation {
     const struct chat_template *template;

@@ -1,7 +1,7 @@
 /* shoal serve: the port opens first, so that clients are told while the model loads. */
 #include <sodium.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/commands/command.h"
 #include "master/commands/serve/options.h"
 #include "master/commands/shared/pooling_flag.h"

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "engine/base/numbers.h"
 #include "engine/exec/cpu/pool.h"
+#include "kernels/numbers.h"
 
 bool flag_parse_cache_format(const struct flag *flag, const char *text, void *field,
                              struct error *err) {

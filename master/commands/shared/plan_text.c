@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 
 void plan_text_device(const char *description, uint32_t n_threads, struct buffer *out) {
     buffer_append_text(out, description);

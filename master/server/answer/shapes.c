@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 void append_event(struct buffer *out, json_t *event) {
     buffer_append_text(out, "data: ");

@@ -1,10 +1,10 @@
 /* The grammar of a whole answer: its thinking, and then calls, JSON or free text. */
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/grammar/schema.h"
 #include "engine/text/answer/harmony.h"
 #include "engine/text/chat_continue.h"
+#include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 
 enum { MAX_GAP = 4, TAIL_TOKENS = 16 };

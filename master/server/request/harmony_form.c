@@ -1,6 +1,6 @@
 /* The grammar of an answer in gpt-oss's channels (engine/text/answer/harmony.h). */
-#include "engine/base/numbers.h"
 #include "engine/text/answer/harmony.h"
+#include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 
 static uint32_t channel(struct grammar *g, const char *name) {

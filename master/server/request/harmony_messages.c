@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/answer/message.h"
+#include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 
 static void append_paragraph(struct buffer *text, const char *more, size_t size) {

@@ -1,5 +1,5 @@
-#include "engine/base/numbers.h"
 #include "engine/sampling/odds.h"
+#include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 
 enum { MAX_OPENAI_LIKELIEST = 20 };

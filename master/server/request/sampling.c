@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 
 enum { MAX_CHOICES = 128, MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_BIASES = 1 << 20 };

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 
 struct job *job_new(const struct order *order, const struct served *served, int socket) {
     struct job *job = malloc(sizeof *job);

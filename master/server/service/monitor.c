@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "master/terminal/json_output.h"
 
 enum { N_RATES = 120, BUSY_WINDOW_S = 4 };

@@ -9,8 +9,8 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/doorbell.h"
-#include "engine/base/numbers.h"
 #include "engine/base/units.h"
+#include "kernels/numbers.h"
 
 #ifndef POLLRDHUP
 #define POLLRDHUP 0

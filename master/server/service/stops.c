@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "engine/base/numbers.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 
 static void drop_front(struct buffer *buffer, size_t size) {
     if (size)

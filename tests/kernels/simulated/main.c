@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/base/numbers.h"
+#include "kernels/numbers.h"
 #include "kernels/tiers.h"
 #include "tests/kernels/check.h"
 
