@@ -1,8 +1,9 @@
-#define _GNU_SOURCE /* NOLINT: for O_TMPFILE */
+#define _GNU_SOURCE /* NOLINT: for O_TMPFILE and POLLRDHUP */
 #include "engine/base/platform.h"
 
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,9 @@
 
 #ifndef MAP_NORESERVE
 #define MAP_NORESERVE 0
+#endif
+#ifndef POLLRDHUP
+#define POLLRDHUP 0
 #endif
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
@@ -191,4 +195,8 @@ bool platform_give_name(int descriptor, const char *path) {
     char link[40];
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
     return linkat(AT_FDCWD, link, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+short platform_poll_peer_closed(void) {
+    return POLLRDHUP;
 }

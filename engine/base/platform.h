@@ -1,4 +1,6 @@
-/* What POSIX lacks. Every Linux-only call is behind this header, with a portable fallback. */
+/* What POSIX lacks. Every Linux-only call is behind this header, with a portable fallback, but for
+ * the getauxval with which kernels/kernels.c, a layer below, asks for an Arm processor's features.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -52,3 +54,6 @@ void platform_name_thread(const char *name);
  * systems without such files. The second gives it a name that is not taken, or sets errno. */
 int platform_open_unnamed(const char *folder);
 bool platform_give_name(int descriptor, const char *path);
+
+/* The event for poll that a socket's peer has stopped sending, even behind unread bytes; or 0. */
+short platform_poll_peer_closed(void);

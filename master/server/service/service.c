@@ -1,4 +1,3 @@
-#define _GNU_SOURCE /* NOLINT: for POLLRDHUP */
 #include "master/server/service/service.h"
 
 #include <errno.h>
@@ -9,12 +8,9 @@
 
 #include "engine/base/clock.h"
 #include "engine/base/doorbell.h"
+#include "engine/base/platform.h"
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
-
-#ifndef POLLRDHUP
-#define POLLRDHUP 0
-#endif
 
 enum { IDLE_WAIT_MS = 100, TEND_S = 1 };
 
@@ -108,7 +104,8 @@ static void fail_job(struct service *service, struct job *job, enum http_status 
 
 /* A client may have sent its next request already, so only an end of file counts. */
 static bool has_left(const struct pollfd *socket) {
-    if (!(socket->revents & POLLIN) || socket->revents & (POLLERR | POLLHUP | POLLRDHUP))
+    if (!(socket->revents & POLLIN) ||
+        socket->revents & (POLLERR | POLLHUP | platform_poll_peer_closed()))
         return socket->revents != 0;
     char byte;
     const ssize_t size = recv(socket->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
@@ -117,8 +114,9 @@ static bool has_left(const struct pollfd *socket) {
 
 /* Their threads are waiting for news, and would notice only at their next write. */
 static void notice_departures(struct service *service) {
+    const short events = (short)(POLLIN | platform_poll_peer_closed());
     for (size_t i = 0; i < service->n_jobs; i++)
-        service->sockets[i] = (struct pollfd){service->jobs[i]->socket, POLLIN | POLLRDHUP, 0};
+        service->sockets[i] = (struct pollfd){service->jobs[i]->socket, events, 0};
     if (service->n_jobs == 0 || poll(service->sockets, service->n_jobs, 0) <= 0)
         return;
     for (size_t i = service->n_jobs; i-- > 0;)
