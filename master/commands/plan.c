@@ -8,6 +8,7 @@
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"
 #include "master/commands/shared/runtime.h"
+#include "master/server/json_build.h"
 #include "master/terminal/json_output.h"
 
 enum { MAX_SUPPOSED = 128 };
@@ -128,9 +129,9 @@ static json_t *make_node(const struct cluster *cluster, const struct candidate *
     const struct backend_info *hardware = &candidate->info.hardware;
     const struct profile *profile = &candidate->profile;
     return json_pack(
-        "{so so si sI so so so so so so}", "name", json_output_text(candidate->info.name), "device",
-        json_output_text(hardware->description), "n_threads", (int)hardware->n_threads,
-        "free_bytes", (json_int_t)min_size(hardware->free_bytes, INT64_MAX), "read_bytes_per_s",
+        "{so so si sI so so so so so so}", "name", json_build_text(candidate->info.name), "device",
+        json_build_text(hardware->description), "n_threads", (int)hardware->n_threads, "free_bytes",
+        (json_int_t)min_size(hardware->free_bytes, INT64_MAX), "read_bytes_per_s",
         positive(profile->speed.read_bytes_per_s), "multiplies_per_s",
         positive(profile->speed.multiplies_per_s), "contention",
         profile->speed.read_bytes_per_s > 0 ? json_real(profile->speed.contention) : json_null(),
@@ -148,14 +149,14 @@ static bool print_json(const struct cluster *cluster, struct error *err) {
     const struct candidate *candidates = shown_candidates(cluster, &count);
     json_t *nodes = json_array();
     for (size_t i = 0; i < count; i++)
-        nodes = json_output_append(nodes, make_node(cluster, &candidates[i]));
+        nodes = json_build_append(nodes, make_node(cluster, &candidates[i]));
     return json_output_print(
         json_pack("{ss si so s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
                   "n_ctx", (int)cluster_context(cluster), "nodes", nodes, "predicted", "pp512",
                   make_rate(forecast->prediction.prompt), "tg128",
                   make_rate(forecast->prediction.answer), "tg128x16",
                   make_rate(forecast->prediction.sequences), "advice",
-                  json_output_text(*forecast->advice.message ? forecast->advice.message : NULL)),
+                  json_build_text(*forecast->advice.message ? forecast->advice.message : NULL)),
         err);
 }
 

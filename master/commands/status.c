@@ -8,6 +8,7 @@
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"
 #include "master/commands/shared/runtime.h"
+#include "master/server/json_build.h"
 #include "master/terminal/json_output.h"
 #include "proto/encoding.h"
 
@@ -93,9 +94,9 @@ static json_int_t whole(uint64_t number) {
 static json_t *make_device(const Wire__DeviceStatus *device) {
     json_t *masters = json_array();
     for (size_t i = 0; i < device->n_masters; i++)
-        masters = json_output_append(masters, json_pack("{ss sI}", "name",
-                                                        safe(device->masters[i]->name).text,
-                                                        "bytes", whole(device->masters[i]->bytes)));
+        masters = json_build_append(masters, json_pack("{ss sI}", "name",
+                                                       safe(device->masters[i]->name).text, "bytes",
+                                                       whole(device->masters[i]->bytes)));
     return json_pack("{ss ss sI sI sI sI so}", "name", safe(device->name).text, "description",
                      safe(device->description).text, "n_threads", whole(device->n_threads),
                      "limit_bytes", whole(device->limit_bytes), "free_bytes",
@@ -105,13 +106,13 @@ static json_t *make_device(const Wire__DeviceStatus *device) {
 
 static json_t *make_worker(const struct inquiry *worker) {
     const Wire__Status *status = worker->status;
-    json_t *name = json_output_text(endpoint_name(&worker->endpoint).text);
+    json_t *name = json_build_text(endpoint_name(&worker->endpoint).text);
     if (!status)
         return json_pack("{so sb so}", "name", name, "up", false, "error",
-                         json_output_text(worker->err.message));
+                         json_build_text(worker->err.message));
     json_t *devices = json_array();
     for (size_t i = 0; i < status->n_devices; i++)
-        devices = json_output_append(devices, make_device(status->devices[i]));
+        devices = json_build_append(devices, make_device(status->devices[i]));
     json_t *cache = status->has_cache_bytes
                         ? json_pack("{sI sI}", "bytes", whole(status->cache_bytes), "limit_bytes",
                                     whole(status->cache_limit_bytes))
@@ -124,7 +125,7 @@ static json_t *make_worker(const struct inquiry *worker) {
 static bool print_json(const struct inquiries *workers, struct error *err) {
     json_t *list = json_array();
     for (size_t i = 0; i < workers->count; i++)
-        list = json_output_append(list, make_worker(&workers->items[i]));
+        list = json_build_append(list, make_worker(&workers->items[i]));
     return json_output_print(list, err);
 }
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "engine/text/encoding.h"
-#include "master/terminal/json_output.h"
+#include "master/server/json_build.h"
 
 enum { FLOAT_DIGITS = 9 }; /* enough to give a float back exactly */
 
@@ -68,14 +68,8 @@ void call_drop_body(struct call *call) {
     call->large_body_lock = NULL;
 }
 
-static int append_part(const char *text, size_t size, void *out) {
-    buffer_append(out, text, size);
-    return 0;
-}
-
 void json_append_text(struct buffer *out, json_t *value) {
-    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(FLOAT_DIGITS);
-    out->failed |= !value || json_dump_callback(value, append_part, out, flags) != 0;
+    json_build_dump(out, value, JSON_COMPACT | JSON_REAL_PRECISION(FLOAT_DIGITS));
     json_decref(value);
 }
 
@@ -109,7 +103,7 @@ static const char *type_of(enum http_status status) {
 
 json_t *error_json(enum http_status status, const char *message) {
     return json_pack("{s{si so ss sn}}", "error", "code", (int)status, "message",
-                     json_output_text(message), "type", type_of(status), "param");
+                     json_build_text(message), "type", type_of(status), "param");
 }
 
 bool call_refuse(struct call *call, enum http_status status, const char *format, ...) {

@@ -10,6 +10,7 @@ master_sources += files(
     'call.c',
     'http.c',
     'idle_watch.c',
+    'json_build.c',
     'metrics.c',
     'port.c',
     'request/fields.c',

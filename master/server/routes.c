@@ -27,7 +27,7 @@ static void handle_health(struct call *call) {
 static json_t *describe_model(const struct call *call) {
     const struct served *served = call->served;
     const struct model_info *info = model_info(served->model);
-    return json_pack("{so ss sI ss s{si si si si sI sI}}", "id", json_output_text(served->name),
+    return json_pack("{so ss sI ss s{si si si si sI sI}}", "id", json_build_text(served->name),
                      "object", "model", "created", (json_int_t)served->started, "owned_by", "shoal",
                      "meta", "n_vocab", (int)info->n_vocab, "n_ctx", (int)tally_of(call).n_context,
                      "n_ctx_train", (int)info->trained_context, "n_embd", (int)info->width,
@@ -43,8 +43,8 @@ static void handle_models(struct call *call) {
     const char *name = call->served->name;
     call_reply(call, HTTP_OK,
                json_pack("{ss s[o] s[{so so s[s]}]}", "object", "list", "data",
-                         describe_model(call), "models", "name", json_output_text(name), "model",
-                         json_output_text(name), "capabilities", "completion"));
+                         describe_model(call), "models", "name", json_build_text(name), "model",
+                         json_build_text(name), "capabilities", "completion"));
 }
 
 static void handle_props(struct call *call) {
@@ -53,8 +53,8 @@ static void handle_props(struct call *call) {
                json_pack("{s{si so} si so so so so so s{sb sb} ss}", "default_generation_settings",
                          "n_ctx", (int)tally_of(call).n_context, "params",
                          shape_sampling(&served->sampling, served->max_tokens), "total_slots",
-                         (int)served->n_parallel, "model_alias", json_output_text(served->name),
-                         "model_path", json_output_text(gguf_path(model_gguf(served->model))),
+                         (int)served->n_parallel, "model_alias", json_build_text(served->name),
+                         "model_path", json_build_text(gguf_path(model_gguf(served->model))),
                          "chat_template",
                          shape_text_from(chat_template_source(served->template), 0), "bos_token",
                          shape_token_text(served, tokenizer_bos(served->tokenizer)), "eos_token",

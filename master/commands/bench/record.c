@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "kernels/numbers.h"
-#include "master/terminal/json_output.h"
+#include "master/server/json_build.h"
 
 struct spread {
     double mean, deviation;
@@ -83,8 +83,8 @@ static json_t *node_record(const struct measurement *measurement, size_t index) 
                   : (struct node_totals){.busy_seconds = NAN, .rss_bytes = NAN};
     const double seconds = spread_of(measurement, nanoseconds).mean * n_samples / 1e9;
     const struct field fields[] = {
-        {"name", json_output_text(node->device->name)},
-        {"device", json_output_text(node->device->hardware.description)},
+        {"name", json_build_text(node->device->name)},
+        {"device", json_build_text(node->device->hardware.description)},
         {"n_threads", json_integer(node->device->hardware.n_threads)},
         {"first_layer", json_integer(node->share.layers.first)},
         {"layers", json_integer(node->share.layers.count)},
@@ -120,7 +120,7 @@ json_t *record_new(const struct record_context *context, const struct measuremen
         {"version", json_string(SHOAL_VERSION)},
         {"backend", json_string(context->backend)},
         {"backends", json_string(context->backend)},
-        {"model_filename", json_output_text(gguf_path(context->file->gguf))},
+        {"model_filename", json_build_text(gguf_path(context->file->gguf))},
         {"model_type", model_type(info)},
         {"model_size", whole((double)info->weight_bytes)},
         {"model_n_params", whole((double)info->n_parameters)},

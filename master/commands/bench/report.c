@@ -2,16 +2,11 @@
 
 #include <stdlib.h>
 
+#include "master/server/json_build.h"
 #include "master/terminal/output.h"
 
-static int append_piece(const char *text, size_t size, void *out) {
-    buffer_append(out, text, size);
-    return 0;
-}
-
 static void append_json(struct buffer *out, const json_t *value, size_t flags) {
-    flags |= JSON_ENCODE_ANY | JSON_REAL_PRECISION(9);
-    out->failed |= json_dump_callback(value, append_piece, out, flags) != 0;
+    json_build_dump(out, value, flags | JSON_REAL_PRECISION(9));
 }
 
 static void append_csv_cell(struct buffer *out, const json_t *value) {

@@ -4,15 +4,14 @@
 #include <string.h>
 
 #include "master/commands/inspect/summary.h"
+#include "master/server/json_build.h"
 #include "master/terminal/json_output.h"
 
 /* Takes over its arguments, and returns the object or NULL. */
 static json_t *with_member(json_t *object, json_t *key, json_t *value) {
-    const bool ok = json_object_set_new(object, json_string_value(key), value) == 0;
+    object = json_build_set(object, json_string_value(key), value);
     json_decref(key);
-    if (!ok)
-        json_decref(object);
-    return ok ? object : NULL;
+    return object;
 }
 
 static json_t *make_item(const struct gguf_value *value, size_t index) {
@@ -20,7 +19,7 @@ static json_t *make_item(const struct gguf_value *value, size_t index) {
     int64_t integer;
     double real;
     if (value->type == GGUF_STRING)
-        return json_output_bytes(value->strings[index].data, value->strings[index].size);
+        return json_build_bytes(value->strings[index].data, value->strings[index].size);
     if (value->type == GGUF_BOOL)
         return json_boolean(value->numbers[index]);
     if (gguf_integer_at(value, index, &integer, &ignored))
@@ -37,9 +36,9 @@ static json_t *make_metadata(const struct gguf *file) {
         const struct gguf_value *value = &values[i];
         json_t *contents = value->is_array ? json_array() : make_item(value, 0);
         for (size_t item = 0; value->is_array && item < value->count; item++)
-            contents = json_output_append(contents, make_item(value, item));
+            contents = json_build_append(contents, make_item(value, item));
         metadata =
-            with_member(metadata, json_output_bytes(value->key.data, value->key.size), contents);
+            with_member(metadata, json_build_bytes(value->key.data, value->key.size), contents);
     }
     return metadata;
 }
@@ -52,11 +51,11 @@ static json_t *make_tensors(const struct gguf *file) {
         const struct gguf_tensor *tensor = &tensors[i];
         json_t *shape = json_array();
         for (size_t axis = 0; axis < tensor->rank; axis++)
-            shape = json_output_append(shape, json_integer((json_int_t)tensor->dims[axis]));
-        list = json_output_append(list,
-                                  json_pack("{so ss so sI}", "name", json_output_text(tensor->name),
-                                            "type", tensor->format->name, "shape", shape, "bytes",
-                                            (json_int_t)tensor->bytes));
+            shape = json_build_append(shape, json_integer((json_int_t)tensor->dims[axis]));
+        list = json_build_append(list,
+                                 json_pack("{so ss so sI}", "name", json_build_text(tensor->name),
+                                           "type", tensor->format->name, "shape", shape, "bytes",
+                                           (json_int_t)tensor->bytes));
     }
     return list;
 }
@@ -74,9 +73,9 @@ static json_t *make_memory(const struct summary *summary) {
 bool summary_print_json(const struct summary *summary, struct error *err) {
     const struct gguf *file = summary->file;
     json_t *report = json_pack(
-        "{so si si sI so so so so}", "path", json_output_text(gguf_path(file)), "version",
+        "{so si si sI so so so so}", "path", json_build_text(gguf_path(file)), "version",
         (int)gguf_version(file), "n_parts", (int)gguf_part_count(file), "n_params",
-        (json_int_t)summary->n_parameters, "problem", json_output_text(summary->problem), "memory",
+        (json_int_t)summary->n_parameters, "problem", json_build_text(summary->problem), "memory",
         make_memory(summary), "metadata", make_metadata(file), "tensors", make_tensors(file));
     return json_output_print(report, err);
 }

@@ -13,7 +13,8 @@ static json_t *shape_call(const struct completion *c, size_t choice_index, size_
                         json_sprintf("call_%.16s_%zu_%zu", c->id, choice_index, index), "type",
                         "function", "function", "name", shape_text_from(&call->name, 0),
                         "arguments", shape_text_from(&call->arguments, 0));
-    return c->order.streams ? shape_with(object, "index", json_integer((json_int_t)index)) : object;
+    return c->order.streams ? json_build_set(object, "index", json_integer((json_int_t)index))
+                            : object;
 }
 
 /* Adds what is unsent of a choice to a message or a delta. */
@@ -21,11 +22,11 @@ static json_t *with_unsent(json_t *object, const struct completion *c, size_t in
     const struct chat_message *message = &c->choices[index].message;
     const struct sent *sent = &c->choices[index].sent;
     if (message->thinking.size > sent->thinking_size)
-        object = shape_with(object, "reasoning_content",
-                            shape_text_from(&message->thinking, sent->thinking_size));
+        object = json_build_set(object, "reasoning_content",
+                                shape_text_from(&message->thinking, sent->thinking_size));
     if (message->content.size > sent->content_size)
-        object =
-            shape_with(object, "content", shape_text_from(&message->content, sent->content_size));
+        object = json_build_set(object, "content",
+                                shape_text_from(&message->content, sent->content_size));
     const struct tool_call *calls = BUFFER_ITEMS(&message->calls, struct tool_call);
     const size_t first = sent->n_calls - (sent->n_calls && calls[sent->n_calls - 1].arguments.size >
                                                                sent->arguments_size);
@@ -33,8 +34,8 @@ static json_t *with_unsent(json_t *object, const struct completion *c, size_t in
         return object;
     json_t *list = json_array();
     for (size_t i = first; i < chat_message_n_calls(message); i++)
-        list = json_output_append(list, shape_call(c, index, i));
-    return shape_with(object, "tool_calls", list);
+        list = json_build_append(list, shape_call(c, index, i));
+    return json_build_set(object, "tool_calls", list);
 }
 
 static json_t *shape_logprobs(const struct completion *c, const struct choice *choice) {
@@ -47,7 +48,7 @@ static json_t *whole(struct completion *c) {
         const struct choice *choice = &c->choices[i];
         json_t *message = json_pack("{ss ss?}", "role", "assistant", "content",
                                     chat_message_n_calls(&choice->message) ? NULL : "");
-        choices = json_output_append(
+        choices = json_build_append(
             choices, json_pack("{sI so so ss}", "index", (json_int_t)i, "message",
                                with_unsent(message, c, i), "logprobs", shape_logprobs(c, choice),
                                "finish_reason", shape_finish_reason(choice)));

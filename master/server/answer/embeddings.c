@@ -3,9 +3,9 @@
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "master/server/json_build.h"
 #include "master/server/request/fields.h"
 #include "master/server/service/service.h"
-#include "master/terminal/json_output.h"
 
 enum { WAIT_S = 60, MAX_NORM = 64 };
 
@@ -53,7 +53,7 @@ static void reply(struct call *call, const struct vector_form *form, const struc
                       "{\"object\":\"list\",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu},"
                       "\"model\":",
                       n_tokens, n_tokens);
-        json_append_text(out, json_output_text(call->served->name));
+        json_append_text(out, json_build_text(call->served->name));
         buffer_append_text(out, ",\"data\":");
     }
     for (size_t i = 0; i < job->n_tasks; i++) {

@@ -13,7 +13,7 @@ static json_t *shape_unsent(const struct completion *c, size_t index) {
         "stop", choice->ending != ENDING_NONE, "tokens_predicted", (json_int_t)n_tokens,
         "tokens_evaluated", (json_int_t)order_prompt(&c->order, index / c->order.n_choices).count);
     return c->order.wants_odds
-               ? shape_with(object, "completion_probabilities", shape_odds(c, choice))
+               ? json_build_set(object, "completion_probabilities", shape_odds(c, choice))
                : object;
 }
 
@@ -33,10 +33,10 @@ static json_t *shape_result(const struct completion *c, size_t index) {
         return object;
     const struct usage usage = usage_of(c, index, 1);
     const json_t *stop = c->job->tasks[index].watch.found;
-    json_t *settings = shape_with(shape_sampling(&c->order.sampling, c->order.max_tokens), "stop",
-                                  json_deep_copy(c->order.stops));
+    json_t *settings = json_build_set(shape_sampling(&c->order.sampling, c->order.max_tokens),
+                                      "stop", json_deep_copy(c->order.stops));
     json_t *rest = json_pack("{so so sI ss so sb sI so so}", "prompt", shape_prompt(c, index),
-                             "model", json_output_text(c->served->name), "tokens_predicted",
+                             "model", json_build_text(c->served->name), "tokens_predicted",
                              (json_int_t)usage.n_generated, "stop_type", stop_types[ending],
                              "stopping_word", stop ? json_deep_copy(stop) : json_string(""),
                              "truncated", ending == ENDING_CONTEXT, "tokens_cached",
@@ -53,7 +53,7 @@ static json_t *whole(struct completion *c) {
         return shape_result(c, 0);
     json_t *results = json_array();
     for (size_t i = 0; i < c->job->n_tasks; i++)
-        results = json_output_append(results, shape_result(c, i));
+        results = json_build_append(results, shape_result(c, i));
     return results;
 }
 

@@ -10,35 +10,28 @@ void append_event(struct buffer *out, json_t *event) {
     buffer_append_text(out, "\n\n");
 }
 
-json_t *shape_with(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 json_t *shape_text_from(const struct buffer *text, size_t start) {
-    return json_output_bytes(buffer_text(text) + start, text->size - start);
+    return json_build_bytes(buffer_text(text) + start, text->size - start);
 }
 
 json_t *shape_bytes(const char *bytes, size_t size) {
     json_t *numbers = json_array();
     for (size_t i = 0; i < size; i++)
-        numbers = json_output_append(numbers, json_integer((unsigned char)bytes[i]));
+        numbers = json_build_append(numbers, json_integer((unsigned char)bytes[i]));
     return numbers;
 }
 
 json_t *shape_ids(const int32_t *ids, size_t count) {
     json_t *numbers = json_array();
     for (size_t i = 0; i < count; i++)
-        numbers = json_output_append(numbers, json_integer(ids[i]));
+        numbers = json_build_append(numbers, json_integer(ids[i]));
     return numbers;
 }
 
 json_t *shape_envelope(const struct completion *c, const char *id_prefix, const char *object,
                        json_t *choices) {
     return json_pack("{ss+ ss sI so ss so}", "id", id_prefix, c->id, "object", object, "created",
-                     (json_int_t)c->created, "model", json_output_text(c->served->name),
+                     (json_int_t)c->created, "model", json_build_text(c->served->name),
                      "system_fingerprint", "shoal-" SHOAL_VERSION, "choices", choices);
 }
 
@@ -93,12 +86,13 @@ json_t *shape_with_totals(json_t *object, const struct completion *c, bool with_
     const struct usage u = usage_of(c, 0, c->job->n_tasks);
     const size_t n_all = u.n_prompt + u.n_generated;
     if (with_usage)
-        object = shape_with(object, "usage",
-                            json_pack("{sI sI sI s{sI}}", "prompt_tokens", (json_int_t)u.n_prompt,
-                                      "completion_tokens", (json_int_t)u.n_generated,
-                                      "total_tokens", (json_int_t)n_all, "prompt_tokens_details",
-                                      "cached_tokens", (json_int_t)u.n_cached));
-    return shape_with(object, "timings", shape_timings(u));
+        object =
+            json_build_set(object, "usage",
+                           json_pack("{sI sI sI s{sI}}", "prompt_tokens", (json_int_t)u.n_prompt,
+                                     "completion_tokens", (json_int_t)u.n_generated, "total_tokens",
+                                     (json_int_t)n_all, "prompt_tokens_details", "cached_tokens",
+                                     (json_int_t)u.n_cached));
+    return json_build_set(object, "timings", shape_timings(u));
 }
 
 const struct token_odds *choice_odds(const struct completion *c, const struct choice *choice,
@@ -135,9 +129,9 @@ json_t *shape_odds(const struct completion *c, const struct choice *choice) {
         const struct token_odds *odds = choice_odds(c, choice, i);
         json_t *likeliest = json_array();
         for (size_t j = 1; j <= c->order.n_likeliest; j++)
-            likeliest = json_output_append(likeliest, shape_one_odds(c->served, odds[j]));
-        all = json_output_append(
-            all, shape_with(shape_one_odds(c->served, *odds), "top_logprobs", likeliest));
+            likeliest = json_build_append(likeliest, shape_one_odds(c->served, odds[j]));
+        all = json_build_append(
+            all, json_build_set(shape_one_odds(c->served, *odds), "top_logprobs", likeliest));
     }
     return all;
 }

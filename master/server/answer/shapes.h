@@ -3,12 +3,10 @@
 #pragma once
 
 #include "master/server/answer/completion.h"
-#include "master/terminal/json_output.h"
+#include "master/server/json_build.h"
 
 void append_event(struct buffer *out, json_t *event); /* takes it over */
 
-/* Takes over both, and returns the object. */
-json_t *shape_with(json_t *object, const char *key, json_t *value);
 json_t *shape_text_from(const struct buffer *text, size_t start);
 json_t *shape_bytes(const char *bytes, size_t size); /* as numbers */
 json_t *shape_ids(const int32_t *ids, size_t count);

@@ -12,7 +12,7 @@ static json_t *shape_likeliest(const struct completion *c, const struct token_od
     json_t *likeliest = json_object();
     for (size_t i = c->order.n_likeliest; i > 0; i--) { /* two tokens may have one text */
         json_t *text = shape_token_text(c->served, odds[i].id);
-        likeliest = shape_with(likeliest, json_string_value(text), json_real(odds[i].logprob));
+        likeliest = json_build_set(likeliest, json_string_value(text), json_real(odds[i].logprob));
         json_decref(text);
     }
     return likeliest;
@@ -24,10 +24,10 @@ static json_t *shape_logprobs(const struct completion *c, struct choice *choice)
     json_t *offsets = json_array();
     for (size_t i = choice->sent.n_tokens; i < BUFFER_COUNT(&choice->tokens, int32_t); i++) {
         const struct token_odds *odds = choice_odds(c, choice, i);
-        tokens = json_output_append(tokens, shape_token_text(c->served, odds->id));
-        own = json_output_append(own, json_real(odds->logprob));
-        likeliest = json_output_append(likeliest, shape_likeliest(c, odds));
-        offsets = json_output_append(offsets, json_integer((json_int_t)choice->sent.n_characters));
+        tokens = json_build_append(tokens, shape_token_text(c->served, odds->id));
+        own = json_build_append(own, json_real(odds->logprob));
+        likeliest = json_build_append(likeliest, shape_likeliest(c, odds));
+        offsets = json_build_append(offsets, json_integer((json_int_t)choice->sent.n_characters));
         choice->sent.n_characters += count_characters(lexicon_piece(&c->served->lexicon, odds->id));
     }
     return json_pack("{so so so so so}", "tokens", tokens, "token_logprobs", own, "top_logprobs",
@@ -38,7 +38,7 @@ static json_t *shape_choices(struct completion *c, size_t first, size_t count) {
     json_t *choices = json_array();
     for (size_t i = first; i < first + count; i++) {
         struct choice *choice = &c->choices[i];
-        choices = json_output_append(
+        choices = json_build_append(
             choices,
             json_pack("{sI so so ss?}", "index", (json_int_t)i, "text",
                       shape_text_from(&choice->message.content, choice->sent.content_size),

@@ -1,5 +1,4 @@
-#include <stdlib.h>
-
+#include "master/server/json_build.h"
 #include "master/server/request/parts.h"
 
 static const char tools_intro[] = "You can call these functions, which are described in JSON:\n";
@@ -12,10 +11,7 @@ static void append_string(struct buffer *text, const json_t *string) {
 }
 
 static void append_json(struct buffer *text, const json_t *value) {
-    char *dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    text->failed |= !dumped;
-    buffer_append_text(text, dumped ? dumped : "");
-    free(dumped);
+    json_build_dump(text, value, JSON_REAL_PRECISION(15));
 }
 
 /* Frees the text. */

@@ -7,7 +7,7 @@
 
 #include "engine/base/clock.h"
 #include "kernels/numbers.h"
-#include "master/terminal/json_output.h"
+#include "master/server/json_build.h"
 
 enum { N_RATES = 120, BUSY_WINDOW_S = 4 };
 #define LEAST_BOTTLENECK 0.05
@@ -97,9 +97,9 @@ static json_t *describe_node(const struct cluster *cluster, const struct candida
     const struct device_stats stats = stats_of(candidate);
     const char *state = *absence ? "lost" : !node ? "spare" : is_ready ? "serving" : "waiting";
     return json_pack(
-        "{so ss so so si so so so sf so sb}", "name", json_output_text(candidate->info.name),
-        "state", state, "cause", json_output_text(*absence ? absence : NULL), "device",
-        json_output_text(hardware->description), "n_threads", (int)hardware->n_threads, "share",
+        "{so ss so so si so so so sf so sb}", "name", json_build_text(candidate->info.name),
+        "state", state, "cause", json_build_text(*absence ? absence : NULL), "device",
+        json_build_text(hardware->description), "n_threads", (int)hardware->n_threads, "share",
         node ? describe_share(node, model_info(cluster_model(cluster))) : json_null(),
         "offered_bytes", bytes_or_null(hardware->free_bytes), "rss_bytes",
         bytes_or_null(stats.rss_bytes), "busy_fraction", node ? busy : 0.0, "round_trip_ms",
