@@ -6,6 +6,7 @@
 
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/model_file.h"
 #include "master/commands/shared/pooling_flag.h"
 #include "master/commands/shared/runtime.h"
 #include "master/terminal/input.h"

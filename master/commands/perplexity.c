@@ -7,6 +7,7 @@
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/model_file.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/runtime.h"
 #include "master/terminal/input.h"

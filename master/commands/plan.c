@@ -5,6 +5,7 @@
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/model_file.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"
 #include "master/commands/shared/runtime.h"

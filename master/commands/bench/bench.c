@@ -8,6 +8,7 @@
 #include "master/commands/bench/record.h"
 #include "master/commands/bench/report.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/model_file.h"
 #include "master/terminal/interrupt.h"
 
 enum side { LOCAL, RPC, N_SIDES };

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "master/commands/bench/measure.h"
+#include "master/commands/shared/model_file.h"
 
 struct record_context {
     const struct model_file *file;

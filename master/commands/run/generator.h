@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/text/answer/message.h"
+#include "engine/text/tokenizer/tokenizer.h"
 #include "master/commands/run/logits_file.h"
 #include "master/commands/shared/runtime.h"
 

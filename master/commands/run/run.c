@@ -4,6 +4,7 @@
 #include "master/commands/command.h"
 #include "master/commands/run/chat.h"
 #include "master/commands/run/options.h"
+#include "master/commands/shared/model_file.h"
 #include "master/commands/shared/runtime.h"
 
 struct run {

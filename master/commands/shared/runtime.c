@@ -7,58 +7,10 @@
 #include "engine/base/clock.h"
 #include "engine/exec/backends.h"
 #include "master/commands/shared/plan_text.h"
-#include "master/hub/hub.h"
-#include "master/terminal/input.h"
 #include "master/terminal/interrupt.h"
-#include "master/terminal/job_view.h"
 #include "master/terminal/output.h"
 
 enum { TEND_MS = 1000 };
-
-static char *pull(const char *repository, struct error *err) {
-    struct job_view view;
-    job_view_start(&view);
-    char *path = hub_pull(repository, HUB_PREFER_CACHE, &view.observer, err);
-    job_view_end(&view);
-    return path;
-}
-
-bool model_file_open(struct model_file *file, const char *path, const char *repository,
-                     struct error *err) {
-    char *pulled = path ? NULL : pull(repository, err);
-    if (!path && !pulled)
-        return false;
-    file->gguf = gguf_open(path ? path : pulled, err);
-    free(pulled);
-    if (!file->gguf)
-        return false;
-    file->model = model_new(file->gguf, err);
-    return file->model != NULL;
-}
-
-void model_file_close(struct model_file *file) {
-    model_free(file->model);
-    gguf_free(file->gguf);
-    *file = (struct model_file){0};
-}
-
-struct chat_template *model_file_template(const struct model_file *file,
-                                          const struct tokenizer *tokenizer, const char *path,
-                                          struct error *err) {
-    struct buffer text = {0};
-    struct chat_template *template = NULL;
-    if (!path && !chat_file_has_template(file->gguf))
-        terminal_warning("this model has no chat template, so ChatML is used; "
-                         "--chat-template-file gives another");
-    if (!path || (input_read_text(path, &text, err) &&
-                  (text.size > 0 || fail(err, "%s: the chat template is empty", path)))) {
-        template = chat_template_new(file->gguf, tokenizer, text.data, text.size, err);
-        if (!template)
-            error_prefix(err, "%s", path ? path : gguf_path(file->gguf));
-    }
-    buffer_free(&text);
-    return template;
-}
 
 void runtime_notice(void *context, const char *line) {
     (void)context;

@@ -1,0 +1,22 @@
+/* From a model's name to its open file and its chat template. */
+#pragma once
+
+#include "engine/arch/model.h"
+#include "engine/text/chat.h"
+
+/* `{0}` is a closed one. */
+struct model_file {
+    struct gguf *gguf;
+    struct model *model;
+};
+
+/* Opens `path`, or if that is NULL, pulls `repository` from the hub. Close it even if this fails.
+ */
+MUST_CHECK bool model_file_open(struct model_file *file, const char *path, const char *repository,
+                                struct error *err);
+void model_file_close(struct model_file *file);
+
+/* The chat template in the file at `path`, or if that is NULL, the model's own. */
+struct chat_template *model_file_template(const struct model_file *file,
+                                          const struct tokenizer *tokenizer, const char *path,
+                                          struct error *err);
