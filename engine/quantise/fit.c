@@ -51,9 +51,9 @@ struct nudge {
 
 /* Tries whole scales and minimums near the ideal lines, and keeps those that are the best so far.
  * A line whose step changes turns about the run's centre, so that it still passes through it. */
-static void try_nudge(const struct tile *tile, const struct lines *ideal, struct nudge nudge,
+static void try_nudge(const struct search_tile *tile, const struct lines *ideal, struct nudge nudge,
                       struct stored_lines *restrict best, float *restrict least_errors) {
-    const struct range scales = tile->grid->scales;
+    const struct value_range scales = tile->grid->scales;
     struct lines lines;
     float scale[TILE_RUNS], minimum[TILE_RUNS], errors[TILE_RUNS];
     for (size_t run = 0; run < TILE_RUNS; run++) {
@@ -68,7 +68,7 @@ static void try_nudge(const struct tile *tile, const struct lines *ideal, struct
     tile_keep_better(errors, scale, minimum, least_errors, best->scale, best->minimum);
 }
 
-static void choose_scales(const struct tile *tile, const struct lines *ideal,
+static void choose_scales(const struct search_tile *tile, const struct lines *ideal,
                           struct stored_lines *stored) {
     static const struct nudge nudges[] = {{0, 0}, {-1, 0}, {1, 0}, {0, -1}, {0, 1}};
     float least_errors[TILE_RUNS];
@@ -86,7 +86,7 @@ static void choose_scales(const struct tile *tile, const struct lines *ideal,
 static void round_block(const struct grid *grid, const struct stored_lines *stored, size_t run,
                         const float *restrict values, struct expanded_block *restrict block,
                         float *restrict rounded) {
-    const struct range quants = grid->quants;
+    const struct value_range quants = grid->quants;
     block->d = stored->d[run];
     block->dmin = stored->dmin[run];
     for (size_t first = 0; first < MAX_BLOCK_SIZE; first += grid->run_size, run++) {
@@ -105,7 +105,7 @@ static void round_block(const struct grid *grid, const struct stored_lines *stor
 /* `values` fills a tile, of which the first `n_values` are written. */
 static void fit_tile(const struct grid *grid, const struct format *format, const float *values,
                      size_t n_values, uint8_t *out, float *rounded) {
-    struct tile tile;
+    struct search_tile tile;
     struct lines ideal;
     struct stored_lines stored;
     tile_load(&tile, grid, values);

@@ -6,21 +6,22 @@
 
 #include "engine/quantise/pack.h"
 
-struct range {
+struct value_range {
     float lowest, highest;
 };
 
 struct grid {
     block_packer *pack;
-    size_t run_size;     /* 16 or 32 */
-    struct range quants; /* from 0 if there is an offset; else around 0, with one more below */
+    size_t run_size; /* 16 or 32 */
+    struct value_range
+        quants; /* from 0 if there is an offset; else around 0, with one more below */
 
     /* The rest is for K formats. */
-    struct range scales; /* a step is one of these times d, and an offset one times -dmin */
+    struct value_range scales; /* a step is one of these times d, and an offset one times -dmin */
     /* The search starts from this many lines, spread over `overshoot`: the number of steps by which
      * an end of the run reaches beyond the quants. */
     unsigned n_starts;
-    struct range overshoot;
+    struct value_range overshoot;
 };
 
 /* `n_values` is a multiple of the block size, and a block's bytes depend on its own values alone.
@@ -41,7 +42,7 @@ static inline float at_least(float value, float limit) {
 }
 
 /* The nearest whole number in the range. A float of this size has no bits left for a fraction. */
-static inline float round_into(float value, struct range range) {
+static inline float round_into(float value, struct value_range range) {
     const float shift = 0x1.8p23F;
     const float shifted = at_most(at_least(value, range.lowest), range.highest) + shift;
     return shifted - shift;

@@ -1,4 +1,4 @@
-engine_sources += files('codec.c', 'mix.c', 'piece.c', 'plan.c', 'quantise.c', 'stream.c')
+engine_sources += files('mix.c', 'piece.c', 'plan.c', 'quantise.c', 'stream.c', 'target.c')
 
 # GCC leaves a loop with a choice in it scalar if its arithmetic might trap. No result changes.
 engine_libraries += declare_dependency(

@@ -1,6 +1,6 @@
 #include "engine/quantise/piece.h"
 
-#include "engine/quantise/codec.h"
+#include "engine/quantise/target.h"
 
 enum { N_SUMS = 8 }; /* kept apart, so that they can share a vector */
 
@@ -30,7 +30,7 @@ static void decode(const struct kernels *kernels, const struct format *format, c
         format->decode(bytes, count / format->block_size, values);
 }
 
-void piece_encode(struct piece *piece, const struct kernels *kernels,
+void piece_encode(struct tensor_piece *piece, const struct kernels *kernels,
                   struct piece_scratch *scratch) {
     const struct gguf_tensor *source = piece->tensor->source;
     const struct format *from = source->format, *to = piece->tensor->format;
@@ -45,17 +45,17 @@ void piece_encode(struct piece *piece, const struct kernels *kernels,
     piece->sum_squares = sum_squares(scratch->values, count);
     if (!isfinite(piece->sum_squares))
         piece->fault = PIECE_NOT_FINITE;
-    else if (to != from && !all_below(scratch->values, count, codec_get(to)->limit))
+    else if (to != from && !all_below(scratch->values, count, target_get(to)->limit))
         piece->fault = PIECE_TOO_LARGE;
     if (to == from || piece->fault != PIECE_SOUND)
         return;
-    codec_encode(to, scratch->values, count, piece->bytes, scratch->rounded);
+    target_encode(to, scratch->values, count, piece->bytes, scratch->rounded);
     for (size_t i = 0; i < count; i++)
         scratch->rounded[i] -= scratch->values[i];
     piece->sum_squared_errors = sum_squares(scratch->rounded, count);
 }
 
-bool piece_check(const struct piece *piece, struct error *err) {
+bool piece_check(const struct tensor_piece *piece, struct error *err) {
     const struct quantised_tensor *tensor = piece->tensor;
     if (piece->fault == PIECE_NOT_FINITE)
         return fail(err, "%s holds NaN or infinity, so the weights are damaged",
@@ -63,5 +63,5 @@ bool piece_check(const struct piece *piece, struct error *err) {
     return piece->fault == PIECE_SOUND ||
            fail(err, "%s holds values too large for %s, which ends at %g; choose a larger type",
                 gguf_quote_text(tensor->source->name).text, tensor->format->name,
-                codec_get(tensor->format)->limit);
+                target_get(tensor->format)->limit);
 }

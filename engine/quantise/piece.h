@@ -9,7 +9,7 @@ enum { PIECE_VALUES = 1 << 15, PIECE_BYTES = PIECE_VALUES * sizeof(double) };
 
 enum piece_fault { PIECE_SOUND, PIECE_NOT_FINITE, PIECE_TOO_LARGE };
 
-struct piece {
+struct tensor_piece {
     const struct quantised_tensor *tensor;
     size_t first, n_values;
     enum piece_fault fault; /* unless it is sound, what follows is not set */
@@ -21,8 +21,8 @@ struct piece_scratch {
     float values[PIECE_VALUES], rounded[PIECE_VALUES];
 };
 
-void piece_encode(struct piece *piece, const struct kernels *kernels,
+void piece_encode(struct tensor_piece *piece, const struct kernels *kernels,
                   struct piece_scratch *scratch);
 
 /* Fails, naming the tensor, unless the piece is sound. */
-MUST_CHECK bool piece_check(const struct piece *piece, struct error *err);
+MUST_CHECK bool piece_check(const struct tensor_piece *piece, struct error *err);

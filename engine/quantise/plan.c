@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engine/base/units.h"
-#include "engine/quantise/codec.h"
+#include "engine/quantise/target.h"
 #include "kernels/numbers.h"
 
 #define EMBEDDING "token_embd.weight"
@@ -129,7 +129,7 @@ static bool plan_tensor(struct planner *planner, struct quantised_tensor *tensor
     const struct format *format = wanted_format(planner, source);
     planner->n_fallbacks += source->dims[0] % format->block_size != 0;
     while (source->dims[0] % format->block_size != 0)
-        format = format_get(codec_get(format)->fallback);
+        format = format_get(target_get(format)->fallback);
     tensor->format = format;
     tensor->bytes = format_bytes(format, tensor_value_count(source));
     planner->n_quantised += format_is_quantised(source->format);

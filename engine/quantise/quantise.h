@@ -21,7 +21,7 @@ struct quantise_job {
     const struct mix *mix;
     bool is_pure;       /* every matrix gets the mix's usual format */
     bool leaves_output; /* output.weight is copied */
-    const struct format *output_format, *embedding_format; /* optional; each must have a codec */
+    const struct format *output_format, *embedding_format; /* optional; each must be a target */
     uint32_t n_threads;                                    /* 0 means one for each core */
     const char *isa;                                       /* optional: as in struct cpu_settings */
     bool is_dry_run;                                       /* only reports the formats and sizes */

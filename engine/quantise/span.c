@@ -32,7 +32,7 @@ static float find_peak(const float *values) {
 }
 
 /* The quants come from the exact line, though the block holds it as halves. */
-static void round_block(struct range quants, const float *restrict values,
+static void round_block(struct value_range quants, const float *restrict values,
                         struct expanded_block *restrict block, float *restrict rounded) {
     const float inverse = isnormal(block->d) ? 1 / block->d : 0;
     const float bias = 0.5F - quants.lowest, top = quants.highest - quants.lowest;

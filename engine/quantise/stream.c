@@ -11,7 +11,7 @@
 enum { PIECES_PER_THREAD = 16, MAX_BATCH_PIECES = 1024 };
 
 struct batch {
-    struct piece *pieces;
+    struct tensor_piece *pieces;
     size_t n_pieces;
 };
 
@@ -42,8 +42,8 @@ static bool stream_open(struct stream *stream, struct error *err) {
     stream->n_threads =
         (uint32_t)min_size(asked ? asked : cores_count(stream->cores), POOL_MAX_THREADS);
     stream->batch_capacity = min_size(stream->n_threads * PIECES_PER_THREAD, MAX_BATCH_PIECES);
-    stream->encoding.pieces = calloc(stream->batch_capacity, sizeof(struct piece));
-    stream->writing.pieces = calloc(stream->batch_capacity, sizeof(struct piece));
+    stream->encoding.pieces = calloc(stream->batch_capacity, sizeof(struct tensor_piece));
+    stream->writing.pieces = calloc(stream->batch_capacity, sizeof(struct tensor_piece));
     if (!stream->encoding.pieces || !stream->writing.pieces)
         return fail_no_memory(err);
     for (size_t i = 0; i < stream->plan->n_tensors; i++)
@@ -63,7 +63,7 @@ static void cut_pieces(struct stream *stream, struct batch *batch) {
     batch->n_pieces = 0;
     while (batch->n_pieces < stream->batch_capacity &&
            stream->next_tensor < stream->plan->n_tensors) {
-        struct piece *piece = &batch->pieces[batch->n_pieces++];
+        struct tensor_piece *piece = &batch->pieces[batch->n_pieces++];
         piece->tensor = &stream->plan->tensors[stream->next_tensor];
         piece->first = stream->next_value;
         const size_t n_left = tensor_value_count(piece->tensor->source) - piece->first;
@@ -75,7 +75,7 @@ static void cut_pieces(struct stream *stream, struct batch *batch) {
 
 static bool write_batch(struct gguf_writer *writer, const struct batch *batch, struct error *err) {
     for (size_t i = 0; i < batch->n_pieces; i++) {
-        const struct piece *piece = &batch->pieces[i];
+        const struct tensor_piece *piece = &batch->pieces[i];
         const size_t bytes = format_bytes(piece->tensor->format, piece->n_values);
         if (!gguf_writer_write(writer, piece->bytes, bytes, err))
             return false;
@@ -97,7 +97,7 @@ static void run_task(const void *job, size_t index, void *scratch) {
         piece_encode(&stream->encoding.pieces[index - 1], &stream->kernels, scratch);
 }
 
-static void tally(struct stream *stream, const struct piece *piece) {
+static void tally(struct stream *stream, const struct tensor_piece *piece) {
     struct quantised_tensor tensor = *piece->tensor;
     const size_t count = tensor_value_count(tensor.source);
     stream->done_bytes += format_bytes(tensor.source->format, piece->n_values);

@@ -6,7 +6,7 @@
 
 enum { STRIDE = 8 }; /* weights of a run that one pass takes, with its sums in registers */
 
-static void find_extremes(struct tile *tile) {
+static void find_extremes(struct search_tile *tile) {
     for (size_t run = 0; run < TILE_RUNS; run++)
         tile->least[run] = tile->greatest[run] = tile->values[0][run];
     for (size_t i = 1; i < tile->grid->run_size; i++)
@@ -18,7 +18,7 @@ static void find_extremes(struct tile *tile) {
 
 /* A model suffers more from an error in a large weight than from the same in a small one. Flatter
  * and steeper weightings both moved a real model's logits further. */
-static void weigh(struct tile *tile) {
+static void weigh(struct search_tile *tile) {
     float inverse_peak[TILE_RUNS];
     for (size_t run = 0; run < TILE_RUNS; run++) {
         inverse_peak[run] = reciprocal(at_least(tile->greatest[run], -tile->least[run]));
@@ -33,7 +33,7 @@ static void weigh(struct tile *tile) {
 }
 
 /* This keeps the sums below from cancelling in a run that lies far from 0. */
-static void subtract_means(struct tile *tile) {
+static void subtract_means(struct search_tile *tile) {
     for (size_t i = 0; i < tile->grid->run_size; i++)
         for (size_t run = 0; run < TILE_RUNS; run++)
             tile->centre[run] += tile->importance[i][run] * tile->values[i][run];
@@ -44,7 +44,7 @@ static void subtract_means(struct tile *tile) {
             tile->values[i][run] -= tile->centre[run];
 }
 
-void tile_load(struct tile *tile, const struct grid *grid, const float *values) {
+void tile_load(struct search_tile *tile, const struct grid *grid, const float *values) {
     tile->grid = grid;
     for (size_t run = 0; run < TILE_RUNS; run++)
         for (size_t first = 0; first < grid->run_size; first += STRIDE)
@@ -63,9 +63,9 @@ struct sums {
 };
 
 /* Rounds every weight to its run's line. Nearly all of the time goes here. */
-static inline void round_and_sum(const struct tile *restrict tile, const struct lines *lines,
+static inline void round_and_sum(const struct search_tile *restrict tile, const struct lines *lines,
                                  bool has_offset, struct sums *restrict sums) {
-    const struct range quants = tile->grid->quants;
+    const struct value_range quants = tile->grid->quants;
     float inverse[TILE_RUNS], origin[TILE_RUNS];
     for (size_t run = 0; run < TILE_RUNS; run++) {
         inverse[run] = reciprocal(lines->step[run]);
@@ -85,7 +85,8 @@ static inline void round_and_sum(const struct tile *restrict tile, const struct 
             }
 }
 
-static void take_sums(const struct tile *tile, const struct lines *lines, struct sums *sums) {
+static void take_sums(const struct search_tile *tile, const struct lines *lines,
+                      struct sums *sums) {
     if (grid_has_offset(tile->grid))
         round_and_sum(tile, lines, true, sums);
     else
@@ -93,7 +94,7 @@ static void take_sums(const struct tile *tile, const struct lines *lines, struct
 }
 
 /* The sum of importance * (step q + origin - x)^2, without its term in x^2. */
-static void errors_from_sums(const struct tile *tile, const struct sums *sums,
+static void errors_from_sums(const struct search_tile *tile, const struct sums *sums,
                              const struct lines *lines, float *restrict errors) {
     for (size_t run = 0; run < TILE_RUNS; run++) {
         const float step = lines->step[run], origin = lines->offset[run] - tile->centre[run];
@@ -102,7 +103,7 @@ static void errors_from_sums(const struct tile *tile, const struct sums *sums,
     }
 }
 
-void tile_score(const struct tile *tile, const struct lines *lines, float *errors) {
+void tile_score(const struct search_tile *tile, const struct lines *lines, float *errors) {
     struct sums sums;
     take_sums(tile, lines, &sums);
     errors_from_sums(tile, &sums, lines, errors);
@@ -125,7 +126,7 @@ void tile_keep_better(const float *errors, const float *firsts, const float *sec
 }
 
 /* Moves each line to the least-squares fit for the quants that it gave. No offset is above 0. */
-static void regress(const struct tile *tile, const struct sums *sums,
+static void regress(const struct search_tile *tile, const struct sums *sums,
                     struct lines *restrict lines) {
     if (grid_has_offset(tile->grid))
         for (size_t run = 0; run < TILE_RUNS; run++) {
@@ -145,11 +146,12 @@ static float overshoot(const struct grid *grid, float fraction) {
 }
 
 /* Without an offset, the step's sign puts the run's peak on the side that has one more quant. */
-static void start_lines(const struct tile *tile, unsigned start, struct lines *restrict lines) {
+static void start_lines(const struct search_tile *tile, unsigned start,
+                        struct lines *restrict lines) {
     const float golden = 0.618034F; /* its multiples spread the pairs of ends evenly */
     const float below = overshoot(tile->grid, ((float)start + 0.5F) / (float)tile->grid->n_starts);
     const float above = overshoot(tile->grid, fmodf(0.5F + (float)start * golden, 1));
-    const struct range quants = tile->grid->quants;
+    const struct value_range quants = tile->grid->quants;
     if (grid_has_offset(tile->grid))
         for (size_t run = 0; run < TILE_RUNS; run++) {
             const float least = at_most(tile->least[run], 0);
@@ -165,7 +167,7 @@ static void start_lines(const struct tile *tile, unsigned start, struct lines *r
 }
 
 /* Rounds to the lines, fits them anew, and keeps those that are the best so far. */
-static void improve(const struct tile *tile, struct lines *restrict lines,
+static void improve(const struct search_tile *tile, struct lines *restrict lines,
                     struct lines *restrict best, float *restrict least_errors) {
     struct sums sums;
     float errors[TILE_RUNS];
@@ -175,7 +177,7 @@ static void improve(const struct tile *tile, struct lines *restrict lines,
     tile_keep_better(errors, lines->step, lines->offset, least_errors, best->step, best->offset);
 }
 
-void tile_search(const struct tile *tile, struct lines *best) {
+void tile_search(const struct search_tile *tile, struct lines *best) {
     struct lines lines;
     float least_errors[TILE_RUNS];
     for (size_t run = 0; run < TILE_RUNS; run++)

@@ -8,7 +8,7 @@
 
 enum { TILE_RUNS = 64, MAX_RUN_SIZE = 32 };
 
-struct tile {
+struct search_tile {
     const struct grid *grid;
     float values[MAX_RUN_SIZE][TILE_RUNS];     /* less their run's centre */
     float importance[MAX_RUN_SIZE][TILE_RUNS]; /* multiplies each one's squared error */
@@ -22,13 +22,13 @@ struct lines {
 };
 
 /* Takes TILE_RUNS runs, one after another. */
-void tile_load(struct tile *tile, const struct grid *grid, const float *values);
+void tile_load(struct search_tile *tile, const struct grid *grid, const float *values);
 
 /* The best lines found, before any rounding of steps and offsets. */
-void tile_search(const struct tile *tile, struct lines *best);
+void tile_search(const struct search_tile *tile, struct lines *best);
 
 /* Each run's weighted squared error on its line, less a constant of the run. */
-void tile_score(const struct tile *tile, const struct lines *lines, float *errors);
+void tile_score(const struct search_tile *tile, const struct lines *lines, float *errors);
 
 /* Where a run's error is below its least so far, keeps it, with the two numbers that gave it. */
 void tile_keep_better(const float *errors, const float *firsts, const float *seconds,

@@ -23,7 +23,7 @@ struct roll_call {
 
 enum node_state { NODE_TRYING, NODE_OPEN, NODE_FAILED };
 
-struct node {
+struct callee {
     struct roll_call *call;
     struct endpoint endpoint;
     struct thread thread;
@@ -37,7 +37,7 @@ struct node {
     struct error err;
 };
 
-static bool is_local(const struct node *node) {
+static bool is_local(const struct callee *node) {
     return approach_is_local(&node->endpoint);
 }
 
@@ -45,14 +45,14 @@ static double wait_left_s(const struct roll_call *call) {
     return call->started_at + call->settings->wait_s - clock_seconds();
 }
 
-static void name_device(const struct node *node, struct device *device) {
+static void name_device(const struct callee *node, struct device *device) {
     struct device_info *info = &device->info;
     bool is_alone = node->grants[0].n_devices == 1;
     snprintf(info->name, sizeof info->name, "%s%s%s", endpoint_name(&node->endpoint).text,
              is_alone ? "" : "/", is_alone ? "" : info->hardware.name);
 }
 
-static bool open_devices(struct node *node) {
+static bool open_devices(struct callee *node) {
     const struct roll_call *call = node->call;
     struct remote_target target = {
         .keys = call->keys, .settings = call->settings, .is_cancelled = &call->is_cancelled};
@@ -72,7 +72,7 @@ static bool open_devices(struct node *node) {
 }
 
 static void *open_node(void *argument) {
-    struct node *node = argument;
+    struct callee *node = argument;
     node->state = open_devices(node) ? NODE_OPEN : NODE_FAILED;
     doorbell_ring(node->call->news);
     return NULL;
@@ -83,7 +83,7 @@ static void tell(const struct remote_settings *settings, const struct error *lin
         settings->notice(settings->context, line->message);
 }
 
-static void announce_wait(struct node *node) {
+static void announce_wait(struct callee *node) {
     const struct roll_call *call = node->call;
     if (node->is_announced || clock_seconds() - call->started_at < patience_s)
         return;
@@ -94,14 +94,14 @@ static void announce_wait(struct node *node) {
 }
 
 /* Returns at the first failure, but once the wait is over it names all who are missing. */
-static bool await_nodes(struct roll_call *call, struct node *nodes, size_t n_nodes,
+static bool await_nodes(struct roll_call *call, struct callee *nodes, size_t n_nodes,
                         struct error *err) {
     const volatile sig_atomic_t *interrupted = call->settings->interrupted;
     while (!interrupted || !*interrupted) {
         doorbell_reset(call->news);
         size_t n_trying = 0;
         struct buffer failures = {0};
-        for (struct node *node = nodes; node < nodes + n_nodes; node++) {
+        for (struct callee *node = nodes; node < nodes + n_nodes; node++) {
             enum node_state state = node->state;
             if (state == NODE_FAILED)
                 buffer_printf(&failures, "%s%s: %s", failures.size ? "\n" : "",
@@ -120,7 +120,8 @@ static bool await_nodes(struct roll_call *call, struct node *nodes, size_t n_nod
     return fail(err, "interrupted");
 }
 
-static bool check_distinct(const struct node *node, const struct node *earlier, struct error *err) {
+static bool check_distinct(const struct callee *node, const struct callee *earlier,
+                           struct error *err) {
     if (is_local(node) || is_local(earlier))
         return is_local(node) != is_local(earlier) || fail(err, NODE_LOCAL " is listed twice");
     return node->grants[0].device.worker != earlier->grants[0].device.worker ||
@@ -128,10 +129,10 @@ static bool check_distinct(const struct node *node, const struct node *earlier, 
                 endpoint_name(&earlier->endpoint).text, endpoint_name(&node->endpoint).text);
 }
 
-static bool call_roll(struct roll_call *call, struct node *nodes, size_t n_nodes,
+static bool call_roll(struct roll_call *call, struct callee *nodes, size_t n_nodes,
                       struct error *err) {
     bool ok = true;
-    for (struct node *node = nodes; ok && node < nodes + n_nodes; node++) {
+    for (struct callee *node = nodes; ok && node < nodes + n_nodes; node++) {
         node->call = call;
         node->state = is_local(node) ? NODE_OPEN : NODE_TRYING;
         ok = is_local(node) || thread_start(&node->thread, open_node, node, err);
@@ -146,7 +147,7 @@ static bool call_roll(struct roll_call *call, struct node *nodes, size_t n_nodes
     return ok;
 }
 
-static void tell_of_other_masters(const struct node *node) {
+static void tell_of_other_masters(const struct callee *node) {
     for (size_t i = 0; i < node->n_devices; i++) {
         struct error line = {""};
         if (*node->grants[i].holders)
@@ -156,10 +157,10 @@ static void tell_of_other_masters(const struct node *node) {
     }
 }
 
-static bool hand_out(const struct node *nodes, size_t n_nodes, struct buffer *devices,
+static bool hand_out(const struct callee *nodes, size_t n_nodes, struct buffer *devices,
                      struct error *err) {
     size_t size_before = devices->size;
-    for (const struct node *node = nodes; node < nodes + n_nodes; node++) {
+    for (const struct callee *node = nodes; node < nodes + n_nodes; node++) {
         tell_of_other_masters(node);
         buffer_append(devices, node->devices,
                       (is_local(node) ? 1 : node->n_devices) * sizeof(struct device *));
@@ -175,7 +176,7 @@ static bool open_endpoints(struct roll_call *call, const struct buffer *endpoint
     size_t n_nodes = BUFFER_COUNT(endpoints, struct endpoint);
     if (n_nodes == 0)
         return true;
-    struct node *nodes = calloc(n_nodes, sizeof *nodes);
+    struct callee *nodes = calloc(n_nodes, sizeof *nodes);
     if (!nodes)
         return fail_no_memory(err);
     for (size_t i = 0; i < n_nodes; i++)

@@ -5,8 +5,8 @@
 #include "engine/base/atomic_file.h"
 #include "engine/base/units.h"
 #include "engine/exec/cpu/pool.h"
-#include "engine/quantise/codec.h"
 #include "engine/quantise/plan.h"
+#include "engine/quantise/target.h"
 #include "master/commands/command.h"
 #include "master/terminal/job_view.h"
 
@@ -19,9 +19,9 @@ static bool parse_format(const struct flag *flag, const char *text, void *field,
                          struct error *err) {
     (void)flag;
     const struct format **format = field;
-    *format = codec_find_format(text);
+    *format = target_find_format(text);
     return *format || fail(err, "\"%s\" is not a tensor type that can be written; use one of %s",
-                           text, codec_format_names().text);
+                           text, target_format_names().text);
 }
 
 #define FLAG_FORMAT(field) FLAG_CUSTOM(struct options, field, const struct format *, parse_format)

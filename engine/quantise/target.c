@@ -1,4 +1,4 @@
-#include "engine/quantise/codec.h"
+#include "engine/quantise/target.h"
 
 #include <string.h>
 #include <strings.h>
@@ -7,7 +7,7 @@
 #include "engine/quantise/fit.h"
 #include "engine/quantise/span.h"
 
-static const struct codec codecs[FORMAT_ID_LIMIT] = {
+static const struct target_format targets[FORMAT_ID_LIMIT] = {
     [FORMAT_F32] = {INFINITY, .encode = encode_f32},
     [FORMAT_F16] = {F16_LIMIT, .encode = encode_f16},
     [FORMAT_BF16] = {BF16_LIMIT, .encode = encode_bf16},
@@ -29,36 +29,36 @@ static const struct codec codecs[FORMAT_ID_LIMIT] = {
                      .grid = {pack_q6_k, 16, {-32, 31}, {-128, 127}, 14, {-6, 0.6F}}},
 };
 
-const struct codec *codec_get(const struct format *format) {
-    const struct codec *codec = &codecs[format_id(format)];
-    return codec->limit > 0 ? codec : NULL;
+const struct target_format *target_get(const struct format *format) {
+    const struct target_format *target = &targets[format_id(format)];
+    return target->limit > 0 ? target : NULL;
 }
 
-const struct format *codec_find_format(const char *name) {
+const struct format *target_find_format(const char *name) {
     for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++)
-        if (codecs[id].limit > 0 && strcasecmp(name, format_get(id)->name) == 0)
+        if (targets[id].limit > 0 && strcasecmp(name, format_get(id)->name) == 0)
             return format_get(id);
     return NULL;
 }
 
-struct format_names codec_format_names(void) {
+struct format_names target_format_names(void) {
     struct format_names names = {""};
     char *end = names.text;
     for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++)
-        if (codecs[id].limit > 0)
+        if (targets[id].limit > 0)
             end = stpcpy(stpcpy(end, end == names.text ? "" : ", "), format_get(id)->name);
     return names;
 }
 
-void codec_encode(const struct format *format, const float *values, size_t n_values, void *blocks,
-                  float *rounded) {
-    const struct codec *codec = codec_get(format);
-    if (codec->encode) {
-        codec->encode(values, n_values, blocks);
+void target_encode(const struct format *format, const float *values, size_t n_values, void *blocks,
+                   float *rounded) {
+    const struct target_format *target = target_get(format);
+    if (target->encode) {
+        target->encode(values, n_values, blocks);
         format->decode(blocks, n_values / format->block_size, rounded);
-    } else if (format->block_size == codec->grid.run_size) {
-        span_blocks(&codec->grid, format, values, n_values, blocks, rounded);
+    } else if (format->block_size == target->grid.run_size) {
+        span_blocks(&target->grid, format, values, n_values, blocks, rounded);
     } else {
-        fit_blocks(&codec->grid, format, values, n_values, blocks, rounded);
+        fit_blocks(&target->grid, format, values, n_values, blocks, rounded);
     }
 }
