@@ -13,13 +13,6 @@ bool flag_parse_switch(const struct flag *flag, const char *text, void *field, s
     return true;
 }
 
-bool flag_parse_switch_off(const struct flag *flag, const char *text, void *field,
-                           struct error *err) {
-    (void)flag, (void)text, (void)err;
-    *(bool *)field = false;
-    return true;
-}
-
 bool flag_parse_set(const struct flag *flag, const char *text, void *field, struct error *err) {
     (void)text, (void)err;
     *(uint32_t *)field = (uint32_t)flag->min;
@@ -92,14 +85,6 @@ bool flag_parse_double(const struct flag *flag, const char *text, void *field, s
     if (!check_range(flag, text, number, err))
         return false;
     *(double *)field = number;
-    return true;
-}
-
-bool flag_parse_float(const struct flag *flag, const char *text, void *field, struct error *err) {
-    double number;
-    if (!flag_parse_double(flag, text, &number, err))
-        return false;
-    *(float *)field = (float)number;
     return true;
 }
 

@@ -88,7 +88,6 @@ static inline double flag_value_or(struct flag_optional number, double fallback)
 
 /* The kinds of value. Each names a field, and does not compile if the field has another type. */
 #define FLAG_SWITCH(type, field) FLAG_CUSTOM(type, field, bool, flag_parse_switch)
-#define FLAG_SWITCH_OFF(type, field) FLAG_CUSTOM(type, field, bool, flag_parse_switch_off)
 #define FLAG_TEXT(type, field) FLAG_CUSTOM(type, field, const char *, flag_parse_text)
 #define FLAG_CHOICE(type, field) FLAG_CUSTOM(type, field, uint32_t, flag_parse_choice) /* index */
 #define FLAG_SIZE(type, field) FLAG_CUSTOM(type, field, uint64_t, flag_parse_size)     /* bytes */
@@ -96,8 +95,6 @@ static inline double flag_value_or(struct flag_optional number, double fallback)
     FLAG_CUSTOM(type, field, int32_t, flag_parse_int), .min = (low), .max = (high)
 #define FLAG_UINT(type, field, low, high) \
     FLAG_CUSTOM(type, field, uint32_t, flag_parse_uint), .min = (low), .max = (high)
-#define FLAG_FLOAT(type, field, low, high) \
-    FLAG_CUSTOM(type, field, float, flag_parse_float), .min = (low), .max = (high)
 #define FLAG_DOUBLE(type, field, low, high) \
     FLAG_CUSTOM(type, field, double, flag_parse_double), .min = (low), .max = (high)
 #define FLAG_OPTIONAL_WHOLE(type, field, low, high)                                          \
@@ -115,6 +112,6 @@ static inline double flag_value_or(struct flag_optional number, double fallback)
     .parse = (parser), .offset = _Generic(((type *)0)->field, field_type : offsetof(type, field))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-flag_parser flag_parse_switch, flag_parse_switch_off, flag_parse_text, flag_parse_choice,
-    flag_parse_size, flag_parse_int, flag_parse_uint, flag_parse_float, flag_parse_double,
-    flag_parse_set, flag_parse_optional_whole, flag_parse_optional_number;
+flag_parser flag_parse_switch, flag_parse_text, flag_parse_choice, flag_parse_size, flag_parse_int,
+    flag_parse_uint, flag_parse_double, flag_parse_set, flag_parse_optional_whole,
+    flag_parse_optional_number;

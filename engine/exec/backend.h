@@ -22,7 +22,6 @@ struct backend_info {
 struct op_binding {
     const struct weight_shape *weight_shapes[MAX_OP_WEIGHTS];
     void *weights[MAX_OP_WEIGHTS];
-    const struct cache_shape *cache_shape;
     void *cache;
 };
 

@@ -208,10 +208,8 @@ static struct op_binding bind_op(const struct executor *executor, const struct o
         binding.weight_shapes[i] = weight ? &weight->shape : NULL;
         binding.weights[i] = weight ? weight->data : NULL;
     }
-    if (op->kind == OP_ATTENTION) {
-        binding.cache_shape = &executor->caches[op->resource]->shape;
+    if (op->kind == OP_ATTENTION)
         binding.cache = executor->caches[op->resource]->data;
-    }
     return binding;
 }
 

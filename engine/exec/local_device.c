@@ -1,5 +1,4 @@
 /* A device in this process. Loading runs on the caller's thread, and steps on the device's own. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/base/buffer.h"

@@ -6,7 +6,6 @@
 
 #include "engine/grammar/characters.h"
 #include "engine/text/utf8.h"
-#include "kernels/numbers.h"
 
 enum { MAX_DEPTH = 32, MAX_BYTES = 1 << 14, MAX_COUNT = 1000000 };
 #define NOT_SINGLE UINT32_MAX

@@ -11,9 +11,9 @@ struct shared {
 
 struct options {
     const char *model, *folder;
-    bool json, colour;
+    bool json, is_plain;
     int32_t count;
-    float temperature;
+    double temperature;
     uint64_t memory;
     uint32_t format;
     struct shared shared;
@@ -22,9 +22,9 @@ struct options {
 static const struct flag own_rows[] = {
     {"-m, --model", "FILE", "the model", FLAG_TEXT(struct options, model), .required = true},
     {"--json", NULL, "print JSON", FLAG_SWITCH(struct options, json)},
-    {"--no-colour", NULL, "print plainly", FLAG_SWITCH_OFF(struct options, colour)},
+    {"--no-colour", NULL, "print plainly", FLAG_SWITCH(struct options, is_plain)},
     {"-n, --n-predict", "N", "how many", FLAG_INT(struct options, count, -1, INT32_MAX)},
-    {"--temp", "X", "how hot", FLAG_FLOAT(struct options, temperature, 0, 2)},
+    {"--temp", "X", "how hot", FLAG_DOUBLE(struct options, temperature, 0, 2)},
     {"--mem", "SIZE", "how much", FLAG_SIZE(struct options, memory)},
     {"-o", "md|json|jsonl", "the format", FLAG_CHOICE(struct options, format)},
     {"-fa", "[on|off]", NULL, FLAG_IGNORED},
@@ -48,14 +48,14 @@ static const struct flags_usage usage = {"tool", "-m FILE", "Does it.", groups, 
 
 static void every_kind_of_value_reaches_its_field(void **state) {
     (void)state;
-    struct options options = {.colour = true};
+    struct options options = {0};
     struct error err;
     assert_ok(PARSE(&options, &err, "-m", "first", "--model=a=b", "--json", "--no-colour",
                     "--n_predict", "-1", "--temp", "0.5", "--mem=2G", "-o", "jsonl", "--port", "0",
                     "--", "-odd"),
               err);
     assert_string_equal(options.model, "a=b");
-    assert_true(options.json && !options.colour && options.temperature == 0.5F);
+    assert_true(options.json && options.is_plain && options.temperature == 0.5);
     assert_int_equal(options.count, -1);
     assert_int_equal(options.memory, 2ULL << 30);
     assert_int_equal(options.format, 2);

@@ -67,12 +67,6 @@ static void cache_free(struct backend *backend, void *cache) {
 
 static void *cache_new(struct backend *backend, const struct cache_shape *shape,
                        struct error *err) {
-    if (shape->format != FORMAT_F16 && shape->format != FORMAT_F32 &&
-        shape->format != FORMAT_Q8_0) {
-        error_set(err, "%s cannot keep a KV cache of type %s; use f16", backend->info.name,
-                  format_get(shape->format)->name);
-        return NULL;
-    }
     struct gpu *gpu = gpu_enter(backend);
     struct gpu_cache *cache = malloc(sizeof *cache);
     if (!cache) {

@@ -34,7 +34,7 @@ static bool dicts_equal(struct runtime *rt, const struct dict *a, const struct d
 static bool sets_equal(struct runtime *rt, struct list a, struct list b) {
     bool is_equal = a.size == b.size;
     for (size_t i = 0; is_equal && i < a.size; i++)
-        is_equal = compare_find(rt, b, a.items[i], 0) != NOT_FOUND;
+        is_equal = compare_find(rt, b, a.items[i]) != NOT_FOUND;
     return is_equal;
 }
 
@@ -96,8 +96,8 @@ static enum order order_values(struct runtime *rt, const struct value *a, const 
     runtime_raise(rt, "%s and %s have no order", value_type_name(*a), value_type_name(*b));
 }
 
-size_t compare_find(struct runtime *rt, struct list list, struct value item, size_t start) {
-    for (size_t i = start; i < list.size; i++)
+size_t compare_find(struct runtime *rt, struct list list, struct value item) {
+    for (size_t i = 0; i < list.size; i++)
         if (compare_equal(rt, &list.items[i], &item))
             return i;
     return NOT_FOUND;
@@ -110,7 +110,7 @@ static bool contains(struct runtime *rt, struct value container, struct value it
         dict_require_key(rt, item);
     if (container.kind == VALUE_DICT)
         return dict_find(rt, container.dict, item) != NULL;
-    return compare_find(rt, value_iterate(rt, container), item, 0) != NOT_FOUND;
+    return compare_find(rt, value_iterate(rt, container), item) != NOT_FOUND;
 }
 
 bool compare_values(struct runtime *rt, enum comparison comparison, struct value a,

@@ -89,10 +89,6 @@ bool unicode_is_word(uint32_t code) {
     return code == '_' || iswalnum(code);
 }
 
-bool unicode_is_lower(uint32_t code) {
-    return iswlower(code);
-}
-
 bool unicode_is_upper(uint32_t code) {
     return iswupper(code);
 }

@@ -14,7 +14,6 @@ bool unicode_is_letter(uint32_t code);
 bool unicode_is_decimal(uint32_t code);
 bool unicode_is_alphanumeric(uint32_t code);
 bool unicode_is_word(uint32_t code); /* alphanumeric, or an underscore */
-bool unicode_is_lower(uint32_t code);
 bool unicode_is_upper(uint32_t code);
 bool unicode_is_cased(uint32_t code);
 

@@ -102,7 +102,7 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, const struct tokenizer_
         BUFFER_PUSH(ids, int32_t, tokenizer->roles.bos);
     if (!encode_text(tokenizer, input, ids, err))
         return false;
-    if (input->add_special && tokenizer_adds_eos(tokenizer))
+    if (input->add_special && tokenizer->add_eos && tokenizer->roles.eos != TOKEN_NONE)
         BUFFER_PUSH(ids, int32_t, tokenizer->roles.eos);
     return !ids->failed || fail_no_memory(err);
 }
@@ -148,10 +148,6 @@ int32_t tokenizer_eos(const struct tokenizer *tokenizer) {
 
 bool tokenizer_adds_bos(const struct tokenizer *tokenizer) {
     return tokenizer->add_bos && tokenizer->roles.bos != TOKEN_NONE;
-}
-
-bool tokenizer_adds_eos(const struct tokenizer *tokenizer) {
-    return tokenizer->add_eos && tokenizer->roles.eos != TOKEN_NONE;
 }
 
 const int32_t *tokenizer_end_ids(const struct tokenizer *tokenizer, size_t *n_ids) {

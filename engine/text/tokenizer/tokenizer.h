@@ -42,7 +42,6 @@ size_t tokenizer_size(const struct tokenizer *tokenizer);
 int32_t tokenizer_bos(const struct tokenizer *tokenizer); /* or TOKEN_NONE */
 int32_t tokenizer_eos(const struct tokenizer *tokenizer);
 bool tokenizer_adds_bos(const struct tokenizer *tokenizer);
-bool tokenizer_adds_eos(const struct tokenizer *tokenizer);
 
 /* The tokens that end generation. */
 const int32_t *tokenizer_end_ids(const struct tokenizer *tokenizer, size_t *n_ids);

@@ -66,7 +66,7 @@ static struct value count(const struct call *call) {
 
 static struct value index_of(const struct call *call) {
     const size_t found =
-        compare_find(call->rt, value_iterate(call->rt, call->self), call->arguments[0], 0);
+        compare_find(call->rt, value_iterate(call->rt, call->self), call->arguments[0]);
     if (found == NOT_FOUND)
         runtime_raise(call->rt, "'index' did not find the item");
     return value_size(found);
