@@ -11,11 +11,20 @@
 #include "engine/convert/tensors.h"
 #include "engine/convert/vocabulary.h"
 #include "engine/gguf/identify.h"
+#include "engine/quantise/mix.h"
 
-enum { FILE_TYPE_MXFP4_EXPERTS = 38 };
+enum format_id convert_type_format(enum convert_type type) {
+    static const enum format_id formats[CONVERT_AUTO] = {
+        [CONVERT_F32] = FORMAT_F32,
+        [CONVERT_F16] = FORMAT_F16,
+        [CONVERT_BF16] = FORMAT_BF16,
+        [CONVERT_Q8_0] = FORMAT_Q8_0,
+    };
+    return formats[type];
+}
 
 const char *convert_type_name(enum convert_type type) {
-    return format_get(encoders[type].format)->name;
+    return format_get(convert_type_format(type))->name;
 }
 
 bool convert_find_type(const char *name, enum convert_type *type) {
@@ -70,9 +79,8 @@ static void tell_limits(const struct manifest *manifest, const struct observer *
 static void write_general(const struct manifest *manifest, struct gguf_writer *writer) {
     gguf_writer_add_string(writer, "general.architecture", manifest->config->family->architecture);
     gguf_writer_add_string(writer, "general.type", "model");
-    gguf_writer_add_u32(writer, "general.file_type",
-                        manifest->has_mxfp4 ? FILE_TYPE_MXFP4_EXPERTS
-                                            : encoders[manifest->type].file_type);
+    const char *mix = manifest->has_mxfp4 ? "MXFP4_MOE" : convert_type_name(manifest->type);
+    gguf_writer_add_u32(writer, "general.file_type", mix_find(mix)->file_type);
     gguf_writer_add_u32(writer, "general.quantization_version", 2);
 }
 

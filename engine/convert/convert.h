@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/base/observer.h"
+#include "kernels/format.h"
 
 /* The type of the matrices. Vectors stay F32, and MXFP4 experts stay MXFP4.
  * Auto keeps BF16 and makes all else F16. */
@@ -11,7 +12,10 @@ enum convert_type { CONVERT_F32, CONVERT_F16, CONVERT_BF16, CONVERT_Q8_0, CONVER
 
 /* By the name of its format, in any case. False if there is none. */
 bool convert_find_type(const char *name, enum convert_type *type);
-const char *convert_type_name(enum convert_type type); /* "F16"; not for CONVERT_AUTO */
+
+/* These two are not for CONVERT_AUTO. */
+enum format_id convert_type_format(enum convert_type type);
+const char *convert_type_name(enum convert_type type); /* "F16" */
 
 struct convert_job {
     const char *folder;

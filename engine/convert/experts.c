@@ -16,7 +16,7 @@ struct stack {
 };
 
 static struct sheet plain_sheet(const struct stack *stack) {
-    return (struct sheet){.encoder = manifest_encoder(stack->manifest, stack->n_columns),
+    return (struct sheet){.format = manifest_format(stack->manifest, stack->n_columns),
                           .n_rows = stack->n_rows,
                           .n_columns = stack->n_columns,
                           .row_stride = stack->n_columns,
@@ -25,7 +25,7 @@ static struct sheet plain_sheet(const struct stack *stack) {
 
 static void add_tensor(const struct stack *stack, const struct sheet *sheet) {
     manifest_add_tensor(stack->manifest, tensor_name("%s.weight", stack->target.text).text,
-                        sheet->exponents ? FORMAT_MXFP4 : sheet->encoder->format, stack->n_columns,
+                        sheet->exponents ? FORMAT_MXFP4 : sheet->format, stack->n_columns,
                         stack->n_rows, stack->n_experts);
 }
 
@@ -103,7 +103,7 @@ static bool plan_mxfp4(const struct stack *stack, struct error *err) {
 
 /* [expert][row][gate or up] */
 static bool plan_biases(const struct stack *stack, struct error *err) {
-    struct sheet sheet = {.encoder = &encoders[CONVERT_F32],
+    struct sheet sheet = {.format = FORMAT_F32,
                           .n_rows = stack->n_experts,
                           .n_columns = stack->n_rows,
                           .first = stack->place,

@@ -41,9 +41,9 @@ const struct safetensor *manifest_need(struct manifest *manifest, const char *na
     return source && check_source(source, n_rows, n_columns, is_bytes, err) ? source : NULL;
 }
 
-const struct encoder *manifest_encoder(const struct manifest *manifest, size_t n_columns) {
-    const bool fits = n_columns % format_get(encoders[manifest->type].format)->block_size == 0;
-    return &encoders[fits ? manifest->type : CONVERT_F16];
+enum format_id manifest_format(const struct manifest *manifest, size_t n_columns) {
+    const enum format_id format = convert_type_format(manifest->type);
+    return n_columns % format_get(format)->block_size == 0 ? format : FORMAT_F16;
 }
 
 static struct gguf_tensor describe(const char *name, enum format_id format, size_t n_columns,

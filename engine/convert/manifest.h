@@ -3,6 +3,7 @@
 
 #include "engine/base/buffer.h"
 #include "engine/convert/config.h"
+#include "engine/convert/convert.h"
 #include "engine/convert/sheet.h"
 
 /* It borrows the config and the weights. */
@@ -30,7 +31,7 @@ const struct safetensor *manifest_need(struct manifest *manifest, const char *na
                                        size_t n_columns, bool is_bytes, struct error *err);
 
 /* For matrices of this width. */
-const struct encoder *manifest_encoder(const struct manifest *manifest, size_t n_columns);
+enum format_id manifest_format(const struct manifest *manifest, size_t n_columns);
 
 /* Starts a tensor, which the sheets added next must fill. Sizes past its rank are 0. */
 void manifest_add_tensor(struct manifest *manifest, const char *name, enum format_id format,

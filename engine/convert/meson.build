@@ -5,7 +5,6 @@ engine_sources += files(
     'config_rope.c',
     'config_window.c',
     'convert.c',
-    'encode.c',
     'experts.c',
     'family.c',
     'folder.c',

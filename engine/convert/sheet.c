@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "engine/base/buffer.h"
+#include "engine/base/floats.h"
+#include "engine/quantise/target.h"
 #include "kernels/blocks.h"
 #include "kernels/numbers.h"
 
@@ -51,7 +53,7 @@ static bool is_transposed(const struct sheet *sheet) {
 }
 
 static size_t row_bytes(const struct sheet *sheet) {
-    return format_bytes(format_get(sheet->exponents ? FORMAT_MXFP4 : sheet->encoder->format),
+    return format_bytes(format_get(sheet->exponents ? FORMAT_MXFP4 : sheet->format),
                         sheet->n_columns);
 }
 
@@ -107,21 +109,18 @@ static bool fail_not_finite(const struct safetensor *source, struct error *err) 
 }
 
 static bool check_range(const struct sheet *sheet, const float *values, struct error *err) {
-    const float limit = sheet->encoder->limit;
-    unsigned n_unfit = 0; /* counted without a branch, so that the loop vectorises */
-    for (size_t i = 0; i < sheet->n_columns; i++)
-        n_unfit += !(fabsf(values[i]) < limit);
-    if (n_unfit == 0)
+    if (floats_are_below(values, sheet->n_columns, target_get(format_get(sheet->format))->limit))
         return true;
     for (size_t i = 0; i < sheet->n_columns; i++)
         if (!isfinite(values[i]))
             return fail_not_finite(sheet->source, err);
     return fail(err, "%s holds values too large for %s; convert to BF16 or F32 instead",
-                sheet->source->name, format_get(sheet->encoder->format)->name);
+                sheet->source->name, format_get(sheet->format)->name);
 }
 
 static bool write_float_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
                              size_t n_rows, struct error *err) {
+    const struct target_format *target = target_get(format_get(sheet->format));
     float *values = read_band(stream, sheet, first_row, n_rows);
     if (!values)
         return fail_no_memory(err);
@@ -130,7 +129,7 @@ static bool write_float_band(struct stream *stream, const struct sheet *sheet, s
             values[i] = (values[i] + sheet->offset) * sheet->gain;
         if (!check_range(sheet, values, err))
             return false;
-        sheet->encoder->encode(values, sheet->n_columns, stream->encoded.data);
+        target->encode(values, sheet->n_columns, stream->encoded.data);
         if (!gguf_writer_write(stream->writer, stream->encoded.data, stream->encoded.size, err))
             return false;
     }

@@ -3,14 +3,13 @@
 #pragma once
 
 #include "engine/base/observer.h"
-#include "engine/convert/encode.h"
 #include "engine/convert/safetensors.h"
 #include "engine/gguf/writer.h"
 
 struct sheet {
     const struct safetensor *source;
     const struct safetensor *exponents; /* if the source holds MXFP4 blocks, which stay so */
-    const struct encoder *encoder;      /* otherwise */
+    enum format_id format;              /* otherwise: a target that has `encode` */
     size_t n_rows, n_columns;
 
     /* Counted in weights, (row, column) is at first + row * row_stride + column * column_stride. */

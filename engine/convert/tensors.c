@@ -42,7 +42,7 @@ static bool plan_weight(struct manifest *manifest, const struct tensor_rule *rul
     const bool is_vector = rule->rows == EXTENT_NONE;
     struct sheet sheet = {.source =
                               manifest_need(manifest, source_name, n_rows, n_columns, false, err),
-                          .encoder = manifest_encoder(manifest, n_columns),
+                          .format = manifest_format(manifest, n_columns),
                           .n_rows = n_rows,
                           .n_columns = n_columns,
                           .row_stride = n_columns,
@@ -51,13 +51,13 @@ static bool plan_weight(struct manifest *manifest, const struct tensor_rule *rul
     if (!sheet.source)
         return false;
     if (is_vector || rule->flags & RULE_STAYS_F32)
-        sheet.encoder = &encoders[CONVERT_F32];
+        sheet.format = FORMAT_F32;
     if (is_vector && config_has_trait(config, FAMILY_LIKE_GEMMA)) {
         sheet.offset = 1;
         sheet.gain = rule->flags & RULE_SCALES_SCORES ? (float)config->score_gain : 1;
     }
     manifest_add_tensor(manifest, tensor_name("%s%s.weight", target_prefix, rule->target).text,
-                        sheet.encoder->format, n_columns, is_vector ? 0 : n_rows, 0);
+                        sheet.format, n_columns, is_vector ? 0 : n_rows, 0);
     manifest_add_sheet(manifest, &sheet);
     return true;
 }
@@ -71,7 +71,7 @@ static bool plan_bias(struct manifest *manifest, const struct tensor_rule *rule,
     const size_t size = manifest->config->extents[rule->rows];
     /* As a column, so that it is reordered like its matrix. */
     const struct sheet sheet = {.source = manifest_need(manifest, name.text, 1, size, false, err),
-                                .encoder = &encoders[CONVERT_F32],
+                                .format = FORMAT_F32,
                                 .n_rows = size,
                                 .n_columns = 1,
                                 .row_stride = 1,

@@ -2,11 +2,10 @@
 
 #include <math.h>
 
+#include "engine/base/floats.h"
+
 bool floats_are_finite(const float *values, size_t count) {
-    int are_finite = 1;
-    for (size_t i = 0; i < count; i++)
-        are_finite &= fabsf(values[i]) < INFINITY;
-    return are_finite;
+    return floats_are_below(values, count, INFINITY);
 }
 
 struct trace {

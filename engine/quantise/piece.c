@@ -1,15 +1,9 @@
 #include "engine/quantise/piece.h"
 
+#include "engine/base/floats.h"
 #include "engine/quantise/target.h"
 
 enum { N_SUMS = 8 }; /* kept apart, so that they can share a vector */
-
-static bool all_below(const float *values, size_t count, float limit) {
-    unsigned n_below = 0;
-    for (size_t i = 0; i < count; i++)
-        n_below += fabsf(values[i]) < limit;
-    return n_below == count;
-}
 
 static double sum_squares(const float *values, size_t count) {
     double sums[N_SUMS] = {0}, total = 0;
@@ -45,7 +39,7 @@ void piece_encode(struct tensor_piece *piece, const struct kernels *kernels,
     piece->sum_squares = sum_squares(scratch->values, count);
     if (!isfinite(piece->sum_squares))
         piece->fault = PIECE_NOT_FINITE;
-    else if (to != from && !all_below(scratch->values, count, target_get(to)->limit))
+    else if (to != from && !floats_are_below(scratch->values, count, target_get(to)->limit))
         piece->fault = PIECE_TOO_LARGE;
     if (to == from || piece->fault != PIECE_SOUND)
         return;
