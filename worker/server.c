@@ -23,14 +23,6 @@ struct server {
     atomic_bool is_stopping;
 };
 
-static uint64_t runnable_formats(void) {
-    uint64_t formats = 0;
-    for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++)
-        if (format_get(id) && format_is_runnable(format_get(id)))
-            formats |= UINT64_C(1) << id;
-    return formats;
-}
-
 static void encode_welcome(struct message *message, Wire__Grant *grant) {
     Wire__Version version = protocol_version();
     Wire__Welcome welcome = WIRE__WELCOME__INIT;
@@ -57,7 +49,7 @@ static void encode_grant(struct message *reply, struct server *server, const str
     bool is_capped = lease->max_threads > 0 && lease->max_threads < info->n_threads;
     grant.n_threads = is_capped ? lease->max_threads : info->n_threads;
     grant.free_bytes = offer_free_bytes(offer);
-    grant.formats = runnable_formats() & ~info->lacking_formats;
+    grant.formats = backend_info_formats(info);
     grant.ops = (UINT64_C(1) << OP_KIND_COUNT) - 1;
     grant.holders = holders.data;
     grant.has_takes_strips = grant.takes_strips = sources_take_strips(offer->sources);

@@ -105,7 +105,7 @@ static bool count_tensors(struct model *model, struct error *err) {
             format_is_quantised(format) ? round_up(n_cols, MAX_BLOCK_SIZE) : n_cols;
         model->info.padded_bytes +=
             tensors[i].bytes / format_bytes(format, n_cols) * format_bytes(format, n_padded);
-        model->info.n_parameters += tensors[i].bytes / format->block_bytes * format->block_size;
+        model->info.n_parameters += gguf_tensor_n_values(&tensors[i]);
         model->info.is_quantised |= format_is_quantised(format);
         bytes[format_id(format)] += tensors[i].bytes;
         if (bytes[format_id(format)] > bytes[model->info.main_format])

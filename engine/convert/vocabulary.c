@@ -1,11 +1,11 @@
 #include "engine/convert/vocabulary.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "engine/convert/added_tokens.h"
 #include "engine/convert/tokenizer_json.h"
 #include "engine/convert/tokenizer_model.h"
+#include "engine/text/tokenizer/special.h"
 #include "kernels/numbers.h"
 
 struct sources {
@@ -117,8 +117,7 @@ static void write_settings(const struct sources *sources) {
 /* llama.cpp does not load a model that is named like Phi-3 and lacks one of Phi-3's tokens. */
 static void write_name(const struct sources *sources, const char *name) {
     static const char *const needed[] = {"<unk>", "<s>", "</s>", "<|endoftext|>"};
-    const bool is_phi3 =
-        fnmatch("*[Pp][Hh][Ii]3*", name, 0) == 0 || fnmatch("*[Pp][Hh][Ii]-3*", name, 0) == 0;
+    const bool is_phi3 = specials_is_phi3_name((struct gguf_string){name, strlen(name)});
     for (size_t i = 0, id; is_phi3 && i < COUNT_OF(needed); i++)
         if (!tokens_find(sources->tokens, needed[i], &id)) {
             observer_notice(sources->observer,

@@ -9,6 +9,7 @@
 
 #include "engine/graph/layout.h"
 #include "engine/graph/step.h"
+#include "kernels/format.h"
 
 struct backend_info {
     char name[16];            /* "CPU", "CUDA0" */
@@ -17,6 +18,19 @@ struct backend_info {
     uint32_t n_threads;       /* 0 for a GPU */
     uint64_t lacking_formats; /* bit i: it refuses weights in format i, even if that is runnable */
 };
+
+static inline bool backend_info_is_cpu(const struct backend_info *info) {
+    return info->n_threads > 0;
+}
+
+/* Bit i: it takes weights in format i. */
+static inline uint64_t backend_info_formats(const struct backend_info *info) {
+    uint64_t formats = 0;
+    for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++)
+        if (format_get(id) && format_is_runnable(format_get(id)))
+            formats |= UINT64_C(1) << id;
+    return formats & ~info->lacking_formats;
+}
 
 /* An operation's handles, looked up. NULL where it names none. */
 struct op_binding {

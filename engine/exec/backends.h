@@ -13,7 +13,7 @@ struct backends {
 };
 
 static inline bool backend_is_cpu(const struct backend *backend) {
-    return backend->info.n_threads > 0;
+    return backend_info_is_cpu(&backend->info);
 }
 
 /* Opens a list like "CPU,CUDA0". Close it even if this fails. */

@@ -221,9 +221,7 @@ struct device *local_device_new(struct backend *backend, struct error *err) {
     }
     device->device =
         (struct device){&local_ops, {"local", backend->info, .ops = (1U << OP_KIND_COUNT) - 1}};
-#define ADD_FORMAT(id) device->device.info.formats |= (uint64_t)1 << FORMAT_##id;
-    FOR_EACH_RUNNABLE_FORMAT(ADD_FORMAT)
-    device->device.info.formats &= ~backend->info.lacking_formats;
+    device->device.info.formats = backend_info_formats(&backend->info);
     device->backend = backend;
     device->budget.limit_bytes = backend->info.free_bytes;
     pthread_mutex_init(&device->lock, NULL);

@@ -139,7 +139,7 @@ static size_t work_bytes(const struct rig *rig) {
 
 static bool size_rig(struct rig *rig, const struct backend *backend,
                      const struct memory_budget *budget, uint64_t model_bytes) {
-    const bool is_cpu = rig->is_cpu = backend->info.n_threads > 0;
+    const bool is_cpu = rig->is_cpu = backend_info_is_cpu(&backend->info);
     uint64_t room = budget->limit_bytes - min_size(budget->used_bytes, budget->limit_bytes);
     if (backend->ops->available_bytes)
         room = min_size(room, backend->ops->available_bytes(backend));

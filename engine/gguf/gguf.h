@@ -62,6 +62,10 @@ struct gguf_tensor {
     struct mapping file; /* that `data` lies in */
 };
 
+static inline size_t gguf_tensor_n_values(const struct gguf_tensor *tensor) {
+    return tensor->bytes / tensor->format->block_bytes * tensor->format->block_size;
+}
+
 struct gguf;
 
 /* `path` may name any part of a split model. Messages name the file. */

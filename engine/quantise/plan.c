@@ -89,7 +89,8 @@ static bool is_quantisable(const struct gguf_tensor *tensor) {
     for (size_t i = 0; i < COUNT_OF(unquantised_names); i++)
         if (fnmatch(unquantised_names[i], tensor->name, 0) == 0)
             return false;
-    return fnmatch("*weight", tensor->name, 0) == 0 && tensor_value_count(tensor) > tensor->dims[0];
+    return fnmatch("*weight", tensor->name, 0) == 0 &&
+           gguf_tensor_n_values(tensor) > tensor->dims[0];
 }
 
 static struct matrix_traits traits_of(const struct planner *planner,
@@ -131,7 +132,7 @@ static bool plan_tensor(struct planner *planner, struct quantised_tensor *tensor
     while (source->dims[0] % format->block_size != 0)
         format = format_get(target_get(format)->fallback);
     tensor->format = format;
-    tensor->bytes = format_bytes(format, tensor_value_count(source));
+    tensor->bytes = format_bytes(format, gguf_tensor_n_values(source));
     planner->n_quantised += format_is_quantised(source->format);
     if (format == source->format)
         return true;

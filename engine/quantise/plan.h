@@ -13,7 +13,3 @@ struct quantise_plan {
 MUST_CHECK bool quantise_plan_make(struct quantise_plan *plan, const struct quantise_job *job,
                                    const struct gguf *file, const struct observer *observer,
                                    struct error *err);
-
-static inline size_t tensor_value_count(const struct gguf_tensor *tensor) {
-    return tensor->bytes / tensor->format->block_bytes * tensor->format->block_size;
-}

@@ -66,7 +66,7 @@ static void cut_pieces(struct stream *stream, struct batch *batch) {
         struct tensor_piece *piece = &batch->pieces[batch->n_pieces++];
         piece->tensor = &stream->plan->tensors[stream->next_tensor];
         piece->first = stream->next_value;
-        const size_t n_left = tensor_value_count(piece->tensor->source) - piece->first;
+        const size_t n_left = gguf_tensor_n_values(piece->tensor->source) - piece->first;
         piece->n_values = min_size(n_left, PIECE_VALUES);
         stream->next_tensor += piece->n_values == n_left;
         stream->next_value = piece->n_values == n_left ? 0 : piece->first + piece->n_values;
@@ -99,7 +99,7 @@ static void run_task(const void *job, size_t index, void *scratch) {
 
 static void tally(struct stream *stream, const struct tensor_piece *piece) {
     struct quantised_tensor tensor = *piece->tensor;
-    const size_t count = tensor_value_count(tensor.source);
+    const size_t count = gguf_tensor_n_values(tensor.source);
     stream->done_bytes += format_bytes(tensor.source->format, piece->n_values);
     stream->sum_squares += piece->sum_squares;
     stream->sum_squared_errors += piece->sum_squared_errors;

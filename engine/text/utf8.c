@@ -57,3 +57,10 @@ size_t utf8_complete_size(const char *text, size_t size) {
     }
     return size;
 }
+
+size_t utf8_count(const char *text, size_t size) {
+    size_t count = 0;
+    for (size_t i = 0; i < size; i++)
+        count += !is_continuation(text[i]);
+    return count;
+}

@@ -19,3 +19,6 @@ void utf8_append_valid(struct buffer *out, const char *text, size_t size);
 
 /* The length of `text` without the unfinished character at its end, if there is one. */
 size_t utf8_complete_size(const char *text, size_t size);
+
+/* The characters that start in `text`, which may hold parts of them at both ends. */
+size_t utf8_count(const char *text, size_t size);

@@ -96,7 +96,7 @@ static bool take_shares(struct planner *p, struct error *err) {
 static uint64_t usable_bytes(const struct planner *p, const struct candidate *candidate) {
     const struct model_info *info = model_info(p->model);
     const uint64_t bytes = candidate->info.hardware.free_bytes;
-    if (candidate->info.hardware.n_threads == 0)
+    if (!backend_info_is_cpu(&candidate->info.hardware))
         return bytes / 1024 * (info->weight_bytes * 1024 / info->padded_bytes);
     return bytes - (candidate->is_master ? min_size(MASTER_RESERVE_BYTES, bytes) : 0);
 }
@@ -108,7 +108,7 @@ static struct plan_node describe_node(const struct planner *p, const struct cand
     const bool holds = p->again && p->again->moves_least && !is_useless;
     return (struct plan_node){is_useless ? 0 : usable_bytes(p, candidate),
                               .is_master = candidate->is_master,
-                              .is_cpu = candidate->info.hardware.n_threads > 0,
+                              .is_cpu = backend_info_is_cpu(&candidate->info.hardware),
                               .is_excluded = !candidate->is_listed || candidate->is_out,
                               .profile = candidate->profile,
                               .held = holds ? candidate->units : (struct range){0}};

@@ -5,7 +5,7 @@
 #include "engine/base/atomic_file.h"
 #include "engine/base/units.h"
 #include "engine/exec/cpu/pool.h"
-#include "engine/quantise/plan.h"
+#include "engine/quantise/quantise.h"
 #include "engine/quantise/target.h"
 #include "master/commands/command.h"
 #include "master/terminal/job_view.h"
@@ -93,7 +93,7 @@ static void report(void *context, const struct quantised_tensor *tensor) {
     const struct gguf_tensor *source = tensor->source;
     totals->source_bytes += source->bytes;
     totals->bytes += tensor->bytes;
-    totals->n_values += tensor_value_count(source);
+    totals->n_values += gguf_tensor_n_values(source);
     char error[64] = "", line[512];
     if (!totals->is_dry_run && tensor->format != source->format)
         snprintf(error, sizeof error, "  RMS error %.3e (%.2f%%)", tensor->rms_error,

@@ -2,7 +2,7 @@
 
 import re
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from faults import cable_to
@@ -91,15 +91,22 @@ def test_a_needed_worker_is_waited_for_and_restarts_on_its_port(mode, tmp_path):
     assert master.text == undisturbed.text
 
 
-def test_without_a_needed_worker_it_fails_and_keeps_the_text(tmp_path):
+@contextmanager
+def losing_its_only_worker(tmp_path, wait_s):
+    """A master without room of its own, and the worker that died in the middle of its answer."""
     with (
         Worker(*FORGETFUL) as worker,
         running(
-            "--rpc", worker.address, "--rpc-wait", 0.5, prefix=without_room(tmp_path)
+            "--rpc", worker.address, "--rpc-wait", wait_s, prefix=without_room(tmp_path)
         ) as master,
     ):
         with master.held_in_mid_answer():
             worker.kill()
+        yield master, worker
+
+
+def test_without_a_needed_worker_it_fails_and_keeps_the_text(tmp_path):
+    with losing_its_only_worker(tmp_path, 0.5) as (master, worker):
         error = master.finish(1).partition("error: ")[2]
     assert error.startswith(f"{worker.address}: the connection closed")
     assert "No node came back in 0.5 s (--rpc-wait)" in error
@@ -135,14 +142,7 @@ def test_memory_that_another_master_frees_is_waited_for(tmp_path):
 
 
 def test_ctrl_c_ends_the_wait(tmp_path):
-    with (
-        Worker(*FORGETFUL) as worker,
-        running(
-            "--rpc", worker.address, "--rpc-wait", 999, prefix=without_room(tmp_path)
-        ) as master,
-    ):
-        with master.held_in_mid_answer():
-            worker.kill()
+    with losing_its_only_worker(tmp_path, 999) as (master, _):
         master.wait_for_log("waiting up to")
         master.process.send_signal(signal.SIGINT)
         master.finish(130)

@@ -25,11 +25,14 @@ static bool contains_in_any_case(struct gguf_string text, const char *word) {
     return false;
 }
 
+bool specials_is_phi3_name(struct gguf_string name) {
+    return contains_in_any_case(name, "phi-3") || contains_in_any_case(name, "phi3");
+}
+
 static bool is_phi3(const struct gguf *file) {
     const struct gguf_value *name = gguf_find_value(file, "general.name");
     return name && name->type == GGUF_STRING && !name->is_array &&
-           (contains_in_any_case(name->strings[0], "phi-3") ||
-            contains_in_any_case(name->strings[0], "phi3"));
+           specials_is_phi3_name(name->strings[0]);
 }
 
 static bool add_groups(struct specials *specials, size_t group_of_length[MAX_SPECIAL_BYTES + 1],

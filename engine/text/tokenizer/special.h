@@ -15,6 +15,9 @@ MUST_CHECK bool specials_build(struct specials *specials, const struct vocabular
                                const struct gguf *file, struct error *err);
 void specials_free(struct specials *specials);
 
+/* Whether llama.cpp takes a model of this general.name for Phi-3. */
+bool specials_is_phi3_name(struct gguf_string name);
+
 /* A special token, or with TOKEN_NONE a stretch of other text that is not empty. */
 struct fragment {
     int32_t id;

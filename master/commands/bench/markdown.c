@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/units.h"
+#include "engine/text/utf8.h"
 #include "kernels/numbers.h"
 
 /* Writes a cell from `value`, which is a field of `record` or of one of its nodes. */
@@ -136,10 +137,7 @@ static void write_cell(struct buffer *cell, const struct column *column, const j
 }
 
 static size_t n_characters(const char *text) {
-    size_t count = 0;
-    for (; *text; text++)
-        count += ((unsigned char)*text & 0xC0) != 0x80;
-    return count;
+    return utf8_count(text, strlen(text));
 }
 
 static size_t n_nodes(const json_t *record) {

@@ -36,7 +36,7 @@ static void count_weights(struct summary *summary) {
         summary->formats[format_id(format)].n_tensors++;
         summary->formats[format_id(format)].bytes += tensors[i].bytes;
         summary->weight_bytes += tensors[i].bytes;
-        summary->n_parameters += tensors[i].bytes / format->block_bytes * format->block_size;
+        summary->n_parameters += gguf_tensor_n_values(&tensors[i]);
     }
 }
 

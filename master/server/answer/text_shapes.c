@@ -1,11 +1,9 @@
 /* The replies of /v1/completions. */
+#include "engine/text/utf8.h"
 #include "master/server/answer/shapes.h"
 
 static size_t count_characters(const struct piece *piece) {
-    size_t count = 0;
-    for (size_t i = 0; i < piece->size; i++)
-        count += ((unsigned char)piece->text[i] & 0xC0) != 0x80;
-    return count;
+    return utf8_count(piece->text, piece->size);
 }
 
 static json_t *shape_likeliest(const struct completion *c, const struct token_odds *odds) {
