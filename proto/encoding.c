@@ -134,7 +134,7 @@ static void encode_segment_around(struct message *message, struct ticket ticket,
     wire.input_is_picked = segment->input_is_picked;
     wire.ends_in_logits = segment->ends_in_logits;
     wire.first_token = segment->first_token;
-    wire.allows_blas = segment->allows_blas;
+    wire.allows_blas = segment->allows_prompt_kernels;
     wire.n_ropes = segment->n_ropes;
     wire.ropes = rope_list;
     wire.n_ops = segment->n_ops;
@@ -204,7 +204,7 @@ bool decode_segment(const Wire__AddSegment *wire, struct segment *segment, struc
         .input_is_picked = wire->input_is_picked,
         .ends_in_logits = wire->ends_in_logits,
         .first_token = wire->first_token,
-        .allows_blas = wire->allows_blas,
+        .allows_prompt_kernels = wire->allows_blas,
         .n_ropes = (uint32_t)wire->n_ropes,
         .n_ops = (uint32_t)wire->n_ops,
     };

@@ -67,7 +67,7 @@ bool blueprint_init(struct blueprint *blueprint, const struct model *model,
                     .input_is_picked = share->layers.first == model->info.n_layers,
                     .ends_in_logits = has_logits,
                     .first_token = has_logits && share->is_partial ? share->vocabulary.first : 0,
-                    .allows_blas = !model->info.is_quantised},
+                    .allows_prompt_kernels = !model->info.is_quantised},
     };
     struct builder builder = {.model = model,
                               .given = share,

@@ -1,3 +1,5 @@
+/* The protobuf is read by hand: a dozen fields need no copy of SentencePiece's schema, and a
+ * downloaded file does not get to decide how much an unpacker allocates. */
 #include "engine/convert/tokenizer_model.h"
 
 #include <math.h>

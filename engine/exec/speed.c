@@ -73,7 +73,8 @@ static bool add_segment(struct rig *rig, uint32_t handle, uint32_t n_blocks, uin
                         struct error *err) {
     const struct segment segment = {.limits = {n_rows, 1, 1, 1, 0},
                                     .input_width = rig->width,
-                                    .allows_blas = !format_is_quantised(format_get(rig->format)),
+                                    .allows_prompt_kernels =
+                                        !format_is_quantised(format_get(rig->format)),
                                     .n_ops = n_blocks * OPS_PER_BLOCK,
                                     .ops = rig->ops};
     return executor_add_segment(rig->executor, handle, &segment, err);

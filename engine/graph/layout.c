@@ -123,7 +123,7 @@ static uint64_t count_work_bytes(const struct layout *layout, const struct segme
     const struct segment_limits *limits = &segment->limits;
     uint64_t n_words =
         layout->arena_floats + layout->max_product_input_floats + layout->max_sum_floats;
-    if (segment->allows_blas) /* a copy in 16 bits, with each row padded to a block */
+    if (segment->allows_prompt_kernels) /* a copy in 16 bits, with each row padded to a block */
         n_words += layout->max_product_input_floats / 2 + (uint64_t)limits->n_rows * 128;
     n_words += (uint64_t)limits->n_rows * (16 + segment->n_ropes * MAX_HEAD_SIZE);
     n_words += (uint64_t)limits->n_sequences * (2 + limits->n_pages);

@@ -117,7 +117,7 @@ static bool check_pick(const struct operands *o, struct error *err) {
 
 static bool check_reduce(const struct operands *o, struct error *err) {
     return o->op->resource <= (REDUCE_SILENT | REDUCE_NARROW) ||
-           fail(err, "it has no variant %u", o->op->resource);
+           fail(err, "it has unknown flags in %u", o->op->resource);
 }
 
 static bool check_pad(const struct operands *o, struct error *err) {

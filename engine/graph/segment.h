@@ -138,7 +138,8 @@ struct segment {
     bool input_is_picked; /* an earlier segment has passed OP_PICK */
     bool ends_in_logits;  /* the last value is logits, to be cut down as each output asks */
     uint32_t first_token; /* the id of the first of those logits */
-    bool allows_blas;     /* results may depend on the batch: for unquantised models only */
+    /* Their results may depend on the batch: for unquantised models only. */
+    bool allows_prompt_kernels;
     uint32_t n_ropes, n_ops;
     struct rope ropes[MAX_ROPES];
     struct op *ops;

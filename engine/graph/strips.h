@@ -4,7 +4,7 @@
 
 #include "engine/graph/segment.h"
 
-enum { STRIP_LENGTH = 256, HASH_BYTES = 32 }; /* in rows or columns */
+enum { STRIP_LENGTH = 256 /* rows or columns */, HASH_BYTES = 32 };
 
 struct hash {
     uint8_t bytes[HASH_BYTES];

@@ -73,7 +73,7 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
     assert_ok(decode_segment(read_request(&message)->add_segment, &back, &err), err);
     assert_memory_equal(&back.limits, &segment.limits, sizeof back.limits);
     assert_true(back.input_width == 5 && back.first_token == 6);
-    assert_true(!back.input_is_picked && back.ends_in_logits && !back.allows_blas);
+    assert_true(!back.input_is_picked && back.ends_in_logits && !back.allows_prompt_kernels);
     assert_true(back.n_ropes == MAX_ROPES && back.n_ops == MAX_OPS);
     assert_memory_equal(back.ropes, segment.ropes, sizeof back.ropes);
     assert_memory_equal(back.ops, ops, sizeof ops);

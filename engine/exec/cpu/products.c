@@ -99,7 +99,7 @@ uint32_t cpu_run_products(struct cpu_program *program, uint32_t index) {
     struct products_job job = {
         .program = program, .x = cpu_value(program, program->source.segment->ops[index].inputs[0])};
     const struct weight_shape *shape = program->source.bindings[index].weight_shapes[0];
-    if (program->source.segment->allows_blas && job.x.n_rows >= PROMPT_MIN_TOKENS) {
+    if (program->source.segment->allows_prompt_kernels && job.x.n_rows >= PROMPT_MIN_TOKENS) {
         job.prompt = program->cpu->kernels.prompts[shape->format];
         job.prompt_format = format_get(shape->format);
     }

@@ -34,7 +34,7 @@ static void carve_buffers(struct cpu_program *program) {
     for (int kind = 0; kind < N_QUANTISED_INPUTS; kind++)
         program->quantised[kind] =
             carve(program, input_row_bytes(kind, layout->max_product_input_floats));
-    if (segment->allows_blas)
+    if (segment->allows_prompt_kernels)
         program->pairs = carve(program, input_pairs_row_bytes(layout->max_product_input_floats +
                                                               n_rows * PAIR_BLOCK_SIZE));
     program->turns = carve(program, segment->n_ropes * n_rows * MAX_HEAD_SIZE * sizeof(float));
