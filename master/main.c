@@ -6,47 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "master/commands/command.h"
+#include "master/commands/overview.h"
 #include "master/commands/shared/runtime.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/terminal.h"
-
-static const struct command *const commands[] = {
-    &run_command,        &serve_command,
-    &embed_command,      &bench_command,
-    &plan_command,       &status_command,
-    &perplexity_command, &pull_command,
-    &convert_command,    &quantize_command,
-    &inspect_command,    &keygen_command,
-    &tokenize_command,   NULL,
-};
-
-static enum exit_status print_version(void) {
-    puts("shoal " SHOAL_VERSION);
-    return STATUS_OK;
-}
-
-static void print_overview(FILE *stream) {
-    fputs("Usage: shoal COMMAND [options]\n\n"
-          "Shoal runs a GGUF language model on one machine, or across the rpc-server workers of a "
-          "LAN.\n\nCommands:\n",
-          stream);
-    for (const struct command *const *command = commands; *command; command++)
-        fprintf(stream, "  %-10s %s\n", (*command)->name, (*command)->summary);
-    fputs("\n`shoal COMMAND --help` lists a command's flags. `shoal -m ...` is short for "
-          "`shoal run -m ...`.\n`shoal --list-devices` lists this machine's CPU and "
-          "GPUs.\n\nExample:\n"
-          "  shoal -m model.gguf --rpc 192.168.1.20,192.168.1.21 -p \"Why is the sky blue?\"\n",
-          stream);
-}
-
-static enum exit_status print_help(const struct command *command) {
-    struct buffer help = {0};
-    flags_help(&command->usage, &help);
-    fputs(buffer_text(&help), stdout);
-    buffer_free(&help);
-    return STATUS_OK;
-}
+#include "proto/version.h"
 
 static enum exit_status report_failure(const struct error *err) {
     if (interrupt_is_pending())
@@ -55,9 +19,25 @@ static enum exit_status report_failure(const struct error *err) {
     return STATUS_FAILED;
 }
 
-static enum exit_status list_devices(void) {
+/* Frees the text. */
+static enum exit_status print_text(struct buffer *text) {
+    const bool is_whole = !text->failed;
+    fputs(buffer_text(text), stdout);
+    buffer_free(text);
+    return is_whole ? STATUS_OK : report_failure(&(struct error){"out of memory"});
+}
+
+static enum exit_status print_help(const struct command *command) {
+    struct buffer text = {0};
+    flags_help(&command->usage, &text);
+    return print_text(&text);
+}
+
+static enum exit_status print_version(void) {
+    struct buffer text = {0};
     struct error err;
-    return runtime_print_devices(&err) ? STATUS_OK : report_failure(&err);
+    return version_describe("shoal", getenv("SHOAL_ISA"), &text, &err) ? print_text(&text)
+                                                                       : report_failure(&err);
 }
 
 static enum exit_status report_usage(const char *program, const struct error *err) {
@@ -68,7 +48,7 @@ static enum exit_status report_usage(const char *program, const struct error *er
 
 static const struct command *find_command(const char *name, struct error *err) {
     struct flags_guess guess = {.typed = name, .typed_size = strlen(name)};
-    for (const struct command *const *command = commands; *command; command++) {
+    for (const struct command *const *command = all_commands; *command; command++) {
         if (strcmp(name, (*command)->name) == 0)
             return *command;
         flags_guess_offer(&guess, (*command)->name, strlen((*command)->name));
@@ -110,23 +90,41 @@ static enum exit_status run_by_name(const char *name, char *const *arguments) {
     return status;
 }
 
+/* A first flag that is not the program's own belongs to `run`. */
+static enum exit_status run_by_flag(char *const *arguments) {
+    struct overview_options options = {0};
+    struct error err;
+    struct buffer text = {0};
+    switch (flags_parse(&overview_usage, (char *[]){arguments[0], NULL}, &options, &err)) {
+    case FLAGS_HELP:
+        overview_print_help(stdout);
+        return STATUS_OK;
+    case FLAGS_VERSION:
+        return print_version();
+    case FLAGS_OK:
+        if (options.lists_devices)
+            return runtime_print_devices(&err) ? STATUS_OK : report_failure(&err);
+        if (options.manual_form == MANUAL_NONE)
+            break;
+        overview_write_manual(options.manual_form, &text);
+        return print_text(&text);
+    case FLAGS_WRONG:
+        break;
+    }
+    return run_by_name("run", arguments);
+}
+
 static enum exit_status dispatch(char *const *arguments) {
     const char *first = arguments[0];
     if (!first) {
-        print_overview(stderr);
+        overview_print_help(stderr);
         return STATUS_USAGE;
     }
-    if (strcmp(first, "help") == 0 && arguments[1])
-        return run_by_name(arguments[1], (char *[]){"--help", NULL});
-    if (strcmp(first, "help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "--help") == 0) {
-        print_overview(stdout);
-        return STATUS_OK;
+    if (strcmp(first, "help") == 0) {
+        char *const help[] = {"--help", NULL};
+        return arguments[1] ? run_by_name(arguments[1], help) : run_by_flag(help);
     }
-    if (strcmp(first, "--version") == 0)
-        return print_version();
-    if (strcmp(first, "--list-devices") == 0)
-        return list_devices();
-    return first[0] == '-' ? run_by_name("run", arguments) : run_by_name(first, arguments + 1);
+    return first[0] == '-' ? run_by_flag(arguments) : run_by_name(first, arguments + 1);
 }
 
 /* SIGBUS is how a mapped file reports a page that cannot be read. */

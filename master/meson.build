@@ -10,4 +10,4 @@ master = declare_dependency(
     link_with: static_library('master', master_sources, dependencies: master_libraries),
     dependencies: master_libraries,
 )
-executable('shoal', 'main.c', dependencies: master, install: true)
+shoal = executable('shoal', 'main.c', dependencies: master, install: true)

@@ -23,6 +23,7 @@ proto_sources = files(
     'message.c',
     'probe.c',
     'socket.c',
+    'version.c',
 )
 
 proto = declare_dependency(

@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/base/thread.h"
+#include "kernels/numbers.h"
 
 enum {
     MAX_THREADS = 256,

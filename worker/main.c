@@ -2,12 +2,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/base/flags.h"
+#include "engine/base/manual.h"
+#include "engine/exec/cpu/pool.h"
+#include "proto/version.h"
 #include "worker/log.h"
 #include "worker/server.h"
 #include "worker/stop.h"
 
-enum { STATUS_USAGE = 2, MAX_THREADS = 1024, RESOLVE_TIMEOUT_S = 10 };
+enum { STATUS_USAGE = 2, RESOLVE_TIMEOUT_S = 10 };
 
 struct options {
     const char *host, *key_path;
@@ -15,6 +17,7 @@ struct options {
     struct device_choice devices;
     struct source_choice sources;
     bool lists_devices;
+    uint32_t manual_form;
 };
 
 static const struct flag network_flags[] = {
@@ -36,7 +39,7 @@ static const struct flag device_flags[] = {
      "memory that each device offers to all masters together, like 8G (default: what is available)",
      FLAG_SIZE(struct options, devices.memory_bytes)},
     {"-t, --threads", "N", "CPU threads (default: the physical cores that it may use)",
-     FLAG_UINT(struct options, devices.cpu.n_threads, 0, MAX_THREADS)},
+     FLAG_UINT(struct options, devices.cpu.n_threads, 0, POOL_MAX_THREADS)},
     {"--cpus", "LIST", "the processors to bind the threads to, like 0-7,16-23",
      FLAG_TEXT(struct options, devices.cpu.cpus)},
     {0},
@@ -69,10 +72,18 @@ static const struct flags_usage usage = {
             {"Network", network_flags, 0},
             {"Devices", device_flags, 0},
             {"Weights", weight_flags, 0},
+            {"Documentation", manual_flags, offsetof(struct options, manual_form)},
             {0},
         },
     .examples = "rpc-server -H 0.0.0.0 --key worker.key\n"
                 "rpc-server -p 50053 -t 4 --mem 8G",
+};
+
+static const struct manual manual = {
+    .summary = "lend this machine to a language model that runs across a LAN",
+    .usage = &usage,
+    .environment = (const struct manual_variable[]){MANUAL_COMMON_VARIABLES, {0}},
+    .see_also = "shoal",
 };
 
 static void log_stranger(const char *address) {
@@ -150,32 +161,39 @@ static bool parse_host(const struct options *options, struct endpoint *endpoint,
     return endpoint->is_bare || fail(err, "--host takes no port; give that with -p");
 }
 
-static int print_help(void) {
-    struct buffer help = {0};
-    flags_help(&usage, &help);
-    fputs(buffer_text(&help), stdout);
-    buffer_free(&help);
-    return EXIT_SUCCESS;
+/* For the flags that only ask for a text. */
+static bool print_text(enum flags_result result, const struct options *options, struct error *err) {
+    struct buffer text = {0};
+    bool ok = true;
+    if (result == FLAGS_HELP)
+        flags_help(&usage, &text);
+    else if (result == FLAGS_VERSION)
+        ok = version_describe(usage.program, options->devices.cpu.isa, &text, err);
+    else
+        manual_write(&manual, options->manual_form, &text);
+    fputs(buffer_text(&text), stdout);
+    buffer_free(&text);
+    return ok && ((fflush(stdout) == 0 && !ferror(stdout)) ||
+                  fail(err, "cannot write to standard output"));
 }
 
 int main(int argc, char **argv) {
     struct options options = {.devices.cpu.isa = getenv("SHOAL_ISA")};
     struct endpoint endpoint;
     struct error err;
-    enum flags_result result = flags_parse(&usage, argv + (argc > 0), &options, &err);
-    if (result == FLAGS_HELP)
-        return print_help();
-    if (result == FLAGS_VERSION) {
-        printf("rpc-server " SHOAL_VERSION " (Shoal, protocol %d)\n", PROTOCOL_VERSION);
-        return EXIT_SUCCESS;
-    }
-    if (result == FLAGS_WRONG || !parse_host(&options, &endpoint, &err)) {
+    const enum flags_result result = flags_parse(&usage, argv + (argc > 0), &options, &err);
+    if (result == FLAGS_WRONG || (result == FLAGS_OK && !parse_host(&options, &endpoint, &err))) {
         log_line("error: %s\nSee `rpc-server --help`.", err.message);
         return STATUS_USAGE;
     }
-    if (options.lists_devices ? devices_print(&options.devices.cpu, &err)
-                              : serve(&options, &endpoint, &err))
-        return EXIT_SUCCESS;
-    log_line("error: %s", err.message);
-    return EXIT_FAILURE;
+    bool ok;
+    if (result != FLAGS_OK || options.manual_form != MANUAL_NONE)
+        ok = print_text(result, &options, &err);
+    else if (options.lists_devices)
+        ok = devices_print(&options.devices.cpu, &err);
+    else
+        ok = serve(&options, &endpoint, &err);
+    if (!ok)
+        log_line("error: %s", err.message);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

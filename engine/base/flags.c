@@ -143,7 +143,7 @@ static bool fall_back(const struct slot *slot, struct error *err) {
 }
 
 static void add_slots(struct parser *parser, const struct flag_group *group, char *options) {
-    for (const struct flag *flag = group->rows; flag->names || flag->value_name; flag++) {
+    for (const struct flag *flag = group->rows; flag_is_row(flag); flag++) {
         assert(parser->n_slots < MAX_ROWS);
         parser->slots[parser->n_slots++] =
             (struct slot){.flag = flag, .field = options + group->offset + flag->offset};

@@ -39,6 +39,10 @@ struct flag {
     bool required;
 };
 
+static inline bool flag_is_row(const struct flag *flag) {
+    return flag->names || flag->value_name;
+}
+
 /* Rows, whose offsets count from `offset` in the options, so that commands can share them. */
 struct flag_group {
     const char *title;       /* NULL continues the group before */
@@ -66,6 +70,9 @@ MUST_CHECK enum flags_result flags_parse(const struct flags_usage *usage, char *
                                          void *options, struct error *err);
 
 void flags_help(const struct flags_usage *usage, struct buffer *out);
+
+/* One flag's help, with its variable and its default. */
+void flags_describe(const struct flag *flag, struct buffer *out);
 
 /* Finds the nearest right word for a mistyped one: offer it each candidate in turn. */
 struct flags_guess {

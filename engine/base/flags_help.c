@@ -20,6 +20,14 @@ static void append_wrapped(struct buffer *out, const char *text, size_t indent) 
     buffer_append_text(out, "\n");
 }
 
+void flags_describe(const struct flag *flag, struct buffer *out) {
+    buffer_append_text(out, flag->help);
+    if (flag->environment)
+        buffer_printf(out, " (or $%s)", flag->environment);
+    if (flag->initial)
+        buffer_printf(out, " (default: %s)", flag->initial);
+}
+
 static void append_row(struct buffer *out, const struct flag *flag) {
     const size_t start = out->size;
     buffer_append_text(out, " ");
@@ -34,11 +42,7 @@ static void append_row(struct buffer *out, const struct flag *flag) {
         buffer_printf(out, "%*s", (int)(HELP_COLUMN - column), "");
 
     struct buffer help = {0};
-    buffer_append_text(&help, flag->help);
-    if (flag->environment)
-        buffer_printf(&help, " (or $%s)", flag->environment);
-    if (flag->initial)
-        buffer_printf(&help, " (default: %s)", flag->initial);
+    flags_describe(flag, &help);
     append_wrapped(out, buffer_text(&help), HELP_COLUMN);
     buffer_free(&help);
 }
@@ -58,7 +62,7 @@ void flags_help(const struct flags_usage *usage, struct buffer *out) {
     for (const struct flag_group *group = usage->groups; group->rows; group++) {
         if (group->title)
             buffer_printf(out, "\n%s:\n", group->title);
-        for (const struct flag *flag = group->rows; flag->names || flag->value_name; flag++)
+        for (const struct flag *flag = group->rows; flag_is_row(flag); flag++)
             if (flag->help)
                 append_row(out, flag);
     }

@@ -9,6 +9,8 @@ core_sources += files(
     'flags_help.c',
     'folders.c',
     'linger.c',
+    'manual_completion.c',
+    'manual_page.c',
     'mapping.c',
     'observer.c',
     'platform.c',

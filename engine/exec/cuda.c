@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/base/numbers.h"
 #include "engine/base/platform.h"
 #include "engine/exec/cuda/module.h"
 #include "engine/exec/self_test.h"
+#include "kernels/numbers.h"
 
 #define MODULE_FILE "shoal-cuda.so"
 #define MODULE_VARIABLE "SHOAL_CUDA_MODULE" /* another path to it */
@@ -29,8 +29,14 @@ static bool find_module(char path[PATH_MAX], struct error *err) {
                 return true;
         }
     }
-    return fail(err, "this build has no CUDA module (" MODULE_FILE "); install the CUDA toolkit "
-                     "and build with -Dcuda=enabled");
+    return fail(err, "this build has no CUDA module (" MODULE_FILE "); install shoal-cuda, or "
+                     "the CUDA toolkit and build with -Dcuda=enabled");
+}
+
+bool cuda_is_installed(void) {
+    char path[PATH_MAX];
+    struct error ignored;
+    return find_module(path, &ignored);
 }
 
 /* The module is never unloaded, since the CUDA runtime leaves threads and exit handlers behind. */

@@ -18,6 +18,9 @@ struct cuda_gpus {
     struct cuda_gpu gpus[CUDA_MAX_GPUS];
 };
 
+/* Whether the module is beside the program. It is not loaded. */
+bool cuda_is_installed(void);
+
 /* Takes no memory on any GPU. Where there is none to use, it fails with a count of 0 and says why:
  * this build has no CUDA module, or the machine has no driver or no GPU. */
 MUST_CHECK bool cuda_list(struct cuda_gpus *list, struct error *err);

@@ -1,4 +1,4 @@
-/* A command of `shoal`: one file that defines it, one line here, and one row in master/main.c. */
+/* A command of `shoal`: one file that defines it, one line here, and one row in overview.c. */
 #pragma once
 
 #include "engine/base/flags.h"

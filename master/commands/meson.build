@@ -11,6 +11,7 @@ master_sources += files(
     'inspect/inspect.c',
     'inspect/json.c',
     'inspect/text.c',
+    'overview.c',
     'perplexity.c',
     'plan.c',
     'pull.c',

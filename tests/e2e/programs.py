@@ -1,6 +1,7 @@
 """Where the built programs and the optional test data are, and how tests run them."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -25,6 +26,13 @@ def shoal(*arguments, status=0, stdin=b"", env=None, timeout=120, prefix=()):
     done.stderr = done.stderr.decode(errors="replace")
     assert done.returncode == status, done.stderr
     return done
+
+
+def commands():
+    listed = shoal("--help").stdout.decode().split("Commands:\n")[1].split("\n\n")[0]
+    names = re.findall(r"^  (\w+) ", listed, re.MULTILINE)
+    assert "convert" in names
+    return names
 
 
 def outside_data(name):

@@ -4,14 +4,7 @@ import re
 import subprocess
 
 import pytest
-from programs import SHOAL, shoal
-
-
-def commands():
-    listed = shoal("--help").stdout.decode().split("Commands:\n")[1].split("\n\n")[0]
-    names = re.findall(r"^  (\w+) ", listed, re.MULTILINE)
-    assert "convert" in names
-    return names
+from programs import SHOAL, commands, shoal
 
 
 def test_every_command_has_help_with_an_example():
@@ -32,8 +25,12 @@ def test_every_command_refuses_an_unknown_flag():
         assert done.stdout == b""
 
 
-def test_version_is_printed():
-    assert re.fullmatch(rb"shoal \d+\.\d+\.\d+\n", shoal("--version").stdout)
+def test_the_version_names_the_protocol_and_the_kernels_in_use():
+    text = shoal("--version", env={"SHOAL_ISA": "scalar"}).stdout
+    assert re.fullmatch(rb"shoal \d+\.\d+\.\d+\nprotocol 4\nkernels scalar(, cuda)?\n", text)
+    best = re.search(rb"kernels (\w+)", shoal("--version").stdout)[1]
+    assert best in shoal("--list-devices").stdout
+    assert "must be one of" in shoal("--version", env={"SHOAL_ISA": "sse"}, status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -1,2 +1,0 @@
-/* For engine/exec/cuda.c and scripts/roofline.c, until they include the new place. */
-#include "kernels/numbers.h"
