@@ -14,6 +14,7 @@ os.environ["XDG_CACHE_HOME"] = CACHE.name
 # These build, emulate, compare or drive other programs, so a sanitizer would see nothing new.
 if SANITIZER:
     collect_ignore = [
+        "test_check_includes.py",
         "test_compare.py",
         "test_compare_lan.py",
         "test_gpu.py",
