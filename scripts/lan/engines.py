@@ -125,25 +125,23 @@ class Engine:
 
     def start(self, model: Path, split: Split) -> Figures:
         """From a master's start to its first output."""
-        command = self.first_token_command(model, split)
+        # A child of ours would start with our own peak memory as its figure.
+        command = [tool("time"), "-f", "\n%M", *self.first_token_command(model, split)]
         sent_before, started_at = self.lan.hosts[0].bytes_moved()[1], time.monotonic()
         with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen(
+            with subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
-            )
-            assert process.stdout
-            process.stdout.read(1)
-            seconds = time.monotonic() - started_at
-            process.stdout.read()
-            process.stdout.close()
-            _, process.returncode, usage = os.wait4(process.pid, 0)
-            if process.returncode != 0:
-                log.seek(0)
-                raise ToolError(
-                    f"{self.master} failed: {log.read()[-500:].decode(errors='replace')}"
-                )
+            ) as process:
+                assert process.stdout
+                process.stdout.read(1)
+                seconds = time.monotonic() - started_at
+                process.stdout.read()
+            log.seek(0)
+            said, _, peak_kib = log.read().decode(errors="replace").rstrip().rpartition("\n")
+        if process.returncode != 0:
+            raise ToolError(f"{self.master} failed: {said[-500:]}")
         sent = self.lan.hosts[0].bytes_moved()[1] - sent_before
-        return {"seconds": seconds, "sent": sent, "peak_rss": usage.ru_maxrss * 1024}
+        return {"seconds": seconds, "sent": sent, "peak_rss": int(peak_kib) * 1024}
 
 
 class Shoal(Engine):
