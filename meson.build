@@ -9,6 +9,7 @@ project(
 
 cc = meson.get_compiler('c')
 module_folder = get_option('libdir') / 'shoal' # under the prefix
+doc_folder = get_option('datadir') / 'doc' / 'shoal'
 add_project_arguments(
     '-D_POSIX_C_SOURCE=200809L',
     '-D_DEFAULT_SOURCE',
@@ -35,5 +36,6 @@ if programs
     subdir('worker')
     subdir('master')
     subdir('scripts')
+    subdir('docs')
 endif
 subdir('tests')

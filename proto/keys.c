@@ -135,10 +135,11 @@ static bool parse(char *text, enum key_role role, struct keys *keys, struct erro
     return true;
 }
 
+/* The group bits of someone else's file are how we were let in, as by systemd's credentials. */
 static bool is_readable_by_others(int file) {
     struct stat status;
     return fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
-           status.st_mode & (S_IRGRP | S_IROTH);
+           status.st_mode & (S_IROTH | (status.st_uid == geteuid() ? S_IRGRP : 0));
 }
 
 bool keys_load(const char *path, enum key_role role, struct keys *keys, struct error *warning,

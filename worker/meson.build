@@ -20,3 +20,8 @@ worker = declare_dependency(
     dependencies: worker_libraries,
 )
 rpc_server = executable('rpc-server', 'main.c', dependencies: worker, install: true)
+
+if host_machine.system() == 'linux'
+    install_data('shoal-worker.service', install_dir: 'lib/systemd/system')
+    install_data('shoal-worker.default', install_dir: doc_folder)
+endif

@@ -1,35 +1,79 @@
-"""The two ways in for a newcomer: `meson install`, and scripts/demo."""
+"""The ways in for a newcomer: `meson install`, the Debian packages, and scripts/demo."""
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 
-import programs
 import pytest
-import workers
-from programs import BUILD, ROOT
+from programs import BUILD, ROOT, shoal
 from scripted import HELLO, scripted_model
+from workers import Worker
 
 
-def test_both_programs_run_from_where_they_are_installed(tmp_path, monkeypatch):
-    install = ["meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", tmp_path]
-    subprocess.run(install, check=True, capture_output=True, timeout=120)
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def assert_installed(prefix):
+    """Both programs work from there, and each has its own page and completion."""
+    assert sorted(path.name for path in (prefix / "bin").iterdir()) == ["rpc-server", "shoal"]
+    with Worker("-t", 1, program=prefix / "bin" / "rpc-server") as worker:
+        flags = ("-m", scripted_model(*HELLO), "--rpc", worker.address, "-p", "Hi")
+        assert run(prefix / "bin" / "shoal", *flags, cwd=prefix) == "Hey!"
+    for name in ("shoal", "rpc-server"):
+        script = (prefix / "share/bash-completion/completions" / name).read_text()
+        assert script == run(prefix / "bin" / name, "--completion-bash")
+        assert list(prefix.glob(f"share/man/man1/{name}.1*"))
+    assert (prefix / "share/doc/shoal/docs/changelog.md").is_file()
+
+
+def test_both_programs_run_from_where_they_are_installed(tmp_path):
+    run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", tmp_path)
     [folder] = tmp_path.glob("**/bin")
-    assert sorted(path.name for path in folder.iterdir()) == ["rpc-server", "shoal"]
-    monkeypatch.setattr(programs, "SHOAL", folder / "shoal")
-    monkeypatch.setattr(workers, "RPC_SERVER", folder / "rpc-server")
-    monkeypatch.chdir(tmp_path)
-    with workers.Worker("-t", 1) as worker:
-        done = programs.shoal("-m", scripted_model(*HELLO), "--rpc", worker.address, "-p", "Hi")
-    assert done.stdout == b"Hey!"
+    assert_installed(folder.parent)
+
+
+def test_the_debian_packages_hold_a_working_master_and_a_lean_worker(tmp_path):
+    if not shutil.which("dh"):
+        pytest.skip("debhelper is missing")
+    folder, root = tmp_path / "my packages", tmp_path / "root"
+    script = ROOT / "scripts" / "package"
+    listed = run(script, folder.name, cwd=tmp_path, env={**os.environ, "SHOAL_BUILD": BUILD})
+    assert sorted(listed.splitlines()) == sorted(map(str, folder.iterdir()))
+    for package in folder.iterdir():
+        run("dpkg-deb", "--extract", package, root)
+    assert_installed(root / "usr")
+
+    [worker] = folder.glob("shoal-worker_*.deb")
+    needs = run("dpkg-deb", "--field", worker, "Depends")
+    assert "libzmq" in needs
+    assert not re.search("curl|microhttpd|jansson|pcre|libedit|python|shoal", needs)
+    assert run("dpkg-deb", "--info", worker, "conffiles") == "/etc/default/shoal-worker\n"
+    assert list(root.glob("**/systemd/system/shoal-worker.service"))
+
+
+def test_the_services_command_and_its_sample_flags_start_a_keyed_worker(tmp_path):
+    unit = (ROOT / "worker" / "shoal-worker.service").read_text()
+    sample = re.search(r'FLAGS="(.*)"', (ROOT / "worker" / "shoal-worker.default").read_text())[1]
+    line = re.search(r"^ExecStart=rpc-server (.*)", unit, re.MULTILINE)[1]
+    line = line.replace("$SHOAL_WORKER_FLAGS", f"{sample} --host 127.0.0.1")
+    shoal("keygen", tmp_path)
+    flags = [word.replace("${CREDENTIALS_DIRECTORY}", str(tmp_path)) for word in line.split()]
+    with Worker(*flags) as worker:
+        shoal("status", "--rpc", worker.address, "--key", tmp_path / "master.key")
+        refused = shoal("status", "--rpc", worker.address, status=1)
+        assert b"requires a key" in refused.stdout
 
 
 @pytest.fixture
 def demo(tmp_path):
     """Runs the demo, and checks that it leaves neither files nor workers."""
 
-    def run(*arguments, status=0, cwd=None, **environment):
+    def run_demo(*arguments, status=0, cwd=None, **environment):
         scratch = tmp_path / "scratch"
         scratch.mkdir()
         done = subprocess.run(
@@ -50,7 +94,7 @@ def demo(tmp_path):
                 socket.create_connection(("127.0.0.1", port), timeout=10)
         return done
 
-    return run
+    return run_demo
 
 
 def backends(done):
