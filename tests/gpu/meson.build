@@ -1,7 +1,13 @@
+if has_cuda
+    cuda_headers = cuda_runtime.partial_dependency(includes: true)
+else
+    cuda_headers = declare_dependency(include_directories: 'emulation/include')
+endif
 gpu_checks = static_library(
     'gpu_checks',
     files('experts.c', 'main.c', 'model.c', 'operations.c', 'rig.c', 'timing.c'),
-    dependencies: core,
+    dependencies: [core, cuda_headers],
+    build_by_default: false,
 )
 
 if has_cuda
