@@ -171,6 +171,7 @@ static bool print_text(enum flags_result result, const struct options *options, 
         ok = version_describe(usage.program, options->devices.cpu.isa, &text, err);
     else
         manual_write(&manual, options->manual_form, &text);
+    ok = ok && (!text.failed || fail_no_memory(err));
     fputs(buffer_text(&text), stdout);
     buffer_free(&text);
     return ok && ((fflush(stdout) == 0 && !ferror(stdout)) ||

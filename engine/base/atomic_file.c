@@ -76,8 +76,10 @@ bool atomic_file_follow_links(const char *path, struct buffer *target, struct er
     buffer_append_text(target, path);
     char link[PATH_MAX];
     struct stat status;
-    /* A loop, or a link that the system forbids following, is left for opening to report. */
-    while (!target->failed && (stat(buffer_text(target), &status) == 0 || errno == ENOENT)) {
+    /* A loop, a pipe, or a link that the system forbids following, is left for opening to report.
+     */
+    while (!target->failed &&
+           (stat(buffer_text(target), &status) == 0 ? S_ISREG(status.st_mode) : errno == ENOENT)) {
         const ssize_t size = readlink(buffer_text(target), link, sizeof link);
         if (size <= 0)
             break;

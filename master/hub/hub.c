@@ -1,5 +1,6 @@
 #include "master/hub/hub.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -71,7 +72,8 @@ static bool fetch(const struct pull *pull, const char *output, struct error *err
 }
 
 static bool quantise(const struct pull *pull, const char *source, struct error *err) {
-    const struct quantise_job job = {source, pull->model.text, .mix = pull->choice.mix};
+    const struct quantise_job job = {source, pull->model.text, .mix = pull->choice.mix,
+                                     .isa = getenv("SHOAL_ISA")};
     return quantise_model(&job, pull->observer, err);
 }
 

@@ -289,6 +289,11 @@ def test_the_longest_name_can_be_written(tmp_path):
     assert list(tmp_path.iterdir()) == [output]
 
 
+def test_a_pipe_is_refused_as_the_output():
+    done = shoal("quantize", small_model(), "/dev/stdout", "Q8_0", status=1)
+    assert "it is a pipe or a device; name a file" in done.stderr
+
+
 def test_a_replaced_output_keeps_its_links_and_its_mode(tmp_path, output):
     link = tmp_path / "link"
     link.symlink_to(output.name)
