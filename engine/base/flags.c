@@ -41,10 +41,16 @@ static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t 
     return edits[a_size][b_size];
 }
 
+static bool is_negated(const char *word) {
+    return strncmp(word, "no-", strlen("no-")) == 0;
+}
+
 void flags_guess_offer(struct flags_guess *guess, const char *candidate, size_t size) {
     const size_t typed_dashes = strspn(guess->typed, "-"), dashes = strspn(candidate, "-");
     const char *typed = guess->typed + typed_dashes, *word = candidate + dashes;
     const size_t typed_size = guess->typed_size - typed_dashes, word_size = size - dashes;
+    if (is_negated(word) && typed[0] != 'n') /* near in letters, but the opposite */
+        return;
     const size_t shared_size = min_size(typed_size, word_size);
     const bool is_cut = shared_size >= 3 && strncmp(typed, word, shared_size) == 0;
     const size_t distance = edit_distance(typed, typed_size, word, word_size);

@@ -23,6 +23,9 @@ enum manual_form { MANUAL_NONE, MANUAL_PAGE, MANUAL_COMPLETION };
 /* The flags that ask for either. They fill a uint32_t with its `manual_form`. */
 extern const struct flag manual_flags[];
 
+/* For its description alone: the parser knows it without a row. */
+extern const struct flag version_flag;
+
 /* Both programs heed these. */
 #define MANUAL_COMMON_VARIABLES                                                                 \
     {"SHOAL_ISA", "the widest CPU kernels to use: scalar, avx2, avxvnni, avx512 or neon"},      \

@@ -9,6 +9,9 @@ const struct flag manual_flags[] = {
     {0},
 };
 
+const struct flag version_flag = {
+    "--version", .help = "print the versions of the program and its protocol, and its kernels"};
+
 /* So that what is copied from the page works in a shell, and no line passes for a request. */
 static void append_escaped(struct buffer *out, const char *text) {
     static const char special[] = "\\-'`\"~^\n";
@@ -85,12 +88,12 @@ void manual_write_page(const struct manual *manual, struct buffer *out) {
     append_examples(out, ".SH EXAMPLES", usage->examples);
     buffer_append_text(out, ".SH OPTIONS\n");
     append_flag(out, &(struct flag){"-h, --help", .help = "print a summary of the flags and exit"});
-    append_flag(out, &(struct flag){"--version", .help = "print the versions of the program and "
-                                                         "its protocol, and its kernels"});
+    append_flag(out, &version_flag);
     append_flags(out, usage);
     for (size_t i = 0; i < manual->n_commands; i++)
         append_command(out, manual->commands[i]);
-    buffer_append_text(out, ".SH ENVIRONMENT\n");
+    buffer_append_text(out, ".SH EXIT STATUS\n0 for success, 1 for a failure, and 2 for wrong "
+                            "usage.\n.SH ENVIRONMENT\n");
     for (const struct manual_variable *variable = manual->environment; variable->name; variable++)
         append_flag(out, &(struct flag){variable->name, .help = variable->meaning});
     append_between(out, ".SH SEE ALSO\n\\fB", manual->see_also,

@@ -34,6 +34,7 @@ const struct flags_usage overview_usage = {
 
 static const struct manual_variable environment[] = {
     MANUAL_COMMON_VARIABLES,
+    {"SHOAL_RPC, SHOAL_KEY, SHOAL_API_KEY", "defaults for --rpc, --key and --api-key"},
     {"HF_TOKEN", "the token for gated and private models on Hugging Face"},
     {"HF_ENDPOINT", "a mirror to ask in its place"},
     {"HF_HUB_OFFLINE", "1 uses only the models that are cached"},
@@ -52,6 +53,7 @@ void overview_print_help(FILE *stream) {
     for (const struct flag_group *group = overview_usage.groups; group->rows; group++)
         for (const struct flag *flag = group->rows; flag_is_row(flag); flag++)
             fprintf(stream, "  %-18s %s\n", flag->names, flag->help);
+    fprintf(stream, "  %-18s %s\n", version_flag.names, version_flag.help);
     fprintf(stream,
             "\n`shoal COMMAND --help` lists a command's flags. `shoal -m ...` is short for "
             "`shoal run -m ...`.\n\nExample:\n  %s\n",

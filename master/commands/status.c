@@ -141,7 +141,7 @@ static bool run(const void *parsed, struct error *err) {
         n_down += !workers.items[i].status;
     fflush(stdout);
     if (ok && n_down)
-        ok = fail(err, "%zu of %zu worker%s did not answer", n_down, workers.count,
+        ok = fail(err, "%zu of %zu worker%s gave no status", n_down, workers.count,
                   plural(workers.count));
     inquiries_clear(&workers);
     return ok;
