@@ -37,12 +37,13 @@ RULES = {
         $s; $s; ($i); ($i); ($f); $l; $d; ($b); $l[$k]; $s[$k]; $d[$s]; $d.name; $d.get($s, $a)
         ($l|first); ($l|last); ($l|max); ($l|sum); ($a or $a); ($a and $a); ($a if $a); ($a, $a)
         ($a|default($a, $b)); ($a + $a); ($a < $a); ($a in $a); ($a|length); ($a|list)""",
-    # Statements, which share few names so that their scopes meet.
+    # Statements, which share few names so that their scopes meet. None sets a name twice at
+    # once, which Python 3.11.2, and so jinja2 on it, gets wrong.
     "v": "x; y; z",
     "e": """1; 2; 'a'; x; y; z; ns.total; loop is defined
         $e ~ $e; $e == $e; $v is defined; $v|default($e); [$e]""",
     "p": """{{ x }}; {{ y }}; {{ z }}; {{ ns.total }}; .
-        $p$p; $p$p$p; {% set $v = $e %}$p; {% set $v, $v = $e, $e %}; {{ $e }}
+        $p$p; $p$p$p; {% set $v = $e %}$p; {% set y, x = $e, $e %}; {{ $e }}
         {% set ns.total = ns.total + 1 %}; {% if $e %}$p{% endif %}$p
         {% if not $e %}$p{% elif $e %}$p{% else %}$p{% endif %}; {% set $v %}$p{% endset %}$p
         {% for $v in numbers %}$q$p{% endfor %}$p; {% with $v = $e %}$p{% endwith %}$p
