@@ -114,6 +114,10 @@ class Engine:
         command = self.command(model, split, "bench", *test.flags, "-r", 1, "-o", "json", *warm_up)
         text = run_program(command).stdout
         (record,), _ = json.JSONDecoder().raw_decode(text, text.index("["))
+        if "nodes" in record and split.hosts and split.mode != "auto" and LOCAL not in split.hosts:
+            names = [node["name"] for node in record["nodes"]]
+            if "local" in names:
+                raise ToolError(f"the master took layers of {model.name}; free some memory")
         return {"ts": record["avg_ts"]}
 
     def predict(self, model: Path, split: Split, test: Test) -> Figures:

@@ -112,7 +112,7 @@ class Round:
 
     def compare(self, splits: Sequence[Split], test: Test, condition: Condition = USUAL) -> None:
         for split in self.missing(splits, test, condition):
-            self.engine.lan.shape(condition.mbit, USUAL_BURST if test.n_prompt else SMALL_BURST)
+            self.engine.lan.shape(condition.mbit, SMALL_BURST if test.n_generated else USUAL_BURST)
             figures = self.engine.predict(self.model, split, test)
             figures |= self.engine.bench(self.model, split, test)
             self.add(run_name(split, test, condition), figures)
@@ -160,10 +160,13 @@ class Round:
         engine = self.engine
         engine.forget(LOCAL)
         engine.forget(1)
-        self.add("local start", engine.start(self.model, TWO_THREADS))
+        with self.model.open("rb") as file:  # into the page cache
+            while file.read(1 << 24):
+                pass
         with self.cluster([1], 2):
             self.add("first load", engine.start(self.model, ONE_WORKER))
             self.add("still up", engine.start(self.model, ONE_WORKER))
+        self.add("local start", engine.start(self.model, TWO_THREADS))
         with self.cluster([1], 2):
             self.add("restarted", engine.start(self.model, ONE_WORKER))
 
