@@ -1,5 +1,6 @@
 """The ways in for a newcomer: `meson install`, the Debian packages, and scripts/demo."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -31,12 +32,27 @@ def assert_installed(prefix):
     assert (prefix / "share/doc/shoal/docs/changelog.md").is_file()
 
 
+@pytest.fixture
+def kept_install_log():
+    """Each install rewrites the log, from which `uninstall` learns of the user's real one."""
+    log = BUILD / "meson-logs" / "install-log.txt"
+    with (BUILD / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        saved = log.rename(log.with_suffix(".saved")) if log.exists() else None
+        yield
+        log.unlink(missing_ok=True)
+        if saved:
+            saved.rename(log)
+
+
+@pytest.mark.usefixtures("kept_install_log")
 def test_both_programs_run_from_where_they_are_installed(tmp_path):
     run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", tmp_path)
     [folder] = tmp_path.glob("**/bin")
     assert_installed(folder.parent)
 
 
+@pytest.mark.usefixtures("kept_install_log")
 def test_the_debian_packages_hold_a_working_master_and_a_lean_worker(tmp_path):
     if not shutil.which("dh"):
         pytest.skip("debhelper is missing")
