@@ -49,7 +49,8 @@ void flags_guess_offer(struct flags_guess *guess, const char *candidate, size_t 
     const size_t typed_dashes = strspn(guess->typed, "-"), dashes = strspn(candidate, "-");
     const char *typed = guess->typed + typed_dashes, *word = candidate + dashes;
     const size_t typed_size = guess->typed_size - typed_dashes, word_size = size - dashes;
-    if (is_negated(word) && typed[0] != 'n') /* near in letters, but the opposite */
+    /* Near in letters, but the opposite. */
+    if ((is_negated(word) && typed[0] != 'n') || (is_negated(typed) && word[0] != 'n'))
         return;
     const size_t shared_size = min_size(typed_size, word_size);
     const bool is_cut = shared_size >= 3 && strncmp(typed, word, shared_size) == 0;

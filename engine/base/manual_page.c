@@ -92,8 +92,8 @@ void manual_write_page(const struct manual *manual, struct buffer *out) {
     append_flags(out, usage);
     for (size_t i = 0; i < manual->n_commands; i++)
         append_command(out, manual->commands[i]);
-    buffer_append_text(out, ".SH EXIT STATUS\n0 for success, 1 for a failure, and 2 for wrong "
-                            "usage.\n.SH ENVIRONMENT\n");
+    buffer_append_text(out, ".SH EXIT STATUS\n0 for success, 1 for a failure, 2 for wrong "
+                            "usage, and 130 for work that was interrupted.\n.SH ENVIRONMENT\n");
     for (const struct manual_variable *variable = manual->environment; variable->name; variable++)
         append_flag(out, &(struct flag){variable->name, .help = variable->meaning});
     append_between(out, ".SH SEE ALSO\n\\fB", manual->see_also,
