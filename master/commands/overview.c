@@ -61,14 +61,15 @@ void overview_print_help(FILE *stream) {
 }
 
 void overview_write_manual(enum manual_form form, struct buffer *out) {
-    const struct flags_usage *usages[COUNT_OF(all_commands) - 1];
-    for (size_t i = 0; i < COUNT_OF(usages); i++)
+    enum { N_COMMANDS = COUNT_OF(all_commands) - 1 }; // NOLINT(bugprone-sizeof-expression)
+    const struct flags_usage *usages[N_COMMANDS];
+    for (size_t i = 0; i < N_COMMANDS; i++)
         usages[i] = &all_commands[i]->usage;
     const struct manual manual = {
         .summary = "run a language model on one machine, or across a LAN",
         .usage = &overview_usage,
         .commands = usages,
-        .n_commands = COUNT_OF(usages),
+        .n_commands = N_COMMANDS,
         .environment = environment,
         .see_also = "rpc-server",
     };
