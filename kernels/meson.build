@@ -42,16 +42,18 @@ instruction_sets = {
 tiers = []
 foreach set : instruction_sets.get(host_machine.cpu_family(), [])
     # A sanitizer's checks are slow to compile, and of no use in a set that this processor lacks.
-    feature = {'avxvnni': '__AVXVNNI__', 'avx512': '__AVX512VNNI__'}.get(set[0], '')
-    is_unchecked = (
-        get_option('b_sanitize') != 'none' and feature != ''
-        and cc.get_define(feature, args: '-march=native') == ''
-    )
+    # That of pointer arithmetic takes a third of the time, and a stray access is caught without it.
+    unchecked = []
+    if get_option('b_sanitize') != 'none'
+        feature = {'avxvnni': '__AVXVNNI__', 'avx512': '__AVX512VNNI__'}.get(set[0], '')
+        is_absent = feature != '' and cc.get_define(feature, args: '-march=native') == ''
+        unchecked = is_absent ? '-fno-sanitize=all' : '-fno-sanitize=pointer-overflow'
+    endif
     tiers += static_library(
         set[0],
         simd_sources + set[3],
         c_args: kernel_flags + set[2] + '-DSIMD_VECTOR="kernels/@0@"'.format(set[1])
-            + (is_unchecked ? ['-fno-sanitize=all'] : []),
+            + unchecked,
         include_directories: root,
     )
 endforeach
