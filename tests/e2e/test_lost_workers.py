@@ -86,7 +86,8 @@ def test_a_worker_whose_compute_is_stuck():
 @pytest.mark.parametrize("mode", ["layer", "tensor"])
 def test_connections_that_are_reset_cost_no_node(mode):
     def reset_now_and_then(_):
-        if cable.n_bytes > next_reset[-1]:
+        # What is sent again can bring on the next reset, and a ninth in a row loses the worker.
+        if cable.n_bytes > next_reset[-1] and len(next_reset) <= 8:
             next_reset.append(cable.n_bytes + 700_000)
             cable.reset(slice(None) if len(next_reset) % 3 == 0 else slice(-1, None))
 
