@@ -24,7 +24,13 @@ if SANITIZER:
     ]
 
 # These run the same few paths on hundreds of models, shares and batch sizes.
-SWEEPS = ("test_oracle.py", "test_same_answer.py", "test_tensor_split.py")
+SWEEPS = (
+    "test_embeddings.py",
+    "test_oracle.py",
+    "test_oracle_real.py",
+    "test_same_answer.py",
+    "test_tensor_split.py",
+)
 
 
 def pytest_collection_modifyitems(items):
