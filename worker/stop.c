@@ -29,6 +29,8 @@ bool stop_catch_signals(struct error *err) {
     signalled = doorbell_new(err);
     if (!signalled)
         return false;
+    /* Clang 14's ThreadSanitizer can drop a signal that comes during a thread's first wait. */
+    (void)doorbell_wait(signalled, 0);
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigemptyset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
