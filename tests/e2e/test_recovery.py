@@ -4,9 +4,11 @@ import re
 import signal
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import pytest
 from faults import cable_to
-from masters import LONG_ANSWER, arguments, local_text, running
+from logits import answer
+from masters import LONG_ANSWER, local_text, running
 from models import tiny_model
 from namespaces import without_room
 from programs import shoal
@@ -37,15 +39,21 @@ def test_only_the_lost_workers_weights_move(victim):
 
 
 def test_a_tensor_split_goes_on_with_fewer_nodes():
-    flags = ("-m", tiny_model(mix="f32"), "-ctk", "f32", "-c", 1088)  # so that little is rounded
+    model, flags = tiny_model(mix="f32"), ("-ctk", "f32", "-c", 1088)  # so that little is rounded
+    prompt = "Good morning"
+    local = answer(model, prompt, 400, "-t", 1, *flags)
+    # The shares are measured, and move a logit by about 1e-5: at a tie they would choose the token.
+    second, best = np.sort(local.logits)[:, -2:].T
+    assert (best - second).min() > 1e-3
+    flags += ("-m", model, "-p", prompt, "-sm", "tensor")
     with (
         workers(3, *ONE_THREAD) as cluster,
-        running("--rpc", rpc_list(cluster), "-sm", "tensor", *flags, n_tokens=400) as master,
+        running("--rpc", rpc_list(cluster), *flags, n_tokens=400) as master,
     ):
         with master.held_in_mid_answer():
             cluster[1].kill()
         assert f"going on with {cluster[0].address} (a part of layers 0-3" in master.finish(0)
-    assert master.text == shoal(*arguments(*flags, n_tokens=400)).stdout
+    assert master.text == local.text
 
 
 def test_auto_turns_to_another_node_and_keeps_the_bits(tmp_path):
