@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mocks import tcp_server
+from workers import wait_until
 
 
 class Cable:
@@ -90,12 +91,18 @@ def ptrace(request, thread):
         raise OSError(ctypes.get_errno(), "ptrace")
 
 
+def find_thread(process, name):
+    """Its id, or None: a thread names itself only once it has been scheduled."""
+    threads = Path(f"/proc/{process.pid}/task").iterdir()
+    named = (each for each in threads if (each / "comm").read_text() == f"{name}\n")
+    return next((int(each.name) for each in named), None)
+
+
 @contextmanager
 def stuck(worker):
     """Halts a worker's compute thread, and leaves the one that answers pings."""
     seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
-    threads = Path(f"/proc/{worker.process.pid}/task").iterdir()
-    thread = next(int(each.name) for each in threads if (each / "comm").read_text() == "compute\n")
+    thread = wait_until(lambda: find_thread(worker.process, "compute"), worker.log)
     ptrace(seize, thread)
     ptrace(interrupt, thread)
     os.waitpid(thread, any_thread)
