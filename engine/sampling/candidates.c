@@ -13,18 +13,18 @@ struct nucleus {
     size_t count;
 };
 
-static bool is_better(struct candidate a, struct candidate b) {
+static bool is_better(struct token_candidate a, struct token_candidate b) {
     return a.logit == b.logit ? a.id < b.id : a.logit > b.logit;
 }
 
-static void swap(struct candidate *a, struct candidate *b) {
-    const struct candidate held = *a;
+static void swap(struct token_candidate *a, struct token_candidate *b) {
+    const struct token_candidate held = *a;
     *a = *b;
     *b = held;
 }
 
 /* The heap has its worst item on top. */
-static void sift_down(struct candidate *heap, size_t count, size_t parent) {
+static void sift_down(struct token_candidate *heap, size_t count, size_t parent) {
     for (size_t child; (child = 2 * parent + 1) < count; parent = child) {
         if (child + 1 < count && is_better(heap[child], heap[child + 1]))
             child++;
@@ -35,7 +35,7 @@ static void sift_down(struct candidate *heap, size_t count, size_t parent) {
 }
 
 /* Moves the best `k`, or all if there are fewer, to the front, best first, and returns how many. */
-static size_t sort_best(struct candidate *items, size_t count, size_t k) {
+static size_t sort_best(struct token_candidate *items, size_t count, size_t k) {
     k = min_size(k, count);
     for (size_t i = k / 2; i-- > 0;)
         sift_down(items, k, i);
@@ -52,8 +52,8 @@ static size_t sort_best(struct candidate *items, size_t count, size_t k) {
     return k;
 }
 
-static struct candidate best_of(const struct candidates *candidates) {
-    struct candidate best = candidates->items[0];
+static struct token_candidate best_of(const struct token_candidates *candidates) {
+    struct token_candidate best = candidates->items[0];
     for (size_t i = 1; i < candidates->count; i++)
         if (is_better(candidates->items[i], best))
             best = candidates->items[i];
@@ -65,14 +65,14 @@ static float weight(float logit, float max_logit) {
     return logit == max_logit ? 1 : expf(logit - max_logit);
 }
 
-static float total_weight(const struct candidates *candidates, float max_logit) {
+static float total_weight(const struct token_candidates *candidates, float max_logit) {
     float total = 0;
     for (size_t i = 0; i < candidates->count; i++)
         total += weight(candidates->items[i].logit, max_logit);
     return total;
 }
 
-static void keep_at_least(struct candidates *candidates, float least_logit) {
+static void keep_at_least(struct token_candidates *candidates, float least_logit) {
     size_t n_kept = 0;
     for (size_t i = 0; i < candidates->count; i++)
         if (candidates->items[i].logit >= least_logit)
@@ -81,8 +81,8 @@ static void keep_at_least(struct candidates *candidates, float least_logit) {
 }
 
 /* Moves the better part to the front and returns its size. Neither part is empty. */
-static size_t split(struct candidate *items, size_t count) {
-    struct candidate samples[] = {items[0], items[count / 2], items[count - 1]};
+static size_t split(struct token_candidate *items, size_t count) {
+    struct token_candidate samples[] = {items[0], items[count / 2], items[count - 1]};
     sort_best(samples, COUNT_OF(samples), COUNT_OF(samples));
     size_t n_better = 0;
     for (size_t i = 0; i < count; i++) {
@@ -94,7 +94,7 @@ static size_t split(struct candidate *items, size_t count) {
 }
 
 /* Sorts only as far as the nucleus goes, and returns whether it ended among these items. */
-static bool fill_nucleus(struct nucleus *nucleus, struct candidate *items, size_t count,
+static bool fill_nucleus(struct nucleus *nucleus, struct token_candidate *items, size_t count,
                          unsigned n_splits) {
     if (count > SHORT_RUN && n_splits < MAX_SPLITS) {
         const size_t n_better = split(items, count);
@@ -111,11 +111,11 @@ static bool fill_nucleus(struct nucleus *nucleus, struct candidate *items, size_
     return false;
 }
 
-void candidates_keep_top_k(struct candidates *candidates, size_t k) {
+void candidates_keep_top_k(struct token_candidates *candidates, size_t k) {
     candidates->count = sort_best(candidates->items, candidates->count, k);
 }
 
-void candidates_keep_likely(struct candidates *candidates, float top_p, float min_p) {
+void candidates_keep_likely(struct token_candidates *candidates, float top_p, float min_p) {
     if (candidates->count < 2)
         return;
     /* Each filter keeps a run of the best, so once top-p has its denominator the cheap one can go
@@ -129,9 +129,10 @@ void candidates_keep_likely(struct candidates *candidates, float top_p, float mi
         candidates->count = nucleus.count;
 }
 
-int32_t candidates_draw(const struct candidates *candidates, float temperature, double uniform) {
-    const struct candidate *items = candidates->items;
-    const struct candidate best = best_of(candidates);
+int32_t candidates_draw(const struct token_candidates *candidates, float temperature,
+                        double uniform) {
+    const struct token_candidate *items = candidates->items;
+    const struct token_candidate best = best_of(candidates);
     const float max_logit = best.logit / temperature;
     if (!isfinite(max_logit))
         return best.id;

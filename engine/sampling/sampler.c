@@ -26,7 +26,7 @@ struct sampler {
     struct adjustment *adjustments; /* by id */
     int32_t *named_ids;             /* the ids that have one, those with a bias first */
     size_t n_biased, n_named;
-    struct candidate *items; /* room for the vocabulary */
+    struct token_candidate *items; /* room for the vocabulary */
 
     int32_t allowed_ids[MAX_LISTED];
     size_t n_allowed; /* above MAX_LISTED if they are not listed */
@@ -167,8 +167,8 @@ static float penalise(const struct sampler_settings *settings, float logit, uint
     return logit - ((float)count * settings->frequency_penalty + settings->presence_penalty);
 }
 
-static void add_candidate(const struct sampler *sampler, struct candidates *candidates, int32_t id,
-                          float logit) {
+static void add_candidate(const struct sampler *sampler, struct token_candidates *candidates,
+                          int32_t id, float logit) {
     const struct adjustment adjustment = sampler->adjustments[id];
     struct constraint *constraint = sampler->settings.constraint;
     if (adjustment.bias == -INFINITY || (constraint && !constraint_allows(constraint, id)))
@@ -177,10 +177,10 @@ static void add_candidate(const struct sampler *sampler, struct candidates *cand
     if (adjustment.count > 0)
         logit = penalise(&sampler->settings, logit, adjustment.count);
     candidates->items[candidates->count++] =
-        (struct candidate){id, isnan(logit) ? -INFINITY : logit};
+        (struct token_candidate){id, isnan(logit) ? -INFINITY : logit};
 }
 
-static int32_t draw(struct sampler *sampler, struct candidates *candidates) {
+static int32_t draw(struct sampler *sampler, struct token_candidates *candidates) {
     const struct sampler_settings *settings = &sampler->settings;
     if (sampler->top_k)
         candidates_keep_top_k(candidates, sampler->top_k);
@@ -190,7 +190,7 @@ static int32_t draw(struct sampler *sampler, struct candidates *candidates) {
     return candidates_draw(candidates, settings->temperature, mersenne_uniform(&sampler->random));
 }
 
-static int32_t pick(struct sampler *sampler, struct candidates *candidates) {
+static int32_t pick(struct sampler *sampler, struct token_candidates *candidates) {
     struct constraint *constraint = sampler->settings.constraint;
     sampler->needs_all = false;
     if (candidates->count == 0 ||
@@ -205,7 +205,7 @@ static int32_t pick(struct sampler *sampler, struct candidates *candidates) {
 /* With top-k off, sums run in the order of the ids, so the whole vocabulary is put back in it. */
 static int32_t pick_from_all_sorted(struct sampler *sampler, const int32_t *ids,
                                     const float *logits) {
-    struct candidates candidates = {sampler->items, 0};
+    struct token_candidates candidates = {sampler->items, 0};
     for (size_t i = 0; i < sampler->n_vocab; i++)
         sampler->items[ids[i]].logit = logits[i];
     for (size_t id = 0; id < sampler->n_vocab; id++)
@@ -215,7 +215,7 @@ static int32_t pick_from_all_sorted(struct sampler *sampler, const int32_t *ids,
 
 int32_t sampler_pick_from_top(struct sampler *sampler, const int32_t *top_ids,
                               const float *top_logits, const float *named_logits) {
-    struct candidates candidates = {sampler->items, 0};
+    struct token_candidates candidates = {sampler->items, 0};
     if (sampler->n_allowed <= MAX_LISTED) {
         for (size_t i = 0; i < sampler->n_allowed; i++)
             add_candidate(sampler, &candidates, sampler->allowed_ids[i], named_logits[i]);
@@ -236,7 +236,7 @@ int32_t sampler_pick_from_top(struct sampler *sampler, const int32_t *top_ids,
 }
 
 int32_t sampler_pick(struct sampler *sampler, const float *logits) {
-    struct candidates candidates = {sampler->items, 0};
+    struct token_candidates candidates = {sampler->items, 0};
     for (size_t id = 0; id < sampler->n_vocab; id++)
         add_candidate(sampler, &candidates, (int32_t)id, logits[id]);
     return pick(sampler, &candidates);
