@@ -101,6 +101,18 @@ static bool time_steps(struct rig *rig, uint32_t segment, uint32_t n_rows, doubl
     }
 }
 
+/* Keeps the better of this timing and any before it. */
+static bool time_prompt(struct rig *rig, struct speed *speed, struct error *err) {
+    double seconds;
+    if (!time_steps(rig, ONE_BLOCK, rig->n_prompt_rows, rig->timing_s, &seconds, err))
+        return false;
+    const double n_multiplies = rig->n_prompt_rows * (double)block_weights(rig->width);
+    speed->multiplies_per_s = fmax(speed->multiplies_per_s, n_multiplies / seconds);
+    return true;
+}
+
+/* A core that was idle can take a few tenths of a second to reach its pace, so what is timed first
+ * is also timed last. */
 static bool run_trial(struct rig *rig, struct speed *speed, struct error *err) {
     const double bytes = (double)block_bytes(rig->format, rig->width);
     const double n_weights = (double)block_weights(rig->width);
@@ -116,9 +128,8 @@ static bool run_trial(struct rig *rig, struct speed *speed, struct error *err) {
     *speed = (struct speed){bytes / seconds, n_weights / seconds, 0};
     if (speed->read_bytes_per_s < SLOW_BYTES_PER_S)
         return true;
-    if (!time_steps(rig, ONE_BLOCK, rig->n_prompt_rows, rig->timing_s, &seconds, err))
+    if (!time_prompt(rig, speed, err))
         return false;
-    speed->multiplies_per_s = rig->n_prompt_rows * n_weights / seconds;
     for (uint32_t block = 1; block < rig->n_blocks; block++)
         if (!add_block(rig, block, err))
             return false;
@@ -130,7 +141,7 @@ static bool run_trial(struct rig *rig, struct speed *speed, struct error *err) {
     const double lost = 1 - (clock_thread_seconds() - had_s) / (clock_seconds() - started_at);
     speed->contention = rig->is_cpu && lost > LEAST_CONTENTION ? lost : 0;
     speed->read_bytes_per_s = rig->n_blocks * bytes / seconds;
-    return true;
+    return time_prompt(rig, speed, err);
 }
 
 /* The values of a block, and a rounded copy, are about eight times as wide as its input. */

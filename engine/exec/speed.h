@@ -15,7 +15,7 @@ struct speed_trial {
     uint64_t model_bytes; /* it takes no more than this, so that a small model's trial is short */
 };
 
-/* Takes about half a second at most, on memory from `budget`. If that has too little, the speed is
+/* Takes well under a second, on memory from `budget`. If that has too little, the speed is
  * not known. `max_threads` is as for an executor. */
 MUST_CHECK bool speed_measure(struct backend *backend, struct memory_budget *budget,
                               uint32_t max_threads, const struct speed_trial *trial,

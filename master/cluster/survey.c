@@ -10,8 +10,12 @@
 
 #define SPEED_NOTES "speeds-v1"
 #define NEAR_SPEED 1.3 /* two timings of one busy machine differ by less */
+#define LEAST_OWN_TIME 0.1
 
-enum { SPEED_FRESH_S = 60 * 60, DOUBTED_FRESH_S = 2 * 60, N_SECOND_LOOKS = 2 };
+enum { SPEED_FRESH_S = 60 * 60, DOUBTED_FRESH_S = 2 * 60 };
+/* Each device in doubt gets a few more trials. A slow spell can last seconds, so those that are
+ * worth a wait get further ones, until the second number has been run on all devices together. */
+enum { RETRIALS_EACH = 2, MOST_RETRIALS = 10 };
 
 struct speed_note {
     struct speed speed;
@@ -41,6 +45,12 @@ static struct speed faster_of(struct speed a, struct speed b) {
                           (a.read_bytes_per_s > b.read_bytes_per_s ? a : b).contention};
 }
 
+/* What it would do with its cores to itself. */
+static struct speed unhindered(struct speed speed) {
+    const double own = fmax(1 - speed.contention, LEAST_OWN_TIME);
+    return (struct speed){speed.read_bytes_per_s / own, speed.multiplies_per_s / own, 0};
+}
+
 /* What is known of one device's speed. */
 struct reading {
     struct candidate *candidate;
@@ -48,6 +58,7 @@ struct reading {
     struct speed old;        /* zeros if there is no note */
     bool is_only_for_advice; /* the plan is the same at any speed */
     bool is_measured;
+    unsigned n_trials;
 };
 
 static bool measure_once(struct reading *reading, const struct speed_trial *trial,
@@ -57,7 +68,8 @@ static bool measure_once(struct reading *reading, const struct speed_trial *tria
     if (!candidate->device->ops->measure(candidate->device, trial, &found, err))
         return fail_within(err, "%s", candidate->info.name);
     candidate->profile.speed = faster_of(candidate->profile.speed, found);
-    reading->is_measured = found.read_bytes_per_s > 0;
+    reading->is_measured = candidate->profile.speed.read_bytes_per_s > 0;
+    reading->n_trials++;
     return true;
 }
 
@@ -82,14 +94,52 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
            measure_once(reading, trial, err);
 }
 
-/* A passing load only ever makes a device seem slower, than it was or than its like are. */
-static bool is_doubtful(const struct reading *reading, const struct reading *all, size_t count) {
+/* What it did before, or else the best that its like can do. Zeros if nothing tells. */
+static struct speed expected_speed(const struct reading *reading, const struct reading *all,
+                                   size_t count) {
     struct speed expected = reading->old;
     for (size_t i = 0; i < count && reading->old.read_bytes_per_s == 0; i++)
-        if (is_same_kind(all[i].candidate, reading->candidate))
-            expected = faster_of(expected,
-                                 all[i].is_measured ? all[i].candidate->profile.speed : all[i].old);
-    return reading->is_measured && falls_short(reading->candidate->profile.speed, expected);
+        if (&all[i] != reading && is_same_kind(all[i].candidate, reading->candidate))
+            expected =
+                faster_of(expected, unhindered(all[i].is_measured ? all[i].candidate->profile.speed
+                                                                  : all[i].old));
+    return expected;
+}
+
+/* A passing load only ever makes a device seem slower. With nothing to hold it against, one trial
+ * is too little to plan by. */
+static bool is_doubtful(const struct reading *reading, const struct reading *all, size_t count) {
+    if (!reading->is_measured)
+        return false;
+    const struct speed expected = expected_speed(reading, all, count);
+    return expected.read_bytes_per_s > 0 ? falls_short(reading->candidate->profile.speed, expected)
+                                         : reading->n_trials < 2 && !reading->is_only_for_advice;
+}
+
+/* It is slower than the programs that share its cores account for, and the plan depends on it. */
+static bool is_worth_a_wait(const struct reading *reading, const struct reading *all,
+                            size_t count) {
+    return !reading->is_only_for_advice &&
+           falls_short(unhindered(reading->candidate->profile.speed),
+                       expected_speed(reading, all, count));
+}
+
+static bool retry_doubtful(struct reading *readings, size_t count, const struct speed_trial *trial,
+                           const struct observer *user, struct error *err) {
+    for (unsigned n_run = 0, n_before = 1; n_run != n_before;) {
+        n_before = n_run;
+        for (struct reading *reading = readings; reading < readings + count; reading++) {
+            const bool has_time =
+                reading->n_trials <= RETRIALS_EACH ||
+                (n_run < MOST_RETRIALS && is_worth_a_wait(reading, readings, count));
+            if (!has_time || !is_doubtful(reading, readings, count))
+                continue;
+            if (!observer_check(user, err) || !measure_once(reading, trial, err))
+                return false;
+            n_run++;
+        }
+    }
+    return true;
 }
 
 /* A speed that is still in doubt is used now, but soon measured again. */
@@ -123,10 +173,7 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
             n_listed < 2 && settings->mode != SPLIT_AUTO && !settings->wants_speeds;
         ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
     }
-    for (int look = 0; look < N_SECOND_LOOKS; look++)
-        for (size_t i = 0; ok && i < count; i++)
-            if (is_doubtful(&readings[i], readings, count))
-                ok = observer_check(&user, err) && measure_once(&readings[i], &trial, err);
+    ok = ok && retry_doubtful(readings, count, &trial, &user, err);
     for (size_t i = 0; i < count; i++) {
         if (ok)
             finish_reading(&readings[i], is_doubtful(&readings[i], readings, count));

@@ -27,6 +27,7 @@ foreach name : [
     'scheduler',
     'self_test',
     'shares',
+    'survey',
     'tokenizer',
     'vocabulary_split',
 ]
