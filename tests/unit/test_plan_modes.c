@@ -126,7 +126,7 @@ static void each_mode_is_predicted_to_speed_up_its_own_work(void **state) {
     assert_in_range(100 * layers.answer.tokens_per_s / one.answer.tokens_per_s, 98, 99);
     assert_in_range(100 * layers.prompt.tokens_per_s / one.prompt.tokens_per_s, 165, 195);
     assert_in_range(100 * layers.sequences.tokens_per_s / one.sequences.tokens_per_s, 150, 190);
-    assert_in_range(100 * tensor.answer.tokens_per_s / one.answer.tokens_per_s, 150, 165);
+    assert_in_range(100 * tensor.answer.tokens_per_s / one.answer.tokens_per_s, 140, 155);
 }
 
 static void the_masters_link_bounds_a_wide_tensor_split(void **state) {
@@ -156,7 +156,7 @@ static void a_node_that_shares_its_cores_holds_up_only_a_tensor_split(void **sta
         const double alone = predict(lan(&p, 1, mode)).answer.tokens_per_s;
         p.nodes[2].profile.speed.contention = 0.5;
         const double sharing = predict(&p.plan).answer.tokens_per_s;
-        assert_true(mode == SPLIT_LAYER ? sharing == alone : sharing < 0.9 * alone);
+        assert_true(mode == SPLIT_LAYER ? sharing == alone : sharing < 0.98 * alone);
     }
 }
 

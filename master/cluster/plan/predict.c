@@ -11,13 +11,16 @@ enum {
     FIXED_OVERHEAD_ROWS = 8,
 };
 /* A step of many rows takes its multiplies' time, and this much of the time of reading. */
-#define READ_OVERHEAD 0.6
+#define READ_OVERHEAD 0.9
 /* Attention multiplies floats, at about this share of the rate of the weights' products. */
 #define ATTENTION_RATE 0.33
 /* Nodes of a tensor split wait for whichever was held up last, so each phase runs this long. */
 #define LOCK_STEP 1.15
+/* What a sum's hop to or from a worker costs beyond an echo's: the threads that carry it have to
+ * take a core from those that compute. */
+#define BUSY_HOP_S 150e-6
 /* What a sum waits, on average, for a node whose cores are always with another program. */
-#define CONTENDED_SUM_S 1e-3
+#define CONTENDED_SUM_S 200e-6
 #define HAND_OFF_S 40e-6 /* to a device's thread in the master, and back */
 
 /* The shape of a step. */
@@ -128,8 +131,9 @@ static double exchange_seconds(const struct plan *plan, double bytes, bool is_at
     for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
         if (!node->is_partial)
             continue;
-        slowest_s = fmax(slowest_s, one_way_seconds(node, bytes));
-        both_s += one_way_seconds(node, bytes);
+        const double hop_s = one_way_seconds(node, bytes) + (is_remote(node) ? BUSY_HOP_S : 0);
+        slowest_s = fmax(slowest_s, hop_s);
+        both_s += hop_s;
         held_s += plan_speed(node).contention * CONTENDED_SUM_S;
         n_members++;
         n_remote += is_remote(node);
