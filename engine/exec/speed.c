@@ -128,6 +128,7 @@ static bool run_trial(struct rig *rig, struct speed *speed, struct error *err) {
     *speed = (struct speed){bytes / seconds, n_weights / seconds, 0};
     if (speed->read_bytes_per_s < SLOW_BYTES_PER_S)
         return true;
+    speed->multiplies_per_s = 0;
     if (!time_prompt(rig, speed, err))
         return false;
     for (uint32_t block = 1; block < rig->n_blocks; block++)

@@ -57,6 +57,7 @@ struct reading {
     struct buffer key;
     struct speed old;        /* zeros if there is no note */
     bool is_only_for_advice; /* the plan is the same at any speed */
+    bool may_wait;           /* for a slow spell to pass */
     bool is_measured;
     unsigned n_trials;
 };
@@ -116,12 +117,11 @@ static bool is_doubtful(const struct reading *reading, const struct reading *all
                                          : reading->n_trials < 2 && !reading->is_only_for_advice;
 }
 
-/* It is slower than the programs that share its cores account for, and the plan depends on it. */
+/* It is slower than the programs that share its cores account for. */
 static bool is_worth_a_wait(const struct reading *reading, const struct reading *all,
                             size_t count) {
-    return !reading->is_only_for_advice &&
-           falls_short(unhindered(reading->candidate->profile.speed),
-                       expected_speed(reading, all, count));
+    return reading->may_wait && falls_short(unhindered(reading->candidate->profile.speed),
+                                            expected_speed(reading, all, count));
 }
 
 static bool retry_doubtful(struct reading *readings, size_t count, const struct speed_trial *trial,
@@ -157,7 +157,7 @@ static void finish_reading(struct reading *reading, bool is_in_doubt) {
 }
 
 static bool find_speeds(struct candidate *candidates, size_t count, const struct model_info *model,
-                        const struct cluster_settings *settings, struct error *err) {
+                        const struct cluster_settings *settings, bool may_wait, struct error *err) {
     const struct speed_trial trial = {model->main_format, model->weight_bytes};
     const struct observer user = cluster_user(settings);
     struct reading *readings = calloc(count + 1, sizeof *readings);
@@ -171,6 +171,8 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
         readings[i].candidate = &candidates[i];
         readings[i].is_only_for_advice =
             n_listed < 2 && settings->mode != SPLIT_AUTO && !settings->wants_speeds;
+        readings[i].may_wait =
+            may_wait && candidates[i].is_listed && !readings[i].is_only_for_advice;
         ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
     }
     ok = ok && retry_doubtful(readings, count, &trial, &user, err);
@@ -223,7 +225,7 @@ bool survey_all(struct candidate *candidates, size_t count, const struct model_i
         if (candidate_is_worker(&candidates[i]) &&
             !survey_link(&candidates[i], model, settings, err))
             return fail_within(err, "%s", candidates[i].info.name);
-    if (!find_speeds(candidates + first, count - first, model, settings, err) ||
+    if (!find_speeds(candidates + first, count - first, model, settings, true, err) ||
         !level_like_devices(candidates + first, count - first, err))
         return false;
     for (size_t i = first; i < count; i++)
@@ -237,5 +239,5 @@ bool survey_worker(struct candidate *candidate, const struct model_info *model,
     candidate->profile = (struct profile){0};
     return (survey_link(candidate, model, settings, err) ||
             fail_within(err, "%s", candidate->info.name)) &&
-           find_speeds(candidate, 1, model, settings, err);
+           find_speeds(candidate, 1, model, settings, false, err);
 }

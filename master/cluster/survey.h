@@ -11,7 +11,8 @@ MUST_CHECK bool survey_all(struct candidate *candidates, size_t count,
                            const struct model_info *model, const struct cluster_settings *settings,
                            struct error *err);
 
-/* The same for a worker that comes later. */
+/* The same for a worker that comes later. An answer may be paused, so it waits out no slow spell.
+ */
 MUST_CHECK bool survey_worker(struct candidate *candidate, const struct model_info *model,
                               const struct cluster_settings *settings, struct error *err);
 

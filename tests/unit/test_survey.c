@@ -130,6 +130,13 @@ static void a_start_with_nothing_to_choose_waits_little(void **state) {
     assert_found(&all[2], full, 1);
 }
 
+static void a_device_that_is_not_listed_is_not_waited_for(void **state) {
+    (void)state;
+    struct scripted all[] = {{.kind = "a"}, {.kind = "a"}, {"a", ALWAYS, .slow = half}};
+    survey(all, COUNT_OF(all), 2, (struct cluster_settings){.remeasures = true});
+    assert_found(&all[2], half, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(like_devices_that_agree_are_tried_once),
@@ -140,6 +147,7 @@ int main(void) {
         cmocka_unit_test(a_known_device_is_held_against_its_own_past),
         cmocka_unit_test(many_slow_devices_get_two_more_trials_each),
         cmocka_unit_test(a_start_with_nothing_to_choose_waits_little),
+        cmocka_unit_test(a_device_that_is_not_listed_is_not_waited_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
