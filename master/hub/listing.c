@@ -7,7 +7,7 @@
 
 #include "engine/convert/folder.h"
 
-enum { MAX_PAGE_BYTES = 16 << 20, MAX_PAGES = 100, MAX_NAME_BYTES = 200 };
+enum { MAX_PAGE_BYTES = 16 << 20, MAX_PAGES = 100, MAX_NAME_BYTES = 200, COMMIT_DIGITS = 40 };
 
 static bool refuse_answer(struct error *err) {
     return fail(err, "the server's answer is not a model hub's. Check HF_ENDPOINT, and whether "
@@ -93,21 +93,37 @@ static bool add_pages(struct listing *listing, struct client *client, struct buf
     return fail(err, "its list of files has more than %d pages", MAX_PAGES);
 }
 
-bool listing_fetch(struct listing *listing, struct client *client, const char *repository,
-                   struct error *err) {
-    const char *hub = client_endpoint(client);
+static bool get_newest_commit(struct client *client, const char *repository,
+                              char commit[COMMIT_DIGITS + 1], struct error *err) {
     struct buffer url = {0};
     json_t *model;
-    buffer_printf(&url, "%s/api/models/%s/revision/main", hub, repository);
-    bool ok = get_json(client, &url, &model, err);
-    const char *commit = folder_text(model, "sha");
-    buffer_truncate(&url, 0);
-    buffer_printf(&url, "%s/api/models/%s/tree/%s?recursive=true", hub, repository, commit);
-    buffer_printf(&listing->files_url, "%s/%s/resolve/%s/", hub, repository, commit);
-    ok = ok && (is_hex(commit, 40) || refuse_answer(err)) && add_pages(listing, client, &url, err);
+    buffer_printf(&url, "%s/api/models/%s/revision/main", client_endpoint(client), repository);
+    const bool ok = get_json(client, &url, &model, err) &&
+                    (is_hex(folder_text(model, "sha"), COMMIT_DIGITS) || refuse_answer(err));
+    snprintf(commit, COMMIT_DIGITS + 1, "%s", folder_text(model, "sha"));
     json_decref(model);
     buffer_free(&url);
     return ok;
+}
+
+/* Some mirrors list a branch's files but not a commit's. The list is the commit's if the branch is
+ * there both before and after it. */
+bool listing_fetch(struct listing *listing, struct client *client, const char *repository,
+                   struct error *err) {
+    const char *hub = client_endpoint(client);
+    char before[COMMIT_DIGITS + 1], after[COMMIT_DIGITS + 1];
+    struct buffer url = {0};
+    buffer_printf(&url, "%s/api/models/%s/tree/main?recursive=true", hub, repository);
+    const bool ok = get_newest_commit(client, repository, before, err) &&
+                    add_pages(listing, client, &url, err) &&
+                    get_newest_commit(client, repository, after, err);
+    buffer_free(&url);
+    if (!ok)
+        return false;
+    if (strcmp(before, after) != 0)
+        return fail(err, "the repository changed while its files were being listed; try again");
+    buffer_printf(&listing->files_url, "%s/%s/resolve/%s/", hub, repository, after);
+    return true;
 }
 
 void listing_clear(struct listing *listing) {

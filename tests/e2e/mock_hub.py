@@ -64,7 +64,7 @@ class Exchange(BaseHTTPRequestHandler):
             self.send_file()
         elif url.path == f"{api}/revision/main":
             self.reply(200, json.dumps({"sha": hub.commit}).encode())
-        elif url.path == f"{api}/tree/{hub.commit}":
+        elif url.path == f"{api}/tree/main":
             self.send_tree(int(parse_qs(url.query).get("cursor", [0])[0]))
         else:
             self.reply(404, headers={"X-Error-Code": "RepoNotFound"})

@@ -395,6 +395,13 @@ def test_a_refusal_says_why_and_what_to_do(hub, fault, token, message):
     assert "hf_secret" not in text
 
 
+def test_a_commit_during_the_listing_is_not_mixed_with_the_one_before(hub):
+    hub.api_faults = [answer(200, b'{"sha": "%s"}' % (b"0" * 40))]
+    assert "changed while its files were being listed; try again" in refusal()
+    assert not hub.downloads()
+    assert pull().read_bytes() == hub.files[FILE]
+
+
 @pytest.mark.parametrize("name", ["model", "a/b/c", "../b", "a/..", "a/b:", "a/b:../c", "a b/c"])
 def test_a_malformed_name_is_wrong_usage(hub, name):
     assert "write OWNER/NAME" in shoal("pull", name, status=2).stderr
