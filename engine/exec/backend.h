@@ -6,6 +6,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <string.h>
 
 #include "engine/graph/layout.h"
 #include "engine/graph/step.h"
@@ -21,6 +22,11 @@ struct backend_info {
 
 static inline bool backend_info_is_cpu(const struct backend_info *info) {
     return info->n_threads > 0;
+}
+
+static inline bool backend_info_is_alike(const struct backend_info *a,
+                                         const struct backend_info *b) {
+    return a->n_threads == b->n_threads && strcmp(a->description, b->description) == 0;
 }
 
 /* Bit i: it takes weights in format i. */

@@ -87,7 +87,8 @@ bool candidates_open(struct candidates *candidates, const struct cluster_setting
     struct buffer listed = {0};
     bool ok = open_listed(settings, &listed, err);
     ok &= take_listed(candidates, settings, &listed, ok ? err : &(struct error){""});
-    candidates->are_measured = settings->wants_speeds || has_choice(settings, &listed);
+    candidates->are_measured =
+        settings->speed_use != SPEEDS_TO_CHOOSE || has_choice(settings, &listed);
     buffer_free(&listed);
     return ok;
 }

@@ -17,6 +17,9 @@ struct supposed_workers {
     struct link_speed link;
 };
 
+/* What the devices' speeds serve for. All but the first have them measured in any case. */
+enum speed_use { SPEEDS_TO_CHOOSE, SPEEDS_TO_PACE, SPEEDS_TO_PREDICT };
+
 struct cluster_settings {
     const char *nodes;             /* optional: as --rpc takes them */
     struct remote_settings remote; /* its `notice` and `interrupted` serve the whole load */
@@ -33,9 +36,9 @@ struct cluster_settings {
     uint32_t n_sequences;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
     bool gives_hidden;         /* steps may ask for the last hidden state */
-    bool wants_speeds;         /* measure the devices even if there is nothing to choose */
-    bool remeasures;           /* and take nothing from earlier measurements */
-    bool recovers; /* a lost worker's part moves to the others; if not, it is an error */
+    enum speed_use speed_use;
+    bool remeasures; /* take nothing from earlier measurements */
+    bool recovers;   /* a lost worker's part moves to the others; if not, it is an error */
     struct supposed_workers supposed;
     /* Optional: called some ten times a second while weights load, and once at the end with the
      * total, on the caller's thread, with `remote.context`. */

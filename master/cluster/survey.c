@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "kernels/numbers.h"
@@ -30,8 +29,7 @@ static double distance(struct speed a, struct speed b) {
 }
 
 static bool is_same_kind(const struct candidate *a, const struct candidate *b) {
-    return strcmp(a->info.hardware.description, b->info.hardware.description) == 0 &&
-           a->info.hardware.n_threads == b->info.hardware.n_threads;
+    return backend_info_is_alike(&a->info.hardware, &b->info.hardware);
 }
 
 static bool falls_short(struct speed speed, struct speed of) {
@@ -51,13 +49,30 @@ static struct speed unhindered(struct speed speed) {
     return (struct speed){speed.read_bytes_per_s / own, speed.multiplies_per_s / own, 0};
 }
 
+/* How much hangs on a speed. */
+enum stake {
+    STAKE_ADVICE, /* the run is the same at any speed */
+    STAKE_SOME,   /* it is used, but is not worth a wait */
+    STAKE_HIGH,   /* shares or a prediction rest on it, so a slow spell is waited out */
+};
+
+static enum stake stake_at_start(const struct candidate *candidates, size_t count,
+                                 const struct cluster_settings *settings) {
+    size_t n_listed = 0;
+    for (size_t i = 0; i < count; i++)
+        n_listed += candidates[i].is_listed;
+    if (settings->speed_use == SPEEDS_TO_PREDICT || settings->mode == SPLIT_AUTO ||
+        (n_listed > 1 && !settings->n_shares))
+        return STAKE_HIGH;
+    return n_listed > 1 || settings->speed_use == SPEEDS_TO_PACE ? STAKE_SOME : STAKE_ADVICE;
+}
+
 /* What is known of one device's speed. */
 struct reading {
     struct candidate *candidate;
     struct buffer key;
-    struct speed old;        /* zeros if there is no note */
-    bool is_only_for_advice; /* the plan is the same at any speed */
-    bool may_wait;           /* for a slow spell to pass */
+    struct speed old; /* zeros if there is no note */
+    enum stake stake;
     bool is_measured;
     unsigned n_trials;
 };
@@ -86,7 +101,7 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
     struct speed_note note;
     if (!settings->remeasures && note_recall(SPEED_NOTES, &reading->key, &note, sizeof note)) {
         reading->old = note.speed;
-        const bool is_same_worker = note.worker == info->worker || reading->is_only_for_advice;
+        const bool is_same_worker = note.worker == info->worker || reading->stake == STAKE_ADVICE;
         if (info->is_shared ||
             (is_same_worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
             return true;
@@ -114,14 +129,15 @@ static bool is_doubtful(const struct reading *reading, const struct reading *all
         return false;
     const struct speed expected = expected_speed(reading, all, count);
     return expected.read_bytes_per_s > 0 ? falls_short(reading->candidate->profile.speed, expected)
-                                         : reading->n_trials < 2 && !reading->is_only_for_advice;
+                                         : reading->n_trials < 2 && reading->stake != STAKE_ADVICE;
 }
 
 /* It is slower than the programs that share its cores account for. */
 static bool is_worth_a_wait(const struct reading *reading, const struct reading *all,
                             size_t count) {
-    return reading->may_wait && falls_short(unhindered(reading->candidate->profile.speed),
-                                            expected_speed(reading, all, count));
+    return reading->stake == STAKE_HIGH && reading->candidate->is_listed &&
+           falls_short(unhindered(reading->candidate->profile.speed),
+                       expected_speed(reading, all, count));
 }
 
 static bool retry_doubtful(struct reading *readings, size_t count, const struct speed_trial *trial,
@@ -142,7 +158,8 @@ static bool retry_doubtful(struct reading *readings, size_t count, const struct 
     return true;
 }
 
-/* A speed that is still in doubt is used now, but soon measured again. */
+/* A speed that is still in doubt is used now, and its note is dated so that it soon goes stale. If
+ * the next trial agrees with it, the device has really slowed. */
 static void finish_reading(struct reading *reading, bool is_in_doubt) {
     struct candidate *candidate = reading->candidate;
     if (reading->is_measured)
@@ -157,22 +174,16 @@ static void finish_reading(struct reading *reading, bool is_in_doubt) {
 }
 
 static bool find_speeds(struct candidate *candidates, size_t count, const struct model_info *model,
-                        const struct cluster_settings *settings, bool may_wait, struct error *err) {
+                        const struct cluster_settings *settings, enum stake stake,
+                        struct error *err) {
     const struct speed_trial trial = {model->main_format, model->weight_bytes};
     const struct observer user = cluster_user(settings);
     struct reading *readings = calloc(count + 1, sizeof *readings);
     if (!readings)
         return fail_no_memory(err);
-    size_t n_listed = 0;
-    for (size_t i = 0; i < count; i++)
-        n_listed += candidates[i].is_listed;
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
-        readings[i].candidate = &candidates[i];
-        readings[i].is_only_for_advice =
-            n_listed < 2 && settings->mode != SPLIT_AUTO && !settings->wants_speeds;
-        readings[i].may_wait =
-            may_wait && candidates[i].is_listed && !readings[i].is_only_for_advice;
+        readings[i] = (struct reading){&candidates[i], .stake = stake};
         ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
     }
     ok = ok && retry_doubtful(readings, count, &trial, &user, err);
@@ -225,7 +236,8 @@ bool survey_all(struct candidate *candidates, size_t count, const struct model_i
         if (candidate_is_worker(&candidates[i]) &&
             !survey_link(&candidates[i], model, settings, err))
             return fail_within(err, "%s", candidates[i].info.name);
-    if (!find_speeds(candidates + first, count - first, model, settings, true, err) ||
+    const enum stake stake = stake_at_start(candidates + first, count - first, settings);
+    if (!find_speeds(candidates + first, count - first, model, settings, stake, err) ||
         !level_like_devices(candidates + first, count - first, err))
         return false;
     for (size_t i = first; i < count; i++)
@@ -239,5 +251,5 @@ bool survey_worker(struct candidate *candidate, const struct model_info *model,
     candidate->profile = (struct profile){0};
     return (survey_link(candidate, model, settings, err) ||
             fail_within(err, "%s", candidate->info.name)) &&
-           find_speeds(candidate, 1, model, settings, false, err);
+           find_speeds(candidate, 1, model, settings, STAKE_SOME, err);
 }

@@ -164,7 +164,7 @@ static bool print_json(const struct cluster *cluster, struct error *err) {
 static bool run(const void *parsed, struct error *err) {
     const struct options *options = parsed;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
-    settings.wants_speeds = true;
+    settings.speed_use = SPEEDS_TO_PREDICT;
     settings.recovers = false;
     settings.supposed = (struct supposed_workers){
         options->n_supposed,

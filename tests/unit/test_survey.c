@@ -137,6 +137,36 @@ static void a_device_that_is_not_listed_is_not_waited_for(void **state) {
     assert_found(&all[2], half, 3);
 }
 
+static void only_shares_to_choose_and_predictions_are_worth_a_wait(void **state) {
+    (void)state;
+    const struct {
+        struct cluster_settings settings;
+        size_t n_listed, n_trials;
+    } cases[] = {
+        {{.shares = (const double[]){1, 1}, .n_shares = 2}, 2, 3},
+        {{.speed_use = SPEEDS_TO_PACE}, 1, 3},
+        {{.speed_use = SPEEDS_TO_PREDICT}, 1, 11},
+        {{.mode = SPLIT_AUTO}, 1, 11},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct scripted pair[] = {{"a", ALWAYS, .slow = half}, {.kind = "a"}};
+        struct cluster_settings settings = cases[i].settings;
+        settings.remeasures = true;
+        survey(pair, 2, cases[i].n_listed, settings);
+        assert_found(&pair[0], half, cases[i].n_trials);
+    }
+}
+
+static void a_device_that_has_slowed_for_good_is_waited_for_once(void **state) {
+    (void)state;
+    survey_strangers((struct scripted[]){{.kind = "a"}, {.kind = "a"}}, 2);
+    for (int start = 0; start < 2; start++) {
+        struct scripted pair[] = {{"a", ALWAYS, .slow = half}, {.kind = "a"}};
+        survey(pair, 2, 2, (struct cluster_settings){0});
+        assert_found(&pair[0], half, start == 0 ? 11 : 1);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(like_devices_that_agree_are_tried_once),
@@ -148,6 +178,8 @@ int main(void) {
         cmocka_unit_test(many_slow_devices_get_two_more_trials_each),
         cmocka_unit_test(a_start_with_nothing_to_choose_waits_little),
         cmocka_unit_test(a_device_that_is_not_listed_is_not_waited_for),
+        cmocka_unit_test(only_shares_to_choose_and_predictions_are_worth_a_wait),
+        cmocka_unit_test(a_device_that_has_slowed_for_good_is_waited_for_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -98,7 +98,7 @@ static bool load_model(struct server *server, struct error *err) {
     const struct serve_options *options = server->options;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
     settings.n_sequences = 2 * options->n_parallel; /* the others keep finished chats' caches */
-    settings.wants_speeds = true;                   /* prompts are cut by them */
+    settings.speed_use = SPEEDS_TO_PACE;
     settings.on_change.call = service_note_change;
     settings.on_change.context = server->service;
     if (((options->gives_embeddings || options->pooling) &&
