@@ -30,6 +30,11 @@ struct share {
     uint32_t n_context;  /* some models rotate by other frequencies in a long one */
 };
 
+/* Its layers, with the output as one more. */
+static inline struct range share_units(const struct share *share) {
+    return (struct range){share->layers.first, share->layers.count + share->has_output};
+}
+
 /* Some rows and columns of a tensor in the model's file. A vector is one row. Experts' matrices
  * lie one under another, and their vectors end to end. */
 struct weight_source {

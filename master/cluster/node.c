@@ -70,7 +70,7 @@ static bool check_result(const struct blueprint *blueprint, struct step_result s
 static struct range units_with_nan(const struct node *node, const struct reduce *reduce,
                                    const struct step_result *result) {
     const struct share *share = &node->summary.share;
-    const struct range all = {share->layers.first, share->layers.count + share->has_output};
+    const struct range all = share_units(share);
     /* A partial share's layers have all passed their sums by the end. */
     const uint32_t value = reduce              ? reduce->value
                            : share->is_partial ? UINT32_MAX

@@ -180,9 +180,9 @@ static uint32_t fit_context(struct planner *p, uint32_t n_context) {
     return fitting >= (p->again ? floor : 1) ? fitting : floor;
 }
 
-/* Whether the latest plan's nodes that remain can hold the model in the same way, alone or else
- * with the others. */
-static bool can_stay(struct planner *p, uint32_t n_context) {
+/* Places the model in the same way on the latest plan's nodes that remain, alone or else with the
+ * others. If that fails, the mode and the nodes are left to be chosen. */
+static bool place_as_before(struct planner *p, uint32_t n_context) {
     for (int takes_others = 0; p->again && p->again->moves_least && takes_others < 2;
          takes_others++) {
         p->plan.mode = p->again->mode;
@@ -205,7 +205,7 @@ static bool choose_context(struct planner *p, struct error *err) {
     n_context = p->again ? p->again->n_context : (uint32_t)min_size(n_context, MAX_CONTEXT);
     if (!allow_for_work(p, n_context, err))
         return false;
-    if (p->settings->mode == SPLIT_AUTO && !can_stay(p, n_context))
+    if (p->settings->mode == SPLIT_AUTO && !place_as_before(p, n_context))
         plan_choose(&p->plan, p->again ? n_context : context_to_choose_for(p, n_context));
     if (p->has_absentees && p->plan.has_shares && !plan_place(&p->plan, n_context))
         p->plan.has_shares = false;

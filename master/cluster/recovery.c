@@ -1,6 +1,5 @@
 /* Keeps a cluster running while its nodes come and go. */
 #include <math.h>
-#include <string.h>
 
 #include "engine/base/clock.h"
 #include "master/cluster/explanation.h"
@@ -198,10 +197,9 @@ static void announce_plan(const struct repair *repair, uint32_t old_context) {
     for (size_t i = 0; i < cluster_n_nodes(cluster); i++) {
         const struct cluster_node *node = cluster_node(cluster, i);
         const struct share *share = &node->share;
-        const struct range units = {share->layers.first, share->layers.count + share->has_output};
         buffer_printf(&text, "%s%s (%s%s)", i ? ", " : "", node->device->name,
                       share->is_partial ? "a part of " : "",
-                      explain_units(units, model_info(cluster->model)->n_layers).text);
+                      explain_units(share_units(share), model_info(cluster->model)->n_layers).text);
     }
     if (cluster_context(cluster) != old_context)
         buffer_printf(&text, ", and a context of %u tokens", cluster_context(cluster));
@@ -284,7 +282,9 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
                          : cluster->settings.recovers || fail(err, "a node failed earlier")) &&
         stop_pipeline(&repair, err) && replan(&repair, err) && load(&repair, err))
         return true;
-    memset(casualties, observer_check(&repair.user, err), sizeof *casualties);
+    const bool is_interrupted = !observer_check(&repair.user, err);
+    for (size_t i = 0; i < MAX_SEQUENCES; i++)
+        casualties->includes[i] = !is_interrupted;
     if (repair.blames_nan)
         *casualties = cluster->trial.sequences;
     if (cluster->trial.kind == FAULT_NAN) /* nothing has shown the node to be at fault */

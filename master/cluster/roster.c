@@ -177,10 +177,8 @@ void roster_call_spares(struct roster *roster) {
 /* The old figures stand unless it is other hardware, so that the old plan can return too. */
 static bool adopt(struct roster *roster, size_t index, struct device *device) {
     struct candidate *candidate = candidate_at(roster, index);
-    const struct backend_info *was = &candidate->info.hardware, *is = &device->info.hardware;
     const bool is_known = candidate->profile.speed.read_bytes_per_s > 0 &&
-                          was->n_threads == is->n_threads &&
-                          strcmp(was->description, is->description) == 0;
+                          backend_info_is_alike(&candidate->info.hardware, &device->info.hardware);
     memcpy(device->info.name, candidate->info.name, sizeof device->info.name);
     candidate->info = device->info;
     candidate->device = device;

@@ -30,6 +30,7 @@ static bool read_range(const char **text, unsigned long *first, unsigned long *l
     return read_number(text, last) && *last >= *first;
 }
 
+/* hwloc's own reader takes open and backward ranges, and reads 010 as eight. */
 static bool read_list(struct cores *cores, const char *list, struct error *err) {
     for (const char *text = list;; text++) {
         unsigned long first, last;

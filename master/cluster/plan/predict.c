@@ -10,7 +10,8 @@ enum {
     FIXED_MIN_ROWS = 48,
     FIXED_OVERHEAD_ROWS = 8,
 };
-/* A step of many rows takes its multiplies' time, and this much of the time of reading. */
+/* A step of many rows takes its multiplies' time, and this much of the time of reading. That is
+ * each step's overhead, so it sets the size of a prompt's chunks too. */
 #define READ_OVERHEAD 0.9
 /* Attention multiplies floats, at about this share of the rate of the weights' products. */
 #define ATTENTION_RATE 0.33
