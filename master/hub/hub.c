@@ -123,6 +123,14 @@ static bool obtain(struct pull *pull, struct error *err) {
     return ok;
 }
 
+/* Only the hub knows whether it has a type, so none is made without it. The user can. */
+static bool fail_with_source(const struct pull *pull, struct error *err) {
+    struct cache_path source;
+    return cache_recall(&pull->cache, "F16", &source) &&
+           fail(err, "%s. That type is not in the cache, but `shoal quantize` can start from %s",
+                err->message, source.text);
+}
+
 static bool resolve(struct pull *pull, enum hub_policy policy, struct error *err) {
     const char *quant = pull->name.quant;
     const bool is_cached = cache_recall(&pull->cache, quant, &pull->model);
@@ -130,8 +138,10 @@ static bool resolve(struct pull *pull, enum hub_policy policy, struct error *err
         return true;
     pull->client = client_new(pull->observer, err);
     if (!pull->client || !listing_fetch(&pull->listing, pull->client, pull->name.repository, err)) {
-        if (!is_cached || !observer_check(pull->observer, err))
+        if (!observer_check(pull->observer, err))
             return false;
+        if (!is_cached)
+            return fail_with_source(pull, err);
         observer_notice(pull->observer, "using the copy in the cache: %s", err->message);
         return true;
     }

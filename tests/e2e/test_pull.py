@@ -184,6 +184,7 @@ def test_safetensors_are_converted_and_quantised(hub, tmp_path):
     assert pull(":Q4_K_M", HF_HUB_OFFLINE="1") == path
     unquantised, n_downloads = pull(), len(hub.downloads())
     assert path.read_bytes() == quantised(unquantised, tmp_path, "Q4_K_M")
+    assert f"can start from {unquantised}" in refusal(":Q5_0", HF_HUB_OFFLINE="1")
     assert pull(":Q5_0").read_bytes() == quantised(unquantised, tmp_path, "Q5_0")
     assert unquantised.exists()
     assert len(hub.downloads()) == n_downloads
