@@ -141,7 +141,17 @@ def test_a_prompt_on_a_terminal_gives_one_answer_unless_a_chat_is_asked_for():
 def test_a_chat_that_outgrows_its_context_drops_its_oldest_turns():
     with chat(scripted_model(*HELLO), "-c", 64) as child:
         assert [ask(child, "x" * 15)[0] for _ in range(3)] == [19, 42, 19]
-        child.expect_exact("dropped its oldest 2 turns")
+        assert "dropped 2 turns from its start" in child.before
+        leave(child)
+
+
+def test_an_answer_that_fills_the_context_goes_on_without_the_oldest_turns():
+    with chat(scripted_model(*HELLO), "-c", 64) as child:
+        for size in (15, 15, 12):
+            ask(child, "x" * size)
+        assert "Hey!" in child.before
+        assert "dropped" not in child.before
+        child.expect_exact("dropped 2 turns from its start")
         leave(child)
 
 

@@ -44,7 +44,7 @@ def test_a_chat_through_one_worker_and_then_through_two_with_a_key(hosts, tmp_pa
     ):
         assert "open to the network, and has no key" in worker.log()
         assert [ask(child, "x" * 15)[0] for _ in range(3)] == [19, 42, 19]
-        child.expect_exact("dropped its oldest 2 turns")
+        assert "dropped 2 turns from its start" in child.before
         leave(child)
 
     shoal("keygen", tmp_path)

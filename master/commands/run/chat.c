@@ -78,6 +78,13 @@ static bool remember(struct chat *chat, const struct answer *answer, struct erro
     return ok;
 }
 
+static void report_dropped(const struct chat *chat, size_t n_turns) {
+    if (n_turns)
+        terminal_warning("the chat outgrew its context of %zu tokens, so it dropped %zu turn%s "
+                         "from its start",
+                         context_size(chat), n_turns, plural(n_turns));
+}
+
 static bool answer_question(struct chat *chat, struct error *err) {
     struct answer answer = {0};
     size_t n_dropped = 0;
@@ -86,12 +93,11 @@ static bool answer_question(struct chat *chat, struct error *err) {
         conversation_drop_last_message(chat->conversation);
         return true;
     }
-    bool ok = generate(chat, &answer, &n_dropped, err);
+    report_dropped(chat, n_dropped);
+    size_t n_dropped_meanwhile = 0;
+    bool ok = generate(chat, &answer, &n_dropped_meanwhile, err);
     generator_report(chat->generator, &answer);
-    if (n_dropped)
-        terminal_warning("the chat outgrew its context of %zu tokens, so it dropped its oldest "
-                         "%zu turn%s",
-                         context_size(chat), n_dropped, plural(n_dropped));
+    report_dropped(chat, n_dropped_meanwhile);
     interrupt_clear();
     chat->is_over = chat->is_single_turn || answer.is_output_closed;
     chat->has_blank_turn = answer.finish == FINISH_FAILED && answer.text.size == 0;
