@@ -200,3 +200,8 @@ def test_all_layers_are_asked_for_as_in_a_run():
     found = records(*QUICK, "-ngl", "all,0-1,-1")
     counts = [record["n_gpu_layers"] for record in found if record["n_prompt"]]
     assert counts == [counts[-1], 0, 1, counts[-1]]
+
+
+def test_a_sweep_of_layers_with_nowhere_to_go_is_called_idle():
+    assert bench(*QUICK, "-ngl", "0,1,2", "-dev", "none").stderr.count("every -ngl measures") == 1
+    assert "-ngl" not in bench(*QUICK, "-ngl", 99, "-dev", "none").stderr

@@ -20,6 +20,7 @@ struct bench {
     struct model_file file;
     struct model_options setup;
     struct runtime runtimes[N_SIDES]; /* a side that is not measured stays stopped */
+    bool has_noted_ngl;
 };
 
 static bool is_measured(const struct bench *bench, enum side side) {
@@ -142,8 +143,22 @@ static bool goes_on(const struct bench *bench) {
     return !bench->report.is_output_closed && !interrupt_is_pending();
 }
 
+/* Without this, the noise between equal runs would pass for the flag's effect. */
+static void note_idle_ngl(struct bench *bench) {
+    if (bench->has_noted_ngl || is_measured(bench, RPC) ||
+        bench->options->n_offloaded_layers.count < 2 || bench->setup.n_offloaded_layers == 0)
+        return;
+    size_t n_devices;
+    cluster_candidates(bench->runtimes[LOCAL].cluster, &n_devices);
+    bench->has_noted_ngl = n_devices == 1;
+    if (bench->has_noted_ngl)
+        terminal_notice("There is no GPU or worker, so every -ngl measures the same thing.");
+}
+
 static bool run_setup(struct bench *bench, struct error *err) {
     bool ok = start_sides(bench, err);
+    if (ok)
+        note_idle_ngl(bench);
     struct bench_test test;
     for (size_t i = 0; ok && goes_on(bench) && bench_options_test(bench->options, i, &test); i++)
         ok = run_test(bench, &test, err);
