@@ -133,7 +133,9 @@ static bool take_positional(struct parser *parser, const char *argument, struct 
             slot->given = true;
             return store(slot, argument, err) || fail_within(err, "%s", slot->flag->value_name);
         }
-    return fail(err, "unexpected argument \"%s\"; a value with spaces needs quotes", argument);
+    return fail(err,
+                "unexpected argument \"%s\"; a value with spaces needs quotes, and a list commas",
+                argument);
 }
 
 static bool fall_back(const struct slot *slot, struct error *err) {

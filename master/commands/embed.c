@@ -75,8 +75,10 @@ static bool read_text(struct job *job, struct error *err) {
 
 static bool add_text(struct job *job, const char *text, size_t size, struct error *err) {
     struct buffer ids = {0};
-    const bool ok = tokenizer_encode_prompt(job->tokenizer, text, size, &ids, err) &&
-                    (ids.size > 0 || fail(err, "it is empty, and this model adds no token to it"));
+    const bool ok =
+        tokenizer_encode_prompt(job->tokenizer, text, size, &ids, err) &&
+        (ids.size > 0 || fail(err, "it is empty, and this model adds no token to it; remove it, or "
+                                   "part the texts with another --embd-separator"));
     job->longest = max_size(job->longest, BUFFER_COUNT(&ids, int32_t));
     buffer_append(&job->tokens, ids.data, ids.size);
     BUFFER_PUSH(&job->ends, size_t, BUFFER_COUNT(&job->tokens, int32_t));

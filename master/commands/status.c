@@ -31,8 +31,10 @@ static const struct flag rows[] = {
 };
 
 static bool check(const void *parsed, struct error *err) {
-    return cluster_options_has_nodes(&((const struct options *)parsed)->cluster) ||
-           fail(err, "no worker is named; give --rpc, or set SHOAL_RPC");
+    const struct cluster_options *cluster = &((const struct options *)parsed)->cluster;
+    if (!cluster_options_has_nodes(cluster))
+        return fail(err, "no worker is named; give --rpc, or set SHOAL_RPC");
+    return cluster_options_check(cluster, err);
 }
 
 /* A worker's text, made safe for a terminal. */

@@ -7,6 +7,7 @@
 
 #include "engine/exec/cpu/pool.h"
 #include "kernels/numbers.h"
+#include "proto/endpoint.h"
 
 bool flag_parse_cache_format(const struct flag *flag, const char *text, void *field,
                              struct error *err) {
@@ -107,9 +108,13 @@ const struct flag cluster_flags[] = {
 };
 
 bool cluster_options_check(const struct cluster_options *cluster, struct error *err) {
-    return cluster->mode != SPLIT_AUTO || cluster->shares.count == 0 ||
-           fail(err,
-                "-sm auto chooses the shares itself; leave out -ts, or give -sm layer or tensor");
+    if (cluster->mode == SPLIT_AUTO && cluster->shares.count)
+        return fail(
+            err, "-sm auto chooses the shares itself; leave out -ts, or give -sm layer or tensor");
+    struct buffer endpoints = {0};
+    const bool ok = !cluster->nodes || endpoint_parse_list(cluster->nodes, &endpoints, err);
+    buffer_free(&endpoints);
+    return ok || fail_within(err, "--rpc");
 }
 
 bool model_options_check(const struct model_options *model, const struct cluster_options *cluster,
