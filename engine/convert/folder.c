@@ -67,9 +67,10 @@ bool folder_read_text(const char *folder, enum folder_file file, struct buffer *
                       struct error *err) {
     struct mapping text;
     bool exists;
-    const bool ok = folder_map(folder, file, &text, &exists, err) &&
-                    (!exists || encoding_clean((const char *)text.data, text.size, out, err) ||
-                     fail_within(err, "%s", folder_file_names[file]));
+    const bool ok =
+        folder_map(folder, file, &text, &exists, err) &&
+        (!exists || encoding_decode((const char *)text.data, text.size, NULL, out, err) ||
+         fail_within(err, "%s", folder_file_names[file]));
     mapping_close(&text);
     return ok;
 }

@@ -3,7 +3,7 @@
 
 #include "engine/base/buffer.h"
 
-/* Appends UTF-8, UTF-16, UTF-32 or Windows-1252 text as UTF-8, with LF line ends and no byte-order
- * mark. A character that is cut off at the end is kept as it is. Refuses binary data. */
-MUST_CHECK bool encoding_clean(const char *bytes, size_t size, struct buffer *out,
-                               struct error *err);
+/* Appends the text as UTF-8, with LF line ends and no byte-order mark. A mark at its start decides
+ * the encoding. Without one it is `encoding`, or UTF-8 if that is NULL. */
+MUST_CHECK bool encoding_decode(const char *bytes, size_t size, const char *encoding,
+                                struct buffer *out, struct error *err);

@@ -1,10 +1,9 @@
+engine_libraries += dependency('icu-uc')
+subdir('answer')
+subdir('chat')
 subdir('jinja')
 subdir('tokenizer')
 engine_sources += files(
-    'answer/harmony.c',
-    'answer/message.c',
-    'chat.c',
-    'chat_continue.c',
     'encoding.c',
     'utf8.c',
 )

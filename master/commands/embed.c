@@ -6,6 +6,7 @@
 
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/encoding_flag.h"
 #include "master/commands/shared/model_file.h"
 #include "master/commands/shared/pooling_flag.h"
 #include "master/commands/shared/runtime.h"
@@ -17,6 +18,7 @@ enum output_format { OUTPUT_TEXT, OUTPUT_RAW, OUTPUT_ARRAY, OUTPUT_JSON };
 struct options {
     const char *text, *path, *separator;
     uint32_t pooling, format;
+    const char *encoding;
     int32_t norm;
     bool is_quiet;
     struct model_options model;
@@ -66,7 +68,8 @@ static bool read_text(struct job *job, struct error *err) {
     const struct options *options = job->options;
     if (options->text)
         input_unescape(&job->text, options->text);
-    else if (!input_read_text(options->path ? options->path : "-", &job->text, err))
+    else if (!input_read_text(options->path ? options->path : "-", options->encoding, &job->text,
+                              err))
         return false;
     while (job->text.size && job->text.data[job->text.size - 1] == '\n')
         buffer_truncate(&job->text, job->text.size - 1);
@@ -193,6 +196,7 @@ const struct command embed_command = {
               "Prints an embedding for each line of -p, -f or piped input.",
               (const struct flag_group[]){
                   {"Texts and vectors", rows, 0},
+                  {NULL, encoding_flags, offsetof(struct options, encoding)},
                   {NULL, pooling_flags, offsetof(struct options, pooling)},
                   {"Model", model_flags, offsetof(struct options, model)},
                   {"Cluster", cluster_flags, offsetof(struct options, cluster)},

@@ -25,6 +25,7 @@ master_sources += files(
     'run/run.c',
     'serve/options.c',
     'serve/serve.c',
+    'shared/encoding_flag.c',
     'shared/model_file.c',
     'shared/model_flags.c',
     'shared/plan_text.c',

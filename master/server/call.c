@@ -35,7 +35,7 @@ static json_t *parse(const struct buffer *text, json_error_t *problem) {
     const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL;
     struct buffer plain = {0}, mended = {0};
     if ((unsigned char)*buffer_text(text) >= 0xEF &&
-        encoding_clean(text->data, text->size, &plain, &(struct error){""}))
+        encoding_decode(text->data, text->size, NULL, &plain, &(struct error){""}))
         text = &plain;
     json_t *value = json_loadb(buffer_text(text), text->size, flags, problem);
     if (!value && json_error_code(problem) == json_error_numeric_overflow) {

@@ -5,7 +5,7 @@
 #include "engine/grammar/lexicon.h"
 #include "engine/sampling/sampler.h"
 #include "engine/text/answer/form.h"
-#include "engine/text/chat.h"
+#include "engine/text/chat/chat.h"
 
 struct served {
     /* The caller sets these, and owns what they point to. */

@@ -42,10 +42,11 @@ bool input_read_bytes(const char *path, struct buffer *out, struct error *err) {
     return ok || fail_within(err, "cannot read %s", display_name(path));
 }
 
-bool input_read_text(const char *path, struct buffer *out, struct error *err) {
+bool input_read_text(const char *path, const char *encoding, struct buffer *out,
+                     struct error *err) {
     struct buffer bytes = {0};
     const bool ok = input_read_bytes(path, &bytes, err) &&
-                    (encoding_clean(buffer_text(&bytes), bytes.size, out, err) ||
+                    (encoding_decode(buffer_text(&bytes), bytes.size, encoding, out, err) ||
                      fail_within(err, "%s", display_name(path)));
     buffer_free(&bytes);
     return ok;

@@ -6,8 +6,9 @@
 /* Appends the file byte for byte. */
 MUST_CHECK bool input_read_bytes(const char *path, struct buffer *out, struct error *err);
 
-/* Appends the file as UTF-8 with LF line ends and no byte-order mark, however it was saved. */
-MUST_CHECK bool input_read_text(const char *path, struct buffer *out, struct error *err);
+/* Appends the file as UTF-8 with LF line ends and no byte-order mark. `encoding` may be NULL. */
+MUST_CHECK bool input_read_text(const char *path, const char *encoding, struct buffer *out,
+                                struct error *err);
 
 /* Appends the text with \n, \t, \xNN and the like expanded. */
 void input_unescape(struct buffer *out, const char *text);

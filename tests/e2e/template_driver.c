@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/text/chat.h"
+#include "engine/text/chat/chat.h"
 #include "engine/text/jinja/jinja.h"
 
 static struct buffer from_hex(const json_t *hex) {

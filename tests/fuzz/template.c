@@ -1,6 +1,6 @@
 /* An input is a chat template. By its length, it gets a conversation that ends with the user or
  * with an answer to continue. */
-#include "engine/text/chat.h"
+#include "engine/text/chat/chat.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char conversation[] =

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "engine/text/answer/form.h"
-#include "engine/text/chat.h"
+#include "engine/text/chat/chat.h"
 
 #define HARMONY_START "<|start|>"
 #define HARMONY_CHANNEL "<|channel|>"

@@ -60,7 +60,7 @@ static bool load(struct jinja *template, const char *bytes, size_t size, struct 
         return fail_no_memory(err);
     struct buffer source = {0};
     struct compilation compilation = {.source = &source};
-    const bool ok = encoding_clean(bytes, size, &source, err) &&
+    const bool ok = encoding_decode(bytes, size, NULL, &source, err) &&
                     run_in_locale(template->locale, &template->storage, compile, &compilation, err);
     template->body = compilation.body;
     buffer_free(&source);

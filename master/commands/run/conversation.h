@@ -1,7 +1,7 @@
 /* The messages of a chat, and the prompts that they make. */
 #pragma once
 
-#include "engine/text/chat.h"
+#include "engine/text/chat/chat.h"
 
 struct conversation;
 

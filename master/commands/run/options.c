@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "master/commands/shared/encoding_flag.h"
 #include "master/terminal/input.h"
 
 static const struct flag rows[] = {
@@ -41,6 +42,7 @@ static const struct flag rows[] = {
 
 const struct flag_group run_flag_groups[] = {
     {"Prompt and answer", rows, 0},
+    {NULL, encoding_flags, offsetof(struct run_options, encoding)},
     {"Model", model_flags, offsetof(struct run_options, model)},
     {"Sampling (a model's file may set other defaults)", sampling_flags,
      offsetof(struct run_options, sampling)},
@@ -71,7 +73,7 @@ bool run_options_check(const void *values, struct error *err) {
 bool run_options_read(const struct run_options *options, const struct text_source *source,
                       struct buffer *out, struct error *err) {
     struct buffer file = {0};
-    const bool ok = !source->path || input_read_text(source->path, &file, err);
+    const bool ok = !source->path || input_read_text(source->path, options->encoding, &file, err);
     if (file.size && file.data[file.size - 1] == '\n')
         buffer_truncate(&file, file.size - 1);
     const char *text = source->text ? source->text : buffer_text(&file);

@@ -13,7 +13,7 @@ struct text_source {
 
 struct run_options {
     struct text_source prompt, system;
-    const char *template_path, *logits_path;
+    const char *template_path, *logits_path, *encoding;
     int32_t n_predict;
     uint32_t conversation, escapes; /* enum choice */
     bool is_single_turn, shows_control_tokens, is_quiet;

@@ -79,8 +79,8 @@ static bool start_conversation(struct run *run, struct error *err) {
     trim_message(&run->options->system, &run->system_text);
     if (run->has_prompt && run->prompt_text.size == 0)
         return fail(err, "the prompt is empty; give -p TEXT or -f FILE, or pipe it");
-    run->template =
-        model_file_template(&run->file, run->tokenizer, run->options->template_path, err);
+    run->template = model_file_template(&run->file, run->tokenizer, run->options->template_path,
+                                        run->options->encoding, err);
     if (!run->template)
         return false;
     const bool has_system = text_source_is_given(&run->options->system);

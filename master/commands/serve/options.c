@@ -2,6 +2,7 @@
 
 #include <jansson.h>
 
+#include "master/commands/shared/encoding_flag.h"
 #include "master/commands/shared/pooling_flag.h"
 
 enum { MAX_PARALLEL = MAX_SEQUENCES / 2, MAX_QUEUED = 10000 };
@@ -65,6 +66,7 @@ static const struct flag answer_rows[] = {
 const struct flag_group serve_flag_groups[] = {
     {"Server", server_rows, 0},
     {"Answers", answer_rows, 0},
+    {NULL, encoding_flags, offsetof(struct serve_options, encoding)},
     {NULL, pooling_flags, offsetof(struct serve_options, pooling)},
     {"Model", model_flags, offsetof(struct serve_options, model)},
     {"Sampling, where a request does not say (a model's file may set other defaults)",

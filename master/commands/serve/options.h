@@ -10,7 +10,7 @@ struct serve_options {
     uint64_t max_body_bytes;
     double stop_timeout_s;
 
-    const char *alias, *template_path, *template_variables;
+    const char *alias, *template_path, *template_variables, *encoding;
     int32_t n_predict;
     uint32_t reasoning_format; /* 0: none */
     bool gives_embeddings, is_quiet;

@@ -35,7 +35,7 @@ static bool read_keys(struct server *server, struct error *err) {
     if (keys && !access_add_keys(&server->access, keys, ",", err))
         return fail_within(err, "--api-key");
     struct buffer text = {0};
-    const bool ok = !path || (input_read_text(path, &text, err) &&
+    const bool ok = !path || (input_read_text(path, server->options->encoding, &text, err) &&
                               (access_add_keys(&server->access, buffer_text(&text), "\n", err) ||
                                fail_within(err, "%s", path)));
     buffer_free(&text);
@@ -78,8 +78,8 @@ static bool open_model(struct server *server, struct error *err) {
         return false;
     /* Without a seed, each answer draws its own. */
     sampling.seed = (uint32_t)(int64_t)flag_value_or(options->sampling.seed, SAMPLER_RANDOM_SEED);
-    server->template =
-        model_file_template(&server->file, server->tokenizer, options->template_path, err);
+    server->template = model_file_template(&server->file, server->tokenizer, options->template_path,
+                                           options->encoding, err);
     if (options->template_variables)
         server->template_variables = json_loads(options->template_variables, 0, NULL);
     server->served = (struct served){server->file.model,

@@ -36,13 +36,13 @@ void model_file_close(struct model_file *file) {
 
 struct chat_template *model_file_template(const struct model_file *file,
                                           const struct tokenizer *tokenizer, const char *path,
-                                          struct error *err) {
+                                          const char *encoding, struct error *err) {
     struct buffer text = {0};
     struct chat_template *template = NULL;
     if (!path && !chat_file_has_template(file->gguf))
         terminal_warning("this model has no chat template, so ChatML is used; "
                          "--chat-template-file gives another");
-    if (!path || (input_read_text(path, &text, err) &&
+    if (!path || (input_read_text(path, encoding, &text, err) &&
                   (text.size > 0 || fail(err, "%s: the chat template is empty", path)))) {
         template = chat_template_new(file->gguf, tokenizer, text.data, text.size, err);
         if (!template)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/arch/model.h"
-#include "engine/text/chat.h"
+#include "engine/text/chat/chat.h"
 
 /* `{0}` is a closed one. */
 struct model_file {
@@ -19,4 +19,4 @@ void model_file_close(struct model_file *file);
 /* The chat template in the file at `path`, or if that is NULL, the model's own. */
 struct chat_template *model_file_template(const struct model_file *file,
                                           const struct tokenizer *tokenizer, const char *path,
-                                          struct error *err);
+                                          const char *encoding, struct error *err);

@@ -3,7 +3,7 @@
 
 #include "engine/grammar/schema.h"
 #include "engine/text/answer/harmony.h"
-#include "engine/text/chat_continue.h"
+#include "engine/text/chat/continuation.h"
 #include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 

@@ -1,9 +1,9 @@
-#include "engine/text/chat.h"
+#include "engine/text/chat/chat.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/text/chat_continue.h"
+#include "engine/text/chat/continuation.h"
 #include "kernels/numbers.h"
 
 static const char template_key[] = "tokenizer.chat_template";

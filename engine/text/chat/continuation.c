@@ -1,4 +1,4 @@
-#include "engine/text/chat_continue.h"
+#include "engine/text/chat/continuation.h"
 
 #include <string.h>
 

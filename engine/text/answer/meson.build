@@ -1,0 +1,4 @@
+engine_sources += files(
+    'harmony.c',
+    'message.c',
+)

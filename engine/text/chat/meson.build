@@ -1,0 +1,4 @@
+engine_sources += files(
+    'chat.c',
+    'continuation.c',
+)
