@@ -45,17 +45,19 @@ void access_clear(struct access *access) {
     buffer_free(&access->key_hashes);
 }
 
-bool access_takes_key(const struct access *access, const char *offered) {
+size_t access_key_number(const struct access *access, const char *offered) {
     static const char scheme[] = "Bearer ";
     if (!offered)
-        return access->key_hashes.size == 0;
+        return 0;
     offered += strncasecmp(offered, scheme, strlen(scheme)) == 0 ? strlen(scheme) : 0;
     unsigned char hash[HASH_BYTES];
     hash_key(next_item(&offered, ""), hash);
-    bool is_known = access->key_hashes.size == 0;
-    for (size_t at = 0; at < access->key_hashes.size; at += HASH_BYTES)
-        is_known |= sodium_memcmp(hash, access->key_hashes.data + at, HASH_BYTES) == 0;
-    return is_known;
+    size_t number = 0;
+    for (size_t n = access->key_hashes.size / HASH_BYTES; n > 0; n--) {
+        const char *known = access->key_hashes.data + (n - 1) * HASH_BYTES;
+        number = sodium_memcmp(hash, known, HASH_BYTES) == 0 ? n : number;
+    }
+    return number;
 }
 
 bool access_allows_origin(const struct access *access, const char *origin) {

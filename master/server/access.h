@@ -14,6 +14,11 @@ MUST_CHECK bool access_add_keys(struct access *access, const char *text, const c
                                 struct error *err);
 void access_clear(struct access *access);
 
-/* `offered` may be NULL, and may start with "Bearer ". Its time tells nothing of the keys. */
-bool access_takes_key(const struct access *access, const char *offered);
+static inline bool access_needs_key(const struct access *access) {
+    return access->key_hashes.size > 0;
+}
+
+/* 1 + the index of the first key that equals `offered`, or 0. `offered` may be NULL, and may start
+ * with "Bearer ". The time that this takes tells nothing of the keys. */
+size_t access_key_number(const struct access *access, const char *offered);
 bool access_allows_origin(const struct access *access, const char *origin);

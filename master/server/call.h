@@ -36,6 +36,7 @@ struct call {
     json_t *body;                     /* of a POST: an object, which the handler may change */
     pthread_mutex_t *large_body_lock; /* optional: held for as long as there is a body */
     int socket;
+    size_t key_number; /* which API key it gave, from 1 up; 0 on a server without keys */
 
     /* The reply. Without a status, memory ran out. */
     enum http_status status;

@@ -108,9 +108,10 @@ static bool check_headers(struct exchange *x, const char *method) {
                    : strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return call_refuse(call, HTTP_WRONG_METHOD, "%.200s takes only %s", call->path,
                            takes_body ? "POST" : "GET");
-    if (!(x->route->traits & ROUTE_PUBLIC) &&
-        !access_takes_key(access, header(x, "Authorization")) &&
-        !access_takes_key(access, header(x, "X-Api-Key")))
+    call->key_number = access_key_number(access, header(x, "Authorization"));
+    if (!call->key_number)
+        call->key_number = access_key_number(access, header(x, "X-Api-Key"));
+    if (!call->key_number && access_needs_key(access) && !(x->route->traits & ROUTE_PUBLIC))
         return call_refuse(call, HTTP_UNAUTHORISED, "the API key is missing or wrong");
     return route_is_open(x->route, call);
 }

@@ -61,7 +61,7 @@ static bool open_port(struct server *server, struct error *err) {
     if (!server->http)
         return false;
     terminal_notice("listening on http://%s", endpoint_name(&server->port.endpoint).text);
-    if (!server->port.is_loopback && server->access.key_hashes.size == 0)
+    if (!server->port.is_loopback && !access_needs_key(&server->access))
         terminal_warning("anyone who can reach this port can use the model; --api-key sets a key");
     return true;
 }
