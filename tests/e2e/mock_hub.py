@@ -25,6 +25,11 @@ def tree_entry(path, data):
     return entry
 
 
+def answer(status, body=b"", **headers):
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return lambda exchange: exchange.reply(status, body, named)
+
+
 class Exchange(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from checkpoints import checkpoint
 from convert_cases import CASES
-from mock_hub import REPOSITORY, MockHub
+from mock_hub import REPOSITORY, MockHub, answer
 from models import tiny_model
 from programs import SHOAL, shoal
 from real_model import real_model, real_model_file
@@ -74,11 +74,6 @@ def break_off(exchange):
 def stall(exchange):
     break_off(exchange)
     exchange.server.released.wait(60)
-
-
-def answer(status, body=b"", **headers):
-    named = {name.replace("_", "-"): value for name, value in headers.items()}
-    return lambda exchange: exchange.reply(status, body, named)
 
 
 def redirect(origin):

@@ -1,10 +1,8 @@
 """`shoal tokenize`, and the tokenizers against llama.cpp's results and Hugging Face's library."""
 
 import json
-import os
 import re
 import subprocess
-import urllib.request
 
 import multilingual
 import numpy as np
@@ -13,7 +11,7 @@ import record_tokens
 import tokenizers
 from models import model_file, tiny_model
 from programs import BUILD, outside_data, shoal
-from real_model import real_model, real_model_file
+from real_model import open_at_hub, real_model, real_model_file
 from record_tokens import LETTERS, PRETOKENIZERS, pair_vocabulary, vocabulary_model
 
 BYTE_ID = {byte: index for index, byte in enumerate(LETTERS)}
@@ -57,13 +55,8 @@ def test_a_published_vocabulary_gives_every_published_id(name):
 )
 def test_a_vocabulary_from_the_hub_gives_every_published_id(name, repository):
     outside_data("vocab")
-    hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    url = f"{hub}/{repository}/resolve/main/tokenizer.json"
-    try:
-        with urllib.request.urlopen(url, timeout=30) as reply:
-            bpe = json.load(reply)["model"]
-    except OSError as error:
-        pytest.skip(f"the hub does not serve {repository}: {error}")
+    with open_at_hub(f"{repository}/resolve/main/tokenizer.json") as reply:
+        bpe = json.load(reply)["model"]
     tokens = sorted(bpe["vocab"], key=bpe["vocab"].get)
     merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in bpe["merges"]]
     assert_published_ids(vocabulary(BPE, pre=name, tokens=tokens, merges=merges), name)

@@ -16,6 +16,9 @@ from workers import Worker, wait_until
 FIRST, SECOND = Lan.address(1), Lan.address(2)
 QUESTION = [{"role": "user", "content": "Hello"}]
 
+# A tool, root, or the kernel's bridges, veth pairs or shaping.
+LACKS = ("is not installed", "run this as root", "Unknown device type", "qdisc kind is unknown")
+
 
 class RemoteServer(Worker):
     LEADING_WORDS = ("serve", "--port")
@@ -28,6 +31,8 @@ def hosts():
         try:
             lan = Lan(stack, 3)
         except ToolError as error:
+            if not any(lack in str(error) for lack in LACKS):
+                raise
             pytest.skip(str(error))
         yield [host.command() for host in lan.hosts]
 
