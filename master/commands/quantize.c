@@ -104,9 +104,45 @@ static void report(void *context, const struct quantised_tensor *tensor) {
     print_line(totals, line);
 }
 
+struct precision {
+    double bits; /* a weight; 0 unless the file is a model */
+    bool is_quantised;
+    int64_t file_type;
+};
+
+static struct precision read_precision(const char *path) {
+    struct precision precision = {.file_type = -1};
+    struct error ignored;
+    struct gguf *file = gguf_open(path, &ignored);
+    size_t n_tensors = 0, bytes = 0, n_values = 0;
+    const struct gguf_tensor *tensors = file ? gguf_tensors(file, &n_tensors) : NULL;
+    for (size_t i = 0; i < n_tensors; i++) {
+        bytes += tensors[i].bytes;
+        n_values += gguf_tensor_n_values(&tensors[i]);
+        precision.is_quantised |= format_is_quantised(tensors[i].format);
+    }
+    if (n_values && gguf_get_integer(file, "general.file_type", &precision.file_type, &ignored))
+        precision.bits = 8 * (double)bytes / (double)n_values;
+    gguf_free(file);
+    return precision;
+}
+
+/* With IN and OUT swapped, the original would give way to a copy of its own quantised form. A file
+ * of the type that is asked for is the result of an earlier run. */
+static bool check_order(const struct quantise_job *job, struct error *err) {
+    const struct precision in = read_precision(job->input), out = read_precision(job->output);
+    return !in.is_quantised || out.bits <= in.bits || out.file_type == job->mix->file_type ||
+           fail(err,
+                "%s has %.2f bits a weight and the input only %.2f, so it could not be made again "
+                "and will not be overwritten. The input comes first; if the order is right, "
+                "choose another name or delete that file",
+                job->output, out.bits, in.bits);
+}
+
 static bool quantise(struct quantise_job job, struct error *err) {
     struct buffer target = {0};
-    bool ok = atomic_file_follow_links(job.output, &target, err);
+    bool ok = (job.is_dry_run || check_order(&job, err)) &&
+              atomic_file_follow_links(job.output, &target, err);
     job.output = buffer_text(&target);
     struct job_view view;
     job_view_start(&view);

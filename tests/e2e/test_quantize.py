@@ -223,6 +223,17 @@ def test_the_input_is_never_overwritten(tmp_path):
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
 
 
+@pytest.mark.parametrize("mix", ["f16", "q8_0"])
+def test_swapped_names_do_not_cost_the_original(tmp_path, output, mix):
+    original = shutil.copy(small_model(mix=mix), tmp_path / "original.gguf")
+    quantize(original, output, "Q4_K_M")
+    done = shoal("quantize", output, original, "Q4_K_M", status=1)
+    assert "could not be made again and will not be overwritten" in done.stderr
+    assert original.read_bytes() == small_model(mix=mix).read_bytes()
+    for _ in range(2):
+        quantize(output, tmp_path / "widened.gguf", "F16")
+
+
 @pytest.fixture(scope="module")
 def many_tensors():
     """More lines of log than a pipe holds, so the program cannot finish until they are read."""
