@@ -21,6 +21,22 @@ if not has_cuda
     subdir_done()
 endif
 
+# It prints "Cuda compilation tools, release 11.5, V11.5.119". Ubuntu 22.04 packages that one.
+nvcc_banner = run_command(nvcc, '--version', check: false).stdout()
+nvcc_release = nvcc_banner.contains(' release ') ? nvcc_banner.split(' release ')[1].split(',')[0] : ''
+has_cuda = nvcc_release != '' and nvcc_release.version_compare('>= 12')
+if not has_cuda
+    nvcc_problem = '@0@ @1@, and the GPU module needs CUDA 12 or newer'.format(
+        nvcc.full_path(),
+        nvcc_release == '' ? 'does not tell its release' : 'is of CUDA ' + nvcc_release,
+    )
+    if get_option('cuda').enabled()
+        error(nvcc_problem + '. Put a newer nvcc first in PATH, or give -Dcuda=disabled.')
+    endif
+    message('Building without CUDA: ' + nvcc_problem + '.')
+    subdir_done()
+endif
+
 fs = import('fs')
 toolkit = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()))
 cuda_library_folders = [toolkit / 'lib64', toolkit / 'lib']
