@@ -40,16 +40,18 @@ def contents_key(files: Sequence[Path], flags: Sequence[str]) -> str:
 def measure(args: argparse.Namespace, model: Path) -> tuple[float, float]:
     """llama.cpp's figure, then ours."""
     chunking = ["-c", str(args.ctx_size), "--chunks", str(args.chunks)]
-    flags = ["-m", str(model), "-f", str(args.file), *chunking, "-t", str(args.threads)]
+    flags = ["-m", str(model), *chunking, "-t", str(args.threads)]
     saved = json.loads(args.saved.read_text()) if args.saved and args.saved.exists() else {}
     key = contents_key([model, args.file], chunking)
     if key not in saved:
         if not args.llama_perplexity:
             raise ToolError(f"no figure is saved for {model} on this text; give --llama-perplexity")
-        saved[key] = {"model": model.name, "ppl": perplexity([args.llama_perplexity, *flags])}
+        theirs = perplexity([args.llama_perplexity, *flags, "-f", args.file])
+        saved[key] = {"model": model.name, "ppl": theirs}
         if args.saved:
             args.saved.write_text(json.dumps(saved, indent=1) + "\n")
-    return saved[key]["ppl"], perplexity([args.shoal, "perplexity", "--rpc", "", *flags])
+    ours = perplexity([args.shoal, "perplexity", "--rpc", "", *flags, "-bf", args.file])
+    return saved[key]["ppl"], ours
 
 
 def main() -> None:

@@ -68,8 +68,8 @@ static bool read_text(struct job *job, struct error *err) {
     const struct options *options = job->options;
     if (options->text)
         input_unescape(&job->text, options->text);
-    else if (!input_read_text(options->path ? options->path : "-", options->encoding, &job->text,
-                              err))
+    else if (!input_read_all(options->path ? options->path : "-", options->encoding, &job->text,
+                             err))
         return false;
     while (job->text.size && job->text.data[job->text.size - 1] == '\n')
         buffer_truncate(&job->text, job->text.size - 1);

@@ -7,6 +7,7 @@
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/encoding_flag.h"
 #include "master/commands/shared/model_file.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/runtime.h"
@@ -21,14 +22,15 @@ enum {
 struct options {
     struct model_options model;
     struct cluster_options cluster;
-    const char *path;
+    const char *path, *binary_path, *encoding;
     int32_t max_chunks;
     bool is_quiet;
 };
 
 static const struct flag rows[] = {
-    {"-f, --file", "FILE", "the text; - is standard input", FLAG_TEXT(struct options, path),
-     .required = true},
+    {"-f, --file", "FILE", "the text; - is standard input", FLAG_TEXT(struct options, path)},
+    {"-bf, --binary-file", "FILE", "the text, taken byte for byte as llama-perplexity takes it",
+     FLAG_TEXT(struct options, binary_path)},
     {"--chunks", "N", "score at most N chunks; -1 is all",
      FLAG_INT(struct options, max_chunks, -1, INT32_MAX), .initial = "-1"},
     {"--log-disable", NULL, "leave out the table of nodes and the running figures",
@@ -53,9 +55,16 @@ struct losses {
 
 static bool check(const void *parsed, struct error *err) {
     const struct options *options = parsed;
+    if (!options->path == !options->binary_path)
+        return fail(err, "give the text with either -f FILE or -bf FILE");
     return (options->max_chunks != 0 ||
             fail(err, "--chunks 0 scores nothing; give 1 or more, or -1 for all")) &&
            model_options_check(&options->model, &options->cluster, err);
+}
+
+static bool read_text(const struct options *options, struct buffer *text, struct error *err) {
+    return options->path ? input_read_all(options->path, options->encoding, text, err)
+                         : input_read_bytes(options->binary_path, text, err);
 }
 
 static bool open_model(struct job *job, struct error *err) {
@@ -156,7 +165,7 @@ static bool score_text(struct job *job, struct error *err) {
 static bool run(const void *options, struct error *err) {
     struct job job = {.options = options};
     struct buffer text = {0};
-    const bool ok = input_read_bytes(job.options->path, &text, err) && open_model(&job, err) &&
+    const bool ok = read_text(options, &text, err) && open_model(&job, err) &&
                     tokenize(&job, &text, err) && cut_into_chunks(&job, err) &&
                     load_model(&job, err) && score_text(&job, err);
     runtime_stop(&job.runtime);
@@ -176,6 +185,7 @@ const struct command perplexity_command = {
               "half of each, as llama-perplexity does. Lower is better.",
               (const struct flag_group[]){
                   {"Text", rows, 0},
+                  {NULL, encoding_flags, offsetof(struct options, encoding)},
                   {"Model", model_flags, offsetof(struct options, model)},
                   {"Cluster", cluster_flags, offsetof(struct options, cluster)},
                   {0}},

@@ -3,11 +3,12 @@
 
 #include "engine/text/tokenizer/tokenizer.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/encoding_flag.h"
 #include "master/terminal/escape.h"
 #include "master/terminal/input.h"
 
 struct options {
-    const char *model, *prompt, *path;
+    const char *model, *prompt, *path, *binary_path, *encoding;
     bool from_stdin, ids_only, show_count, no_bos, no_parse_special;
 };
 
@@ -17,6 +18,8 @@ static const struct flag rows[] = {
     {"-p, --prompt", "TEXT", "the text", FLAG_TEXT(struct options, prompt)},
     {"-f, --file, --prompt-file", "FILE", "read the text from a file",
      FLAG_TEXT(struct options, path)},
+    {"-bf, --binary-file", "FILE", "take a file byte for byte; - is standard input",
+     FLAG_TEXT(struct options, binary_path)},
     {"--stdin", NULL, "read the text from standard input", FLAG_SWITCH(struct options, from_stdin)},
     {"--ids", NULL, "print only the ids, as a JSON array", FLAG_SWITCH(struct options, ids_only)},
     {"--show-count", NULL, "end with the number of tokens",
@@ -31,13 +34,17 @@ static const struct flag rows[] = {
 
 static bool check(const void *parsed, struct error *err) {
     const struct options *options = parsed;
-    return (options->prompt != NULL) + (options->path != NULL) + options->from_stdin == 1 ||
-           fail(err, "give the text with exactly one of -p, -f and --stdin");
+    const int n_sources = (options->prompt != NULL) + (options->path != NULL) +
+                          (options->binary_path != NULL) + options->from_stdin;
+    return n_sources == 1 || fail(err, "give the text with exactly one of -p, -f, -bf and --stdin");
 }
 
 static bool read_text(const struct options *options, struct buffer *text, struct error *err) {
+    if (options->binary_path)
+        return input_read_bytes(options->binary_path, text, err);
     if (!options->prompt)
-        return input_read_bytes(options->from_stdin ? "-" : options->path, text, err);
+        return input_read_all(options->from_stdin ? "-" : options->path, options->encoding, text,
+                              err);
     buffer_append_text(text, options->prompt);
     return !text->failed || fail_no_memory(err);
 }
@@ -100,9 +107,12 @@ const struct command tokenize_command = {
     .name = "tokenize",
     .summary = "show the tokens of a text",
     .usage = {"shoal tokenize", "-m FILE (-p TEXT | -f FILE | --stdin) [options]",
-              "Prints each token's id and text. The text is taken byte for byte: line ends, a "
-              "byte-order mark and backslashes all stay as they are.",
-              (const struct flag_group[]){{"Options", rows, 0}, {0}},
+              "Prints each token's id and text. A file is decoded as for `shoal run`, unless -bf "
+              "names it. Backslashes and a final line end stay as they are.",
+              (const struct flag_group[]){
+                  {"Options", rows, 0},
+                  {NULL, encoding_flags, offsetof(struct options, encoding)},
+                  {0}},
               "shoal tokenize -m model.gguf -p \"Why is the sky blue?\"\n"
               "shoal tokenize -m model.gguf -f notes.txt --ids --no-bos"},
     .options_size = sizeof(struct options),

@@ -9,7 +9,7 @@
 #include "engine/base/units.h"
 #include "engine/text/encoding.h"
 
-enum { MAX_INPUT_BYTES = 512 << 20 };
+enum { MAX_INPUT_BYTES = 512 << 20, PIECE_BYTES = 256 << 10 };
 
 static bool is_standard_input(const char *path) {
     return strcmp(path, "-") == 0;
@@ -19,27 +19,42 @@ static const char *display_name(const char *path) {
     return is_standard_input(path) ? "standard input" : path;
 }
 
-static bool read_stream(FILE *stream, struct buffer *out, struct error *err) {
-    char chunk[1 << 16];
-    while (!feof(stream)) {
-        const size_t size = fread(chunk, 1, sizeof chunk, stream);
-        if (ferror(stream))
-            return fail(err, "%s", strerror(errno));
-        if (out->size + size > MAX_INPUT_BYTES)
-            return fail(err, "it is larger than %s", units_size(MAX_INPUT_BYTES).text);
-        buffer_append(out, chunk, size);
-        if (out->failed)
-            return fail_no_memory(err);
-    }
-    return true;
+static bool open_stream(struct input *input, const char *path, struct error *err) {
+    *input = (struct input){.path = path};
+    input->stream = is_standard_input(path) ? stdin : fopen(path, "rb");
+    return input->stream || fail(err, "cannot read %s: %s", path, strerror(errno));
+}
+
+static void close_stream(struct input *input) {
+    if (input->stream && input->stream != stdin)
+        fclose(input->stream);
+    input->stream = NULL;
+}
+
+/* Appends the next bytes, and closes the stream at its end. */
+static bool read_piece(struct input *input, struct buffer *out, struct error *err) {
+    char *piece = buffer_extend(out, PIECE_BYTES);
+    if (!piece)
+        return fail_no_memory(err);
+    const size_t size = fread(piece, 1, PIECE_BYTES, input->stream);
+    if (ferror(input->stream))
+        return fail(err, "cannot read %s: %s", display_name(input->path), strerror(errno));
+    buffer_truncate(out, out->size - PIECE_BYTES + size);
+    if (feof(input->stream))
+        close_stream(input);
+    input->n_bytes += size;
+    return input->n_bytes <= MAX_INPUT_BYTES ||
+           fail(err, "cannot read %s: it is larger than %s", display_name(input->path),
+                units_size(MAX_INPUT_BYTES).text);
 }
 
 bool input_read_bytes(const char *path, struct buffer *out, struct error *err) {
-    FILE *stream = is_standard_input(path) ? stdin : fopen(path, "rb");
-    const bool ok = stream ? read_stream(stream, out, err) : fail(err, "%s", strerror(errno));
-    if (stream && !is_standard_input(path))
-        fclose(stream);
-    return ok || fail_within(err, "cannot read %s", display_name(path));
+    struct input input;
+    bool ok = open_stream(&input, path, err);
+    while (ok && input_has_more(&input))
+        ok = read_piece(&input, out, err);
+    input_close(&input);
+    return ok;
 }
 
 bool input_read_text(const char *path, const char *encoding, struct buffer *out,
@@ -49,6 +64,37 @@ bool input_read_text(const char *path, const char *encoding, struct buffer *out,
                     (encoding_decode(buffer_text(&bytes), bytes.size, encoding, out, err) ||
                      fail_within(err, "%s", display_name(path)));
     buffer_free(&bytes);
+    return ok;
+}
+
+bool input_open(struct input *input, const char *path, const char *encoding, struct error *err) {
+    if (open_stream(input, path, err))
+        input->decoder = decoder_new(encoding, err);
+    return input->decoder != NULL;
+}
+
+void input_close(struct input *input) {
+    close_stream(input);
+    decoder_free(input->decoder);
+    *input = (struct input){0};
+}
+
+bool input_read_some(struct input *input, struct buffer *out, struct error *err) {
+    struct buffer bytes = {0};
+    const bool ok =
+        read_piece(input, &bytes, err) &&
+        (decoder_add(input->decoder, bytes.data, bytes.size, !input_has_more(input), out, err) ||
+         fail_within(err, "%s", display_name(input->path)));
+    buffer_free(&bytes);
+    return ok;
+}
+
+bool input_read_all(const char *path, const char *encoding, struct buffer *out, struct error *err) {
+    struct input input;
+    bool ok = input_open(&input, path, encoding, err);
+    while (ok && input_has_more(&input))
+        ok = input_read_some(&input, out, err);
+    input_close(&input);
     return ok;
 }
 

@@ -67,7 +67,7 @@ def test_the_debian_packages_hold_a_working_master_and_a_lean_worker(tmp_path):
     [worker] = folder.glob("shoal-worker_*.deb")
     needs = run("dpkg-deb", "--field", worker, "Depends")
     assert "libzmq" in needs
-    assert not re.search("curl|microhttpd|jansson|pcre|libedit|python|shoal", needs)
+    assert not re.search("curl|microhttpd|jansson|pcre|libicu|libedit|python|shoal", needs)
     assert run("dpkg-deb", "--info", worker, "conffiles") == "/etc/default/shoal-worker\n"
     assert list(root.glob("**/systemd/system/shoal-worker.service"))
 

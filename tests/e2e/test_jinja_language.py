@@ -2,6 +2,8 @@
 
 import os
 import random
+import sys
+import unicodedata
 
 import pytest
 import random_templates
@@ -24,6 +26,8 @@ VARIABLES = {
     ],
     "tree": [{"id": 1, "kids": [{"id": 2, "kids": [{"id": 3}]}, {"id": 4}]}, {"id": 5}],
 }
+
+LOWER_CASE_SINCE_UNICODE_15 = "\u10fc\ua7f2\ua7f3\ua7f4\uab69"
 
 # Another seed explores other templates.
 SEED = int(os.environ.get("SHOAL_TEST_SEED", "0"))
@@ -59,7 +63,36 @@ def test_random_templates_render_as_in_jinja2(kind):
     assert [row for row in differences(cases) if row[1] != beyond_us] == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_characters_have_pythons_classes_and_cases():
+    """All that this Python knows, but for most that have no case. ICU may know a newer Unicode."""
+    every = map(chr, range(sys.maxunicode + 1))
+    known = [c for c in every if unicodedata.category(c) not in ("Cn", "Cs")]
+    caseless = ("Lo", "Co", "So")
+    sample = [
+        c
+        for c in known
+        if unicodedata.category(c) not in caseless or c.isnumeric() or ord(c) % 64 == 0
+    ]
+    classes = ["alpha", "alnum", "decimal", "digit", "numeric", "space", "printable"]
+    classes += ["lower", "upper", "title"]
+    calls = [f"is{name}()|int" for name in classes] + ["splitlines()|first|length"]
+    calls += [f"{name}()" for name in ("lower", "upper", "title", "swapcase", "casefold")]
+    source = "{% for c in text %}" + " ".join(f"{{{{ c.{call} }}}}" for call in calls)
+    source += "\U0010fffe{% endfor %}"
+    text = "".join(sample)
+    ours, theirs = render(source, text=text), reference(source, {"text": text})
+    rows = zip([*sample, ""], ours.split("\U0010fffe"), theirs.split("\U0010fffe"), strict=True)
+    changed = {c for c, our_row, their_row in rows if our_row != their_row}
+    assert changed <= set(LOWER_CASE_SINCE_UNICODE_15)
+
+
+def test_the_case_of_a_letter_may_depend_on_its_word():
+    words = ["ΟΔΟΣ", "ΑΣ", "Α'Σ.", "ΑΣ\u0301Α", "Σ", "ǆa ǅa", "ßa ﬁn-ᾲb", "İI", "e\u0301e"]
+    calls = [".lower()", ".title()", ".capitalize()", ".swapcase()", ".istitle()", "|title"]
+    assert differences([(f"{{{{ w{call} }}}}", {"w": w}) for w in words for call in calls]) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_template_renders_the_same_however_it_was_saved(encoding, line_end):
     source = "{% if true %}\n  é{{ 'a\nb' }}\n  {% endif %}\nend\n"

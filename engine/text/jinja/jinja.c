@@ -1,6 +1,5 @@
 #include "engine/text/jinja/jinja.h"
 
-#include <locale.h>
 #include <stdlib.h>
 
 #include "engine/base/units.h"
@@ -14,7 +13,6 @@ enum { MAX_SOURCE_BYTES = 1 << 20 };
 struct jinja {
     struct runtime storage; /* owns the nodes */
     const struct node *body;
-    locale_t locale;
 };
 
 struct compilation {
@@ -28,23 +26,6 @@ struct rendering {
     struct jinja_output *output;
 };
 
-/* Unicode's letters, with C's numbers and dates, whatever locale the program has set. */
-static locale_t open_locale(void) {
-    static const char *const names[] = {"C.UTF-8", "en_US.UTF-8", "C"};
-    locale_t locale = NULL;
-    for (size_t i = 0; !locale && i < COUNT_OF(names); i++)
-        locale = newlocale(LC_CTYPE_MASK, names[i], NULL);
-    return locale;
-}
-
-static bool run_in_locale(locale_t locale, struct runtime *rt, runtime_job *job, void *context,
-                          struct error *err) {
-    locale_t previous = uselocale(locale);
-    const bool ok = runtime_run(rt, job, context, err);
-    uselocale(previous);
-    return ok;
-}
-
 static void compile(struct runtime *rt, void *context) {
     struct compilation *compilation = context;
     const struct buffer *source = compilation->source;
@@ -55,13 +36,11 @@ static bool load(struct jinja *template, const char *bytes, size_t size, struct 
     if (size > MAX_SOURCE_BYTES)
         return fail(err, "it has %s, but a template may have at most %s", units_size(size).text,
                     units_size(MAX_SOURCE_BYTES).text);
-    template->locale = open_locale();
-    if (!template->locale)
-        return fail_no_memory(err);
     struct buffer source = {0};
     struct compilation compilation = {.source = &source};
-    const bool ok = encoding_decode(bytes, size, NULL, &source, err) &&
-                    run_in_locale(template->locale, &template->storage, compile, &compilation, err);
+    const bool ok = (encoding_decode(bytes, size, NULL, &source, err) ||
+                     fail(err, "it is not text in UTF-8")) &&
+                    runtime_run(&template->storage, compile, &compilation, err);
     template->body = compilation.body;
     buffer_free(&source);
     return ok;
@@ -78,8 +57,6 @@ struct jinja *jinja_compile(const char *source, size_t size, struct error *err) 
 void jinja_free(struct jinja *template) {
     if (!template)
         return;
-    if (template->locale)
-        freelocale(template->locale);
     runtime_free(&template->storage);
     free(template);
 }
@@ -98,7 +75,7 @@ bool jinja_render(const struct jinja *template, const struct jinja_input *input,
                   struct jinja_output *output, struct error *err) {
     struct runtime rt = {.now = input->now};
     struct rendering rendering = {template->body, input, output};
-    const bool ok = run_in_locale(template->locale, &rt, render, &rendering, err);
+    const bool ok = runtime_run(&rt, render, &rendering, err);
     runtime_free(&rt);
     return ok && (!(output->text.failed || output->is_user_text.failed) || fail_no_memory(err));
 }

@@ -73,7 +73,7 @@ bool run_options_check(const void *values, struct error *err) {
 bool run_options_read(const struct run_options *options, const struct text_source *source,
                       struct buffer *out, struct error *err) {
     struct buffer file = {0};
-    const bool ok = !source->path || input_read_text(source->path, options->encoding, &file, err);
+    const bool ok = !source->path || input_read_all(source->path, options->encoding, &file, err);
     if (file.size && file.data[file.size - 1] == '\n')
         buffer_truncate(&file, file.size - 1);
     const char *text = source->text ? source->text : buffer_text(&file);

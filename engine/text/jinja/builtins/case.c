@@ -4,54 +4,80 @@
 #include "engine/text/jinja/builtin.h"
 #include "engine/text/jinja/unicode.h"
 
-enum style { LOWER, UPPER, CAPITALIZE, TITLE, TITLE_AFTER_SPACES, SWAP, FOLD };
-enum class { ALPHANUMERIC, ALPHABETIC, DECIMAL, SPACE, ASCII, PRINTABLE };
-enum { WORK_PER_LETTER = 6, CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2 };
+enum style { LOWER, UPPER, CAPITALIZE, TITLE, SWAP, FOLD };
+enum class { ALPHANUMERIC, ALPHABETIC, DECIMAL, DIGIT, NUMERIC, SPACE, ASCII, PRINTABLE };
+enum { WORK_PER_LETTER = 6, WORK_BEYOND_ASCII = 64, CAPITAL_SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2 };
 
 static enum letter_case wanted_case(struct string string, size_t index, enum style style) {
-    const uint32_t previous = string_at(string, index - 1);
     switch (style) {
     case CAPITALIZE:
         return index == 0 ? CASE_TITLE : CASE_LOWER;
     case TITLE:
-        return unicode_is_cased(previous) ? CASE_LOWER : CASE_TITLE;
-    case TITLE_AFTER_SPACES:
-        return index == 0 || unicode_is_space(previous) || is_one_of(previous, "-({[<")
-                   ? CASE_UPPER
-                   : CASE_LOWER;
-    case SWAP:
-        return unicode_is_upper(string_at(string, index)) ? CASE_LOWER : CASE_UPPER;
+        return unicode_case(string_at(string, index - 1)) == CASE_NONE ? CASE_TITLE : CASE_LOWER;
+    case SWAP: {
+        const enum letter_case own = unicode_case(string_at(string, index));
+        return own == CASE_UPPER ? CASE_LOWER : own == CASE_LOWER ? CASE_UPPER : CASE_NONE;
+    }
     default:
-        return style == UPPER ? CASE_UPPER : CASE_LOWER;
+        return style == UPPER ? CASE_UPPER : style == FOLD ? CASE_FOLDED : CASE_LOWER;
     }
 }
 
-static struct string recase(struct runtime *rt, struct string string, enum style style) {
-    struct writer out = {.rt = rt};
-    runtime_spend(rt, WORK_PER_LETTER * (uint64_t)string.size);
+/* Whether a cased letter comes before this one and none after, marks and apostrophes apart. */
+static bool ends_word(struct string string, size_t index) {
+    size_t before = index - 1;
+    while (unicode_is_case_ignorable(string_at(string, before)))
+        before--;
+    const size_t after = string_skip(string, index + 1, unicode_is_case_ignorable);
+    return unicode_case(string_at(string, before)) != CASE_NONE &&
+           unicode_case(string_at(string, after)) == CASE_NONE;
+}
+
+static void write_recased(struct writer *out, struct string string, enum style style) {
+    runtime_spend(out->rt, WORK_PER_LETTER * (uint64_t)string.size);
     for (size_t i = 0; i < string.size; i++) {
+        const uint32_t code = string_at(string, i);
         const enum letter_case wanted = wanted_case(string, i, style);
         uint32_t mapped[UNICODE_MAX_MAPPED];
-        const unsigned count = unicode_map_case(string_at(string, i), wanted, mapped);
-        if (string_at(string, i) == CAPITAL_SIGMA && wanted == CASE_LOWER && style != FOLD &&
-            unicode_is_cased(string_at(string, i - 1)) &&
-            !unicode_is_cased(string_at(string, i + 1)))
+        if (code >= 0x80)
+            runtime_spend(out->rt, WORK_BEYOND_ASCII);
+        const unsigned count = unicode_map_case(code, wanted, mapped);
+        if (code == CAPITAL_SIGMA && wanted == CASE_LOWER && ends_word(string, i))
             mapped[0] = FINAL_SIGMA;
         for (unsigned k = 0; k < count; k++)
-            write_char(&out, mapped[k] | (string.chars[i] & USER_MARK));
+            write_char(out, mapped[k] | (string.chars[i] & USER_MARK));
     }
-    return writer_string(&out);
+}
+
+static struct value recase(struct runtime *rt, struct string string, enum style style) {
+    struct writer out = {.rt = rt};
+    write_recased(&out, string, style);
+    return value_string(writer_string(&out));
 }
 
 struct value case_ignored(struct runtime *rt, struct value value) {
-    return value.kind == VALUE_STRING ? value_string(recase(rt, value.string, LOWER)) : value;
+    return value.kind == VALUE_STRING ? recase(rt, value.string, LOWER) : value;
 }
 
 static struct value change_case(const struct call *call) {
-    struct string string = call->self.string;
-    if (call->variant == FOLD)
-        string = recase(call->rt, string, UPPER);
-    return value_string(recase(call->rt, string, call->variant));
+    return recase(call->rt, call->self.string, call->variant);
+}
+
+static bool is_in_word(uint32_t code) {
+    return !unicode_is_space(code) && !is_one_of(code, "-({[<");
+}
+
+/* The filter has other words than the method, and starts them in upper case, not title case. */
+static struct value title_words(const struct call *call) {
+    const struct string string = call->self.string;
+    struct writer out = {.rt = call->rt};
+    for (size_t start = 0, end; start < string.size; start = end) {
+        end = is_in_word(string_at(string, start)) ? string_skip(string, start, is_in_word)
+                                                   : start + 1;
+        write_recased(&out, string_slice(string, start, start + 1), UPPER);
+        write_recased(&out, string_slice(string, start + 1, end), LOWER);
+    }
+    return value_string(writer_string(&out));
 }
 
 static struct value has_case(const struct call *call) {
@@ -59,10 +85,11 @@ static struct value has_case(const struct call *call) {
     bool has_letter = false;
     runtime_spend(call->rt, WORK_PER_LETTER * (uint64_t)string.size);
     for (size_t i = 0; i < string.size; i++) {
-        const uint32_t code = string_at(string, i);
-        if (!unicode_is_cased(code))
+        const enum letter_case own = unicode_case(string_at(string, i));
+        if (own == CASE_NONE)
             continue;
-        if (unicode_is_upper(code) == (wanted_case(string, i, call->variant) == CASE_LOWER))
+        const enum letter_case wanted = wanted_case(string, i, call->variant);
+        if (own != wanted && !(own == CASE_UPPER && wanted == CASE_TITLE))
             return value_bool(false);
         has_letter = true;
     }
@@ -78,6 +105,8 @@ static struct value is_all_of_class(const struct call *call) {
         [ALPHANUMERIC] = unicode_is_alphanumeric,
         [ALPHABETIC] = unicode_is_letter,
         [DECIMAL] = unicode_is_decimal,
+        [DIGIT] = unicode_is_digit,
+        [NUMERIC] = unicode_is_numeric,
         [SPACE] = unicode_is_space,
         [ASCII] = is_ascii,
         [PRINTABLE] = unicode_is_printable,
@@ -93,7 +122,7 @@ const struct builtin builtins_case[] = {
     {"lower", "", change_case, LOWER, TEXT_FILTER | ON_STRING | KEEPS_MARKUP},
     {"upper", "", change_case, UPPER, TEXT_FILTER | ON_STRING | KEEPS_MARKUP},
     {"capitalize", "", change_case, CAPITALIZE, TEXT_FILTER | ON_STRING | KEEPS_MARKUP},
-    {"title", "", change_case, TITLE_AFTER_SPACES, TEXT_FILTER},
+    {"title", "", title_words, 0, TEXT_FILTER},
     {"title", "", change_case, TITLE, ON_STRING | KEEPS_MARKUP},
     {"swapcase", "", change_case, SWAP, ON_STRING | KEEPS_MARKUP},
     {"casefold", "", change_case, FOLD, ON_STRING | KEEPS_MARKUP},
@@ -105,8 +134,8 @@ const struct builtin builtins_case[] = {
     {"isalnum", "", is_all_of_class, ALPHANUMERIC, ON_STRING},
     {"isalpha", "", is_all_of_class, ALPHABETIC, ON_STRING},
     {"isdecimal", "", is_all_of_class, DECIMAL, ON_STRING},
-    {"isdigit", "", is_all_of_class, DECIMAL, ON_STRING},
-    {"isnumeric", "", is_all_of_class, DECIMAL, ON_STRING},
+    {"isdigit", "", is_all_of_class, DIGIT, ON_STRING},
+    {"isnumeric", "", is_all_of_class, NUMERIC, ON_STRING},
     {"isspace", "", is_all_of_class, SPACE, ON_STRING},
     {"isascii", "", is_all_of_class, ASCII, ON_STRING},
     {"isprintable", "", is_all_of_class, PRINTABLE, ON_STRING},
