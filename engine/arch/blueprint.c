@@ -111,38 +111,28 @@ uint32_t blueprint_layers_before(const struct blueprint *blueprint, uint32_t val
     return count;
 }
 
-static size_t file_row_bytes(const struct weight_source *source) {
-    return format_bytes(source->tensor->format, source->tensor->dims[0]);
-}
-
-static const uint8_t *file_row(const struct weight_source *source, uint32_t row) {
-    return source->tensor->data + (source->first_row + row) * file_row_bytes(source);
-}
-
 const void *weight_source_read(const struct weight_source *source, const struct weight_part *part,
-                               struct buffer *scratch) {
+                               struct buffer *scratch, struct error *err) {
     const struct format *format = source->tensor->format;
-    const size_t skipped = format_bytes(format, source->first_col + part->first_col);
-    if (source->shape.kind == WEIGHT_MATRIX && part->n_cols == source->tensor->dims[0])
-        return file_row(source, part->first_row);
+    const size_t stride = format_bytes(format, source->tensor->dims[0]);
+    const size_t start = (source->first_row + part->first_row) * stride +
+                         format_bytes(format, source->first_col + part->first_col);
+    const size_t row_bytes = format_bytes(format, part->n_cols);
+    const size_t float_bytes =
+        source->shape.kind == WEIGHT_VECTOR ? part->n_cols * sizeof(float) : 0;
     buffer_truncate(scratch, 0);
-    if (source->shape.kind == WEIGHT_VECTOR) {
-        float *floats = buffer_extend(scratch, part->n_cols * sizeof *floats);
-        if (floats)
-            format->decode(file_row(source, 0) + skipped, part->n_cols / format->block_size,
-                           floats);
-        return floats;
+    char *out = buffer_extend(scratch, float_bytes + part->n_rows * row_bytes);
+    if (!out) {
+        error_set(err, "out of memory");
+        return NULL;
     }
-    /* Through the mapping, a few columns would make all of the tensor resident. */
-    const size_t bytes = format_bytes(format, part->n_cols);
-    char *rows = buffer_extend(scratch, part->n_rows * bytes);
-    for (uint32_t i = 0; rows && i < part->n_rows; i++)
-        mapping_copy(&source->tensor->file, file_row(source, part->first_row + i) + skipped, bytes,
-                     rows + i * bytes);
-    return rows;
-}
-
-void weight_source_release(const struct weight_source *source, const struct weight_part *part) {
-    mapping_release(&source->tensor->file, file_row(source, part->first_row),
-                    part->n_rows * file_row_bytes(source));
+    char *stored = out + float_bytes;
+    const size_t n_at_once = row_bytes == stride ? part->n_rows : 1;
+    for (size_t i = 0; i < part->n_rows; i += n_at_once)
+        if (!gguf_read_tensor(source->tensor, start + i * stride, n_at_once * row_bytes,
+                              stored + i * row_bytes, err))
+            return NULL;
+    if (float_bytes)
+        format->decode(stored, part->n_cols / format->block_size, (float *)out);
+    return out;
 }

@@ -27,7 +27,6 @@ struct share {
     bool is_partial;
     struct range kv_heads, ffn, vocabulary;
     bool ends_in_hidden; /* its output is the last hidden state, in place of the logits */
-    uint32_t n_context;  /* some models rotate by other frequencies in a long one */
 };
 
 /* Its layers, with the output as one more. */
@@ -82,10 +81,6 @@ uint32_t blueprint_layers_before(const struct blueprint *blueprint, uint32_t val
 /* Puts a buffer of struct weight_source in the order of their handles. */
 void weight_sources_sort(struct buffer *sources);
 
-/* A part of a weight as a device takes it: in the file itself, or else gathered into `scratch`.
- * NULL if memory runs out. */
+/* A part of a weight as a device takes it, read into `scratch`; or NULL. */
 const void *weight_source_read(const struct weight_source *source, const struct weight_part *part,
-                               struct buffer *scratch);
-
-/* Takes the part's rows out of the resident set. */
-void weight_source_release(const struct weight_source *source, const struct weight_part *part);
+                               struct buffer *scratch, struct error *err);

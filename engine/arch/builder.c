@@ -166,24 +166,28 @@ uint32_t build_experts(struct builder *b, uint32_t x, struct matrix router,
     return add_op(b, op);
 }
 
-/* Of two that one model has. */
-static bool is_same_rope(const struct rope *a, const struct rope *b) {
-    return a->magnitude == b->magnitude &&
-           memcmp(a->frequencies, b->frequencies, a->n_pairs * sizeof *a->frequencies) == 0;
+/* Of those that one model has. */
+static bool are_same_ropes(const struct rope *a, const struct rope *b, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (a[i].magnitude != b[i].magnitude ||
+            memcmp(a[i].frequencies, b[i].frequencies, a->n_pairs * sizeof *a->frequencies) != 0)
+            return false;
+    return true;
 }
 
 uint32_t build_rope(struct builder *b, uint32_t x) {
-    const struct model *model = b->model;
-    const struct rope *rope = model_is_windowed(model, b->layer)          ? &model->window_rope
-                              : b->share.n_context > model->short_context ? &model->long_rope
-                                                                          : &model->rope;
+    const struct rope *ropes = b->sizes.is_windowed ? b->model->window_ropes : b->model->ropes;
+    const uint32_t count = b->model->info.longest_short_sequence < UINT32_MAX ? 2 : 1;
     struct segment *segment = &b->blueprint->segment;
     uint32_t index = 0;
-    while (index < segment->n_ropes && !is_same_rope(&segment->ropes[index], rope))
-        index++;
-    segment->ropes[index] = *rope;
-    segment->n_ropes += index == segment->n_ropes;
-    return add_op(b, (struct op){OP_ROPE, {x}, .resource = index});
+    while (index < segment->n_ropes && !are_same_ropes(&segment->ropes[index], ropes, count))
+        index += count;
+    assert(index + count <= MAX_ROPES);
+    memcpy(&segment->ropes[index], ropes, count * sizeof *ropes);
+    segment->n_ropes += index == segment->n_ropes ? count : 0;
+    return add_op(
+        b,
+        (struct op){OP_ROPE, {x}, .resource = index, .variant = count == 2 ? ROPE_BY_LENGTH : 0});
 }
 
 static uint32_t add_cache(struct builder *b, uint32_t n_pages) {

@@ -3,10 +3,12 @@ core_sources += files(
     'blocks.c',
     'blueprint.c',
     'builder.c',
+    'keys.c',
     'model.c',
     'models/gemma3.c',
     'models/gpt_oss.c',
     'pooling.c',
     'rope.c',
     'settings.c',
+    'window.c',
 )

@@ -124,10 +124,13 @@ static bool read_model(struct model *model, struct error *err) {
     if (!model->architecture)
         return false;
     model->info.architecture = model->architecture->name;
-    return count_tensors(model, err) && model_read_settings(model, err) &&
-           model_read_rope(model, err) &&
-           (!model->architecture->adjust || model->architecture->adjust(model, err)) &&
-           read_embedding(model, err) && check_graph(model, err);
+    if (!count_tensors(model, err) || !model_read_settings(model, err) ||
+        !model_check_keys(model, err) || !model_read_window(model, err) ||
+        !model_read_rope(model, err))
+        return false;
+    if (model->architecture->adjust)
+        model->architecture->adjust(model);
+    return read_embedding(model, err) && check_graph(model, err);
 }
 
 struct model *model_new(const struct gguf *file, struct error *err) {
@@ -157,22 +160,23 @@ const struct gguf *model_gguf(const struct model *model) {
 }
 
 bool model_is_windowed(const struct model *model, uint32_t layer) {
-    return model->info.window && (!model->window_period || (layer + 1) % model->window_period != 0);
+    return model->layers[layer].is_windowed;
 }
 
-void model_embed(const struct model *model, int32_t token, float *out) {
+bool model_embed(const struct model *model, int32_t token, float *out, struct error *err) {
     const struct format *format = model->embedding->format;
     const size_t width = model->info.width;
     for (size_t first = 0; first < width; first += EMBED_COLS) {
         const size_t n_cols = min_size(EMBED_COLS, width - first);
         float stored[EMBED_COLS]; /* no format takes more room */
-        mapping_copy(&model->embedding->file,
-                     model->embedding->data + format_bytes(format, (size_t)token * width + first),
-                     format_bytes(format, n_cols), stored);
+        if (!gguf_read_tensor(model->embedding, format_bytes(format, (size_t)token * width + first),
+                              format_bytes(format, n_cols), stored, err))
+            return false;
         format->decode(stored, n_cols / format->block_size, out + first);
     }
     for (size_t i = 0; model->embedding_scale != 1 && i < width; i++)
         out[i] *= model->embedding_scale;
+    return true;
 }
 
 bool model_has_narrow_sums(const struct model_info *info) {

@@ -14,6 +14,10 @@ struct model_info {
     uint32_t n_heads, n_kv_heads, head_size;
     uint32_t n_vocab;
     uint32_t trained_context;
+    uint32_t longest_sequence; /* that, or more if YaRN stretches it */
+    /* A sequence of more tokens turns all of its positions by other frequencies (LongRoPE). Most
+     * models have no such length, and give UINT32_MAX. */
+    uint32_t longest_short_sequence;
     uint64_t n_parameters, weight_bytes; /* of the whole file */
     uint64_t padded_bytes; /* the same, with quantised rows filled up to the largest block */
     uint32_t main_format;  /* the one that most of its bytes are in */
@@ -33,5 +37,6 @@ const struct gguf *model_gguf(const struct model *model);
 
 bool model_is_windowed(const struct model *model, uint32_t layer);
 
-/* Writes a token's `width` input activations. */
-void model_embed(const struct model *model, int32_t token, float *out);
+/* Writes a token's `width` input activations, which it reads from the file. */
+MUST_CHECK bool model_embed(const struct model *model, int32_t token, float *out,
+                            struct error *err);

@@ -17,6 +17,9 @@ enum trait {
     HAS_FUSED_GATE = 1 << 5, /* the gate is the first half of ffn_up */
     HAS_DENSE_FFN = 1 << 6,  /* with both of these, the file's expert_count decides */
     HAS_EXPERTS = 1 << 7,
+    HAS_UNROUNDED_YARN = 1 << 8, /* YaRN's blend may start and end between two pairs */
+    /* Its publisher's settings name a window that they switch off, so it needs a pattern too. */
+    HAS_DORMANT_WINDOW = 1 << 9,
 };
 
 struct architecture {
@@ -25,14 +28,17 @@ struct architecture {
     enum activation_id activation;
     unsigned traits;
     const char *unused_tensors; /* optional: a pattern for those that a file may hold in vain */
-    /* Optional: reads its own settings, after the common ones. */
-    bool (*adjust)(struct model *model, struct error *err);
+    /* Where the file names none. Of each `window_period` layers the last has no window. */
+    uint32_t window, window_period;
+    double window_rope_base; /* optional: windowed layers have this one, and no scaling */
+    void (*adjust)(struct model *model); /* optional: changes the settings, once they are read */
     /* Takes the residual stream, and returns the next. */
     uint32_t (*layer)(struct builder *builder, uint32_t x);
 };
 
 struct layer_sizes {
     uint32_t n_heads, n_kv_heads, ffn_width;
+    bool is_windowed;
 };
 
 struct model {
@@ -41,11 +47,9 @@ struct model {
     struct model_info info;
     const struct gguf_tensor *embedding;
     float embedding_scale, score_scale, norm_epsilon;
-    float logit_cap;        /* or 0 */
-    uint32_t window_period; /* the last of each so many layers has no window; 0: all have one */
-    struct rope rope, window_rope;
-    struct rope long_rope; /* in place of the first, for a context longer than `short_context` */
-    uint32_t short_context;
+    float logit_cap; /* or 0 */
+    /* Each for short sequences, and for long ones. */
+    struct rope ropes[2], window_ropes[2];
     struct layer_sizes layers[MAX_LAYERS];
 };
 
@@ -57,20 +61,20 @@ MUST_CHECK bool model_get_count(const struct model *model, const char *key, uint
                                 uint32_t *out, struct error *err);
 MUST_CHECK bool model_get_number(const struct model *model, const char *key, double least,
                                  double most, double *out, struct error *err);
+MUST_CHECK bool model_has_key(const struct model *model, const char *key);
 struct model_key {
     char text[96];
 };
 struct model_key model_key(const struct model *model, const char *key);
 MUST_CHECK bool model_read_settings(struct model *model, struct error *err);
 
-/* The two are the defaults. */
-MUST_CHECK bool model_read_window(struct model *model, uint32_t window, uint32_t period,
-                                  struct error *err);
-
-/* rope.c. The second gives windowed layers a base of their own: the file's, or else `base`. */
+/* window.c and rope.c, after the settings. */
+MUST_CHECK bool model_read_window(struct model *model, struct error *err);
 MUST_CHECK bool model_read_rope(struct model *model, struct error *err);
-MUST_CHECK bool model_read_window_rope(struct model *model, double base, struct error *err);
 bool model_is_rope_tensor(const struct model *model, const char *name);
+
+/* keys.c. Refuses a file with a key that would change the arithmetic, and is not obeyed. */
+MUST_CHECK bool model_check_keys(const struct model *model, struct error *err);
 
 /* model.c. A tensor of exactly that shape, in a format that has kernels. */
 const struct gguf_tensor *model_tensor(const struct model *model, const char *name, uint32_t n_cols,

@@ -11,6 +11,10 @@ struct model_key model_key(const struct model *model, const char *key) {
     return full;
 }
 
+bool model_has_key(const struct model *model, const char *key) {
+    return gguf_find_value(model->file, model_key(model, key).text);
+}
+
 static bool check_number(const struct model *model, const char *key, double value, double least,
                          double most, struct error *err) {
     if (value >= least && value <= most)
@@ -61,7 +65,7 @@ static bool read_ffn_width(const struct model *model, uint32_t layer, uint32_t *
     const uint32_t n_experts = model->info.n_experts;
     if (n_experts == 0)
         return get_layer_count(model, key, layer, MAX_WIDTH, width, err);
-    if (gguf_find_value(model->file, model_key(model, own_key).text)) {
+    if (model_has_key(model, own_key)) {
         if (!model_get_count(model, own_key, MAX_WIDTH, width, err))
             return false;
     } else if (!get_layer_count(model, key, layer, MAX_WIDTH, width, err)) {
@@ -126,14 +130,16 @@ static bool read_experts(struct model *model, struct error *err) {
                            &info->n_used_experts, err);
 }
 
-bool model_read_window(struct model *model, uint32_t window, uint32_t period, struct error *err) {
-    double read_window = window, read_period = period;
-    if (!model_get_number(model, "attention.sliding_window", 0, INT32_MAX, &read_window, err) ||
-        !model_get_number(model, "attention.sliding_window_pattern", 0, INT32_MAX, &read_period,
-                          err))
+/* For each of these, 0 means the usual. */
+static bool read_scales(struct model *model, struct error *err) {
+    double score_scale = 0, cap = 0;
+    if (!model_get_number(model, "attention.scale", 0, 1e9, &score_scale, err) ||
+        !model_get_number(model, "final_logit_softcapping", 0, 1e9, &cap, err))
         return false;
-    model->info.window = (uint32_t)read_window;
-    model->window_period = (uint32_t)read_period;
+    model->embedding_scale = 1;
+    model->score_scale =
+        score_scale > 0 ? (float)score_scale : 1 / sqrtf((float)model->info.head_size);
+    model->logit_cap = (float)cap;
     return true;
 }
 
@@ -153,9 +159,5 @@ bool model_read_settings(struct model *model, struct error *err) {
     info->n_heads = model->layers[0].n_heads;
     info->n_kv_heads = model->layers[0].n_kv_heads;
     info->ffn_width = model->layers[0].ffn_width;
-    if (!read_head_size(model, err))
-        return false;
-    model->embedding_scale = 1;
-    model->score_scale = 1 / sqrtf((float)info->head_size);
-    return true;
+    return read_head_size(model, err) && read_scales(model, err);
 }

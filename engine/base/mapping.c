@@ -30,7 +30,11 @@ static bool map_descriptor(struct mapping *mapping, int descriptor, struct error
     const void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (data == MAP_FAILED) // NOLINT(performance-no-int-to-ptr)
         return fail(err, "cannot map the file: %s", strerror(errno));
-    *mapping = (struct mapping){data, (size_t)status.st_size, descriptor};
+    *mapping = (struct mapping){.data = data,
+                                .size = (size_t)status.st_size,
+                                .descriptor = descriptor,
+                                .modified_at = status.st_mtim,
+                                .changed_at = status.st_ctim};
     platform_fence(mapping->data + mapping->size, slack_bytes(mapping));
     return true;
 }
@@ -66,7 +70,25 @@ void mapping_release(const struct mapping *mapping, const uint8_t *start, size_t
     platform_drop_file_pages(mapping->data + first, end - first);
 }
 
-void mapping_copy(const struct mapping *mapping, const uint8_t *start, size_t bytes, void *out) {
-    if (pread(mapping->descriptor, out, bytes, start - mapping->data) != (ssize_t)bytes)
-        memcpy(out, start, bytes);
+static bool is_same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+enum mapping_state mapping_state(const struct mapping *mapping) {
+    struct stat status;
+    if (fstat(mapping->descriptor, &status) != 0 || (size_t)status.st_size != mapping->size ||
+        !is_same_time(status.st_mtim, mapping->modified_at))
+        return MAPPING_MODIFIED;
+    return is_same_time(status.st_ctim, mapping->changed_at) ? MAPPING_INTACT : MAPPING_TOUCHED;
+}
+
+bool mapping_copy(const struct mapping *mapping, const uint8_t *start, size_t bytes, void *out) {
+    for (size_t done = 0; done < bytes;) {
+        const ssize_t got = pread(mapping->descriptor, (char *)out + done, bytes - done,
+                                  start + done - mapping->data);
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return false;
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return true;
 }

@@ -105,7 +105,7 @@ static bool run_rows(struct executor *executor, const struct trial *trial, uint3
                      uint32_t n_rows, float *out, struct error *err) {
     struct step_row rows[PROMPT_ROWS];
     for (uint32_t i = 0; i < n_rows; i++)
-        rows[i] = (struct step_row){0, first + i};
+        rows[i] = (struct step_row){.position = first + i};
     const struct step step = {
         .rows = rows, .n_rows = n_rows, .changes = &(struct page_change){0}, .n_changes = 1};
     const size_t at = (size_t)first * WIDTH, n = (size_t)n_rows * WIDTH;

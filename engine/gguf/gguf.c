@@ -125,6 +125,23 @@ void gguf_free(struct gguf *file) {
     free(file);
 }
 
+bool gguf_check_unchanged(const struct gguf *file, struct error *err) {
+    for (size_t i = 0; i < file->n_parts; i++)
+        if (!part_is_unchanged(&file->parts[i]))
+            return fail(err,
+                        "%s: the model's file changed while it was in use; start Shoal again to "
+                        "load it as it is now",
+                        gguf_path(file));
+    return true;
+}
+
+bool gguf_read_tensor(const struct gguf_tensor *tensor, size_t offset, size_t bytes, void *out,
+                      struct error *err) {
+    return mapping_copy(&tensor->file, tensor->data + offset, bytes, out) ||
+           fail(err, "tensor %s cannot be read from the model's file",
+                gguf_quote_text(tensor->name).text);
+}
+
 const char *gguf_path(const struct gguf *file) {
     return buffer_text(&file->path);
 }

@@ -56,8 +56,8 @@ struct gguf_tensor {
     char name[64];
     const struct format *format; /* known, but perhaps without kernels: see format_is_runnable */
     uint32_t rank;
-    size_t dims[4]; /* dims[0] is contiguous; those past the rank are 1 */
-    const uint8_t *data;
+    size_t dims[4];      /* dims[0] is contiguous; those past the rank are 1 */
+    const uint8_t *data; /* gguf_read_tensor is safe from a file that is cut short later */
     size_t bytes;
     struct mapping file; /* that `data` lies in */
 };
@@ -71,6 +71,14 @@ struct gguf;
 /* `path` may name any part of a split model. Messages name the file. */
 struct gguf *gguf_open(const char *path, struct error *err);
 void gguf_free(struct gguf *file);
+
+/* Fails once another program has written to a part. What was read before a success is the model's.
+ */
+MUST_CHECK bool gguf_check_unchanged(const struct gguf *file, struct error *err);
+
+/* Copies `bytes` of a tensor's data, from `offset` on. */
+MUST_CHECK bool gguf_read_tensor(const struct gguf_tensor *tensor, size_t offset, size_t bytes,
+                                 void *out, struct error *err);
 
 const char *gguf_path(const struct gguf *file); /* of the first part */
 uint32_t gguf_version(const struct gguf *file);

@@ -98,6 +98,24 @@ static bool read_values(struct reader *reader, struct part *part, size_t count, 
     return true;
 }
 
+/* Moves the values out of the file, whose first `bytes` hold them. */
+static bool copy_values(struct part *part, size_t bytes, struct error *err) {
+    const char *from = (const char *)part->mapping.data;
+    char *to = malloc(bytes);
+    if (!to)
+        return fail_no_memory(err);
+    part->metadata = memcpy(to, from, bytes);
+    for (struct gguf_value *value = part->values; value < part->values + part->n_values; value++) {
+        struct gguf_string *strings = (struct gguf_string *)value->strings;
+        value->key.data = to + (value->key.data - from);
+        if (value->numbers)
+            value->numbers = part->metadata + (value->numbers - part->mapping.data);
+        for (size_t i = 0; strings && i < value->count; i++)
+            strings[i].data = to + (strings[i].data - from);
+    }
+    return true;
+}
+
 static bool refuse_format(const char *tensor, uint32_t id, struct error *err) {
     if (id < FORMAT_ID_LIMIT && removed_formats[id])
         error_set(err, "the type %s, which was removed from GGUF", removed_formats[id]);
@@ -225,7 +243,8 @@ static bool read_header(struct reader *reader, struct part *part, struct error *
         return fail_damaged(err, "it claims %zu tensors and %zu keys, and the limits are %d and %d",
                             n_tensors, n_values, GGUF_MAX_TENSORS, GGUF_MAX_KEYS);
     return reader_expect(reader, n_values, LEAST_VALUE_BYTES) &&
-           read_values(reader, part, n_values, err) && read_split(part, err) &&
+           read_values(reader, part, n_values, err) && !reader->cut_short &&
+           copy_values(part, reader->position, err) && read_split(part, err) &&
            reader_expect(reader, n_tensors, LEAST_TENSOR_BYTES) &&
            read_tensors(reader, part, n_tensors, err);
 }
@@ -233,6 +252,7 @@ static bool read_header(struct reader *reader, struct part *part, struct error *
 static bool read_file(struct part *part, struct error *err) {
     struct reader reader = {.data = part->mapping.data, .size = part->mapping.size};
     const bool ok = read_header(&reader, part, err);
+    mapping_release(&part->mapping, reader.data, reader.position);
     /* Any other complaint is then only about the zeros that the reader gave. */
     if (reader.cut_short)
         return fail(err,
@@ -242,10 +262,33 @@ static bool read_file(struct part *part, struct error *err) {
     return ok;
 }
 
+/* The last one ends with the file, which a program that rewrites it gets to last. */
+static bool take_samples(const struct mapping *file, uint8_t (*samples)[PART_SAMPLE_BYTES]) {
+    const size_t bytes = min_size(file->size, PART_SAMPLE_BYTES);
+    for (size_t i = 0; i < PART_SAMPLES; i++)
+        if (!mapping_copy(file, file->data + (file->size - bytes) * i / (PART_SAMPLES - 1), bytes,
+                          samples[i]))
+            return false;
+    return true;
+}
+
+/* Renaming another file onto this one is harmless, but to `stat` it looks just like `cp -p` of a
+ * file with the same size and time, as two fine-tunes in one archive have. The samples decide. */
+bool part_is_unchanged(const struct part *part) {
+    const enum mapping_state state = mapping_state(&part->mapping);
+    if (state != MAPPING_TOUCHED)
+        return state == MAPPING_INTACT;
+    uint8_t samples[PART_SAMPLES][PART_SAMPLE_BYTES] = {0};
+    return take_samples(&part->mapping, samples) &&
+           memcmp(samples, part->samples, sizeof samples) == 0;
+}
+
 bool part_open(struct part *part, const char *path, struct error *err) {
     *part = (struct part){0};
     return (identify_as_file(path, err) && mapping_open(&part->mapping, path, err) &&
-            identify_as_gguf(part->mapping, err) && read_file(part, err)) ||
+            identify_as_gguf(part->mapping, err) && read_file(part, err) &&
+            (take_samples(&part->mapping, part->samples) ||
+             fail(err, "the file cannot be read"))) ||
            fail_within(err, "%s", path);
 }
 
@@ -255,6 +298,7 @@ void part_close(struct part *part) {
     free(part->values);
     free(part->values_by_key);
     free(part->tensors);
+    free(part->metadata);
     mapping_close(&part->mapping);
     *part = (struct part){0};
 }

@@ -4,10 +4,12 @@
 #include "engine/base/mapping.h"
 #include "engine/gguf/gguf.h"
 
-enum { GGUF_DEFAULT_ALIGNMENT = 32 };
+enum { GGUF_DEFAULT_ALIGNMENT = 32, PART_SAMPLES = 16, PART_SAMPLE_BYTES = 256 };
 
 struct part {
     struct mapping mapping;
+    uint8_t *metadata; /* a copy, which the values point into, so that they outlast the file */
+    uint8_t samples[PART_SAMPLES][PART_SAMPLE_BYTES]; /* from all over the file, as it was opened */
     uint32_t version;
     struct gguf_value *values; /* in the file's order */
     const struct gguf_value **values_by_key;
@@ -20,6 +22,8 @@ struct part {
 /* Messages name the file. Close the part even if this fails. */
 MUST_CHECK bool part_open(struct part *part, const char *path, struct error *err);
 void part_close(struct part *part);
+
+bool part_is_unchanged(const struct part *part);
 
 const struct gguf_value *part_find_value(const struct part *part, const char *key); /* or NULL */
 

@@ -79,7 +79,13 @@ static bool check_unpicked(const struct operands *o, struct error *err) {
 static bool check_rope(const struct operands *o, struct error *err) {
     if (o->op->resource >= o->segment->n_ropes)
         return fail(err, "there is no rope %u", o->op->resource);
-    if (o->out->width % o->segment->ropes[o->op->resource].head_size != 0)
+    const struct rope *rope = &o->segment->ropes[o->op->resource];
+    if (o->op->variant == ROPE_BY_LENGTH &&
+        (o->op->resource + 1 == o->segment->n_ropes || rope[1].pairing != rope->pairing ||
+         rope[1].head_size != rope->head_size || rope[1].n_pairs != rope->n_pairs ||
+         rope[1].magnitude != rope->magnitude))
+        return fail(err, "rope %u has no like one after it for long sequences", o->op->resource);
+    if (o->out->width % rope->head_size != 0)
         return fail(err, "its width of %u is not whole heads", o->out->width);
     return check_unpicked(o, err);
 }
@@ -137,7 +143,7 @@ static const struct {
     [OP_NORM] = {"norm", 1, 1, 1, check_norm},
     [OP_MATMUL] = {"matmul", 1, 2, 2, check_matmul},
     [OP_GATE] = {"gate", 1, 4, ACTIVATION_COUNT, check_gate},
-    [OP_ROPE] = {"rope", 1, 0, 1, check_rope},
+    [OP_ROPE] = {"rope", 1, 0, 2, check_rope},
     [OP_ATTENTION] = {"attention", 3, 1, 2, check_attention},
     [OP_ADD] = {"add", 2, 0, 1, check_add},
     [OP_PICK] = {"pick", 1, 0, 1, check_pick},

@@ -61,7 +61,8 @@ enum op_kind {
     /* The activation `variant` (kernels/activation.h) of the gate weights[0] x + weights[1] and of
      * weights[2] x + weights[3]; the biases are optional. */
     OP_GATE,
-    /* Rotates each head by its row's position, as ropes[resource] says. */
+    /* Rotates each head by its row's position, as ropes[resource] says. `variant` may be
+     * ROPE_BY_LENGTH. */
     OP_ROPE,
     /* Stores inputs[1] and inputs[2] as keys and values in the cache `resource`; then each query
      * head of inputs[0] attends to its sequence, up to its own position, with scores times
@@ -93,6 +94,8 @@ enum {
     MATMUL_EXACT = 1, /* a CPU's bits do not depend on the batch, even if the segment allows it */
     /* The cache has no tables. Each sequence has `n_ring_pages` of it, which it uses in turn. */
     ATTENTION_RING = 1,
+    /* The rows of long sequences take the next rope, which differs only in its frequencies. */
+    ROPE_BY_LENGTH = 1,
 };
 
 enum {

@@ -4,7 +4,9 @@
 #include "engine/graph/segment.h"
 
 struct step_row {
-    uint32_t sequence, position;
+    uint16_t sequence;
+    uint16_t is_long; /* its sequence has outgrown the model's original context: ROPE_BY_LENGTH */
+    uint32_t position;
 };
 
 /* Positions [index, index + 1) * PAGE_TOKENS of `sequence` are in `page` from now on. Each segment

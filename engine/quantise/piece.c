@@ -31,9 +31,10 @@ void piece_encode(struct tensor_piece *piece, const struct kernels *kernels,
     const size_t count = piece->n_values;
     piece->fault = PIECE_SOUND;
     piece->sum_squares = piece->sum_squared_errors = 0;
-    mapping_copy(&source->file, source->data + format_bytes(from, piece->first),
-                 format_bytes(from, count), piece->bytes);
-    if (!format_is_runnable(from))
+    if (!mapping_copy(&source->file, source->data + format_bytes(from, piece->first),
+                      format_bytes(from, count), piece->bytes))
+        piece->fault = PIECE_UNREADABLE;
+    if (piece->fault != PIECE_SOUND || !format_is_runnable(from))
         return;
     decode(kernels, from, piece->bytes, count, scratch->values);
     piece->sum_squares = sum_squares(scratch->values, count);
@@ -51,6 +52,9 @@ void piece_encode(struct tensor_piece *piece, const struct kernels *kernels,
 
 bool piece_check(const struct tensor_piece *piece, struct error *err) {
     const struct quantised_tensor *tensor = piece->tensor;
+    if (piece->fault == PIECE_UNREADABLE)
+        return fail(err, "%s cannot be read from the model's file",
+                    gguf_quote_text(tensor->source->name).text);
     if (piece->fault == PIECE_NOT_FINITE)
         return fail(err, "%s holds NaN or infinity, so the weights are damaged",
                     gguf_quote_text(tensor->source->name).text);

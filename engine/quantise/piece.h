@@ -7,7 +7,7 @@
 /* Blocks never span rows, so a piece need not keep to them. No format takes more than F64. */
 enum { PIECE_VALUES = 1 << 15, PIECE_BYTES = PIECE_VALUES * sizeof(double) };
 
-enum piece_fault { PIECE_SOUND, PIECE_NOT_FINITE, PIECE_TOO_LARGE };
+enum piece_fault { PIECE_SOUND, PIECE_UNREADABLE, PIECE_NOT_FINITE, PIECE_TOO_LARGE };
 
 struct tensor_piece {
     const struct quantised_tensor *tensor;

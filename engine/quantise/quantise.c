@@ -67,9 +67,10 @@ static bool write_model(const struct quantise_job *job, const struct gguf *file,
     if (!writer)
         return false;
     write_header(job, file, plan, writer);
-    const bool ok = gguf_writer_start(writer, err) &&
-                    quantise_stream(job, plan, writer, observer, err) &&
-                    gguf_writer_finish(writer, err);
+    const bool is_written =
+        gguf_writer_start(writer, err) && quantise_stream(job, plan, writer, observer, err);
+    const bool ok =
+        gguf_check_unchanged(file, err) && is_written && gguf_writer_finish(writer, err);
     gguf_writer_free(writer);
     return ok;
 }

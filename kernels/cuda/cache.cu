@@ -12,30 +12,31 @@ struct turn {
     }
 };
 
-DEVICE turn find_turn(const gpu_rope &rope, uint32_t position, uint32_t col) {
+DEVICE turn find_turn(const gpu_rope &rope, const gpu_row &row, uint32_t col) {
     const uint32_t dimension = rope.n_pairs ? col % rope.head_size : 0;
     if (dimension >= 2 * rope.n_pairs)
         return {col, col, 1, 0};
     const uint32_t distance = rope.pairs_are_adjacent ? 1 : rope.n_pairs;
     const uint32_t pair = rope.pairs_are_adjacent ? dimension / 2 : dimension % rope.n_pairs;
     float sine, cosine;
-    sincosf(__fmul_rn((float)position, rope.frequencies[pair]), &sine, &cosine);
+    const float *frequencies = row.is_long ? rope.long_frequencies : rope.frequencies;
+    sincosf(__fmul_rn((float)row.position, frequencies[pair]), &sine, &cosine);
     if (dimension / distance % 2)
         return {col, col - distance, cosine * rope.magnitude, sine * rope.magnitude};
     return {col, col + distance, cosine * rope.magnitude, -sine * rope.magnitude};
 }
 
-DEVICE void rotate_element(const gpu_rotation &rotation, uint32_t position, uint32_t col) {
-    const turn turn = find_turn(rotation.rope, position, col);
-    const size_t row = (size_t)blockIdx.y * rotation.width;
+DEVICE void rotate_element(const gpu_rotation &rotation, const gpu_row &row, uint32_t col) {
+    const turn turn = find_turn(rotation.rope, row, col);
+    const size_t start = (size_t)blockIdx.y * rotation.width;
     await_earlier();
     if (col < rotation.width)
-        rotation.out[row + col] = turn.of(rotation.x + row);
+        rotation.out[start + col] = turn.of(rotation.x + start);
 }
 
 static __global__ void rotate(gpu_rows rows, gpu_rotation rotation) {
     let_next_start();
-    rotate_element(rotation, rows.rows[blockIdx.y].position, grid_thread());
+    rotate_element(rotation, rows.rows[blockIdx.y], grid_thread());
 }
 
 void gpu_rotate(gpu_queue *queue, const gpu_rows *rows, const gpu_rotation *rotation) {
@@ -61,11 +62,11 @@ template <typename Layout> static __global__ void store_row(gpu_rows rows, gpu_s
     const uint32_t head_size = store.cache.head_size, width = store.cache.n_kv_heads * head_size;
     const uint32_t col = grid_thread();
     if (col >= width)
-        return rotate_element(store.queries, row.position, col - width);
+        return rotate_element(store.queries, row, col - width);
     const uint32_t page = page_at(rows, row.sequence, row.table, row.position);
     const uint32_t token = row.position % Layout::strip;
     const uint32_t head = col / head_size, dimension = col % head_size;
-    const turn turn = find_turn(store.key_rope, row.position, col);
+    const turn turn = find_turn(store.key_rope, row, col);
     await_earlier();
     const float key = turn.of(store.keys + (size_t)blockIdx.y * width);
     const float value = store.values[(size_t)blockIdx.y * width + col];

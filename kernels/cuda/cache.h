@@ -28,6 +28,7 @@ static inline size_t gpu_page_bytes(const struct gpu_cache *cache) {
 struct gpu_row {
     uint32_t position, sequence;
     uint32_t table; /* where its sequence's page numbers begin in `pages` */
+    uint32_t is_long;
 };
 
 /* No kernel writes these, so kernels read them before their turn. */
@@ -40,7 +41,7 @@ struct gpu_rows {
 
 /* Pair i of each head turns by position * frequencies[i]. With no pairs, nothing does. */
 struct gpu_rope {
-    const float *frequencies;
+    const float *frequencies, *long_frequencies; /* the second are for rows that are long */
     uint32_t head_size, n_pairs;
     bool pairs_are_adjacent; /* (2i, 2i + 1), not (i, i + n_pairs) */
     float magnitude;

@@ -77,6 +77,12 @@ uint32_t cluster_context(const struct cluster *cluster) {
     return cluster->placement.n_context;
 }
 
+uint32_t cluster_longest_request(const struct cluster *cluster) {
+    const uint32_t pool = cluster_context(cluster),
+                   most = model_info(cluster->model)->longest_sequence;
+    return cluster->settings.extrapolates || pool < most ? pool : most;
+}
+
 const struct forecast *cluster_forecast(const struct cluster *cluster) {
     return &cluster->placement.forecast;
 }

@@ -35,7 +35,8 @@ struct cluster_settings {
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
-    bool gives_hidden;         /* steps may ask for the last hidden state */
+    bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
+    bool gives_hidden; /* steps may ask for the last hidden state */
     enum speed_use speed_use;
     bool remeasures; /* take nothing from earlier measurements */
     bool recovers;   /* a lost worker's part moves to the others; if not, it is an error */
@@ -119,7 +120,8 @@ bool cluster_tend(struct cluster *cluster, uint32_t n_tokens);
 
 const struct model *cluster_model(const struct cluster *cluster);
 const struct segment_limits *cluster_limits(const struct cluster *cluster);
-uint32_t cluster_context(const struct cluster *cluster); /* tokens in the KV pool */
+uint32_t cluster_context(const struct cluster *cluster);         /* tokens in the KV pool */
+uint32_t cluster_longest_request(const struct cluster *cluster); /* that, or the model's limit */
 const struct forecast *cluster_forecast(const struct cluster *cluster);
 const struct pacing *cluster_pacing(const struct cluster *cluster);
 struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is ready to run */

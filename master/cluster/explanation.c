@@ -58,10 +58,11 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
         observer_notice(&user, "the context is %u tokens, as the trained %u do not fit in %s",
                         n_context, trained,
                         plan->was_chosen ? "the fastest plan's memory" : "memory");
-    if (n_context > trained)
-        observer_notice(&user,
-                        "the model was trained on %u tokens of context, and may fail past them",
-                        trained);
+    if (n_context > model->longest_sequence)
+        observer_notice(&user, "the model was trained on %u tokens of context, %s",
+                        model->longest_sequence,
+                        settings->extrapolates ? "and may fail past them"
+                                               : "so no one request can take more of this one");
     const bool has_workers = settings->nodes || settings->supposed.count;
     if (plan->n_nodes > 1 && settings->mode != SPLIT_AUTO &&
         n_kept > plan->n_units - min_size(plan->max_offloaded, plan->n_units))

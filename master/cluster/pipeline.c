@@ -142,7 +142,8 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
     if (!rows || !copy_step(flight, step))
         return fail_no_memory(err);
     for (size_t i = 0; i < step->n_rows; i++)
-        model_embed(pipeline->model, tokens[i], rows + i * width);
+        if (!model_embed(pipeline->model, tokens[i], rows + i * width, err))
+            return false;
     *serial = ++pipeline->stages[0].n_arrived;
     return feed(pipeline, 0, err);
 }

@@ -25,9 +25,7 @@ struct planner {
 
 static struct share share_of(const struct planner *p, uint32_t first_unit, uint32_t n_units) {
     const bool has_output = first_unit + n_units == p->plan.n_units;
-    return (struct share){.layers = {first_unit, n_units - has_output},
-                          .has_output = has_output,
-                          .n_context = p->again ? p->again->n_context : p->placement->n_context};
+    return (struct share){.layers = {first_unit, n_units - has_output}, .has_output = has_output};
 }
 
 /* Windowed layers have rings where those are smaller than the pool. */

@@ -13,6 +13,7 @@ enum { PROGRESS_MS = 100 };
 
 struct upload {
     struct sending sending; /* whoever abandons it owns `err` */
+    const struct gguf *file;
     const struct cluster_settings *settings;
     uint64_t total_bytes;
     atomic_size_t n_running;
@@ -113,13 +114,13 @@ static bool is_interrupted(const struct upload *upload) {
     return upload->settings->remote.interrupted && *upload->settings->remote.interrupted;
 }
 
-/* Once the load is given up, failing is no fault of a node's. */
+/* Once the load is given up or the file has changed, failing is no fault of a node's. */
 static void *run_uploader(void *argument) {
     struct uploader *uploader = argument;
     struct upload *upload = uploader->upload;
     struct error err;
     if (!send_all(uploader, &err) && !upload->sending.is_abandoned) {
-        if (!is_interrupted(upload))
+        if (!is_interrupted(upload) && gguf_check_unchanged(upload->file, &err))
             node_fail(uploader->node, &err);
         abandon(upload, &err);
     }
@@ -168,8 +169,11 @@ bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
     struct uploader *uploaders = calloc(n_nodes + 1, sizeof *uploaders);
     if (!uploaders)
         return fail_no_memory(err);
-    struct upload upload = {
-        .settings = settings, .n_running = n_nodes, .err = err, .changed = doorbell_new(err)};
+    struct upload upload = {.file = model_gguf(model),
+                            .settings = settings,
+                            .n_running = n_nodes,
+                            .err = err,
+                            .changed = doorbell_new(err)};
     bool ok = upload.changed, needs_hashes = false;
     for (size_t i = 0; ok && i < n_nodes; i++) {
         uploaders[i] = (struct uploader){.upload = &upload, .node = &nodes[i]};
@@ -178,9 +182,8 @@ bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
              take_stock(&uploaders[i], &upload.total_bytes, err);
         needs_hashes |= nodes[i].summary.device->takes_strips;
     }
-    ok = ok &&
-         (!needs_hashes || (upload.sending.hashes = file_hashes_new(model_gguf(model), err))) &&
-         run_uploaders(&upload, uploaders, n_nodes);
+    ok = ok && (!needs_hashes || (upload.sending.hashes = file_hashes_new(upload.file, err))) &&
+         run_uploaders(&upload, uploaders, n_nodes) && gguf_check_unchanged(upload.file, err);
     for (size_t i = 0; i < n_nodes; i++) {
         buffer_free(&uploaders[i].kept);
         buffer_free(&uploaders[i].missing);

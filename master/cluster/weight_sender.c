@@ -32,11 +32,10 @@ uint64_t weight_source_bytes(const struct weight_source *source) {
 
 static const void *read_part(struct sender *sender, const struct weight_source *source,
                              const struct weight_part *part, struct error *err) {
-    const bool is_abandoned = sender->sending->is_abandoned;
-    const void *rows = is_abandoned ? NULL : weight_source_read(source, part, &sender->scratch);
-    if (!rows)
-        error_set(err, "%s", is_abandoned ? "loading was abandoned" : "out of memory");
-    return rows;
+    if (!sender->sending->is_abandoned)
+        return weight_source_read(source, part, &sender->scratch, err);
+    error_set(err, "loading was abandoned");
+    return NULL;
 }
 
 static bool send_whole(struct sender *sender, const struct weight_source *source,
@@ -55,7 +54,6 @@ static bool send_whole(struct sender *sender, const struct weight_source *source
         if (!rows || !device->ops->write_weight(device, source->handle, first, rows,
                                                 part.n_rows * row_bytes, err))
             return false;
-        weight_source_release(source, &part);
         sender->sending->done_bytes += part.n_rows * row_bytes;
     }
     sender->n_sent++;
@@ -102,7 +100,6 @@ static bool hash_next_strip(struct sender *sender, struct error *err) {
             return false;
         strip.hash = hash_of(rows, bytes);
         file_hashes_add(sender->sending->hashes, source, &part, &strip.hash);
-        weight_source_release(source, &part);
     }
     sender->hashed_bytes += bytes;
     sender->next_strip = (sender->next_strip + 1) % grid_of(source).count;
@@ -151,7 +148,6 @@ static bool send_wanted(struct sender *sender, const struct weight_source *sourc
         const void *rows = read_part(sender, source, &part, err);
         if (!rows || !device->ops->write_strip(device, source->handle, wanted[i], rows, bytes, err))
             return false;
-        weight_source_release(source, &part);
         sender->sending->done_bytes += bytes;
         unsent_bytes -= bytes;
         if (!hash_ahead(sender, bytes, err))

@@ -110,10 +110,9 @@ static bool load_model(struct job *job, struct error *err) {
     if (!pooling_flag_choose(options->pooling, job->file.model, &job->pooling, &settings, err) ||
         !runtime_plan(&job->runtime, job->file.model, &settings, err))
         return false;
-    const uint32_t n_context = cluster_context(job->runtime.cluster);
-    if (job->longest > n_context)
-        return fail(err, "a text has %zu tokens, but the context holds %u; shorten it or raise -c",
-                    job->longest, n_context);
+    if (!scheduler_check_length(job->file.model, cluster_longest_request(job->runtime.cluster),
+                                job->longest, err))
+        return false;
     if (!options->is_quiet)
         runtime_print_plan(&job->runtime);
     return runtime_load(&job->runtime, err);

@@ -105,6 +105,7 @@ static bool load_model(struct job *job, struct error *err) {
     const struct options *options = job->options;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
     settings.n_context = (int32_t)job->chunk_tokens;
+    settings.extrapolates = true;
     settings.max_step_outputs = MAX_STEP_OUTPUTS;
     if (!runtime_plan(&job->runtime, job->file.model, &settings, err))
         return false;

@@ -40,7 +40,8 @@ void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
     const size_t n_added = min_size(end - first, limits->n_rows - n_rows);
     for (size_t position = first; position < first + n_added; position++) {
         const uint32_t row = (uint32_t)(n_rows + position - first);
-        BUFFER_PUSH(&batch->rows, struct step_row, id, (uint32_t)position);
+        BUFFER_PUSH(&batch->rows, struct step_row, .sequence = (uint16_t)id,
+                    .is_long = sequence->key.is_long, .position = (uint32_t)position);
         if (position >= first_output && request->n_targets)
             ask_for_score(batch, request->targets[position - first_output], row);
         else if (position >= first_output && request->n_pooled)

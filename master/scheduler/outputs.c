@@ -14,7 +14,7 @@ enum finish output_take_token(struct sequences *sequences, struct sequence *sequ
                       min_size(sequence->n_sent, sequence_length(sequence) - 1));
     if (token < 0)
         return token == PICK_NONE ? FINISH_STUCK : FINISH_NONE;
-    BUFFER_PUSH(&sequence->tokens, int32_t, token);
+    sequences_append(sequences, sequence, token);
     if (request->n_generated++ == 0)
         request->first_token_at = clock_seconds();
     if (request->odds)

@@ -22,7 +22,7 @@ struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
     }
     scheduler->cluster = cluster;
     if (sequences_init(&scheduler->sequences, cluster_limits(cluster),
-                       model_info(cluster_model(cluster))->window, err))
+                       model_info(cluster_model(cluster)), err))
         return scheduler;
     scheduler_free(scheduler);
     return NULL;
@@ -49,13 +49,25 @@ static bool check_tokens(const struct scheduler *scheduler, const int32_t *token
     return true;
 }
 
+/* Clients such as LiteLLM match "exceeds the available context size", to trim and try again. */
+bool scheduler_check_length(const struct model *model, size_t n_context, size_t n_prompt,
+                            struct error *err) {
+    return n_prompt <= n_context ||
+           fail(err,
+                "the prompt has %zu tokens, but the context holds %zu, so it exceeds the available "
+                "context size; shorten it%s",
+                n_prompt, n_context,
+                n_context < model_info(model)->longest_sequence
+                    ? ", or raise -c"
+                    : ", since the model was trained on no more");
+}
+
 bool scheduler_add(struct scheduler *scheduler, struct request *request, struct error *err) {
-    const uint32_t n_context = cluster_context(scheduler->cluster);
     if (request->n_prompt == 0)
         return fail(err, "the prompt is empty, and the model has no token to start from");
-    if (request->n_prompt > n_context)
-        return fail(err, "the prompt has %zu tokens, but the context holds %u; raise it with -c",
-                    request->n_prompt, n_context);
+    if (!scheduler_check_length(cluster_model(scheduler->cluster), scheduler_context(scheduler),
+                                request->n_prompt, err))
+        return false;
     if (request->n_targets > request->n_prompt)
         return fail(err, "a prompt of %zu tokens cannot score %zu", request->n_prompt,
                     request->n_targets);
@@ -169,7 +181,7 @@ static void take_output(struct scheduler *scheduler, struct sequence *sequence, 
         reason = output_take_token(&scheduler->sequences, sequence, output);
     if (request->n_generated > n_before)
         cluster_note_progress(scheduler->cluster);
-    if (reason == FINISH_NONE && sequence_length(sequence) > cluster_context(scheduler->cluster))
+    if (reason == FINISH_NONE && sequence_length(sequence) > scheduler_context(scheduler))
         reason = FINISH_CONTEXT;
     if (reason != FINISH_NONE)
         finish(scheduler, request, reason);
@@ -198,12 +210,19 @@ static void take_outputs(struct scheduler *scheduler, const struct finished_step
     }
 }
 
+/* A step's embeddings come from the model's file, so no result counts until this has passed. */
+static bool check_file(const struct scheduler *scheduler, struct error *err) {
+    return gguf_check_unchanged(model_gguf(cluster_model(scheduler->cluster)), err);
+}
+
 static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, struct error *err) {
     for (uint64_t serial = 1; serial && pipeline_room(pipeline) != ROOM_NONE;)
         if (!start_step(scheduler, &serial, err))
             return false;
     struct finished_step finished;
     if (!pipeline_advance(pipeline, &finished, err))
+        return false;
+    if (finished.serial && !check_file(scheduler, err))
         return false;
     if (finished.serial)
         take_outputs(scheduler, &finished);
@@ -256,23 +275,38 @@ static bool recover(struct scheduler *scheduler, struct error *err) {
     return !has_given_up;
 }
 
+/* No other plan gets round a file that has changed. False if it has. */
+static bool give_up_if_changed(struct scheduler *scheduler, struct error *err) {
+    if (check_file(scheduler, err))
+        return true;
+    while (scheduler->running.size)
+        finish(scheduler, BUFFER_ITEMS(&scheduler->running, struct sequence *)[0]->request,
+               FINISH_FAILED);
+    while (scheduler->waiting.size)
+        finish(scheduler, BUFFER_ITEMS(&scheduler->waiting, struct request *)[0], FINISH_FAILED);
+    return false;
+}
+
 bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
     struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
+    if (!give_up_if_changed(scheduler, err))
+        return false;
     admit(scheduler);
     return (pipeline ? advance(scheduler, pipeline, err) : !scheduler_is_busy(scheduler)) ||
-           recover(scheduler, err);
+           (give_up_if_changed(scheduler, err) && recover(scheduler, err));
 }
 
 void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {
     size_t longest = 0;
     for (size_t i = 0; keeps_room && i < scheduler->sequences.count; i++)
         longest = max_size(longest, sequence_length(&scheduler->sequences.all[i]));
-    if (!scheduler_is_busy(scheduler) && cluster_tend(scheduler->cluster, (uint32_t)longest))
+    if (!scheduler_is_busy(scheduler) && check_file(scheduler, &(struct error){""}) &&
+        cluster_tend(scheduler->cluster, (uint32_t)longest))
         forget_cache(scheduler);
 }
 
 size_t scheduler_context(const struct scheduler *scheduler) {
-    return cluster_context(scheduler->cluster);
+    return cluster_longest_request(scheduler->cluster);
 }
 
 bool scheduler_check_remains(const struct scheduler *scheduler, size_t n_tokens,

@@ -13,7 +13,7 @@ enum finish {
     FINISH_NONE,    /* still under way */
     FINISH_STOPPED, /* by its callback */
     FINISH_LENGTH,  /* it has its max_tokens, all its scores, or its pooled state */
-    FINISH_CONTEXT, /* it fills the whole KV pool */
+    FINISH_CONTEXT, /* it has grown to scheduler_context */
     FINISH_STUCK,   /* its sampler's constraint allows no token */
     FINISH_CANCELLED,
     FINISH_FAILED, /* scheduler_advance has said why */
@@ -31,6 +31,7 @@ struct request {
     bool (*on_token)(struct request *request, int32_t token, const float *logits);
     void *context;
     bool ignores_cache; /* it computes all of its prompt itself */
+    size_t cache_owner; /* it shares a cache only with requests that have the same number */
 
     /* Optional: before each callback, this gets the token's odds and those of the likeliest. */
     struct token_odds *odds;
@@ -60,6 +61,10 @@ struct scheduler;
 struct scheduler *scheduler_new(struct cluster *cluster, struct error *err);
 void scheduler_free(struct scheduler *scheduler); /* before its cluster; drops what is under way */
 
+/* Whether a prompt fits in `n_context`, which is from cluster_longest_request. */
+MUST_CHECK bool scheduler_check_length(const struct model *model, size_t n_context, size_t n_prompt,
+                                       struct error *err);
+
 /* Queues a request. Refuses an empty prompt, and one that is longer than the context. */
 MUST_CHECK bool scheduler_add(struct scheduler *scheduler, struct request *request,
                               struct error *err);
@@ -72,7 +77,8 @@ bool scheduler_is_busy(const struct scheduler *scheduler);
 
 /* Starts the steps that can start, and waits for one to finish, a signal, or a tenth of a second.
  * If a node is lost it recovers, which can take long, and requests then compute their history
- * again. It fails when it gives requests up. The others, and new ones, can still go on. */
+ * again. It fails when it gives requests up. The others, and new ones, can still go on,
+ * unless the model's file has changed. */
 MUST_CHECK bool scheduler_advance(struct scheduler *scheduler, struct error *err);
 
 /* While it is not busy: as cluster_tend. With `keeps_room`, it takes no plan in which a finished

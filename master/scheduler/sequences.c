@@ -3,15 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool sequences_init(struct sequences *sequences, const struct segment_limits *limits, size_t window,
-                    struct error *err) {
+bool sequences_init(struct sequences *sequences, const struct segment_limits *limits,
+                    const struct model_info *model, struct error *err) {
     *sequences = (struct sequences){.all = calloc(limits->n_sequences, sizeof *sequences->all),
                                     .free_pages = malloc(MAX_PAGES * sizeof *sequences->free_pages),
                                     .n_holders = calloc(MAX_PAGES, sizeof *sequences->n_holders)};
     if (!sequences->all || !sequences->free_pages || !sequences->n_holders)
         return fail_no_memory(err);
     sequences->count = limits->n_sequences;
-    sequences->window = window;
+    sequences->model = model;
     sequences_restart(sequences, limits);
     return true;
 }
@@ -90,10 +90,18 @@ size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most) {
     return n;
 }
 
+static struct cache_key key_for(const struct sequences *sequences, const struct request *request,
+                                size_t n_tokens) {
+    return (struct cache_key){.owner = request->cache_owner,
+                              .is_long = n_tokens > sequences->model->longest_short_sequence};
+}
+
 static size_t reusable_tokens(const struct sequences *sequences, const struct sequence *sequence,
                               const struct request *request) {
-    const size_t most =
-        request->ignores_cache ? 0 : min_size(sequence->n_sent, request_first_output(request));
+    if (request->ignores_cache ||
+        !cache_keys_match(sequence->key, key_for(sequences, request, request->n_prompt)))
+        return 0;
+    const size_t most = min_size(sequence->n_sent, request_first_output(request));
     const size_t n =
         tokens_in_common(BUFFER_ITEMS(&sequence->tokens, int32_t), request->prompt, most);
     return sequences_can_return(sequences, sequence, n) ? n : 0;
@@ -124,6 +132,7 @@ struct sequence *sequences_start(struct sequences *sequences, struct request *re
         return NULL;
     sequences_cut(sequences, sequence, reusable_tokens(sequences, sequence, request));
     request->n_reused = sequence->n_sent;
+    sequence->key = key_for(sequences, request, request->n_prompt);
     if (sequence->is_pooling != (request->n_pooled > 0))
         sequence->n_announced = 0;
     sequence->is_pooling = request->n_pooled > 0;
@@ -132,6 +141,14 @@ struct sequence *sequences_start(struct sequences *sequences, struct request *re
     sequence->request = request;
     sequence->turn = ++sequences->n_turns;
     return sequence;
+}
+
+void sequences_append(struct sequences *sequences, struct sequence *sequence, int32_t token) {
+    BUFFER_PUSH(&sequence->tokens, int32_t, token);
+    const struct cache_key key = key_for(sequences, sequence->request, sequence_length(sequence));
+    if (!cache_keys_match(key, sequence->key))
+        sequences_cut(sequences, sequence, 0);
+    sequence->key = key;
 }
 
 void sequences_stop(struct sequences *sequences, struct sequence *sequence) {

@@ -9,17 +9,28 @@
 #include "kernels/numbers.h"
 #include "master/scheduler/scheduler.h"
 
+/* Equal tokens give another sequence's cache only if these are equal too. */
+struct cache_key {
+    size_t owner;
+    bool is_long; /* LongRoPE turns all of a sequence's keys by other frequencies once it is */
+};
+
+static inline bool cache_keys_match(struct cache_key a, struct cache_key b) {
+    return a.owner == b.owner && a.is_long == b.is_long;
+}
+
 struct sequence {
     struct request *request; /* NULL while it only keeps a finished request's cache */
     uint64_t turn;           /* when its request started or, later, finished */
     uint64_t awaited_step;   /* the serial of the step with its last token's logits, or 0 */
     uint64_t first_output;   /* the serial of the first step with logits for its request, or 0 */
-    struct buffer tokens;    /* of int32_t: all that are known */
-    struct buffer pages;     /* of uint32_t */
-    size_t n_sent;           /* tokens that are in the cache, or on their way there */
-    size_t n_announced;      /* entries of its page table that the nodes have */
-    size_t n_overwritten;    /* positions that are gone from its ring */
-    bool is_pooling;         /* for hidden states, whose segments have tables of their own */
+    struct cache_key key;
+    struct buffer tokens; /* of int32_t: all that are known */
+    struct buffer pages;  /* of uint32_t */
+    size_t n_sent;        /* tokens that are in the cache, or on their way there */
+    size_t n_announced;   /* entries of its page table that the nodes have */
+    size_t n_overwritten; /* positions that are gone from its ring */
+    bool is_pooling;      /* for hidden states, whose segments have tables of their own */
 
     /* While a step is put together. */
     size_t n_stored; /* tokens that earlier steps put in the cache */
@@ -30,7 +41,7 @@ struct sequences {
     struct sequence *all;
     size_t count;
     struct segment_limits limits;
-    size_t window;
+    const struct model_info *model;
     uint32_t *free_pages;
     size_t n_free_pages;
     uint16_t *n_holders; /* by page */
@@ -40,7 +51,7 @@ struct sequences {
 
 /* Clear them even if this fails. */
 MUST_CHECK bool sequences_init(struct sequences *sequences, const struct segment_limits *limits,
-                               size_t window, struct error *err);
+                               const struct model_info *model, struct error *err);
 void sequences_clear(struct sequences *sequences);
 /* For a new, empty pool with no step under way. Running requests keep their tokens. */
 void sequences_restart(struct sequences *sequences, const struct segment_limits *limits);
@@ -83,9 +94,12 @@ static inline bool sequence_is_ready(const struct sequence *sequence) {
 struct sequence *sequences_start(struct sequences *sequences, struct request *request);
 void sequences_stop(struct sequences *sequences, struct sequence *sequence);
 
+/* Adds a generated token. With the one that makes it long, a sequence loses its cache. */
+void sequences_append(struct sequences *sequences, struct sequence *sequence, int32_t token);
+
 /* The first position that a windowed layer needs in order to go on after `n_tokens`. */
 static inline size_t sequences_window_start(const struct sequences *sequences, size_t n_tokens) {
-    return n_tokens + 1 - min_size(n_tokens + 1, sequences->window);
+    return n_tokens + 1 - min_size(n_tokens + 1, sequences->model->window);
 }
 
 /* Whether its ring lets it go on from its first `n_tokens`. */

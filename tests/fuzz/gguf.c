@@ -25,7 +25,8 @@ static void load_model(const struct gguf *file) {
         return;
     float *row = malloc(model_info(model)->width * sizeof *row);
     REQUIRE(row != NULL);
-    model_embed(model, (int32_t)model_info(model)->n_vocab - 1, row);
+    if (!model_embed(model, (int32_t)model_info(model)->n_vocab - 1, row, &(struct error){""}))
+        abort();
     free(row);
     model_free(model);
 }

@@ -150,6 +150,17 @@ void check_rows(struct bench *bench) {
         RIG_OP(rig, OP_ROPE, .resource = rig_rope(rig, pairing, 80, n_pairs));
         compare_rows(rig, 400);
     }
+    struct rig *rig = rig_new(bench, 400, 8, "a rope that follows its sequence's length");
+    RIG_OP(rig, OP_ROPE, .resource = rig_rope(rig, ROPE_HALVES, 80, 30), .variant = ROPE_BY_LENGTH);
+    struct rope *slower = &rig->segment.ropes[rig_rope(rig, ROPE_HALVES, 80, 30)];
+    for (uint32_t i = 0; i < slower->n_pairs; i++)
+        slower->frequencies[i] /= 3;
+    rig_rows(rig, 0, 4);
+    rig_rows(rig, 1, 4);
+    for (uint32_t row = 4; row < 8; row++)
+        rig->rows[row].is_long = true;
+    rig_compare(rig, 400, FLOAT_TOLERANCE);
+    rig_free(rig);
 }
 
 /* One product of two halves is exact, so both sides round the same keys and values into the cache.

@@ -134,7 +134,8 @@ void rig_rows(struct rig *rig, uint32_t sequence, uint32_t n_rows) {
         const uint32_t position = rig->lengths[sequence]++;
         if (position % PAGE_TOKENS == 0)
             map_page(rig, sequence, position / PAGE_TOKENS, take_page(rig));
-        rig->rows[rig->step.n_rows++] = (struct step_row){sequence, position};
+        rig->rows[rig->step.n_rows++] =
+            (struct step_row){.sequence = (uint16_t)sequence, .position = position};
     }
 }
 

@@ -89,7 +89,7 @@ static const float *run(struct rig *rig, struct step step, uint32_t sequence, ui
                         uint32_t n_rows, const float *input) {
     struct step_row rows[N_TOKENS];
     for (uint32_t i = 0; i < n_rows; i++)
-        rows[i] = (struct step_row){sequence, first + i};
+        rows[i] = (struct step_row){.sequence = (uint16_t)sequence, .position = first + i};
     step.rows = rows;
     step.n_rows = n_rows;
     struct step_result result;

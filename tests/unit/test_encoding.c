@@ -110,7 +110,8 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
 static void a_step_comes_back_as_it_went(void **state) {
     (void)state;
     const float input[] = {1, -0.0f, 1e-42f};
-    const struct step_row rows[] = {{0, 63}, {2, 64}};
+    const struct step_row rows[] = {{.position = 63},
+                                    {.sequence = 2, .is_long = true, .position = 64}};
     const struct step_output outputs[] = {{1, 40, 3}};
     const int32_t ids[] = {7, 8, 9};
     const struct page_change changes[] = {{2, 1, 5}};

@@ -39,7 +39,7 @@ static const struct sample valid = {
      {OP_EXPERTS, {7, 6}, {MATRIX, VECTOR, MATRIX, 0, MATRIX, VECTOR}, 5, .count = WIDTH},
      {OP_CAP, {9}, .scalar = 3},
      {OP_MATMUL, {10}, .weights = {MATRIX}}},
-    {{0, 0}, {0, 1}, {1, 0}},
+    {{.position = 0}, {.position = 1}, {.sequence = 1}},
     {{1, 0, 0}, {2, 5, 1}},
     {7},
     {{0, 0, 2}, {1, 0, 1}},

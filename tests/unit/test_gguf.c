@@ -197,7 +197,7 @@ static void assert_all_within(const struct gguf *file, size_t size) {
             assert_within(value->strings[i].data, value->strings[i].size, base, size);
     }
     for (size_t i = 0; i < n_tensors; i++)
-        assert_within(tensors[i].data, tensors[i].bytes, base, size);
+        assert_within(tensors[i].data, tensors[i].bytes, (const char *)tensors[i].file.data, size);
 }
 
 static void a_corrupt_header_is_refused_or_stays_inside_the_file(void **state) {

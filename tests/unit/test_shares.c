@@ -27,7 +27,7 @@ static struct executor *load(const struct model *model, struct share share, enum
         const struct weight_part whole = strip_part(&w->shape, false, 0, w->shape.n_rows);
         assert_ok(executor_add_weight(executor, w->handle, &w->shape, &err), err);
         assert_ok(executor_write_part(executor, w->handle, &whole,
-                                      weight_source_read(w, &whole, &scratch), &err),
+                                      weight_source_read(w, &whole, &scratch, &err), &err),
                   err);
     }
     for (size_t i = 0; i < BUFFER_COUNT(&blueprint.caches, struct cache_source); i++) {
@@ -47,8 +47,8 @@ static struct step_result start(struct executor *executor, const struct model *m
     struct step_row rows[N_ROWS];
     float input[N_ROWS][TINY_WIDTH];
     for (uint32_t i = 0; i < N_ROWS; i++) {
-        rows[i] = (struct step_row){0, i};
-        model_embed(model, (int32_t)(7 * i), input[i]);
+        rows[i] = (struct step_row){.position = i};
+        assert_true(model_embed(model, (int32_t)(7 * i), input[i], &(struct error){""}));
     }
     const struct step step = {.rows = rows,
                               .n_rows = N_ROWS,

@@ -3,19 +3,14 @@
 
 #include "engine/arch/blocks.h"
 
-enum { WINDOW_PERIOD = 6, WINDOW_ROPE_BASE = 10000, LAYERS_OF_27B = 62 };
+enum { LAYERS_OF_27B = 62 };
 
-static bool adjust(struct model *model, struct error *err) {
+static void adjust(struct model *model) {
     const struct model_info *info = &model->info;
-    double cap = 0;
-    if (!model_get_number(model, "final_logit_softcapping", 0, 1e9, &cap, err))
-        return false;
-    model->logit_cap = (float)cap;
     model->embedding_scale = sqrtf((float)info->width);
-    if (info->n_layers == LAYERS_OF_27B) /* its scale is in no key */
+    /* No key of the 27B's published files gives its scale. */
+    if (info->n_layers == LAYERS_OF_27B && !model_has_key(model, "attention.scale"))
         model->score_scale = 1 / sqrtf((float)info->width / (float)info->n_heads);
-    return model_read_window(model, 0, WINDOW_PERIOD, err) &&
-           model_read_window_rope(model, WINDOW_ROPE_BASE, err);
 }
 
 static uint32_t add_normalised(struct builder *b, uint32_t x, uint32_t part, const char *norm) {
@@ -33,6 +28,8 @@ const struct architecture gemma3_architecture = {
     .pairing = ROPE_HALVES,
     .activation = ACTIVATION_GELU,
     .traits = HAS_DENSE_FFN | HAS_HEAD_NORMS,
+    .window_period = 6,
+    .window_rope_base = 10000,
     .adjust = adjust,
     .layer = layer,
 };

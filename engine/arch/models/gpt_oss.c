@@ -1,12 +1,6 @@
 /* gpt-oss: experts with biases, a sink for each head, and a window on every other layer. */
 #include "engine/arch/blocks.h"
 
-enum { WINDOW = 128, WINDOW_PERIOD = 2 };
-
-static bool adjust(struct model *model, struct error *err) {
-    return model_read_window(model, WINDOW, WINDOW_PERIOD, err);
-}
-
 static uint32_t layer(struct builder *b, uint32_t x) {
     return block_layer(b, x, "post_attention_norm");
 }
@@ -15,7 +9,8 @@ const struct architecture gpt_oss_architecture = {
     .name = "gpt-oss",
     .pairing = ROPE_HALVES,
     .activation = ACTIVATION_CLAMPED,
-    .traits = HAS_EXPERTS | HAS_LAYER_BIASES | HAS_SINKS,
-    .adjust = adjust,
+    .traits = HAS_EXPERTS | HAS_LAYER_BIASES | HAS_SINKS | HAS_UNROUNDED_YARN,
+    .window = 128,
+    .window_period = 2,
     .layer = layer,
 };

@@ -42,7 +42,9 @@ static void norm_row(const struct rows_job *job, size_t row, const float *x, flo
 
 static void rope_row(const struct rows_job *job, size_t row, const float *x, float *out) {
     const struct rope *rope = &job->program->source.segment->ropes[job->op->resource];
-    const float *turns = turns_of(job->program, job->op->resource, row);
+    const bool is_long =
+        job->op->variant == ROPE_BY_LENGTH && job->program->step.step->rows[row].is_long;
+    const float *turns = turns_of(job->program, job->op->resource + is_long, row);
     if (2 * rope->n_pairs < rope->head_size)
         memcpy(out, x, job->out.width * sizeof *x);
     for (size_t i = 0; i < job->out.width; i += rope->head_size)

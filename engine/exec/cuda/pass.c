@@ -152,11 +152,14 @@ static struct gpu_rows rows_of(const struct pass *pass, bool is_in_rings) {
 static struct gpu_rotation rotation_at(const struct pass *pass, uint32_t i) {
     const struct op *op = op_at(pass, i);
     const struct rope *rope = &pass->source->segment->ropes[op->resource];
+    const float *frequencies = pass->work->frequencies + op->resource * (MAX_HEAD_SIZE / 2);
     return (struct gpu_rotation){
         .x = pass_value(pass, op->inputs[0]),
         .out = pass_value(pass, i + 1),
         .width = pass_width(pass, i + 1),
-        .rope = {.frequencies = pass->work->frequencies + op->resource * (MAX_HEAD_SIZE / 2),
+        .rope = {.frequencies = frequencies,
+                 .long_frequencies =
+                     frequencies + (op->variant == ROPE_BY_LENGTH ? MAX_HEAD_SIZE / 2 : 0),
                  .head_size = rope->head_size,
                  .n_pairs = rope->n_pairs,
                  .pairs_are_adjacent = rope->pairing == ROPE_ADJACENT,

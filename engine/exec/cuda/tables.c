@@ -76,8 +76,10 @@ void tables_fill(const struct step_tables *tables, const struct program_step *st
         memcpy(tables->lists + table, step->pages + sequence * source->segment->limits.n_pages,
                pages_of(&stretch) * sizeof *step->pages);
         for (uint32_t row = first; row < first + stretch.n_rows; row++) {
-            tables->rows[row] =
-                (struct gpu_row){batch->rows[row].position, stretch.sequence, table};
+            tables->rows[row] = (struct gpu_row){.position = batch->rows[row].position,
+                                                 .sequence = stretch.sequence,
+                                                 .table = table,
+                                                 .is_long = batch->rows[row].is_long};
             if ((row - first) % GPU_RUN_ROWS == 0) {
                 *run = find_run(batch, row, GPU_RUN_ROWS);
                 run++->table = table;

@@ -31,6 +31,7 @@ static bool make_settings(const struct bench *bench, struct cluster_settings *se
                           struct error *err) {
     *settings = model_options_settings(&bench->setup, &bench->options->cluster);
     settings->recovers = false; /* a time across two plans would be of neither */
+    settings->extrapolates = true;
     settings->remote.max_threads = settings->cpu.n_threads;
     struct bench_test test;
     for (size_t i = 0; bench_options_test(bench->options, i, &test); i++) {

@@ -156,10 +156,13 @@ void generator_report(const struct generator *generator, const struct answer *an
     /* A file or a pipe gets the answer and nothing more, but may share a screen with stderr. */
     if (answer->finish == FINISH_CANCELLED || (text->size && text->data[text->size - 1] != '\n'))
         fputc('\n', isatty(STDOUT_FILENO) ? stdout : stderr);
+    const size_t n_context = scheduler_context(generator->runtime->scheduler);
     if (answer->finish == FINISH_CONTEXT)
-        terminal_warning("the answer stops here because the context of %zu tokens is full; "
-                         "a larger -c allows more",
-                         scheduler_context(generator->runtime->scheduler));
+        terminal_warning(
+            "the answer stops here because the context of %zu tokens is full; %s", n_context,
+            n_context < model_info(cluster_model(generator->runtime->cluster))->longest_sequence
+                ? "a larger -c allows more"
+                : "the model was trained on no more");
     if (generator->prints_statistics && answer->n_generated && answer->finish != FINISH_FAILED)
         print_statistics(answer);
 }

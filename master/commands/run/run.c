@@ -99,11 +99,9 @@ static bool load_model(struct run *run, struct error *err) {
     if (!runtime_plan(&run->runtime, run->file.model, &settings, err))
         return false;
     const size_t n_prompt = BUFFER_COUNT(&run->prompt, int32_t);
-    const uint32_t n_context = cluster_context(run->runtime.cluster);
-    if (n_prompt > n_context)
-        return fail(err,
-                    "the prompt has %zu tokens, but the context holds %u; shorten it or raise -c",
-                    n_prompt, n_context);
+    if (!scheduler_check_length(run->file.model, cluster_longest_request(run->runtime.cluster),
+                                n_prompt, err))
+        return false;
     if (!options->is_quiet)
         runtime_print_plan(&run->runtime);
     if (!runtime_load(&run->runtime, err))

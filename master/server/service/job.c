@@ -4,17 +4,19 @@
 
 #include "kernels/numbers.h"
 
-struct job *job_new(const struct order *order, const struct served *served, int socket) {
+struct job *job_new(const struct order *order, const struct call *call) {
     struct job *job = malloc(sizeof *job);
     if (!job)
         return NULL;
-    const size_t n_tasks = order_n_tasks(order), width = model_info(served->model)->width;
-    *job = (struct job){order,
-                        served,
-                        calloc(n_tasks, sizeof *job->tasks),
-                        n_tasks,
-                        order->pooling ? calloc(n_tasks, width * sizeof *job->vectors) : NULL,
-                        .socket = socket,
+    const size_t n_tasks = order_n_tasks(order), width = model_info(call->served->model)->width;
+    *job = (struct job){.order = order,
+                        .served = call->served,
+                        .tasks = calloc(n_tasks, sizeof *job->tasks),
+                        .n_tasks = n_tasks,
+                        .vectors =
+                            order->pooling ? calloc(n_tasks, width * sizeof *job->vectors) : NULL,
+                        .key_number = call->key_number,
+                        .socket = call->socket,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .has_news = PTHREAD_COND_INITIALIZER};
     if (!job->tasks || (order->pooling && !job->vectors)) {
@@ -136,7 +138,10 @@ bool task_start(struct task *task, struct scheduler *scheduler, struct error *er
     const size_t index = (size_t)(task - job->tasks), n_choices = job->order->n_choices;
     const struct prompt prompt = order_prompt(job->order, index / n_choices);
     struct request *request = &task->request;
-    *request = (struct request){prompt.tokens, prompt.count, .context = task};
+    *request = (struct request){.prompt = prompt.tokens,
+                                .n_prompt = prompt.count,
+                                .context = task,
+                                .cache_owner = job->key_number};
     if (job->order->pooling) {
         const struct pooled_tokens tokens = pooling_tokens(job->order->pooling, prompt.count);
         request->n_prompt = tokens.n_read;

@@ -41,7 +41,8 @@ struct job {
     const struct served *served;
     struct task *tasks;
     size_t n_tasks;
-    float *vectors; /* of an order with pooling: one for each task */
+    float *vectors;    /* of an order with pooling: one for each task */
+    size_t key_number; /* a hit in the cache shows what was asked before, so keys share none */
 
     /* The service's, under its lock. */
     int socket;
@@ -54,8 +55,8 @@ struct job {
     size_t n_ended;
 };
 
-/* Both are borrowed. NULL if memory runs out. */
-struct job *job_new(const struct order *order, const struct served *served, int socket);
+/* It borrows the order, and may outlive the call. NULL if memory runs out. */
+struct job *job_new(const struct order *order, const struct call *call);
 void job_free(struct job *job);
 
 /* For the owner: replaces `news` with what has come since, after waiting a while for some. */

@@ -29,7 +29,7 @@ struct monitor {
 };
 
 const char *phase_name(enum phase phase) {
-    return (const char *[]){"loading", "ready", "recovering", "stopping"}[phase];
+    return (const char *[]){"loading", "ready", "recovering", "stopping", "stale"}[phase];
 }
 
 struct monitor *monitor_new(void) {

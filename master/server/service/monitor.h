@@ -5,7 +5,13 @@
 
 #include "master/cluster/cluster.h"
 
-enum phase { PHASE_LOADING, PHASE_READY, PHASE_RECOVERING, PHASE_STOPPING };
+enum phase {
+    PHASE_LOADING,
+    PHASE_READY,
+    PHASE_RECOVERING,
+    PHASE_STOPPING,
+    PHASE_STALE, /* the model's file has changed */
+};
 const char *phase_name(enum phase phase);
 
 enum outcome { OUTCOME_COMPLETED, OUTCOME_FAILED, OUTCOME_ABANDONED, OUTCOME_REFUSED, N_OUTCOMES };

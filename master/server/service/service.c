@@ -135,13 +135,9 @@ static size_t longest_prompt(const struct order *order) {
 
 static bool check_length(struct call *call, const struct order *order, uint32_t n_context) {
     const size_t longest = longest_prompt(order);
-    if (longest <= n_context)
-        return true;
     struct error err;
-    error_set(&err,
-              "the prompt has %zu tokens, but the context holds %u; shorten it, or start the "
-              "server with a larger -c",
-              longest, n_context);
+    if (scheduler_check_length(call->served->model, n_context, longest, &err))
+        return true;
     json_t *reply = error_json(HTTP_BAD_REQUEST, err.message);
     json_object_update_new(json_object_get(reply, "error"),
                            json_pack("{ss sI si}", "type", "exceed_context_size_error",
@@ -171,7 +167,7 @@ static bool admit(struct service *service, struct call *call, struct job *job) {
 
 struct job *service_submit(struct call *call, const struct order *order) {
     call_drop_body(call);
-    struct job *job = job_new(order, call->served, call->socket);
+    struct job *job = job_new(order, call);
     if (!job)
         return NULL;
     pthread_mutex_lock(&call->service->lock);
@@ -254,15 +250,21 @@ static void start_tasks(struct service *service) {
     }
 }
 
+static enum phase phase_of(const struct service *service) {
+    if (service->stop_at)
+        return PHASE_STOPPING;
+    if (!gguf_check_unchanged(model_gguf(cluster_model(service->cluster)), &(struct error){""}))
+        return PHASE_STALE;
+    return cluster_pipeline(service->cluster) ? PHASE_READY : PHASE_RECOVERING;
+}
+
 /* Under the lock. */
 static void report(struct service *service) {
     struct tally *own = &service->tally;
-    const enum phase phase = service->stop_at                     ? PHASE_STOPPING
-                             : cluster_pipeline(service->cluster) ? PHASE_READY
-                                                                  : PHASE_RECOVERING;
+    const enum phase phase = phase_of(service);
     own->n_recoveries += phase == PHASE_RECOVERING && own->phase != phase;
     own->phase = phase;
-    own->n_context = cluster_context(service->cluster);
+    own->n_context = cluster_longest_request(service->cluster);
     struct tally tally = *own;
     const double now = clock_seconds();
     tally.n_running = service->n_running;

@@ -1,0 +1,131 @@
+/* A key that changes a model's arithmetic is either obeyed or refused. This file refuses: it lists
+ * the keys that the other files read, and says at which values the rest of GGUF's change nothing.
+ * Any other key in a namespace of arithmetic is refused, so that a later addition to GGUF cannot
+ * pass unnoticed. Keys that only size some tensors need no row, since those tensors are refused. */
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "engine/arch/parts.h"
+#include "kernels/numbers.h"
+
+struct rule {
+    const char *pattern; /* for what follows the architecture's name and a dot */
+    size_t n_neutral;    /* or 0, if any value will do */
+    double neutral[3];
+};
+
+#define ANY(key) \
+    { .pattern = key }
+#define ONLY(key, ...)                              \
+    {                                               \
+        key, COUNT_OF(((double[]){__VA_ARGS__})), { \
+            __VA_ARGS__                             \
+        }                                           \
+    }
+
+/* The first row that matches counts. */
+static const struct rule rules[] = {
+    /* Obeyed. */
+    ANY("attention.head_count"),
+    ANY("attention.head_count_kv"),
+    ANY("attention.key_length"),
+    ANY("attention.value_length"),
+    ANY("attention.layer_norm_rms_epsilon"),
+    ANY("attention.scale"),
+    ANY("attention.sliding_window"),
+    ANY("attention.sliding_window_pattern"),
+    ANY("expert_count"),
+    ANY("expert_used_count"),
+    ANY("expert_feed_forward_length"),
+    ANY("final_logit_softcapping"),
+    ANY("rope.dimension_count"),
+    ANY("rope.freq_base"),
+    ANY("rope.freq_base_swa"),
+    ANY("rope.scale_linear"),
+    ANY("rope.scaling.type"),
+    ANY("rope.scaling.factor"),
+    ANY("rope.scaling.attn_factor"),
+    ANY("rope.scaling.original_context_length"),
+    ANY("rope.scaling.yarn_attn_factor"),
+    ANY("rope.scaling.yarn_beta_fast"),
+    ANY("rope.scaling.yarn_beta_slow"),
+    ANY("rope.scaling.yarn_truncate"),
+
+    /* Without effect on these architectures, or on text. */
+    ANY("attention.layer_norm_epsilon"),
+    ANY("expert_shared_feed_forward_length"),
+    ANY("rope.dimension_sections"),
+    ANY("rope.scaling.finetuned"),
+    ANY("vision.*"),
+    ANY("audio.*"),
+
+    /* Neither. Where a scale may be 0, that stands for none. */
+    ONLY("attention.causal", 1),
+    ONLY("attention.output_scale", 1, 0),
+    ONLY("attention.*", 0),
+    ONLY("expert_gating_func", 1, 0, 3), /* a softmax over all experts or over the chosen ones */
+    ONLY("expert_weights_norm", 1),
+    ONLY("expert_group_count", 1, 0),
+    ONLY("expert_group_used_count", 1, 0),
+    ONLY("expert_*_scale", 1, 0),
+    ONLY("expert_*", 0),
+    ONLY("rope.scaling.yarn_ext_factor", 1, -1),
+    ONLY("rope.*", 0),
+    ONLY("*_softcapping", 0),
+    ONLY("activation_sparsity_scale", 0),
+    ONLY("*_scale", 1, 0),
+    ONLY("swiglu_clamp_*", 0),
+    ONLY("use_parallel_residual", 0),
+    ONLY("swin_norm", 0),
+    ONLY("rescale_every_n_layers", 0),
+    ONLY("leading_dense_block_count", 0),
+    ONLY("nextn_predict_layers", 0),
+    ONLY("full_attention_interval", 0, 1),
+    ONLY("interleave_moe_layer_step", 0, 1),
+    ONLY("moe_every_n_layers", 0, 1),
+};
+
+static bool is_neutral(const struct rule *rule, const struct gguf_value *value) {
+    for (size_t i = 0; i < value->count; i++) {
+        double number;
+        size_t n = 0;
+        if (!gguf_float_at(value, i, &number, &(struct error){""}))
+            return false;
+        while (n < rule->n_neutral && rule->neutral[n] != number)
+            n++;
+        if (n == rule->n_neutral)
+            return false;
+    }
+    return true;
+}
+
+static bool check_key(const struct model *model, const struct gguf_value *value, const char *name,
+                      struct error *err) {
+    const struct rule *rule = rules;
+    while (rule < rules + COUNT_OF(rules) && fnmatch(rule->pattern, name, 0) != 0)
+        rule++;
+    const bool is_for_absent_experts = !model->info.n_experts && fnmatch("expert_*", name, 0) == 0;
+    if (rule == rules + COUNT_OF(rules) || rule->n_neutral == 0 || is_for_absent_experts ||
+        is_neutral(rule, value))
+        return true;
+    return fail(err, "%s is not supported: it changes the arithmetic of a %s model unless it is %g",
+                gguf_quote(value->key).text, model->info.architecture, rule->neutral[0]);
+}
+
+bool model_check_keys(const struct model *model, struct error *err) {
+    const struct model_key prefix = model_key(model, "");
+    const size_t n_prefix = strlen(prefix.text);
+    size_t n_values;
+    const struct gguf_value *values = gguf_values(model->file, &n_values);
+    for (const struct gguf_value *value = values; value < values + n_values; value++) {
+        if (value->key.size <= n_prefix || memcmp(value->key.data, prefix.text, n_prefix) != 0)
+            continue;
+        char name[sizeof prefix.text];
+        snprintf(name, sizeof name, "%.*s", (int)(value->key.size - n_prefix),
+                 value->key.data + n_prefix);
+        if (!check_key(model, value, name, err))
+            return false;
+    }
+    return true;
+}
