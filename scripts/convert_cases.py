@@ -41,7 +41,7 @@ class Case(NamedTuple):
     build: Callable[[], Checkpoint]
     dtype: str
     bound: float = FLOAT_BOUND  # from transformers
-    llama_cpp_bound: float = FLOAT_BOUND
+    llama_cpp_bound: float | None = FLOAT_BOUND  # None where it departs from transformers
 
 
 def llama() -> Checkpoint:
@@ -58,6 +58,10 @@ def mistral() -> Checkpoint:
     return replace(model, tokenizer=sentencepiece_model())
 
 
+def mistral_window() -> Checkpoint:
+    return replace(checkpoint("mistral", sliding_window=16), tokenizer=sentencepiece_model())
+
+
 def mixtral() -> Checkpoint:
     model = checkpoint("mixtral", intermediate_size=96, num_local_experts=4, num_experts_per_tok=2)
     return replace(model, tokenizer=sentencepiece_tokenizer())
@@ -72,6 +76,17 @@ def qwen(model_type: str, **changes: Any) -> Checkpoint:
 def qwen2() -> Checkpoint:
     scaling = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
     return qwen("qwen2", has_biases=True, rope_scaling=scaling)
+
+
+def qwen2_window() -> Checkpoint:
+    window = {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1}
+    return qwen("qwen2", has_biases=True, num_hidden_layers=3, **window)
+
+
+def qwen3_yarn() -> Checkpoint:
+    scaling = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+    scaling |= {"beta_fast": 8.0, "beta_slow": 2.0, "truncate": False}
+    return qwen("qwen3", head_dim=32, rope_scaling=scaling)
 
 
 def qwen3() -> Checkpoint:
@@ -180,6 +195,15 @@ def phi3_short() -> Checkpoint:
     return replace(phi3(CONTEXT, 8), tokenizer=sentencepiece_tokenizer())
 
 
+def phi3_short_text() -> Checkpoint:
+    """The context is longer than the original one, but the prompt is not."""
+    return replace(phi3(CONTEXT // 2, 8), tokenizer=sentencepiece_tokenizer())
+
+
+def phi3_window() -> Checkpoint:
+    return replace(phi3(32, 8, sliding_window=16), tokenizer=sentencepiece_tokenizer())
+
+
 def phi3_long_partial() -> Checkpoint:
     model = phi3(32, 6, partial_rotary_factor=0.75, tie_word_embeddings=True)
     return replace(model, tokenizer=byte_level_tokenizer(cased_words()))
@@ -237,8 +261,13 @@ CASES = {
     "gemma3-multimodal": Case(gemma3_multimodal, "BF16", llama_cpp_bound=TABLE_BOUND),
     "phi3-short": Case(phi3_short, "BF16"),
     "phi3-long-partial": Case(phi3_long_partial, "F16"),
-    "gpt-oss": Case(gpt_oss, "BF16"),
+    "gpt-oss": Case(gpt_oss, "BF16", llama_cpp_bound=None),
     "gpt-oss-mxfp4": Case(gpt_oss_mxfp4, "BF16", MXFP4_BOUND, MXFP4_BOUND),
+    "mistral-window": Case(mistral_window, "F16", llama_cpp_bound=None),
+    "qwen2-window": Case(qwen2_window, "BF16", llama_cpp_bound=None),
+    "qwen3-yarn": Case(qwen3_yarn, "BF16", llama_cpp_bound=None),
+    "phi3-short-text": Case(phi3_short_text, "BF16", llama_cpp_bound=None),
+    "phi3-window": Case(phi3_window, "BF16", llama_cpp_bound=None),
 }
 
 

@@ -174,4 +174,5 @@ bool config_read(struct config *config, const char *folder, struct error *err) {
 
 void config_free(struct config *config) {
     json_decref(config->json);
+    buffer_free(&config->windowed_layers);
 }

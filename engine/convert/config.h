@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/arch/pooling.h"
+#include "engine/base/buffer.h"
 #include "engine/convert/family.h"
 
 enum { CONFIG_MAX_HEAD_SIZE = 1024, CONFIG_MAX_SIZE = 1 << 30 };
@@ -16,8 +17,10 @@ struct rope_settings {
     size_t n_pairs;
     double base;
     const char *scaling;                          /* GGUF's name for it, or NULL */
-    double factor, attention_factor, window_base; /* these four are 0 if not to be written */
+    double factor, attention_factor, window_base; /* these are 0 if not to be written */
+    double beta_fast, beta_slow;
     size_t original_context;
+    bool is_yarn_truncated;
     struct rope_divisors divisors[2];
 };
 
@@ -26,8 +29,8 @@ struct config {
     const struct family *family;
     bool is_multimodal;
     size_t n_layers, n_kv_heads, n_used_experts, context;
-    size_t window, window_period; /* 0 for none */
-    size_t lost_window;           /* one that the architecture cannot keep */
+    size_t window, window_period;  /* 0 for none */
+    struct buffer windowed_layers; /* of bool, for each layer, where there is no period */
     size_t extents[EXTENT_COUNT];
     double norm_epsilon, logit_cap;
     double score_gain; /* the model's scale of attention scores, over the one that GGUF implies */

@@ -27,16 +27,14 @@ static double yarn_magnitude(double factor, double weight) {
 static bool read_yarn(struct config *config, const json_t *scaling, struct error *err) {
     struct rope_settings *rope = &config->rope;
     rope->scaling = "yarn";
-    double beta_fast = 32, beta_slow = 1;
+    rope->beta_fast = 32;
+    rope->beta_slow = 1;
+    rope->is_yarn_truncated = !json_is_false(json_object_get(scaling, "truncate"));
     if (!config_get_number(scaling, "factor", &rope->factor, err) ||
         !read_original_context(config, scaling, &rope->original_context, err) ||
-        !config_get_number(scaling, "beta_fast", &beta_fast, err) ||
-        !config_get_number(scaling, "beta_slow", &beta_slow, err))
+        !config_get_number(scaling, "beta_fast", &rope->beta_fast, err) ||
+        !config_get_number(scaling, "beta_slow", &rope->beta_slow, err))
         return false;
-    const bool is_rounded = !json_is_false(json_object_get(scaling, "truncate")) ||
-                            config_has_trait(config, FAMILY_ROUNDS_YARN);
-    if (beta_fast != 32 || beta_slow != 1 || !is_rounded)
-        return fail(err, "YaRN is supported only with beta_fast 32, beta_slow 1 and truncate true");
 
     /* A GGUF reader applies the usual magnitude by itself, so the file holds only the rest. Unlike
      * Transformers, it does so for a factor below 1 too. */

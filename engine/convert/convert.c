@@ -60,11 +60,11 @@ static bool check_folder(const char *folder, struct error *err) {
 
 static void tell_limits(const struct manifest *manifest, const struct observer *observer) {
     const struct config *config = manifest->config;
-    if (config->lost_window)
+    if (config->windowed_layers.size && config->window < config->context)
         observer_notice(observer,
-                        "the %s architecture has no sliding window in GGUF, so answers "
-                        "may differ from the original's beyond %zu tokens",
-                        config->family->architecture, config->lost_window);
+                        "Shoal applies this model's sliding window of %zu tokens, but llama.cpp "
+                        "ignores it",
+                        config->window);
     if (config->window_period > config->n_layers)
         observer_notice(
             observer,

@@ -44,14 +44,15 @@ struct expert_names {
 };
 
 enum family_trait {
-    FAMILY_REORDERS_ROPE = 1 << 0,     /* GGUF pairs (2i, 2i+1), the source (i, i + d/2) */
-    FAMILY_TAKES_DIVISORS = 1 << 1,    /* rope_freqs, which holds llama3 scaling */
-    FAMILY_TAKES_LONGROPE = 1 << 2,    /* and RoPE on a part of each head */
-    FAMILY_ROUNDS_YARN = 1 << 3,       /* as llama.cpp does, whatever `truncate` says */
-    FAMILY_HEADS_FILL_WIDTH = 1 << 4,  /* or llama.cpp does not load it */
-    FAMILY_NEEDS_OUTPUT = 1 << 5,      /* even where it is tied */
-    FAMILY_LIKE_GEMMA = 1 << 6,        /* norms less 1, a score scale, a cap, and a local RoPE */
-    FAMILY_TRANSPOSES_EXPERTS = 1 << 7 /* and alternates gate and up; or they are MXFP4 */
+    FAMILY_REORDERS_ROPE = 1 << 0,  /* GGUF pairs (2i, 2i+1), the source (i, i + d/2) */
+    FAMILY_TAKES_DIVISORS = 1 << 1, /* rope_freqs, which holds llama3 scaling */
+    FAMILY_TAKES_LONGROPE = 1 << 2, /* and RoPE on a part of each head */
+    FAMILY_MAY_SLIDE = 1 << 3,      /* its settings may ask for a window, which llama.cpp ignores */
+    FAMILY_HEADS_FILL_WIDTH = 1 << 4,   /* or llama.cpp does not load it */
+    FAMILY_NEEDS_OUTPUT = 1 << 5,       /* even where it is tied */
+    FAMILY_LIKE_GEMMA = 1 << 6,         /* norms less 1, a score scale, a cap, and a local RoPE */
+    FAMILY_TRANSPOSES_EXPERTS = 1 << 7, /* and alternates gate and up; or they are MXFP4 */
+    FAMILY_SLIDES_LATE = 1 << 8,        /* its first max_window_layers have no window */
 };
 
 enum { FAMILY_MAX_GROUPS = 4 };
@@ -63,7 +64,7 @@ struct family {
     const struct tensor_rule *layer[FAMILY_MAX_GROUPS + 1]; /* groups that end with {0} */
     const struct expert_names *experts; /* where a checkpoint may hold them one by one */
     const char *expert_width_key;       /* NULL for a model without experts */
-    size_t window_period; /* every this many layers, one has no window; 0 if GGUF has none */
+    size_t window_period; /* if it always has windows: every this many layers, one has none */
 
     /* These two are JSON objects. */
     const char *defaults; /* transformers' values for the keys that config.json leaves out */

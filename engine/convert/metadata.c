@@ -32,7 +32,6 @@ void metadata_write(const struct config *config, struct gguf_writer *writer) {
         {"attention.key_length", GGUF_U32, (double)extents[EXTENT_HEAD_SIZE]},
         {"attention.value_length", GGUF_U32, (double)extents[EXTENT_HEAD_SIZE]},
         {"attention.layer_norm_rms_epsilon", GGUF_F32, config->norm_epsilon},
-        {"attention.sliding_window", GGUF_U32, (double)config->window},
         {"attention.sliding_window_pattern", GGUF_U32, (double)config->window_period},
         {"expert_count", GGUF_U32, (double)extents[EXTENT_EXPERTS]},
         {"expert_used_count", GGUF_U32, (double)config->n_used_experts},
@@ -46,6 +45,8 @@ void metadata_write(const struct config *config, struct gguf_writer *writer) {
         {"rope.scaling.factor", GGUF_F32, rope->factor},
         {"rope.scaling.original_context_length", GGUF_U32, (double)rope->original_context},
         {"rope.scaling.attn_factor", GGUF_F32, rope->attention_factor},
+        {"rope.scaling.yarn_beta_fast", GGUF_F32, rope->beta_fast},
+        {"rope.scaling.yarn_beta_slow", GGUF_F32, rope->beta_slow},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const struct key key = key_of(config, rows[i].name);
@@ -58,4 +59,13 @@ void metadata_write(const struct config *config, struct gguf_writer *writer) {
     }
     if (rope->scaling)
         gguf_writer_add_string(writer, key_of(config, "rope.scaling.type").text, rope->scaling);
+    if (rope->beta_fast > 0)
+        gguf_writer_add_bool(writer, key_of(config, "rope.scaling.yarn_truncate").text,
+                             rope->is_yarn_truncated);
+    /* Also a window of 0, so that the model is not taken for a published one that has a window. */
+    gguf_writer_add_u32(writer, key_of(config, "attention.sliding_window").text,
+                        (uint32_t)config->window);
+    if (config->windowed_layers.size)
+        gguf_writer_add_array(writer, key_of(config, "attention.sliding_window_pattern").text,
+                              GGUF_BOOL, config->windowed_layers.data, config->n_layers);
 }

@@ -50,7 +50,7 @@ def test_results_agree_with_transformers_and_llama_cpp(tmp_path, name):
     ]
     print("Shoal {:.1e} and llama.cpp {:.1e} from transformers, {:.1e} apart".format(*errors))
     assert errors[0] <= case.bound
-    assert max(errors[1:]) <= case.llama_cpp_bound
+    assert case.llama_cpp_bound is None or max(errors[1:]) <= case.llama_cpp_bound
     assert metadata(path)["tokenizer.chat_template"] == model.settings["chat_template"]
 
 
@@ -109,7 +109,24 @@ def test_layer_types_become_a_period(tmp_path, layers, period):
     model.config["layer_types"] = layer_types(layers)
     keys = metadata(convert(model.write(tmp_path / "m")))
     assert keys.get("gemma3.attention.sliding_window_pattern") == period
-    assert keys.get("gemma3.attention.sliding_window") == (period and 16)
+    assert keys.get("gemma3.attention.sliding_window") == (16 if period else 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "window", "flags"),
+    [
+        ("mistral-window", {"layer_types": ["full_attention", "sliding_attention"]}, 16, [0, 1]),
+        ("qwen2-window", {"use_sliding_window": False}, 0, None),
+        ("qwen3-moe", {"use_sliding_window": True, "max_window_layers": 9}, 4096, [1, 1]),
+        ("llama", {"sliding_window": 16}, 0, None),
+    ],
+)
+def test_a_window_is_written_where_transformers_applies_it(tmp_path, name, config, window, flags):
+    model = CASES[name].build()
+    model.config |= config
+    keys = metadata(convert(model.write(tmp_path / "m")))
+    key = f"{keys['general.architecture']}.attention.sliding_window"
+    assert (keys[key], keys.get(f"{key}_pattern")) == (window, flags)
 
 
 def layer_types(letters):
@@ -123,7 +140,7 @@ def layer_types(letters):
         ("qwen2", {"rope_scaling": {"rope_type": "llama3"}}, '"llama3" is not supported for qwen2'),
         ("qwen3", {"attention_bias": True}, "attention_bias is true"),
         ("qwen3", {"partial_rotary_factor": 0.5}, "supported only for phi3"),
-        ("qwen3", {"rope_scaling": {"type": "yarn", "factor": 2, "truncate": False}}, "truncate"),
+        ("mistral-window", {"layer_types": ["chunked_attention"] * 2}, "layer_types should be"),
         ("qwen3-moe", {"norm_topk_prob": False}, "norm_topk_prob is false"),
         ("qwen3-moe", {"mlp_only_layers": [0]}, "mlp_only_layers is"),
         ("qwen3-moe", {"num_experts_per_tok": 13}, "is more than num_experts (12)"),
@@ -175,7 +192,7 @@ def test_an_mxfp4_exponent_that_means_nan_stops_the_conversion(tmp_path):
 @pytest.mark.parametrize(
     ("name", "config", "notice"),
     [
-        ("phi3-short", {"sliding_window": 100}, "beyond 100 tokens"),
+        ("phi3-short", {"sliding_window": 100}, "window of 100 tokens, but llama.cpp ignores it"),
         ("gemma3", {"sliding_window_pattern": 6}, "every layer has a sliding window"),
         ("gemma3-multimodal", {}, "only the text model"),
         ("qwen3-embedding", {}, "no useful text"),
