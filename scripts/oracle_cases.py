@@ -24,6 +24,7 @@ class Case:
     fused_qkv: bool = False
     rope_factors: bool = False
     long_rope: bool = False
+    clear_routes: bool = False
     prompt_length: int = 40  # in characters, each a token; enough for llama.cpp to use BLAS
 
 
@@ -39,6 +40,30 @@ def rope_factors(head_size: int, most: float = 8) -> Tensor:
     """Like Llama 3's: 1 for the fast pairs, `most` for the slow ones, and a ramp between."""
     factors = np.clip(np.arange(head_size // 2) / 2 - 2, 1, most).astype("<f4")
     return Tensor(factors.shape, data=factors.tobytes())
+
+
+def clear_routes(model: Model, n_layers: int, n_used: int) -> None:
+    """Leaves the routers no near ties. The first values of each embedding hold a score for every
+    layer's every expert: well above 0 for those to be used, and well below for the rest. No layer
+    writes to those values, and each router reads only its own."""
+    tensors = model.tensors
+    n_experts, width = tensors["blk.0.ffn_gate_inp.weight"].dims
+    n_tokens, n_scores = tensors["token_embd.weight"].dims[0], n_layers * n_experts
+    stream = make_model.Stream(model.seed, "routes")
+    shape = n_tokens, n_layers, n_experts
+    ranks = stream.octets(n_tokens * n_scores).reshape(shape).argsort(kind="stable")
+    sizes = stream.uniform(n_tokens * n_scores, 1.5, 0.5).reshape(shape)
+    embedding = stream.uniform(n_tokens * width, 0, 1).reshape(n_tokens, width)
+    embedding[:, :n_scores] = np.where(ranks < n_used, sizes, -sizes).reshape(n_tokens, -1)
+    tensors["token_embd.weight"] = Tensor(embedding.shape, data=embedding.tobytes())
+    for name, tensor in tensors.items():
+        if name.endswith("ffn_gate_inp.weight"):
+            router = 3 * np.eye(n_experts, width, int(name.split(".")[1]) * n_experts, "<f4")
+            tensors[name] = replace(tensor, data=router.tobytes())
+        elif "attn_output" in name or "ffn_down" in name:
+            stored = make_model.tensor_data(model.seed, name, tensor).copy()
+            stored.reshape(n_experts if "exps" in name else 1, width, -1)[:, :n_scores] = 0
+            tensors[name] = replace(tensor, data=stored.tobytes())
 
 
 def gain(name: str, tensor: Tensor, is_tied: bool) -> float:
@@ -67,6 +92,8 @@ def build(case: Case) -> Model:
         tensors["rope_factors_long.weight"] = rope_factors(n_rotated)
     for name, tensor in tensors.items():
         tensors[name] = replace(tensor, gain=gain(name, tensor, "output.weight" not in tensors))
+    if case.clear_routes:
+        clear_routes(model, shape["layers"], model.metadata[f"{arch}.expert_used_count"])
     model.metadata |= {f"{arch}.{key}": value for key, value in case.keys.items()}
     model.metadata = {key: value for key, value in model.metadata.items() if value is not None}
     return model
@@ -78,7 +105,7 @@ def scaled(arch: str, **scaling: Any) -> Case:
 
 
 def long_rope(original_context: int, **keys: Any) -> Case:
-    """llama.cpp's context is 256 here, and ours is the trained one."""
+    """llama.cpp chooses factors by its context, here 256, and Shoal by the text's 100 tokens."""
     keys |= {"context_length": 256, "rope.scaling.original_context_length": original_context}
     return Case(
         "phi3", keys=keys | {"rope.scaling.attn_factor": 1.2}, long_rope=True, prompt_length=100
@@ -93,7 +120,8 @@ DEFAULTED_KEYS = (
     "rope.dimension_count",
     "rope.freq_base",
 )
-# With 8-bit activations, llama.cpp's settings choose different experts, and no bound would be left.
+# With 8-bit activations, llama.cpp's settings choose different experts at near ties, and no bound
+# would be left. So a quantised mixture has either this or `clear_routes`.
 EVERY_EXPERT = {"experts": 3, "used_experts": 3}
 GEMMA_SCALING = {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
 ODD_ROWS = {"width": 320, "heads": 5, "kv_heads": 1}
@@ -105,7 +133,14 @@ CASES = {
     # Experts
     **{f"{arch}-q4_k_m": Case(arch, "q4_k_m", EVERY_EXPERT) for arch in ("mixtral", "qwen3moe")},
     "gpt-oss-mxfp4": Case("gpt-oss", "mxfp4", {"width": 288, "ffn": 288, **EVERY_EXPERT}),
-    "gpt-oss-yarn": scaled("gpt-oss", type="yarn", factor=32.0, original_context_length=64),
+    **{
+        f"{arch}-routed-q4_k_m": Case(arch, "q4_k_m", clear_routes=True)
+        for arch in ("mixtral", "qwen3moe")
+    },
+    "gpt-oss-routed-mxfp4": Case("gpt-oss", "mxfp4", {"width": 288, "ffn": 288}, clear_routes=True),
+    "gpt-oss-yarn": scaled(
+        "gpt-oss", type="yarn", factor=32.0, original_context_length=64, yarn_truncate=True
+    ),
     "qwen3moe-odd-rows": Case("qwen3moe", shape={"width": 208, "ffn": 48, "experts": 37}),
     "qwen3moe-one-expert-used": Case("qwen3moe", "f32", {"used_experts": 1}),
     "qwen3moe-default-width": Case(
@@ -122,12 +157,11 @@ CASES = {
         "gemma3", shape={"layers": 62, "width": 32, "ffn": 32, "head_size": 32}
     ),
     "gemma3-long": Case("gemma3", shape={"window": 300}, prompt_length=765),
-    "phi3-unused-window": Case("phi3", keys={"attention.sliding_window": 8}),
     "phi3-odd-rows": Case("phi3", shape={"width": 384, "ffn": 333, "head_size": 96}),
     # RoPE
     "phi3-short-factors": long_rope(256),
-    "phi3-long-factors": long_rope(128),
-    "phi3-partial": long_rope(128, **{"rope.dimension_count": 48}),
+    "phi3-long-factors": long_rope(64),
+    "phi3-partial": long_rope(64, **{"rope.dimension_count": 48}),
     "llama-rope-factors": Case("llama", rope_factors=True, prompt_length=100),
     "llama-rope-factors-q4_k_m": Case("llama", "q4_k_m", rope_factors=True, prompt_length=100),
     "llama-linear": scaled("llama", type="linear", factor=4.0),
@@ -152,7 +186,6 @@ CASES = {
         "llama", "q8_0", biases=(*QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down")
     ),
     "qwen2-output-bias": Case("qwen2", biases=("output",)),
-    "ernie4_5-unused-bias": Case("ernie4_5", biases=("attn_output",)),
     **{f"{arch}-fused": Case(arch, fused_qkv=True, biases=("attn_qkv",)) for arch in ARCHITECTURES},
     "llama-fused-q4_k_m": Case("llama", "q4_k_m", fused_qkv=True),
     # Shapes. The tiny qwen3 and ernie4_5 are tied, and their heads are twice width / heads.

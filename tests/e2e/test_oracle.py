@@ -124,6 +124,7 @@ def test_a_dropped_rope_setting_is_caught(name, key):
     [
         ("mixtral-f16", "llama.expert_used_count", 3),
         ("qwen3moe-f16", "qwen3moe.expert_used_count", 2),
+        ("qwen3moe-routed-q4_k_m", "qwen3moe.expert_used_count", 2),
         ("gpt-oss-f16", "gpt-oss.attention.sliding_window", 25),
         ("gpt-oss-mxfp4", "gpt-oss.attention.sliding_window_pattern", 3),
         ("gemma3-f16", "gemma3.attention.sliding_window", 23),
@@ -137,3 +138,21 @@ def test_a_misread_setting_is_caught(name, key, value):
     model = build(CASES[name])
     model.metadata[key] = value
     assert_disagrees(name, model)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].clear_routes])
+def test_two_swapped_experts_of_a_quantised_mixture_are_caught(name):
+    model = build(CASES[name])
+    for key, tensor in model.tensors.items():
+        if key.endswith("ffn_gate_inp.weight"):
+            rows = np.frombuffer(tensor.data, "<f4").reshape(tensor.dims)
+            model.tensors[key] = replace(tensor, data=rows[[1, 0, *range(2, len(rows))]].tobytes())
+    assert_disagrees(name, model)
+
+
+def test_ernie_adds_its_biases_as_llama_does():
+    """llama.cpp loads ERNIE's attn_output.bias and leaves it out. Transformers adds it."""
+    model = build(CASES["llama-all-biases"])
+    model.metadata = {key.replace("llama.", "ernie4_5."): v for key, v in model.metadata.items()}
+    model.metadata["general.architecture"] = "ernie4_5"
+    assert compare("llama-all-biases", model_file(model))[0] <= 1
