@@ -38,6 +38,15 @@ void encode_signal(struct message *message, uint64_t lease, Wire__Request__KindC
     encode_empty(message, (struct ticket){lease, 0}, kind);
 }
 
+void encode_status_query(struct message *message) {
+    Wire__Version version = protocol_version();
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    query.version = &version;
+    Wire__Request request = encode_envelope((struct ticket){0}, WIRE__REQUEST__KIND_STATUS);
+    request.status = &query;
+    message_add_header(message, &request.base);
+}
+
 void encode_echo(struct message *message, struct ticket ticket, const void *bytes, size_t size) {
     encode_empty(message, ticket, WIRE__REQUEST__KIND_ECHO);
     message_add(message, bytes, size);
@@ -134,7 +143,7 @@ static void encode_segment_around(struct message *message, struct ticket ticket,
     wire.input_is_picked = segment->input_is_picked;
     wire.ends_in_logits = segment->ends_in_logits;
     wire.first_token = segment->first_token;
-    wire.allows_blas = segment->allows_prompt_kernels;
+    wire.allows_prompt_kernels = segment->allows_prompt_kernels;
     wire.n_ropes = segment->n_ropes;
     wire.ropes = rope_list;
     wire.n_ops = segment->n_ops;
@@ -204,7 +213,7 @@ bool decode_segment(const Wire__AddSegment *wire, struct segment *segment, struc
         .input_is_picked = wire->input_is_picked,
         .ends_in_logits = wire->ends_in_logits,
         .first_token = wire->first_token,
-        .allows_prompt_kernels = wire->allows_blas,
+        .allows_prompt_kernels = wire->allows_prompt_kernels,
         .n_ropes = (uint32_t)wire->n_ropes,
         .n_ops = (uint32_t)wire->n_ops,
     };
@@ -312,7 +321,6 @@ void encode_speed(struct message *message, uint64_t number, const struct speed *
     Wire__Speed wire = WIRE__SPEED__INIT;
     wire.read_bytes_per_s = speed->read_bytes_per_s;
     wire.multiplies_per_s = speed->multiplies_per_s;
-    wire.has_contention = speed->contention > 0;
     wire.contention = speed->contention;
     Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_SPEED);
     reply.speed = &wire;

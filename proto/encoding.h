@@ -14,8 +14,9 @@ struct ticket {
 Wire__Request encode_envelope(struct ticket ticket, Wire__Request__KindCase kind);
 Wire__Reply encode_reply_envelope(uint64_t number, Wire__Reply__KindCase kind);
 
-/* A ping, a goodbye, or without a lease a request for the status. */
+/* A ping or a goodbye. */
 void encode_signal(struct message *message, uint64_t lease, Wire__Request__KindCase kind);
+void encode_status_query(struct message *message);
 
 void encode_echo(struct message *message, struct ticket ticket, const void *bytes, size_t size);
 void encode_measure(struct message *message, struct ticket ticket, const struct speed_trial *trial);

@@ -52,7 +52,6 @@ void encode_offer_weight(struct message *message, struct ticket ticket, uint32_t
     wire.weight = &weight;
     wire.by_columns = content->by_columns;
     wire.tensor = (char *)content->origin.tensor;
-    wire.has_first_row = wire.has_first_col = true;
     wire.first_row = content->origin.first_row;
     wire.first_col = content->origin.first_col;
     Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_OFFER_WEIGHT);
@@ -63,9 +62,10 @@ void encode_offer_weight(struct message *message, struct ticket ticket, uint32_t
 
 bool decode_content(struct message *message, const Wire__OfferWeight *wire,
                     struct weight_content *content, struct error *err) {
-    *content = (struct weight_content){
-        .by_columns = wire->by_columns,
-        .origin = {wire->tensor ? wire->tensor : "", wire->first_row, wire->first_col}};
+    *content = (struct weight_content){.by_columns = wire->by_columns,
+                                       .origin = {.tensor = wire->tensor,
+                                                  .first_row = wire->first_row,
+                                                  .first_col = wire->first_col}};
     content->strips =
         message_array(message, FRAME_STRIPS, sizeof *content->strips, &content->n_strips, err);
     return content->strips;

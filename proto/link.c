@@ -92,10 +92,16 @@ bool link_reopen(struct link *link, struct error *err) {
     return false;
 }
 
+static size_t part_wire_bytes(const struct link *link, size_t size) {
+    size += link->is_keyed ? CURVE_FRAMING : 0;
+    return size + (size > SHORT_FRAME_LIMIT ? LONG_FRAMING : SHORT_FRAMING);
+}
+
 static void count_bytes(struct link *link, struct message *message) {
     for (size_t i = 0; i < message->n_frames; i++) {
-        size_t size = message_frame(message, i).size + (link->is_keyed ? CURVE_FRAMING : 0);
-        link->wire_bytes += size + (size > SHORT_FRAME_LIMIT ? LONG_FRAMING : SHORT_FRAMING);
+        const size_t size = message_frame(message, i).size;
+        link->wire_bytes += size / PART_BYTES * part_wire_bytes(link, PART_BYTES) +
+                            part_wire_bytes(link, size % PART_BYTES);
     }
 }
 

@@ -16,11 +16,17 @@
 #define ZAP_URL "inproc://zeromq.zap.01"
 enum { ZAP_VERSION, ZAP_REQUEST_ID, ZAP_DOMAIN, ZAP_ADDRESS, ZAP_IDENTITY, ZAP_MECHANISM, ZAP_KEY };
 
-enum { WAIT_SOCKET, WAIT_ZAP, WAIT_DOORBELL, N_WAITS };
+enum { WAIT_SOCKET, WAIT_ZAP, WAIT_CONNECTIONS, WAIT_DOORBELL, N_WAITS };
+
+/* A machine that lost power closed no connection, but resets each at the first packet once it is up
+ * again. So a quiet connection is probed every second. Unanswered probes end it only after
+ * ZMQ_TCP_MAXRT, and a frozen process's machine answers them. */
+enum { PROBE_S = 1 };
 
 struct listener {
     void *context, *socket, *zap;
     pthread_mutex_t lock; /* held around every call on `socket` */
+    struct connections *connections;
     struct doorbell *doorbell;
     struct pollfd waits[N_WAITS];
     bool is_drained; /* the last receive found nothing, so the socket's descriptor can be trusted */
@@ -60,6 +66,15 @@ static bool bind_to(struct listener *listener, const struct address *address, st
     return true;
 }
 
+/* With a ZAP domain, libzmq refuses its oldest wire formats. Those have no greeting, so a web page
+ * could speak them to a worker on loopback. */
+static bool set_options(void *socket, struct error *err) {
+    return socket_set(socket, ZMQ_ZAP_DOMAIN, "shoal", strlen("shoal"), err) &&
+           socket_set_int(socket, ZMQ_TCP_KEEPALIVE_IDLE, PROBE_S, err) &&
+           socket_set_int(socket, ZMQ_TCP_KEEPALIVE_INTVL, PROBE_S, err) &&
+           socket_set_int(socket, ZMQ_TCP_KEEPALIVE_CNT, LEASE_MS / 1000 / PROBE_S, err);
+}
+
 static bool open_sockets(struct listener *listener, const struct listener_settings *settings,
                          struct error *err) {
     pthread_mutex_init(&listener->lock, NULL);
@@ -67,11 +82,15 @@ static bool open_sockets(struct listener *listener, const struct listener_settin
     listener->doorbell = doorbell_new(err);
     listener->context = listener->doorbell ? socket_context_new(err) : NULL;
     listener->socket = listener->context ? socket_new(listener->context, ZMQ_ROUTER, err) : NULL;
-    if (!listener->socket || (settings->keys && !require_keys(listener, settings->keys, err)))
+    if (!listener->socket || !set_options(listener->socket, err) ||
+        (settings->keys && !require_keys(listener, settings->keys, err)) ||
+        !(listener->connections = connections_new(listener->context, listener->socket, err)))
         return false;
+    connections_update(listener->connections, 0); /* which arms its descriptor */
     int descriptors[N_WAITS] = {
         [WAIT_SOCKET] = socket_descriptor(listener->socket),
         [WAIT_ZAP] = listener->zap ? socket_descriptor(listener->zap) : -1,
+        [WAIT_CONNECTIONS] = connections_descriptor(listener->connections),
         [WAIT_DOORBELL] = doorbell_descriptor(listener->doorbell),
     };
     for (size_t i = 0; i < N_WAITS; i++)
@@ -90,7 +109,10 @@ struct listener *listener_new(const struct listener_settings *settings, struct e
 void listener_free(struct listener *listener) {
     if (!listener)
         return;
+    if (listener->context) /* ZeroMQ's thread may be waiting for room to report a connection */
+        zmq_ctx_shutdown(listener->context);
     socket_free(listener->socket);
+    connections_free(listener->connections);
     socket_free(listener->zap);
     socket_context_free(listener->context);
     doorbell_free(listener->doorbell);
@@ -133,17 +155,21 @@ static void await_events(struct listener *listener, int timeout_ms) {
         return;
     if (listener->waits[WAIT_DOORBELL].revents)
         doorbell_reset(listener->doorbell);
+    if (listener->waits[WAIT_CONNECTIONS].revents)
+        connections_update(listener->connections, listener->port);
     struct message question = {0};
     while (listener->waits[WAIT_ZAP].revents && message_receive(&question, listener->zap))
         judge_key(listener, &question);
 }
 
-static bool receive_routed(void *socket, struct route *route, struct message *message) {
+static bool receive_routed(void *socket, struct route *route, int *descriptor,
+                           struct message *message) {
     zmq_msg_t first;
     if (!socket_receive(socket, &first))
         return false;
     route->size = (uint8_t)min_size(zmq_msg_size(&first), sizeof route->bytes);
     memcpy(route->bytes, zmq_msg_data(&first), route->size);
+    *descriptor = zmq_msg_get(&first, ZMQ_SRCFD);
     zmq_msg_close(&first);
     return message_receive(message, socket);
 }
@@ -151,10 +177,19 @@ static bool receive_routed(void *socket, struct route *route, struct message *me
 bool listener_receive(struct listener *listener, int timeout_ms, struct route *route,
                       struct message *message) {
     await_events(listener, listener->is_drained ? timeout_ms : 0);
+    int descriptor = -1;
     pthread_mutex_lock(&listener->lock);
-    listener->is_drained = !receive_routed(listener->socket, route, message);
+    listener->is_drained = !receive_routed(listener->socket, route, &descriptor, message);
     pthread_mutex_unlock(&listener->lock);
+    if (!listener->is_drained && !connections_have(listener->connections, route)) {
+        connections_update(listener->connections, listener->port);
+        connections_admit(listener->connections, descriptor, route);
+    }
     return !listener->is_drained;
+}
+
+bool listener_is_connected(const struct listener *listener, const struct route *route) {
+    return connections_have(listener->connections, route);
 }
 
 void listener_wake(struct listener *listener) {

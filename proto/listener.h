@@ -2,15 +2,10 @@
  * from the thread that computed it. */
 #pragma once
 
+#include "proto/connections.h"
 #include "proto/endpoint.h"
 #include "proto/keys.h"
 #include "proto/message.h"
-
-/* The connection that a message came by. */
-struct route {
-    uint8_t size;
-    uint8_t bytes[UINT8_MAX];
-};
 
 struct listener_settings {
     struct address address;                   /* port 0 picks a free one */
@@ -25,7 +20,8 @@ void listener_free(struct listener *listener);
 
 uint16_t listener_port(const struct listener *listener);
 
-/* Waits up to `timeout_ms` (-1: for ever) for a message. It may give up early. */
+/* Waits up to `timeout_ms` (-1: for ever) for a message. It may give up early, and does when a
+ * connection closes. */
 bool listener_receive(struct listener *listener, int timeout_ms, struct route *route,
                       struct message *message);
 /* Makes that wait, or the next one, give up. */
@@ -33,6 +29,9 @@ void listener_wake(struct listener *listener);
 
 /* Empties the message. It is dropped if the peer has gone, or has long stopped reading. */
 void listener_send(struct listener *listener, const struct route *route, struct message *message);
+
+/* Whether the connection that a message came by is still open. For the receiving thread. */
+bool listener_is_connected(const struct listener *listener, const struct route *route);
 
 /* The IP address that a received message came from, valid until it is cleared. */
 const char *listener_sender(const struct message *message);

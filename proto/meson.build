@@ -13,6 +13,7 @@ schema = custom_target(
 )
 
 proto_sources = files(
+    'connections.c',
     'encoding.c',
     'encoding_weights.c',
     'endpoint.c',

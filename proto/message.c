@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/buffer.h"
 #include "engine/base/units.h"
 #include "kernels/narrow.h"
+#include "kernels/numbers.h"
 #include "proto/socket.h"
 
 /* protobuf-c can turn a small header into a huge tree, so its allocations draw on an allowance. */
@@ -82,11 +84,45 @@ size_t message_bytes(const struct message *message) {
     return bytes;
 }
 
+static void release_share(void *bytes, void *share) {
+    (void)bytes;
+    zmq_msg_close(share);
+    free(share);
+}
+
+/* The part borrows its bytes from the frame, and keeps that alive. */
+static bool send_part(void *socket, zmq_msg_t *frame, size_t start, size_t size, bool has_more) {
+    zmq_msg_t part, *share = malloc(sizeof *share);
+    if (!share)
+        return false;
+    zmq_msg_init(share);
+    zmq_msg_copy(share, frame);
+    if (zmq_msg_init_data(&part, (char *)zmq_msg_data(share) + start, size, release_share, share)) {
+        release_share(NULL, share);
+        return false;
+    }
+    const bool ok = socket_send(socket, &part, has_more);
+    zmq_msg_close(&part);
+    return ok;
+}
+
+static bool send_frame(void *socket, zmq_msg_t *frame, bool has_more) {
+    const size_t size = zmq_msg_size(frame);
+    if (size < PART_BYTES)
+        return socket_send(socket, frame, has_more);
+    for (size_t start = 0; start <= size; start += PART_BYTES) {
+        const size_t part_size = min_size(size - start, PART_BYTES);
+        if (!send_part(socket, frame, start, part_size, has_more || part_size == PART_BYTES))
+            return false;
+    }
+    return true;
+}
+
 static bool send_frames(struct message *message, void *socket, struct error *err) {
     if (message->flaw)
         return fail(err, "%s", message->flaw);
     for (size_t i = 0; i < message->n_frames; i++)
-        if (!socket_send(socket, &message->frames[i], i + 1 < message->n_frames))
+        if (!send_frame(socket, &message->frames[i], i + 1 < message->n_frames))
             return fail(err, "%s", errno == EAGAIN ? CONNECTION_CLOSED : zmq_strerror(errno));
     return true;
 }
@@ -95,6 +131,34 @@ bool message_send(struct message *message, void *socket, struct error *err) {
     bool ok = send_frames(message, socket, err);
     message_clear(message);
     return ok;
+}
+
+static void release_joined(void *bytes, void *hint) {
+    (void)hint;
+    free(bytes);
+}
+
+/* Replaces a frame's first part with all of it, and says whether more frames follow. */
+static bool join_parts(struct message *message, zmq_msg_t *frame, void *socket) {
+    struct buffer joined = {0};
+    bool has_more, is_last;
+    do {
+        has_more = zmq_msg_more(frame);
+        is_last = !has_more || zmq_msg_size(frame) != PART_BYTES;
+        if (joined.size + zmq_msg_size(frame) > MAX_FRAME_BYTES)
+            message->flaw = "a frame is too large for the protocol";
+        if (!message->flaw)
+            buffer_append(&joined, zmq_msg_data(frame), zmq_msg_size(frame));
+        zmq_msg_close(frame);
+    } while (!is_last && socket_receive(socket, frame));
+    if (!message->flaw && (joined.failed || zmq_msg_init_data(frame, joined.data, joined.size,
+                                                              release_joined, NULL) != 0))
+        message->flaw = "out of memory";
+    if (message->flaw) {
+        buffer_free(&joined);
+        zmq_msg_init(frame);
+    }
+    return has_more;
 }
 
 bool message_receive(struct message *message, void *socket) {
@@ -110,7 +174,8 @@ bool message_receive(struct message *message, void *socket) {
             return false;
         }
         message->n_frames++;
-        has_more = zmq_msg_more(frame);
+        has_more = zmq_msg_size(frame) == PART_BYTES ? join_parts(message, frame, socket)
+                                                     : zmq_msg_more(frame);
     }
     return true;
 }

@@ -5,10 +5,14 @@
 #include "proto/wire.pb-c.h"
 
 enum {
-    PROTOCOL_VERSION = 4,
+    PROTOCOL_VERSION = 5,
     DEFAULT_PORT = 50052,
     LEASE_MS = 30000,
     MAX_WORKER_DEVICES = 16,
+
+    /* Together they bound what those without the key can make a worker hold. */
+    PART_BYTES = 128 << 10, /* a frame travels in parts of this size, and a last one of less */
+    MAX_STRANGERS = 128,    /* connections that have brought no message yet */
 
     MAX_FRAMES = 8,
     MAX_FRAME_BYTES = 1 << 30,
@@ -18,6 +22,8 @@ enum {
     CREDIT_REQUESTS = 64,
     CREDIT_BYTES = 16 << 20,
 };
+
+#define SAME_VERSION_ADVICE "install the same version on both"
 
 /* Whether a lease with this much unanswered may send a request of `bytes` more. The first few may
  * have any size, so that steps never wait. */

@@ -47,8 +47,8 @@ static bool set_defaults(void *socket, struct error *err) {
     for (size_t i = 0; i < COUNT_OF(defaults); i++)
         if (!socket_set_int(socket, defaults[i].option, defaults[i].value, err))
             return false;
-    int64_t max_frame_bytes = MAX_FRAME_BYTES + 64; /* CURVE adds a nonce and a tag */
-    return socket_set(socket, ZMQ_MAXMSGSIZE, &max_frame_bytes, sizeof max_frame_bytes, err);
+    int64_t max_part_bytes = PART_BYTES + 64; /* CURVE adds a nonce and a tag */
+    return socket_set(socket, ZMQ_MAXMSGSIZE, &max_part_bytes, sizeof max_part_bytes, err);
 }
 
 void *socket_new(void *context, int type, struct error *err) {

@@ -1,6 +1,7 @@
 #include "worker/lease.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,21 @@
 #include "engine/base/units.h"
 
 enum { MAX_REPEATS_DUE = 16 * CREDIT_REQUESTS };
+enum { DISCONNECTED_S = 5, CONTESTED_S = 1 };
+
+double lease_expiry(const struct lease *lease) {
+    const double silent_at = lease->renewed_at + LEASE_MS / 1000.0;
+    if (lease->disconnected_at == 0)
+        return silent_at;
+    return fmin(silent_at,
+                lease->disconnected_at + (lease->is_contested ? CONTESTED_S : DISCONNECTED_S));
+}
+
+void lease_note_route(struct lease *lease, const struct route *route) {
+    lease->route = *route;
+    lease->disconnected_at = 0;
+    lease->is_contested = false;
+}
 
 bool lease_admit_repeat(struct lease *lease, struct error *err) {
     if (lease->n_repeats_due >= MAX_REPEATS_DUE)
@@ -53,11 +69,9 @@ struct lease *leases_add(struct lease_table *table, const Wire__Hello *hello, co
     randombytes_buf(&lease->id, sizeof lease->id);
     lease->device = hello->device;
     lease->max_threads = hello->max_threads;
-    bool is_short = hello->lease_ms > 0 && hello->lease_ms < LEASE_MS;
-    lease->duration_s = (is_short ? hello->lease_ms : LEASE_MS) / 1000.0;
-    lease->expires_at = clock_seconds() + lease->duration_s;
+    lease->renewed_at = clock_seconds();
     char name[96];
-    decode_text(name, sizeof name, hello->master ? hello->master : "a master");
+    decode_text(name, sizeof name, hello->master);
     snprintf(lease->master, sizeof lease->master, "%s at %s", name, address);
 
     pthread_mutex_lock(&table->lock);
@@ -70,7 +84,7 @@ struct lease *leases_renew(struct lease_table *table, uint64_t id) {
     for (size_t i = 0; i < table->count; i++) {
         struct lease *lease = table->items[i];
         if (lease->id == id) {
-            lease->expires_at = clock_seconds() + lease->duration_s;
+            lease->renewed_at = clock_seconds();
             return lease;
         }
     }
@@ -84,6 +98,26 @@ void leases_remove(struct lease_table *table, struct lease *lease) {
         if (table->items[i] == lease)
             table->items[i] = table->items[--table->count];
     pthread_mutex_unlock(&table->lock);
+}
+
+bool leases_contest(struct lease_table *table, uint32_t device) {
+    bool holds_memory = false;
+    for (size_t i = 0; i < table->count; i++) {
+        struct lease *lease = table->items[i];
+        if (lease->device != device || lease->disconnected_at == 0)
+            continue;
+        lease->is_contested = true;
+        holds_memory |= lease->held_bytes > 0 || lease->n_finished < lease->n_admitted;
+    }
+    return holds_memory;
+}
+
+uint64_t leases_others_bytes(const struct lease_table *table, const struct lease *lease) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < table->count; i++)
+        if (table->items[i] != lease && table->items[i]->device == lease->device)
+            bytes += table->items[i]->held_bytes;
+    return bytes;
 }
 
 void leases_describe_others(struct lease_table *table, const struct lease *lease,

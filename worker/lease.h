@@ -1,6 +1,11 @@
 /* Leases: each is one master's hold on one device.
  *
- * The socket thread makes a lease and ends it. The device's compute thread then frees it. */
+ * The socket thread makes a lease and ends it. The device's compute thread then frees it.
+ *
+ * A master that dies says no goodbye, and silence may be that of one that is only frozen. What
+ * tells them apart is the connection that the pings come by: a frozen master's stays open, and a
+ * live one replaces a closed one at once. So a silent lease lasts for LEASE_MS, but one without
+ * that connection lasts a few seconds, and only one if another master is asking for the device. */
 #pragma once
 
 #include <pthread.h>
@@ -8,6 +13,7 @@
 
 #include "engine/base/buffer.h"
 #include "engine/exec/executor.h"
+#include "proto/connections.h"
 #include "proto/encoding.h"
 #include "worker/loading.h"
 #include "worker/replies.h"
@@ -17,11 +23,13 @@ enum { MAX_LEASES = 256 };
 struct lease {
     uint64_t id;
     uint32_t device, max_threads;
-    double duration_s;
     char master[160]; /* "name at address" */
 
     /* The socket thread's. */
-    double expires_at;
+    struct route route; /* of its hello, or of its latest ping */
+    double renewed_at;
+    double disconnected_at; /* 0 while that route is open */
+    bool is_contested;      /* since then, another master has come */
     uint64_t n_admitted;
     const char *breach; /* once set, why every further request is refused */
 
@@ -50,6 +58,11 @@ MUST_CHECK bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, 
 /* Gives that credit back. Do it before replying, since the master may then spend it. */
 void lease_settle(struct lease *lease, size_t bytes);
 
+/* When it ends unless its master is heard again, by clock_seconds. */
+double lease_expiry(const struct lease *lease);
+/* Its master has said hello, or sent a ping, by this route. */
+void lease_note_route(struct lease *lease, const struct route *route);
+
 /* Only the socket thread changes the table, so it reads without the lock. */
 struct lease_table {
     pthread_mutex_t lock;
@@ -64,6 +77,10 @@ struct lease *leases_renew(struct lease_table *table, uint64_t id);
 /* Ends the lease, but does not free it. */
 void leases_remove(struct lease_table *table, struct lease *lease);
 
+/* Shortens the disconnected leases on a device, and says whether any of them holds memory. */
+bool leases_contest(struct lease_table *table, uint32_t device);
+/* What the other leases on this one's device hold. For the socket thread. */
+uint64_t leases_others_bytes(const struct lease_table *table, const struct lease *lease);
 /* Appends "NAME holds SIZE, ..." for the other leases on this one's device. Any thread may ask. */
 void leases_describe_others(struct lease_table *table, const struct lease *lease,
                             struct buffer *text);

@@ -16,17 +16,19 @@ struct options {
     uint32_t port;
     struct device_choice devices;
     struct source_choice sources;
-    bool lists_devices;
+    bool needs_no_key, lists_devices;
     uint32_t manual_form;
 };
 
 static const struct flag network_flags[] = {
-    {"-H, --host", "HOST", "the address to listen on; 0.0.0.0 is all of them",
+    {"-H, --host", "HOST", "the address to listen on; 0.0.0.0 is all of them, and needs --key",
      FLAG_TEXT(struct options, host), .initial = "127.0.0.1"},
     {"-p, --port", "N", "the port to listen on; 0 picks a free one",
      FLAG_UINT(struct options, port, 0, UINT16_MAX), .initial = "50052"},
     {"--key", "FILE", "the worker.key from `shoal keygen`: serve only its master, and encrypt",
      FLAG_TEXT(struct options, key_path)},
+    {"--no-key", NULL, "listen beyond loopback without a key: serve anyone, and in plain text",
+     FLAG_SWITCH(struct options, needs_no_key)},
     {0},
 };
 
@@ -90,28 +92,33 @@ static void log_stranger(const char *address) {
     log_line("turned away a master at %s: its key is not from this worker's pair", address);
 }
 
-static void warn_of_open_port(void) {
-    log_line("\n"
-             "!!! WARNING: this worker is open to the network, and has no key.\n"
-             "!!! Anyone who can reach its port can use this machine, and anyone on the way\n"
-             "!!! can read the weights and the activations, which reveal the text.\n"
-             "!!! Run `shoal keygen DIR`, and start the worker with --key DIR/worker.key.\n");
+static bool check_exposure(const struct options *options, const struct address *address,
+                           struct error *err) {
+    if (options->key_path || address_is_loopback(address))
+        return true;
+    if (!options->needs_no_key)
+        return fail(err, "without a key, anyone who can reach the port could use this machine, and "
+                         "anyone on the way could read the text. Run `shoal keygen DIR` and give "
+                         "--key DIR/worker.key, or give --no-key if you trust the whole network");
+    log_line("warning: with --no-key, anyone who can reach the port can use this machine");
+    return true;
 }
 
 /* `endpoint->port` becomes the port that it listens on. */
-static struct listener *listen_at(struct endpoint *endpoint, const struct keys *keys,
-                                  struct error *err) {
+static struct listener *listen_at(const struct options *options, struct endpoint *endpoint,
+                                  const struct keys *keys, struct error *err) {
     struct addresses addresses;
     struct listener *listener = NULL;
-    if (endpoint_resolve(endpoint, RESOLVE_TIMEOUT_S, &addresses, err))
-        listener =
-            listener_new(&(struct listener_settings){addresses.items[0], keys, log_stranger}, err);
+    if (endpoint_resolve(endpoint, RESOLVE_TIMEOUT_S, &addresses, err) &&
+        check_exposure(options, &addresses.items[0], err))
+        listener = listener_new(&(struct listener_settings){.address = addresses.items[0],
+                                                            .keys = keys,
+                                                            .on_stranger = log_stranger},
+                                err);
     if (!listener) {
         error_prefix(err, "cannot listen on %s", endpoint_name(endpoint).text);
         return NULL;
     }
-    if (!keys && !address_is_loopback(&addresses.items[0]))
-        warn_of_open_port();
     endpoint->port = listener_port(listener);
     return listener;
 }
@@ -119,14 +126,14 @@ static struct listener *listen_at(struct endpoint *endpoint, const struct keys *
 static struct listener *open_port(const struct options *options, struct endpoint *endpoint,
                                   struct error *err) {
     if (!options->key_path)
-        return listen_at(endpoint, NULL, err);
+        return listen_at(options, endpoint, NULL, err);
     struct keys keys;
     struct error warning;
     if (!keys_load(options->key_path, KEY_WORKER, &keys, &warning, err))
         return NULL;
     if (*warning.message)
         log_line("%s", warning.message);
-    struct listener *listener = listen_at(endpoint, &keys, err);
+    struct listener *listener = listen_at(options, endpoint, &keys, err);
     keys_wipe(&keys);
     return listener;
 }

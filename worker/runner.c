@@ -26,7 +26,7 @@ struct runner {
     bool is_stopping;
     atomic_size_t n_pushed;
 
-    atomic_size_t n_done;
+    atomic_size_t n_done, n_ends_due;
     atomic_bool is_work_unseen;
     uint64_t seen_progress; /* these two are the socket thread's */
     double progressed_at;
@@ -97,6 +97,7 @@ static bool do_job(struct runner *runner, struct job *job) {
     } else {
         runner->is_work_unseen = true;
         end_lease(job->lease);
+        runner->n_ends_due--;
         if (job->route.size > 0)
             encode_done(&reply, 0);
     }
@@ -158,6 +159,7 @@ void runner_free(struct runner *runner) {
 }
 
 void runner_push(struct runner *runner, struct job *job) {
+    runner->n_ends_due += job->kind == JOB_END;
     pthread_mutex_lock(&runner->lock);
     *(runner->first ? &runner->last->next : &runner->first) = job;
     runner->last = job;
@@ -166,8 +168,8 @@ void runner_push(struct runner *runner, struct job *job) {
     pthread_cond_signal(&runner->has_news);
 }
 
-bool runner_is_idle(const struct runner *runner) {
-    return runner->n_done == runner->n_pushed;
+bool runner_is_freeing(const struct runner *runner) {
+    return runner->n_ends_due > 0;
 }
 
 uint32_t runner_stalled_ms(struct runner *runner) {

@@ -33,7 +33,8 @@ void runner_free(struct runner *runner);
 
 void runner_push(struct runner *runner, struct job *job); /* takes the job */
 
-bool runner_is_idle(const struct runner *runner);
+/* Whether a lease that has ended still holds memory. */
+bool runner_is_freeing(const struct runner *runner);
 
 /* For how long it has had work and has got nowhere, as far as earlier calls of this can tell. Work
  * that gives no sign of progress, on a disk or a GPU, counts only after two minutes. */

@@ -23,15 +23,23 @@ struct server {
     atomic_bool is_stopping;
 };
 
-static void encode_welcome(struct message *message, Wire__Grant *grant) {
+static void encode_welcome(struct message *message, Wire__Grant *grant, bool is_freeing) {
     Wire__Version version = protocol_version();
     Wire__Welcome welcome = WIRE__WELCOME__INIT;
     welcome.version = &version;
     welcome.grant = grant;
+    welcome.has_is_freeing = welcome.is_freeing = is_freeing;
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.kind_case = WIRE__REPLY__KIND_WELCOME;
     reply.welcome = &welcome;
     message_add_header(message, &reply.base);
+}
+
+static Wire__Memory memory_of(const struct server *server, const struct lease *lease) {
+    Wire__Memory memory = WIRE__MEMORY__INIT;
+    memory.free_bytes = offer_free_bytes(&server->offers->items[lease->device]) + lease->held_bytes;
+    memory.others_bytes = leases_others_bytes(&server->leases, lease);
+    return memory;
 }
 
 static void encode_grant(struct message *reply, struct server *server, const struct lease *lease) {
@@ -40,6 +48,7 @@ static void encode_grant(struct message *reply, struct server *server, const str
     struct buffer holders = {0};
     leases_describe_others(&server->leases, lease, &holders);
 
+    Wire__Memory memory = memory_of(server, lease);
     Wire__Grant grant = WIRE__GRANT__INIT;
     grant.lease = lease->id;
     grant.worker = server->id;
@@ -48,30 +57,45 @@ static void encode_grant(struct message *reply, struct server *server, const str
     grant.description = info->description;
     bool is_capped = lease->max_threads > 0 && lease->max_threads < info->n_threads;
     grant.n_threads = is_capped ? lease->max_threads : info->n_threads;
-    grant.free_bytes = offer_free_bytes(offer);
+    grant.memory = &memory;
     grant.formats = backend_info_formats(info);
-    grant.ops = (UINT64_C(1) << OP_KIND_COUNT) - 1;
-    grant.holders = holders.data;
-    grant.has_takes_strips = grant.takes_strips = sources_take_strips(offer->sources);
+    grant.holders = (char *)buffer_text(&holders);
+    grant.takes_strips = sources_take_strips(offer->sources);
     grant.stalled_ms = runner_stalled_ms(server->runners[lease->device]);
-    grant.has_stalled_ms = grant.stalled_ms > 0;
-    encode_welcome(reply, &grant);
+    encode_welcome(reply, &grant, false);
     buffer_free(&holders);
+}
+
+static void note_disconnections(struct server *server, double now) {
+    for (size_t i = 0; i < server->leases.count; i++) {
+        struct lease *lease = server->leases.items[i];
+        if (lease->disconnected_at == 0 && !listener_is_connected(server->listener, &lease->route))
+            lease->disconnected_at = now;
+    }
 }
 
 static bool greet(struct server *server, const Wire__Hello *hello, const char *address,
                   struct message *reply, struct error *err) {
     if (hello->version->protocol != PROTOCOL_VERSION) {
-        log_line("turned away a master at %s: it speaks protocol %u, and this worker protocol %d",
+        log_line("turned away a master at %s: it speaks protocol %u, and this worker protocol "
+                 "%d; " SAME_VERSION_ADVICE,
                  address, hello->version->protocol, PROTOCOL_VERSION);
-        encode_welcome(reply, NULL);
+        encode_welcome(reply, NULL, false);
         return true;
     }
     if (hello->device >= server->offers->count)
         return fail(err, "there is no device %u", hello->device);
-    const struct lease *lease = leases_add(&server->leases, hello, address, err);
+    note_disconnections(server, clock_seconds());
+    if ((leases_contest(&server->leases, hello->device) ||
+         runner_is_freeing(server->runners[hello->device])) &&
+        hello->can_wait) {
+        encode_welcome(reply, NULL, true);
+        return true;
+    }
+    struct lease *lease = leases_add(&server->leases, hello, address, err);
     if (!lease)
         return false;
+    lease_note_route(lease, &server->incoming->route);
     log_line("%s took a lease on %s", lease->master,
              server->offers->items[lease->device].backend->info.name);
     encode_grant(reply, server, lease);
@@ -106,15 +130,23 @@ static void end_lease(struct server *server, struct lease *lease, struct job *jo
 
 static void answer_ping(struct message *reply, struct server *server, const struct lease *lease) {
     struct runner *runner = server->runners[lease->device];
+    const bool is_settled = lease->n_finished == lease->n_admitted && !runner_is_freeing(runner);
+    Wire__Memory memory = memory_of(server, lease);
     Wire__Pong pong = WIRE__PONG__INIT;
-    pong.n_finished = lease->n_finished;
     pong.stalled_ms = runner_stalled_ms(runner);
-    pong.has_stalled_ms = pong.stalled_ms > 0;
-    pong.has_free_bytes = runner_is_idle(runner);
-    if (pong.has_free_bytes)
-        pong.free_bytes =
-            offer_free_bytes(&server->offers->items[lease->device]) + lease->held_bytes;
+    pong.memory = is_settled ? &memory : NULL;
     encode_pong(reply, &pong);
+}
+
+static bool answer_status_query(struct server *server, const Wire__StatusQuery *query,
+                                struct message *reply, struct error *err) {
+    if (!query->version || query->version->protocol != PROTOCOL_VERSION)
+        return fail(err,
+                    "the worker is Shoal " SHOAL_VERSION
+                    " with protocol %d, but this master has another protocol; " SAME_VERSION_ADVICE,
+                    PROTOCOL_VERSION);
+    status_encode(reply, server->offers, &server->leases);
+    return true;
 }
 
 /* Either fills `reply` or hands the incoming job over, unless it fails. */
@@ -123,19 +155,18 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
     struct job *job = server->incoming;
     if (request->kind_case == WIRE__REQUEST__KIND_HELLO)
         return greet(server, request->hello, listener_sender(&job->message), reply, err);
-    if (request->kind_case == WIRE__REQUEST__KIND_STATUS) {
-        status_encode(reply, server->offers, &server->leases);
-        return true;
-    }
+    if (request->kind_case == WIRE__REQUEST__KIND_STATUS)
+        return answer_status_query(server, request->status, reply, err);
     if (request->kind_case == WIRE__REQUEST__KIND__NOT_SET)
         return fail(err, "Shoal " SHOAL_VERSION " does not know this kind of request");
     struct lease *lease = leases_renew(&server->leases, request->lease);
     if (!lease)
         return fail(err,
-                    "the worker has no such lease: it was restarted, or this master was silent "
-                    "for %d s",
+                    "the worker has no such lease: it was restarted, or this master was cut off, "
+                    "or silent for %d s",
                     LEASE_MS / 1000);
     if (request->kind_case == WIRE__REQUEST__KIND_PING) {
+        lease_note_route(lease, &job->route);
         answer_ping(reply, server, lease);
         return true;
     }
@@ -170,15 +201,18 @@ static void handle_incoming(struct server *server) {
 }
 
 /* Ends the leases that run out by `now`, and returns when the next one will. */
-static double end_leases_until(struct server *server, double now, const char *reason) {
+static double end_leases_until(struct server *server, double now) {
     double next = INFINITY;
     for (size_t i = server->leases.count; i-- > 0;) {
         struct lease *lease = server->leases.items[i];
-        struct job *job = lease->expires_at <= now ? job_new() : NULL;
+        struct job *job = lease_expiry(lease) <= now ? job_new() : NULL;
         if (job)
-            end_lease(server, lease, job, reason);
+            end_lease(server, lease, job,
+                      server->is_stopping          ? "the worker is stopping"
+                      : lease->disconnected_at > 0 ? "its connection closed"
+                                                   : "it has gone silent");
         else
-            next = fmin(next, lease->expires_at);
+            next = fmin(next, lease_expiry(lease));
     }
     return next;
 }
@@ -187,7 +221,8 @@ static void *serve(void *argument) {
     struct server *server = argument;
     while (!server->is_stopping) {
         double now = clock_seconds();
-        double wait_s = end_leases_until(server, now, "it has gone silent") - now;
+        note_disconnections(server, now);
+        double wait_s = end_leases_until(server, now) - now;
         int timeout_ms = isinf(wait_s) ? -1 : (int)ceil(fmax(wait_s, 0) * 1000);
         if (!server->incoming)
             server->incoming = job_new();
@@ -195,7 +230,7 @@ static void *serve(void *argument) {
         if (job && listener_receive(server->listener, timeout_ms, &job->route, &job->message))
             handle_incoming(server);
     }
-    end_leases_until(server, INFINITY, "the worker is stopping");
+    end_leases_until(server, INFINITY);
     return NULL;
 }
 

@@ -13,12 +13,11 @@ enum { DEVICE_MAX_STEPS = 4 }; /* submitted and not yet collected */
 struct device_info {
     char name[320]; /* "local", "host:50052", "host:50052/CUDA1" */
     struct backend_info
-        hardware;      /* free_bytes: what this master may take; n_threads: after its cap */
-    uint64_t formats;  /* bit i: it runs format i */
-    uint64_t ops;      /* bit i: it runs operation i */
-    uint64_t worker;   /* drawn when its worker started; 0 in this process */
-    bool takes_strips; /* it keeps weights from one master to the next */
-    bool is_shared;    /* other masters hold some of it */
+        hardware;          /* free_bytes: what this master may take; n_threads: after its cap */
+    uint64_t formats;      /* bit i: it runs format i */
+    uint64_t worker;       /* drawn when its worker started; 0 in this process */
+    uint64_t others_bytes; /* that other masters hold of it */
+    bool takes_strips;     /* it keeps weights from one master to the next */
 };
 
 /* Totals since the device was opened, as of the last collected step. */
@@ -80,7 +79,7 @@ struct device_ops {
     int (*descriptor)(struct device *device);
 
     /* Fails if the device is known to be lost. While it `is_needed`, that is known within its
-     * timeout. It also renews `free_bytes`. NULL for a device in this process. */
+     * timeout. It also renews both counts of bytes. NULL for a device in this process. */
     bool (*check)(struct device *device, bool is_needed, struct error *err);
 
     struct device_stats (*stats)(struct device *device);

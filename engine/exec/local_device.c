@@ -220,7 +220,7 @@ struct device *local_device_new(struct backend *backend, struct error *err) {
         return NULL;
     }
     device->device =
-        (struct device){&local_ops, {"local", backend->info, .ops = (1U << OP_KIND_COUNT) - 1}};
+        (struct device){.ops = &local_ops, .info = {.name = "local", .hardware = backend->info}};
     device->device.info.formats = backend_info_formats(&backend->info);
     device->backend = backend;
     device->budget.limit_bytes = backend->info.free_bytes;

@@ -61,7 +61,7 @@ bool approach_find(struct remote_target *target, const struct endpoint *endpoint
         if (*target->is_cancelled || clock_seconds() >= deadline)
             return fail(err,
                         "no worker after %g s (--rpc-wait): %s; is rpc-server running there, on "
-                        "that port, with -H 0.0.0.0?",
+                        "that port, with -H 0.0.0.0 and a key?",
                         target->settings->wait_s, err->message);
         poll(NULL, 0, RETRY_MS);
     }
@@ -86,20 +86,38 @@ static bool check_handshake(enum link_state state, bool is_keyed, struct error *
     return state != LINK_CLOSED || fail(err, CONNECTION_CLOSED);
 }
 
-bool approach_ask(struct link *link, const struct remote_target *target, struct message *message,
-                  struct error *err) {
-    /* If it cannot be sent, the link's state will soon have the better explanation. */
-    const bool is_sent = link_send(link, message, err);
+/* If it cannot be sent, the link's state will soon have the better explanation. */
+static void send_copy(struct link *link, struct message *request) {
+    struct message copy = {0};
+    message_share(&copy, request);
+    const bool is_sent = link_send(link, &copy, &(struct error){""});
     (void)is_sent;
+}
+
+/* A worker that strangers flood may drop a handshake, which looks the same as a wrong key. */
+static bool await_answer(struct link *link, const struct remote_target *target,
+                         struct message *request, struct message *answer, struct error *err) {
     double deadline = clock_seconds() + target->settings->timeout_s;
+    send_copy(link, request);
     while (!*target->is_cancelled && clock_seconds() < deadline) {
         enum link_state state = link_state(link);
-        if (link_receive(link, message))
+        if (link_receive(link, answer))
             return true;
-        if (!check_handshake(state, target->keys, err))
+        if (state == LINK_HANDSHAKE_FAILED && link_reopen(link, err))
+            send_copy(link, request);
+        else if (!check_handshake(state, target->keys, err))
             return false;
         link_wait(link, -1, RETRY_MS / 1000.0);
     }
     return fail(err, "no answer to a hello in %g s: it is frozen, or is not a Shoal worker",
                 target->settings->timeout_s);
+}
+
+bool approach_ask(struct link *link, const struct remote_target *target, struct message *message,
+                  struct error *err) {
+    struct message request = {0};
+    message_share(&request, message);
+    const bool ok = await_answer(link, target, &request, message, err);
+    message_clear(&request);
+    return ok;
 }

@@ -8,12 +8,12 @@
 #include "proto/socket.h"
 
 static const Wire__Status *ask(struct inquiry *inquiry, struct link *link, struct error *err) {
-    encode_signal(&inquiry->message, 0, WIRE__REQUEST__KIND_STATUS);
+    encode_status_query(&inquiry->message);
     const Wire__Reply *reply = approach_ask(link, &inquiry->target, &inquiry->message, err)
                                    ? remote_read_reply(&inquiry->message, err)
                                    : NULL;
     if (reply && reply->kind_case == WIRE__REPLY__KIND_STATUS)
-        return reply->status;
+        return remote_check_version(reply->status->version, err) ? reply->status : NULL;
     if (reply)
         error_set(err, "it answers with something else, so it is not a Shoal worker");
     return NULL;

@@ -299,7 +299,7 @@ static int descriptor(struct device *device) {
 
 static bool check(struct device *device, bool is_needed, struct error *err) {
     struct remote *remote = remote_of(device);
-    device->info.hardware.free_bytes = remote_lease_free_bytes(remote->lease);
+    remote_lease_count_memory(remote->lease, &device->info);
     return conclude(
         remote,
         !remote->has_failed && remote_lease_check(remote->lease, is_needed, &remote->failure), err);

@@ -1,6 +1,7 @@
 #include "master/cluster/remote_lease.h"
 
 #include <math.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,6 +13,8 @@
 #include "proto/socket.h"
 
 static const double cancel_check_s = 0.05, longest_tick_s = 0.25, goodbye_wait_s = 1;
+/* A worker may be freeing what a dead master held, as this one's last run perhaps. */
+enum { FREEING_WAIT_S = 5, FREEING_PAUSE_MS = 50 };
 /* While nobody waits for the worker, pings only keep the lease. */
 static const double rest_after_s = 1, resting_tick_s = LEASE_MS / 1000.0 / 6;
 
@@ -26,7 +29,7 @@ struct remote_lease {
 
     atomic_bool is_stopping, is_resting;
     _Atomic double checked_at, round_trip_s;
-    _Atomic uint64_t silence_us, free_bytes;
+    _Atomic uint64_t silence_us, free_bytes, others_bytes;
     atomic_bool is_lost;
     struct error loss; /* written once, before is_lost */
 };
@@ -50,14 +53,15 @@ const Wire__Reply *remote_read_reply(struct message *message, struct error *err)
     return reply;
 }
 
-static void encode_hello(struct message *message, uint32_t device, uint32_t max_threads) {
+static void encode_hello(struct message *message, uint32_t device, uint32_t max_threads,
+                         bool can_wait) {
     char host[256] = "", master[96];
     gethostname(host, sizeof host - 1);
     snprintf(master, sizeof master, "%.64s (pid %ld)", host, (long)getpid());
     Wire__Version version = protocol_version();
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = &version;
-    hello.has_device = hello.has_max_threads = true;
+    hello.has_can_wait = hello.can_wait = can_wait;
     hello.device = device;
     hello.max_threads = max_threads;
     hello.master = master;
@@ -72,12 +76,12 @@ static bool read_grant(const Wire__Grant *wire, struct remote_grant *grant, stru
     *grant = (struct remote_grant){
         .lease = wire->lease,
         .n_devices = wire->n_devices,
-        .device = {.hardware = {.free_bytes = wire->free_bytes, .n_threads = wire->n_threads},
+        .device = {.hardware = {.free_bytes = wire->memory->free_bytes,
+                                .n_threads = wire->n_threads},
                    .formats = wire->formats,
-                   .ops = wire->ops,
                    .worker = wire->worker,
                    .takes_strips = wire->takes_strips,
-                   .is_shared = wire->holders && *wire->holders},
+                   .others_bytes = wire->memory->others_bytes},
     };
     struct backend_info *hardware = &grant->device.hardware;
     decode_text(hardware->name, sizeof hardware->name, wire->name);
@@ -86,23 +90,40 @@ static bool read_grant(const Wire__Grant *wire, struct remote_grant *grant, stru
     return true;
 }
 
-static bool read_welcome(const struct remote_lease *lease, struct message *message,
-                         struct remote_grant *grant, struct error *err) {
-    const Wire__Reply *reply = message_reply(message, err);
-    if (reply && !remote_read_reply(message, err))
-        return false;
-    if (!reply || reply->kind_case != WIRE__REPLY__KIND_WELCOME)
-        return fail(err, "it answers a hello with something else, so it is not a Shoal worker");
-    const Wire__Version *version = reply->welcome->version;
-    if (version->protocol == PROTOCOL_VERSION)
-        return read_grant(reply->welcome->grant, grant, err) &&
-               check_progress(lease, reply->welcome->grant->stalled_ms, err);
+bool remote_check_version(const Wire__Version *version, struct error *err) {
     char program[32];
     decode_text(program, sizeof program, version->program);
-    return fail(err,
+    return version->protocol == PROTOCOL_VERSION ||
+           fail(err,
                 "the worker is Shoal %s with protocol %u, but this master is Shoal " SHOAL_VERSION
-                " with protocol %d; install the same version on both",
+                " with protocol %d; " SAME_VERSION_ADVICE,
                 program, version->protocol, PROTOCOL_VERSION);
+}
+
+static const Wire__Welcome *read_welcome(struct message *message, struct error *err) {
+    const Wire__Reply *reply = message_reply(message, err);
+    if (reply && !remote_read_reply(message, err))
+        return NULL;
+    if (reply && reply->kind_case == WIRE__REPLY__KIND_WELCOME)
+        return remote_check_version(reply->welcome->version, err) ? reply->welcome : NULL;
+    error_set(err, "it answers a hello with something else, so it is not a Shoal worker");
+    return NULL;
+}
+
+/* The welcome lives in `message`. */
+static const Wire__Welcome *await_welcome(struct remote_lease *lease,
+                                          const struct remote_target *target, uint32_t device,
+                                          struct message *message, struct error *err) {
+    const double deadline = clock_seconds() + FREEING_WAIT_S;
+    for (;; poll(NULL, 0, FREEING_PAUSE_MS)) {
+        const bool can_wait = clock_seconds() < deadline;
+        message_clear(message);
+        encode_hello(message, device, target->settings->max_threads, can_wait);
+        const Wire__Welcome *welcome =
+            approach_ask(lease->link, target, message, err) ? read_welcome(message, err) : NULL;
+        if (!welcome || !welcome->is_freeing || !can_wait)
+            return welcome;
+    }
 }
 
 static bool send_signal(struct remote_lease *lease, Wire__Request__KindCase kind,
@@ -124,8 +145,10 @@ static bool read_pongs(struct remote_lease *lease, struct error *err) {
     bool ok = reply && (reply->kind_case == WIRE__REPLY__KIND_PONG && lease->awaits_pong
                             ? check_progress(lease, reply->pong->stalled_ms, err)
                             : fail(err, "it sent a reply that nothing asked for"));
-    if (ok && reply->pong->has_free_bytes)
-        lease->free_bytes = reply->pong->free_bytes;
+    if (ok && reply->pong->memory) {
+        lease->free_bytes = reply->pong->memory->free_bytes;
+        lease->others_bytes = reply->pong->memory->others_bytes;
+    }
     message_clear(&message);
     lease->round_trip_s = clock_seconds() - lease->pinged_at;
     lease->awaits_pong = false;
@@ -181,13 +204,15 @@ static bool take(struct remote_lease *lease, void *context, const struct remote_
     lease->news = doorbell_new(err);
     lease->link = lease->news ? link_new(context, &target->address, target->keys, err) : NULL;
     struct message message = {0};
-    encode_hello(&message, device, target->settings->max_threads);
-    bool ok = lease->link && end_old_lease(lease, target, err) &&
-              approach_ask(lease->link, target, &message, err) &&
-              read_welcome(lease, &message, grant, err);
+    const Wire__Welcome *welcome = lease->link && end_old_lease(lease, target, err)
+                                       ? await_welcome(lease, target, device, &message, err)
+                                       : NULL;
+    const bool ok = welcome && read_grant(welcome->grant, grant, err) &&
+                    check_progress(lease, welcome->grant->stalled_ms, err);
     message_clear(&message);
     lease->id = grant->lease;
     lease->free_bytes = grant->device.hardware.free_bytes;
+    lease->others_bytes = grant->device.others_bytes;
     return ok && thread_start(&lease->thread, renew, lease, err);
 }
 
@@ -252,6 +277,7 @@ double remote_lease_round_trip_s(const struct remote_lease *lease) {
     return lease->round_trip_s;
 }
 
-uint64_t remote_lease_free_bytes(const struct remote_lease *lease) {
-    return lease->free_bytes;
+void remote_lease_count_memory(const struct remote_lease *lease, struct device_info *info) {
+    info->others_bytes = lease->others_bytes;
+    info->hardware.free_bytes = lease->free_bytes;
 }

@@ -25,11 +25,14 @@ void remote_lease_free(struct remote_lease *lease);
  * timeout. Whoever waits for the worker calls this again and again with `is_needed`, which keeps
  * the pings frequent. */
 MUST_CHECK bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error *err);
-/* What it could hold in all, as the worker last said. */
-uint64_t remote_lease_free_bytes(const struct remote_lease *lease);
+/* Sets what it could hold in all and what other masters hold, as the worker last said. */
+void remote_lease_count_memory(const struct remote_lease *lease, struct device_info *info);
 double remote_lease_round_trip_s(const struct remote_lease *lease); /* of the latest ping, or 0 */
 /* The worker was heard on another connection. */
 void remote_lease_note_life(struct remote_lease *lease);
+
+/* Fails unless the worker speaks this master's protocol. */
+MUST_CHECK bool remote_check_version(const Wire__Version *version, struct error *err);
 
 /* The header of a worker's reply; or NULL if it is malformed or a refusal. */
 const Wire__Reply *remote_read_reply(struct message *message, struct error *err);

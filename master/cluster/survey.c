@@ -102,7 +102,7 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
     if (!settings->remeasures && note_recall(SPEED_NOTES, &reading->key, &note, sizeof note)) {
         reading->old = note.speed;
         const bool is_same_worker = note.worker == info->worker || reading->stake == STAKE_ADVICE;
-        if (info->is_shared ||
+        if (info->others_bytes > 0 ||
             (is_same_worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
             return true;
     }
@@ -168,7 +168,7 @@ static void finish_reading(struct reading *reading, bool is_in_doubt) {
         candidate->profile.speed = reading->old;
     const int64_t measured_at = time(NULL) - (is_in_doubt ? SPEED_FRESH_S - DOUBTED_FRESH_S : 0);
     const struct speed_note note = {candidate->profile.speed, candidate->info.worker,
-                                    candidate->info.is_shared ? 0 : measured_at};
+                                    candidate->info.others_bytes > 0 ? 0 : measured_at};
     if (reading->is_measured)
         note_write(SPEED_NOTES, &reading->key, &note, sizeof note);
 }

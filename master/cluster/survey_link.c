@@ -90,17 +90,18 @@ bool survey_link(struct candidate *candidate, const struct model_info *model,
                   settings->remote.key_path ? "keyed" : "plain", check_bytes);
     const bool is_known =
         !settings->remeasures && note_recall(LINK_NOTES, &key, &note, sizeof note);
-    bool is_same = is_known && candidate->info.is_shared;
+    const bool is_shared = candidate->info.others_bytes > 0;
+    bool is_same = is_known && is_shared;
     bool ok =
         check_link(candidate->device, check_bytes, is_known ? &note : NULL, &found, &is_same, err);
-    const bool is_stale = is_same && !candidate->info.is_shared &&
-                          llabs(found.measured_at - note.measured_at) > LINK_FRESH_S;
+    const bool is_stale =
+        is_same && !is_shared && llabs(found.measured_at - note.measured_at) > LINK_FRESH_S;
     if (ok && (!is_same || is_stale)) {
         ok = measure_rate(candidate->device, model->weight_bytes, &found.link, err);
         if (is_stale && fabs(log(found.link.bytes_per_s / note.link.bytes_per_s)) < log(NEAR_RATE))
             found.link = note.link;
         note = found;
-        if (ok && !candidate->info.is_shared)
+        if (ok && !is_shared)
             note_write(LINK_NOTES, &key, &note, sizeof note);
     }
     candidate->profile.link = note.link;

@@ -35,11 +35,8 @@ static bool check_abilities(const struct node *node, struct error *err) {
     const struct weight_source *weights = BUFFER_ITEMS(&blueprint->weights, struct weight_source);
     for (size_t i = 0; i < BUFFER_COUNT(&blueprint->weights, struct weight_source); i++)
         if (!(node_device(node)->info.formats >> weights[i].shape.format & 1))
-            return fail(err, "it cannot run the type %s; upgrade it",
+            return fail(err, "it cannot run the type %s",
                         format_get(weights[i].shape.format)->name);
-    for (uint32_t i = 0; i < blueprint->segment.n_ops; i++)
-        if (!(node_device(node)->info.ops >> blueprint->segment.ops[i].kind & 1))
-            return fail(err, "it lacks an operation that this model needs; upgrade it");
     return true;
 }
 

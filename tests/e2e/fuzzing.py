@@ -28,7 +28,7 @@ import schemas
 import storm
 from models import model_file, tiny_model
 from programs import BUILD, ROOT
-from wire import Request, field, pack, words
+from wire import PROTOCOL, Request, field, pack, words
 
 SMALL = {"width": 32, "ffn": 64, "heads": 2, "kv_heads": 2, "head_size": 16}
 PREPARING = threading.Lock()  # the targets share their models' files
@@ -106,7 +106,7 @@ def worker_session(mix, cache_type, n_rows, is_partial):
     shape = (1, 0, int(kind), width, width)
     if is_partial:
         strip = words(width) + hashlib.blake2b(row * width, digest_size=32).digest()
-        yield message(Request.OFFER_WEIGHT, pack(*shape), False, b"w", frames=[strip])
+        yield message(Request.OFFER_WEIGHT, pack(*shape), False, b"w", 0, 0, frames=[strip])
         yield message(Request.WRITE_STRIP, 1, 0, frames=[(row, width)])
     else:
         yield message(Request.ADD_WEIGHT, *shape)
@@ -136,9 +136,9 @@ def worker_seeds():
     for index, mix in enumerate(make_model.MIXES):
         n_rows = 33 if "q" not in mix and mix != "mxfp4" else (1, 3, 9)[index % 3]
         yield b"".join(worker_session(mix, (0, 1, 8)[index % 3], n_rows, index % 2 == 1))
-    yield message(Request.STATUS) + message(Request.ECHO, frames=[b"a"])
+    yield message(Request.STATUS, pack(PROTOCOL, b"x")) + message(Request.ECHO, frames=[b"a"])
     yield message(Request.MEASURE, 8, 1000)
-    yield message(Request.HELLO, pack(4, b"x"), 0, 1, b"m", 9)
+    yield message(Request.HELLO, pack(PROTOCOL, b"x"), 0, 1, b"m", None, True)
 
 
 def master_seeds():

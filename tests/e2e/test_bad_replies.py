@@ -13,7 +13,7 @@ from wire import PROTOCOL, Fixed64, Reply, Request, field, pack, unpack
 
 def speed(rate):
     as_double = Fixed64.from_bytes(struct.pack("<d", rate), "little")
-    return field(Reply.SPEED, pack(as_double, as_double))
+    return field(Reply.SPEED, pack(as_double, as_double, Fixed64(0)))
 
 
 def worker_that_answers_with(reply, kind=Request.RUN):
@@ -21,9 +21,9 @@ def worker_that_answers_with(reply, kind=Request.RUN):
         request = unpack(header)
         if Request.HELLO in request:
             every = 2**64 - 1
-            grant = pack(Fixed64(1), Fixed64(2), 1, b"CPU", b"mock", 1, 1 << 32, every, every)
-            grant += field(11, kind == Request.OFFER_WEIGHT)
-            return [field(Reply.WELCOME, pack(pack(PROTOCOL, b"mock"), grant))]
+            device = (b"CPU", b"mock", 1, pack(1 << 32, 0), every)
+            grant = pack(Fixed64(1), Fixed64(2), 1, *device, b"", kind == Request.OFFER_WEIGHT, 0)
+            return [field(Reply.WELCOME, pack(pack(PROTOCOL, b"mock"), None, grant))]
         if Request.GOODBYE in request:
             return [field(Reply.DONE, b"")]
         if Request.PING in request:

@@ -12,7 +12,7 @@ from mocks import tcp_server, vacant_port, zmq_server
 from models import tiny_model
 from namespaces import private_network
 from programs import shoal
-from wire import Reply, Request, connect, field, pack
+from wire import PROTOCOL, Reply, Request, connect, field, pack
 from workers import Worker, workers
 
 
@@ -139,11 +139,15 @@ def test_another_server_on_the_port_is_recognised_without_waiting(handler, text)
         (zmq.PULL, None, "some other ZeroMQ service"),
         (zmq.ROUTER, None, "no answer to a hello in 1 s"),
         (zmq.ROUTER, [b"World"], "it is not a Shoal worker"),
-        (zmq.ROUTER, [field(Reply.WELCOME, pack(pack(4, b"0.1.0")))], "its welcome is malformed"),
+        (
+            zmq.ROUTER,
+            [field(Reply.WELCOME, pack(pack(PROTOCOL, b"0.1.0")))],
+            "its welcome is malformed",
+        ),
         (
             zmq.ROUTER,
             [field(Reply.WELCOME, pack(pack(9, b"9.8.7")))],
-            r"Shoal 9\.8\.7 with protocol 9, but this master is Shoal \S+ with protocol 4",
+            rf"Shoal 9\.8\.7 with protocol 9, but this master is Shoal \S+ with .* {PROTOCOL}",
         ),
     ],
     ids=["other socket", "silent", "other service", "no grant", "other version"],
@@ -151,6 +155,12 @@ def test_another_server_on_the_port_is_recognised_without_waiting(handler, text)
 def test_a_hello_that_goes_wrong_is_explained(kind, frames, text):
     with zmq_server(lambda _: frames, kind) as address:
         assert re.match(f"{address}: .*{text}", error_from("--rpc", address, "--rpc-timeout", 1))
+
+
+def test_status_takes_a_worker_of_another_protocol_for_down():
+    with zmq_server(lambda _: [field(Reply.STATUS, pack(pack(4, b"0.1.0")))]) as address:
+        text = shoal("status", "--rpc", address, status=1).stdout.decode()
+    assert "down: the worker is Shoal 0.1.0 with protocol 4, but this master is" in text
 
 
 def test_a_second_master_is_served_beside_the_first(pair):

@@ -120,7 +120,7 @@ def test_a_connection_that_goes_quiet_while_pings_pass_is_replaced():
 def test_a_stuck_worker_is_refused_at_the_start_and_still_ends_when_told():
     with Worker(*ONE_THREAD) as worker, connect(worker) as other, stuck(worker):
         other.socket.send_multipart([other.take_lease().header(Request.ECHO), b""])
-        wait_until(lambda: unpack(other.signal(Request.PING)[Reply.PONG]).get(2, 0) > 500)
+        wait_until(lambda: unpack(other.signal(Request.PING)[Reply.PONG])[1] > 500)
         assert "its compute is stuck" in error_from("--rpc", worker.address, "--rpc-timeout", 0.5)
         worker.wait_for_log("said goodbye")
         worker.address = None  # so that its status is not checked

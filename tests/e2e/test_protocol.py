@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from wire import (
+    PROTOCOL,
     Fixed64,
     Reply,
     Request,
@@ -71,7 +72,7 @@ def test_a_lease_goes_on_over_a_new_connection(worker, master):
     load_product(master)
     with connect(worker) as other:
         other.lease, other.n_sent = master.lease, master.n_sent
-        assert unpack(other.signal(Request.PING)[Reply.PONG]) == {1: 3, 3: 256 * MIB}
+        assert unpack(other.signal(Request.PING)[Reply.PONG]) == {1: 0, 2: pack(256 * MIB, 0)}
         assert_multiplies(other)
 
 
@@ -194,7 +195,7 @@ def test_a_busy_worker_answers_pings_and_holds_a_master_to_its_credit():
             master.socket.send_multipart(
                 [master.header(Request.RUN, 1), bytes(4 * side), *STEP[1:]]
             )
-        assert unpack(master.signal(Request.PING)[Reply.PONG])[1] == 3
+        assert list(unpack(master.signal(Request.PING)[Reply.PONG])) == [1]
         assert "over the lease's credit" in refusal(hold(master, 2, 1))
 
 
@@ -207,8 +208,24 @@ def test_a_gap_in_the_numbers_stops_the_lease(master):
 def test_a_master_with_another_protocol_learns_the_version_and_gets_no_lease(worker, master):
     welcome = unpack(master.exchange(hello(protocol=1))[Reply.WELCOME])
     assert list(welcome) == [1]
-    assert unpack(welcome[1])[1] == 4
-    worker.wait_for_log("it speaks protocol 1, and this worker protocol 4")
+    assert unpack(welcome[1])[1] == PROTOCOL
+    worker.wait_for_log(f"it speaks protocol 1, and this worker protocol {PROTOCOL}; install")
+
+
+@pytest.mark.parametrize("query", [b"", pack(pack(PROTOCOL + 1, b"9.9"))], ids=["older", "newer"])
+def test_a_status_query_of_another_protocol_is_told_so(master, query):
+    text = refusal(master.exchange(field(Request.STATUS, query)))
+    assert f"with protocol {PROTOCOL}, but this master has another protocol; install" in text
+
+
+@pytest.mark.parametrize("n_rows", [112, 128, 144, 256])
+def test_a_frame_arrives_whole_wherever_its_parts_end(master, n_rows):
+    weights = np.random.default_rng(1).integers(-9, 9, (n_rows, 256)).astype("<f4")
+    row = np.arange(256, dtype="<f4") % 5
+    assert Reply.DONE in master.ask(Request.ADD_WEIGHT, 1, MATRIX, F32, n_rows, 256)
+    assert Reply.DONE in master.ask(Request.WRITE_WEIGHT, 1, 0, frames=[weights.tobytes()])
+    assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(1, PRODUCT, width=256))
+    assert run(master, Request.RUN, 1, [row.tobytes(), *STEP[1:]])[1] == (weights @ row).tolist()
 
 
 def test_masters_share_the_memory_and_learn_who_holds_it(worker):
@@ -232,7 +249,7 @@ def test_one_master_cannot_name_the_handles_of_another(worker, master):
 
 def test_a_vanished_masters_memory_is_free_when_its_lease_ends(worker, master):
     with connect(worker) as vanishing:
-        assert Reply.DONE in hold(vanishing.take_lease(name="beta", lease_ms=1000), 1, 200)
-    worker.wait_for_log("the lease of beta at 127.0.0.1 ended: it has gone silent")
+        assert Reply.DONE in hold(vanishing.take_lease(name="beta"), 1, 200)
+    worker.wait_for_log("the lease of beta at 127.0.0.1 ended: its connection closed")
     assert Reply.DONE in hold(master, 1, 200)
     assert "no such lease" in refusal(master.exchange(vanishing.header(Request.RUN, 1)))

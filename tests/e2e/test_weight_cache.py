@@ -277,7 +277,9 @@ def strip(data, length=16):
 
 
 def offer(master, handle, strips, n_rows=16):
-    return master.ask(Request.OFFER_WEIGHT, pack(handle, 0, 0, n_rows, 16), 0, frames=[strips])
+    return master.ask(
+        Request.OFFER_WEIGHT, pack(handle, 0, 0, n_rows, 16), 0, b"", 0, 0, frames=[strips]
+    )
 
 
 def wanted(reply):

@@ -5,12 +5,13 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from namespaces import private_network
-from programs import RPC_SERVER
-from wire import Reply, Request, connect
+from programs import RPC_SERVER, shoal
+from wire import PROTOCOL, Reply, Request, connect
 from workers import DEADLINE_S, Worker
 
 
@@ -28,7 +29,7 @@ def rpc_server(*flags, status=0, env=None):
 
 def test_help_and_version_go_to_stdout():
     assert "rpc-server -H 0.0.0.0 --key worker.key" in rpc_server("--help").stdout
-    assert "protocol 4" in rpc_server("--version").stdout
+    assert f"protocol {PROTOCOL}" in rpc_server("--version").stdout
 
 
 def test_devices_are_listed_with_the_kernels_that_shoal_isa_allows():
@@ -95,12 +96,18 @@ def test_a_signal_ends_the_leases_and_then_the_worker(number):
         assert "the lease of tester at 127.0.0.1 ended: the worker is stopping" in worker.log()
 
 
-def test_only_an_open_port_without_a_key_draws_the_warning():
+def test_a_port_beyond_loopback_needs_a_key_or_the_word_that_there_is_none(tmp_path):
+    shoal("keygen", tmp_path)
     with private_network() as inside:
-        with Worker("-H", "0.0.0.0", prefix=inside) as worker:
-            assert "WARNING" in worker.log()
-        with Worker("-H", "localhost", prefix=inside) as worker:
-            assert "WARNING" not in worker.log()
+        refused = Worker("-H", "0.0.0.0", prefix=inside)
+        with closing(refused):
+            refused.wait_for_log("error: cannot listen on 0.0.0.0:0: without a key.*--no-key")
+            assert refused.process.wait(DEADLINE_S) == 1
+        with Worker("-H", "0.0.0.0", "--no-key", prefix=inside) as worker:
+            assert "warning: with --no-key" in worker.log()
+        for flags in (["localhost"], ["0.0.0.0", "--key", tmp_path / "worker.key"]):
+            with Worker("-H", *flags, prefix=inside) as worker:
+                assert "warning" not in worker.log()
 
 
 def test_an_idle_worker_sleeps():

@@ -7,7 +7,8 @@ from enum import IntEnum
 import zmq
 from workers import DEADLINE_S
 
-PROTOCOL = 4
+PROTOCOL = 5
+PART_BYTES = 128 << 10
 
 
 class Request(IntEnum):
@@ -88,9 +89,14 @@ def words(*numbers):
     return struct.pack(f"<{len(numbers)}I", *numbers)
 
 
-def hello(protocol=PROTOCOL, device=0, max_threads=0, name="tester", lease_ms=None):
+def hello(protocol=PROTOCOL, device=0, max_threads=0, name="tester", can_wait=None):
     version = pack(protocol, b"test")
-    return field(Request.HELLO, pack(version, device, max_threads, name.encode(), lease_ms))
+    return field(Request.HELLO, pack(version, device, max_threads, name.encode(), None, can_wait))
+
+
+def parts(frame):
+    """A frame as it travels."""
+    return [frame[start : start + PART_BYTES] for start in range(0, len(frame) + 1, PART_BYTES)]
 
 
 class Master:
@@ -107,13 +113,13 @@ class Master:
         return unpack(header), frames
 
     def exchange(self, *frames):
-        self.socket.send_multipart(frames)
+        self.socket.send_multipart([part for frame in frames for part in parts(frame)])
         return self.receive()[0]
 
     def take_lease(self, **details):
-        grant = unpack(unpack(self.exchange(hello(**details))[Reply.WELCOME])[2])
-        self.lease, self.n_threads, self.free_bytes = grant[1], grant[6], grant[7]
-        self.holders = grant.get(10, b"").decode()
+        grant = unpack(unpack(self.exchange(hello(**details))[Reply.WELCOME])[3])
+        self.lease, self.n_threads, self.free_bytes = grant[1], grant[6], unpack(grant[7])[1]
+        self.holders = grant[9].decode()
         self.n_sent = 0
         return self
 

@@ -30,6 +30,7 @@ static uint64_t take_lease(struct message *message) {
     Wire__Version version = protocol_version();
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.version = &version;
+    hello.master = "fuzzer";
     Wire__Request request = encode_envelope((struct ticket){0}, WIRE__REQUEST__KIND_HELLO);
     request.hello = &hello;
     message_add_header(message, &request.base);
@@ -76,11 +77,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         if (request && request->kind_case == WIRE__REQUEST__KIND_MEASURE && size > MEASURING_BYTES)
             continue;
         const Wire__Reply *reply = exchange(&message);
+        ticket.number += reply->number == ticket.number;
         if (reply->kind_case == WIRE__REPLY__KIND_WELCOME && reply->welcome->grant)
             send_signal(&message, reply->welcome->grant->lease, WIRE__REQUEST__KIND_GOODBYE);
-        reply = send_signal(&message, ticket.lease, WIRE__REQUEST__KIND_PING);
-        if (reply->kind_case == WIRE__REPLY__KIND_PONG)
-            ticket.number = reply->pong->n_finished + 1;
+        send_signal(&message, ticket.lease, WIRE__REQUEST__KIND_PING);
     }
     send_signal(&message, ticket.lease, WIRE__REQUEST__KIND_GOODBYE);
     message_clear(&message);
