@@ -16,7 +16,7 @@ struct rule {
 };
 
 #define ANY(key) \
-    { .pattern = key }
+    { .pattern = (key) }
 #define ONLY(key, ...)                              \
     {                                               \
         key, COUNT_OF(((double[]){__VA_ARGS__})), { \
