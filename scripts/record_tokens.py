@@ -20,8 +20,7 @@ N_TEXTS, N_PHRASES, PHRASE_ATOMS = 100, 16, 10
 
 PRETOKENIZERS = (
     *("default", "gpt-2", "phi-2", "smollm", "qwen2", "deepseek-r1-qwen"),
-    *("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "lfm2"),
-    *("tekken", "gpt-4o", "llama4", "deepseek-v3", "dbrx"),
+    *("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "lfm2", "dbrx"),
 )
 
 # A few of each class of character that some pattern tells apart, and their near misses.
@@ -45,14 +44,16 @@ def vocabulary_model(keys: dict[str, Any]) -> make_model.Model:
 
 
 def pair_vocabulary(pretokenizer: str) -> make_model.Model:
-    """Any two of the atoms' bytes merge, so a cut shows in the ids. No merge reaches "abc"."""
+    """Any two of the atoms' bytes merge, so a cut shows in the ids. No merge reaches "abc".
+
+    Its text is not normalised, as in llama.cpp.
+    """
     letters = [LETTERS[byte] for byte in sorted(set("".join(ATOMS).encode()))]
     merges = [f"{left} {right}" for left in letters for right in letters]
     merges.sort(key=lambda merge: zlib.crc32(merge.encode()))
     tokens = [*LETTERS.values(), *(merge.replace(" ", "") for merge in merges), "abc"]
-    return vocabulary_model(
-        {"model": "gpt2", "pre": pretokenizer, "tokens": tokens, "merges": merges}
-    )
+    keys = {"model": "gpt2", "pre": pretokenizer, "tokens": tokens, "merges": merges}
+    return vocabulary_model({**keys, "normalizer.form": "none"})
 
 
 def seeded_text(seed: int) -> str:

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/convert/scheme.h"
+#include "engine/text/tokenizer/markers.h"
 #include "kernels/numbers.h"
 
 struct adder {
@@ -36,6 +37,8 @@ static bool add(struct adder *adder, const char *content, size_t id, bool is_spe
     struct buffer *text = &adder->text;
     buffer_truncate(text, 0);
     folder_append_string(text, content);
+    /* DeepSeek's turn markers are not called special, but a user must not be able to write them. */
+    is_special |= markers_has_bars((struct gguf_string){.data = text->data, .size = text->size});
     if (adder->is_sentencepiece && !is_special)
         added_tokens_unmark_spaces(text);
     enum token_type type = is_special ? TOKEN_CONTROL : TOKEN_USER_DEFINED;

@@ -4,6 +4,7 @@
 
 #include "engine/convert/folder.h"
 #include "engine/gguf/gguf.h"
+#include "engine/text/tokenizer/normalizer.h"
 #include "kernels/numbers.h"
 
 /* A pre-tokenizer is described by its steps' patterns, each ended by a line break. */
@@ -53,7 +54,11 @@ static bool read_normalizer(const json_t *stage, struct findings *found) {
     if (is_type(stage, "Replace") && folder_text_is(stage, "content", SPACE_MARK) &&
         folder_text_is(json_object_get(stage, "pattern"), "String", " "))
         return found->marks_spaces = true;
-    return is_type(stage, "NFC"); /* GGUF cannot say so, but nearly all text is in that form */
+    /* Spaces are marked last here, and a compatibility form makes spaces of other characters. */
+    const char *form = folder_text(stage, "type"), *earlier = found->scheme->normal_form;
+    found->scheme->normal_form = form;
+    return normalizer_is_form(form) && (!earlier || strcmp(earlier, form) == 0) &&
+           !(found->marks_spaces && strchr(form, 'K'));
 }
 
 static void append_pattern(struct buffer *steps, const char *pattern) {

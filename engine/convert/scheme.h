@@ -14,6 +14,7 @@ enum special { SPECIAL_BOS, SPECIAL_EOS, SPECIAL_UNKNOWN, SPECIAL_PADDING, SPECI
 struct scheme {
     bool is_sentencepiece;     /* otherwise byte-level BPE */
     const char *pre_tokenizer; /* GGUF's name for it */
+    const char *normal_form;   /* such as "NFC", or NULL; borrowed */
     bool adds_space_prefix, adds_bos, adds_eos;
     const char *added[SPECIAL_COUNT]; /* the BOS and EOS that it adds, if it names them; borrowed */
     size_t ids[SPECIAL_COUNT];        /* for where no other file names them; or NO_TOKEN */

@@ -15,7 +15,13 @@ enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
 enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_TYPE = 3 };
 enum { TRAINER_KIND = 3, TRAINER_SPACE_IS_SUFFIX = 24, TRAINER_BYTE_FALLBACK = 35 };
 enum { TRAINER_UNKNOWN_ID = 40, TRAINER_BOS_ID, TRAINER_EOS_ID, TRAINER_PADDING_ID };
-enum { NORMALIZER_MAP = 2, NORMALIZER_PREFIX, NORMALIZER_SQUEEZES, NORMALIZER_MARKS_SPACES };
+enum {
+    NORMALIZER_NAME = 1,
+    NORMALIZER_MAP,
+    NORMALIZER_PREFIX,
+    NORMALIZER_SQUEEZES,
+    NORMALIZER_MARKS_SPACES
+};
 enum { KIND_UNIGRAM = 1, KIND_BPE = 2 };
 
 struct field {
@@ -123,8 +129,19 @@ static bool check_kind(struct reader trainer, struct reader normalizer, struct e
                      "escape_whitespaces off");
 }
 
+/* Of SentencePiece's tables of characters, one is plain NFKC. */
+static bool read_normal_form(struct reader normalizer, const char **form, struct error *err) {
+    const struct reader bytes = find_field(normalizer, NORMALIZER_NAME, 0).bytes;
+    const struct gguf_string name = {.data = (const char *)bytes.data, .size = bytes.size};
+    *form = find_field(normalizer, NORMALIZER_MAP, 0).bytes.size ? "NFKC" : NULL;
+    if (*form && !gguf_string_is(name, "nfkc"))
+        return fail(err, "GGUF has no equivalent of its normalizer \"%s\"", gguf_quote(name).text);
+    return !find_field(normalizer, NORMALIZER_SQUEEZES, true).value ||
+           fail(err, "GGUF has no equivalent of its setting remove_extra_whitespaces");
+}
+
 bool tokenizer_model_read(struct mapping file, struct scheme *scheme, struct tokens *tokens,
-                          const struct observer *observer, struct error *err) {
+                          struct error *err) {
     const struct reader model = {.data = file.data, .size = file.size};
     const struct reader trainer = find_field(model, MODEL_TRAINER, 0).bytes;
     const struct reader normalizer = find_field(model, MODEL_NORMALIZER, 0).bytes;
@@ -145,9 +162,5 @@ bool tokenizer_model_read(struct mapping file, struct scheme *scheme, struct tok
                 [SPECIAL_UNKNOWN] = find_field(trainer, TRAINER_UNKNOWN_ID, 0).value,
                 [SPECIAL_PADDING] = find_field(trainer, TRAINER_PADDING_ID, NO_TOKEN).value},
     };
-    if (find_field(normalizer, NORMALIZER_MAP, 0).bytes.size ||
-        find_field(normalizer, NORMALIZER_SQUEEZES, true).value)
-        observer_notice(observer, "tokenizer.model normalises characters or spaces and GGUF does "
-                                  "not, so some texts will get other tokens than in the original");
-    return true;
+    return read_normal_form(normalizer, &scheme->normal_form, err);
 }

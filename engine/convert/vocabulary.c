@@ -5,6 +5,8 @@
 #include "engine/convert/added_tokens.h"
 #include "engine/convert/tokenizer_json.h"
 #include "engine/convert/tokenizer_model.h"
+#include "engine/text/tokenizer/normalizer.h"
+#include "engine/text/tokenizer/roles.h"
 #include "engine/text/tokenizer/special.h"
 #include "kernels/numbers.h"
 
@@ -63,29 +65,32 @@ static size_t write_special(const struct sources *sources, enum special special,
     return id;
 }
 
-/* GGUF has room for two tokens that end generation besides EOS. */
+static void add_distinct(int32_t ids[MAX_END_IDS], size_t *count, size_t id) {
+    for (size_t i = 0; i < *count; i++)
+        if ((size_t)ids[i] == id)
+            return;
+    if (id != NO_TOKEN && *count < MAX_END_IDS)
+        ids[(*count)++] = (int32_t)id;
+}
+
+/* llama.cpp reads two tokens that end generation besides EOS. If there are more, a list has all. */
 static void write_end_tokens(const struct sources *sources, size_t eos_id) {
     static const char *const keys[] = {TOKENIZER_KEY("eot_token_id"),
                                        TOKENIZER_KEY("eom_token_id")};
     const char *id_key = specials[SPECIAL_EOS].id_key;
-    const json_t *ids = folder_member(sources->files[FILE_GENERATION_CONFIG], id_key);
-    if (!ids)
-        ids = json_object_get(sources->config->json, id_key);
-    size_t written[COUNT_OF(keys)] = {NO_TOKEN, NO_TOKEN}, n_written = 0;
-    size_t id = find_special(sources, SPECIAL_EOS), n_listed = 0;
-    do {
-        if (id == eos_id || id == written[0] || id == written[1])
-            continue;
-        if (n_written == COUNT_OF(keys)) {
-            observer_notice(sources->observer,
-                            "GGUF holds three end tokens, so token %zu and any after it "
-                            "in eos_token_id are left out",
-                            id);
-            return;
-        }
-        gguf_writer_add_u32(sources->writer, keys[n_written], (uint32_t)id);
-        written[n_written++] = id;
-    } while (id_at(sources, ids, n_listed++, &id));
+    const json_t *listed = folder_member(sources->files[FILE_GENERATION_CONFIG], id_key);
+    if (!listed)
+        listed = json_object_get(sources->config->json, id_key);
+    int32_t ids[MAX_END_IDS];
+    size_t count = 0;
+    add_distinct(ids, &count, eos_id);
+    add_distinct(ids, &count, find_special(sources, SPECIAL_EOS));
+    for (size_t i = 0, id; id_at(sources, listed, i, &id); i++)
+        add_distinct(ids, &count, id);
+    for (size_t i = 0; i < COUNT_OF(keys) && i + 1 < count; i++)
+        gguf_writer_add_u32(sources->writer, keys[i], (uint32_t)ids[i + 1]);
+    if (count > 1 + COUNT_OF(keys))
+        gguf_writer_add_array(sources->writer, END_IDS_KEY, GGUF_I32, ids, count);
 }
 
 /* tokenizer_config.json has the last word, as it does for transformers' Llama tokenizers. */
@@ -102,6 +107,8 @@ static void write_settings(const struct sources *sources) {
     gguf_writer_add_string(writer, TOKENIZER_KEY("model"),
                            scheme->is_sentencepiece ? "llama" : "gpt2");
     gguf_writer_add_string(writer, TOKENIZER_KEY("pre"), scheme->pre_tokenizer);
+    gguf_writer_add_string(writer, NORMALIZER_KEY,
+                           scheme->normal_form ? scheme->normal_form : NO_NORMALIZER);
     const size_t bos_id = write_special(sources, SPECIAL_BOS, adds_bos);
     const size_t eos_id = write_special(sources, SPECIAL_EOS, adds_eos);
     write_special(sources, SPECIAL_UNKNOWN, false);
@@ -141,7 +148,7 @@ static bool read_tokenizer(struct sources *sources, const char *folder, struct e
     const bool ok = folder_map(folder, FILE_TOKENIZER_MODEL, &file, &exists, err) &&
                     (exists || fail(err, "there is no tokenizer.json and no tokenizer.model; copy "
                                          "the model's tokenizer files into the folder")) &&
-                    (tokenizer_model_read(file, scheme, sources->tokens, sources->observer, err) ||
+                    (tokenizer_model_read(file, scheme, sources->tokens, err) ||
                      fail_within(err, "tokenizer.model"));
     mapping_close(&file);
     return ok;

@@ -108,6 +108,8 @@ def test_a_sentencepiece_model_takes_added_tokens_from_both_lists(tmp_path):
         (sentencepiece_model(trainer={3: 1}), "its model is Unigram"),
         (sentencepiece_model(trainer={35: False}), "without byte_fallback"),
         (sentencepiece_model(trainer={24: True}), "treat_whitespace_as_suffix"),
+        (sentencepiece_model(normalizer={4: True}), "remove_extra_whitespaces"),
+        (sentencepiece_model(normalizer={1: "nmt_nfkc", 2: "table"}), 'normalizer "nmt_nfkc"'),
         (sentencepiece_model([f"<{n}>" for n in range(30)]), "the model has 300 embeddings"),
         (sentencepiece_model(["the"]), 'are both "the"'),
         (sentencepiece_model(["é"]).replace("é".encode(), b"\xff\xff"), "damaged"),
@@ -124,9 +126,24 @@ def test_a_sentencepiece_model_that_gguf_cannot_hold_is_refused(tmp_path, data, 
     assert_refused(written(tmp_path, data), message)
 
 
-def test_lost_normalisation_is_announced(tmp_path):
-    assert "normalises" not in notices(written(tmp_path, sentencepiece_model()))
-    assert "normalises" in notices(written(tmp_path, sentencepiece_model(normalizer={4: True})))
+def test_a_sentencepiece_model_that_normalises_to_nfkc_still_does(tmp_path):
+    path = convert(written(tmp_path, sentencepiece_model(normalizer={1: "nfkc", 2: "table"})))
+    wide, plain = (shoal("tokenize", "-m", path, "-p", text).stdout for text in ("ｔｈｅ", "the"))
+    assert wide == plain
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{"type": "Lowercase"}],
+        [{"type": "NFKD"}, {"type": "NFC"}],
+        [checkpoints.MARK_SPACES, {"type": "NFKC"}],
+    ],
+)
+def test_another_normalizer_is_refused_by_name(tmp_path, steps):
+    normalizer = {"type": "Sequence", "normalizers": [*steps, checkpoints.MARK_SPACES]}
+    tokenizer = checkpoints.sentencepiece_tokenizer(normalizer=normalizer)
+    assert_refused(written(tmp_path, tokenizer), f'normalizer "{steps[-1]["type"]}"')
 
 
 def test_an_added_token_without_an_embedding_is_left_out(tmp_path):

@@ -65,8 +65,9 @@ def test_a_control_token_that_is_too_long():
     assert "1024" in refusal("tokenize", "-m", model, "-p", "a")
 
 
-def test_an_endless_prompt():
-    assert "larger than 512 MiB" in refusal("-m", tiny_model(), "-f", "/dev/zero")
+def test_an_endless_file():
+    assert "NUL byte" in refusal("-m", tiny_model(), "-f", "/dev/zero")
+    assert "larger than 512 MiB" in refusal("tokenize", "-m", tiny_model(), "-bf", "/dev/zero")
 
 
 @pytest.mark.parametrize("name", ["empty loops", "endless output", "a recursive macro"])

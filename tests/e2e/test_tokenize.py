@@ -3,12 +3,15 @@
 import json
 import re
 import subprocess
+import unicodedata
 
+import checkpoints
 import multilingual
 import numpy as np
 import pytest
 import record_tokens
 import tokenizers
+from converting import convert
 from models import model_file, tiny_model
 from programs import BUILD, outside_data, shoal
 from real_model import open_at_hub, real_model, real_model_file
@@ -19,6 +22,26 @@ SENTENCEPIECE = {"model": "llama", "tokens": ["<unk>", "<s>", "</s>", "▁", "a"
 BPE = {"model": "gpt2", "pre": "gpt-2", "tokens": [*LETTERS.values(), "ab"], "merges": ["a b"]}
 
 
+# The publishers' patterns, where llama.cpp only comes near them.
+O200K = checkpoints.cased_words()["pattern"]["Regex"]
+PUBLISHED = {
+    "gpt-4o": [O200K],
+    "llama4": [O200K],
+    "tekken": [O200K.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "").replace("{1,3}", "")],
+    "deepseek-v3": [
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+        r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ],
+}
+
+
+def hugging_face(source):
+    reference = tokenizers.Tokenizer.from_str(source)
+    return reference.compile() if hasattr(reference, "compile") else reference  # since version 1
+
+
 def vocabulary(base, **changes):
     """None removes a key."""
     keys = {key: value for key, value in {**base, **changes}.items() if value is not None}
@@ -26,7 +49,9 @@ def vocabulary(base, **changes):
 
 
 def ids_of(model, text, *flags):
-    return json.loads(shoal("tokenize", "-m", model, "--stdin", "--ids", *flags, stdin=text).stdout)
+    return json.loads(
+        shoal("tokenize", "-m", model, "-bf", "-", "--ids", *flags, stdin=text).stdout
+    )
 
 
 def ids_of_each(model, texts):
@@ -64,9 +89,7 @@ def test_a_vocabulary_from_the_hub_gives_every_published_id(name, repository):
 
 def test_the_real_model_matches_hugging_face_on_10000_multilingual_strings():
     source = real_model_file("tokenizer.json").read_text(encoding="utf-8")
-    reference = tokenizers.Tokenizer.from_str(source)
-    if hasattr(reference, "compile"):  # since version 1
-        reference = reference.compile()
+    reference = hugging_face(source)
     specials = [token["content"] for token in json.loads(source)["added_tokens"]]
     texts = multilingual.strings(10_000, specials)
     for text, ids in zip(texts, ids_of_each(real_model(), texts), strict=True):
@@ -82,11 +105,59 @@ def test_each_pretokenizer_cuts_where_llama_cpp_does(name):
         assert record_tokens.checksum(ids) == checksum, text
 
 
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_pretokenizer_with_cases_marks_or_symbols_cuts_where_its_publisher_does(name):
+    model = pair_vocabulary(name)
+    source = checkpoints.byte_level_tokenizer(*map(checkpoints.split_by, PUBLISHED[name]))
+    source["added_tokens"] = []
+    source["model"] |= {
+        "vocab": {text: i for i, text in enumerate(model.metadata["tokenizer.ggml.tokens"])},
+        "merges": [merge.split() for merge in model.metadata["tokenizer.ggml.merges"]],
+        "ignore_merges": name == "tekken",
+    }
+    model.metadata["tokenizer.ggml.add_bos_token"] = False
+    reference, texts = hugging_face(json.dumps(source)), record_tokens.seeded_texts()
+    for text, ids in zip(texts, ids_of_each(model_file(model), texts), strict=True):
+        assert ids == list(reference.encode(text).ids), text
+
+
+def bytes_read(model, text):
+    order = list(LETTERS)
+    return bytes(order[token] for token in ids_of(model, text, "--no-bos"))
+
+
+@pytest.mark.parametrize(
+    ("name", "result"), [("qwen2", "é"), ("deepseek-r1-qwen", "é"), ("llama-bpe", "e\u0301")]
+)
+def test_a_file_that_names_no_normal_form_gets_that_of_its_pretokenizer(name, result):
+    assert bytes_read(vocabulary(BPE, pre=name), "e\u0301".encode()) == result.encode()
+
+
+def test_normalising_copes_with_bad_bytes_and_endless_marks():
+    model = vocabulary(BPE, pre="qwen2")
+    assert bytes_read(model, b"e\xff" + "e\u0301".encode()) == "e\ufffdé".encode()
+    marks = "\u0301\u0323" * 100_000
+    assert sorted(bytes_read(model, marks.encode())) == sorted(marks.encode())
+
+
+@pytest.mark.parametrize("form", [None, "NFC", "NFD", "NFKC", "NFKD"])
+def test_a_converted_vocabulary_normalises_as_the_original(tmp_path, form):
+    model = checkpoints.checkpoint()
+    model.tokenizer = checkpoints.byte_level_tokenizer(checkpoints.words(r"\p{N}"))
+    model.tokenizer["normalizer"] = form and {"type": "Sequence", "normalizers": [{"type": form}]}
+    reference = hugging_face(json.dumps(model.tokenizer))
+    sentences = [unicodedata.normalize("NFD", text) for text in multilingual.SENTENCES]
+    texts = [*multilingual.SENTENCES, *sentences, "</s>\u0338 >\u0338 ＜s＞ \u212b ﷺ a\u0301\u0323"]
+    results = ids_of_each(convert(model.write(tmp_path / "m")), texts)
+    for text, ids in zip(texts, results, strict=True):
+        assert ids == list(reference.encode(text).ids), text
+
+
 def test_an_unknown_pretokenizer_is_named_with_the_supported_ones():
     model = vocabulary(BPE, pre="klingon")
     message = shoal("tokenize", "-m", model, "-p", "a", status=1).stderr
     assert f'{model}: the pre-tokenizer "klingon" is not supported' in message
-    assert set(re.findall(r"[\w-]+", message.rpartition(":")[2])) == set(PRETOKENIZERS)
+    assert set(re.findall(r"[\w-]+", message.rpartition(":")[2])) == {*PRETOKENIZERS, *PUBLISHED}
 
 
 def test_sentencepiece_disregards_the_pretokenizer():
@@ -118,10 +189,10 @@ def test_half_a_character_becomes_byte_tokens_or_replacement_characters():
     assert ids_of(vocabulary(BPE), half) == [BYTE_ID[byte] for byte in "\ufffd".encode() * 2]
 
 
-def test_a_file_is_taken_byte_for_byte(tmp_path):
+def test_a_binary_file_is_taken_byte_for_byte(tmp_path):
     path, text = tmp_path / "一 b.txt", "\ufeffa\r\n\\n\0\n".encode()
     path.write_bytes(text)
-    done = shoal("tokenize", "-m", vocabulary(BPE), "-f", path, "--ids")
+    done = shoal("tokenize", "-m", vocabulary(BPE), "-bf", path, "--ids")
     assert json.loads(done.stdout) == [BYTE_ID[byte] for byte in text]
 
 
@@ -179,6 +250,11 @@ def test_long_runs_of_one_class_lose_nothing(name):
         (BPE, {"eos_token_id": 257}, "eos_token_id is 257, but there are only 257 tokens"),
         (BPE, {"bos_token_id": np.int32(-2)}, "bos_token_id is -2"),
         (BPE, {"tokens": ["x" * 2000], "token_type": [3]}, "special token 0 has 2000 bytes"),
+        (BPE, {"eos_token_ids": [1, 257]}, "eos_token_ids is 257, but there are only 257"),
+        (BPE, {"normalizer.form": "NFX"}, 'normalizer.form is "NFX", but must be none, NFC'),
+        (BPE, {"normalizer.lowercase": True}, "normalizer.lowercase is not supported"),
+        (SENTENCEPIECE, {"remove_extra_whitespaces": True}, "whitespaces is not supported"),
+        (SENTENCEPIECE, {"precompiled_charsmap": [1]}, "charsmap is not supported"),
         (SENTENCEPIECE, {"token_type": [1, 1, 1, 1, 9]}, "token 4 has the type 9"),
         (SENTENCEPIECE, {"token_type": [1, 1, 1, 1, 6]}, "token 4 is a byte"),
         (SENTENCEPIECE, {"token_type": ["1"] * 5}, "tokenizer.ggml.token_type"),

@@ -238,11 +238,10 @@ static void the_end_of_a_message_within_a_turn_is_shown_and_does_not_stop(void *
     unload(&f);
 }
 
-static void beside_a_tool_response_token_the_closing_s_tag_is_ordinary_text(void **state) {
+static void a_bpe_file_that_names_no_eos_has_none(void **state) {
     (void)state;
-    struct fixture f = load(&(struct design){
-        .tokens = {TOKEN("</s>"), TOKEN("<|tool_response>"), TOKEN("<eos>", CONTROL)}});
-    assert_string_equal(end_tokens(&f), "<eos> <|tool_response>");
+    struct fixture f = load(&(struct design){.tokens = {TOKEN("</s>")}, .merge = "a b"});
+    assert_string_equal(end_tokens(&f), "");
     assert_string_equal(decode(&f, 0, false), "</s>");
     unload(&f);
 }
@@ -300,7 +299,7 @@ int main(void) {
         cmocka_unit_test(merges_cannot_spell_a_control_token_in_a_users_text),
         cmocka_unit_test(generation_ends_at_the_tokens_named_by_key_or_known_by_text),
         cmocka_unit_test(the_end_of_a_message_within_a_turn_is_shown_and_does_not_stop),
-        cmocka_unit_test(beside_a_tool_response_token_the_closing_s_tag_is_ordinary_text),
+        cmocka_unit_test(a_bpe_file_that_names_no_eos_has_none),
         cmocka_unit_test(a_token_decodes_by_its_type),
         cmocka_unit_test(bpe_decodes_its_alphabet_to_bytes_and_leaves_other_letters),
         cmocka_unit_test(a_character_spread_over_tokens_is_complete_only_with_the_last),

@@ -67,8 +67,9 @@ static bool load(void *state, const struct vocabulary *vocabulary, const struct 
     model->pretokenizer = pretokenizer_new(name, err);
     if (!model->pretokenizer)
         return false;
+    const struct pretokenizer_traits traits = pretokenizer_traits(model->pretokenizer);
     *defaults = (struct codec_defaults){
-        .bos = 11, .eos = 11, .add_bos = pretokenizer_traits(model->pretokenizer).add_bos};
+        .bos = 11, .eos = TOKEN_NONE, .add_bos = traits.add_bos, .normal_form = traits.normal_form};
     const struct gguf_value *merges = vocabulary_strings(file, TOKENIZER_KEY("merges"), err);
     return merges && (string_index_build(&model->merges, merges->strings, merges->count, err) ||
                       fail_within(err, TOKENIZER_KEY("merges")));

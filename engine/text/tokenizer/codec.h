@@ -8,6 +8,7 @@
 struct codec_defaults {
     int32_t bos, eos;
     bool add_bos;
+    const char *normal_form; /* or NULL */
 };
 
 /* One call of tokenizer_encode. */

@@ -2,7 +2,9 @@ engine_libraries += dependency('libpcre2-8')
 engine_sources += files(
     'bpe.c',
     'codec.c',
+    'markers.c',
     'merger.c',
+    'normalizer.c',
     'pretokenizer.c',
     'roles.c',
     'sentencepiece.c',

@@ -20,10 +20,8 @@
 #define CONTRACTION "(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])"
 #define WORD_START "[^\\r\\n\\p{L}\\p{N}]?"
 
-/* As in llama.cpp, only ASCII letters have a case, and `~` is no symbol. */
-#define UPPER "[^\\P{L}a-z]"
-#define LOWER "[^\\P{L}A-Z]"
-#define SYMBOL "[^\\p{L}\\p{M}\\p{N}\\p{Z}\\p{C}~]"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 
 #define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+|" PUNCTUATION "|" SPACES_BUT_LAST
 #define WORDS(digits) \
@@ -31,8 +29,8 @@
 #define CASED_WORDS(ending, digits)                                                            \
     WORD_START UPPER "*" LOWER "+" ending "|" WORD_START UPPER "+" LOWER "*" ending "|" digits \
                      "|" PUNCTUATION "[\\r\\n/]*|" WHITESPACE
-#define DEEPSEEK_WORDS                                                                      \
-    "[!-/:-@\\[-`{-~][A-Za-z]+|(?:~|[^\\r\\n\\p{L}\\p{P}\\p{S}])?[\\p{L}\\p{M}]+| ?" SYMBOL \
+#define DEEPSEEK_WORDS                                                                       \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]" \
     "+[\\r\\n]*|" WHITESPACE
 
 enum { MAX_NAMES = 6, MAX_PATTERNS = 4 };
@@ -50,11 +48,14 @@ static const struct recipe {
      .patterns = {WORDS("\\p{N}{1,3}")},
      .traits = {.ignore_merges = true, .add_bos = true}},
     {.names = {"dbrx"}, .patterns = {WORDS("\\p{N}{1,3}")}},
-    {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {WORDS("\\p{N}")}},
+    {.names = {"qwen2", "deepseek-r1-qwen"},
+     .patterns = {WORDS("\\p{N}")},
+     .traits = {.normal_form = "NFC"}},
     {.names = {"tekken"},
      .patterns = {CASED_WORDS("", "\\p{N}")},
      .traits = {.ignore_merges = true, .add_bos = true}},
-    {.names = {"gpt-4o", "llama4"}, .patterns = {CASED_WORDS(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {.names = {"gpt-4o", "llama4"},
+     .patterns = {CASED_WORDS("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "\\p{N}{1,3}")}},
     {.names = {"deepseek-v3"},
      .patterns = {"\\p{N}{1,3}", "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", DEEPSEEK_WORDS}},
 };

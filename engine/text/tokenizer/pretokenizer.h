@@ -12,8 +12,9 @@ void pretokenizer_free(struct pretokenizer *pretokenizer);
 
 /* What the name implies besides the cuts, which no key of the file says. */
 struct pretokenizer_traits {
-    bool ignore_merges; /* a piece that is a token is emitted whole */
-    bool add_bos;       /* by default */
+    bool ignore_merges;      /* a piece that is a token is emitted whole */
+    bool add_bos;            /* by default */
+    const char *normal_form; /* by default; or NULL */
 };
 struct pretokenizer_traits pretokenizer_traits(const struct pretokenizer *pretokenizer);
 

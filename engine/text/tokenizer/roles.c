@@ -1,5 +1,7 @@
 #include "engine/text/tokenizer/roles.h"
 
+#include <string.h>
+
 #include "kernels/numbers.h"
 
 enum { MAX_SPELLINGS = 8 };
@@ -55,22 +57,22 @@ static const char *const end_spellings[] = {
     "[EOT]",
     "[EOS]",
     "<｜end▁of▁sentence｜>",
+    "<|end_of_sentence|>",
 };
+
+/* HTML and prose have these too, so a vocabulary may have them as ordinary tokens: Qwen's and
+ * Gemma's have </s>. They get a role only if they are control tokens or the template writes them.
+ */
+static const char *const ordinary_spellings[] = {"</s>",       "<eos>", "<EOT>", "_<EOT>", "[EOT]",
+                                                 "[EOS]",      "<PAD>", "[PAD]", "<REPO>", "<PRE>",
+                                                 "<reponame>", "<SUF>", "<MID>"};
 
 /* gpt-oss writes several messages in one turn, and a reader needs these to tell them apart. */
 static const char *const message_markup[] = {"<|start|>", "<|channel|>", "<|message|>",
                                              "<|constrain|>"};
 
-/* Gemma's and Phi-3's. */
-static const char *const turn_openers[] = {"<start_of_turn>", "<|system|>", "<|user|>",
-                                           "<|assistant|>"};
-
-/* `id` holds the default, which a small vocabulary may lack. */
-static bool read_id(const struct vocabulary *vocabulary, const struct gguf *file, const char *key,
+static bool take_id(const struct vocabulary *vocabulary, const char *key, int64_t value,
                     int32_t *id, struct error *err) {
-    int64_t value = (size_t)*id < vocabulary->size ? *id : TOKEN_NONE;
-    if (!gguf_get_integer(file, key, &value, err))
-        return false;
     if (value == UINT32_MAX)
         value = TOKEN_NONE;
     if (value < TOKEN_NONE || value >= (int64_t)vocabulary->size)
@@ -80,10 +82,28 @@ static bool read_id(const struct vocabulary *vocabulary, const struct gguf *file
     return true;
 }
 
-static int32_t retype(struct vocabulary *vocabulary, const char *text, enum token_type type) {
+/* `id` holds the default, which a small vocabulary may lack. */
+static bool read_id(const struct vocabulary *vocabulary, const struct gguf *file, const char *key,
+                    int32_t *id, struct error *err) {
+    int64_t value = (size_t)*id < vocabulary->size ? *id : TOKEN_NONE;
+    return gguf_get_integer(file, key, &value, err) && take_id(vocabulary, key, value, id, err);
+}
+
+static void retype(struct vocabulary *vocabulary, const char *text, enum token_type type) {
     const int32_t id = vocabulary_find_text(vocabulary, text);
     if (id != TOKEN_NONE)
         vocabulary->types[id] = (uint8_t)type;
+}
+
+/* The control token that has a role by this spelling, or TOKEN_NONE. */
+static int32_t promote(struct vocabulary *vocabulary, const char *text, const char *templates) {
+    const int32_t id = vocabulary_find_text(vocabulary, text);
+    if (id == TOKEN_NONE || vocabulary->types[id] == TOKEN_CONTROL)
+        return id;
+    for (size_t i = 0; i < COUNT_OF(ordinary_spellings); i++)
+        if (strcmp(text, ordinary_spellings[i]) == 0 && !strstr(templates, text))
+            return TOKEN_NONE;
+    vocabulary->types[id] = TOKEN_CONTROL;
     return id;
 }
 
@@ -101,61 +121,71 @@ static bool has_both(const struct vocabulary *vocabulary, const char *first, con
            vocabulary_find_text(vocabulary, second) != TOKEN_NONE;
 }
 
-static void assign_by_spelling(struct roles *roles, struct vocabulary *vocabulary) {
+static void assign_by_spelling(struct roles *roles, struct vocabulary *vocabulary,
+                               const char *templates) {
     int32_t ids[COUNT_OF(end_spellings)];
     for (size_t i = 0; i < COUNT_OF(end_spellings); i++)
-        ids[i] = retype(vocabulary, end_spellings[i], TOKEN_CONTROL);
+        ids[i] = promote(vocabulary, end_spellings[i], templates);
     for (size_t i = 0; i < COUNT_OF(message_markup); i++)
         retype(vocabulary, message_markup[i], TOKEN_MARKUP);
     /* Where these end the turn, <|end|> ends only a message within it. */
     if (has_both(vocabulary, "<|return|>", "<|call|>") ||
         has_both(vocabulary, "<|calls|>", "<|flush|>"))
         retype(vocabulary, "<|end|>", TOKEN_MARKUP);
-    /* In the vocabularies that have this token, </s> is only the HTML tag. */
-    if (vocabulary_find_text(vocabulary, "<|tool_response>") != TOKEN_NONE)
-        retype(vocabulary, "</s>", TOKEN_NORMAL);
     for (size_t i = 0; i < COUNT_OF(ids); i++)
-        if (ids[i] != TOKEN_NONE && vocabulary->types[ids[i]] == TOKEN_CONTROL)
-            add_end(roles, vocabulary, ids[i]);
+        add_end(roles, vocabulary, ids[i]);
 }
 
 static bool assign_keyed(struct roles *roles, struct vocabulary *vocabulary,
                          const struct gguf *file, const struct keyed_role *role,
-                         struct error *err) {
+                         const char *templates, struct error *err) {
     int32_t id = TOKEN_NONE;
     if (!read_id(vocabulary, file, role->key, &id, err))
         return false;
     for (size_t i = 0; id == TOKEN_NONE && i < MAX_SPELLINGS && role->spellings[i]; i++)
-        id = retype(vocabulary, role->spellings[i], TOKEN_CONTROL);
+        id = promote(vocabulary, role->spellings[i], templates);
     if (role->ends)
         add_end(roles, vocabulary, id);
     return true;
 }
 
-static void reserve(struct vocabulary *vocabulary, int32_t id) {
-    if (id != TOKEN_NONE && vocabulary->types[id] == TOKEN_USER_DEFINED)
-        vocabulary->types[id] = TOKEN_MARKUP;
+static bool add_listed_ends(struct roles *roles, const struct vocabulary *vocabulary,
+                            const struct gguf *file, struct error *err) {
+    const struct gguf_value *list = gguf_find_value(file, END_IDS_KEY);
+    if (list && list->count > MAX_END_IDS)
+        return fail(err, END_IDS_KEY " has %zu entries; the limit is %d", list->count, MAX_END_IDS);
+    for (size_t i = 0; list && i < list->count; i++) {
+        int64_t value;
+        int32_t id;
+        if (!gguf_integer_at(list, i, &value, err) ||
+            !take_id(vocabulary, END_IDS_KEY, value, &id, err))
+            return false;
+        add_end(roles, vocabulary, id);
+    }
+    return true;
 }
 
-/* Some files type them as user-defined, which would let a message end its turn or open another. */
-static void reserve_turn_markers(const struct roles *roles, struct vocabulary *vocabulary) {
-    for (size_t i = 0; i < BUFFER_COUNT(&roles->end_ids, int32_t); i++)
-        reserve(vocabulary, BUFFER_ITEMS(&roles->end_ids, int32_t)[i]);
-    for (size_t i = 0; i < COUNT_OF(turn_openers); i++)
-        reserve(vocabulary, vocabulary_find_text(vocabulary, turn_openers[i]));
+/* Some files type them as user-defined, which would let a message end its turn. */
+static void reserve_ends(const struct roles *roles, struct vocabulary *vocabulary) {
+    for (size_t i = 0; i < BUFFER_COUNT(&roles->end_ids, int32_t); i++) {
+        uint8_t *type = &vocabulary->types[BUFFER_ITEMS(&roles->end_ids, int32_t)[i]];
+        *type = *type == TOKEN_USER_DEFINED ? TOKEN_MARKUP : *type;
+    }
 }
 
 bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const struct gguf *file,
-                  struct error *err) {
+                  const char *templates, struct error *err) {
     if (!read_id(vocabulary, file, TOKENIZER_KEY("bos_token_id"), &roles->bos, err) ||
         !read_id(vocabulary, file, TOKENIZER_KEY("eos_token_id"), &roles->eos, err))
         return false;
-    assign_by_spelling(roles, vocabulary);
+    assign_by_spelling(roles, vocabulary, templates);
     add_end(roles, vocabulary, roles->eos);
     for (size_t i = 0; i < COUNT_OF(keyed_roles); i++)
-        if (!assign_keyed(roles, vocabulary, file, &keyed_roles[i], err))
+        if (!assign_keyed(roles, vocabulary, file, &keyed_roles[i], templates, err))
             return false;
-    reserve_turn_markers(roles, vocabulary);
+    if (!add_listed_ends(roles, vocabulary, file, err))
+        return false;
+    reserve_ends(roles, vocabulary);
     return !roles->end_ids.failed || fail_no_memory(err);
 }
 

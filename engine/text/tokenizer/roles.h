@@ -6,12 +6,17 @@
 
 #include "engine/text/tokenizer/vocabulary.h"
 
+/* Ollama's key, for a model with more end tokens than the other keys hold. */
+#define END_IDS_KEY TOKENIZER_KEY("eos_token_ids")
+enum { MAX_END_IDS = 256 };
+
 struct roles {
     int32_t bos, eos;      /* or TOKEN_NONE */
     struct buffer end_ids; /* distinct int32_t */
 };
 
-/* `bos` and `eos` hold their defaults. Changes the vocabulary's types. */
+/* `bos` and `eos` hold their defaults, and `templates` is the source of the file's chat templates.
+ * Changes the vocabulary's types. */
 MUST_CHECK bool roles_assign(struct roles *roles, struct vocabulary *vocabulary,
-                             const struct gguf *file, struct error *err);
+                             const struct gguf *file, const char *templates, struct error *err);
 void roles_free(struct roles *roles);

@@ -18,7 +18,7 @@ struct splitter {
     struct buffer *fragments;
 };
 
-static bool contains_in_any_case(struct gguf_string text, const char *word) {
+bool specials_has_word(struct gguf_string text, const char *word) {
     for (size_t i = 0; i + strlen(word) <= text.size; i++)
         if (strncasecmp(text.data + i, word, strlen(word)) == 0)
             return true;
@@ -26,7 +26,7 @@ static bool contains_in_any_case(struct gguf_string text, const char *word) {
 }
 
 bool specials_is_phi3_name(struct gguf_string name) {
-    return contains_in_any_case(name, "phi-3") || contains_in_any_case(name, "phi3");
+    return specials_has_word(name, "phi-3") || specials_has_word(name, "phi3");
 }
 
 static bool is_phi3(const struct gguf *file) {

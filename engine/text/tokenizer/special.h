@@ -10,10 +10,13 @@ struct specials {
     bool strip_spaces;    /* after a special token, as Phi-3 does */
 };
 
-/* Start from {0}, and free after a failure too. The vocabulary is borrowed; its types are final. */
+/* Start from {0}, and free after a failure too. The vocabulary is borrowed; which tokens are
+ * special is final. */
 MUST_CHECK bool specials_build(struct specials *specials, const struct vocabulary *vocabulary,
                                const struct gguf *file, struct error *err);
 void specials_free(struct specials *specials);
+
+bool specials_has_word(struct gguf_string text, const char *word); /* in any case */
 
 /* Whether llama.cpp takes a model of this general.name for Phi-3. */
 bool specials_is_phi3_name(struct gguf_string name);

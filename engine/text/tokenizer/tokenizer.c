@@ -5,6 +5,8 @@
 
 #include "engine/base/units.h"
 #include "engine/text/tokenizer/codec.h"
+#include "engine/text/tokenizer/markers.h"
+#include "engine/text/tokenizer/normalizer.h"
 #include "engine/text/tokenizer/roles.h"
 
 /* A byte can grow to six as it is repaired and respelled, and offsets have 32 bits. */
@@ -16,6 +18,7 @@ struct tokenizer {
     struct vocabulary vocabulary;
     struct roles roles;
     struct specials specials;
+    struct normalizer normalizer;
     const struct codec *codec;
     void *codec_state;
     bool add_bos, add_eos;
@@ -41,6 +44,27 @@ static bool choose_codec(struct tokenizer *tokenizer, const struct gguf *file, s
     return false;
 }
 
+bool tokenizer_reserve_markers(struct tokenizer *tokenizer, const struct buffer *template,
+                               struct error *err) {
+    const struct gguf_string source = {.data = buffer_text(template), .size = template->size};
+    return markers_reserve_in_template(&tokenizer->vocabulary, &tokenizer->specials, source, err);
+}
+
+static bool find_special_tokens(struct tokenizer *tokenizer, const struct gguf *file,
+                                struct error *err) {
+    struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    struct buffer templates = {0};
+    markers_append_templates(file, &templates);
+    bool ok = (!templates.failed || fail_no_memory(err)) &&
+              roles_assign(&tokenizer->roles, vocabulary, file, buffer_text(&templates), err);
+    if (ok)
+        markers_reserve_by_spelling(vocabulary);
+    ok = ok && specials_build(&tokenizer->specials, vocabulary, file, err) &&
+         tokenizer_reserve_markers(tokenizer, &templates, err);
+    buffer_free(&templates);
+    return ok;
+}
+
 static bool load(struct tokenizer *tokenizer, const struct gguf *file, struct error *err) {
     struct vocabulary *vocabulary = &tokenizer->vocabulary;
     struct codec_defaults defaults;
@@ -49,8 +73,8 @@ static bool load(struct tokenizer *tokenizer, const struct gguf *file, struct er
         return false;
     tokenizer->roles = (struct roles){.bos = defaults.bos, .eos = defaults.eos};
     tokenizer->add_bos = defaults.add_bos;
-    return roles_assign(&tokenizer->roles, vocabulary, file, err) &&
-           specials_build(&tokenizer->specials, vocabulary, file, err) &&
+    return find_special_tokens(tokenizer, file, err) &&
+           normalizer_load(&tokenizer->normalizer, file, defaults.normal_form, err) &&
            gguf_get_bool(file, TOKENIZER_KEY("add_bos_token"), &tokenizer->add_bos, err) &&
            gguf_get_bool(file, TOKENIZER_KEY("add_eos_token"), &tokenizer->add_eos, err);
 }
@@ -76,28 +100,52 @@ void tokenizer_free(struct tokenizer *tokenizer) {
     free(tokenizer);
 }
 
+static bool check_size(size_t size, struct error *err) {
+    return size <= MAX_TEXT_BYTES ||
+           fail(err, "the text is %s, but at most %s can be tokenized at once",
+                units_size(size).text, units_size(MAX_TEXT_BYTES).text);
+}
+
+/* Moves the fragments to their normal form in `out`. Special tokens have been cut out, so no mark
+ * can combine with one, and normalising cannot make one. */
+static bool normalize(const struct normalizer *normalizer, const char *text,
+                      struct buffer *fragments, struct buffer *out, struct error *err) {
+    for (size_t i = 0; i < BUFFER_COUNT(fragments, struct fragment); i++) {
+        struct fragment *fragment = &BUFFER_ITEMS(fragments, struct fragment)[i];
+        const size_t start = out->size;
+        if (fragment->id == TOKEN_NONE)
+            normalizer_append(normalizer, text + fragment->start, fragment->end - fragment->start,
+                              out);
+        fragment->start = (uint32_t)start;
+        fragment->end = (uint32_t)out->size;
+    }
+    return (!out->failed || fail_no_memory(err)) && check_size(out->size, err);
+}
+
 static bool encode_text(const struct tokenizer *tokenizer, const struct tokenizer_input *input,
                         struct buffer *ids, struct error *err) {
-    struct buffer fragments = {0};
+    const struct normalizer *normalizer = &tokenizer->normalizer;
+    struct buffer fragments = {0}, normal = {0};
     specials_split(&tokenizer->specials, input, &fragments);
+    bool ok = (!fragments.failed || fail_no_memory(err)) &&
+              (!normalizer->form || normalize(normalizer, input->text, &fragments, &normal, err));
     const struct codec_job job = {
-        .text = input->text,
+        .text = normalizer->form ? buffer_text(&normal) : input->text,
         .fragments = BUFFER_ITEMS(&fragments, struct fragment),
         .n_fragments = BUFFER_COUNT(&fragments, struct fragment),
         .avoid_reserved = input->is_user_text != NULL,
         .ids = ids,
     };
-    const bool ok = fragments.failed ? fail_no_memory(err)
-                                     : tokenizer->codec->encode(tokenizer->codec_state, &job, err);
+    ok = ok && tokenizer->codec->encode(tokenizer->codec_state, &job, err);
     buffer_free(&fragments);
+    buffer_free(&normal);
     return ok;
 }
 
 bool tokenizer_encode(const struct tokenizer *tokenizer, const struct tokenizer_input *input,
                       struct buffer *ids, struct error *err) {
-    if (input->size > MAX_TEXT_BYTES)
-        return fail(err, "the text is %s, but at most %s can be tokenized at once",
-                    units_size(input->size).text, units_size(MAX_TEXT_BYTES).text);
+    if (!check_size(input->size, err))
+        return false;
     if (input->add_special && tokenizer_adds_bos(tokenizer))
         BUFFER_PUSH(ids, int32_t, tokenizer->roles.bos);
     if (!encode_text(tokenizer, input, ids, err))

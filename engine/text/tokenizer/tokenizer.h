@@ -16,6 +16,11 @@ struct tokenizer;
 struct tokenizer *tokenizer_new(const struct gguf *file, struct error *err);
 void tokenizer_free(struct tokenizer *tokenizer);
 
+/* Keeps users' text from becoming the turn markers of a template other than the file's own. This
+ * is the last step of building it. */
+MUST_CHECK bool tokenizer_reserve_markers(struct tokenizer *tokenizer,
+                                          const struct buffer *template, struct error *err);
+
 struct tokenizer_input {
     const char *text;
     size_t size;

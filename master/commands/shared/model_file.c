@@ -35,7 +35,7 @@ void model_file_close(struct model_file *file) {
 }
 
 struct chat_template *model_file_template(const struct model_file *file,
-                                          const struct tokenizer *tokenizer, const char *path,
+                                          struct tokenizer *tokenizer, const char *path,
                                           const char *encoding, struct error *err) {
     struct buffer text = {0};
     struct chat_template *template = NULL;
@@ -43,7 +43,8 @@ struct chat_template *model_file_template(const struct model_file *file,
         terminal_warning("this model has no chat template, so ChatML is used; "
                          "--chat-template-file gives another");
     if (!path || (input_read_text(path, encoding, &text, err) &&
-                  (text.size > 0 || fail(err, "%s: the chat template is empty", path)))) {
+                  (text.size > 0 || fail(err, "%s: the chat template is empty", path)) &&
+                  tokenizer_reserve_markers(tokenizer, &text, err))) {
         template = chat_template_new(file->gguf, tokenizer, text.data, text.size, err);
         if (!template)
             error_prefix(err, "%s", path ? path : gguf_path(file->gguf));

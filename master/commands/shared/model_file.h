@@ -18,5 +18,5 @@ void model_file_close(struct model_file *file);
 
 /* The chat template in the file at `path`, or if that is NULL, the model's own. */
 struct chat_template *model_file_template(const struct model_file *file,
-                                          const struct tokenizer *tokenizer, const char *path,
+                                          struct tokenizer *tokenizer, const char *path,
                                           const char *encoding, struct error *err);
