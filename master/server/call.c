@@ -1,49 +1,22 @@
 #include "master/server/call.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "engine/text/encoding.h"
 #include "master/server/json_build.h"
+#include "master/server/json_parse.h"
 
 enum { FLOAT_DIGITS = 9 }; /* enough to give a float back exactly */
 
-/* Jansson refuses a whole number beyond 64 bits, which tools' schemas have as bounds. */
-static void append_with_reals(struct buffer *out, const char *text, size_t size) {
-    bool is_in_string = false;
-    for (const char *at = text, *end = text + size; at < end;) {
-        size_t length = is_in_string && *at == '\\' && at + 1 < end ? 2 : 1;
-        bool is_huge = false;
-        if (!is_in_string && *at && strchr("-0123456789", *at)) {
-            char *whole_end;
-            length = strspn(at, "+-.0123456789eE");
-            errno = 0;
-            is_huge = strtoll(at, &whole_end, 10) && errno == ERANGE && whole_end == at + length;
-        }
-        is_in_string ^= *at == '"';
-        buffer_append(out, at, length);
-        buffer_append_text(out, is_huge ? ".0" : "");
-        at += length;
-    }
-}
-
 /* A body may be a file, with its editor's byte-order mark. */
 static json_t *parse(const struct buffer *text, json_error_t *problem) {
-    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL;
-    struct buffer plain = {0}, mended = {0};
+    struct buffer plain = {0};
     if ((unsigned char)*buffer_text(text) >= 0xEF &&
         encoding_decode(text->data, text->size, NULL, &plain, &(struct error){""}))
         text = &plain;
-    json_t *value = json_loadb(buffer_text(text), text->size, flags, problem);
-    if (!value && json_error_code(problem) == json_error_numeric_overflow) {
-        append_with_reals(&mended, text->data, text->size);
-        value = json_loadb(buffer_text(&mended), mended.size, flags, problem);
-    }
+    json_t *value = json_parse(buffer_text(text), text->size, problem);
     buffer_free(&plain);
-    buffer_free(&mended);
     return value;
 }
 

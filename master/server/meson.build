@@ -11,6 +11,7 @@ master_sources += files(
     'http.c',
     'idle_watch.c',
     'json_build.c',
+    'json_parse.c',
     'metrics.c',
     'port.c',
     'request/fields.c',
