@@ -113,6 +113,16 @@ def test_jsonl_and_csv_hold_the_fields_of_json(tmp_path):
         assert json.loads(row["nodes"])[0]["name"] == "local"
 
 
+def test_a_name_in_csv_is_never_a_formula(tmp_path, monkeypatch):
+    names = ["=1+1.gguf", "+1.gguf", "-1.gguf", "@A1.gguf", "\t=1.gguf", "a=1.gguf"]
+    flags = [f"--model={shutil.copy(tiny_model(), tmp_path / name).name}" for name in names]
+    monkeypatch.chdir(tmp_path)
+    text = shoal("bench", *flags, "-p", 0, "-n", 1, "-t", 1, "-r", 1, "-o", "csv").stdout.decode()
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert [row["model_filename"] for row in rows] == [*(f"'{n}" for n in names[:-1]), names[-1]]
+    assert rows[0]["n_gpu_layers"] == "-1"
+
+
 def test_the_table_has_llama_benchs_columns_and_one_for_what_varies():
     speeds, nodes = markdown_tables(bench(*QUICK, "-ub", "4,8").stdout)
     assert " ".join(speeds[0]) == "model size params backend threads n_ubatch test t/s"

@@ -1,6 +1,7 @@
 #include "master/commands/bench/report.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "master/server/json_build.h"
 #include "master/terminal/output.h"
@@ -9,10 +10,17 @@ static void append_json(struct buffer *out, const json_t *value, size_t flags) {
     json_build_dump(out, value, flags | JSON_REAL_PRECISION(9));
 }
 
+/* Spreadsheets compute a cell that starts so, in quotes or not, unless an apostrophe goes first. */
+static bool looks_like_formula(const char *text) {
+    text += strspn(text, " \t\r\n");
+    return *text && strchr("=+-@", *text);
+}
+
 static void append_csv_cell(struct buffer *out, const json_t *value) {
     struct buffer cell = {0};
     if (json_is_string(value))
-        buffer_append_text(&cell, json_string_value(value));
+        buffer_printf(&cell, "%s%s", looks_like_formula(json_string_value(value)) ? "'" : "",
+                      json_string_value(value));
     else if (!json_is_null(value))
         append_json(&cell, value, JSON_COMPACT);
     buffer_append_text(out, "\"");
