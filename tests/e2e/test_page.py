@@ -106,12 +106,31 @@ def test_markdown_survives_every_prefix_and_unclosed_marks(browser, server):
     texts += [
         mark * 3000 for mark in ("*a ", "**a ", "[", "`a``", "> ", "- ", "_a ", "|\n-|\n", "[a](")
     ]
+    texts += [mark * 3000 for mark in ("http://(", "http://[", "http://.")]
     render = """async (texts) => {
         const { renderMarkdown } = await import("./markdown.js");
         return texts.map((text) => renderMarkdown(text).length);
     }"""
     with opened(browser, server) as page:
         assert all(page.evaluate(render, texts)[1:])
+
+
+def test_a_bare_link_is_whole_and_leaves_out_the_sentences_punctuation(browser, server):
+    paths = ["wiki/Köln", "Rust_(video_game)", "a_(b_(c))_d", "wiki/東京", "wiki/हिन्दी", "C++"]
+    paths += ["Moore's_law", "Bose\u2013Einstein", "?a[]=1&b=%20#c", "", "v/a_b-"]
+    frames = ["{}", "See {}.", "({})", "(see {}), or", "**{}**!", "<{}>", '"{}"?', "'{}'", "[{}]"]
+    frames += ["见{}。好", "\uff08{}\uff09好", "„{}“", "{}…", "{}[1]:"]
+    urls = [f"https://example.org/{path}" for path in paths] + ["http://[::1]:8080/a"]
+    cases = [(frame.format(url), url) for url in urls for frame in frames]
+    render = """async (texts) => {
+        const { renderMarkdown } = await import("./markdown.js");
+        const links = (text) => [...renderMarkdown(text)[0].querySelectorAll("a")];
+        return texts.map((text) => links(text).map((a) => [a.getAttribute("href"), a.text]));
+    }"""
+    with opened(browser, server) as page:
+        found = page.evaluate(render, [text for text, _ in cases])
+    for (text, url), links in zip(cases, found, strict=True):
+        assert links == [[url, url]], text
 
 
 def test_settings_and_history_are_sent_and_kept(browser, server):

@@ -7,19 +7,25 @@ const HEADING = /^ {0,3}(#{1,6}) +(.*)$/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +/;
+// A bare link has letters of any script, and brackets that pair up. It ends before a sentence's
+// punctuation, also where no space follows that, as in Chinese.
+const URL_CHARACTER = /[^\s<>"`()[\]{}|\\^“”„«»‹›—…、。〈-】〔-〛！（），．：；？]/u.source;
+const URL_PARENTHESES = `\\((?:${URL_CHARACTER}|\\(${URL_CHARACTER}*\\))*\\)`;
+const URL_PART = `${URL_CHARACTER}|${URL_PARENTHESES}|\\[${URL_CHARACTER}*\\]`;
+const URL_END = `[\\p{L}\\p{M}\\p{N}_/=+#-]|${URL_PARENTHESES}`;
 const SPAN = new RegExp(
   [
     /\\(?<escaped>[!-/:-@[-`{-~])/,
     /(?<!`)(?<ticks>`{1,8})(?!`)(?<code>[^]{1,2000}?)(?<!`)\k<ticks>(?!`)/,
     /!?\[(?<label>[^[\]\n]{0,500})\]\((?<target>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "[^"\n]{0,200}")?\)/,
-    /(?<url>https?:\/\/[\w\-.~:/?#@!$&+,;=%]*[\w/=])/,
+    new RegExp(`(?<url>https?://(?:${URL_PART})*(?:${URL_END}))`),
     /\*\*(?<strong>[^\s][^]{0,2000}?)(?<!\s)\*\*(?!\*)/,
     /(?<!\w)__(?<lowStrong>[^\s_][^]{0,2000}?)(?<!\s)__(?!\w)/,
     /~~(?<del>[^\s~][^]{0,2000}?)~~/,
     /\*(?<em>[^\s*](?:[^*]|\*\*[^*]{1,500}\*\*){0,2000}?)(?<!\s)\*(?!\*)/,
     /(?<!\w)_(?<lowEm>[^\s_][^_]{0,2000})(?<!\s)_(?!\w)/,
   ].map((pattern) => pattern.source).join("|"),
-  "g",
+  "gu",
 );
 
 function link(href, label) {
