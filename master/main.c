@@ -62,10 +62,20 @@ static const struct command *find_command(const char *name, struct error *err) {
     return NULL;
 }
 
+/* Frees the lines. */
+static void print_warnings(struct buffer *lines) {
+    for (char *rest = lines->data, *line; (line = strsep(&rest, "\n")) && *line;)
+        terminal_warning("%s", line);
+    buffer_free(lines);
+}
+
 static enum exit_status parse_and_run(const struct command *command, char *const *arguments,
                                       void *options) {
     struct error err;
-    const enum flags_result result = flags_parse(&command->usage, arguments, options, &err);
+    struct buffer warnings = {0};
+    const enum flags_result result =
+        flags_parse(&command->usage, arguments, options, &warnings, &err);
+    print_warnings(&warnings);
     if (result == FLAGS_HELP)
         return print_help(command);
     if (result == FLAGS_VERSION)
@@ -86,6 +96,7 @@ static enum exit_status run_by_name(const char *name, char *const *arguments) {
     if (!options)
         return report_failure(&(struct error){"out of memory"});
     const enum exit_status status = parse_and_run(command, arguments, options);
+    flags_free(&command->usage, options);
     free(options);
     return status;
 }
@@ -95,7 +106,7 @@ static enum exit_status run_by_flag(char *const *arguments) {
     struct overview_options options = {0};
     struct error err;
     struct buffer text = {0};
-    switch (flags_parse(&overview_usage, (char *[]){arguments[0], NULL}, &options, &err)) {
+    switch (flags_parse(&overview_usage, (char *[]){arguments[0], NULL}, &options, &text, &err)) {
     case FLAGS_HELP:
         overview_print_help(stdout);
         return STATUS_OK;

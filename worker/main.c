@@ -21,8 +21,9 @@ struct options {
 };
 
 static const struct flag network_flags[] = {
+    /* The service's unit gives one, which the administrator's flags may override. */
     {"-H, --host", "HOST", "the address to listen on; 0.0.0.0 is all of them, and needs --key",
-     FLAG_TEXT(struct options, host), .initial = "127.0.0.1"},
+     FLAG_CUSTOM(struct options, host, const char *, flag_parse_text), .initial = "127.0.0.1"},
     {"-p, --port", "N", "the port to listen on; 0 picks a free one",
      FLAG_UINT(struct options, port, 0, UINT16_MAX), .initial = "50052"},
     {"--key", "FILE", "the worker.key from `shoal keygen`: serve only its master, and encrypt",
@@ -34,7 +35,7 @@ static const struct flag network_flags[] = {
 
 static const struct flag device_flags[] = {
     {"-d, --device", "LIST", "the devices to offer, like CPU,CUDA0 (default: every GPU, else CPU)",
-     FLAG_TEXT(struct options, devices.names)},
+     FLAG_LIST(struct options, devices.names)},
     {"--list-devices", NULL, "list this machine's devices and exit",
      FLAG_SWITCH(struct options, lists_devices)},
     {"-m, --mem", "SIZE",
@@ -43,7 +44,7 @@ static const struct flag device_flags[] = {
     {"-t, --threads", "N", "CPU threads (default: the physical cores that it may use)",
      FLAG_UINT(struct options, devices.cpu.n_threads, 0, POOL_MAX_THREADS)},
     {"--cpus", "LIST", "the processors to bind the threads to, like 0-7,16-23",
-     FLAG_TEXT(struct options, devices.cpu.cpus)},
+     FLAG_LIST(struct options, devices.cpu.cpus)},
     {0},
 };
 
@@ -189,9 +190,15 @@ int main(int argc, char **argv) {
     struct options options = {.devices.cpu.isa = getenv("SHOAL_ISA")};
     struct endpoint endpoint;
     struct error err;
-    const enum flags_result result = flags_parse(&usage, argv + (argc > 0), &options, &err);
+    struct buffer warnings = {0};
+    const enum flags_result result =
+        flags_parse(&usage, argv + (argc > 0), &options, &warnings, &err);
+    for (char *rest = warnings.data, *line; (line = strsep(&rest, "\n")) && *line;)
+        log_line("warning: %s", line);
+    buffer_free(&warnings);
     if (result == FLAGS_WRONG || (result == FLAGS_OK && !parse_host(&options, &endpoint, &err))) {
         log_line("error: %s\nSee `rpc-server --help`.", err.message);
+        flags_free(&usage, &options);
         return STATUS_USAGE;
     }
     bool ok;
@@ -203,5 +210,6 @@ int main(int argc, char **argv) {
         ok = serve(&options, &endpoint, &err);
     if (!ok)
         log_line("error: %s", err.message);
+    flags_free(&usage, &options);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

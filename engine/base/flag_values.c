@@ -25,6 +25,25 @@ bool flag_parse_text(const struct flag *flag, const char *text, void *field, str
     return true;
 }
 
+bool flag_parse_list(const struct flag *flag, const char *text, void *field, struct error *err) {
+    (void)flag;
+    char **list = field;
+    if (*list && !**list != !*text)
+        return fail(err, "it is given both empty and with a list; leave one of them out");
+    struct buffer joined = {0};
+    buffer_printf(&joined, "%s%s%s", *list ? *list : "", *list && *text ? "," : "", text);
+    free(*list);
+    *list = joined.data;
+    return !joined.failed || fail_no_memory(err);
+}
+
+bool flag_parse_texts(const struct flag *flag, const char *text, void *field, struct error *err) {
+    (void)flag;
+    struct buffer *texts = field;
+    BUFFER_PUSH(texts, const char *, text);
+    return !texts->failed || fail_no_memory(err);
+}
+
 bool flag_parse_choice(const struct flag *flag, const char *text, void *field, struct error *err) {
     const char *choice = flag->value_name + (flag->value_name[0] == '[');
     for (uint32_t index = 0; *choice; index++) {

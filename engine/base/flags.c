@@ -5,21 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/base/flags_parser.h"
 #include "kernels/numbers.h"
-
-enum { MAX_ROWS = 256 };
-
-struct slot {
-    const struct flag *flag;
-    void *field;
-    bool given;
-};
-
-struct parser {
-    struct slot slots[MAX_ROWS];
-    size_t n_slots;
-    char *const *next;
-};
 
 /* The edit distance, in which swapping two neighbours is one edit. */
 static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size) {
@@ -63,18 +50,13 @@ void flags_guess_offer(struct flags_guess *guess, const char *candidate, size_t 
     guess->distance = distance;
 }
 
-static size_t name_size(const char *name) {
-    return strcspn(name, ",");
-}
-
-/* The name after this one in "-m, --model", or NULL. */
-static const char *next_name(const char *name) {
+const char *flag_next_name(const char *name) {
     const char *comma = strchr(name, ',');
     return comma ? comma + 1 + strspn(comma + 1, " ") : NULL;
 }
 
 static bool is_same_name(const char *typed, size_t size, const char *name) {
-    if (size != name_size(name))
+    if (size != flag_name_size(name))
         return false;
     for (size_t i = 0; i < size; i++)
         if (typed[i] != name[i] && !(i > 1 && typed[i] == '_' && name[i] == '-'))
@@ -82,25 +64,76 @@ static bool is_same_name(const char *typed, size_t size, const char *name) {
     return true;
 }
 
-static struct slot *find_flag(struct parser *parser, const char *typed, size_t size,
-                              struct error *err) {
-    struct flags_guess guess = {.typed = typed, .typed_size = size};
-    for (struct slot *slot = parser->slots; slot < parser->slots + parser->n_slots; slot++)
-        for (const char *name = slot->flag->names; name; name = next_name(name)) {
+struct flag_slot *flags_find_slot(struct flags_parser *parser, const char *typed, size_t size) {
+    for (struct flag_slot *slot = parser->slots; slot < parser->slots + parser->n_slots; slot++)
+        for (const char *name = slot->flag->names; name; name = flag_next_name(name))
             if (is_same_name(typed, size, name))
                 return slot;
-            flags_guess_offer(&guess, name, name_size(name));
-        }
-    flags_guess_offer(&guess, "--help", strlen("--help"));
-    if (guess.best[0])
-        error_set(err, "unknown flag %.*s; did you mean %s?", (int)size, typed, guess.best);
-    else
-        error_set(err, "unknown flag %.*s", (int)size, typed);
     return NULL;
 }
 
-static bool store(const struct slot *slot, const char *text, struct error *err) {
-    return !slot->flag->parse || slot->flag->parse(slot->flag, text, slot->field, err);
+static bool refuse_unknown(const struct flags_parser *parser, const char *typed, int size,
+                           struct error *err) {
+    const struct llama_gap *gap = llama_gap_find(typed, (size_t)size);
+    if (gap)
+        return fail(err, "%.*s is a llama.cpp flag that %s lacks: %s", size, typed,
+                    parser->usage->program, gap->advice);
+    struct flags_guess guess = {.typed = typed, .typed_size = (size_t)size};
+    for (size_t i = 0; i < parser->n_slots; i++)
+        for (const char *name = parser->slots[i].flag->names; name; name = flag_next_name(name))
+            flags_guess_offer(&guess, name, flag_name_size(name));
+    flags_guess_offer(&guess, "--help", strlen("--help"));
+    if (guess.best[0])
+        return fail(err, "unknown flag %.*s; did you mean %s?", size, typed, guess.best);
+    return fail(err, "unknown flag %.*s", size, typed);
+}
+
+const struct flag_slot *flags_find_typed(const struct flags_parser *parser,
+                                         const struct flag_slot *slot) {
+    for (const struct flag_slot *at = parser->slots; at < parser->slots + parser->n_slots; at++)
+        if (at->typed && at->flag->parse && at->field == slot->field)
+            return at;
+    return NULL;
+}
+
+static void append_use(struct buffer *out, const char *typed, const char *value) {
+    buffer_printf(out, "%.*s", (int)strcspn(typed, "="), typed);
+    if (value)
+        buffer_printf(out, " \"%.200s\"", value);
+}
+
+/* No value that was typed is dropped without a word. */
+static bool check_repeat(struct flags_parser *parser, const struct flag_slot *earlier,
+                         const struct flag_slot *later, struct error *err) {
+    if (later->flag->repeat == FLAG_ADDS ||
+        (earlier->value && later->value ? strcmp(earlier->value, later->value) == 0
+                                        : earlier->flag == later->flag))
+        return true;
+    struct buffer first = {0}, second = {0};
+    append_use(&first, earlier->typed, earlier->value);
+    append_use(&second, later->typed, later->value);
+    const bool ok = later->flag->repeat == FLAG_OVERRIDES;
+    if (ok)
+        buffer_printf(parser->warnings, "%s overrides %s\n", buffer_text(&second),
+                      buffer_text(&first));
+    else
+        error_set(err, "%s and %s are both given, but it takes only one value", buffer_text(&first),
+                  buffer_text(&second));
+    buffer_free(&first);
+    buffer_free(&second);
+    return ok;
+}
+
+static bool take(struct flags_parser *parser, struct flag_slot *slot, const char *typed,
+                 const char *value, struct error *err) {
+    const struct flag_slot use = {
+        .flag = slot->flag, .field = slot->field, .typed = typed, .value = value};
+    const struct flag_slot *earlier = slot->flag->parse ? flags_find_typed(parser, slot) : NULL;
+    if (earlier && !check_repeat(parser, earlier, &use, err))
+        return false;
+    *slot = use;
+    return flags_store(slot, value, err) ||
+           fail_within(err, "%.*s", (int)strcspn(typed, "="), typed);
 }
 
 static bool is_a_choice(const struct flag *flag, const char *text) {
@@ -109,11 +142,11 @@ static bool is_a_choice(const struct flag *flag, const char *text) {
     return text && flag_parse_choice(flag, text, &index, &ignored);
 }
 
-static bool take_flag(struct parser *parser, const char *argument, struct error *err) {
+static bool take_flag(struct flags_parser *parser, const char *argument, struct error *err) {
     const int size = (int)strcspn(argument, "=");
-    struct slot *slot = find_flag(parser, argument, (size_t)size, err);
+    struct flag_slot *slot = flags_find_slot(parser, argument, (size_t)size);
     if (!slot)
-        return false;
+        return refuse_unknown(parser, argument, size, err);
     const char *value_name = slot->flag->value_name;
     const char *value = argument[size] ? argument + size + 1 : NULL;
     if (value && !value_name)
@@ -123,39 +156,36 @@ static bool take_flag(struct parser *parser, const char *argument, struct error 
             return fail(err, "%s needs a value: %s %s", argument, argument, value_name);
         value = *parser->next++;
     }
-    slot->given = true;
-    return store(slot, value, err) || fail_within(err, "%.*s", size, argument);
+    return take(parser, slot, argument, value, err);
 }
 
-static bool take_positional(struct parser *parser, const char *argument, struct error *err) {
-    for (struct slot *slot = parser->slots; slot < parser->slots + parser->n_slots; slot++)
-        if (!slot->flag->names && !slot->given) {
-            slot->given = true;
-            return store(slot, argument, err) || fail_within(err, "%s", slot->flag->value_name);
-        }
+static bool take_positional(struct flags_parser *parser, const char *argument, struct error *err) {
+    for (struct flag_slot *slot = parser->slots; slot < parser->slots + parser->n_slots; slot++)
+        if (!slot->flag->names && !slot->typed)
+            return take(parser, slot, slot->flag->value_name, argument, err);
     return fail(err,
                 "unexpected argument \"%s\"; a value with spaces needs quotes, and a list commas",
                 argument);
 }
 
-static bool fall_back(const struct slot *slot, struct error *err) {
+static bool fall_back(const struct flags_parser *parser, const struct flag_slot *slot,
+                      struct error *err) {
     const struct flag *flag = slot->flag;
-    const char *inherited = flag->environment ? getenv(flag->environment) : NULL;
-    if (inherited && *inherited)
-        return store(slot, inherited, err) || fail_within(err, "%s", flag->environment);
+    if (slot->is_inherited || flags_find_typed(parser, slot))
+        return true;
     if (flag->initial)
-        return store(slot, flag->initial, err);
+        return flags_store(slot, flag->initial, err);
     if (flag->required && flag->names)
-        return fail(err, "%.*s %s is missing", (int)name_size(flag->names), flag->names,
+        return fail(err, "%.*s %s is missing", (int)flag_name_size(flag->names), flag->names,
                     flag->value_name);
     return !flag->required || fail(err, "%s is missing", flag->value_name);
 }
 
-static void add_slots(struct parser *parser, const struct flag_group *group, char *options) {
+static void add_slots(struct flags_parser *parser, const struct flag_group *group, char *options) {
     for (const struct flag *flag = group->rows; flag_is_row(flag); flag++) {
-        assert(parser->n_slots < MAX_ROWS);
+        assert(parser->n_slots < FLAGS_MAX_ROWS);
         parser->slots[parser->n_slots++] =
-            (struct slot){.flag = flag, .field = options + group->offset + flag->offset};
+            (struct flag_slot){.flag = flag, .field = options + group->offset + flag->offset};
     }
 }
 
@@ -164,8 +194,8 @@ static bool looks_like_flag(const char *argument) {
 }
 
 enum flags_result flags_parse(const struct flags_usage *usage, char *const *arguments,
-                              void *options, struct error *err) {
-    struct parser parser = {.next = arguments};
+                              void *options, struct buffer *warnings, struct error *err) {
+    struct flags_parser parser = {.usage = usage, .next = arguments, .warnings = warnings};
     for (const struct flag_group *group = usage->groups; group->rows; group++)
         add_slots(&parser, group, options);
 
@@ -183,7 +213,19 @@ enum flags_result flags_parse(const struct flags_usage *usage, char *const *argu
         else
             ok = take_flag(&parser, argument, err);
     }
+    ok = ok && flags_inherit(&parser, err);
     for (size_t i = 0; ok && i < parser.n_slots; i++)
-        ok = parser.slots[i].given || fall_back(&parser.slots[i], err);
+        ok = fall_back(&parser, &parser.slots[i], err);
     return ok ? FLAGS_OK : FLAGS_WRONG;
+}
+
+void flags_free(const struct flags_usage *usage, void *options) {
+    for (const struct flag_group *group = usage->groups; group->rows; group++)
+        for (const struct flag *flag = group->rows; flag_is_row(flag); flag++) {
+            void *field = (char *)options + group->offset + flag->offset;
+            if (flag->parse == flag_parse_list)
+                free(*(char **)field);
+            else if (flag->parse == flag_parse_texts)
+                buffer_free(field);
+        }
 }

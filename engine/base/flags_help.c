@@ -20,15 +20,20 @@ static void append_wrapped(struct buffer *out, const char *text, size_t indent) 
     buffer_append_text(out, "\n");
 }
 
-void flags_describe(const struct flag *flag, struct buffer *out) {
+void flags_describe(const struct flag *flag, enum llama_scope scope, struct buffer *out) {
+    const char *own = flag->environment, *llamas = NULL;
+    for (const char *name = flag->names; scope && name && !llamas; name = flag_next_name(name))
+        llamas = llama_variable_name(name, flag_name_size(name));
     buffer_append_text(out, flag->help);
-    if (flag->environment)
-        buffer_printf(out, " (or $%s)", flag->environment);
+    if (own && llamas)
+        buffer_printf(out, " (or $%s, or $%s)", own, llamas);
+    else if (own || llamas)
+        buffer_printf(out, " (or $%s)", own ? own : llamas);
     if (flag->initial)
         buffer_printf(out, " (default: %s)", flag->initial);
 }
 
-static void append_row(struct buffer *out, const struct flag *flag) {
+static void append_row(struct buffer *out, const struct flag *flag, enum llama_scope scope) {
     const size_t start = out->size;
     buffer_append_text(out, " ");
     if (flag->names)
@@ -42,7 +47,7 @@ static void append_row(struct buffer *out, const struct flag *flag) {
         buffer_printf(out, "%*s", (int)(HELP_COLUMN - column), "");
 
     struct buffer help = {0};
-    flags_describe(flag, &help);
+    flags_describe(flag, scope, &help);
     append_wrapped(out, buffer_text(&help), HELP_COLUMN);
     buffer_free(&help);
 }
@@ -64,7 +69,7 @@ void flags_help(const struct flags_usage *usage, struct buffer *out) {
             buffer_printf(out, "\n%s:\n", group->title);
         for (const struct flag *flag = group->rows; flag_is_row(flag); flag++)
             if (flag->help)
-                append_row(out, flag);
+                append_row(out, flag, flags_llama_scope(usage));
     }
     append_examples(out, usage->examples);
 }

@@ -34,14 +34,14 @@ static void append_between(struct buffer *out, const char *before, const char *t
     buffer_append_text(out, after);
 }
 
-static void append_flag(struct buffer *out, const struct flag *flag) {
+static void append_flag(struct buffer *out, const struct flag *flag, enum llama_scope scope) {
     buffer_append_text(out, ".TP\n");
     if (flag->names)
         append_between(out, "\\fB", flag->names, flag->value_name ? "\\fR " : "\\fR");
     if (flag->value_name)
         append_between(out, "\\fI", flag->value_name, "\\fR");
     struct buffer meaning = {0};
-    flags_describe(flag, &meaning);
+    flags_describe(flag, scope, &meaning);
     append_between(out, "\n", buffer_text(&meaning), "\n");
     out->failed |= meaning.failed;
     buffer_free(&meaning);
@@ -53,7 +53,7 @@ static void append_flags(struct buffer *out, const struct flags_usage *usage) {
             append_between(out, ".SS ", group->title, "\n");
         for (const struct flag *flag = group->rows; flag_is_row(flag); flag++)
             if (flag->help)
-                append_flag(out, flag);
+                append_flag(out, flag, flags_llama_scope(usage));
     }
 }
 
@@ -87,15 +87,16 @@ void manual_write_page(const struct manual *manual, struct buffer *out) {
     append_between(out, ".SH DESCRIPTION\n", usage->description, "\n");
     append_examples(out, ".SH EXAMPLES", usage->examples);
     buffer_append_text(out, ".SH OPTIONS\n");
-    append_flag(out, &(struct flag){"-h, --help", .help = "print a summary of the flags and exit"});
-    append_flag(out, &version_flag);
+    append_flag(out, &(struct flag){"-h, --help", .help = "print a summary of the flags and exit"},
+                LLAMA_NONE);
+    append_flag(out, &version_flag, LLAMA_NONE);
     append_flags(out, usage);
     for (size_t i = 0; i < manual->n_commands; i++)
         append_command(out, manual->commands[i]);
     buffer_append_text(out, ".SH EXIT STATUS\n0 for success, 1 for a failure, 2 for wrong "
                             "usage, and 130 for work that was interrupted.\n.SH ENVIRONMENT\n");
     for (const struct manual_variable *variable = manual->environment; variable->name; variable++)
-        append_flag(out, &(struct flag){variable->name, .help = variable->meaning});
+        append_flag(out, &(struct flag){variable->name, .help = variable->meaning}, LLAMA_NONE);
     append_between(out, ".SH SEE ALSO\n\\fB", manual->see_also,
                    "\\fR(1), and the pages in \\fIshare/doc/shoal\\fR\n");
 }

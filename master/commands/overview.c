@@ -35,6 +35,11 @@ const struct flags_usage overview_usage = {
 static const struct manual_variable environment[] = {
     MANUAL_COMMON_VARIABLES,
     {"SHOAL_RPC, SHOAL_KEY, SHOAL_API_KEY", "defaults for --rpc, --key and --api-key"},
+    {"LLAMA_API_KEY, LLAMA_ARG_*",
+     "llama.cpp's variables stand for their flags in serve, run, embed, perplexity and plan, "
+     "unless "
+     "the flag is given. A switch takes 1 or 0, and LLAMA_ARG_NO_X turns X off. One whose flag is "
+     "lacking is an error, if to pass over it would change the answers or open the server"},
     {"HF_TOKEN", "the token for gated and private models on Hugging Face"},
     {"HF_ENDPOINT", "a mirror to ask in its place"},
     {"HF_HUB_OFFLINE", "1 uses only the models that are cached"},

@@ -18,7 +18,7 @@ struct options {
 };
 
 static const struct flag rows[] = {
-    {"--rpc", "HOST:PORT,...", "the workers", FLAG_TEXT(struct options, cluster.nodes),
+    {"--rpc", "HOST:PORT,...", "the workers", FLAG_LIST(struct options, cluster.nodes),
      .environment = "SHOAL_RPC"},
     {"--key", "FILE", "the master's key, from `shoal keygen`",
      FLAG_TEXT(struct options, cluster.key_path), .environment = "SHOAL_KEY"},

@@ -1,6 +1,7 @@
 #include "master/server/http.h"
 
 #include <microhttpd.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,10 @@ enum {
     LARGE_BODY_BYTES = 256 << 10, /* parsed, it may take sixty times that, so such take turns */
     MAX_DRAINED_BYTES = 256 << 20,
     BLOCK_BYTES = 16 << 10,
+    MAX_HEADER_BYTES =
+        60 << 10, /* cookies are by host, not by port, so other apps' come here too */
+    CONNECTION_BYTES =
+        128 << 10, /* the library keeps a request's headers and its reply's in this */
     FAREWELL_S = 2,
 };
 
@@ -82,6 +87,18 @@ static bool is_from_foreign_page(const struct exchange *x) {
     return strncmp(origin, "http", 4) == 0 && (!host || strcmp(authority + 3, host) != 0);
 }
 
+/* A page cannot take Origin off a request that has a body. */
+static bool is_from_browser(const struct exchange *x) {
+    const char *agent = header(x, "User-Agent");
+    return header(x, "Origin") || (agent && strncmp(agent, "Mozilla/", strlen("Mozilla/")) == 0);
+}
+
+static size_t header_bytes(const struct exchange *x) {
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
+    return info ? info->header_size : 0;
+}
+
 static bool check_size(struct exchange *x, unsigned long long size) {
     const size_t most = x->http->settings.max_body_bytes;
     return size <= most ||
@@ -92,7 +109,16 @@ static bool check_size(struct exchange *x, unsigned long long size) {
 static bool check_headers(struct exchange *x, const char *method) {
     const struct access *access = x->http->settings.access;
     struct call *call = &x->call;
-    if (!x->route)
+    if (header_bytes(x) > MAX_HEADER_BYTES)
+        return call_refuse(call, HTTP_HEADERS_TOO_LARGE,
+                           "the headers are larger than %s; clear the cookies for this host",
+                           units_size(MAX_HEADER_BYTES).text);
+    if (!access_allows_host(access, header(x, "Host"), is_from_browser(x)))
+        return call_refuse(call, HTTP_FORBIDDEN,
+                           "this server has no API key, and does not know the host name %.200s; "
+                           "allow it with --allow-host, or set --api-key",
+                           header(x, "Host"));
+    if (!x->route || (x->route->traits & ROUTE_PAGE && x->http->settings.hides_page))
         return call_refuse(call, HTTP_NOT_FOUND, "there is nothing at %.200s", call->path);
     const bool takes_body = x->route->traits & ROUTE_POST,
                is_query = strcmp(method, "OPTIONS") == 0;
@@ -161,11 +187,11 @@ static ssize_t read_content(void *context, uint64_t position, char *out, size_t 
     }
     set_waiting(x, false);
     if (content->failed)
-        return MHD_CONTENT_READER_END_WITH_ERROR;
+        return (ssize_t)MHD_CONTENT_READER_END_WITH_ERROR;
     const size_t size = min_size(room, content->size - x->n_written);
     memcpy(out, buffer_text(content) + x->n_written, size);
     x->n_written += size;
-    return size ? (ssize_t)size : MHD_CONTENT_READER_END_OF_STREAM;
+    return size ? (ssize_t)size : (ssize_t)MHD_CONTENT_READER_END_OF_STREAM;
 }
 
 static void add_headers(const struct exchange *x, struct MHD_Response *response) {
@@ -216,13 +242,23 @@ static enum MHD_Result respond(struct exchange *x) {
 static enum MHD_Result begin(struct exchange *x, const char *path, const char *method) {
     set_waiting(x, false);
     const struct http_settings *settings = &x->http->settings;
-    x->call = (struct call){settings->served, settings->service, path,
+    x->call = (struct call){.served = settings->served,
+                            .service = settings->service,
+                            .path = path,
                             .socket = socket_of(x->connection)};
     x->route = route_find(path);
     const char *length = header(x, "Content-Length");
     const unsigned long long size = length ? strtoull(length, NULL, 10) : 0;
     const bool ok = check_headers(x, method) && check_size(x, size);
     return !ok && (size > MAX_DRAINED_BYTES || header(x, "Expect")) ? respond(x) : MHD_YES;
+}
+
+/* The library copies the first Cookie header to split it, and garbles its reply if that does not
+ * fit. Nothing here reads cookies, so an empty header goes before the client's. */
+static void *on_request_line(void *context, const char *uri, struct MHD_Connection *connection) {
+    (void)context, (void)uri;
+    MHD_set_connection_value(connection, MHD_HEADER_KIND, "Cookie", "");
+    return NULL;
 }
 
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
@@ -234,7 +270,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         *state = x = malloc(sizeof *x);
         if (!x)
             return MHD_NO;
-        *x = (struct exchange){context, .connection = connection};
+        *x = (struct exchange){.http = context, .connection = connection};
         x->http->n_exchanges++;
         return begin(x, path, method);
     }
@@ -248,12 +284,24 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     return respond(x);
 }
 
+/* To close a socket with unread bytes resets it, and the client would lose the refusal. */
+static void drain(int socket) {
+    const double deadline = clock_seconds() + FAREWELL_S;
+    struct pollfd waited = {.fd = socket, .events = POLLIN};
+    char dropped[BLOCK_BYTES];
+    while (clock_seconds() < deadline && poll(&waited, 1, 1000 * FAREWELL_S) > 0 &&
+           read(socket, dropped, sizeof dropped) > 0)
+        continue;
+}
+
 static void on_end(void *context, struct MHD_Connection *connection, void **state,
                    enum MHD_RequestTerminationCode reason) {
-    (void)context, (void)connection, (void)reason;
+    (void)context, (void)reason;
     struct exchange *x = *state;
-    if (!x)
+    if (!x) { /* the library has refused the request by itself */
+        drain(socket_of(connection));
         return;
+    }
     if (x->call.stream)
         x->call.stream->free(x->call.stream);
     drop_body(x);
@@ -269,15 +317,17 @@ struct http *http_start(int socket, const struct http_settings *settings, struct
         error_set(err, "out of memory");
         return NULL;
     }
-    *http = (struct http){*settings, .idle_watch = idle_watch_new(settings->idle_timeout_s, err),
+    *http = (struct http){.settings = *settings,
+                          .idle_watch = idle_watch_new(settings->idle_timeout_s, err),
                           .large_body_lock = PTHREAD_MUTEX_INITIALIZER};
     if (http->idle_watch) {
         http->daemon = MHD_start_daemon(
             MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
             NULL, on_request, http, MHD_OPTION_LISTEN_SOCKET, socket, MHD_OPTION_NOTIFY_COMPLETED,
             on_end, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
-            MHD_OPTION_CONNECTION_LIMIT, settings->max_connections, MHD_OPTION_THREAD_STACK_SIZE,
-            (size_t)8 << 20, MHD_OPTION_END);
+            MHD_OPTION_URI_LOG_CALLBACK, on_request_line, NULL, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+            (size_t)CONNECTION_BYTES, MHD_OPTION_CONNECTION_LIMIT, settings->max_connections,
+            MHD_OPTION_THREAD_STACK_SIZE, (size_t)8 << 20, MHD_OPTION_END);
         if (http->daemon)
             return http;
         error_set(err, "cannot start the HTTP server; the system may be out of memory or threads");

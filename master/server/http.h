@@ -12,6 +12,7 @@ struct http_settings {
     const struct access *access;
     size_t max_body_bytes;
     unsigned max_connections, idle_timeout_s;
+    bool hides_page;
 };
 
 struct http;

@@ -7,6 +7,7 @@ enum route_trait {
     ROUTE_POST = 1 << 0,   /* it takes a JSON body; any other is for GET and HEAD */
     ROUTE_PUBLIC = 1 << 1, /* it needs no key */
     ROUTE_EARLY = 1 << 2,  /* it answers while the model loads */
+    ROUTE_PAGE = 1 << 3,   /* it is a file of the web page */
 };
 
 struct route {

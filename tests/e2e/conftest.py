@@ -7,6 +7,10 @@ from programs import SANITIZER
 # The tests are of the CPU unless they say otherwise, and many expect the same bits everywhere.
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
+# A developer's settings for llama.cpp would reach the programs as flags.
+for name in [name for name in os.environ if name.startswith("LLAMA_")]:
+    del os.environ[name]
+
 # Masters' notes and workers' weight caches stay out of the user's own cache.
 CACHE = tempfile.TemporaryDirectory(prefix="shoal-cache-")
 os.environ["XDG_CACHE_HOME"] = CACHE.name

@@ -99,7 +99,7 @@ class Server(Worker):
         """A socket with a request on it, whose reply is left to the caller."""
         data = json.dumps(body).encode()
         sock = socket.create_connection(("127.0.0.1", self.port), DEADLINE_S)
-        head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data)}\r\n\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
         sock.sendall(head.encode() + data)
         return sock
 

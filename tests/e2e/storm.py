@@ -100,7 +100,8 @@ def send_one(server, expected, index):
         server.refusal("/v1/chat/completions", chance.choice(MALFORMED))
     else:
         with socket.create_connection(("127.0.0.1", server.port)) as sock:
-            sock.sendall(b"POST /completion HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n{")
+            head = b"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n"
+            sock.sendall(head + b"{")
     return kind
 
 

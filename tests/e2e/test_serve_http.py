@@ -1,15 +1,14 @@
-"""Keys, origins, limits and other matters of HTTP."""
+"""Bodies, headers, limits and other matters of HTTP."""
 
 import json
 import signal
 import socket
 from contextlib import ExitStack, closing
 
-import openai
 import pytest
 from programs import shoal
 from scripted import chat_model
-from serving import ENDLESS, HELLO, Server, receive, serving
+from serving import ENDLESS, Server, receive, serving
 from workers import DEADLINE_S, freeze, wait_until
 
 SHORT = {"prompt": "a", "n_predict": 1}
@@ -75,6 +74,37 @@ def test_a_number_beyond_64_bits(server):
     assert server.json("/completion", body)["tokens_evaluated"] == len(digits) + 1
 
 
+@pytest.mark.parametrize(
+    ("escaped", "text"),
+    [
+        (r"hi \ud83d", "hi \ufffd"),
+        (r"\uDE00\uD83D\uD83D\uDE00\ud83d\u0041\ud83d\n", "\ufffd\ufffd😀\ufffdA\ufffd\n"),
+        (r"\\ud83d \"\ude00", '\\ud83d "\ufffd'),
+    ],
+)
+def test_half_of_a_surrogate_pair_is_replaced(server, escaped, text):
+    body = f'{{"content": "{escaped}", "\\udead": [{2**64}]}}'.encode()
+    assert server.json("/tokenize", body) == server.json("/tokenize", {"content": text})
+
+
+@pytest.mark.parametrize(
+    "cookies", ["a=" + "x" * 16384, "a=b; " * 3300, "a=" + "x" * 50000], ids=["one", "many", "huge"]
+)
+def test_other_apps_cookies_do_not_get_in_the_way(server, cookies):
+    assert server.request("/", headers={"Cookie": cookies}).status == 200
+    assert server.request("/completion", SHORT, headers={"Cookie": cookies}).json["stop"]
+
+
+def test_headers_far_above_that_get_a_whole_refusal(server):
+    for size in (1 << 16, 100_000):
+        headers = {"Cookie": "a=" + "x" * size}
+        assert "cookies" in server.refusal("/completion", SHORT, 431, headers=headers)
+    for size in (1 << 17, 200_000, 10_000_000):
+        reply = server.request("/", headers={"Cookie": "a=" + "x" * size})
+        assert reply.status == 431
+        assert b"HTTP/1.1" not in reply.content
+
+
 def test_a_body_that_is_too_large(server):
     body = json.dumps(SHORT | {"padding": "a" * 3_000_000}).encode()
     assert "64.0 KiB (--max-body)" in server.refusal("/completion", body, 413)
@@ -84,7 +114,7 @@ def test_a_body_that_is_too_large(server):
 
 
 def test_bodies_that_arrive_at_once_are_bounded(server):
-    head = b"POST /tokenize HTTP/1.1\r\nHost: x\r\nContent-Length: 65536\r\n\r\n"
+    head = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 65536\r\n\r\n"
     body = {"content": "a" * 1000}
     with ExitStack() as stack:
         for _ in range(16):
@@ -120,70 +150,13 @@ def test_an_idle_connection_is_closed_but_not_one_that_waits_for_the_model():
             server.send("/completion", ENDLESS | {"n_predict": 3, "stream": s})
             for s in (False, True)
         ]
-        for start in (b"", b"POST /completion HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"):
+        for start in (
+            b"",
+            b"POST /completion HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{",
+        ):
             with socket.create_connection(("127.0.0.1", server.port), DEADLINE_S) as idle:
                 idle.sendall(start)
                 assert idle.recv(1) == b""
         server.workers[0].process.send_signal(signal.SIGCONT)
         assert receive(waiting[0]).json["stop"]
         assert receive(waiting[1]).events[-1]["stop"]
-
-
-def test_keys(tmp_path):
-    (tmp_path / "keys").write_bytes("\ufefffrom,file \r\n\r\nlast".encode())
-    with Server(
-        chat_model(), "--api-key", "first, second", "--api-key-file", tmp_path / "keys"
-    ) as server:
-        for key in ("first", "second", "from,file", "last"):
-            client = server.client.with_options(api_key=key)
-            assert client.chat.completions.create(model="x", messages=HELLO, max_tokens=1).choices
-        assert server.request("/props", headers={"X-Api-Key": "last"}).status == 200
-        with pytest.raises(openai.AuthenticationError):
-            server.chat()
-        for key in ("", "Bearer ", "Bearer firs", "Bearer first1", "Bearer from"):
-            assert server.refusal("/completion", SHORT, 401, headers={"Authorization": key})
-        for path in ("/props", "/metrics", "/cluster"):
-            assert server.refusal(path, status=401)
-        for path in ("/health", "/v1/models", "/", "/app.js"):
-            assert server.request(path).status == 200
-
-
-def test_a_key_from_the_environment():
-    with Server(chat_model(), env={"SHOAL_API_KEY": "secret"}) as server:
-        assert server.refusal("/props", status=401)
-        assert server.request("/props", headers={"X-Api-Key": "secret"}).status == 200
-
-
-def test_an_empty_key_does_not_leave_it_open():
-    log = shoal("serve", "-m", chat_model(), "--port", 0, "--api-key", " ", status=1).stderr
-    assert "--api-key: there is no key in it" in log
-
-
-def test_other_sites_pages_are_shut_out(server):
-    foreign = {"Origin": "https://site.example"}
-    assert "--cors-origins" in server.refusal("/completion", SHORT, 403, headers=foreign)
-    assert server.refusal("/completion", None, 403, method="OPTIONS", headers=foreign)
-    assert server.refusal("/completion", SHORT, 403, headers={"Origin": "null"})
-    assert "Access-Control-Allow-Origin" not in server.request("/props", headers=foreign).headers
-    for own in ({"Origin": server.address}, foreign | {"Sec-Fetch-Site": "same-origin"}):
-        assert server.request("/completion", SHORT, headers=own).status == 200
-
-
-def test_listed_origins_are_let_in():
-    origin = "https://site.example"
-    with Server(
-        chat_model(), "--cors-origins", f"http://other.example,{origin}/", "--api-key", "k"
-    ) as server:
-        asking = {"Origin": origin, "Access-Control-Request-Headers": "authorization"}
-        reply = server.request("/completion", method="OPTIONS", headers=asking)
-        assert (reply.status, reply.headers["Access-Control-Allow-Headers"]) == (
-            204,
-            "authorization",
-        )
-        reply = server.request(
-            "/completion", SHORT, headers={"Origin": origin, "Authorization": "Bearer k"}
-        )
-        assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (200, origin)
-        assert server.refusal(
-            "/completion", SHORT, 403, headers={"Origin": f"{origin}.evil.example"}
-        )

@@ -49,7 +49,7 @@ def test_the_version_names_the_protocol_and_the_kernels_in_use():
         (["-m", "x", "-hf", "a/b"], "-m and -hf both name a model"),
         (["-m", "x", "--temperture", "1"], "did you mean --temperature?"),
         (["-m", "x", "--no-flash-attn"], "unknown flag --no-flash-attn\n"),
-        (["-m", "x", "--context-shift"], "unknown flag --context-shift\n"),
+        (["-m", "x", "--context-shift"], "--context-shift is a llama.cpp flag"),
         (["-m", "x", "-p", "Why", "not"], "a value with spaces needs quotes"),
         (["-m", "x", "-p", "Hi", "-f", "x"], "-p and -f both give the prompt"),
         (["-m", "x", "-no-cnv", "-sys", "x"], "no use for a system message"),

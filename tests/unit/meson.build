@@ -11,6 +11,7 @@ variables = {
 
 # Each name is a program, test_<name>.c.
 foreach name : [
+    'access',
     'attention',
     'base',
     'encoding',

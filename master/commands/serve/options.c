@@ -18,15 +18,22 @@ static bool parse_object(const struct flag *flag, const char *text, void *field,
 
 static const struct flag server_rows[] = {
     {"--host", "ADDRESS", "where to listen; 0.0.0.0 opens it to the network",
-     FLAG_TEXT(struct serve_options, host), .initial = "127.0.0.1"},
+     FLAG_TEXT(struct serve_options, host), .initial = "127.0.0.1", .llama_scope = LLAMA_SERVER},
     {"--port", "N", "0 picks a free one", FLAG_UINT(struct serve_options, port, 0, UINT16_MAX),
      .initial = "8080"},
     {"--api-key", "KEY,...", "clients must give one of these",
-     FLAG_TEXT(struct serve_options, api_keys), .environment = "SHOAL_API_KEY"},
-    {"--api-key-file", "FILE", "or one of this file's lines",
-     FLAG_TEXT(struct serve_options, api_key_path)},
+     FLAG_TEXTS(struct serve_options, api_keys), .environment = "SHOAL_API_KEY", .is_guard = true},
+    {"--api-key-file", "FILE", "or one of this file's lines, in which # starts a comment",
+     FLAG_TEXTS(struct serve_options, api_key_paths), .is_guard = true},
+    {"--allow-host", "NAME,...",
+     "without a key, other names by which clients may call the server, such as a proxy's; * stands "
+     "for any text",
+     FLAG_LIST(struct serve_options, allowed_hosts)},
     {"--cors-origins, --cors", "ORIGIN,...", "other sites whose pages may use the API, or *",
-     FLAG_TEXT(struct serve_options, origins)},
+     FLAG_LIST(struct serve_options, origins)},
+    {"--no-webui, --no-ui", NULL, "serve no page",
+     FLAG_SET(struct serve_options, hides_page, true)},
+    {"--webui, --ui", NULL, NULL, FLAG_SET(struct serve_options, hides_page, false)},
     {"-np, --parallel", "N", "answers that are computed at once",
      FLAG_UINT(struct serve_options, n_parallel, 1, MAX_PARALLEL), .initial = "8"},
     {"--max-queue", "N", "requests that may wait besides",
@@ -39,9 +46,11 @@ static const struct flag server_rows[] = {
      FLAG_DOUBLE(struct serve_options, stop_timeout_s, 0, 86400), .initial = "30"},
     {"--log-disable", NULL, "print only the address, warnings and errors",
      FLAG_SWITCH(struct serve_options, is_quiet)},
-    {"--jinja, --metrics, -cb, --cont-batching, -kvu, --kv-unified, --no-context-shift, --webui, "
-     "--cache-prompt",
+    {"--jinja, --metrics, -cb, --cont-batching, -kvu, --kv-unified, --no-context-shift, "
+     "--no-slots, "
+     "--no-mmproj",
      NULL, NULL, FLAG_IGNORED},
+    {"--cache-prompt", NULL, NULL, FLAG_IGNORED},
     {"--threads-http, --cache-reuse", "N", NULL, FLAG_IGNORED},
     {0},
 };
@@ -54,7 +63,8 @@ static const struct flag answer_rows[] = {
     {"--chat-template-file", "FILE", "a Jinja template in place of the model's",
      FLAG_TEXT(struct serve_options, template_path)},
     {"--chat-template-kwargs", "JSON", "variables for the template",
-     FLAG_CUSTOM(struct serve_options, template_variables, const char *, parse_object)},
+     FLAG_CUSTOM(struct serve_options, template_variables, const char *, parse_object),
+     .repeat = FLAG_ONCE},
     {"--reasoning-format", "none|auto|deepseek",
      "none leaves thinking in the content; the others move it to reasoning_content",
      FLAG_CHOICE(struct serve_options, reasoning_format), .initial = "auto"},
@@ -77,5 +87,7 @@ const struct flag_group serve_flag_groups[] = {
 
 bool serve_options_check(const void *values, struct error *err) {
     const struct serve_options *options = values;
+    if (options->allowed_hosts && strchr(options->allowed_hosts, '/'))
+        return fail(err, "--allow-host takes names, not URLs; write it like llm.example.org");
     return model_options_check(&options->model, &options->cluster, err);
 }

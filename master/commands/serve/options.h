@@ -5,7 +5,9 @@
 #include "master/commands/shared/sampling_flags.h"
 
 struct serve_options {
-    const char *host, *api_keys, *api_key_path, *origins;
+    const char *host, *origins, *allowed_hosts;
+    struct buffer api_keys, api_key_paths; /* of const char * */
+    uint32_t hides_page;
     uint32_t port, n_parallel, max_queued, idle_timeout_s;
     uint64_t max_body_bytes;
     double stop_timeout_s;

@@ -30,16 +30,32 @@ struct server {
     struct runtime runtime;
 };
 
-static bool read_keys(struct server *server, struct error *err) {
-    const char *keys = server->options->api_keys, *path = server->options->api_key_path;
-    if (keys && !access_add_keys(&server->access, keys, ",", err))
-        return fail_within(err, "--api-key");
+static bool read_key_file(struct server *server, const char *path, struct error *err) {
     struct buffer text = {0};
-    const bool ok = !path || (input_read_text(path, server->options->encoding, &text, err) &&
-                              (access_add_keys(&server->access, buffer_text(&text), "\n", err) ||
-                               fail_within(err, "%s", path)));
+    const bool ok = input_read_text(path, server->options->encoding, &text, err) &&
+                    (access_add_key_file(&server->access, buffer_text(&text), err) ||
+                     fail_within(err, "%s", path));
     buffer_free(&text);
     return ok;
+}
+
+/* An empty value is most often a secret that failed to arrive. */
+static bool read_keys(struct server *server, struct error *err) {
+    const struct buffer *lists = &server->options->api_keys,
+                        *paths = &server->options->api_key_paths;
+    for (size_t i = 0; i < BUFFER_COUNT(lists, const char *); i++)
+        if (!access_add_key_list(&server->access, BUFFER_ITEMS(lists, const char *)[i], err))
+            return fail_within(err, "--api-key");
+    for (size_t i = 0; i < BUFFER_COUNT(paths, const char *); i++) {
+        const char *path = BUFFER_ITEMS(paths, const char *)[i];
+        if (*path && !read_key_file(server, path, err))
+            return false;
+    }
+    if (access_needs_key(&server->access) || lists->size + paths->size == 0)
+        return true;
+    return fail(err, "%s: " NO_KEY_MESSAGE "; to go without keys, leave the flag out and unset %s",
+                lists->size ? "--api-key" : "--api-key-file",
+                lists->size ? "SHOAL_API_KEY and LLAMA_API_KEY" : "LLAMA_ARG_API_KEY_FILE");
 }
 
 static bool open_port(struct server *server, struct error *err) {
@@ -50,13 +66,19 @@ static bool open_port(struct server *server, struct error *err) {
     server->service = service_new(&settings, err);
     if (!server->service || !port_open(&server->port, options->host, (uint16_t)options->port, err))
         return false;
+    server->access.origins = options->origins;
+    server->access.hosts = options->allowed_hosts;
+    server->access.own_host = options->host;
+    server->access.is_on_network = !server->port.is_loopback;
     const struct http_settings http = {
-        &server->served,
-        server->service,
-        &server->access,
-        options->max_body_bytes,
-        port_connection_limit(options->n_parallel + options->max_queued + SPARE_CONNECTIONS),
-        options->idle_timeout_s};
+        .served = &server->served,
+        .service = server->service,
+        .access = &server->access,
+        .max_body_bytes = options->max_body_bytes,
+        .max_connections =
+            port_connection_limit(options->n_parallel + options->max_queued + SPARE_CONNECTIONS),
+        .idle_timeout_s = options->idle_timeout_s,
+        .hides_page = options->hides_page};
     server->http = http_start(server->port.socket, &http, err);
     if (!server->http)
         return false;
@@ -129,7 +151,6 @@ static void server_free(struct server *server) {
 
 static bool serve(const void *options, struct error *err) {
     struct server server = {.options = options};
-    server.access.origins = server.options->origins;
     interrupt_catch();
     json_object_seed(0); /* before there are threads */
     const bool ok = (sodium_init() >= 0 || fail(err, "libsodium cannot start")) &&

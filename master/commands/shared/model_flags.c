@@ -54,7 +54,8 @@ static bool parse_shares(const struct flag *flag, const char *text, void *field,
 }
 
 const struct flag model_flags[] = {
-    {"-m, --model", "FILE", "the GGUF model", FLAG_TEXT(struct model_options, path)},
+    {"-m, --model", "FILE", "the GGUF model", FLAG_TEXT(struct model_options, path),
+     .llama_scope = LLAMA_MODEL},
     {"-hf, -hfr, --hf-repo", "REPO[:QUANT]", "a model from Hugging Face, downloaded once",
      FLAG_TEXT(struct model_options, repository)},
     {"-c, --ctx-size", "N",
@@ -85,7 +86,7 @@ const struct flag model_flags[] = {
 
 const struct flag cluster_flags[] = {
     {"--rpc", "HOST:PORT,...", "the workers; the word local makes this machine a node too",
-     FLAG_TEXT(struct cluster_options, nodes), .environment = "SHOAL_RPC"},
+     FLAG_LIST(struct cluster_options, nodes), .environment = "SHOAL_RPC"},
     {"--key", "FILE", "the master's key, from `shoal keygen`",
      FLAG_TEXT(struct cluster_options, key_path), .environment = "SHOAL_KEY"},
     {"-sm, --split-mode", SPLIT_MODE_NAMES,
@@ -101,9 +102,9 @@ const struct flag cluster_flags[] = {
     {"--rpc-wait", "SECONDS", "how long to wait for a worker that is not up",
      FLAG_DOUBLE(struct cluster_options, wait_s, 0, 86400), .initial = "10"},
     {"-dev, --device", "CUDA0,...", "this machine's devices to use, or none (default: every GPU)",
-     FLAG_TEXT(struct cluster_options, devices)},
+     FLAG_LIST(struct cluster_options, devices)},
     {"--cpus", "0-7,16-23", "the cores to bind this machine's threads to",
-     FLAG_TEXT(struct cluster_options, cpus)},
+     FLAG_LIST(struct cluster_options, cpus)},
     {0},
 };
 

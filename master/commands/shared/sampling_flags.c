@@ -10,7 +10,7 @@ const struct flag sampling_flags[] = {
     {"-s, --seed", "N", "the same seed gives the same text; -1 is random (default: -1)",
      WHOLE(seed, -1, UINT32_MAX)},
     {"--temp, --temperature", "X", "0 takes the most likely token (default: 0.8)",
-     NUMBER(temperature, -1, FLT_MAX)},
+     NUMBER(temperature, -1, FLT_MAX), .llama_scope = LLAMA_ANSWERS},
     {"--top-k", "N", "keep the N most likely tokens; 0 is off (default: 40)",
      WHOLE(top_k, -1, INT32_MAX)},
     {"--top-p", "X", "keep tokens up to this total probability; 1 is off (default: 0.95)",
