@@ -231,6 +231,19 @@ def test_the_cluster_report_follows_the_work():
         assert report["tokens_per_second"][-1] > 0
 
 
+def test_an_idle_cluster_has_no_bottleneck():
+    with serving() as server:
+
+        def has_mark():
+            return any(node["is_bottleneck"] for node in server.json("/cluster")["nodes"])
+
+        assert not has_mark()
+        with server.send("/completion", ENDLESS | {"n": 8}):
+            wait_until(has_mark)
+        server.wait_for_load(0, 0)
+        assert not has_mark()
+
+
 def test_a_stop_lets_running_answers_finish_and_turns_others_away():
     body = ENDLESS | {"n_predict": 50}
     with serving(None, "-np", 1, "--rpc-timeout", 600) as server:

@@ -111,23 +111,15 @@ static json_t *describe_plan(const struct monitor *monitor, const struct cluster
                              bool is_ready) {
     size_t count;
     const struct candidate *candidates = cluster_candidates(cluster, &count);
-    json_t *nodes = json_array(), *busiest = NULL;
-    double most_busy = LEAST_BOTTLENECK;
+    json_t *nodes = json_array();
     for (size_t i = count > 1; i < count; i++) {
         const size_t owner = candidates[i].is_master ? 0 : i;
         const struct candidate *candidate = &candidates[owner];
         if (!candidates[i].is_listed && !cluster_find_node(cluster, candidate))
             continue;
-        json_t *node = describe_node(cluster, candidate, cluster_absence(cluster, i), is_ready,
-                                     busy_share(monitor, owner));
-        const double busy = json_real_value(json_object_get(node, "busy_fraction"));
-        if (json_array_append_new(nodes, node) == 0 && busy > most_busy) {
-            most_busy = busy;
-            busiest = node;
-        }
+        json_array_append_new(nodes, describe_node(cluster, candidate, cluster_absence(cluster, i),
+                                                   is_ready, busy_share(monitor, owner)));
     }
-    if (busiest && cluster_n_nodes(cluster) > 1)
-        json_object_set_new(busiest, "is_bottleneck", json_true());
     return json_pack("{ss si so}", "split_mode", split_mode_name(cluster_forecast(cluster)->mode),
                      "n_layers", (int)model_info(cluster_model(cluster))->n_layers, "nodes", nodes);
 }
@@ -174,6 +166,23 @@ struct tally monitor_tally(struct monitor *monitor) {
     return tally;
 }
 
+static void mark_bottleneck(const json_t *nodes) {
+    json_t *busiest = NULL;
+    double most_busy = LEAST_BOTTLENECK;
+    size_t n_with_shares = 0;
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        json_t *node = json_array_get(nodes, i);
+        const double busy = json_real_value(json_object_get(node, "busy_fraction"));
+        n_with_shares += json_is_object(json_object_get(node, "share"));
+        if (busy > most_busy) {
+            most_busy = busy;
+            busiest = node;
+        }
+    }
+    if (busiest && n_with_shares > 1)
+        json_object_set_new(busiest, "is_bottleneck", json_true());
+}
+
 json_t *monitor_report(struct monitor *monitor) {
     pthread_mutex_lock(&monitor->lock);
     const struct tally *tally = &monitor->tally;
@@ -182,6 +191,9 @@ json_t *monitor_report(struct monitor *monitor) {
                   (int)tally->n_context, "n_running", (json_int_t)tally->n_running, "n_queued",
                   (json_int_t)tally->n_queued, "tokens_per_second", json_deep_copy(monitor->rates));
     json_object_update_new(report, json_deep_copy(monitor->plan));
+    /* The busy shares trail the work by some seconds. */
+    if (tally->n_running > 0 && tally->phase != PHASE_RECOVERING)
+        mark_bottleneck(json_object_get(report, "nodes"));
     pthread_mutex_unlock(&monitor->lock);
     return report;
 }
