@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "engine/convert/folder.h"
+#include "engine/convert/generation.h"
 #include "engine/convert/metadata.h"
 #include "engine/convert/tensors.h"
 #include "engine/convert/vocabulary.h"
@@ -92,7 +93,8 @@ static bool write_model(const struct convert_job *job, const struct manifest *ma
     tell_limits(manifest, observer);
     write_general(manifest, writer);
     metadata_write(manifest->config, writer);
-    const bool ok = vocabulary_write(job->folder, name, manifest->config, writer, observer, err) &&
+    const bool ok = generation_write(job->folder, writer, observer, err) &&
+                    vocabulary_write(job->folder, name, manifest->config, writer, observer, err) &&
                     manifest_write(manifest, writer, observer, err) &&
                     gguf_writer_finish(writer, err);
     free(folder);

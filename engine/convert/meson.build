@@ -8,6 +8,7 @@ engine_sources += files(
     'experts.c',
     'family.c',
     'folder.c',
+    'generation.c',
     'manifest.c',
     'metadata.c',
     'safetensors.c',

@@ -77,6 +77,10 @@ void gguf_writer_add_u32(struct gguf_writer *writer, const char *key, uint32_t n
     add_single(writer, key, GGUF_U32, &number);
 }
 
+void gguf_writer_add_i32(struct gguf_writer *writer, const char *key, int32_t number) {
+    add_single(writer, key, GGUF_I32, &number);
+}
+
 void gguf_writer_add_f32(struct gguf_writer *writer, const char *key, float number) {
     add_single(writer, key, GGUF_F32, &number);
 }

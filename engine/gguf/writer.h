@@ -17,6 +17,7 @@ void gguf_writer_add_array(struct gguf_writer *writer, const char *key, enum ggu
                            const void *items, size_t count); /* numbers, or gguf_strings */
 void gguf_writer_add_string(struct gguf_writer *writer, const char *key, const char *text);
 void gguf_writer_add_u32(struct gguf_writer *writer, const char *key, uint32_t number);
+void gguf_writer_add_i32(struct gguf_writer *writer, const char *key, int32_t number);
 void gguf_writer_add_f32(struct gguf_writer *writer, const char *key, float number);
 void gguf_writer_add_bool(struct gguf_writer *writer, const char *key, bool flag);
 void gguf_writer_add_tensor(struct gguf_writer *writer,
