@@ -81,6 +81,8 @@ static bool read_divisors(const struct model *model, const char *name, uint32_t 
     const struct gguf_tensor *tensor = model_tensor(model, name, n_pairs, 1, 1, err);
     if (!tensor)
         return false;
+    if (!tensor->data) /* only the file's header is being checked */
+        return true;
     float stored[MAX_HEAD_SIZE / 2]; /* no format takes more room */
     if (!gguf_read_tensor(tensor, 0, tensor->bytes, stored, err))
         return false;

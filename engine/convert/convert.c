@@ -44,9 +44,14 @@ bool convert_reads_file(const char *name) {
     return false;
 }
 
-bool convert_check_config(const char *folder, struct error *err) {
+/* A writer that is never finished leaves no file, and the conversion itself gives the notices. */
+bool convert_check_settings(const struct convert_job *job, struct error *err) {
     struct config config;
-    const bool ok = config_read(&config, folder, err);
+    struct gguf_writer *writer =
+        config_read(&config, job->folder, err) ? gguf_writer_new(job->output, err) : NULL;
+    const bool ok = writer && vocabulary_write(job->folder, job->name, &config, writer,
+                                               &(struct observer){0}, err);
+    gguf_writer_free(writer);
     config_free(&config);
     return ok;
 }

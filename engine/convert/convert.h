@@ -27,8 +27,8 @@ struct convert_job {
 MUST_CHECK bool convert_model(const struct convert_job *job, const struct observer *observer,
                               struct error *err);
 
-/* Checks what the settings alone can tell, so that a download can stop before the weights. */
-MUST_CHECK bool convert_check_config(const char *folder, struct error *err);
+/* Checks the settings and the tokenizer, so that a download can stop before the weights. */
+MUST_CHECK bool convert_check_settings(const struct convert_job *job, struct error *err);
 
 /* Whether conversion reads the file at this path within the folder, weights apart. */
 bool convert_reads_file(const char *name);

@@ -23,6 +23,16 @@ static bool add_tensors(struct gguf *file, const struct part *part, struct error
     return !(file->tensors.failed || file->path.failed) || fail_no_memory(err);
 }
 
+static bool check_place(const struct gguf *file, size_t index, const char *path,
+                        struct error *err) {
+    const struct part *part = &file->parts[index];
+    return (part->index == index && part->n_parts == file->n_parts) ||
+           fail(err,
+                "%s: this should be part %zu of %zu, but it holds part %zu of %zu. Download "
+                "the parts again, and keep their names",
+                path, index + 1, file->n_parts, part->index + 1, part->n_parts);
+}
+
 /* `named_path` is that of the part which the user named. That one is open already. */
 static bool open_part(struct gguf *file, size_t index, const char *named_path, struct error *err) {
     struct part *part = &file->parts[index];
@@ -33,11 +43,7 @@ static bool open_part(struct gguf *file, size_t index, const char *named_path, s
     else
         ok = split_find_part(named_path, index, file->n_parts, &path, err) &&
              part_open(part, path.data, err);
-    if (ok && (part->index != index || part->n_parts != file->n_parts))
-        ok = fail(err,
-                  "%s: this should be part %zu of %zu, but it holds part %zu of %zu. Download "
-                  "the parts again, and keep their names",
-                  buffer_text(&path), index + 1, file->n_parts, part->index + 1, part->n_parts);
+    ok = ok && check_place(file, index, buffer_text(&path), err);
     if (index == 0)
         file->path = path;
     else
@@ -102,15 +108,46 @@ static bool index_tensors(struct gguf *file, struct error *err) {
     return true;
 }
 
-struct gguf *gguf_open(const char *path, struct error *err) {
-    struct gguf *file = calloc(1, sizeof *file);
-    const bool ok = (file || fail_no_memory(err)) && open_parts(file, path, err) &&
-                    ((check_tensor_count(file, err) && index_tensors(file, err)) ||
-                     fail_within(err, "%s", gguf_path(file)));
-    if (ok)
+/* Takes the file, whether or not its parts opened. */
+static struct gguf *finish_opening(struct gguf *file, bool has_parts, struct error *err) {
+    if (has_parts && ((check_tensor_count(file, err) && index_tensors(file, err)) ||
+                      fail_within(err, "%s", gguf_path(file))))
         return file;
     gguf_free(file);
     return NULL;
+}
+
+struct gguf *gguf_open(const char *path, struct error *err) {
+    struct gguf *file = calloc(1, sizeof *file);
+    return finish_opening(file, file ? open_parts(file, path, err) : fail_no_memory(err), err);
+}
+
+bool gguf_start_is_too_short(const struct gguf_start *start) {
+    struct part part;
+    struct error ignored;
+    const bool is_short = !part_open_start(&part, start, &ignored) && part.ends_in_header;
+    part_close(&part);
+    return is_short;
+}
+
+static bool open_starts(struct gguf *file, const struct gguf_start *starts, size_t n_parts,
+                        struct error *err) {
+    file->parts = calloc(n_parts, sizeof *file->parts);
+    if (!file->parts)
+        return fail_no_memory(err);
+    file->n_parts = n_parts;
+    buffer_append_text(&file->path, starts->name);
+    for (size_t i = 0; i < n_parts; i++)
+        if (!part_open_start(&file->parts[i], &starts[i], err) ||
+            !check_place(file, i, starts[i].name, err) || !add_tensors(file, &file->parts[i], err))
+            return false;
+    return true;
+}
+
+struct gguf *gguf_open_starts(const struct gguf_start *starts, size_t n_parts, struct error *err) {
+    struct gguf *file = calloc(1, sizeof *file);
+    return finish_opening(
+        file, file ? open_starts(file, starts, n_parts, err) : fail_no_memory(err), err);
 }
 
 void gguf_free(struct gguf *file) {

@@ -183,11 +183,11 @@ static bool has_magic_at(struct mapping file, size_t offset) {
 /* `end` is where the part's contents stop. Writers differ on whether padding follows. */
 static bool check_end(const struct part *part, size_t end, size_t alignment, struct error *err) {
     const struct mapping file = part->mapping;
-    if (end > file.size)
+    if (end > file.size + part->absent_bytes)
         return fail(err,
                     "the file is cut short: it has %zu of its %zu bytes (%s). "
                     "Finish the download, or download it again",
-                    file.size, end, units_size(end).text);
+                    file.size + part->absent_bytes, end, units_size(end).text);
     if (part->n_parts > 1 &&
         (has_magic_at(file, end) || has_magic_at(file, round_up(end, alignment))))
         return fail(err,
@@ -253,6 +253,7 @@ static bool read_file(struct part *part, struct error *err) {
     struct reader reader = {.data = part->mapping.data, .size = part->mapping.size};
     const bool ok = read_header(&reader, part, err);
     mapping_release(&part->mapping, reader.data, reader.position);
+    part->ends_in_header = reader.cut_short;
     /* Any other complaint is then only about the zeros that the reader gave. */
     if (reader.cut_short)
         return fail(err,
@@ -290,6 +291,14 @@ bool part_open(struct part *part, const char *path, struct error *err) {
             (take_samples(&part->mapping, part->samples) ||
              fail(err, "the file cannot be read"))) ||
            fail_within(err, "%s", path);
+}
+
+bool part_open_start(struct part *part, const struct gguf_start *start, struct error *err) {
+    *part = (struct part){0};
+    const bool is_open = mapping_open(&part->mapping, start->path, err);
+    part->absent_bytes = start->full_bytes - min_size(part->mapping.size, start->full_bytes);
+    return (is_open && identify_as_gguf(part->mapping, err) && read_file(part, err)) ||
+           fail_within(err, "%s", start->name);
 }
 
 void part_close(struct part *part) {

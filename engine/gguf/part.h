@@ -8,6 +8,8 @@ enum { GGUF_DEFAULT_ALIGNMENT = 32, PART_SAMPLES = 16, PART_SAMPLE_BYTES = 256 }
 
 struct part {
     struct mapping mapping;
+    size_t absent_bytes; /* that follow the mapping, if that is only the start of the part */
+    bool ends_in_header;
     uint8_t *metadata; /* a copy, which the values point into, so that they outlast the file */
     uint8_t samples[PART_SAMPLES][PART_SAMPLE_BYTES]; /* from all over the file, as it was opened */
     uint32_t version;
@@ -21,6 +23,8 @@ struct part {
 
 /* Messages name the file. Close the part even if this fails. */
 MUST_CHECK bool part_open(struct part *part, const char *path, struct error *err);
+MUST_CHECK bool part_open_start(struct part *part, const struct gguf_start *start,
+                                struct error *err);
 void part_close(struct part *part);
 
 bool part_is_unchanged(const struct part *part);

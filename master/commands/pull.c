@@ -41,13 +41,15 @@ static bool run(const void *parsed, struct error *err) {
 const struct command pull_command = {
     .name = "pull",
     .summary = "download a model from Hugging Face",
-    .usage = {"shoal pull", "REPO[:QUANT]",
-              "Downloads a model into $XDG_CACHE_HOME/shoal/models, or brings it up to date, and "
-              "prints the path of its GGUF file. A pull that is cut off resumes. HF_TOKEN gives "
-              "access to gated and private models, and HF_ENDPOINT names another hub.",
-              (const struct flag_group[]){{"Arguments", rows, 0}, {0}},
-              "shoal pull Qwen/Qwen3-0.6B-GGUF:Q8_0\n"
-              "shoal pull HuggingFaceTB/SmolLM2-135M-Instruct:Q4_K_M"},
+    .usage =
+        {"shoal pull", "REPO[:QUANT]",
+         "Downloads a model into $XDG_CACHE_HOME/shoal/models, or brings it up to date, and "
+         "prints the path of its GGUF file. A pull that is cut off resumes, and files in Hugging "
+         "Face's or llama.cpp's cache are not fetched again. HF_TOKEN or `hf auth login` gives "
+         "access to gated and private models, and HF_ENDPOINT names another hub.",
+         (const struct flag_group[]){{"Arguments", rows, 0}, {0}},
+         "shoal pull Qwen/Qwen3-0.6B-GGUF:Q8_0\n"
+         "shoal pull HuggingFaceTB/SmolLM2-135M-Instruct:Q4_K_M"},
     .options_size = sizeof(struct options),
     .check = check,
     .run = run,

@@ -15,7 +15,7 @@
 
 #include "engine/base/atomic_file.h"
 #include "engine/base/folders.h"
-#include "engine/gguf/gguf.h"
+#include "master/hub/companion.h"
 
 enum { INNER_PATH_BYTES = 320, VERSION_BYTES = 6, LOCK_POLL_NS = 50 * 1000 * 1000 };
 
@@ -86,7 +86,10 @@ bool cache_check_model(const char *path, struct error *err) {
 
 bool cache_recall(const struct cache_path *cache, const char *quant, struct cache_path *model) {
     struct error ignored;
-    return read_ref(cache, quant, model) && cache_check_model(model->text, &ignored);
+    struct gguf *file = read_ref(cache, quant, model) ? gguf_open(model->text, &ignored) : NULL;
+    const bool ok = file && companion_rule_out(file, &ignored);
+    gguf_free(file);
+    return ok;
 }
 
 bool cache_remember(const struct cache_path *cache, const char *quant,

@@ -3,7 +3,8 @@
  *     owner/name/VERSION/FILE    the files of one model; VERSION follows from their contents
  *     owner/name/refs/quant      holds the "VERSION/FILE" that this name last meant
  *
- * So a commit that leaves a model's files alone costs no download. */
+ * So a commit that leaves a model's files alone costs no download. A FILE may be a symbolic link
+ * into another program's cache, and nothing is ever written through one. */
 #pragma once
 
 #include <limits.h>
@@ -25,7 +26,8 @@ struct cache_path cache_version_folder(const struct cache_path *cache, const str
 /* Whether all the parts of a model are there, at their full length. */
 MUST_CHECK bool cache_check_model(const char *path, struct error *err);
 
-/* `quant` may be empty. Only a model that passes that check is recalled. */
+/* `quant` may be empty. Only a model that passes that check is recalled, and no companion of one.
+ */
 bool cache_recall(const struct cache_path *cache, const char *quant, struct cache_path *model);
 MUST_CHECK bool cache_remember(const struct cache_path *cache, const char *quant,
                                const struct cache_path *model, struct error *err);

@@ -6,13 +6,20 @@
 
 #include "engine/gguf/split.h"
 #include "kernels/numbers.h"
+#include "master/hub/companion.h"
 
 enum { MAX_LISTED_BYTES = 1500 };
 
-/* What a name without a type gets: the first of these that the repository has. */
-static const char *const preferred_quants[] = {
-    "Q4_K_M", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q4_0", "Q4_1", "Q5_0",
-    "Q5_1",   "Q6_K",   "Q8_0",   "F16",    "FP16", "BF16", "F32",
+const char *const choice_preferred_quants[] = {
+    "Q4_K_M", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q4_0", "Q4_1", "Q5_0", "Q5_1",
+    "Q6_K",   "Q8_0",   "MXFP4",  "F16",    "FP16", "BF16", "F32",  NULL,
+};
+
+/* The GGUF files that may be chosen. */
+struct field {
+    const struct listing *listing;
+    const char *asked;
+    enum likeness worst;
 };
 
 /* As a whole word, so that F16 is not found in BF16, nor Q4_0 in Q4_0_4_4. */
@@ -25,58 +32,88 @@ static bool has_word(const char *path, const char *word) {
     return false;
 }
 
-/* Vision projectors and importance matrices are GGUF files too. */
-static bool starts_model(const struct remote_file *file) {
+/* llama-quantize's name for the type is the longer one, and publishers use both. */
+static bool has_type(const char *path, const char *quant) {
+    if (strcasecmp(quant, "MXFP4") == 0 || strcasecmp(quant, "MXFP4_MOE") == 0)
+        return has_word(path, "MXFP4") || has_word(path, "MXFP4_MOE");
+    return !*quant || has_word(path, quant);
+}
+
+/* Whatever is not the start of a GGUF file counts as a companion. */
+static enum likeness judge(const struct remote_file *file, const char *asked) {
     struct split_name split;
     return fnmatch("*.[gG][gG][uU][fF]", file->name, 0) == 0 &&
-           fnmatch("*mmproj*", file->name, 0) != 0 && fnmatch("imatrix*", file->name, 0) != 0 &&
-           fnmatch("*.imatrix.gguf", file->name, 0) != 0 &&
-           (!split_parse_name(file->name, &split) || split.index == 0);
+                   (!split_parse_name(file->name, &split) || split.index == 0)
+               ? companion_judge_path(file->path, asked)
+               : LIKE_COMPANION;
+}
+
+/* A doubtful name is passed over only where there is a likelier model, since one may well be called
+ * "Eagle" or "LoRA-merged". For a type that was asked for, it takes a draft's name to be. */
+static struct field make_field(const struct listing *listing, const char *asked) {
+    struct field field = {.listing = listing, .asked = asked, .worst = LIKE_DRAFT};
+    size_t count;
+    const struct remote_file *files = listing_files(listing, &count);
+    for (size_t i = 0; i < count; i++) {
+        const bool is_weights = fnmatch("model*.safetensors", files[i].path, FNM_PATHNAME) == 0;
+        const enum likeness likeness = is_weights ? LIKE_EITHER : judge(&files[i], asked);
+        if (likeness < field.worst)
+            field.worst = likeness;
+    }
+    if (*asked && field.worst < LIKE_EITHER)
+        field.worst = LIKE_EITHER;
+    return field;
 }
 
 /* Of several, the shortest path is the plain one: whole, and without a variant's mark. */
-static const struct remote_file *find_gguf(const struct listing *listing, const char *quant,
+static bool is_plainer(const struct remote_file *a, const struct remote_file *b,
+                       const char *asked) {
+    if (judge(a, asked) != judge(b, asked))
+        return judge(a, asked) < judge(b, asked);
+    return strlen(a->path) < strlen(b->path);
+}
+
+static const struct remote_file *find_gguf(const struct field *field, const char *quant,
                                            size_t *n_found) {
     size_t count;
-    const struct remote_file *files = listing_files(listing, &count), *best = NULL;
+    const struct remote_file *files = listing_files(field->listing, &count), *best = NULL;
     *n_found = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!starts_model(&files[i]) || (*quant && !has_word(files[i].path, quant)))
+        if (!has_type(files[i].path, quant) || judge(&files[i], field->asked) > field->worst)
             continue;
         ++*n_found;
-        if (!best || strlen(files[i].path) < strlen(best->path))
+        if (!best || is_plainer(&files[i], best, field->asked))
             best = &files[i];
     }
     return best;
 }
 
-static const struct remote_file *choose_gguf(struct choice *choice, const struct listing *listing) {
+static const struct remote_file *choose_gguf(struct choice *choice, const struct field *field) {
     size_t n_found;
     if (*choice->quant)
-        return find_gguf(listing, choice->quant, &n_found);
-    for (size_t i = 0; i < COUNT_OF(preferred_quants); i++) {
-        const struct remote_file *file = find_gguf(listing, preferred_quants[i], &n_found);
+        return find_gguf(field, choice->quant, &n_found);
+    for (const char *const *quant = choice_preferred_quants; *quant; quant++) {
+        const struct remote_file *file = find_gguf(field, *quant, &n_found);
         if (file) {
-            choice->quant = preferred_quants[i];
+            choice->quant = *quant;
             return file;
         }
     }
-    const struct remote_file *only = find_gguf(listing, "", &n_found);
+    const struct remote_file *only = find_gguf(field, "", &n_found);
     return n_found == 1 ? only : NULL;
 }
 
 /* For a mix that no file is named after: the file of its full name, or else one to quantise. */
-static const struct remote_file *choose_for_mix(struct choice *choice,
-                                                const struct listing *listing) {
+static const struct remote_file *choose_for_mix(struct choice *choice, const struct field *field) {
     static const char *const unquantised[] = {"F16", "FP16", "BF16", "F32"};
     const struct mix *mix = mix_find(choice->quant);
     if (!mix || !format_is_quantised(format_get(mix->usual)))
         return NULL;
     size_t n_found;
     choice->quant = mix->name;
-    const struct remote_file *file = find_gguf(listing, mix->name, &n_found);
+    const struct remote_file *file = find_gguf(field, mix->name, &n_found);
     for (size_t i = 0; !file && i < COUNT_OF(unquantised); i++) {
-        file = find_gguf(listing, unquantised[i], &n_found);
+        file = find_gguf(field, unquantised[i], &n_found);
         choice->mix = file ? mix : NULL;
     }
     return file;
@@ -136,7 +173,7 @@ static bool refuse_among_ggufs(const struct listing *listing, const char *quant,
     size_t count;
     const struct remote_file *files = listing_files(listing, &count);
     for (size_t i = 0; i < count; i++) {
-        if (!starts_model(&files[i]))
+        if (judge(&files[i], "") == LIKE_COMPANION)
             continue;
         if (strlen(err->message) > MAX_LISTED_BYTES)
             return fail(err, "%s\n  and more", err->message);
@@ -145,8 +182,8 @@ static bool refuse_among_ggufs(const struct listing *listing, const char *quant,
     return false;
 }
 
-static bool choose_conversion(struct choice *choice, const struct listing *listing,
-                              struct error *err) {
+static bool choose_conversion(struct choice *choice, const struct field *field, struct error *err) {
+    const struct listing *listing = field->listing;
     const char *asked = choice->quant;
     if (!*asked)
         choice->quant = "F16";
@@ -154,14 +191,15 @@ static bool choose_conversion(struct choice *choice, const struct listing *listi
     choice->type = CONVERT_F16;
     const bool is_direct = convert_find_type(choice->quant, &choice->type);
     choice->mix = is_direct ? NULL : mix_find(choice->quant);
-    const bool has_type = is_direct || choice->mix;
+    const bool is_makeable = is_direct || choice->mix;
     size_t n_ggufs;
-    if (find_gguf(listing, "", &n_ggufs) && !(has_weights && has_type))
+    if (find_gguf(field, "", &n_ggufs) && !(has_weights && is_makeable))
         return refuse_among_ggufs(listing, asked, err);
     if (!has_weights)
-        return fail(err, "the repository has no GGUF or safetensors files; look for a GGUF "
-                         "version of the model");
-    if (!has_type)
+        return fail(err,
+                    "the repository has no GGUF or safetensors files of a model; look for a GGUF "
+                    "version of the model");
+    if (!is_makeable)
         return fail(err,
                     "the repository has only safetensors, which cannot be made into %s. Ask for "
                     "%s, or look for a GGUF version",
@@ -175,11 +213,13 @@ static bool choose_conversion(struct choice *choice, const struct listing *listi
 
 bool choice_make(struct choice *choice, const struct listing *listing, const char *quant,
                  struct error *err) {
-    choice->quant = quant;
-    const struct remote_file *gguf = choose_gguf(choice, listing);
+    buffer_free(&choice->files);
+    *choice = (struct choice){.quant = quant};
+    const struct field field = make_field(listing, quant);
+    const struct remote_file *gguf = choose_gguf(choice, &field);
     if (!gguf)
-        gguf = choose_for_mix(choice, listing);
+        gguf = choose_for_mix(choice, &field);
     return (gguf ? add_parts(choice, listing, gguf, err)
-                 : choose_conversion(choice, listing, err)) &&
+                 : choose_conversion(choice, &field, err)) &&
            (!choice->files.failed || fail_no_memory(err));
 }

@@ -15,6 +15,9 @@ struct choice {
     const char *quant;     /* a name that asks for just this model, or "" */
 };
 
-/* `quant` may be empty. Free `files` even if this fails. */
+/* What a name without a type gets: the first of these that there is. NULL ends them. */
+extern const char *const choice_preferred_quants[];
+
+/* `quant` may be empty. Replaces an earlier choice. Free `files` even if this fails. */
 MUST_CHECK bool choice_make(struct choice *choice, const struct listing *listing, const char *quant,
                             struct error *err);

@@ -6,11 +6,24 @@
 #include <string.h>
 #include <time.h>
 
+#include "engine/base/clock.h"
 #include "engine/gguf/gguf.h"
 #include "master/hub/reply.h"
 #include "master/hub/settings.h"
 
-enum { MAX_REDIRECTS = 10, MAX_RETRIES = 4, FIRST_PAUSE_MS = 250, CONNECT_TIMEOUT_S = 10 };
+enum { MAX_REDIRECTS = 10, CONNECT_TIMEOUT_S = 10, PAUSE_POLL_NS = 50 * 1000 * 1000 };
+
+/* For one request, while nothing arrives. The hub renews its quotas every five minutes. */
+enum { MAX_WAIT_S = 15 * 60 };
+
+/* A pause doubles with each retry, unless the reply gives its length. */
+struct patience {
+    unsigned n_retries;
+    double first_pause_s;
+};
+static const struct patience after_fault = {.n_retries = 4, .first_pause_s = 0.25},
+                             after_rate_limit = {.n_retries = 6, .first_pause_s = 1},
+                             when_told = {.n_retries = 10};
 
 struct client {
     const struct observer *observer;
@@ -29,6 +42,7 @@ struct transfer {
     const struct request *request;
     uint64_t offset;
     bool has_body, was_refused; /* the latter by the receiver, or for a wrong range */
+    bool was_cut;               /* at the end of a range, which the server went past */
     struct error *err;
 };
 
@@ -45,6 +59,9 @@ static bool take_body(struct transfer *transfer, const char *bytes, size_t size)
         transfer->offset = reply->first_byte;
     transfer->has_body = true;
     const struct request *request = transfer->request;
+    transfer->was_cut = request->end && transfer->offset + size > request->end;
+    if (transfer->was_cut)
+        size = request->end - transfer->offset;
     if (!request->receive(request->context, transfer->offset, bytes, size, transfer->err))
         return false;
     transfer->offset += size;
@@ -56,7 +73,7 @@ static size_t on_body(const char *bytes, size_t one, size_t size, void *context)
     if (!reply_is_success(&transfer->client->reply))
         return 0; /* its headers have said it all */
     transfer->was_refused = !take_body(transfer, bytes, one * size);
-    return transfer->was_refused ? 0 : size;
+    return transfer->was_refused || transfer->was_cut ? 0 : size;
 }
 
 static int on_tick(void *context, curl_off_t total, curl_off_t done, curl_off_t upload_total,
@@ -94,7 +111,7 @@ static bool start_curl(struct client *client, struct error *err) {
 
 struct client *client_new(const struct observer *observer, struct error *err) {
     struct client *client = calloc(1, sizeof *client);
-    if (client ? hub_settings_read(&client->settings, err) && start_curl(client, err)
+    if (client ? hub_settings_read(&client->settings, observer, err) && start_curl(client, err)
                : fail_no_memory(err)) {
         client->observer = observer;
         return client;
@@ -145,11 +162,22 @@ static enum outcome judge(struct transfer *transfer, const struct origin *origin
     if (transfer->was_refused || !observer_check(client->observer, transfer->err))
         return FAILED;
     if (!reply->status || reply_is_success(reply))
-        return code == CURLE_OK ? DONE : judge_break(transfer, origin, code);
+        return code == CURLE_OK || transfer->was_cut ? DONE : judge_break(transfer, origin, code);
     if (reply->status / 100 == 3 && reply->location.size)
         return REDIRECTED;
     reply_explain(reply, origin, &client->settings, transfer->err);
     return reply->status == 429 || reply->status >= 500 ? WORTH_RETRYING : FAILED;
+}
+
+/* A saved token may have expired, and the hub then refuses even what is public. */
+static void drop_saved_token(struct client *client) {
+    observer_notice(client->observer, "the hub does not accept the token that `hf auth login` "
+                                      "saved; going on without it");
+    curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, NULL);
+    curl_slist_free_all(client->authorization);
+    client->authorization = NULL;
+    buffer_free(&client->settings.authorization);
+    client->settings.is_token_saved = false;
 }
 
 static enum outcome exchange(struct transfer *transfer, const char *url) {
@@ -161,17 +189,24 @@ static enum outcome exchange(struct transfer *transfer, const char *url) {
         error_set(transfer->err, "the hub pointed to %s, which is not encrypted", origin.text);
         return FAILED;
     }
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", transfer->offset);
+    const uint64_t end = transfer->request->end;
+    char range[48];
+    snprintf(range, sizeof range, end ? "%" PRIu64 "-%" PRIu64 : "%" PRIu64 "-", transfer->offset,
+             end - 1);
     const bool is_hub = origin_equals(&origin, &client->settings.origin);
     reply_clear(&client->reply);
     client->problem[0] = '\0';
     transfer->has_body = false;
     curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, is_hub ? client->authorization : NULL);
-    curl_easy_setopt(client->curl, CURLOPT_RANGE, transfer->offset ? range : NULL);
+    curl_easy_setopt(client->curl, CURLOPT_RANGE, transfer->offset || end ? range : NULL);
     curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, transfer);
     const CURLcode code = curl_easy_setopt(client->curl, CURLOPT_URL, url);
-    return judge(transfer, &origin, code ? code : curl_easy_perform(client->curl));
+    const enum outcome outcome =
+        judge(transfer, &origin, code ? code : curl_easy_perform(client->curl));
+    if (!is_hub || client->reply.status != 401 || !client->settings.is_token_saved)
+        return outcome;
+    drop_saved_token(client);
+    return exchange(transfer, url);
 }
 
 /* Redirects are followed here, since libcurl's versions differ on where they send the token. */
@@ -190,9 +225,39 @@ static enum outcome attempt(struct transfer *transfer) {
     return outcome;
 }
 
+static bool pause_for(double seconds, const struct observer *observer, struct error *err) {
+    const double deadline = clock_seconds() + seconds;
+    while (observer_check(observer, err)) {
+        if (clock_seconds() >= deadline)
+            return true;
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_POLL_NS}, NULL);
+    }
+    return false;
+}
+
+/* `err` holds why the last attempt failed. False if there is to be no other. */
+static bool wait_to_retry(const struct client *client, unsigned n_retries, double *waited_s,
+                          struct error *err) {
+    const struct reply *reply = &client->reply;
+    const struct patience *patience = reply->wait_s          ? &when_told
+                                      : reply->status == 429 ? &after_rate_limit
+                                                             : &after_fault;
+    if (n_retries >= patience->n_retries)
+        return false;
+    const double pause_s =
+        reply->wait_s ? (double)reply->wait_s : patience->first_pause_s * (1U << n_retries);
+    *waited_s += pause_s;
+    if (*waited_s > MAX_WAIT_S)
+        return fail(err, "%s; try again in %.0f s", err->message, pause_s);
+    observer_notice(client->observer, "%s; trying again in %g s", err->message, pause_s);
+    return pause_for(pause_s, client->observer, err);
+}
+
 bool client_get(struct client *client, const struct request *request, struct error *err) {
-    struct transfer transfer = {client, request, request->offset, .err = err};
+    struct transfer transfer = {
+        .client = client, .request = request, .offset = request->offset, .err = err};
     uint64_t furthest = request->offset;
+    double waited_s = 0;
     for (unsigned n_retries = 0;; n_retries++) {
         const enum outcome outcome = attempt(&transfer);
         if (outcome != WORTH_RETRYING)
@@ -202,13 +267,9 @@ bool client_get(struct client *client, const struct request *request, struct err
         if (transfer.offset > furthest) {
             furthest = transfer.offset;
             n_retries = 0;
+            waited_s = 0;
         }
-        if (n_retries == MAX_RETRIES)
-            return false;
-        observer_notice(client->observer, "%s; trying again", err->message);
-        const long pause_ms = (long)FIRST_PAUSE_MS << n_retries;
-        nanosleep(&(struct timespec){pause_ms / 1000, pause_ms % 1000 * 1000000}, NULL);
-        if (!observer_check(client->observer, err))
+        if (!wait_to_retry(client, n_retries, &waited_s, err))
             return false;
     }
 }

@@ -6,9 +6,10 @@
 
 #include "engine/base/atomic_file.h"
 #include "engine/quantise/quantise.h"
-#include "master/hub/cache.h"
-#include "master/hub/download.h"
+#include "master/hub/companion.h"
 #include "master/hub/name.h"
+#include "master/hub/other_caches.h"
+#include "master/hub/vetting.h"
 
 struct pull {
     const struct observer *observer;
@@ -16,6 +17,7 @@ struct pull {
     struct client *client;
     struct listing listing;
     struct choice choice;
+    enum verdict verdict;                   /* on the choice, if that was vetted */
     struct cache_path cache, folder, model; /* the repository's, the version's, and the result */
 };
 
@@ -44,12 +46,19 @@ static bool is_complete(const struct pull *pull) {
     for (size_t i = 0; !is_made_here(pull) && i < count; i++)
         if (!download_is_done(pull->folder.text, &files[i]))
             return false;
-    return cache_check_model(pull->model.text, &ignored);
+    return is_made_here(pull) ? cache_check_model(pull->model.text, &ignored)
+                              : vet_model(pull->model.text, &ignored) == VERDICT_RUNS;
+}
+
+static struct convert_job conversion(const struct pull *pull, const char *output) {
+    return (struct convert_job){.folder = pull->folder.text,
+                                .output = output,
+                                .name = strchr(pull->name.repository, '/') + 1,
+                                .type = pull->choice.type};
 }
 
 static bool convert(const struct pull *pull, const char *output, struct error *err) {
-    const struct convert_job job = {pull->folder.text, output,
-                                    strchr(pull->name.repository, '/') + 1, pull->choice.type};
+    const struct convert_job job = conversion(pull, output);
     unlink(output); /* if it is there, it is damaged */
     if (!convert_model(&job, pull->observer, err))
         return false;
@@ -57,18 +66,46 @@ static bool convert(const struct pull *pull, const char *output, struct error *e
     return true;
 }
 
-/* Downloads the chosen files. If they need converting, `output` is the result. */
-static bool fetch(const struct pull *pull, const char *output, struct error *err) {
-    const struct download_site site = {pull->client, &pull->listing, pull->folder.text,
-                                       pull->observer};
+static bool borrow_all(const struct download_site *site, const struct remote_file *files,
+                       size_t count, struct error *err) {
+    for (size_t i = 0; i < count; i++)
+        if (!download_borrow(site, &files[i], err))
+            return false;
+    return true;
+}
+
+static bool download_all(const struct download_site *site, const struct remote_file *files,
+                         size_t count, struct error *err) {
+    bool ok = download_check_space(site->folder, files, count, err);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = download_file(site, &files[i], err);
+    return ok;
+}
+
+static bool passes(struct pull *pull, enum verdict verdict) {
+    pull->verdict = verdict;
+    return verdict == VERDICT_RUNS;
+}
+
+/* Gets the chosen files. `output` is the first of them, or the result if they need converting. */
+static bool fetch(struct pull *pull, const char *output, struct error *err) {
+    const struct download_site site = {.client = pull->client,
+                                       .repository = pull->name.repository,
+                                       .listing = &pull->listing,
+                                       .folder = pull->folder.text,
+                                       .observer = pull->observer};
     const size_t n_settings = pull->choice.n_settings;
     size_t count;
     const struct remote_file *files = chosen_files(pull, &count);
-    for (size_t i = 0; i < count; i++)
-        if (!download_file(&site, &files[i], err) ||
-            (i + 1 == n_settings && !convert_check_config(site.folder, err)))
-            return false;
-    return n_settings ? convert(pull, output, err) : cache_check_model(output, err);
+    if (!n_settings)
+        return borrow_all(&site, files, count, err) &&
+               passes(pull, vet_headers(&site, files, count, err)) &&
+               download_all(&site, files, count, err) && passes(pull, vet_model(output, err));
+    const struct convert_job job = conversion(pull, output);
+    return borrow_all(&site, files, n_settings, err) &&
+           download_all(&site, files, n_settings, err) && convert_check_settings(&job, err) &&
+           borrow_all(&site, files + n_settings, count - n_settings, err) &&
+           download_all(&site, files, count, err) && convert(pull, output, err);
 }
 
 static bool quantise(const struct pull *pull, const char *source, struct error *err) {
@@ -80,7 +117,7 @@ static bool quantise(const struct pull *pull, const char *source, struct error *
 /* A conversion that was asked for before saves the download. One that was not has a name of its
  * own, since it is deleted once it has served, and nobody else may come to rely on it. After a
  * failure it stays, in plain sight, for the next try. */
-static bool convert_and_quantise(const struct pull *pull, struct error *err) {
+static bool convert_and_quantise(struct pull *pull, struct error *err) {
     struct error ignored;
     const struct cache_path kept = made_path(pull, convert_type_name(pull->choice.type));
     const struct cache_path passing = cache_path("%s/unquantised.gguf", pull->folder.text);
@@ -92,7 +129,7 @@ static bool convert_and_quantise(const struct pull *pull, struct error *err) {
     return true;
 }
 
-static bool fill_folder(const struct pull *pull, struct error *err) {
+static bool fill_folder(struct pull *pull, struct error *err) {
     if (is_made_here(pull))
         cache_remove(pull->folder.text, ATOMIC_FILE_LEFTOVERS); /* of a pull that was killed */
     if (!pull->choice.mix)
@@ -100,7 +137,7 @@ static bool fill_folder(const struct pull *pull, struct error *err) {
     if (pull->choice.n_settings)
         return convert_and_quantise(pull, err);
     const struct cache_path source = first_file_path(pull);
-    observer_notice(pull->observer, "the repository has no %s file, so one will be made from %s",
+    observer_notice(pull->observer, "there is no %s file, so one will be made from %s",
                     pull->choice.mix->name, strrchr(source.text, '/') + 1);
     return fetch(pull, source.text, err) && quantise(pull, source.text, err);
 }
@@ -123,30 +160,85 @@ static bool obtain(struct pull *pull, struct error *err) {
     return ok;
 }
 
-/* Only the hub knows whether it has a type, so none is made without it. The user can. */
-static bool fail_with_source(const struct pull *pull, struct error *err) {
+static bool choose_and_obtain(struct pull *pull, struct error *err) {
+    while (choice_make(&pull->choice, &pull->listing, pull->name.quant, err)) {
+        pull->verdict = VERDICT_FAILED;
+        if (obtain(pull, err))
+            return true;
+        if (pull->verdict != VERDICT_COMPANION)
+            return false;
+        size_t count;
+        const char *path = chosen_files(pull, &count)->path;
+        observer_notice(pull->observer, "passing over %s: %s", path, err->message);
+        listing_remove(&pull->listing, path);
+    }
+    return false;
+}
+
+/* The choice is among a part of the repository, so it is not remembered as what the name means. */
+static bool obtain_from_other_caches(struct pull *pull) {
+    struct buffer listings = {0};
+    other_caches_list(pull->name.repository, &listings);
+    bool ok = false;
+    for (size_t i = 0; i < BUFFER_COUNT(&listings, struct listing); i++) {
+        listing_clear(&pull->listing);
+        pull->listing = BUFFER_ITEMS(&listings, struct listing)[i];
+        struct error problem;
+        if (ok || !pull->listing.files.size || !observer_check(pull->observer, &problem))
+            continue;
+        ok = choose_and_obtain(pull, &problem);
+        if (!ok)
+            observer_notice(pull->observer, "what %s* holds is of no use: %s",
+                            buffer_text(&pull->listing.files_url), problem.message);
+    }
+    buffer_free(&listings);
+    return ok;
+}
+
+/* A ref may lead to a draft: that is what the name meant before drafts were told from models. */
+static enum likeness recall(struct pull *pull, const char *quant) {
+    if (!cache_recall(&pull->cache, quant, &pull->model))
+        return LIKE_COMPANION;
+    const struct cache_path asked = cache_path("%s:%s", pull->name.repository, pull->name.quant);
+    const char *name = strrchr(pull->model.text, '/'), *own = strrchr(pull->cache.text, '/');
+    return strncmp(name, own, strlen(own)) == 0 && companion_judge_path(own, "") == LIKE_COMPANION
+               ? LIKE_MODEL /* named after its repository, as a conversion is */
+               : companion_judge_path(name, asked.text);
+}
+
+static bool recall_any_type(struct pull *pull) {
+    for (const char *const *quant = choice_preferred_quants; *quant; quant++)
+        if (recall(pull, *quant) < LIKE_DRAFT)
+            return true;
+    return false;
+}
+
+/* `err` says why the hub gave no listing. */
+static bool do_without_hub(struct pull *pull, struct error *err) {
+    const char *quant = pull->name.quant;
+    if (recall(pull, quant) < LIKE_DRAFT || (!*quant && recall_any_type(pull)) ||
+        obtain_from_other_caches(pull) || recall(pull, quant) == LIKE_DRAFT) {
+        observer_notice(pull->observer, "using the copy in the cache, %s: %s",
+                        strrchr(pull->model.text, '/') + 1, err->message);
+        return true;
+    }
+    /* Only the hub knows whether it has a type, so none is made from our cache. The user can. */
     struct cache_path source;
-    return cache_recall(&pull->cache, "F16", &source) &&
+    return observer_check(pull->observer, err) && cache_recall(&pull->cache, "F16", &source) &&
            fail(err, "%s. That type is not in the cache, but `shoal quantize` can start from %s",
                 err->message, source.text);
 }
 
 static bool resolve(struct pull *pull, enum hub_policy policy, struct error *err) {
     const char *quant = pull->name.quant;
-    const bool is_cached = cache_recall(&pull->cache, quant, &pull->model);
+    const bool is_cached = recall(pull, quant) < LIKE_DRAFT;
     if (is_cached && policy == HUB_PREFER_CACHE)
         return true;
     pull->client = client_new(pull->observer, err);
-    if (!pull->client || !listing_fetch(&pull->listing, pull->client, pull->name.repository, err)) {
-        if (!observer_check(pull->observer, err))
-            return false;
-        if (!is_cached)
-            return fail_with_source(pull, err);
-        observer_notice(pull->observer, "using the copy in the cache: %s", err->message);
-        return true;
-    }
+    if (!pull->client || !listing_fetch(&pull->listing, pull->client, pull->name.repository, err))
+        return observer_check(pull->observer, err) && do_without_hub(pull, err);
     const struct cache_path previous = pull->model;
-    if (!choice_make(&pull->choice, &pull->listing, quant, err) || !obtain(pull, err))
+    if (!choose_and_obtain(pull, err))
         return false;
     if (is_cached && strcmp(previous.text, pull->model.text) != 0)
         observer_notice(pull->observer, "the model has changed; its older version stays at %s",

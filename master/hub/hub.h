@@ -1,7 +1,12 @@
 /* Models from a Hugging Face hub, kept in a local cache.
  *
- * HF_ENDPOINT names the hub, HF_TOKEN is sent to it alone, and HF_HUB_OFFLINE=1 keeps to the cache,
- * which is $XDG_CACHE_HOME/shoal/models. Several processes may pull at once. */
+ * HF_ENDPOINT names the hub, the user's token is sent to it alone, and HF_HUB_OFFLINE=1 keeps to
+ * the cache, which is $XDG_CACHE_HOME/shoal/models. Several processes may pull at once.
+ *
+ * A pull lists the repository, chooses files by their names, and links to those that another
+ * program has downloaded. It then vets the model by its headers or settings, and only after that
+ * fetches the weights. A file that proves to be a model's companion leaves the listing, and the
+ * choice is made again. Without the hub, the other programs' caches give the listing. */
 #pragma once
 
 #include "engine/base/observer.h"

@@ -7,7 +7,7 @@
 
 #include "engine/convert/folder.h"
 
-enum { MAX_PAGE_BYTES = 16 << 20, MAX_PAGES = 100, MAX_NAME_BYTES = 200, COMMIT_DIGITS = 40 };
+enum { MAX_PAGE_BYTES = 16 << 20, MAX_PAGES = 100, MAX_NAME_BYTES = 200, SHA256_DIGITS = 64 };
 
 static bool refuse_answer(struct error *err) {
     return fail(err, "the server's answer is not a model hub's. Check HF_ENDPOINT, and whether "
@@ -28,7 +28,7 @@ static bool receive_page(void *context, uint64_t offset, const char *bytes, size
 static bool get_json(struct client *client, const struct buffer *url, json_t **json,
                      struct error *err) {
     struct buffer page = {0};
-    const struct request request = {url->data, .receive = receive_page, .context = &page};
+    const struct request request = {.url = url->data, .receive = receive_page, .context = &page};
     const bool ok = url->failed ? fail_no_memory(err) : client_get(client, &request, err);
     *json = ok ? json_loadb(buffer_text(&page), page.size, JSON_DECODE_INT_AS_REAL, NULL) : NULL;
     buffer_free(&page);
@@ -37,6 +37,10 @@ static bool get_json(struct client *client, const struct buffer *url, json_t **j
 
 static bool is_hex(const char *text, size_t size) {
     return strlen(text) == size && strspn(text, "0123456789abcdef") == size;
+}
+
+bool listing_is_id(const char *text) {
+    return is_hex(text, COMMIT_DIGITS) || is_hex(text, SHA256_DIGITS);
 }
 
 static bool is_safe_path(const char *path) {
@@ -53,24 +57,42 @@ static bool is_safe_path(const char *path) {
     }
 }
 
+void listing_add(struct listing *listing, const char *path, uint64_t bytes, const char *id) {
+    if (!is_safe_path(path))
+        return;
+    struct remote_file file = {
+        .path = strdup(path), .bytes = bytes, .has_sha256 = is_hex(id, SHA256_DIGITS)};
+    listing->files.failed |= !file.path;
+    if (!file.path)
+        return;
+    const char *slash = strrchr(file.path, '/');
+    file.name = slash ? slash + 1 : file.path;
+    snprintf(file.id, sizeof file.id, "%s", id);
+    buffer_append(&listing->files, &file, sizeof file);
+    if (listing->files.failed)
+        free(file.path);
+}
+
+void listing_remove(struct listing *listing, const char *path) {
+    struct remote_file *file = (struct remote_file *)listing_find(listing, path);
+    size_t count;
+    const struct remote_file *files = listing_files(listing, &count);
+    free(file->path);
+    memmove(file, file + 1, (size_t)(files + count - file - 1) * sizeof *file);
+    buffer_truncate(&listing->files, (count - 1) * sizeof *file);
+}
+
 static bool add_file(struct listing *listing, const json_t *entry, struct error *err) {
     const char *path = folder_text(entry, "path");
-    if (!folder_text_is(entry, "type", "file") || !is_safe_path(path))
+    if (!folder_text_is(entry, "type", "file"))
         return true;
     size_t bytes;
     if (!folder_index(json_object_get(entry, "size"), INT64_MAX, &bytes))
         return refuse_answer(err);
     /* A gated model's hashes are masked for those who may not download it. */
     const char *sha256 = folder_text(json_object_get(entry, "lfs"), "oid");
-    struct remote_file file = {strdup(path), .bytes = bytes, .has_sha256 = is_hex(sha256, 64)};
-    if (!file.path)
-        return fail_no_memory(err);
-    const char *slash = strrchr(file.path, '/');
-    file.name = slash ? slash + 1 : file.path;
-    snprintf(file.id, sizeof file.id, "%s", file.has_sha256 ? sha256 : folder_text(entry, "oid"));
-    buffer_append(&listing->files, &file, sizeof file);
-    if (listing->files.failed)
-        free(file.path);
+    listing_add(listing, path, bytes,
+                is_hex(sha256, SHA256_DIGITS) ? sha256 : folder_text(entry, "oid"));
     return !listing->files.failed || fail_no_memory(err);
 }
 
@@ -111,7 +133,7 @@ static bool get_newest_commit(struct client *client, const char *repository,
 bool listing_fetch(struct listing *listing, struct client *client, const char *repository,
                    struct error *err) {
     const char *hub = client_endpoint(client);
-    char before[COMMIT_DIGITS + 1], after[COMMIT_DIGITS + 1];
+    char before[COMMIT_DIGITS + 1], *after = listing->commit;
     struct buffer url = {0};
     buffer_printf(&url, "%s/api/models/%s/tree/main?recursive=true", hub, repository);
     const bool ok = get_newest_commit(client, repository, before, err) &&

@@ -11,8 +11,12 @@ struct remote_file {
     bool has_sha256; /* `id` is that, as it is for every large file */
 };
 
+enum { COMMIT_DIGITS = 40 };
+
 struct listing {
-    struct buffer files_url; /* a file's URL is this and its escaped path */
+    char commit[COMMIT_DIGITS + 1];
+    bool is_local;           /* it is of another program's cache, and not of the hub */
+    struct buffer files_url; /* a file's URL is this and its escaped path; if local, its path */
     struct buffer files;     /* of struct remote_file */
 };
 
@@ -20,6 +24,13 @@ struct listing {
 MUST_CHECK bool listing_fetch(struct listing *listing, struct client *client,
                               const char *repository, struct error *err);
 void listing_clear(struct listing *listing);
+
+/* Leaves out a path that is not safe. If memory runs out, `files` has failed. */
+void listing_add(struct listing *listing, const char *path, uint64_t bytes, const char *id);
+void listing_remove(struct listing *listing, const char *path);
+
+/* Whether this is a hash as the hub writes them: Git's SHA-1, or a large file's SHA-256. */
+bool listing_is_id(const char *text);
 
 const struct remote_file *listing_files(const struct listing *listing, size_t *count);
 const struct remote_file *listing_find(const struct listing *listing,

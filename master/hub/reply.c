@@ -1,9 +1,11 @@
 #include "master/hub/reply.h"
 
 #include <ctype.h>
+#include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 #include "engine/gguf/gguf.h"
 
@@ -28,8 +30,43 @@ static void read_links(struct reply *reply, const char *links) {
         buffer_append(&reply->next_page, url, strcspn(url, ">"));
 }
 
+static void wait_at_least(struct reply *reply, long seconds) {
+    if (seconds < 1)
+        seconds = 1;
+    if (seconds > reply->wait_s)
+        reply->wait_s = seconds;
+}
+
+/* A number of seconds, or a date. */
+static void read_retry_after(struct reply *reply, const char *value) {
+    const time_t date = curl_getdate(value, NULL);
+    if (*value && !value[strspn(value, "0123456789.")])
+        wait_at_least(reply, strtol(value, NULL, 10));
+    else if (date >= 0)
+        wait_at_least(reply, date - time(NULL));
+}
+
+/* "api";r=0;t=55, "pages";r=9;t=55: each quota's remaining requests, and the seconds until it is
+ * renewed. Every reply has this, so only a quota that is used up counts. */
+static void read_rate_limit(struct reply *reply, const char *quotas) {
+    long remaining = -1, renewal_s = -1;
+    for (const char *at = quotas; *at; at++) {
+        const char *left = after(at + 1 + strspn(at + 1, " "), "r=");
+        const char *seconds = after(at + 1 + strspn(at + 1, " "), "t=");
+        if (*at == ',')
+            remaining = renewal_s = -1;
+        if (*at == ';' && left)
+            remaining = strtol(left, NULL, 10);
+        if (*at == ';' && seconds)
+            renewal_s = strtol(seconds, NULL, 10);
+        if (remaining == 0 && renewal_s >= 0)
+            wait_at_least(reply, renewal_s);
+    }
+}
+
 static void read_header(struct reply *reply, const char *line) {
     const char *range = after(line, "content-range:"), *links = after(line, "link:");
+    const char *retry = after(line, "retry-after:"), *quotas = after(line, "ratelimit:");
     if (after(line, "HTTP/")) {
         reply_clear(reply); /* of an interim reply */
         reply->status = strtol(line + strcspn(line, " "), NULL, 10);
@@ -38,6 +75,10 @@ static void read_header(struct reply *reply, const char *line) {
         reply->first_byte = strtoull(after(range, "bytes"), NULL, 10);
     if (links)
         read_links(reply, links);
+    if (retry)
+        read_retry_after(reply, retry);
+    if (quotas && reply->status == 429)
+        read_rate_limit(reply, quotas);
     keep(&reply->location, after(line, "location:"));
     keep(&reply->error_code, after(line, "x-error-code:"));
     keep(&reply->error_message, after(line, "x-error-message:"));
@@ -66,21 +107,25 @@ bool reply_is_success(const struct reply *reply) {
 
 static const char *verdict(const struct reply *reply, bool is_hub, bool has_token) {
     if (reply->status == 429)
-        return "there were too many requests; wait a few minutes";
+        return has_token ? "there were too many requests"
+                         : "there were too many requests; the hub allows more with HF_TOKEN or `hf "
+                           "auth login`";
     if (reply->status >= 500)
         return "the server is in trouble; try later";
     if (is_hub && strcmp(buffer_text(&reply->error_code), "GatedRepo") == 0)
-        return has_token ? "the model is gated, and HF_TOKEN's account has no access to it. Accept "
-                           "its terms on its page at the hub"
-                         : "the model is gated. Accept its terms on its page at the hub, and set "
-                           "HF_TOKEN to a token of your account";
+        return has_token
+                   ? "the model is gated, and your token's account has no access to it. Accept "
+                     "its terms on its page at the hub"
+                   : "the model is gated. Accept its terms on its page at the hub, and set "
+                     "HF_TOKEN to a token of your account or run `hf auth login`";
     if (is_hub && reply->status == 401 && has_token)
         return "the hub does not accept HF_TOKEN; make a new token, or unset it";
     /* The hub does not let strangers tell a private model from one that does not exist. */
     if (is_hub && (reply->status == 401 || reply->status == 403 || reply->status == 404))
-        return has_token ? "the hub does not have it, or not for HF_TOKEN's account. Check the name"
-                         : "the hub does not have it, or it is private. Check the name, or set "
-                           "HF_TOKEN";
+        return has_token
+                   ? "the hub does not have it, or not for your token's account. Check the name"
+                   : "the hub does not have it, or it is private. Check the name, or set "
+                     "HF_TOKEN or run `hf auth login`";
     return "the server refused the request";
 }
 

@@ -8,6 +8,7 @@
 struct reply {
     long status;         /* 0 until one arrives */
     uint64_t first_byte; /* where in the file the body starts */
+    long wait_s;         /* that it asks for before the next request; 0 if it does not say */
     struct buffer location, next_page;
     struct buffer error_code, error_message; /* the hub's own */
 };

@@ -43,9 +43,11 @@ class Exchange(BaseHTTPRequestHandler):
 
     def send_file(self, data=None, stop_after=None):
         data = self.server.files[self.file] if data is None else data
-        span = {"Content-Range": f"bytes {self.first_byte}-{len(data) - 1}/{len(data)}"}
-        if self.first_byte:
-            self.reply(206, data[self.first_byte :], span, stop_after)
+        part = data[self.first_byte : self.end]
+        self.server.sent_bytes += len(part[:stop_after])
+        span = f"bytes {self.first_byte}-{self.first_byte + len(part) - 1}/{len(data)}"
+        if "Range" in self.headers:
+            self.reply(206, part, {"Content-Range": span}, stop_after)
         else:
             self.reply(200, data, None, stop_after)
 
@@ -60,7 +62,8 @@ class Exchange(BaseHTTPRequestHandler):
         hub, url = self.server, urlsplit(self.path)
         api, files = f"/api/models/{REPOSITORY}", f"/{REPOSITORY}/resolve/{hub.commit}/"
         self.file = unquote(url.path[len(files) :]) if url.path.startswith(files) else None
-        self.first_byte = int(self.headers.get("Range", "bytes=0-")[len("bytes=") : -1])
+        first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
+        self.first_byte, self.end = int(first), int(last) + 1 if last else None
         hub.seen.append(Seen(self.file, self.first_byte, self.headers["Authorization"]))
         faults = hub.file_faults if self.file else hub.api_faults
         if faults:
@@ -87,6 +90,7 @@ class MockHub(ThreadingHTTPServer):
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.files, self.commit = {}, "a" * 40
         self.file_faults, self.api_faults, self.seen = [], [], []
+        self.sent_bytes = 0  # of files
         self.released = threading.Event()  # what a stalled reply waits for
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

@@ -5,8 +5,6 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -15,49 +13,12 @@ from checkpoints import checkpoint
 from convert_cases import CASES
 from mock_hub import REPOSITORY, MockHub, answer
 from models import tiny_model
-from programs import SHOAL, shoal
+from programs import shoal
+from pulling import FILE, hub_fixture, model_bytes, pull, refusal, running_pull  # noqa: F401
 from real_model import real_model, real_model_file
 
-FILE = "model-Q4_K_M.gguf"
 CUT = 100_000
 WEIGHT_SUFFIXES = (".gguf", ".safetensors", ".tmp")
-
-
-def model_bytes(seed=1):
-    return tiny_model(layers=1, seed=seed).read_bytes()
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    server = MockHub()
-    server.files = {"README.md": b"Read me", FILE: model_bytes()}
-    for name in [name for name in os.environ if name.startswith("HF_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "缓存 folder"))
-    yield server
-    server.stop()
-
-
-def pull(suffix="", **env):
-    return Path(shoal("pull", REPOSITORY + suffix, env=env).stdout.decode().removesuffix("\n"))
-
-
-def refusal(suffix="", **env):
-    done = shoal("pull", REPOSITORY + suffix, status=1, env=env)
-    assert done.stdout == b""
-    return done.stderr
-
-
-@contextmanager
-def running_pull():
-    command = [SHOAL, "pull", REPOSITORY]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def wait_for_partial_file(folder):
@@ -191,7 +152,8 @@ def test_a_missing_type_is_made_from_an_unquantised_gguf(hub, tmp_path):
     assert pull(":Q4_K").read_bytes() == hub.files[FILE]
     assert pull(":Q8_0").read_bytes() == quantised(parts[0], tmp_path, "Q8_0")
     assert pull(":F16").read_bytes() == parts[0].read_bytes()
-    assert len(hub.downloads()) == 3
+    assert hub.downloads().count((FILE, 0)) == 1
+    assert len(hub.downloads()) == 1 + 2 * len(parts)  # each part's header, and then the part
 
 
 @pytest.mark.parametrize(
