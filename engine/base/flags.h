@@ -46,7 +46,7 @@ struct flag {
     const char *initial;     /* optional: the default, as a user would write it */
     const char *environment; /* optional: a variable that stands in when the flag is not given */
     enum flag_repeat repeat;
-    enum llama_scope llama_scope; /* optional: a command with this row heeds LLAMA_ARG_* so far */
+    enum llama_scope llama_scope; /* optional: which LLAMA_ARG_* a command with this row heeds */
     bool required;
     bool is_guard; /* it shuts others out, so each of its variables counts, even an empty one */
 };

@@ -21,8 +21,10 @@ def model():
 
 
 def arguments(*flags, n_tokens=8):
-    fixed = ["-p", "Hello", "-no-cnv", "--temp", 0, "--ignore-eos", "-t", 1]
-    return [str(word) for word in ("run", "-m", model(), *fixed, "-n", n_tokens, *flags)]
+    """The flags may name another model or prompt."""
+    defaults = {"-m": model(), "-p": "Hello", "-t": 1, "-n": n_tokens}
+    left = [word for pair in defaults.items() if pair[0] not in flags for word in pair]
+    return [str(word) for word in ("run", *left, "-no-cnv", "--temp", 0, "--ignore-eos", *flags)]
 
 
 @cache

@@ -19,7 +19,8 @@ TEXT = seeded_prompt(0, 300) + "</s>\\n\n"
 
 
 def perplexity(model, *flags, text=TEXT, status=0):
-    return shoal("perplexity", "-m", model, "-f", "-", *flags, stdin=text.encode(), status=status)
+    source = [] if "-f" in flags else ["-f", "-"]
+    return shoal("perplexity", "-m", model, *source, *flags, stdin=text.encode(), status=status)
 
 
 def estimate(done):
