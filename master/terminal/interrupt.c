@@ -12,14 +12,18 @@ enum { CHECK_MS = 200 }; /* without a doorbell */
 static volatile sig_atomic_t pending_signal;
 static struct doorbell *signalled; /* a signal may land on a library's thread */
 
-static void on_signal(int number) {
-    if (pending_signal && number == SIGINT)
-        _exit(128 + SIGINT);
-    pending_signal = number;
+void interrupt_wake(void) {
     const int saved = errno;
     if (signalled)
         doorbell_ring(signalled);
     errno = saved;
+}
+
+static void on_signal(int number) {
+    if (pending_signal && number == SIGINT)
+        _exit(128 + SIGINT);
+    pending_signal = number;
+    interrupt_wake();
 }
 
 const volatile sig_atomic_t *interrupt_catch(void) {
@@ -29,6 +33,9 @@ const volatile sig_atomic_t *interrupt_catch(void) {
     sigemptyset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    struct sigaction inherited;
+    if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
     signal(SIGPIPE, SIG_IGN);
     return &pending_signal;
 }
@@ -57,13 +64,9 @@ bool interrupt_await_input(int descriptor) {
     struct pollfd waits[] = {
         {.fd = descriptor, .events = POLLIN},
         {.fd = signalled ? doorbell_descriptor(signalled) : -1, .events = POLLIN}};
-    while (!pending_signal) {
-        if (poll(waits, 2, signalled ? -1 : CHECK_MS) < 0 && errno != EINTR)
-            return false;
-        if (waits[1].revents)
-            doorbell_reset(signalled);
-        else if (waits[0].revents)
-            return true;
-    }
-    return false;
+    if (pending_signal || poll(waits, 2, signalled ? -1 : CHECK_MS) <= 0)
+        return false;
+    if (waits[1].revents)
+        doorbell_reset(signalled);
+    return !waits[1].revents;
 }

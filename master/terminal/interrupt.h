@@ -1,5 +1,5 @@
-/* Ctrl-C and SIGTERM, for a command that has something to finish or undo. Until it calls
- * interrupt_catch, they end the process as usual. */
+/* Ctrl-C, SIGTERM and SIGHUP, for a command that has something to finish or undo. Until it calls
+ * interrupt_catch, they end the process as usual. Under nohup, SIGHUP stays ignored. */
 #pragma once
 
 #include <signal.h>
@@ -11,12 +11,14 @@ const volatile sig_atomic_t *interrupt_catch(void);
 
 bool interrupt_is_pending(void);
 
-/* Takes a pending Ctrl-C as dealt with. SIGTERM stays pending. */
+/* Takes a pending Ctrl-C as dealt with. The others stay pending. */
 void interrupt_clear(void);
 
-/* Whether either was pending. It no longer is. */
+/* Whether any was pending. It no longer is. */
 bool interrupt_take(void);
 void interrupt_raise(void); /* as if SIGTERM had come */
 
-/* Sleeps until `descriptor` can be read. False if a signal is pending first. */
+/* Sleeps until `descriptor` can be read. False if a signal is pending first, or if another
+ * signal's handler calls interrupt_wake. */
 bool interrupt_await_input(int descriptor);
+void interrupt_wake(void);

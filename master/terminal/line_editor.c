@@ -2,6 +2,7 @@
 
 #include <histedit.h>
 #include <locale.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -41,16 +42,87 @@ static unsigned char on_paste_end(EditLine *line, int key) {
     return CC_NORM;
 }
 
-static bool read_byte(char *byte) {
-    return interrupt_await_input(STDIN_FILENO) && read(STDIN_FILENO, byte, 1) == 1;
+/* Asks the terminal to put marks around pasted text, or to stop. */
+static void mark_pastes(bool is_on) {
+    if (terminal_is_capable(STDERR_FILENO))
+        fputs(is_on ? "\033[?2004h" : "\033[?2004l", stderr);
+}
+
+static void note_signal(int number);
+
+static void set_handler(int number, void (*handler)(int)) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, before;
+    sigemptyset(&action.sa_mask);
+    if (sigaction(number, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+        sigaction(number, &action, NULL);
+}
+
+static void resize(EditLine *line, int number) {
+    (void)number;
+    el_resize(line);
+}
+
+/* A shell may have changed the terminal's mode, and written on the screen. */
+static void resume(EditLine *line, int number) {
+    (void)number;
+    el_set(line, EL_PREP_TERM, 0);
+    el_set(line, EL_PREP_TERM, 1);
+    mark_pastes(true);
+    el_set(line, EL_REFRESH);
+}
+
+/* Lets the signal have its usual effect, with the terminal as it was found. */
+static void step_aside(EditLine *line, int number) {
+    mark_pastes(false);
+    el_set(line, EL_PREP_TERM, 0);
+    set_handler(number, SIG_DFL);
+    raise(number);
+    set_handler(number, note_signal);
+    note_signal(SIGCONT); /* which does not come if the kernel has discarded the stop */
+}
+
+/* libedit's own handlers use the editor on whichever thread a signal lands, even while it is being
+ * freed, and pass the signal on to the whole process group. These only take a note, on which the
+ * reading thread acts. */
+static const struct {
+    int number;
+    void (*act)(EditLine *line, int number);
+} watched[] = {
+    {.number = SIGWINCH, .act = resize},
+    {.number = SIGQUIT, .act = step_aside},
+    {.number = SIGTSTP, .act = step_aside},
+    {.number = SIGCONT, .act = resume},
+};
+static atomic_bool has_come[COUNT_OF(watched)];
+
+static void note_signal(int number) {
+    for (size_t i = 0; i < COUNT_OF(watched); i++)
+        if (watched[i].number == number)
+            has_come[i] = true;
+    interrupt_wake();
+}
+
+static void watch_signals(bool is_on) {
+    for (size_t i = 0; i < COUNT_OF(watched); i++)
+        set_handler(watched[i].number, is_on ? note_signal : SIG_DFL);
+}
+
+static bool read_byte(EditLine *line, char *byte) {
+    while (!interrupt_is_pending()) {
+        for (size_t i = 0; i < COUNT_OF(watched); i++)
+            if (atomic_exchange(&has_come[i], false))
+                watched[i].act(line, watched[i].number);
+        if (interrupt_await_input(STDIN_FILENO))
+            return read(STDIN_FILENO, byte, 1) == 1;
+    }
+    return false;
 }
 
 static int read_character(EditLine *line, wchar_t *character) {
-    (void)line;
     char bytes[4];
     size_t size = 0;
     do {
-        if (!read_byte(&bytes[size++]))
+        if (!read_byte(line, &bytes[size++]))
             return 0;
     } while (size < sizeof bytes && utf8_complete_size(bytes, size) == 0);
     uint32_t code_point;
@@ -78,7 +150,6 @@ static void configure(struct line_editor *editor) {
     history(editor->history, &(HistEvent){0}, H_SETUNIQUE, 1);
     el_set(line, EL_CLIENTDATA, editor);
     el_set(line, EL_EDITOR, "emacs");
-    el_set(line, EL_SIGNAL, 1);
     el_set(line, EL_PROMPT, prompt_text);
     el_set(line, EL_HIST, history, editor->history);
     el_set(line, EL_GETCFN, read_character);
@@ -115,12 +186,6 @@ void line_editor_free(struct line_editor *editor) {
     free(editor);
 }
 
-/* Asks the terminal to put marks around pasted text, or to stop. */
-static void mark_pastes(bool is_on) {
-    if (terminal_is_capable(STDERR_FILENO))
-        fputs(is_on ? "\033[?2004h" : "\033[?2004l", stderr);
-}
-
 static bool read_line(struct line_editor *editor, struct buffer *message) {
     int size;
     const char *text = el_gets(editor->line, &size);
@@ -140,12 +205,15 @@ static bool read_line(struct line_editor *editor, struct buffer *message) {
 
 bool line_editor_read(struct line_editor *editor, struct buffer *message) {
     buffer_truncate(message, 0);
+    watch_signals(true);
+    el_resize(editor->line);
     mark_pastes(true);
     bool has_line;
     do
         has_line = read_line(editor, message);
     while (has_line && editor->is_continuing);
     mark_pastes(false);
+    watch_signals(false);
     if (!has_line)
         fputc('\n', stderr);
     return has_line;
