@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/text/tokenizer/gauge.h"
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/encoding_flag.h"
@@ -44,7 +45,8 @@ static const struct flag rows[] = {
 
 struct job {
     const struct options *options;
-    struct buffer text;
+    struct input input;
+    struct buffer text, separator; /* the first holds what is read but not yet tokenized */
     struct model_file file;
     struct tokenizer *tokenizer;
     struct buffer tokens, ends; /* of int32_t, and of size_t for each text */
@@ -64,16 +66,28 @@ static bool check(const void *parsed, struct error *err) {
     return model_options_check(&options->model, &options->cluster, err);
 }
 
-static bool read_text(struct job *job, struct error *err) {
+/* Line ends at the end of the input belong to no text. */
+static size_t trimmed_size(const struct buffer *text) {
+    size_t size = text->size;
+    while (size && text->data[size - 1] == '\n')
+        size--;
+    return size;
+}
+
+/* Reads a file's first piece, so that a wrong file is found before a model is fetched. */
+static bool open_text(struct job *job, struct error *err) {
     const struct options *options = job->options;
+    const char *path = options->path ? options->path : "-";
+    input_unescape(&job->separator, options->separator ? options->separator : "\n");
     if (options->text)
         input_unescape(&job->text, options->text);
-    else if (!input_read_all(options->path ? options->path : "-", options->encoding, &job->text,
-                             err))
+    else if (!input_open(&job->input, path, options->encoding, err) ||
+             !input_read_some(&job->input, &job->text, err))
         return false;
-    while (job->text.size && job->text.data[job->text.size - 1] == '\n')
-        buffer_truncate(&job->text, job->text.size - 1);
-    return job->text.size > 0 || fail(err, "the text is empty");
+    if (job->text.failed || job->separator.failed)
+        return fail_no_memory(err);
+    return trimmed_size(&job->text) > 0 || input_has_more(&job->input) ||
+           fail(err, "the text is empty");
 }
 
 static bool add_text(struct job *job, const char *text, size_t size, struct error *err) {
@@ -89,18 +103,46 @@ static bool add_text(struct job *job, const char *text, size_t size, struct erro
     return ok || fail_within(err, "text %zu", BUFFER_COUNT(&job->ends, size_t));
 }
 
-static bool tokenize(struct job *job, struct error *err) {
-    struct buffer separator = {0};
-    input_unescape(&separator, job->options->separator ? job->options->separator : "\n");
-    bool ok = !separator.failed || fail_no_memory(err);
-    for (const char *text = buffer_text(&job->text); ok && *text;) {
-        const char *end = strstr(text, separator.data);
-        const size_t size = end ? (size_t)(end - text) : strlen(text);
-        ok = add_text(job, text, size, err);
-        text += size + (end ? separator.size : 0);
+/* Takes the texts that are known to be whole off the front of what has been read. */
+static bool take_texts(struct job *job, struct error *err) {
+    const char *text = buffer_text(&job->text), *last = text + trimmed_size(&job->text);
+    while (text < last) {
+        const char *end = strstr(text, job->separator.data);
+        const bool is_parted = end && end + job->separator.size <= last;
+        if (!is_parted && input_has_more(&job->input))
+            break;
+        if (!add_text(job, text, (size_t)((is_parted ? end : last) - text), err))
+            return false;
+        text = is_parted ? end + job->separator.size : last;
     }
-    buffer_free(&separator);
-    return ok && (!(job->tokens.failed || job->ends.failed) || fail_no_memory(err));
+    const size_t n_left = job->text.size - (size_t)(text - buffer_text(&job->text));
+    if (n_left)
+        memmove(job->text.data, text, n_left);
+    buffer_truncate(&job->text, n_left);
+    return !(job->tokens.failed || job->ends.failed) || fail_no_memory(err);
+}
+
+/* It stops at a whole text that is too long, which load_model then refuses. */
+static bool tokenize(struct job *job, struct error *err) {
+    struct gauge gauge = {.tokenizer = job->tokenizer,
+                          .n_context =
+                              model_file_most_context(&job->file, job->options->model.context)};
+    bool ok = take_texts(job, err);
+    for (size_t n_gauged = 0;
+         ok && input_has_more(&job->input) && job->longest <= gauge.n_context;) {
+        const size_t n_texts = BUFFER_COUNT(&job->ends, size_t);
+        ok =
+            gauge_add(&gauge, buffer_text(&job->text) + n_gauged, job->text.size - n_gauged, err) ||
+            fail_within(err, "text %zu", n_texts + 1);
+        n_gauged = job->text.size;
+        ok = ok && input_read_some(&job->input, &job->text, err) && take_texts(job, err);
+        if (BUFFER_COUNT(&job->ends, size_t) > n_texts) {
+            gauge_clear(&gauge);
+            n_gauged = 0;
+        }
+    }
+    gauge_clear(&gauge);
+    return ok && (job->ends.size > 0 || fail(err, "the text is empty"));
 }
 
 static bool load_model(struct job *job, struct error *err) {
@@ -175,13 +217,15 @@ static bool embed_all(struct job *job, struct error *err) {
 static bool run(const void *options, struct error *err) {
     struct job job = {.options = options};
     const struct model_options *model = &job.options->model;
-    const bool ok = read_text(&job, err) &&
+    const bool ok = open_text(&job, err) &&
                     model_file_open(&job.file, model->path, model->repository, err) &&
                     (job.tokenizer = tokenizer_new(job.file.gguf, err)) && tokenize(&job, err) &&
                     load_model(&job, err) && embed_all(&job, err);
     runtime_stop(&job.runtime);
     tokenizer_free(job.tokenizer);
     model_file_close(&job.file);
+    input_close(&job.input);
+    buffer_free(&job.separator);
     buffer_free(&job.text);
     buffer_free(&job.tokens);
     buffer_free(&job.ends);

@@ -23,6 +23,7 @@ master_sources += files(
     'run/logits_file.c',
     'run/options.c',
     'run/run.c',
+    'run/text_reader.c',
     'serve/options.c',
     'serve/serve.c',
     'shared/encoding_flag.c',

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from programs import shoal
 from scripted import (
     ENDLESS,
@@ -18,7 +20,7 @@ from scripted import (
     scripted_model,
     type_at_prompt,
 )
-from workers import Worker, freeze
+from workers import Worker, freeze, wait_until
 
 UP, LEFT, BACKSPACE = "\033[A", "\033[D", "\x7f"
 
@@ -120,13 +122,52 @@ def test_a_command_may_have_blanks_around_it_but_no_more():
         type_at_prompt(child, " /exit \r")
 
 
+def test_help_lists_the_commands_and_is_no_part_of_the_chat():
+    with chat(scripted_model(*HELLO)) as child:
+        type_at_prompt(child, "/help\r")
+        child.expect(r"/regen +answer.*/clear +start.*/exit +leave")
+        assert ask(child, "one") == (7, 0)
+        leave(child)
+
+
+def test_an_unknown_command_is_sent_only_if_it_is_entered_again():
+    with chat(scripted_model(*HELLO)) as child:
+        type_at_prompt(child, "/hlep\r")
+        child.expect_exact("There is no command /hlep; /help lists them")
+        assert ask(child, "/hlep") == (len("/hlep") + 4, 0)
+        leave(child)
+
+
+@pytest.mark.parametrize("text", ["/no/such/path", "/dev", "/notes.txt", "/no_think why?"])
+def test_a_path_or_a_sentence_may_start_with_a_slash(text):
+    with chat(scripted_model(*HELLO)) as child:
+        assert ask(child, text) == (len(text) + 4, 0)
+        leave(child)
+
+
+def test_editing_goes_on_after_a_stop_and_a_new_window_size():
+    with chat(scripted_model(*HELLO)) as child:
+        type_at_prompt(child, "ab")
+        child.expect_exact("ab")
+        child.kill(signal.SIGSTOP)
+        os.waitid(os.P_PID, child.pid, os.WSTOPPED)
+        child.setecho(True)  # as a shell would leave it
+        child.setwinsize(24, 100)
+        child.kill(signal.SIGCONT)
+        wait_until(lambda: not child.getecho())
+        child.expect_exact("> ab")
+        child.sendcontrol("z")
+        assert ask(child, f"{BACKSPACE}cd")[0] == len("acd") + 4
+        leave(child)
+
+
 def test_a_model_file_that_is_cut_short_meanwhile_gives_an_error(tmp_path):
     model = shutil.copy(scripted_model(*HELLO), tmp_path)
     with chat(model, status=1) as child:
         ask(child, "one")
         os.truncate(model, 0)
         type_at_prompt(child, "two\r")
-        child.expect_exact("error: the model's file was cut short")
+        child.expect("error: .*the model's file (changed|was cut short)")
 
 
 def test_a_prompt_on_a_terminal_gives_one_answer_unless_a_chat_is_asked_for():

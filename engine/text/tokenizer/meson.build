@@ -2,6 +2,7 @@ engine_libraries += dependency('libpcre2-8')
 engine_sources += files(
     'bpe.c',
     'codec.c',
+    'gauge.c',
     'markers.c',
     'merger.c',
     'normalizer.c',

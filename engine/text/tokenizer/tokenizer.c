@@ -8,6 +8,7 @@
 #include "engine/text/tokenizer/markers.h"
 #include "engine/text/tokenizer/normalizer.h"
 #include "engine/text/tokenizer/roles.h"
+#include "kernels/numbers.h"
 
 /* A byte can grow to six as it is repaired and respelled, and offsets have 32 bits. */
 enum { MAX_TEXT_BYTES = 512 << 20 };
@@ -184,6 +185,13 @@ void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool show_c
 
 size_t tokenizer_size(const struct tokenizer *tokenizer) {
     return tokenizer->vocabulary.size;
+}
+
+size_t tokenizer_longest_token(const struct tokenizer *tokenizer) {
+    size_t longest = 0;
+    for (size_t id = 0; id < tokenizer->vocabulary.size; id++)
+        longest = max_size(longest, tokenizer->vocabulary.texts[id].size);
+    return longest;
 }
 
 int32_t tokenizer_bos(const struct tokenizer *tokenizer) {

@@ -44,7 +44,8 @@ void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool show_c
                       struct buffer *text);
 
 size_t tokenizer_size(const struct tokenizer *tokenizer);
-int32_t tokenizer_bos(const struct tokenizer *tokenizer); /* or TOKEN_NONE */
+size_t tokenizer_longest_token(const struct tokenizer *tokenizer); /* in bytes, as stored */
+int32_t tokenizer_bos(const struct tokenizer *tokenizer);          /* or TOKEN_NONE */
 int32_t tokenizer_eos(const struct tokenizer *tokenizer);
 bool tokenizer_adds_bos(const struct tokenizer *tokenizer);
 

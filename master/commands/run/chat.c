@@ -2,12 +2,21 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "engine/base/units.h"
+#include "engine/text/tokenizer/gauge.h"
 #include "kernels/numbers.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/line_editor.h"
 #include "master/terminal/terminal.h"
+
+static const char blanks[] = " \t\n";
+
+/* A message without the blanks around it, if it is one short word; otherwise "". */
+struct lone_word {
+    char text[32];
+};
 
 struct chat {
     const struct generator *generator;
@@ -15,6 +24,7 @@ struct chat {
     bool is_single_turn, is_over;
     bool has_blank_turn;  /* the last answer failed before it began, and is kept only for /regen */
     struct buffer prompt; /* int32_t */
+    struct lone_word held_back; /* the last message, if it was taken for a mistyped command */
 };
 
 static size_t prompt_size(const struct chat *chat) {
@@ -48,10 +58,11 @@ static bool make_prompt(struct chat *chat, const struct answer *answer, size_t *
             return false;
     }
     if (prompt_size(chat) >= n_context)
-        return fail(err,
-                    "this message makes a prompt of %zu tokens, but the context holds %zu; "
-                    "shorten it, or start again with a larger -c",
-                    prompt_size(chat), n_context);
+        return fail(
+            err,
+            "this message makes a prompt of %zu tokens, but the context holds %zu, so it "
+            "exceeds the available context size; shorten it, or start again with a larger -c",
+            prompt_size(chat), n_context);
     conversation_drop_oldest(chat->conversation, n_skipped);
     *n_dropped += n_skipped;
     return true;
@@ -85,6 +96,11 @@ static void report_dropped(const struct chat *chat, size_t n_turns) {
                          context_size(chat), n_turns, plural(n_turns));
 }
 
+static bool has_lost_its_model(const struct chat *chat) {
+    const struct gguf *file = model_gguf(cluster_model(chat->generator->runtime->cluster));
+    return !gguf_check_unchanged(file, &(struct error){""});
+}
+
 static bool answer_question(struct chat *chat, struct error *err) {
     struct answer answer = {0};
     size_t n_dropped = 0;
@@ -99,7 +115,8 @@ static bool answer_question(struct chat *chat, struct error *err) {
     generator_report(chat->generator, &answer);
     report_dropped(chat, n_dropped_meanwhile);
     interrupt_clear();
-    chat->is_over = chat->is_single_turn || answer.is_output_closed;
+    chat->is_over =
+        chat->is_single_turn || answer.is_output_closed || (!ok && has_lost_its_model(chat));
     chat->has_blank_turn = answer.finish == FINISH_FAILED && answer.text.size == 0;
     if (answer.finish == FINISH_FAILED && !chat->is_over) {
         terminal_line(STYLE_ERROR, "error: %s", err->message);
@@ -138,31 +155,70 @@ static bool leave(struct chat *chat, struct error *err) {
     return true;
 }
 
-static const struct {
-    const char *word;
-    bool (*act)(struct chat *chat, struct error *err);
-} actions[] = {{"/regen", answer_again}, {"/clear", start_over}, {"/exit", leave}};
+static bool show_help(struct chat *chat, struct error *err);
 
-/* Whether the message is that word, apart from blanks around it. */
-static bool is_only(const char *message, const char *word) {
-    static const char blanks[] = " \t\n";
-    message += strspn(message, blanks);
-    if (strncmp(message, word, strlen(word)) != 0)
-        return false;
-    message += strlen(word);
-    return message[strspn(message, blanks)] == '\0';
+static const struct action {
+    const char *word, *help;
+    bool (*act)(struct chat *chat, struct error *err);
+} actions[] = {
+    {.word = "/regen", .help = "answer the last question again", .act = answer_again},
+    {.word = "/clear", .help = "start over, keeping the system message", .act = start_over},
+    {.word = "/exit", .help = "leave, as Ctrl-D does", .act = leave},
+    {.word = "/help", .help = "show this", .act = show_help},
+};
+
+static bool show_help(struct chat *chat, struct error *err) {
+    (void)chat, (void)err;
+    for (size_t i = 0; i < COUNT_OF(actions); i++)
+        terminal_notice("%-8s%s", actions[i].word, actions[i].help);
+    terminal_notice(
+        "Ctrl-C stops an answer, and at the prompt it leaves. A \\ at the end continues "
+        "a line.\nThe arrows and Ctrl-R recall earlier messages.");
+    return true;
 }
 
-static bool take_message(struct chat *chat, const char *message, struct error *err) {
-    if (is_only(message, ""))
+static struct lone_word lone_word_of(const char *message) {
+    struct lone_word word = {""};
+    message += strspn(message, blanks);
+    const size_t length = strcspn(message, blanks);
+    if (length < sizeof word.text && message[length + strspn(message + length, blanks)] == '\0')
+        memcpy(word.text, message, length);
+    return word;
+}
+
+/* A slash and a word, unless that is a path. */
+static bool looks_like_command(const char *word) {
+    return word[0] == '/' && word[1] && !strpbrk(word + 1, "/.*") && access(word, F_OK) != 0;
+}
+
+static bool ask(struct chat *chat, const char *message, struct error *err) {
+    struct gauge gauge = {.tokenizer = chat->generator->tokenizer, .n_context = context_size(chat)};
+    const bool may_fit = gauge_add(&gauge, message, strlen(message), err);
+    gauge_clear(&gauge);
+    if (!may_fit) {
+        terminal_line(STYLE_ERROR, "error: %s", err->message);
         return true;
-    for (size_t i = 0; i < COUNT_OF(actions); i++)
-        if (is_only(message, actions[i].word))
-            return actions[i].act(chat, err);
+    }
     for (int i = 0; chat->has_blank_turn && i < 2; i++)
         conversation_drop_last_message(chat->conversation);
     chat->has_blank_turn = false;
     return conversation_ask(chat->conversation, message, err) && answer_question(chat, err);
+}
+
+static bool take_message(struct chat *chat, const char *message, struct error *err) {
+    if (message[strspn(message, blanks)] == '\0')
+        return true;
+    const struct lone_word word = lone_word_of(message), held_back = chat->held_back;
+    chat->held_back = (struct lone_word){""};
+    for (size_t i = 0; i < COUNT_OF(actions); i++)
+        if (strcmp(word.text, actions[i].word) == 0)
+            return actions[i].act(chat, err);
+    if (!looks_like_command(word.text) || strcmp(word.text, held_back.text) == 0)
+        return ask(chat, message, err);
+    chat->held_back = word;
+    terminal_notice("There is no command %s; /help lists them. Enter it again to send it as text.",
+                    word.text);
+    return true;
 }
 
 bool chat_run(const struct generator *generator, struct conversation *conversation,
@@ -171,8 +227,8 @@ bool chat_run(const struct generator *generator, struct conversation *conversati
     if (!editor)
         return false;
     terminal_line(STYLE_DIM, "Ctrl-C stops an answer, and at the prompt it leaves. A \\ at the end "
-                             "continues a line.\n/regen answers again, /clear starts over, and "
-                             "/exit leaves.");
+                             "continues a line.\n/regen answers again, /clear starts over, /exit "
+                             "leaves, and /help tells more.");
     struct chat chat = {generator, conversation, .is_single_turn = is_single_turn};
     struct buffer message = {0};
     bool ok = conversation_n_turns(conversation) == 0 || answer_question(&chat, err);

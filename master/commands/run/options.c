@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "master/commands/shared/encoding_flag.h"
-#include "master/terminal/input.h"
 
 static const struct flag rows[] = {
     {"-p, --prompt", "TEXT", "the prompt", FLAG_TEXT(struct run_options, prompt.text)},
@@ -68,19 +67,4 @@ bool run_options_check(const void *values, struct error *err) {
     if (options->system.text && options->system.path)
         return fail(err, "-sys and -sysf both give the system message; use one of them");
     return options->conversation != CHOICE_NO || check_raw_text(options, err);
-}
-
-bool run_options_read(const struct run_options *options, const struct text_source *source,
-                      struct buffer *out, struct error *err) {
-    struct buffer file = {0};
-    const bool ok = !source->path || input_read_all(source->path, options->encoding, &file, err);
-    if (file.size && file.data[file.size - 1] == '\n')
-        buffer_truncate(&file, file.size - 1);
-    const char *text = source->text ? source->text : buffer_text(&file);
-    if (options->escapes == CHOICE_YES || (options->escapes == CHOICE_NONE && source->text))
-        input_unescape(out, text);
-    else
-        buffer_append_text(out, text);
-    buffer_free(&file);
-    return ok && (!out->failed || fail_no_memory(err));
 }

@@ -29,9 +29,3 @@ MUST_CHECK bool run_options_check(const void *options, struct error *err);
 static inline bool text_source_is_given(const struct text_source *source) {
     return source->text || source->path;
 }
-
-/* Appends the text, with its escapes expanded as the options say, and without a file's last line
- * end. */
-MUST_CHECK bool run_options_read(const struct run_options *options,
-                                 const struct text_source *source, struct buffer *out,
-                                 struct error *err);

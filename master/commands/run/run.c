@@ -3,13 +3,14 @@
 
 #include "master/commands/command.h"
 #include "master/commands/run/chat.h"
-#include "master/commands/run/options.h"
+#include "master/commands/run/text_reader.h"
 #include "master/commands/shared/model_file.h"
 #include "master/commands/shared/runtime.h"
 
 struct run {
     const struct run_options *options;
     bool has_prompt, is_chat;
+    struct text_reader prompt_reader, system_reader;
     struct buffer prompt_text, system_text;
     struct buffer prompt; /* int32_t */
     struct model_file file;
@@ -22,7 +23,7 @@ struct run {
     struct runtime runtime;
 };
 
-static bool read_texts(struct run *run, struct error *err) {
+static bool open_texts(struct run *run, struct error *err) {
     const struct run_options *options = run->options;
     const bool is_terminal = isatty(STDIN_FILENO),
                is_given = text_source_is_given(&options->prompt);
@@ -31,8 +32,18 @@ static bool read_texts(struct run *run, struct error *err) {
     run->is_chat = is_terminal && (!is_given || chats_on);
     const struct text_source prompt =
         is_given ? options->prompt : (struct text_source){.path = "-"};
-    return run_options_read(options, &options->system, &run->system_text, err) &&
-           (!run->has_prompt || run_options_read(options, &prompt, &run->prompt_text, err));
+    return text_reader_start(&run->system_reader, options, &options->system, err) &&
+           (!run->has_prompt || text_reader_start(&run->prompt_reader, options, &prompt, err));
+}
+
+static bool read_texts(struct run *run, struct error *err) {
+    struct gauge gauge = {.tokenizer = run->tokenizer,
+                          .n_context =
+                              model_file_most_context(&run->file, run->options->model.context)};
+    const bool ok = text_reader_finish(&run->system_reader, &gauge, &run->system_text, err) &&
+                    text_reader_finish(&run->prompt_reader, &gauge, &run->prompt_text, err);
+    gauge_clear(&gauge);
+    return ok;
 }
 
 static bool open_model(struct run *run, struct error *err) {
@@ -152,12 +163,14 @@ static void run_free(struct run *run) {
     buffer_free(&run->prompt);
     buffer_free(&run->system_text);
     buffer_free(&run->prompt_text);
+    text_reader_clear(&run->system_reader);
+    text_reader_clear(&run->prompt_reader);
 }
 
 static bool run_model(const void *options, struct error *err) {
     struct run run = {.options = options};
     const bool ok =
-        read_texts(&run, err) && open_model(&run, err) &&
+        open_texts(&run, err) && open_model(&run, err) && read_texts(&run, err) &&
         (is_raw_text(&run) ? encode_raw_text(&run, err) : start_conversation(&run, err)) &&
         load_model(&run, err) && generate(&run, err);
     run_free(&run);

@@ -34,6 +34,12 @@ void model_file_close(struct model_file *file) {
     *file = (struct model_file){0};
 }
 
+size_t model_file_most_context(const struct model_file *file, struct flag_optional asked) {
+    const size_t n_asked = (size_t)flag_value_or(asked, 0);
+    const size_t longest = model_info(file->model)->longest_sequence;
+    return n_asked && n_asked < longest ? n_asked : longest;
+}
+
 struct chat_template *model_file_template(const struct model_file *file,
                                           struct tokenizer *tokenizer, const char *path,
                                           const char *encoding, struct error *err) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/arch/model.h"
+#include "engine/base/flags.h"
 #include "engine/text/chat/chat.h"
 
 /* `{0}` is a closed one. */
@@ -15,6 +16,9 @@ struct model_file {
 MUST_CHECK bool model_file_open(struct model_file *file, const char *path, const char *repository,
                                 struct error *err);
 void model_file_close(struct model_file *file);
+
+/* The longest that a request can be with this value of -c. Planning may find room for less. */
+size_t model_file_most_context(const struct model_file *file, struct flag_optional asked);
 
 /* The chat template in the file at `path`, or if that is NULL, the model's own. */
 struct chat_template *model_file_template(const struct model_file *file,

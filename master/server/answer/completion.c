@@ -97,9 +97,8 @@ static void reply_whole(struct call *call, struct completion *c) {
 }
 
 static bool start(struct call *call, struct completion *c) {
-    struct error err;
-    if (!c->shapes->read(&c->order, c->served, call->body, &err))
-        return call_refuse(call, HTTP_BAD_REQUEST, "%s", err.message);
+    if (!service_read_order(call, c->shapes->read, &c->order))
+        return false;
     c->choices = calloc(order_n_tasks(&c->order), sizeof *c->choices);
     if (!c->choices)
         return false;

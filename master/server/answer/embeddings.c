@@ -86,10 +86,10 @@ static void handle(struct call *call, bool is_native) {
     if (call->served->pooling == POOLING_NONE)
         call_refuse(call, HTTP_NOT_SUPPORTED,
                     "this server gives no embeddings; start it with --embeddings");
-    else if (!read_form(&form, call, &err) ||
-             !order_read_embedding(&order, call->served, call->body, &err))
+    else if (!read_form(&form, call, &err))
         call_refuse(call, HTTP_BAD_REQUEST, "%s", err.message);
-    else if ((job = service_submit(call, &order)))
+    else if (service_read_order(call, order_read_embedding, &order) &&
+             (job = service_submit(call, &order)))
         await_vectors(call, &form, job);
     service_withdraw(call->service, job);
     order_clear(&order);

@@ -1,3 +1,7 @@
+#include "master/server/request/prompts.h"
+
+#include <string.h>
+
 #include "master/server/request/parts.h"
 
 bool prompts_end_one(struct order *order, struct error *err) {
@@ -67,4 +71,51 @@ bool prompts_read(struct order *order, const struct served *served, const json_t
         if (!add_prompt(order, served, json_array_get(value, i), err))
             return fail_within(err, "%s[%zu]", name, i);
     return true;
+}
+
+/* A text, or a list of texts, token ids or parts with a "text". */
+static bool gauge_texts(const json_t *value, struct gauge *gauge, struct error *err) {
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *item = json_array_get(value, i);
+        if (!gauge_texts(json_is_object(item) ? field(item, "text") : item, gauge, err))
+            return false;
+    }
+    return gauge_add(gauge, json_string_value(value), json_string_length(value), err);
+}
+
+/* Templates leave out the thinking of earlier answers, which clients may send within the content.
+ */
+static bool may_hold_thinking(const json_t *message) {
+    const char *role = json_string_value(field(message, "role"));
+    const char *text = json_string_value(field(message, "content"));
+    return role && strcmp(role, "assistant") == 0 &&
+           (!text || strstr(text, "think>") || strstr(text, "THINK]") || strstr(text, "<|channel"));
+}
+
+static bool gauge_messages(const json_t *messages, struct gauge *gauge, struct error *err) {
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        if (!may_hold_thinking(message) && !gauge_texts(field(message, "content"), gauge, err))
+            return false;
+    }
+    return true;
+}
+
+static bool gauge_prompts(const json_t *value, struct gauge *gauge, struct error *err) {
+    if (!is_list_of_prompts(value))
+        return gauge_texts(value, gauge, err);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        gauge_clear(gauge);
+        if (!gauge_texts(json_array_get(value, i), gauge, err))
+            return false;
+    }
+    return true;
+}
+
+bool prompts_gauge(order_reader *read, const json_t *body, struct gauge *gauge, struct error *err) {
+    if (read == order_read_chat)
+        return gauge_messages(field(body, "messages"), gauge, err);
+    if (read != order_read_embedding)
+        return gauge_prompts(field(body, "prompt"), gauge, err);
+    return gauge_prompts(field(body, field(body, "input") ? "input" : "content"), gauge, err);
 }

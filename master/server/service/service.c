@@ -11,6 +11,7 @@
 #include "engine/base/platform.h"
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
+#include "master/server/request/prompts.h"
 
 enum { IDLE_WAIT_MS = 100, TEND_S = 1 };
 
@@ -133,18 +134,35 @@ static size_t longest_prompt(const struct order *order) {
     return longest;
 }
 
+static bool refuse_length(struct call *call, size_t n_prompt, size_t n_context,
+                          const struct error *cause) {
+    json_t *reply = error_json(HTTP_BAD_REQUEST, cause->message);
+    json_object_update_new(json_object_get(reply, "error"),
+                           json_pack("{ss sI sI}", "type", "exceed_context_size_error",
+                                     "n_prompt_tokens", (json_int_t)n_prompt, "n_ctx",
+                                     (json_int_t)n_context));
+    call_reply(call, HTTP_BAD_REQUEST, reply);
+    return false;
+}
+
 static bool check_length(struct call *call, const struct order *order, uint32_t n_context) {
     const size_t longest = longest_prompt(order);
     struct error err;
-    if (scheduler_check_length(call->served->model, n_context, longest, &err))
-        return true;
-    json_t *reply = error_json(HTTP_BAD_REQUEST, err.message);
-    json_object_update_new(json_object_get(reply, "error"),
-                           json_pack("{ss sI si}", "type", "exceed_context_size_error",
-                                     "n_prompt_tokens", (json_int_t)longest, "n_ctx",
-                                     (int)n_context));
-    call_reply(call, HTTP_BAD_REQUEST, reply);
-    return false;
+    return scheduler_check_length(call->served->model, n_context, longest, &err) ||
+           refuse_length(call, longest, n_context, &err);
+}
+
+bool service_read_order(struct call *call, order_reader *read, struct order *order) {
+    pthread_mutex_lock(&call->service->lock);
+    struct gauge gauge = {.tokenizer = call->served->tokenizer,
+                          .n_context = call->service->tally.n_context};
+    pthread_mutex_unlock(&call->service->lock);
+    struct error err;
+    const bool may_fit = prompts_gauge(read, call->body, &gauge, &err) ||
+                         refuse_length(call, gauge.n_tokens, gauge.n_context, &err);
+    gauge_clear(&gauge);
+    return may_fit && (read(order, call->served, call->body, &err) ||
+                       call_refuse(call, HTTP_BAD_REQUEST, "%s", err.message));
 }
 
 static bool admit(struct service *service, struct call *call, struct job *job) {

@@ -28,6 +28,10 @@ void service_note_change(void *service);
 
 struct monitor *service_monitor(struct service *service);
 
+/* Reads the call's body into `order`, or refuses the call. A prompt that is far too long for the
+ * context is refused before it is made. */
+MUST_CHECK bool service_read_order(struct call *call, order_reader *read, struct order *order);
+
 /* Makes a job of the order and queues it, or refuses the call and returns NULL. It drops the
  * call's body. */
 struct job *service_submit(struct call *call, const struct order *order);

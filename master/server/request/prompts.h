@@ -1,0 +1,10 @@
+/* A first look at the size of a request's prompts, before any is made. */
+#pragma once
+
+#include "engine/text/tokenizer/gauge.h"
+#include "master/server/request/order.h"
+
+/* Fails if a prompt that `read` would make of the body is far too long for the gauge's context.
+ * What is malformed is left for `read` to refuse. */
+MUST_CHECK bool prompts_gauge(order_reader *read, const json_t *body, struct gauge *gauge,
+                              struct error *err);
