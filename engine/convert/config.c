@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/convert/folder.h"
 #include "engine/gguf/gguf.h"
 
 enum { LAYERS_OF_GEMMA_27B = 62 };
@@ -162,7 +161,7 @@ static bool read_settings(struct config *config, struct error *err) {
            (!config_has_trait(config, FAMILY_LIKE_GEMMA) || read_gemma_scales(config, err));
 }
 
-bool config_read(struct config *config, const char *folder, struct error *err) {
+bool config_read(struct config *config, struct folder folder, struct error *err) {
     *config = (struct config){0};
     if (!folder_read_json(folder, FILE_CONFIG, &config->json, err))
         return false;

@@ -4,6 +4,7 @@
 #include "engine/arch/pooling.h"
 #include "engine/base/buffer.h"
 #include "engine/convert/family.h"
+#include "engine/convert/folder.h"
 
 enum { CONFIG_MAX_HEAD_SIZE = 1024, CONFIG_MAX_SIZE = 1 << 30 };
 
@@ -39,7 +40,7 @@ struct config {
 };
 
 /* Free the config even if this fails. */
-MUST_CHECK bool config_read(struct config *config, const char *folder, struct error *err);
+MUST_CHECK bool config_read(struct config *config, struct folder folder, struct error *err);
 void config_free(struct config *config);
 
 static inline bool config_has_trait(const struct config *config, enum family_trait trait) {
@@ -55,4 +56,4 @@ MUST_CHECK bool config_get_size(const json_t *object, const char *key, size_t *o
 /* The parts of config_read that have files of their own. They need the sizes. */
 MUST_CHECK bool config_read_rope(struct config *config, struct error *err);
 MUST_CHECK bool config_read_window(struct config *config, struct error *err);
-MUST_CHECK bool config_read_pooling(struct config *config, const char *folder, struct error *err);
+MUST_CHECK bool config_read_pooling(struct config *config, struct folder folder, struct error *err);

@@ -37,14 +37,15 @@ static bool choose_mode(const json_t *settings, enum pooling *pooling, struct er
            fail(err, "it should choose one pooling_mode of mean, cls and lasttoken");
 }
 
-static bool read_pooling(const char *folder, const char *subfolder, enum pooling *pooling,
+static bool read_pooling(struct folder folder, const char *subfolder, enum pooling *pooling,
                          struct error *err) {
     struct buffer path = {0};
-    buffer_printf(&path, "%s/%s", folder, subfolder);
+    buffer_printf(&path, "%s/%s", folder.path, subfolder);
     json_t *settings = NULL;
     const bool ok =
         (!path.failed || fail_no_memory(err)) &&
-        folder_read_json(path.data, FILE_CONFIG, &settings, err) &&
+        folder_read_json((struct folder){.path = path.data, .encoding = folder.encoding},
+                         FILE_CONFIG, &settings, err) &&
         (settings || fail(err, "there is no config.json, but modules.json names this folder")) &&
         (choose_mode(settings, pooling, err) || fail_within(err, "config.json"));
     json_decref(settings);
@@ -52,7 +53,7 @@ static bool read_pooling(const char *folder, const char *subfolder, enum pooling
     return ok || fail_within(err, "%s", gguf_quote_text(subfolder).text);
 }
 
-static bool read_module(struct config *config, const char *folder, const json_t *module,
+static bool read_module(struct config *config, struct folder folder, const json_t *module,
                         struct error *err) {
     const char *type = folder_text(module, "type"), *dot = strrchr(type, '.');
     const char *name = dot ? dot + 1 : type;
@@ -66,7 +67,7 @@ static bool read_module(struct config *config, const char *folder, const json_t 
                 gguf_quote_text(name).text);
 }
 
-bool config_read_pooling(struct config *config, const char *folder, struct error *err) {
+bool config_read_pooling(struct config *config, struct folder folder, struct error *err) {
     json_t *modules;
     bool ok = folder_read_json(folder, FILE_MODULES, &modules, err);
     for (size_t i = 0; ok && i < json_array_size(modules); i++)

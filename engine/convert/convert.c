@@ -44,12 +44,16 @@ bool convert_reads_file(const char *name) {
     return false;
 }
 
+static struct folder folder_of(const struct convert_job *job) {
+    return (struct folder){.path = job->folder, .encoding = job->encoding};
+}
+
 /* A writer that is never finished leaves no file, and the conversion itself gives the notices. */
 bool convert_check_settings(const struct convert_job *job, struct error *err) {
     struct config config;
     struct gguf_writer *writer =
-        config_read(&config, job->folder, err) ? gguf_writer_new(job->output, err) : NULL;
-    const bool ok = writer && vocabulary_write(job->folder, job->name, &config, writer,
+        config_read(&config, folder_of(job), err) ? gguf_writer_new(job->output, err) : NULL;
+    const bool ok = writer && vocabulary_write(folder_of(job), job->name, &config, writer,
                                                &(struct observer){0}, err);
     gguf_writer_free(writer);
     config_free(&config);
@@ -98,10 +102,10 @@ static bool write_model(const struct convert_job *job, const struct manifest *ma
     tell_limits(manifest, observer);
     write_general(manifest, writer);
     metadata_write(manifest->config, writer);
-    const bool ok = generation_write(job->folder, writer, observer, err) &&
-                    vocabulary_write(job->folder, name, manifest->config, writer, observer, err) &&
-                    manifest_write(manifest, writer, observer, err) &&
-                    gguf_writer_finish(writer, err);
+    const bool ok =
+        generation_write(folder_of(job), writer, observer, err) &&
+        vocabulary_write(folder_of(job), name, manifest->config, writer, observer, err) &&
+        manifest_write(manifest, writer, observer, err) && gguf_writer_finish(writer, err);
     free(folder);
     return ok;
 }
@@ -110,8 +114,8 @@ static bool convert_folder(const struct convert_job *job, struct gguf_writer *wr
                            const struct observer *observer, struct error *err) {
     struct config config;
     struct manifest manifest = {.config = &config, .type = job->type};
-    if (config_read(&config, job->folder, err))
-        manifest.weights = safetensors_open(job->folder, err);
+    if (config_read(&config, folder_of(job), err))
+        manifest.weights = safetensors_open(folder_of(job), err);
     const bool ok = manifest.weights && tensors_plan(&manifest, err) &&
                     write_model(job, &manifest, writer, observer, err);
     manifest_free(&manifest);

@@ -22,6 +22,7 @@ struct convert_job {
     const char *output; /* appears only on success, and is never one of the inputs */
     const char *name;   /* the model's; NULL takes the folder's */
     enum convert_type type;
+    const char *encoding; /* optional: of those text files that are not UTF-8 */
 };
 
 MUST_CHECK bool convert_model(const struct convert_job *job, const struct observer *observer,

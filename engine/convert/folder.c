@@ -49,11 +49,11 @@ static bool map_file(const char *path, struct mapping *out, struct error *err) {
            identify_as_downloaded(*out, err);
 }
 
-bool folder_map(const char *folder, enum folder_file file, struct mapping *out, bool *exists,
+bool folder_map(struct folder folder, enum folder_file file, struct mapping *out, bool *exists,
                 struct error *err) {
     struct buffer path = {0};
     *out = (struct mapping){0};
-    buffer_printf(&path, "%s/%s", folder, folder_file_names[file]);
+    buffer_printf(&path, "%s/%s", folder.path, folder_file_names[file]);
     if (path.failed)
         return fail_no_memory(err);
     struct stat status;
@@ -63,13 +63,14 @@ bool folder_map(const char *folder, enum folder_file file, struct mapping *out, 
     return ok || fail_within(err, "%s", folder_file_names[file]);
 }
 
-bool folder_read_text(const char *folder, enum folder_file file, struct buffer *out,
+bool folder_read_text(struct folder folder, enum folder_file file, struct buffer *out,
                       struct error *err) {
     struct mapping text;
     bool exists;
     const bool ok =
         folder_map(folder, file, &text, &exists, err) &&
-        (!exists || encoding_decode((const char *)text.data, text.size, NULL, out, err) ||
+        (!exists ||
+         encoding_decode((const char *)text.data, text.size, folder.encoding, out, err) ||
          fail_within(err, "%s", folder_file_names[file]));
     mapping_close(&text);
     return ok;
@@ -116,7 +117,8 @@ static bool parse(const struct buffer *text, bool is_list, json_t **out, struct 
                 is_list ? "list, not an object" : "object, not a list");
 }
 
-bool folder_read_json(const char *folder, enum folder_file file, json_t **out, struct error *err) {
+bool folder_read_json(struct folder folder, enum folder_file file, json_t **out,
+                      struct error *err) {
     struct buffer text = {0};
     *out = NULL;
     const bool ok = folder_read_text(folder, file, &text, err) &&

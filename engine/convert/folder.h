@@ -6,6 +6,11 @@
 #include "engine/base/buffer.h"
 #include "engine/base/mapping.h"
 
+struct folder {
+    const char *path;
+    const char *encoding; /* optional: of those text files that are not UTF-8 */
+};
+
 enum folder_file {
     FILE_CONFIG,
     FILE_GENERATION_CONFIG,
@@ -24,11 +29,11 @@ enum folder_file {
 extern const char *const folder_file_names[FILE_COUNT];
 
 /* A file that is absent is no error: it leaves `out` empty, or NULL. Messages name the file. */
-MUST_CHECK bool folder_map(const char *folder, enum folder_file file, struct mapping *out,
+MUST_CHECK bool folder_map(struct folder folder, enum folder_file file, struct mapping *out,
                            bool *exists, struct error *err); /* close it in any case */
-MUST_CHECK bool folder_read_text(const char *folder, enum folder_file file, struct buffer *out,
+MUST_CHECK bool folder_read_text(struct folder folder, enum folder_file file, struct buffer *out,
                                  struct error *err);
-MUST_CHECK bool folder_read_json(const char *folder, enum folder_file file, json_t **out,
+MUST_CHECK bool folder_read_json(struct folder folder, enum folder_file file, json_t **out,
                                  struct error *err);
 
 /* What follows is for the objects of folder_read_json, in which all numbers are reals. */

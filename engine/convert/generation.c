@@ -3,7 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-#include "engine/convert/folder.h"
 #include "kernels/numbers.h"
 
 enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, PENALTY };
@@ -35,7 +34,7 @@ static double read_setting(const json_t *json, size_t index, const struct observ
     return NAN;
 }
 
-bool generation_write(const char *folder, struct gguf_writer *writer,
+bool generation_write(struct folder folder, struct gguf_writer *writer,
                       const struct observer *observer, struct error *err) {
     json_t *json;
     const bool ok = folder_read_json(folder, FILE_GENERATION_CONFIG, &json, err);

@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#include "engine/convert/folder.h"
 #include "engine/gguf/identify.h"
 #include "engine/gguf/reader.h"
 #include "kernels/numbers.h"
@@ -91,7 +90,7 @@ static bool read_header(struct safetensors *weights, struct shard *shard, struct
     return !weights->tensors.failed || fail_no_memory(err);
 }
 
-static bool add_shard(struct safetensors *weights, const char *folder, const char *name,
+static bool add_shard(struct safetensors *weights, struct folder folder, const char *name,
                       struct error *err) {
     if (strchr(name, '/'))
         return fail(err, "%s names %s, which is not in the model's folder",
@@ -101,7 +100,7 @@ static bool add_shard(struct safetensors *weights, const char *folder, const cha
         return fail_no_memory(err);
     *shard = (struct shard){0};
     struct buffer path = {0};
-    buffer_printf(&path, "%s/%s", folder, name);
+    buffer_printf(&path, "%s/%s", folder.path, name);
     const bool ok =
         mapping_open(&shard->mapping, buffer_text(&path), err) && read_header(weights, shard, err);
     buffer_free(&path);
@@ -109,7 +108,7 @@ static bool add_shard(struct safetensors *weights, const char *folder, const cha
 }
 
 /* The file names are the keys of `names`. */
-static bool list_indexed(const char *folder, json_t *names, struct error *err) {
+static bool list_indexed(struct folder folder, json_t *names, struct error *err) {
     json_t *index;
     const bool ok = folder_read_json(folder, FILE_WEIGHT_INDEX, &index, err);
     json_t *map = json_object_get(index, "weight_map");
@@ -119,8 +118,8 @@ static bool list_indexed(const char *folder, json_t *names, struct error *err) {
     return ok;
 }
 
-static void list_matching(const char *folder, const char *pattern, json_t *names) {
-    DIR *listing = opendir(folder);
+static void list_matching(struct folder folder, const char *pattern, json_t *names) {
+    DIR *listing = opendir(folder.path);
     if (!listing)
         return;
     for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
@@ -130,7 +129,7 @@ static void list_matching(const char *folder, const char *pattern, json_t *names
 }
 
 /* In the order in which transformers looks, since a folder may hold the weights twice. */
-static bool list_shards(const char *folder, json_t *names, struct error *err) {
+static bool list_shards(struct folder folder, json_t *names, struct error *err) {
     list_matching(folder, "model.safetensors", names);
     if (!json_object_size(names) && !list_indexed(folder, names, err))
         return false;
@@ -159,7 +158,7 @@ static bool sort_tensors(struct safetensors *weights, struct error *err) {
     return true;
 }
 
-struct safetensors *safetensors_open(const char *folder, struct error *err) {
+struct safetensors *safetensors_open(struct folder folder, struct error *err) {
     struct safetensors *weights = calloc(1, sizeof *weights);
     json_t *names = json_object();
     bool ok = weights && names ? list_shards(folder, names, err) : fail_no_memory(err);

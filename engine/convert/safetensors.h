@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/mapping.h"
+#include "engine/convert/folder.h"
 #include "kernels/format.h"
 
 struct safetensor {
@@ -17,7 +18,7 @@ struct safetensor {
 
 struct safetensors;
 
-struct safetensors *safetensors_open(const char *folder, struct error *err);
+struct safetensors *safetensors_open(struct folder folder, struct error *err);
 void safetensors_free(struct safetensors *weights);
 
 struct safetensor *safetensors_all(struct safetensors *weights, size_t *count);

@@ -136,7 +136,7 @@ static void write_name(const struct sources *sources, const char *name) {
     gguf_writer_add_string(sources->writer, "general.name", name);
 }
 
-static bool read_tokenizer(struct sources *sources, const char *folder, struct error *err) {
+static bool read_tokenizer(struct sources *sources, struct folder folder, struct error *err) {
     const json_t *tokenizer = sources->files[FILE_TOKENIZER];
     struct scheme *scheme = &sources->scheme;
     if (tokenizer)
@@ -154,7 +154,7 @@ static bool read_tokenizer(struct sources *sources, const char *folder, struct e
     return ok;
 }
 
-static bool write_tokenizer(struct sources *sources, const char *folder, const char *name,
+static bool write_tokenizer(struct sources *sources, struct folder folder, const char *name,
                             struct error *err) {
     sources->tokens = tokens_new(sources->config->extents[EXTENT_VOCAB], err);
     if (!sources->tokens || !read_tokenizer(sources, folder, err))
@@ -180,7 +180,8 @@ static void collect_templates(const json_t *file, json_t *templates) {
     }
 }
 
-static bool write_templates(const struct sources *sources, const char *folder, struct error *err) {
+static bool write_templates(const struct sources *sources, struct folder folder,
+                            struct error *err) {
     struct buffer text = {0}, key = {0};
     json_t *templates = json_object();
     bool ok = templates ? folder_read_text(folder, FILE_TEMPLATE, &text, err) : fail_no_memory(err);
@@ -206,7 +207,7 @@ static bool write_templates(const struct sources *sources, const char *folder, s
     return ok;
 }
 
-bool vocabulary_write(const char *folder, const char *name, const struct config *config,
+bool vocabulary_write(struct folder folder, const char *name, const struct config *config,
                       struct gguf_writer *writer, const struct observer *observer,
                       struct error *err) {
     static const enum folder_file wanted[] = {FILE_TOKENIZER,         FILE_TOKENIZER_CONFIG,

@@ -6,6 +6,6 @@
 #include "engine/gguf/writer.h"
 
 /* Also writes the model's name, which may be NULL: readers choose tokenizer rules by it. */
-MUST_CHECK bool vocabulary_write(const char *folder, const char *name, const struct config *config,
-                                 struct gguf_writer *writer, const struct observer *observer,
-                                 struct error *err);
+MUST_CHECK bool vocabulary_write(struct folder folder, const char *name,
+                                 const struct config *config, struct gguf_writer *writer,
+                                 const struct observer *observer, struct error *err);

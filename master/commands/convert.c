@@ -5,10 +5,11 @@
 
 #include "engine/base/atomic_file.h"
 #include "master/commands/command.h"
+#include "master/commands/shared/encoding_flag.h"
 #include "master/terminal/job_view.h"
 
 struct options {
-    const char *folder, *output, *name;
+    const char *folder, *output, *name, *encoding;
     uint32_t type;
 };
 
@@ -29,8 +30,11 @@ static bool run(const void *parsed, struct error *err) {
     const struct options *options = parsed;
     struct buffer target = {0};
     bool ok = atomic_file_follow_links(options->output, &target, err);
-    const struct convert_job job = {options->folder, buffer_text(&target), options->name,
-                                    options->type};
+    const struct convert_job job = {.folder = options->folder,
+                                    .output = buffer_text(&target),
+                                    .name = options->name,
+                                    .type = options->type,
+                                    .encoding = options->encoding};
     struct job_view view;
     job_view_start(&view);
     ok = ok && convert_model(&job, &view.observer, err);
@@ -48,7 +52,8 @@ const struct command convert_command = {
         {"shoal convert", "DIR --outfile FILE [options]",
          "Converts a Llama, Mistral, Mixtral, Qwen2, Qwen3, ERNIE 4.5, Gemma 3, Phi-3 or gpt-oss "
          "model from Hugging Face's layout to GGUF, and prints the new file's path.",
-         (const struct flag_group[]){{"Options", rows, 0}, {0}},
+         (const struct flag_group[]){
+             {"Options", rows, 0}, {NULL, encoding_flags, offsetof(struct options, encoding)}, {0}},
          "shoal convert SmolLM2-135M-Instruct --outfile smollm2.gguf --outtype q8_0"},
     .options_size = sizeof(struct options),
     .run = run,

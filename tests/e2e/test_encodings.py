@@ -5,6 +5,8 @@ import subprocess
 
 import numpy as np
 import pytest
+from checkpoints import checkpoint
+from converting import assert_refused, convert, metadata
 from models import model_file
 from programs import RPC_SERVER, SHOAL, shoal
 from record_tokens import LETTERS, vocabulary_model
@@ -125,6 +127,20 @@ def test_a_template_in_utf_8_stays_so_beside_a_prompt_in_another_encoding(tmp_pa
     path.write_text("{{ raise_exception('é' ~ messages[0].content) }}")
     flags = ["--chat-template-file", path, "--encoding", "latin-1"]
     assert "éñ!" in refusal("ñ!".encode("latin-1"), *flags)
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer_config.json", "chat_template.jinja"])
+def test_convert_takes_one_edited_file_by_name_and_leaves_the_rest_utf_8(tmp_path, name):
+    folder = checkpoint().write(tmp_path / "m")
+    for file, text in (("tokenizer.json", "Ġ"), ("config.json", "é"), (name, "é")):
+        path = folder / file
+        source = json.loads(path.read_text()) | {"note": text} if path.exists() else text
+        path.write_text(json.dumps(source, ensure_ascii=False))
+    expected = metadata(convert(folder))
+    folder.with_suffix(".gguf").unlink()
+    (folder / name).write_bytes((folder / name).read_text().encode("cp1252"))
+    assert_refused(folder, f"{name}: byte 0xE9 at offset")
+    assert metadata(convert(folder, "--encoding", "cp1252")) == expected
 
 
 @pytest.mark.parametrize("name", ["klingon", ""])
