@@ -76,7 +76,9 @@ static size_t match_head(struct head *head, const json_t *names, const char **na
     *name = head->at;
     const size_t size = strcspn(head->at, "\"");
     head->at += size;
-    const bool is_known = skip(head, "\"") && json_object_getn(names, *name, size);
+    char key[MAX_HEAD_BYTES + 1] = "";
+    memcpy(key, *name, size);
+    const bool is_known = skip(head, "\"") && json_object_get(names, key);
     return is_known && (skip(head, ",\"arguments\":{") || skip(head, ",\"parameters\":{")) ? size
                                                                                            : 0;
 }
