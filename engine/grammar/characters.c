@@ -81,3 +81,7 @@ uint32_t characters_rule(struct grammar *g, const struct character_range *ranges
     }
     return escaped ? CHOICE(g, any, SEQUENCE(g, grammar_text(g, "\\"), escaped)) : any;
 }
+
+uint32_t characters_any(struct grammar *g) {
+    return characters_rule(g, &(struct character_range){.least = 0, .most = LAST_CHARACTER}, 1);
+}

@@ -15,3 +15,4 @@ void characters_invert(struct buffer *ranges);
 /* One of them, in UTF-8, or escaped if JSON demands that. */
 uint32_t characters_rule(struct grammar *grammar, const struct character_range *ranges,
                          size_t count);
+uint32_t characters_any(struct grammar *grammar);

@@ -61,6 +61,10 @@ bool grammar_finish(struct grammar *grammar, uint32_t root, struct error *err) {
     return rules[root].can_end || fail(err, "no answer can satisfy it");
 }
 
+bool grammar_has_room(const struct grammar *grammar, size_t n_rules) {
+    return BUFFER_COUNT(&grammar->rules, struct rule) + n_rules <= MAX_RULES / 2;
+}
+
 uint32_t grammar_byte(struct grammar *grammar, uint8_t least, uint8_t most) {
     return least > most ? RULE_NOTHING
                         : add(grammar, (struct rule){.kind = RULE_BYTE, .least = least, most});
@@ -108,6 +112,13 @@ uint32_t grammar_optional(struct grammar *grammar, uint32_t rule) {
 
 uint32_t grammar_declare(struct grammar *grammar) {
     return add(grammar, (struct rule){.kind = RULE_ALIAS});
+}
+
+uint32_t grammar_declare_ending(struct grammar *grammar) {
+    const uint32_t declared = grammar_declare(grammar);
+    if (declared != RULE_NOTHING)
+        rules_of(grammar)[declared].can_end = true;
+    return declared;
 }
 
 void grammar_define(struct grammar *grammar, uint32_t declared, uint32_t rule) {

@@ -29,12 +29,15 @@ struct grammar {
     struct buffer rules; /* of struct rule */
     uint32_t root;
     bool is_too_large;
-    size_t work; /* for those who build it, to bound their time by */
+    size_t work;    /* for those who build it, to bound their time by */
+    size_t n_pairs; /* likewise, for intersection.c */
 };
 
 void grammar_init(struct grammar *grammar);
 void grammar_clear(struct grammar *grammar); /* also one that is `{0}` */
 MUST_CHECK bool grammar_finish(struct grammar *grammar, uint32_t root, struct error *err);
+/* Whether so many rules that it could do without would leave half of its room to the others. */
+bool grammar_has_room(const struct grammar *grammar, size_t n_rules);
 
 uint32_t grammar_byte(struct grammar *grammar, uint8_t least, uint8_t most);
 uint32_t grammar_bytes(struct grammar *grammar, const char *bytes, size_t size);
@@ -52,6 +55,7 @@ uint32_t grammar_join(struct grammar *grammar, enum rule_kind kind, const uint32
 
 /* A rule that can be used before it is defined. */
 uint32_t grammar_declare(struct grammar *grammar);
+uint32_t grammar_declare_ending(struct grammar *grammar); /* one that some text will match */
 void grammar_define(struct grammar *grammar, uint32_t declared, uint32_t rule);
 
 /* Any bytes up to the first `marker`, that, and `then`. With `may_lack_it`, also any bytes without

@@ -42,6 +42,8 @@ static bool is_zero_from(const struct limit *limit, int place) {
 /* The digits from `place` on, where those before equal the lower limit's, the upper's, or both. */
 static uint32_t digits_from(const struct decade *d, int place, bool is_lowest, bool is_highest) {
     struct grammar *g = d->grammar;
+    if (!is_highest && is_zero_from(&d->least, place) && !d->least.is_exclusive)
+        return any_digits(d, place);
     const bool may_end =
         place >= d->n_whole &&
         (!is_lowest || (is_zero_from(&d->least, place) && !d->least.is_exclusive)) &&

@@ -14,6 +14,11 @@ uint32_t schema_refuse(struct compiler *c, const char *keyword, const char *reas
     return RULE_NOTHING;
 }
 
+void schema_forgo(struct compiler *c, const char *keyword, const char *reason) {
+    if (c->is_strict)
+        schema_refuse(c, keyword, reason);
+}
+
 bool schema_spend(struct compiler *c, size_t work) {
     c->grammar->work += work;
     if (!c->failed && (c->grammar->work > MAX_WORK || c->depth > MAX_DEPTH)) {
@@ -54,7 +59,8 @@ static uint32_t compile_reference(struct compiler *c, json_t *schema, json_t *re
         c->grammar->rules.failed |= json_object_set_new(c->known, key, json_integer(rule)) != 0;
         struct buffer outer = c->place;
         c->place = (struct buffer){0};
-        buffer_append_text(&c->place, json_string_value(reference) + 1);
+        buffer_append_text(&c->place,
+                           json_string_value(reference) + (json_string_length(reference) > 0));
         grammar_define(c->grammar, rule, compile_both(c, "$ref", rest, target));
         buffer_free(&c->place);
         c->place = outer;
@@ -77,7 +83,7 @@ static uint32_t compile_all(struct compiler *c, json_t *rest, json_t *parts) {
 
 static uint32_t compile_any(struct compiler *c, const char *keyword, json_t *rest,
                             json_t *choices) {
-    const bool is_exclusive = strcmp(keyword, "oneOf") == 0;
+    const bool is_exclusive = c->is_strict && strcmp(keyword, "oneOf") == 0;
     /* The member that tells OpenAPI's choices apart is always written, even if it has a default. */
     json_t *tag = json_object_get(json_object_get(rest, "discriminator"), "propertyName");
     if (json_is_string(tag) && !json_object_get(rest, "required"))
@@ -138,10 +144,15 @@ uint32_t schema_compile(struct compiler *c, const char *keyword, const char *nam
                : rule;
 }
 
-bool schema_rule(const struct json_rules *json, json_t *schema, bool only_objects, uint32_t *rule,
-                 struct error *err) {
-    struct compiler c = {json, json->grammar, schema, json_object(), .err = err};
-    json_t *demand = only_objects ? json_pack("{ss}", "type", "object") : json_true();
+bool schema_rule(const struct json_rules *json, json_t *schema, struct schema_options options,
+                 uint32_t *rule, struct error *err) {
+    struct compiler c = {.json = json,
+                         .grammar = json->grammar,
+                         .root = schema,
+                         .known = json_object(),
+                         .is_strict = options.is_strict,
+                         .err = err};
+    json_t *demand = options.only_objects ? json_pack("{ss}", "type", "object") : json_true();
     *rule = compile_both(&c, "type", demand, schema);
     json_decref(demand);
     json_decref(c.known);

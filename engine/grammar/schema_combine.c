@@ -35,9 +35,12 @@ json_t *schema_resolve(struct compiler *c, const json_t *reference) {
                      : json_object_get(target, buffer_text(&name));
     }
     buffer_free(&name);
-    if (!target)
-        schema_refuse(c, "$ref", "must point into this schema, as \"#/$defs/name\" does");
-    return target;
+    static const char reason[] = "must point into this schema, as \"#/$defs/name\" does";
+    if (!is_local)
+        schema_forgo(c, "$ref", reason);
+    else if (!target)
+        schema_refuse(c, "$ref", reason);
+    return is_local ? target : json_true();
 }
 
 static json_t *demand_both(json_t *a, json_t *b) {
@@ -76,7 +79,8 @@ static json_t *merge_keyword(const char *name, json_t *a, json_t *b) {
         json_array_extend(all, theirs);
         return all;
     }
-    if (!json_is_number(ours) || strcmp(name, "const") == 0)
+    if (!json_is_number(ours) || !json_is_number(theirs) || strcmp(name, "const") == 0 ||
+        strcmp(name, "multipleOf") == 0)
         return json_equal(ours, theirs) ? json_incref(ours) : NULL;
     const bool is_floor = strstr(name, "min") || strstr(name, "Min");
     return json_incref((json_number_value(ours) > json_number_value(theirs)) == is_floor ? ours
@@ -86,6 +90,8 @@ static json_t *merge_keyword(const char *name, json_t *a, json_t *b) {
 /* What one schema says of the members or items that it does not list holds for the other's too. */
 static bool would_overrule(json_t *schema, json_t *other) {
     const json_t *rest = json_object_get(schema, "additionalProperties");
+    if (rest && json_object_get(other, "patternProperties"))
+        return true;
     const char *name;
     json_t *member;
     json_object_foreach(json_object_get(other, "properties"), name, member) {
@@ -111,7 +117,7 @@ static json_t *merge(struct compiler *c, const char *keyword, json_t *a, json_t 
                                         own ? merge_keyword(name, a, b) : json_incref(value)) == 0;
     }
     if (!is_sound)
-        schema_refuse(c, keyword, "joins schemas that cannot be enforced together");
+        schema_forgo(c, keyword, "joins schemas that cannot be enforced together");
     return both;
 }
 

@@ -42,13 +42,13 @@ static bool are_all(const json_t *array, bool (*fits)(const json_t *value)) {
         return value && (condition);        \
     }
 PREDICATE(is_anything, true)
-PREDICATE(is_nothing, false)
-PREDICATE(is_false, json_is_false(value))
-PREDICATE(is_one, json_number_value(value) == 1)
+PREDICATE(is_flag, json_is_boolean(value))
+PREDICATE(is_positive, json_number_value(value) > 0)
 PREDICATE(is_text, json_is_string(value))
 PREDICATE(is_name, is_text(value) && strlen(json_string_value(value)) == json_string_length(value))
 PREDICATE(is_names, are_all(value, is_name))
 PREDICATE(is_number, json_is_number(value))
+PREDICATE(is_bound, is_number(value) || is_flag(value))
 PREDICATE(is_count, schema_type_of(value) == TYPE_INTEGER && json_number_value(value) >= 0)
 PREDICATE(is_array, json_is_array(value))
 PREDICATE(is_object, json_is_object(value))
@@ -59,12 +59,13 @@ PREDICATE(is_type, type_named(value) != 0)
 PREDICATE(is_types, is_type(value) || are_all(value, is_type))
 
 static const struct form anything = {is_anything, ""};
-static const struct form refused = {is_nothing, "cannot be enforced"};
-static const struct form only_false = {is_false, "cannot be enforced"};
-static const struct form only_one = {is_one, "cannot be enforced"};
+static const struct form unenforced = {is_anything, "cannot be enforced"};
+static const struct form flag = {is_flag, "must be true or false"};
+static const struct form positive = {is_positive, "must be a number above 0"};
 static const struct form text = {is_text, "must be a string"};
 static const struct form names = {is_names, "must be an array of names"};
 static const struct form number = {is_number, "must be a number"};
+static const struct form bound = {is_bound, "must be a number"};
 static const struct form count = {is_count, "must be a whole number, 0 or more"};
 static const struct form array = {is_array, "must be an array"};
 static const struct form object = {is_object, "must be an object"};
@@ -89,6 +90,7 @@ static const struct keyword {
     {"properties", &object, TYPE_OBJECT},
     {"required", &names, TYPE_OBJECT},
     {"additionalProperties", &one_schema, TYPE_OBJECT},
+    {"patternProperties", &object, TYPE_OBJECT},
     {"propertyNames", &one_schema, TYPE_OBJECT},
     {"minProperties", &count, TYPE_OBJECT},
     {"maxProperties", &count, TYPE_OBJECT},
@@ -97,27 +99,26 @@ static const struct keyword {
     {"prefixItems", &schemas, TYPE_ARRAY},
     {"minItems", &count, TYPE_ARRAY},
     {"maxItems", &count, TYPE_ARRAY},
-    {"uniqueItems", &only_false, TYPE_ARRAY},
+    {"uniqueItems", &flag, TYPE_ARRAY},
     {"minLength", &count, TYPE_STRING},
     {"maxLength", &count, TYPE_STRING},
     {"pattern", &text, TYPE_STRING},
     {"format", &text, TYPE_STRING},
     {"minimum", &number, TYPE_NUMBER},
     {"maximum", &number, TYPE_NUMBER},
-    {"exclusiveMinimum", &number, TYPE_NUMBER},
-    {"exclusiveMaximum", &number, TYPE_NUMBER},
-    {"multipleOf", &only_one, TYPE_NUMBER},
-    {"not", &refused, 0},
-    {"if", &refused, 0},
-    {"contains", &refused, 0},
-    {"patternProperties", &refused, 0},
-    {"dependencies", &refused, 0},
-    {"dependentRequired", &refused, 0},
-    {"dependentSchemas", &refused, 0},
-    {"unevaluatedItems", &refused, 0},
-    {"unevaluatedProperties", &refused, 0},
-    {"$dynamicRef", &refused, 0},
-    {"$recursiveRef", &refused, 0},
+    {"exclusiveMinimum", &bound, TYPE_NUMBER},
+    {"exclusiveMaximum", &bound, TYPE_NUMBER},
+    {"multipleOf", &positive, TYPE_NUMBER},
+    {"not", &unenforced, 0},
+    {"if", &unenforced, 0},
+    {"contains", &unenforced, 0},
+    {"dependencies", &unenforced, 0},
+    {"dependentRequired", &unenforced, 0},
+    {"dependentSchemas", &unenforced, 0},
+    {"unevaluatedItems", &unenforced, 0},
+    {"unevaluatedProperties", &unenforced, 0},
+    {"$dynamicRef", &unenforced, 0},
+    {"$recursiveRef", &unenforced, 0},
 };
 
 bool schema_check_keywords(struct compiler *c, json_t *schema) {
@@ -129,6 +130,8 @@ bool schema_check_keywords(struct compiler *c, json_t *schema) {
         const json_t *value = json_object_get(schema, k->name);
         if (value && schema_spend(c, json_array_size(value)) && !k->form->fits(value))
             schema_refuse(c, k->name, k->form->complaint);
+        else if (value && k->form == &unenforced)
+            schema_forgo(c, k->name, k->form->complaint);
     }
     return !c->failed;
 }
@@ -165,4 +168,32 @@ unsigned schema_implied_types(json_t *schema) {
 uint32_t schema_count(json_t *schema, const char *keyword, uint32_t if_absent) {
     const json_t *value = json_object_get(schema, keyword);
     return value ? (uint32_t)fmin(json_number_value(value), UNBOUNDED - 1) : if_absent;
+}
+
+static bool is_among(const char *name, const char *const *list) {
+    while (*list && strcmp(name, *list) != 0)
+        list++;
+    return *list;
+}
+
+void schema_drop_nulls(json_t *schema) {
+    static const char *const values[] = {"const", "enum", NULL};
+    static const char *const maps[] = {"properties", "patternProperties", "$defs", "definitions",
+                                       NULL};
+    for (size_t i = 0; i < json_array_size(schema); i++)
+        schema_drop_nulls(json_array_get(schema, i));
+    const char *name, *key;
+    json_t *value, *member;
+    void *next;
+    json_object_foreach_safe(schema, next, name, value) {
+        if (json_is_null(value) && strcmp(name, "const") != 0 && strcmp(name, "default") != 0) {
+            json_object_del(schema, name);
+        } else if (is_among(name, maps)) {
+            json_object_foreach(value, key, member) {
+                schema_drop_nulls(member);
+            }
+        } else if (schema_is_keyword(name) && !is_among(name, values)) {
+            schema_drop_nulls(value);
+        }
+    }
 }

@@ -24,16 +24,19 @@ struct compiler {
     json_t *known;       /* from references and formats to their rules */
     struct buffer place; /* of the schema at hand, such as "/properties/name" */
     int depth;
-    bool failed;
+    bool is_strict, failed;
     struct error *err;
 };
 
-/* schema.c. The first returns RULE_NOTHING. */
+/* schema.c. The first is for a keyword that is malformed, and returns RULE_NOTHING. The second is
+ * for one that cannot be enforced: it refuses only a strict schema, and the caller goes on without
+ * it. */
 uint32_t schema_refuse(struct compiler *c, const char *keyword, const char *reason);
+void schema_forgo(struct compiler *c, const char *keyword, const char *reason);
 bool schema_spend(struct compiler *c, size_t work);
 uint32_t schema_compile(struct compiler *c, const char *keyword, const char *name, json_t *schema);
 
-/* schema_keywords.c. The first checks that each keyword can be enforced and is well-formed. */
+/* schema_keywords.c. The first checks that each keyword is well-formed, and is of use. */
 bool schema_check_keywords(struct compiler *c, json_t *schema);
 bool schema_is_keyword(const char *name); /* of those that restrict a value */
 size_t schema_count_keywords(json_t *schema);
@@ -47,5 +50,6 @@ json_t *schema_resolve(struct compiler *c, const json_t *reference);
 json_t *schema_merge(struct compiler *c, const char *keyword, json_t *a, json_t *b);
 bool schema_are_disjoint(struct compiler *c, json_t *a, json_t *b);
 
-/* schema_types.c, for a schema without references and alternatives. */
+/* schema_types.c and schema_strings.c, for a schema without references and alternatives. */
 uint32_t schema_values(struct compiler *c, json_t *schema);
+uint32_t schema_strings(struct compiler *c, json_t *schema);

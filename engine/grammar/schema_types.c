@@ -1,87 +1,13 @@
 /* The values of each type that a schema allows. */
 #include <math.h>
-#include <string.h>
 
+#include "engine/grammar/intersection.h"
+#include "engine/grammar/multiples.h"
 #include "engine/grammar/number_range.h"
-#include "engine/grammar/pattern.h"
 #include "engine/grammar/schema_parts.h"
 #include "kernels/numbers.h"
 
-#define YEAR "(?:[1-9]\\d{3})"
-#define LEAP "(?:0[48]|[2468][048]|[13579][26])"
-#define DATE                                                                                \
-    "(?:" YEAR "-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|" \
-    "(?:0[13578]|1[02])-31)|(?:[1-9]\\d" LEAP "|(?:[2468][048]|[13579][26])00)-02-29)"
-#define HOUR_AND_MINUTE "(?:[01]\\d|2[0-3]):[0-5]\\d"
-#define TIME HOUR_AND_MINUTE ":[0-5]\\d(?:\\.\\d{1,6})?(?:Z|[+-]" HOUR_AND_MINUTE ")"
-#define SPAN "T(?:\\d{1,9}H(?:\\d{1,9}M(?:\\d{1,9}S)?)?|\\d{1,9}M(?:\\d{1,9}S)?|\\d{1,9}S)"
-#define DAYS "(?:\\d{1,4}Y(?:\\d{1,4}M(?:\\d{1,6}D)?)?|\\d{1,4}M(?:\\d{1,6}D)?|\\d{1,6}D)"
-#define LABEL "[a-z0-9](?:[a-z0-9-]{0,38}[a-z0-9])?"
-#define OCTET "(?:25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
-#define HEX "[0-9a-fA-F]"
-#define URI_PART "(?:[\\w.~!$&'()*+,;=:@/?-]|%" HEX "{2}){0,300}"
-
-static const struct {
-    const char *name;
-    uint32_t longest;
-    const char *pattern;
-} formats[] = {
-    {"date", 10, "^" DATE "$"},
-    {"time", 21, "^" TIME "$"},
-    {"date-time", 32, "^" DATE "T" TIME "$"},
-    {"duration", 49, "^P(?:" DAYS "(?:" SPAN ")?|" SPAN "|\\d{1,4}W)$"},
-    {"email", 210, "^[\\w+-]{1,20}(?:\\.[\\w+-]{1,20}){0,2}@(?:" LABEL "\\.){1,3}[a-z]{2,24}$"},
-    {"hostname", 245, "^" LABEL "(?:\\." LABEL "){0,5}$"},
-    {"ipv4", 15, "^" OCTET "(?:\\." OCTET "){3}$"},
-    {"ipv6", 39, "^" HEX "{1,4}(?::" HEX "{1,4}){7}$"},
-    {"uuid", 36, "^" HEX "{8}(?:-" HEX "{4}){3}-" HEX "{12}$"},
-    {"uri", 2071,
-     "^[a-z][a-z0-9]{0,15}://" LABEL "(?:\\." LABEL "){0,5}(?::[1-9]\\d{0,3})?(?:[/?]" URI_PART
-     ")?(?:#" URI_PART ")?$"},
-};
-
-static uint32_t matching(struct compiler *c, const char *pattern, size_t size) {
-    uint32_t rule = RULE_NOTHING;
-    struct error cause;
-    if (!schema_spend(c, size) ||
-        pattern_rule(c->grammar, pattern, size, c->json->characters, &rule, &cause))
-        return rule;
-    error_prefix(&cause, "cannot be enforced");
-    return schema_refuse(c, "pattern", cause.message);
-}
-
-static uint32_t formatted(struct compiler *c, const char *name, uint32_t most) {
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (strcmp(name, formats[i].name) != 0)
-            continue;
-        if (most < formats[i].longest)
-            return schema_refuse(c, "maxLength", "cannot be enforced below its format's own");
-        if (!json_object_get(c->known, name))
-            json_object_set_new(
-                c->known, name,
-                json_integer(matching(c, formats[i].pattern, strlen(formats[i].pattern))));
-        return (uint32_t)json_integer_value(json_object_get(c->known, name));
-    }
-    struct error reason;
-    error_set(&reason, "cannot be enforced for \"%.80s\"", name);
-    return schema_refuse(c, "format", reason.message);
-}
-
-static uint32_t strings(struct compiler *c, json_t *schema) {
-    const json_t *pattern = json_object_get(schema, "pattern");
-    const char *format = json_string_value(json_object_get(schema, "format"));
-    const uint32_t least = schema_count(schema, "minLength", 0);
-    const uint32_t most = schema_count(schema, "maxLength", UNBOUNDED);
-    /* No format allows an empty string. */
-    if ((pattern || format) && least > (pattern ? 0 : 1))
-        return schema_refuse(c, "minLength", "cannot be enforced beside a pattern or a format");
-    if (pattern && most != UNBOUNDED)
-        return schema_refuse(c, "maxLength", "cannot be enforced beside a pattern");
-    return json_rules_quoted(
-        c->json, pattern  ? matching(c, json_string_value(pattern), json_string_length(pattern))
-                 : format ? formatted(c, format, most)
-                          : grammar_repeat(c->grammar, c->json->character, least, most));
-}
+enum { MAX_SET_CHOICES = 10 };
 
 static long double value_of(const json_t *number, long double if_absent) {
     if (json_is_integer(number))
@@ -93,16 +19,32 @@ static long double value_of(const json_t *number, long double if_absent) {
 static struct bound bound_of(json_t *schema, const char *inclusive, const char *exclusive,
                              int sign) {
     const long double closed = value_of(json_object_get(schema, inclusive), sign * HUGE_VALL);
-    const long double open = value_of(json_object_get(schema, exclusive), sign * HUGE_VALL);
+    const json_t *other = json_object_get(schema, exclusive);
+    if (json_is_boolean(other)) /* as in draft 4 and OpenAPI 3.0 */
+        return (struct bound){.value = closed, .is_exclusive = json_is_true(other)};
+    const long double open = value_of(other, sign * HUGE_VALL);
     return sign * open <= sign * closed ? (struct bound){open, true}
                                         : (struct bound){closed, false};
+}
+
+static uint32_t multiples(struct compiler *c, struct bound least, struct bound most, bool is_whole,
+                          double step) {
+    if (!schema_spend(c, 64))
+        return RULE_NOTHING;
+    uint32_t rule = number_range_rule(c->grammar, least, most, is_whole);
+    if (!multiples_narrow(c->grammar, &rule, step))
+        schema_forgo(c, "multipleOf", "has too many digits to enforce");
+    return rule;
 }
 
 static uint32_t numbers(struct compiler *c, json_t *schema, bool is_whole) {
     const struct bound least = bound_of(schema, "minimum", "exclusiveMinimum", -1);
     const struct bound most = bound_of(schema, "maximum", "exclusiveMaximum", 1);
     struct grammar *g = c->grammar;
-    is_whole |= json_object_get(schema, "multipleOf") != NULL;
+    const json_t *step = json_object_get(schema, "multipleOf");
+    is_whole |= step && schema_type_of(step) == TYPE_INTEGER;
+    if (step && json_number_value(step) != 1)
+        return multiples(c, least, most, is_whole, json_number_value(step));
     if (isfinite(least.value) || isfinite(most.value))
         return schema_spend(c, 64) ? number_range_rule(g, least, most, is_whole) : RULE_NOTHING;
     if (is_whole && !json_object_get(c->known, "integer"))
@@ -117,7 +59,45 @@ static uint32_t compile_or_any(struct compiler *c, json_t *schema, const char *k
     return inner ? schema_compile(c, keyword, NULL, inner) : c->json->value;
 }
 
-static uint32_t arrays(struct compiler *c, json_t *schema) {
+/* The different values that items may have, as rules. Returns 0 unless they are few, and listed. */
+static size_t list_choices(struct compiler *c, json_t *items, uint32_t choices[MAX_SET_CHOICES]) {
+    if (schema_count_keywords(items) == 1 && json_object_get(items, "$ref"))
+        items = schema_resolve(c, json_object_get(items, "$ref"));
+    const json_t *list = json_object_get(items, "enum");
+    if (json_array_size(list) > MAX_SET_CHOICES ||
+        schema_count_keywords(items) != 1U + (json_object_get(items, "type") != NULL))
+        return 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *value = json_array_get(list, i);
+        if (!(json_is_string(value) || json_is_integer(value)) ||
+            !(schema_type_of(value) & schema_types(items)))
+            return 0;
+        choices[i] = json_rules_literal(c->json, value);
+        for (size_t j = 0; j < i; j++)
+            if (json_equal(value, json_array_get(list, j)))
+                choices[i] = RULE_NOTHING;
+    }
+    return json_array_size(list);
+}
+
+/* At least one item, in any order and none twice. There is a rule for each set of items so far. */
+static uint32_t distinct_items(struct compiler *c, const uint32_t *choices, size_t count,
+                               uint32_t least, uint32_t most) {
+    struct grammar *g = c->grammar;
+    uint32_t after[1 << MAX_SET_CHOICES], next = RULE_NOTHING;
+    for (uint32_t taken = 1U << count; taken-- > 0;) {
+        const uint32_t n_taken = (uint32_t)__builtin_popcount(taken);
+        next = RULE_NOTHING;
+        for (size_t i = 0; i < count && n_taken < most; i++)
+            if (!(taken >> i & 1))
+                next = CHOICE(g, SEQUENCE(g, choices[i], after[taken | 1U << i]), next);
+        after[taken] = CHOICE(g, n_taken >= least ? RULE_EMPTY : RULE_NOTHING,
+                              SEQUENCE(g, c->json->comma, next));
+    }
+    return next;
+}
+
+static uint32_t lists(struct compiler *c, json_t *schema) {
     struct grammar *g = c->grammar;
     const uint32_t least = schema_count(schema, "minItems", 0);
     const uint32_t most = schema_count(schema, "maxItems", UNBOUNDED);
@@ -139,19 +119,55 @@ static uint32_t arrays(struct compiler *c, json_t *schema) {
     return least > most ? RULE_NOTHING : json_rules_enclose(c->json, "[]", rest, least == 0);
 }
 
-/* Objects that list no member. Keys may repeat, so no more than one can be demanded. */
-static uint32_t maps(struct compiler *c, json_t *schema) {
-    const uint32_t least = schema_count(schema, "minProperties", 0);
-    if (least > 1)
-        return schema_refuse(c, "minProperties", "cannot be enforced above 1");
-    json_t *names = json_object_get(schema, "propertyNames");
-    json_t *text = json_pack("{ss}", "type", "string");
+static uint32_t arrays(struct compiler *c, json_t *schema) {
+    const uint32_t least = schema_count(schema, "minItems", 0);
+    const uint32_t most = schema_count(schema, "maxItems", UNBOUNDED);
+    if (!json_is_true(json_object_get(schema, "uniqueItems")) || most <= 1)
+        return lists(c, schema);
+    uint32_t choices[MAX_SET_CHOICES];
+    const size_t count = json_object_get(schema, "prefixItems")
+                             ? 0
+                             : list_choices(c, json_object_get(schema, "items"), choices);
+    if (count && grammar_has_room(c->grammar, (count + 2) << count))
+        return json_rules_enclose(c->json, "[]", distinct_items(c, choices, count, least, most),
+                                  least == 0);
+    schema_forgo(c, "uniqueItems", "cannot be enforced unless the items are a short enum");
+    return lists(c, schema);
+}
+
+/* A member whose name suits both `names` and `pattern`, either of which may be NULL. */
+static uint32_t map_member(struct compiler *c, json_t *names, const char *pattern, uint32_t value) {
+    json_t *text = json_pack("{ss ss*}", "type", "string", "pattern", pattern);
     json_t *keys = schema_merge(c, "propertyNames", text, names ? names : json_true());
     const uint32_t key = schema_compile(c, "propertyNames", NULL, keys);
     json_decref(text);
     json_decref(keys);
-    const uint32_t member = SEQUENCE(c->grammar, key, c->json->colon,
-                                     compile_or_any(c, schema, "additionalProperties"));
+    return SEQUENCE(c->grammar, key, c->json->colon, value);
+}
+
+static uint32_t map_members(struct compiler *c, json_t *schema) {
+    json_t *names = json_object_get(schema, "propertyNames");
+    json_t *patterns = json_object_get(schema, "patternProperties"), *value;
+    if (json_object_size(patterns) == 0)
+        return map_member(c, names, NULL, compile_or_any(c, schema, "additionalProperties"));
+    if (json_object_size(patterns) > 1)
+        schema_forgo(c, "patternProperties", "cannot be enforced with several patterns");
+    uint32_t any = RULE_NOTHING;
+    const char *pattern;
+    json_object_foreach(patterns, pattern, value) {
+        any = CHOICE(
+            c->grammar, any,
+            map_member(c, names, pattern, schema_compile(c, "patternProperties", pattern, value)));
+    }
+    return any;
+}
+
+/* Objects that list no member. Keys may repeat, so no more than one can be demanded. */
+static uint32_t maps(struct compiler *c, json_t *schema) {
+    const uint32_t least = schema_count(schema, "minProperties", 0);
+    if (least > 1)
+        schema_forgo(c, "minProperties", "cannot be enforced above 1");
+    const uint32_t member = map_members(c, schema);
     const uint32_t most = schema_count(schema, "maxProperties", UNBOUNDED);
     return json_rules_enclose(c->json, "{}", json_rules_list(c->json, member, 1, most), least == 0);
 }
@@ -192,13 +208,15 @@ static uint32_t join_members(const struct json_rules *json, const struct buffer 
 
 static uint32_t records(struct compiler *c, json_t *schema, json_t *members) {
     struct buffer list = {0};
+    const bool has_patterns = json_object_size(json_object_get(schema, "patternProperties")) > 0;
     size_t n_required = 0;
     const char *name;
     json_t *is_required;
     json_object_foreach(members, name, is_required) {
         json_t *own = json_object_get(json_object_get(schema, "properties"), name);
-        const uint32_t value = own ? schema_compile(c, "properties", name, own)
-                                   : compile_or_any(c, schema, "additionalProperties");
+        const uint32_t value = own            ? schema_compile(c, "properties", name, own)
+                               : has_patterns ? c->json->value
+                                              : compile_or_any(c, schema, "additionalProperties");
         BUFFER_PUSH(&list, struct member,
                     SEQUENCE(c->grammar, json_rules_key(c->json, name), value),
                     json_is_true(is_required));
@@ -208,39 +226,65 @@ static uint32_t records(struct compiler *c, json_t *schema, json_t *members) {
     buffer_free(&list);
     const uint32_t least = schema_count(schema, "minProperties", 0);
     if (least > max_size(n_required, 1))
-        return schema_refuse(c, "minProperties", "cannot be enforced beyond the required members");
+        schema_forgo(c, "minProperties", "cannot be enforced beyond the required members");
     if (schema_count(schema, "maxProperties", UNBOUNDED) < json_object_size(members))
-        return schema_refuse(c, "maxProperties", "cannot be enforced below the listed members");
+        schema_forgo(c, "maxProperties", "cannot be enforced below the listed members");
     if (json_object_get(schema, "propertyNames"))
-        return schema_refuse(c, "propertyNames", "cannot be enforced beside listed members");
+        schema_forgo(c, "propertyNames", "cannot be enforced beside listed members");
+    if (has_patterns)
+        schema_forgo(c, "patternProperties", "cannot be enforced beside listed members");
     return json_rules_enclose(c->json, "{}", all, n_required == 0 && least == 0);
 }
 
 static uint32_t objects(struct compiler *c, json_t *schema) {
     json_t *members = list_members(schema);
-    const bool is_open =
-        !json_object_get(schema, "properties") || json_object_get(schema, "additionalProperties");
+    const bool is_open = !json_object_get(schema, "properties") ||
+                         json_object_get(schema, "additionalProperties") ||
+                         json_object_get(schema, "patternProperties");
     const uint32_t rule =
         json_object_size(members) == 0 && is_open ? maps(c, schema) : records(c, schema, members);
     json_decref(members);
     return rule;
 }
 
+/* Keeps those of the literals, strings or numbers, that the schema's other keywords allow. */
+static uint32_t sift(struct compiler *c, json_t *schema, const char *keyword, uint32_t literals,
+                     unsigned types) {
+    /* A format's rule has only its usual forms, and would lose valid values. */
+    json_t *demands = json_copy(schema);
+    if (!c->is_strict)
+        json_object_del(demands, "format");
+    const uint32_t allowed =
+        CHOICE(c->grammar, types & TYPE_STRING ? schema_strings(c, demands) : RULE_NOTHING,
+               types & TYPE_NUMBER ? numbers(c, demands, !(types & TYPE_FRACTION)) : RULE_NOTHING);
+    c->grammar->rules.failed |= !demands;
+    json_decref(demands);
+    if (!grammar_intersect(c->grammar, &literals, allowed))
+        schema_forgo(c, keyword, "is too large to enforce beside other demands on its values");
+    return literals;
+}
+
 static uint32_t listed_values(struct compiler *c, json_t *schema) {
     const json_t *only = json_object_get(schema, "const"), *list = json_object_get(schema, "enum");
-    const unsigned restricted = schema_implied_types(schema);
-    const unsigned types = schema_types(schema);
-    uint32_t any = RULE_NOTHING;
+    const char *keyword = only ? "const" : "enum";
+    const unsigned restricted = schema_implied_types(schema), types = schema_types(schema);
+    unsigned doubted_types = 0;
+    uint32_t certain = RULE_NOTHING, doubted = RULE_NOTHING;
     for (size_t i = 0; i < (list ? json_array_size(list) : 1); i++) {
         const json_t *value = list ? json_array_get(list, i) : only;
-        if (!(schema_type_of(value) & types) || (only && !json_equal(value, only)))
+        const unsigned type = schema_type_of(value);
+        if (!(type & types) || (only && !json_equal(value, only)))
             continue;
-        if (schema_type_of(value) & restricted)
-            return schema_refuse(c, only ? "const" : "enum",
-                                 "cannot be enforced beside other demands on its values");
-        any = CHOICE(c->grammar, json_rules_literal(c->json, value), any);
+        if (type & restricted & (TYPE_ARRAY | TYPE_OBJECT))
+            schema_forgo(c, keyword, "cannot be enforced beside other demands on its values");
+        const unsigned doubt = type & restricted & (TYPE_STRING | TYPE_NUMBER);
+        uint32_t *any = doubt ? &doubted : &certain;
+        *any = CHOICE(c->grammar, json_rules_literal(c->json, value), *any);
+        doubted_types |= doubt && json_is_real(value) ? TYPE_NUMBER : doubt;
     }
-    return any;
+    return doubted_types
+               ? CHOICE(c->grammar, certain, sift(c, schema, keyword, doubted, doubted_types))
+               : certain;
 }
 
 uint32_t schema_values(struct compiler *c, json_t *schema) {
@@ -255,7 +299,7 @@ uint32_t schema_values(struct compiler *c, json_t *schema) {
     if (types & TYPE_NUMBER)
         any = CHOICE(g, any, numbers(c, schema, !(types & TYPE_FRACTION)));
     if (types & TYPE_STRING)
-        any = CHOICE(g, any, strings(c, schema));
+        any = CHOICE(g, any, schema_strings(c, schema));
     if (types & TYPE_ARRAY)
         any = CHOICE(g, any, arrays(c, schema));
     return types & TYPE_OBJECT ? CHOICE(g, any, objects(c, schema)) : any;

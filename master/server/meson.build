@@ -23,6 +23,7 @@ master_sources += files(
     'request/prompts.c',
     'request/sampling.c',
     'request/tools.c',
+    'request/variables.c',
     'routes.c',
     'served.c',
     'service/job.c',

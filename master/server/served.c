@@ -9,7 +9,7 @@
 static enum tool_format find_tool_format(const struct chat_template *template) {
     if (harmony_is_used_by(template))
         return TOOLS_HARMONY;
-    if (!chat_template_mentions(template, "tools"))
+    if (!chat_template_takes_tools(template))
         return TOOLS_EXPLAINED;
     if (chat_template_mentions(template, CALL_OPEN) &&
         !chat_template_mentions(template, "<function="))

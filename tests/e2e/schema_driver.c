@@ -1,5 +1,5 @@
-/* `schema_driver` reads {"schema": ..., "texts": [...], "n_samples": N}. It prints {"error": ...},
- * or whether each text matches the schema's rule, and N random texts that do. */
+/* `schema_driver` reads {"schema": ..., "texts": [...], "n_samples": N, "strict": ...}. It prints
+ * {"error": ...}, or whether each text matches the schema's rule, and N random texts that do. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -71,7 +71,9 @@ int main(void) {
     uint32_t rule;
     grammar_init(&grammar);
     const struct json_rules json = json_rules_add(&grammar);
-    const bool ok = schema_rule(&json, json_object_get(input, "schema"), false, &rule, &err) &&
+    const struct schema_options options = {.is_strict =
+                                               json_is_true(json_object_get(input, "strict"))};
+    const bool ok = schema_rule(&json, json_object_get(input, "schema"), options, &rule, &err) &&
                     grammar_finish(&grammar, rule, &err);
     json_t *output = ok ? try_out(&grammar, input) : json_pack("{ss}", "error", err.message);
     json_dumpf(output, stdout, JSON_COMPACT);

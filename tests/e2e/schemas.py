@@ -81,35 +81,85 @@ CASES = {
     "uri": (text(format="uri", maxLength=2083), ["https://example.org:8080/a%20b?c=d#e"]),
     "uuid": (text(format="uuid"), ["123e4567-e89b-12d3-a456-426614174000"]),
     "a format of a number": ({"type": "integer", "format": "int64", "multipleOf": 1}, [7]),
+    "uuid4": (text(format="uuid4"), ["123e4567-e89b-42d3-a456-426614174000"]),
+    "path": (text(format="path", maxLength=9), ["a/b c.txt"]),
+    "a short format": (text(format="ipv4", minLength=8, maxLength=9), ["10.0.0.1"]),
+    "a sifted enum": (
+        {"enum": ["a", "bc", 4, 5, 0.5, None], "minLength": 2, "multipleOf": 2}, ["bc", 4, None]
+    ),
+    "patterned names": ({"patternProperties": {"^x": INTEGER}}, [{}, {"x1": 1}]),
+    "a set of one": ({"uniqueItems": True, "maxItems": 1}, [[1]]),
 }  # fmt: skip
 
+# Each with its cause, a valid value, and one that what is left of the schema still rules out.
+UNENFORCED = [
+    *(
+        (INTEGER | {name: {"const": 2}}, f'"{name}" at # cannot', 1, "a")
+        for name in ("not", "if", "contains")
+    ),
+    (
+        record(a={"items": INTEGER | {"multipleOf": 12345}}),
+        '"multipleOf" at #/properties/a/items',
+        {"a": [0]},
+        {"a": [0.5]},
+    ),
+    (
+        {"$defs": {"d": {"uniqueItems": True, "items": text()}}, "$ref": "#/$defs/d"},
+        '"uniqueItems" at #/$defs/d ',
+        ["a", "b"],
+        [1],
+    ),
+    ({"oneOf": [INTEGER, {"type": "number"}]}, '"oneOf"', 0.5, "a"),
+    ({"oneOf": [record(a=NULL), record(b=NULL)]}, '"oneOf"', {"b": None}, {}),
+    ({"allOf": [text(pattern="^a"), text(pattern="b$")]}, '"allOf"', "ab", "b"),
+    (
+        {"allOf": [record(a=NULL) | {"additionalProperties": INTEGER}, record(b=INTEGER)]},
+        '"allOf"',
+        {"a": None, "b": 1},
+        {"a": None},
+    ),
+    (INTEGER | {"$ref": "https://example.org/schema"}, '"$ref"', 1, "a"),
+    (
+        record(a=text(format="date"), b={"$ref": "date"}),
+        '"$ref"',
+        {"a": "2024-01-01", "b": 1},
+        {"a": "", "b": 1},
+    ),
+    ({"enum": [[1], [1, 2]], "minItems": 2}, '"enum"', [1, 2], [2, 1]),
+    ({"minProperties": 2}, '"minProperties"', {"a": 1, "b": 2}, {}),
+    (
+        {"patternProperties": {"^a": NULL, "^b": INTEGER}, "additionalProperties": False},
+        '"patternProperties"',
+        {"a": None, "b": 1},
+        {"a": 1},
+    ),
+    (
+        text(format="regex", maxLength=2),
+        '"format" at # cannot be enforced for "regex"',
+        "a*",
+        "abc",
+    ),
+    (text(pattern="^[ab]+$", maxLength=10**6), '"maxLength"', "ab", "c"),
+    *(
+        (text(pattern=p), '"pattern"', "ab", "ac")
+        for p in (r"^a(?<!x)b$", r"\bab\b", "^(?:a(?!x))b$", r"^(?!a\b)ab$")
+    ),
+    *(
+        (text(pattern=p, maxLength=2), '"pattern"', "aa", "aaa")
+        for p in (r"(a)\1", "(?i)A", "(a", "a)", "[b-a]", "a{2,1}", "*", "a$b", "[", r"\p{No such}")
+    ),
+]
+
 REFUSED = [
-    *(
-        ({name: {}}, f'"{name}" at # cannot')
-        for name in ("not", "if", "contains", "patternProperties")
-    ),
-    (record(a={"items": {"multipleOf": 5}}), '"multipleOf" at #/properties/a/items cannot'),
-    ({"$defs": {"d": {"uniqueItems": True}}, "$ref": "#/$defs/d"}, '"uniqueItems" at #/$defs/d '),
-    ({"oneOf": [INTEGER, {"type": "number"}]}, '"oneOf"'),
-    ({"oneOf": [record(a=NULL), record(b=NULL)]}, '"oneOf"'),
-    ({"allOf": [record(a=NULL) | {"additionalProperties": False}, record(b=NULL)]}, '"allOf"'),
-    ({"$ref": "https://example.org/schema"}, '"$ref"'),
     ({"$ref": "#/nowhere"}, '"$ref"'),
-    ({"enum": ["a"], "minLength": 2}, '"enum"'),
-    ({"minProperties": 2}, '"minProperties"'),
-    (text(format="regex"), '"format" at # cannot be enforced for "regex"'),
-    (text(pattern="a", maxLength=5), '"maxLength"'),
-    *(
-        (text(pattern=p), '"pattern"')
-        for p in ("(?=a)", r"\1", "(a", "a)", "[b-a]", "a{2,1}", "*", "a$b", "[")
-    ),
+    ({"multipleOf": 0}, '"multipleOf" at # must be a number above 0'),
+    ({"enum": ["a"], "minLength": 2}, "no answer can satisfy it"),
     ({"type": "text"}, '"type" at # must name'),
     ({"minItems": -1}, '"minItems" at # must be a whole number'),
     (record(a=5), "#/properties/a must be an object"),
     ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no answer can satisfy it"),
     (record(a={"$ref": "#"}), "no answer can satisfy it"),
     ({"allOf": [{"$ref": "#"}, NULL]}, "no answer can satisfy it"),
-    (record(a=text(format="date"), b={"$ref": "date"}), '"$ref"'),
-    (text(format="uuid", maxLength=35), '"maxLength"'),
+    (text(format="uuid", maxLength=35), "no answer can satisfy it"),
     (reduce(lambda inner, _: {"items": inner}, range(200), NULL), "nested too deeply"),
 ]

@@ -134,6 +134,16 @@ def test_reasoning_effort_reaches_the_template(server):
         server.chat(reasoning_effort=3)
 
 
+def test_no_effort_means_no_thinking(server):
+    options = {"reasoning_effort": "none", "max_tokens": 12}
+    prompt = prompt_of(server, HELLO, **options)
+    assert prompt.startswith("low<|start|>")
+    assert prompt.endswith(FINAL)
+    for more in ({}, {"tools": TOOLS}, {"tools": TOOLS, "tool_choice": "required"}):
+        assert said(server, cue("1"), **options, **more)[0] == ""
+    assert said(server, cue("3"), tools=TOOLS, **options)[2] == [("clock", "{}")]
+
+
 HISTORY = [
     {"role": "system", "content": "Be brief."},
     *HELLO,
@@ -170,6 +180,12 @@ def test_earlier_turns_are_fitted_to_the_template(server):
         "tool<|message|>one<|end|>",
         "assistante",
     ]
+
+
+def test_what_was_said_beside_a_call_outlasts_its_turn(server):
+    """The published template drops the thinking of a turn that has been answered."""
+    prompt = prompt_of(server, [*HISTORY, {"role": "assistant", "content": "Rain."}, *HELLO])
+    assert "<|start|>assistant<|message|>Checking.<|end|>" in prompt
 
 
 @pytest.mark.parametrize("role", ["system", "user", "assistant", "tool"])

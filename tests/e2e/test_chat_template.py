@@ -14,6 +14,7 @@ CONTROL = ["<|im_start|>", "<|im_end|>", "<|user|>", "<|end|>"]
 VOCABULARY = make_model.vocabulary(1024, CONTROL) | {"tokenizer.ggml.add_space_prefix": False}
 TOKENS = VOCABULARY["tokenizer.ggml.tokens"]
 QUESTION = {"role": "user", "content": "Hi"}
+SILENCE = [{"role": "user", "content": ""}]  # for templates that write no message
 TURNS = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
 OPENING = "{{ '<|assistant|>' if add_generation_prompt }}"
 
@@ -85,9 +86,10 @@ def test_a_message_cannot_finish_a_control_token_that_the_template_starts():
 
 
 def test_tools_and_variables_stay_text():
-    request = {"tools": [{"<|end|>": "</s>"}], "variables": {"note": "<|end|>"}}
-    expected = '[{"<|end|>": "</s>"}]<|end|>[</s>]'
-    assert prompt("{{ tools|tojson }}{{ note }}{{ eos_token }}", **request) == expected
+    tool = {"function": {"name": "f", "<|end|>": "</s>"}}
+    request = {"tools": [tool], "variables": {"note": "<|end|>"}}
+    expected = '[{"function": {"name": "f", "<|end|>": "</s>"}}]<|end|>[</s>]'
+    assert prompt("{{ tools|tojson }}{{ note }}{{ eos_token }}", SILENCE, **request) == expected
 
 
 def test_no_published_template_lets_a_message_make_a_control_token():
@@ -100,7 +102,7 @@ def test_no_published_template_lets_a_message_make_a_control_token():
 @pytest.mark.parametrize("writes_bos", [False, True])
 def test_there_is_one_bos_if_the_vocabulary_or_the_template_asks(adds_bos, writes_bos):
     expected = "[<s>]a" if adds_bos or writes_bos else "a"
-    assert prompt("{{ bos_token }}" * writes_bos + "a", adds_bos=adds_bos) == expected
+    assert prompt("{{ bos_token }}" * writes_bos + "a", SILENCE, adds_bos=adds_bos) == expected
 
 
 def test_a_message_that_starts_like_bos_is_kept():
@@ -108,29 +110,29 @@ def test_a_message_that_starts_like_bos_is_kept():
     assert prompt("{{ messages[0].content }}", messages, adds_bos=True) == "[<s>]<s>a"
 
 
-@pytest.mark.parametrize("content", ["Hi", [{"type": "text", "text": text} for text in "Hi"]])
-def test_a_file_without_a_template_gets_chatml(content):
+def test_a_file_without_a_template_gets_chatml():
     expected = "[<|im_start|>]user\nHi[<|im_end|>]\n[<|im_start|>]assistant\n"
-    assert prompt(None, [{"role": "user", "content": content}]) == expected
+    assert prompt(None) == expected
 
 
 def test_a_given_template_replaces_the_files_even_if_that_is_broken():
-    assert prompt("{% if", source=b"\xef\xbb\xbfa\r\nb\r\n") == "a\nb"
+    assert prompt("{% if", SILENCE, source=b"\xef\xbb\xbfa\r\nb\r\n") == "a\nb"
     assert "model.gguf: chat template: line 1: " in prompt("{% if").message
 
 
 def test_the_files_template_for_tools_is_used_only_with_tools():
-    metadata = {"tokenizer.chat_template.tool_use": "{{ tools|length }}"}
-    assert prompt("plain", metadata=metadata, tools=[{}]) == "1"
-    assert prompt("plain", metadata=metadata, tools=[]) == "plain"
+    metadata = {"tokenizer.chat_template.tool_use": "{{ tools[0].function.name }}"}
+    assert prompt("plain", SILENCE, metadata=metadata, tools=[{"function": {"name": "f"}}]) == "f"
+    assert prompt("plain", SILENCE, metadata=metadata, tools=[]) == "plain"
 
 
 def test_the_usual_variables_are_supplied_and_a_request_can_change_them():
     template = "{{ tools }} {{ add_generation_prompt }} {{ enable_thinking }} {{ date_string }}"
-    before, text, after = time.strftime("%d %b %Y"), prompt(template), time.strftime("%d %b %Y")
+    before = time.strftime("%d %b %Y")
+    text, after = prompt(template, SILENCE), time.strftime("%d %b %Y")
     assert text in [f"None True True {date}" for date in (before, after)]
     variables = {"enable_thinking": False, "date_string": "never"}
-    assert prompt(template, variables=variables, add_generation_prompt=False) == (
+    assert prompt(template, SILENCE, variables=variables, add_generation_prompt=False) == (
         "None False False never"
     )
 
@@ -145,8 +147,8 @@ def test_the_assistants_last_message_is_continued():
 
 
 def test_a_tool_call_is_closed_and_not_continued():
-    messages = [{"role": "assistant", "content": "", "tool_calls": [{}]}]
-    assert prompt(TURNS + OPENING, messages) == "<|assistant|>[<|end|>]<|assistant|>"
+    messages = [{"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f"}}]}]
+    assert prompt(TURNS + OPENING, messages).endswith("</tool_call>[<|end|>]<|assistant|>")
 
 
 def test_bytes_that_are_not_utf8_pass_through():
@@ -162,9 +164,9 @@ def test_a_refusal_carries_the_templates_words():
 @pytest.mark.parametrize(
     "request_, cause",
     [
-        ({"messages": {}}, "the messages must be an array"),
+        ({"messages": {}}, "the messages must be an array, and not empty"),
         ({"messages": [QUESTION, {"content": "a"}]}, "message 2 has no role"),
-        ({"tools": {}}, "the tools must be an array"),
+        ({"tools": {}}, "the tools must be an array of functions"),
         ({"variables": []}, "the template's variables must be an object"),
     ],
 )

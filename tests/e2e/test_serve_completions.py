@@ -185,15 +185,13 @@ def test_an_answer_ends_where_the_context_does(server):
 
 
 def test_a_strict_templates_message_is_passed_on():
-    strict = "{% if messages[-2:]|map(attribute='role')|list == ['user', 'user'] %}"
-    strict += (
-        "{{ raise_exception('Roles must alternate') }}{% endif %}{{ mood }}{{ tone }}" + TEMPLATE
-    )
+    strict = "{% if 'Hello' in messages[-1].content and mood == 'cross' %}"
+    strict += "{{ raise_exception('No greetings') }}{% endif %}{{ mood }}{{ tone }}" + TEMPLATE
     with Server(
         chat_model(strict), "--chat-template-kwargs", '{"mood": "A", "tone": "B"}'
     ) as server:
-        with pytest.raises(openai.BadRequestError, match="Roles must alternate"):
-            server.chat(HELLO + HELLO)
+        with pytest.raises(openai.BadRequestError, match="No greetings"):
+            server.chat(HELLO + HELLO, {"chat_template_kwargs": {"mood": "cross"}})
         body = {"messages": HELLO, "chat_template_kwargs": {"tone": "C"}}
         assert server.json("/apply-template", body)["prompt"].startswith("AC<|user|>")
 

@@ -1,6 +1,8 @@
 """Stop strings, thinking, tool calls and enforced JSON, through the official client."""
 
 import json
+from decimal import Decimal
+from pathlib import Path
 from typing import Literal
 
 import cued
@@ -259,15 +261,44 @@ def test_a_format_ends_an_answer_that_may_not_end_itself(unruly):
     assert "banned" in unruly.refusal("/completion", body | {"logit_bias": banned})
 
 
-def test_a_keyword_that_cannot_be_enforced_is_named(unruly):
+def test_a_strict_schemas_keyword_that_cannot_be_enforced_is_named(unruly):
     schema = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
-    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema, "strict": True}}
     with pytest.raises(openai.BadRequestError, match=r"uniqueItems.* at #/properties/tags"):
         unruly.chat(response_format=form, stream=True)
-    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}]
     with pytest.raises(openai.BadRequestError, match=r"parameters of f.*uniqueItems"):
         unruly.chat(tools=tools, tool_choice="required")
-    assert unruly.chat(tools=tools, max_tokens=1).choices[0].finish_reason == "length"
+
+
+class Order(pydantic.BaseModel):
+    tags: set[str] = pydantic.Field(max_length=2)
+    sizes: set[Literal["S", "M", "L"]] = pydantic.Field(min_length=2)
+    folder: Path
+    count: int = pydantic.Field(multiple_of=6, gt=0, le=600)
+    price: Decimal
+    code: str = pydantic.Field(max_length=4, json_schema_extra={"format": "postcode"})
+
+
+def test_a_schema_that_is_not_strict_is_enforced_as_far_as_it_can_be(unruly):
+    schema = Order.model_json_schema()
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    options = {"logit_bias": CLOSING | {str(TOKENS.index('"')): 9}, "n": 3, "seed": 1}
+    texts = [c.message.content for c in unruly.chat(response_format=form, **options).choices]
+    called = unruly.chat(tools=tools, tool_choice=tools[0], **options)
+    texts += [choice.message.tool_calls[0].function.arguments for choice in called.choices]
+    body = {"prompt": "x", "json_schema": schema, "logit_bias": options["logit_bias"], "seed": 1}
+    texts.append(unruly.json("/completion", body)["content"])
+    del schema["properties"]["tags"]["uniqueItems"]
+    for text in texts:
+        jsonschema.validate(json.loads(text), schema)
+
+
+def test_a_null_keyword_is_as_if_left_out(unruly):
+    schema = {"properties": {"a": {"const": None, "format": None}}, "required": ["a"], "enum": None}
+    result = unruly.json("/completion", {"prompt": "x", "json_schema": schema})
+    assert json.loads(result["content"]) == {"a": None}
 
 
 @pytest.mark.parametrize("n_allowed", [1500, 15000])

@@ -11,8 +11,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     uint32_t rule;
     grammar_init(&grammar);
     const struct json_rules json = json_rules_add(&grammar);
-    if (schema_rule(&json, schema, size % 8 == 0, &rule, &err) &&
-        grammar_finish(&grammar, rule, &err)) {
+    const struct schema_options options = {.only_objects = size % 8 == 0,
+                                           .is_strict = size % 3 == 0};
+    if (schema_rule(&json, schema, options, &rule, &err) && grammar_finish(&grammar, rule, &err)) {
         struct buffer text = {0};
         const struct sampler_settings settings = sampler_defaults();
         if (sample_some(&settings, &grammar, (struct input){data, size}, &text)) {

@@ -5,7 +5,7 @@
 
 static const char conversation[] =
     "{'messages': [{'role': 'system', 'content': 'Be brief.'},"
-    " {'role': 'user', 'content': [{'type': 'text', 'text': ' \\u6c34 <s>\\n'}]},"
+    " {'role': 'user', 'content': ' \\u6c34 <s>\\n'},"
     " {'role': 'assistant', 'content': '<think>a</think>b', 'tool_calls': [{'id': 'abcdefghi',"
     "  'type': 'function', 'function': {'name': 'f', 'arguments': {'x': 1.5, 'y': null}}}]},"
     " {'role': 'tool', 'content': '7'}, {'role': 'user', 'content': 'Stra\\u00dfe'},"
@@ -36,8 +36,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     json_t *json = read_conversation(), *messages = json_object_get(json, "messages");
     if (size % 2)
         json_array_remove(messages, json_array_size(messages) - 1);
-    const struct chat_request request = {messages, json_object_get(json, "tools"),
-                                         json_object_get(json, "variables"), true};
+    const struct chat_request request = {.messages = messages,
+                                         .tools = json_object_get(json, "tools"),
+                                         .variables = json_object_get(json, "variables"),
+                                         .add_generation_prompt = true,
+                                         .skips_thinking = size % 3 == 0};
     struct buffer ids = {0};
     REQUIRE(chat_template_encode(chat, &request, &ids, &err) || *err.message);
     buffer_free(&ids);

@@ -1,9 +1,21 @@
+/* How a conversation is fitted to a template.
+ *
+ * When a template loads, probes find which fits it needs (probe.c, fit.h). A request is first
+ * rendered with only those that it cannot do without, so that whatever the template takes stays as
+ * it is. Tracers then show whether all of the text arrived (tracers.h). If the template left some
+ * out, or raised an error, the request is rendered again with all that the probes found, and then
+ * in ever plainer forms, down to alternating turns of the user and the assistant. Only when those
+ * fail too is it refused. Fits move text between the request's own strings, so it stays the user's.
+ */
 #include "engine/text/chat/chat.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/text/chat/continuation.h"
+#include "engine/text/chat/fit.h"
+#include "engine/text/chat/probe.h"
+#include "engine/text/chat/thinking.h"
 #include "kernels/numbers.h"
 
 static const char template_key[] = "tokenizer.chat_template";
@@ -11,8 +23,7 @@ static const char tool_template_key[] = "tokenizer.chat_template.tool_use";
 
 static const char chatml[] = "{% for message in messages %}"
                              "<|im_start|>{{ message.role }}\n"
-                             "{{ message.content if message.content is string"
-                             "   else message.content | map(attribute='text') | join }}<|im_end|>\n"
+                             "{{ message.content }}<|im_end|>\n"
                              "{% endfor %}"
                              "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
 
@@ -21,7 +32,8 @@ struct chat_template {
     struct jinja *plain;
     struct jinja *with_tools; /* some models have a second template for that */
     struct buffer source, tool_source;
-    struct buffer bos, eos; /* the text of those tokens */
+    struct buffer bos, eos;         /* the text of those tokens */
+    struct template_needs needs[2]; /* without tools, and with them */
 };
 
 bool chat_file_has_template(const struct gguf *file) {
@@ -49,14 +61,25 @@ static bool compile_own(struct chat_template *chat, const struct gguf *file, str
            fail_within(err, "%s", gguf_path(file));
 }
 
+static struct renderer renderer_of(const struct chat_template *chat, bool has_tools) {
+    return (struct renderer){.jinja =
+                                 has_tools && chat->with_tools ? chat->with_tools : chat->plain,
+                             .bos = &chat->bos,
+                             .eos = &chat->eos};
+}
+
 static bool load(struct chat_template *chat, const struct gguf *file, struct gguf_string source,
                  struct error *err) {
     tokenizer_decode(chat->tokenizer, tokenizer_bos(chat->tokenizer), true, &chat->bos);
     tokenizer_decode(chat->tokenizer, tokenizer_eos(chat->tokenizer), true, &chat->eos);
     if (chat->bos.failed || chat->eos.failed)
         return fail_no_memory(err);
-    return source.data ? compile(&chat->plain, &chat->source, source, err)
-                       : compile_own(chat, file, err);
+    if (!(source.data ? compile(&chat->plain, &chat->source, source, err)
+                      : compile_own(chat, file, err)))
+        return false;
+    for (size_t has_tools = 0; has_tools < COUNT_OF(chat->needs); has_tools++)
+        chat->needs[has_tools] = probe_template(renderer_of(chat, has_tools), has_tools);
+    return true;
 }
 
 struct chat_template *chat_template_new(const struct gguf *file, const struct tokenizer *tokenizer,
@@ -92,69 +115,73 @@ const struct buffer *chat_template_source(const struct chat_template *chat) {
     return &chat->source;
 }
 
-/* Some templates spell a control token from the role: '<|' + message.role + '|>'. */
-static bool is_known_role(const char *key, const json_t *string) {
-    static const char *const roles[] = {"system",   "developer", "user",  "assistant",  "tool",
-                                        "function", "ipython",   "model", "observation"};
-    for (size_t i = 0; strcmp(key, "role") == 0 && i < COUNT_OF(roles); i++)
-        if (json_string_length(string) == strlen(roles[i]) &&
-            strcmp(json_string_value(string), roles[i]) == 0)
-            return true;
-    return false;
+bool chat_template_takes_tools(const struct chat_template *chat) {
+    return chat->needs[true].takes_any;
+}
+
+static bool name_functions(const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!json_is_string(
+                json_object_get(json_object_get(json_array_get(list, i), "function"), "name")))
+            return false;
+    return !list || json_is_array(list);
 }
 
 static bool check_request(const struct chat_request *request, struct error *err) {
-    if (!json_is_array(request->messages))
-        return fail(err, "the messages must be an array");
-    for (size_t i = 0; i < json_array_size(request->messages); i++)
-        if (!json_is_string(json_object_get(json_array_get(request->messages, i), "role")))
+    if (json_array_size(request->messages) == 0)
+        return fail(err, "the messages must be an array, and not empty");
+    for (size_t i = 0; i < json_array_size(request->messages); i++) {
+        const json_t *message = json_array_get(request->messages, i);
+        if (!json_is_string(json_object_get(message, "role")))
             return fail(err, "message %zu has no role", i + 1);
-    if (request->tools && !json_is_array(request->tools))
-        return fail(err, "the tools must be an array");
+        if (!json_is_string(json_object_get(message, "content")))
+            return fail(err, "message %zu has no text", i + 1);
+        if (!name_functions(message_calls(message)))
+            return fail(err, "message %zu has a call that names no function", i + 1);
+    }
+    if (!name_functions(request->tools))
+        return fail(err, "the tools must be an array of functions");
     return !request->variables || json_is_object(request->variables) ||
            fail(err, "the template's variables must be an object");
 }
 
-static json_t *own_variables(const struct chat_template *chat, time_t now, bool opens_turn) {
-    static const char months[][4] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
-                                     "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
-    struct tm today = {0};
-    localtime_r(&now, &today);
-    json_t *date =
-        json_sprintf("%02d %s %d", today.tm_mday, months[today.tm_mon], today.tm_year + 1900);
-    json_t *bos = json_stringn_nocheck(buffer_text(&chat->bos), chat->bos.size);
-    json_t *eos = json_stringn_nocheck(buffer_text(&chat->eos), chat->eos.size);
-    return json_pack("{s:o, s:o, s:o, s:b, s:b, s:n, s:n}", "date_string", date, "bos_token", bos,
-                     "eos_token", eos, "add_generation_prompt", opens_turn, "enable_thinking", true,
-                     "tools", "documents");
-}
-
-/* Copies, since sharing would change the request's reference counts from several threads. */
-static json_t *user_variables(const struct chat_request *request) {
-    json_t *variables = request->variables ? json_deep_copy(request->variables) : json_object();
-    if (json_object_set_new(variables, "messages", json_deep_copy(request->messages)) == 0 &&
-        (json_array_size(request->tools) == 0 ||
-         json_object_set_new(variables, "tools", json_deep_copy(request->tools)) == 0))
-        return variables;
-    json_decref(variables);
-    return NULL;
+/* The error is that of the plainest form, since no fit mends its cause. */
+static bool render_fitted(const struct chat_template *chat, const struct chat_request *request,
+                          unsigned given, struct jinja_output *prompt, struct error *err) {
+    enum { PLAIN = FIT_NO_SYSTEM | FIT_NO_EMPTY_ANSWERS | FIT_ALTERNATE | FIT_USER_FIRST };
+    const bool has_tools = json_array_size(request->tools) > 0 && !(given & FIT_EXPLAIN_TOOLS);
+    const struct renderer renderer = renderer_of(chat, has_tools);
+    const struct template_needs *needs = &chat->needs[has_tools];
+    const unsigned least = given | needs->always, known = least | needs->on_failure;
+    const unsigned attempts[] = {least, known, known | FIT_SPELL_OUT_CALLS, known | PLAIN,
+                                 known | PLAIN | FIT_SPELL_OUT_CALLS};
+    bool ok = render_whole(&renderer, request, least, prompt, err);
+    json_t *failed = ok ? NULL : render_input(request, least);
+    for (size_t i = 1; !ok && i < COUNT_OF(attempts); i++) {
+        json_t *input = render_input(request, attempts[i]);
+        ok = !json_equal(input, failed) &&
+             render_whole(&renderer, request, attempts[i], prompt, err);
+        json_decref(failed);
+        failed = input;
+    }
+    json_decref(failed);
+    return ok;
 }
 
 static bool render(const struct chat_template *chat, const struct chat_request *request,
                    struct jinja_output *prompt, struct error *err) {
-    const bool continues = request->add_generation_prompt && chat_can_continue(request->messages);
-    const bool has_tools = chat->with_tools && json_array_size(request->tools) > 0;
-    const time_t now = time(NULL);
-    json_t *own = own_variables(chat, now, request->add_generation_prompt && !continues);
-    json_t *user = user_variables(request);
-    const struct jinja_input input = {own, user, is_known_role, now};
-    const bool ok = ((own && user) || fail_no_memory(err)) &&
-                    (!continues || chat_mark_end(json_object_get(user, "messages"), err)) &&
-                    jinja_render(has_tools ? chat->with_tools : chat->plain, &input, prompt, err) &&
-                    (!continues || chat_cut_at_mark(prompt, err));
-    json_decref(own);
-    json_decref(user);
-    return ok || fail_within(err, "chat template");
+    /* The explanation asks for Hermes's format, so it is of no use where another is read. */
+    const bool must_explain = request->tool_format == TOOLS_EXPLAINED;
+    const bool may_explain = must_explain || (request->tool_format == TOOLS_HERMES &&
+                                              json_array_size(request->tools) > 0);
+    const bool ok =
+        (!must_explain && render_fitted(chat, request, 0, prompt, err)) ||
+        (may_explain &&
+         render_fitted(chat, request, FIT_EXPLAIN_TOOLS | FIT_SPELL_OUT_CALLS, prompt, err));
+    if (!ok)
+        return fail_within(err, "chat template");
+    const bool opens_turn = request->add_generation_prompt && !chat_can_continue(request->messages);
+    return !request->skips_thinking || !opens_turn || thinking_skip(chat, request, prompt, err);
 }
 
 /* How many bytes the prompt spends on a BOS that the vocabulary adds anyway. */

@@ -7,6 +7,7 @@
 
 #include "engine/base/buffer.h"
 #include "engine/gguf/gguf.h"
+#include "engine/text/answer/form.h"
 #include "engine/text/tokenizer/tokenizer.h"
 
 struct chat_template;
@@ -23,19 +24,24 @@ void chat_template_free(struct chat_template *chat);
 bool chat_template_mentions(const struct chat_template *chat, const char *text);
 const struct buffer *chat_template_source(const struct chat_template *chat);
 
+/* Whether it writes a request's tools into the prompt. */
+bool chat_template_takes_tools(const struct chat_template *chat);
+
 struct chat_request {
-    /* An array of objects with a "role" and, usually, a "content". Bytes that are not UTF-8 (see
-     * json_stringn_nocheck) pass through as they are. */
+    /* An array of objects with the strings "role" and "content", and perhaps "tool_calls". Bytes
+     * that are not UTF-8 (see json_stringn_nocheck) pass through as they are. */
     const json_t *messages;
     const json_t *tools;     /* an array, or NULL */
     const json_t *variables; /* an object of further template variables, or NULL */
     /* Opens the assistant's turn, or continues the last message if that is the assistant's. */
     bool add_generation_prompt;
+    bool skips_thinking;          /* even if the template has no variable for that */
+    enum tool_format tool_format; /* in which the answer's calls will be read */
 };
 
 /* Appends the prompt's ids, with BOS once if the vocabulary or the template asks for it. The text
- * of a control token inside the request stays text. If the template refuses the conversation, the
- * error holds its own words. */
+ * of a control token inside the request stays text. The conversation is fitted to what the template
+ * takes. If that fails, the error holds the template's own words, or says what it leaves out. */
 MUST_CHECK bool chat_template_encode(const struct chat_template *chat,
                                      const struct chat_request *request, struct buffer *ids,
                                      struct error *err);

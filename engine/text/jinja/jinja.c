@@ -67,6 +67,8 @@ static void render(struct runtime *rt, void *context) {
     struct scope *scope = scope_new(rt, NULL);
     import_variables(rt, input, &scope->variables);
     runtime_scale_limits(rt);
+    if (input->max_work)
+        rt->max_work = input->max_work;
     const struct value text = execute_to_string(rt, rendering->body, scope_new(rt, scope));
     string_encode(text.string, &rendering->output->text, &rendering->output->is_user_text);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 #include <time.h>
 
 #include "engine/base/buffer.h"
@@ -22,6 +23,7 @@ struct jinja_input {
     /* Optional. Exempts the string that an object holds under `key` from being user text. */
     bool (*is_trusted)(const char *key, const json_t *string);
     time_t now;
+    uint64_t max_work; /* optional: in place of the usual limit (see docs/templates.md) */
 };
 
 struct jinja_output {

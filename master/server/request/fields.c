@@ -15,6 +15,16 @@ bool field_is(const json_t *object, const char *name, const char *text) {
            strcmp(json_string_value(value), text) == 0;
 }
 
+void field_drop_nulls(json_t *object) {
+    const char *name;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(object, next, name, value) {
+        if (json_is_null(value))
+            json_object_del(object, name);
+    }
+}
+
 bool field_flag(const json_t *object, const char *name, bool *flag, struct error *err) {
     const json_t *value = field(object, name);
     if (value && !json_is_boolean(value))

@@ -8,6 +8,7 @@
 
 json_t *field(const json_t *object, const char *name); /* or NULL */
 bool field_is(const json_t *object, const char *name, const char *text);
+void field_drop_nulls(json_t *object); /* for one that a template will read */
 
 MUST_CHECK bool field_flag(const json_t *object, const char *name, bool *flag, struct error *err);
 MUST_CHECK bool field_whole(const json_t *object, const char *name, int64_t least, int64_t most,

@@ -13,29 +13,37 @@ static uint32_t gap(struct grammar *g) {
     return grammar_repeat(g, CHOICE(g, grammar_text(g, " "), grammar_text(g, "\n")), 0, MAX_GAP);
 }
 
-/* Leaves `schema` NULL for free text. llama-server also takes a schema in two places of its own. */
-static bool find_schema(const json_t *body, json_t **schema, bool *only_objects,
-                        struct error *err) {
-    const json_t *format = field(body, "response_format");
-    *schema = field(body, "json_schema");
-    *only_objects = false;
+struct content_format {
+    json_t *schema; /* NULL for free text */
+    struct schema_options options;
+};
+
+/* llama-server also takes a schema in two places of its own. */
+static bool find_format(const json_t *body, struct content_format *found, struct error *err) {
+    const json_t *format = field(body, "response_format"), *inner = field(format, "json_schema");
+    *found = (struct content_format){.schema = field(body, "json_schema")};
     if (!format || field_is(format, "type", "text"))
         return true;
+    if (!field_flag(format, "strict", &found->options.is_strict, err) ||
+        !field_flag(inner, "strict", &found->options.is_strict, err))
+        return fail_within(err, "\"response_format\"");
     if (field(format, "schema"))
-        *schema = field(format, "schema");
-    if (field(field(format, "json_schema"), "schema"))
-        *schema = field(field(format, "json_schema"), "schema");
+        found->schema = field(format, "schema");
+    if (field(inner, "schema"))
+        found->schema = field(inner, "schema");
     if (field_is(format, "type", "json_schema"))
-        return *schema || fail(err, "\"response_format\" lacks \"json_schema\": {\"schema\": ...}");
-    *only_objects = !*schema;
-    *schema = *schema ? *schema : json_true();
+        return found->schema ||
+               fail(err, "\"response_format\" lacks \"json_schema\": {\"schema\": ...}");
+    found->options.only_objects = !found->schema;
+    found->schema = found->schema ? found->schema : json_true();
     return field_is(format, "type", "json_object") ||
            fail(err, "\"response_format\" must have the type text, json_object or json_schema");
 }
 
-static bool content_rule(const struct json_rules *json, json_t *schema, bool only_objects,
+static bool content_rule(const struct json_rules *json, const struct content_format *format,
                          uint32_t *rule, struct error *err) {
-    if (!schema_rule(json, schema, only_objects, rule, err))
+    schema_drop_nulls(format->schema);
+    if (!schema_rule(json, format->schema, format->options, rule, err))
         return fail_within(err, "the response's schema");
     *rule = SEQUENCE(json->grammar, gap(json->grammar), *rule);
     return true;
@@ -46,25 +54,26 @@ static bool finish(struct order *order, uint32_t root, struct error *err) {
 }
 
 bool form_read_text(struct order *order, const json_t *body, struct error *err) {
-    json_t *schema;
-    bool only_objects;
+    struct content_format format;
     uint32_t content;
-    if (!find_schema(body, &schema, &only_objects, err))
+    if (!find_format(body, &format, err))
         return false;
-    if (!schema)
+    if (!format.schema)
         return true;
     grammar_init(&order->grammar);
     const struct json_rules json = json_rules_add(&order->grammar);
-    return content_rule(&json, schema, only_objects, &content, err) && finish(order, content, err);
+    return content_rule(&json, &format, &content, err) && finish(order, content, err);
 }
 
 static bool arguments_rule(const struct json_rules *json, const json_t *function, bool is_required,
                            uint32_t *rule, struct error *err) {
     json_t *parameters = field(function, "parameters");
-    const bool is_enforced = is_required || json_is_true(field(function, "strict"));
+    const struct schema_options options = {.only_objects = true,
+                                           .is_strict = json_is_true(field(function, "strict"))};
+    const bool is_enforced = is_required || options.is_strict;
     *rule = is_enforced ? grammar_text(json->grammar, "{}") : json->object;
     return !is_enforced || json_object_size(parameters) == 0 ||
-           schema_rule(json, parameters, true, rule, err);
+           schema_rule(json, parameters, options, rule, err);
 }
 
 /* The part of a call that depends on the tool. */
@@ -116,9 +125,13 @@ static uint32_t after_space(struct grammar *g, struct branch first, struct branc
     return self;
 }
 
+static uint32_t any_text(struct grammar *g) {
+    return grammar_repeat(g, grammar_byte(g, 0, UINT8_MAX), 0, UNBOUNDED);
+}
+
 /* Thinking has its own rule, which sees to it that a call comes only after its end. */
 static uint32_t hermes_calls(struct grammar *g, uint32_t call, bool may_repeat, bool allows_text,
-                             bool may_think) {
+                             bool knows_thinking) {
     const uint32_t open = SEQUENCE(g, gap(g), grammar_text(g, CALL_OPEN));
     const uint32_t rest = SEQUENCE(g, gap(g), call, gap(g), grammar_text(g, CALL_CLOSE));
     const uint32_t more = grammar_repeat(g, SEQUENCE(g, open, rest), 0, may_repeat ? UNBOUNDED : 0);
@@ -126,15 +139,15 @@ static uint32_t hermes_calls(struct grammar *g, uint32_t call, bool may_repeat, 
     if (!allows_text)
         return SEQUENCE(g, open, opened);
     const uint32_t text = grammar_until(g, CALL_OPEN, opened, true);
-    return may_think ? after_space(g, (struct branch){THINK_OPEN, RULE_NOTHING},
-                                   (struct branch){CALL_OPEN, opened}, text)
-                     : text;
+    return knows_thinking ? after_space(g, (struct branch){THINK_OPEN, RULE_NOTHING},
+                                        (struct branch){CALL_OPEN, opened}, text)
+                          : text;
 }
 
 /* Anything that does not start as a call does. */
 static uint32_t llama_text(struct grammar *g) {
     const struct branch none = {0};
-    const uint32_t rest = grammar_repeat(g, grammar_byte(g, 0, UINT8_MAX), 0, UNBOUNDED);
+    const uint32_t rest = any_text(g);
     const uint32_t type = after_space(g, (struct branch){"\"function\"", RULE_NOTHING}, none, rest);
     const uint32_t colon = after_space(g, (struct branch){":", type}, none, rest);
     const uint32_t key = after_space(g, (struct branch){"\"name\"", RULE_NOTHING},
@@ -169,34 +182,40 @@ static uint32_t after_thinking(struct order *order, const struct served *served,
     const uint32_t thinking = grammar_until(g, THINK_CLOSE, answer, false);
     if (order->form.starts_in_thinking)
         return thinking;
-    if (!chat_template_mentions(served->template, THINK_CLOSE) ||
+    if (order->skips_thinking || !chat_template_mentions(served->template, THINK_CLOSE) ||
         prompt_ends_with(order, served, THINK_CLOSE))
         return answer;
     return CHOICE(g, answer, SEQUENCE(g, gap(g), grammar_text(g, THINK_OPEN), thinking));
 }
 
 static bool build_grammar(struct order *order, const struct served *served,
-                          const struct tools *tools, json_t *schema, bool only_objects,
+                          const struct tools *tools, const struct content_format *format,
                           struct error *err) {
     struct grammar *g = &order->grammar;
     grammar_init(g);
     const struct json_rules json = json_rules_add(g);
     uint32_t content = RULE_NOTHING, calls = RULE_NOTHING;
-    if (schema && !tools->is_required && !content_rule(&json, schema, only_objects, &content, err))
+    if (format->schema && !tools->is_required && !content_rule(&json, format, &content, err))
         return false;
-    const bool allows_text = !schema && !tools->is_required;
+    const bool allows_text = !format->schema && !tools->is_required;
     const bool allows_calls = tools->all && !tools->are_barred;
     if (allows_calls && !named_calls(&json, tools, &order->form, &calls, err))
         return false;
     if (served->tool_format == TOOLS_HARMONY)
-        return finish(order, harmony_answer_rule(g, &order->form, content, calls, allows_text),
+        return finish(order,
+                      harmony_answer_rule(g, &order->form, content, calls, allows_text,
+                                          !order->skips_thinking),
                       err);
     if (allows_calls) {
+        const bool knows_thinking =
+            order->skips_thinking || chat_template_mentions(served->template, THINK_CLOSE);
         calls = call_object(&json, served->tool_format, calls);
         calls = served->tool_format == TOOLS_LLAMA
                     ? llama_calls(g, calls, allows_text)
-                    : hermes_calls(g, calls, tools->may_repeat, allows_text,
-                                   chat_template_mentions(served->template, THINK_CLOSE));
+                    : hermes_calls(g, calls, tools->may_repeat, allows_text, knows_thinking);
+    } else if (allows_text) { /* only thinking is to be kept out */
+        content = after_space(g, (struct branch){.text = THINK_OPEN, .then = RULE_NOTHING},
+                              (struct branch){0}, any_text(g));
     }
     return finish(order, after_thinking(order, served, CHOICE(g, content, calls)), err);
 }
@@ -218,10 +237,11 @@ static struct answer_form find_form(const struct order *order, const struct serv
 
 bool form_read_chat(struct order *order, const struct served *served, const json_t *body,
                     const struct tools *tools, struct error *err) {
-    json_t *schema;
-    bool only_objects;
-    if (!find_schema(body, &schema, &only_objects, err))
+    struct content_format format;
+    if (!find_format(body, &format, err) ||
+        !field_check(body, "reasoning_format", JSON_STRING, err))
         return false;
+    const json_t *schema = format.schema;
     order->form = find_form(order, served, body, schema && !tools->is_required);
     const json_t *messages = field(body, "messages");
     if ((schema || tools->is_required) && chat_can_continue(messages) &&
@@ -230,6 +250,7 @@ bool form_read_chat(struct order *order, const struct served *served, const json
                          "an answer that continues it");
     /* Elsewhere a call that is barred is only text, but in a channel it would lose its name. */
     const bool ignores_tools = tools->are_barred && served->tool_format != TOOLS_HARMONY;
-    return (!schema && (!tools->all || ignores_tools)) ||
-           build_grammar(order, served, tools, schema, only_objects, err);
+    const bool bars_thinking = order->skips_thinking && !order->form.starts_in_thinking;
+    return (!schema && (!tools->all || ignores_tools) && !bars_thinking) ||
+           build_grammar(order, served, tools, &format, err);
 }

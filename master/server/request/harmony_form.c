@@ -36,7 +36,7 @@ static uint32_t text_before(struct grammar *g, uint32_t then, bool may_stop) {
 /* Unless the model may choose between text and a call, it thinks only once: one that is denied the
  * channel it wants might otherwise think for ever. */
 uint32_t harmony_answer_rule(struct grammar *g, const struct answer_form *form, uint32_t json,
-                             uint32_t calls, bool allows_text) {
+                             uint32_t calls, bool allows_text, bool may_think) {
     const bool is_free = allows_text && calls != RULE_NOTHING;
     const uint32_t start = grammar_text(g, HARMONY_START "assistant");
     const uint32_t after_thinking = grammar_declare(g), next = SEQUENCE(g, start, after_thinking);
@@ -46,7 +46,9 @@ uint32_t harmony_answer_rule(struct grammar *g, const struct answer_form *form, 
     const uint32_t answer =
         CHOICE(g, calls, SEQUENCE(g, channel(g, "final"), before_json(g), text),
                is_free ? SEQUENCE(g, channel(g, "commentary"), message, text) : RULE_NOTHING);
-    const uint32_t any = CHOICE(g, answer, SEQUENCE(g, channel(g, "analysis"), message, thinking));
+    const uint32_t any =
+        may_think ? CHOICE(g, answer, SEQUENCE(g, channel(g, "analysis"), message, thinking))
+                  : answer;
     grammar_define(g, after_thinking, is_free ? any : answer);
     if (form->starts_in_thinking)
         return thinking;

@@ -1,9 +1,10 @@
-/* Fits OpenAI's messages and tools to gpt-oss's template, which refuses some and drops others. */
+/* What gpt-oss's template needs of messages and tools, beyond the fits that any template may get.
+ */
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/text/answer/message.h"
-#include "kernels/numbers.h"
+#include "engine/text/chat/fit.h"
 #include "master/server/request/parts.h"
 
 static void append_paragraph(struct buffer *text, const char *more, size_t size) {
@@ -66,46 +67,29 @@ static bool add_instructions(json_t *out, const json_t *messages) {
     return ok;
 }
 
-/* `results` gets a list for each call. A result goes to the call with its id, or else to the one in
- * its own position. Moves `*index` from the message with the calls to the last result. */
-static bool sort_results(const json_t *messages, size_t *index, json_t *results) {
-    const json_t *calls = field(json_array_get(messages, *index), "tool_calls");
-    json_t *by_id = json_object();
-    bool ok = by_id;
-    for (size_t i = 0; ok && i < json_array_size(calls); i++) {
-        const char *id = json_string_value(field(json_array_get(calls, i), "id"));
-        ok = json_array_append_new(results, json_array()) == 0 &&
-             (!id || json_object_set(by_id, id,
-                                     json_object_get(by_id, id) ? json_null() /* it is ambiguous */
-                                                                : json_array_get(results, i)) == 0);
+/* Beside a call, content would be written as thinking, which the template drops once a later
+ * message has answered. So there it becomes a message of its own. */
+static bool add_answer(json_t *out, json_t *message, bool is_answered) {
+    if (is_answered && message_calls(message) && !message_is_blank(message)) {
+        json_t *text =
+            json_pack("{ss sO}", "role", "assistant", "content", field(message, "content"));
+        if (json_array_append_new(out, text) != 0 || !prepare_answer(text) ||
+            json_object_set_new(message, "content", json_string("")) != 0)
+            return false;
+        if (message_is_blank(text)) /* it held only thinking */
+            json_array_remove(out, json_array_size(out) - 1);
     }
-    for (size_t n = 0; ok && field_is(json_array_get(messages, *index + 1), "role", "tool"); n++) {
-        json_t *result = json_array_get(messages, ++*index);
-        const char *id = json_string_value(field(result, "tool_call_id"));
-        json_t *own = id ? field(by_id, id) : NULL;
-        json_t *nth = json_array_get(results, min_size(n, json_array_size(results) - 1));
-        ok = json_array_append(own ? own : nth, result) == 0;
-    }
-    json_decref(by_id);
-    return ok;
+    return prepare_answer(message) && json_array_append(out, message) == 0;
 }
 
-/* The template writes only a message's first call, and names a result after the latest call. So
- * each call gets a message, followed by its result. */
-static bool add_calls(json_t *out, const json_t *messages, size_t *index) {
-    json_t *message = json_array_get(messages, *index), *results = json_array();
-    const json_t *calls = field(message, "tool_calls");
-    bool ok = sort_results(messages, index, results);
-    for (size_t i = 0; ok && i < json_array_size(calls); i++) {
-        json_t *one =
-            i ? json_pack("{ss ss}", "role", "assistant", "content", "") : json_copy(message);
-        ok = json_array_append_new(out, one) == 0 &&
-             json_object_set_new(one, "tool_calls", json_pack("[O]", json_array_get(calls, i))) ==
-                 0 &&
-             json_array_extend(out, json_array_get(results, i)) == 0;
+/* Of the last message from the assistant that makes no call; 0 if there is none. */
+static size_t find_last_answer(const json_t *messages) {
+    size_t last = 0;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        last = field_is(message, "role", "assistant") && !message_calls(message) ? i : last;
     }
-    json_decref(results);
-    return ok;
+    return last;
 }
 
 /* The template adds these to strings without a check: a tool's description, and the default of a
@@ -130,13 +114,12 @@ static bool prepare_tool(json_t *function) {
 bool harmony_messages_prepare(json_t *body, const struct tools *tools, struct error *err) {
     json_t *messages = field(body, "messages"), *out = json_array();
     bool ok = add_instructions(out, messages);
+    const size_t last_answer = find_last_answer(messages);
     for (size_t i = 0; ok && i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
-        const bool is_answer = field_is(message, "role", "assistant");
-        ok = !is_answer || prepare_answer(message);
-        if (ok && is_answer && field(message, "tool_calls"))
-            ok = add_calls(out, messages, &i);
-        else if (ok && !field_is(message, "role", "system"))
+        if (field_is(message, "role", "assistant"))
+            ok = add_answer(out, message, i < last_answer);
+        else if (!field_is(message, "role", "system"))
             ok = json_array_append(out, message) == 0;
     }
     for (size_t i = 0; ok && i < json_array_size(tools->all); i++)

@@ -1,53 +1,67 @@
-#include "master/server/json_build.h"
+/* Checks a request's messages, and gives them one shape: text as a string, and calls as a list with
+ * their arguments parsed. engine/text/chat fits that to the template. */
+#include "engine/text/chat/fit.h"
+#include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 
-static const char tools_intro[] = "You can call these functions, which are described in JSON:\n";
-static const char tools_outro[] =
-    "\nTo call one, write:\n" CALL_OPEN "\n{\"name\": NAME, \"arguments\": OBJECT}\n" CALL_CLOSE
-    "\nIts result comes back between <tool_response> and </tool_response>.";
-
-static void append_string(struct buffer *text, const json_t *string) {
+static void append_line(struct buffer *text, bool is_first, const json_t *string) {
+    buffer_append_text(text, is_first ? "" : "\n");
     buffer_append(text, json_string_value(string), json_string_length(string));
 }
 
-static void append_json(struct buffer *text, const json_t *value) {
-    json_build_dump(text, value, JSON_REAL_PRECISION(15));
-}
-
-/* Frees the text. */
-static bool set_content(json_t *message, struct buffer *text, struct error *err) {
-    json_t *content = text->failed ? NULL : json_stringn(buffer_text(text), text->size);
-    buffer_free(text);
-    return json_object_set_new(message, "content", content) == 0 || fail_no_memory(err);
+/* A part of text has it under the name of its type. */
+static bool append_part(struct buffer *text, const json_t *parts, size_t index, struct error *err) {
+    const json_t *part = json_array_get(parts, index);
+    if (!field_require(part, "type", JSON_STRING, err))
+        return fail_within(err, "content[%zu]", index);
+    const char *type = json_string_value(field(part, "type"));
+    if (!field_is(part, "type", "text") && !field_is(part, "type", "refusal"))
+        return fail(err, "a part of the type \"%.40s\" is not supported; only text is", type);
+    if (!field_require(part, type, JSON_STRING, err))
+        return fail_within(err, "content[%zu]", index);
+    append_line(text, index == 0, field(part, type));
+    return true;
 }
 
 static bool join_parts(json_t *message, struct error *err) {
-    const json_t *content = field(message, "content");
-    if (json_is_string(content))
+    const json_t *content = field(message, "content"), *refusal = field(message, "refusal");
+    if (!field_check(message, "refusal", JSON_STRING, err))
+        return false;
+    if (json_is_string(content) && !refusal)
         return true;
-    if (content ? !json_is_array(content) : !field_is(message, "role", "assistant"))
+    /* A tool may well have nothing to say. */
+    const bool may_lack_it = field_is(message, "role", "assistant") ||
+                             field_is(message, "role", "tool") ||
+                             field_is(message, "role", "function");
+    if (content ? !json_is_array(content) && !json_is_string(content) : !may_lack_it)
         return fail(err, "\"content\" must be a string, or a list of parts");
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        const json_t *part = json_array_get(content, i);
-        if (!field_require(part, "type", JSON_STRING, err))
-            return fail_within(err, "content[%zu]", i);
-        if (!field_is(part, "type", "text"))
-            return fail(err, "a part of the type \"%.40s\" is not supported; only text is",
-                        json_string_value(field(part, "type")));
-        if (!field_require(part, "text", JSON_STRING, err))
-            return fail_within(err, "content[%zu]", i);
-    }
     struct buffer text = {0};
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        buffer_append_text(&text, i ? "\n" : "");
-        append_string(&text, field(json_array_get(content, i), "text"));
+    message_append_content(&text, message);
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(content); i++)
+        ok = append_part(&text, content, i, err);
+    if (json_string_length(refusal))
+        append_line(&text, text.size == 0, refusal);
+    ok = ok && (message_set_content(message, &text) || fail_no_memory(err));
+    buffer_free(&text);
+    return ok;
+}
+
+/* OpenAI's and Ollama's places for what is not text. */
+static bool refuse_media(const json_t *message, struct error *err) {
+    static const char *const names[] = {"audio", "images"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const json_t *value = field(message, names[i]);
+        if (json_object_size(value) || json_array_size(value))
+            return fail(err, "\"%s\" is not supported; only text is", names[i]);
     }
-    return set_content(message, &text, err);
+    return true;
 }
 
 /* Clients send arguments as a string of JSON, and templates want the object. */
 static bool prepare_call(json_t *call, struct error *err) {
     json_t *function = field(call, "function");
+    field_drop_nulls(call);
     if (!field_require(call, "function", JSON_OBJECT, err) ||
         !field_require(function, "name", JSON_STRING, err))
         return false;
@@ -62,12 +76,29 @@ static bool prepare_call(json_t *call, struct error *err) {
            fail_no_memory(err);
 }
 
+/* OpenAI's older way to write one call. */
+static bool move_function_call(json_t *message, struct error *err) {
+    json_t *function = field(message, "function_call");
+    if (!function)
+        return true;
+    const bool ok =
+        (field(message, "tool_calls") ||
+         json_object_set_new(message, "tool_calls", json_array()) == 0) &&
+        json_array_append_new(field(message, "tool_calls"),
+                              json_pack("{ss sO}", "type", "function", "function", function)) == 0;
+    json_object_del(message, "function_call");
+    return ok || fail_no_memory(err);
+}
+
 static bool prepare_message(json_t *message, struct error *err) {
-    if (!field_require(message, "role", JSON_STRING, err) || !join_parts(message, err) ||
-        !field_check(message, "tool_calls", JSON_ARRAY, err))
+    field_drop_nulls(message);
+    if (!field_require(message, "role", JSON_STRING, err) || !refuse_media(message, err) ||
+        !join_parts(message, err) || !field_check(message, "tool_calls", JSON_ARRAY, err) ||
+        !move_function_call(message, err))
         return false;
-    if (field_is(message, "role", "developer"))
-        json_object_set_new(message, "role", json_string("system"));
+    if (field_is(message, "role", "developer") &&
+        json_object_set_new(message, "role", json_string("system")) != 0)
+        return fail_no_memory(err);
     const json_t *calls = field(message, "tool_calls");
     for (size_t i = 0; i < json_array_size(calls); i++)
         if (!prepare_call(json_array_get(calls, i), err))
@@ -77,76 +108,15 @@ static bool prepare_message(json_t *message, struct error *err) {
     return true;
 }
 
-static bool spell_out_calls(json_t *message, struct error *err) {
-    const json_t *calls = field(message, "tool_calls");
-    struct buffer text = {0};
-    append_string(&text, field(message, "content"));
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        const json_t *function = field(json_array_get(calls, i), "function");
-        buffer_printf(&text, "%s" CALL_OPEN "\n{\"name\": ", text.size ? "\n" : "");
-        append_json(&text, field(function, "name"));
-        buffer_append_text(&text, ", \"arguments\": ");
-        append_json(&text, field(function, "arguments"));
-        buffer_append_text(&text, "}\n" CALL_CLOSE);
-    }
-    json_object_del(message, "tool_calls");
-    return set_content(message, &text, err);
-}
-
-static bool spell_out_result(json_t *message, struct error *err) {
-    struct buffer text = {0};
-    buffer_append_text(&text, "<tool_response>\n");
-    append_string(&text, field(message, "content"));
-    buffer_append_text(&text, "\n</tool_response>");
-    text.failed |= json_object_set_new(message, "role", json_string("user")) != 0;
-    return set_content(message, &text, err);
-}
-
-/* Neighbours with one role become one message, since strict templates want the roles to alternate.
- */
-static bool join_neighbours(json_t *body, struct error *err) {
-    json_t *messages = field(body, "messages"), *joined = json_array();
-    struct buffer text = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(messages); i++) {
-        json_t *message = json_array_get(messages, i);
-        const json_t *content = field(message, "content");
-        buffer_append_text(&text, text.size && json_string_length(content) ? "\n" : "");
-        append_string(&text, content);
-        if (!json_equal(field(message, "role"), field(json_array_get(messages, i + 1), "role")))
-            ok = set_content(message, &text, err) &&
-                 (json_array_append(joined, message) == 0 || fail_no_memory(err));
-    }
-    return json_object_set_new(body, "messages", joined) == 0 ? ok : fail_no_memory(err);
-}
-
-/* In the first message, since some templates have no system role. */
-static bool explain_tools(json_t *first, const json_t *tools, struct error *err) {
-    struct buffer text = {0};
-    buffer_append_text(&text, tools_intro);
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        append_json(&text, field(json_array_get(tools, i), "function"));
-        buffer_append_text(&text, "\n");
-    }
-    buffer_printf(&text, "%s\n\n", tools_outro);
-    append_string(&text, field(first, "content"));
-    return set_content(first, &text, err);
-}
-
-static bool spell_out_tools(json_t *body, const json_t *tools, struct error *err) {
-    const json_t *messages = field(body, "messages");
-    bool has_tools = tools != NULL;
-    for (size_t i = 0; i < json_array_size(messages); i++) {
-        json_t *message = json_array_get(messages, i);
-        const bool is_result = field_is(message, "role", "tool");
-        if (!is_result && !field(message, "tool_calls"))
-            continue;
-        has_tools = true;
-        if (!(is_result ? spell_out_result : spell_out_calls)(message, err))
-            return false;
-    }
-    return (!tools || explain_tools(json_array_get(messages, 0), tools, err)) &&
-           (!has_tools || join_neighbours(body, err));
+/* Anthropic's clients put the system message beside the others. */
+static bool add_system(json_t *body, struct error *err) {
+    json_t *system = field(body, "system");
+    if (!json_string_length(system) && !json_array_size(system))
+        return true;
+    json_t *message = json_pack("{ss sO}", "role", "system", "content", system);
+    if (json_array_insert_new(field(body, "messages"), 0, message) != 0)
+        return fail_no_memory(err);
+    return join_parts(message, err) || fail_within(err, "\"system\"");
 }
 
 bool messages_prepare(json_t *body, const struct served *served, const struct tools *tools,
@@ -159,7 +129,6 @@ bool messages_prepare(json_t *body, const struct served *served, const struct to
     for (size_t i = 0; i < json_array_size(messages); i++)
         if (!prepare_message(json_array_get(messages, i), err))
             return fail_within(err, "messages[%zu]", i);
-    if (served->tool_format == TOOLS_HARMONY)
-        return harmony_messages_prepare(body, tools, err);
-    return served->tool_format != TOOLS_EXPLAINED || spell_out_tools(body, tools->all, err);
+    return add_system(body, err) &&
+           (served->tool_format != TOOLS_HARMONY || harmony_messages_prepare(body, tools, err));
 }

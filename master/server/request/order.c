@@ -14,42 +14,36 @@ void order_clear(struct order *order) {
     *order = (struct order){0};
 }
 
-/* The server's, then `reasoning_effort`, then the request's own. NULL if memory runs out. */
-static json_t *template_variables(const struct served *served, const json_t *body) {
-    json_t *variables =
-        served->template_variables ? json_deep_copy(served->template_variables) : json_object();
-    json_t *effort = field(body, "reasoning_effort"), *own = field(body, "chat_template_kwargs");
-    if ((!effort || json_object_set(variables, "reasoning_effort", effort) == 0) &&
-        (!own || json_object_update(variables, own) == 0))
-        return variables;
-    json_decref(variables);
-    return NULL;
-}
+/* What the prompt's making has learnt that the answer's form depends on. */
+struct chat {
+    struct tools tools;
+    bool skips_thinking;
+};
 
 /* `out` gets ids, or with `as_text` the text. */
-static bool apply_template(const struct served *served, json_t *body, struct tools *tools,
+static bool apply_template(const struct served *served, json_t *body, struct chat *chat,
                            bool as_text, struct buffer *out, struct error *err) {
-    struct chat_request request = {.add_generation_prompt = true};
-    if (!tools_read(tools, body, err) || !messages_prepare(body, served, tools, err) ||
-        !field_check(body, "chat_template_kwargs", JSON_OBJECT, err) ||
-        !field_check(body, "reasoning_effort", JSON_STRING, err) ||
+    struct chat_request request = {.add_generation_prompt = true,
+                                   .tool_format = served->tool_format};
+    if (!tools_read(&chat->tools, body, err) ||
+        !messages_prepare(body, served, &chat->tools, err) ||
         !field_flag(body, "add_generation_prompt", &request.add_generation_prompt, err))
         return false;
-    json_t *variables = template_variables(served, body);
+    json_t *variables = variables_read(served, body, &chat->skips_thinking, err);
     request.messages = field(body, "messages");
-    request.tools = served->tool_format == TOOLS_EXPLAINED ? NULL : tools->all;
+    request.tools = chat->tools.all;
     request.variables = variables;
-    const bool ok = variables ? (as_text ? chat_template_render : chat_template_encode)(
-                                    served->template, &request, out, err)
-                              : fail_no_memory(err);
+    request.skips_thinking = chat->skips_thinking;
+    const bool ok = variables && (as_text ? chat_template_render : chat_template_encode)(
+                                     served->template, &request, out, err);
     json_decref(variables);
     return ok;
 }
 
 bool order_render_chat(const struct served *served, json_t *body, struct buffer *text,
                        struct error *err) {
-    struct tools tools;
-    return apply_template(served, body, &tools, true, text, err);
+    struct chat chat;
+    return apply_template(served, body, &chat, true, text, err);
 }
 
 static bool read_likeliest(struct order *order, const struct served *served, const json_t *body,
@@ -65,12 +59,14 @@ static bool read_likeliest(struct order *order, const struct served *served, con
 
 bool order_read_chat(struct order *order, const struct served *served, json_t *body,
                      struct error *err) {
-    struct tools tools;
-    return apply_template(served, body, &tools, false, &order->tokens, err) &&
-           prompts_end_one(order, err) && sampling_read(order, served, body, err) &&
+    struct chat chat;
+    if (!apply_template(served, body, &chat, false, &order->tokens, err))
+        return false;
+    order->skips_thinking = chat.skips_thinking;
+    return prompts_end_one(order, err) && sampling_read(order, served, body, err) &&
            field_flag(body, "logprobs", &order->wants_odds, err) &&
            read_likeliest(order, served, body, "top_logprobs", MAX_OPENAI_LIKELIEST, err) &&
-           form_read_chat(order, served, body, &tools, err);
+           form_read_chat(order, served, body, &chat.tools, err);
 }
 
 bool order_read_native(struct order *order, const struct served *served, json_t *body,

@@ -19,6 +19,7 @@ struct order {
     size_t max_tokens, n_likeliest;
     bool wants_odds, wants_tokens, ignores_cache;
     bool streams, streams_usage;
+    bool skips_thinking;
     struct answer_form form;
 };
 

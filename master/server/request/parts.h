@@ -24,7 +24,7 @@ struct tools {
 MUST_CHECK bool tools_read(struct tools *tools, const json_t *body, struct error *err);
 const char *tool_name(const json_t *tool);
 
-/* messages.c: checks the messages, and gives them the one shape that templates expect. */
+/* messages.c: checks the messages, and gives them one shape. */
 MUST_CHECK bool messages_prepare(json_t *body, const struct served *served,
                                  const struct tools *tools, struct error *err);
 
@@ -32,10 +32,14 @@ MUST_CHECK bool messages_prepare(json_t *body, const struct served *served,
 MUST_CHECK bool harmony_messages_prepare(json_t *body, const struct tools *tools,
                                          struct error *err);
 
+/* variables.c: those of the template, in an object that the caller frees. */
+json_t *variables_read(const struct served *served, const json_t *body, bool *skips_thinking,
+                       struct error *err);
+
 /* harmony_form.c. `json` is the content's rule and `calls` a choice of calls, or RULE_NOTHING. */
 uint32_t harmony_call_rule(struct grammar *grammar, const char *name, uint32_t arguments);
 uint32_t harmony_answer_rule(struct grammar *grammar, const struct answer_form *form, uint32_t json,
-                             uint32_t calls, bool allows_text);
+                             uint32_t calls, bool allows_text, bool may_think);
 
 /* form.c: sets the order's grammar, and for a chat its form. The order has its prompt. */
 MUST_CHECK bool form_read_chat(struct order *order, const struct served *served, const json_t *body,

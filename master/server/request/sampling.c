@@ -8,23 +8,38 @@
 enum { MAX_CHOICES = 128, MAX_STOPS = 64, MAX_STOP_BYTES = 1024, MAX_BIASES = 1 << 20 };
 #define MAX_BIAS 1e9
 
-/* Clients send llama-server's other settings at the values that turn them off. */
+/* Clients send the other settings of llama-server, vLLM and OpenAI at the values that turn them
+ * off. */
 static bool refuse_others(const json_t *body, struct error *err) {
     static const struct {
         const char *name;
         double least, most; /* of the numbers that mean "off" */
     } others[] = {
-        {"grammar", 0, 0},         {"echo", 0, 0},
-        {"suffix", 0, 0},          {"lora", 0, 0},
-        {"functions", 0, 0},       {"best_of", 1, 1},
-        {"mirostat", 0, 0},        {"typical_p", 1, 1},
-        {"dry_multiplier", 0, 0},  {"dynatemp_range", 0, 0},
-        {"xtc_probability", 0, 0}, {"top_n_sigma", -1, 0},
+        {"grammar", 0, 0},
+        {"echo", 0, 0},
+        {"suffix", 0, 0},
+        {"lora", 0, 0},
+        {"functions", 0, 0},
+        {"best_of", 1, 1},
+        {"mirostat", 0, 0},
+        {"typical_p", 1, 1},
+        {"dry_multiplier", 0, 0},
+        {"dynatemp_range", 0, 0},
+        {"xtc_probability", 0, 0},
+        {"top_n_sigma", -1, 0},
+        {"guided_json", 0, 0},
+        {"guided_regex", 0, 0},
+        {"guided_choice", 0, 0},
+        {"guided_grammar", 0, 0},
+        {"structured_outputs", 0, 0},
+        {"chat_template", 0, 0},
+        {"audio", 0, 0},
     };
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         const json_t *value = field(body, others[i].name);
         const double number = json_number_value(value);
         if (json_is_true(value) || json_string_length(value) || json_array_size(value) ||
+            json_object_size(value) ||
             (json_is_number(value) && (number < others[i].least || number > others[i].most)))
             return fail(err, "\"%s\" is not supported; leave it out", others[i].name);
     }

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "engine/grammar/schema.h"
 #include "master/server/request/parts.h"
 
 enum { MAX_TOOLS = 512, MAX_NAME_BYTES = 128 };
@@ -17,8 +18,11 @@ static bool is_plain(const json_t *name) {
     return *text && json_string_length(name) <= MAX_NAME_BYTES;
 }
 
-static bool check_tool(const json_t *tool, struct error *err) {
-    const json_t *function = field(tool, "function");
+static bool prepare_tool(json_t *tool, struct error *err) {
+    json_t *function = field(tool, "function");
+    field_drop_nulls(tool);
+    field_drop_nulls(function);
+    schema_drop_nulls(field(function, "parameters"));
     bool is_strict = false;
     if (field(tool, "type") && !field_is(tool, "type", "function"))
         return fail(err, "only tools of the type \"function\" are supported");
@@ -57,7 +61,7 @@ bool tools_read(struct tools *tools, const json_t *body, struct error *err) {
         return fail(err, "\"tools\" has %zu items, but may have %d", json_array_size(all),
                     MAX_TOOLS);
     for (size_t i = 0; i < json_array_size(all); i++)
-        if (!check_tool(json_array_get(all, i), err))
+        if (!prepare_tool(json_array_get(all, i), err))
             return fail_within(err, "tools[%zu]", i);
     return field_check(body, "tools", JSON_ARRAY, err) &&
            field_flag(body, "parallel_tool_calls", &tools->may_repeat, err) &&

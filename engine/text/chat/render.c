@@ -1,0 +1,102 @@
+#include "engine/text/chat/render.h"
+
+#include <string.h>
+
+#include "engine/text/chat/continuation.h"
+#include "engine/text/chat/fit.h"
+#include "engine/text/chat/tracers.h"
+#include "kernels/numbers.h"
+
+/* Some templates spell a control token from the role: '<|' + message.role + '|>'. */
+static bool is_known_role(const char *key, const json_t *string) {
+    static const char *const roles[] = {"system",   "developer", "user",  "assistant",  "tool",
+                                        "function", "ipython",   "model", "observation"};
+    for (size_t i = 0; strcmp(key, "role") == 0 && i < COUNT_OF(roles); i++)
+        if (json_string_length(string) == strlen(roles[i]) &&
+            strcmp(json_string_value(string), roles[i]) == 0)
+            return true;
+    return false;
+}
+
+static json_t *own_variables(const struct renderer *renderer, time_t now, bool opens_turn) {
+    static const char months[][4] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
+                                     "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
+    struct tm today = {0};
+    localtime_r(&now, &today);
+    json_t *date =
+        json_sprintf("%02d %s %d", today.tm_mday, months[today.tm_mon], today.tm_year + 1900);
+    json_t *bos = json_stringn_nocheck(buffer_text(renderer->bos), renderer->bos->size);
+    json_t *eos = json_stringn_nocheck(buffer_text(renderer->eos), renderer->eos->size);
+    return json_pack("{s:o, s:o, s:o, s:b, s:b, s:n, s:n}", "date_string", date, "bos_token", bos,
+                     "eos_token", eos, "add_generation_prompt", opens_turn, "enable_thinking", true,
+                     "tools", "documents");
+}
+
+/* Copies, since sharing would change the request's reference counts from several threads. */
+static json_t *copy_chat(const struct chat_request *request) {
+    json_t *chat = json_pack("{so}", "messages", json_deep_copy(request->messages));
+    if (json_array_size(request->tools) == 0 ||
+        json_object_set_new(chat, "tools", json_deep_copy(request->tools)) == 0)
+        return chat;
+    json_decref(chat);
+    return NULL;
+}
+
+/* Takes over the chat. */
+static json_t *make_input(const struct chat_request *request, json_t *chat, unsigned fits) {
+    json_t *input = request->variables ? json_deep_copy(request->variables) : json_object();
+    const bool ok = chat && chat_fit(chat, fits) && json_object_update(input, chat) == 0;
+    json_decref(chat);
+    if (ok)
+        return input;
+    json_decref(input);
+    return NULL;
+}
+
+json_t *render_input(const struct chat_request *request, unsigned fits) {
+    return make_input(request, copy_chat(request), fits);
+}
+
+/* With `tracers`, it renders a traced copy. */
+static bool render(const struct renderer *renderer, const struct chat_request *request,
+                   unsigned fits, struct buffer *tracers, struct jinja_output *prompt,
+                   struct error *err) {
+    json_t *chat = copy_chat(request);
+    if (chat && tracers && !tracers_add(tracers, chat, err)) {
+        json_decref(chat);
+        return false;
+    }
+    const bool continues = request->add_generation_prompt && chat_can_continue(request->messages);
+    const time_t now = time(NULL);
+    json_t *own = own_variables(renderer, now, request->add_generation_prompt && !continues);
+    json_t *user = make_input(request, chat, fits);
+    if (fits & FIT_UNDEFINED_TOOLS) {
+        json_object_del(own, "tools");
+        json_object_del(own, "documents");
+    }
+    const struct jinja_input input = {.variables = own,
+                                      .user_variables = user,
+                                      .is_trusted = is_known_role,
+                                      .now = now,
+                                      .max_work = renderer->max_work};
+    const bool ok = ((own && user) || fail_no_memory(err)) &&
+                    (!continues || chat_mark_end(json_object_get(user, "messages"), err)) &&
+                    jinja_render(renderer->jinja, &input, prompt, err) &&
+                    (!continues || chat_cut_at_mark(prompt, err));
+    json_decref(own);
+    json_decref(user);
+    return ok;
+}
+
+bool render_whole(const struct renderer *renderer, const struct chat_request *request,
+                  unsigned fits, struct jinja_output *prompt, struct error *err) {
+    struct jinja_output traced = {0};
+    struct buffer tracers = {0};
+    jinja_output_free(prompt);
+    const bool ok = render(renderer, request, fits, NULL, prompt, err) &&
+                    render(renderer, request, fits, &tracers, &traced, err) &&
+                    tracers_find(&tracers, &traced.text, err);
+    jinja_output_free(&traced);
+    buffer_free(&tracers);
+    return ok;
+}
