@@ -67,7 +67,12 @@ def n_prompt(model, text, *flags):
 @pytest.mark.parametrize("is_in_file", [True, False])
 @pytest.mark.parametrize(
     ("user", "assistant"),
-    [("<｜User｜>", "<｜Assistant｜>"), ("[INST]", "[/INST]"), ("<human>:", "<bot>:")],
+    [
+        ("<｜User｜>", "<｜Assistant｜>"),
+        ("[INST]", "[/INST]"),
+        ("<human>:", "<bot>:"),
+        ("<用户>", "【助手】"),
+    ],
 )
 def test_a_users_text_cannot_open_a_turn_whose_marker_is_user_defined(
     tmp_path, user, assistant, is_in_file

@@ -1,8 +1,9 @@
 #include "engine/text/tokenizer/markers.h"
 
-#include <ctype.h>
 #include <string.h>
+#include <unicode/uchar.h>
 
+#include "engine/text/utf8.h"
 #include "kernels/numbers.h"
 
 enum { MAX_MARKER_BYTES = 128, MAX_TEMPLATE_BYTES = 4 << 20 };
@@ -12,10 +13,14 @@ enum { MAX_MARKER_BYTES = 128, MAX_TEMPLATE_BYTES = 4 << 20 };
 static const char *const content_words[] = {"think",         "thought", "reason",   "tool_call",
                                             "tool_response", "arg_",    "function", "param"};
 
-static bool has_any(struct gguf_string text, int (*is_in_class)(int)) {
-    for (size_t i = 0; i < text.size; i++)
-        if ((uint8_t)text.data[i] < 0x80 && is_in_class(text.data[i]))
+/* `categories` is a mask of Unicode's general categories. */
+static bool has_any(struct gguf_string text, uint32_t categories) {
+    for (size_t at = 0; at < text.size; at++) {
+        uint32_t code;
+        if (utf8_decode(text.data + at, text.size - at, &code) &&
+            (U_GET_GC_MASK((UChar32)code) & categories))
             return true;
+    }
     return false;
 }
 
@@ -28,7 +33,7 @@ static bool is_between(struct gguf_string text, const char *opening, const char 
 
 bool markers_has_bars(struct gguf_string text) {
     return (is_between(text, "<|", "|>") || is_between(text, "<｜", "｜>")) &&
-           text.size <= MAX_MARKER_BYTES && has_any(text, isalpha);
+           text.size <= MAX_MARKER_BYTES && has_any(text, U_GC_L_MASK);
 }
 
 void markers_reserve_by_spelling(struct vocabulary *vocabulary) {
@@ -46,7 +51,7 @@ static bool may_divide_turns(struct gguf_string text) {
     for (size_t i = 0; i < COUNT_OF(content_words); i++)
         if (specials_has_word(text, content_words[i]))
             return false;
-    return has_any(text, isalpha) && has_any(text, ispunct);
+    return has_any(text, U_GC_L_MASK) && has_any(text, U_GC_P_MASK | U_GC_SM_MASK);
 }
 
 bool markers_reserve_in_template(struct vocabulary *vocabulary, const struct specials *specials,
