@@ -187,6 +187,11 @@ def test_text_in_other_members_reaches_the_model(serve):
         )
 
 
+def test_arguments_that_were_cut_inside_a_surrogate_pair_are_still_an_object(serve):
+    with serve(TOOLS + each("{{ m.content }}" + CALLS)) as server:
+        assert '<{"at": "x\ufffd"}>' in prompt_of(server, turns("U1 A-+x\ud83d R1"))
+
+
 def test_what_no_fit_gets_through_is_refused_by_name(serve):
     template = each("{{ m.content.split('</think>')[-1] }}", "m.role in ['user', 'assistant']")
     cases = [

@@ -2,6 +2,7 @@
  * their arguments parsed. engine/text/chat fits that to the template. */
 #include "engine/text/chat/fit.h"
 #include "kernels/numbers.h"
+#include "master/server/json_parse.h"
 #include "master/server/request/parts.h"
 
 static void append_line(struct buffer *text, bool is_first, const json_t *string) {
@@ -68,12 +69,13 @@ static bool prepare_call(json_t *call, struct error *err) {
     const json_t *given = field(function, "arguments");
     if (given && !json_is_string(given))
         return true;
-    json_t *parsed =
-        json_string_length(given)
-            ? json_loadb(json_string_value(given), json_string_length(given), JSON_ALLOW_NUL, NULL)
-            : json_object();
-    return !parsed || json_object_set_new(function, "arguments", parsed) == 0 ||
-           fail_no_memory(err);
+    json_t *parsed = json_string_length(given)
+                         ? json_parse(json_string_value(given), json_string_length(given), NULL)
+                         : json_object();
+    if (json_is_object(parsed) || json_is_array(parsed))
+        return json_object_set_new(function, "arguments", parsed) == 0 || fail_no_memory(err);
+    json_decref(parsed);
+    return true;
 }
 
 /* OpenAI's older way to write one call. */
