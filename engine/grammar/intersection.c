@@ -154,7 +154,7 @@ static bool multiply(struct grammar *g, uint32_t *rule, uint32_t other, bool sub
         grammar_has_room(g, RULES_PER_EDGE * n_edges(&p) + RULES_PER_PAIR * n_pairs(&p));
     matcher_free(p.matchers[0]);
     matcher_free(p.matchers[1]);
-    g->n_pairs += ok ? LEAST_PAIRS + n_pairs(&p) : MAX_PAIRS / 2;
+    g->n_pairs += ok ? LEAST_PAIRS + n_pairs(&p) : MAX_PAIRS;
     if (ok)
         *rule = write_rules(&p, g);
     buffer_free(&p.pairs);

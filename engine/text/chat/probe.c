@@ -5,7 +5,7 @@
 #include "engine/text/chat/fit.h"
 #include "kernels/numbers.h"
 
-enum { MAX_REMEDIES = 5, MAX_WORK = 2 * 1000 * 1000 };
+enum { MAX_REMEDIES = 5 };
 
 /* These either suit every conversation that they change, or none. */
 enum {
@@ -158,7 +158,7 @@ static unsigned find_distortions(const struct prober *prober, unsigned fits) {
 }
 
 struct template_needs probe_template(struct renderer renderer, bool with_tools) {
-    renderer.max_work = MAX_WORK;
+    renderer.is_probe = true;
     const struct prober prober = {.renderer = renderer, .with_tools = with_tools};
     struct template_needs needs = {0};
     for (size_t i = 0; i < COUNT_OF(probes); i++)

@@ -78,7 +78,7 @@ static bool render(const struct renderer *renderer, const struct chat_request *r
                                       .user_variables = user,
                                       .is_trusted = is_known_role,
                                       .now = now,
-                                      .max_work = renderer->max_work};
+                                      .is_probe = renderer->is_probe};
     const bool ok = ((own && user) || fail_no_memory(err)) &&
                     (!continues || chat_mark_end(json_object_get(user, "messages"), err)) &&
                     jinja_render(renderer->jinja, &input, prompt, err) &&

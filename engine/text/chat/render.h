@@ -7,7 +7,7 @@
 struct renderer {
     const struct jinja *jinja;
     const struct buffer *bos, *eos; /* the text of those tokens */
-    uint64_t max_work;              /* as in struct jinja_input */
+    bool is_probe;                  /* as in struct jinja_input */
 };
 
 /* The request's variables, with its fitted "messages" and "tools". NULL if memory runs out. */

@@ -8,7 +8,7 @@
 #include "engine/text/jinja/json.h"
 #include "engine/text/jinja/parser.h"
 
-enum { MAX_SOURCE_BYTES = 1 << 20 };
+enum { MAX_SOURCE_BYTES = 1 << 20, PROBES_PER_LIMIT = 64 };
 
 struct jinja {
     struct runtime storage; /* owns the nodes */
@@ -67,8 +67,10 @@ static void render(struct runtime *rt, void *context) {
     struct scope *scope = scope_new(rt, NULL);
     import_variables(rt, input, &scope->variables);
     runtime_scale_limits(rt);
-    if (input->max_work)
-        rt->max_work = input->max_work;
+    if (input->is_probe) {
+        rt->max_work /= PROBES_PER_LIMIT;
+        rt->max_bytes /= PROBES_PER_LIMIT;
+    }
     const struct value text = execute_to_string(rt, rendering->body, scope_new(rt, scope));
     string_encode(text.string, &rendering->output->text, &rendering->output->is_user_text);
 }

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdint.h>
 #include <time.h>
 
 #include "engine/base/buffer.h"
@@ -23,7 +22,7 @@ struct jinja_input {
     /* Optional. Exempts the string that an object holds under `key` from being user text. */
     bool (*is_trusted)(const char *key, const json_t *string);
     time_t now;
-    uint64_t max_work; /* optional: in place of the usual limit (see docs/templates.md) */
+    bool is_probe; /* a small input, which gets a small part of the limits on work and memory */
 };
 
 struct jinja_output {
