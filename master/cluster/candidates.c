@@ -27,6 +27,21 @@ static bool put_master_first(struct buffer *listed, struct error *err) {
     return true;
 }
 
+/* llama.cpp's -ts counts the workers first, and then this machine's devices. */
+static bool add_master_for_shares(const struct cluster_settings *settings, struct buffer *listed,
+                                  struct error *err) {
+    if (!settings->nodes || has_master(listed) || local_gpus_are_named(settings) ||
+        settings->n_shares <= n_listed(listed) + settings->supposed.count)
+        return true;
+    const struct observer user = cluster_user(settings);
+    observer_notice(&user,
+                    "-ts has more shares than the workers have devices, so the rest is this "
+                    "machine's, as with --rpc %s," NODE_LOCAL,
+                    settings->nodes);
+    BUFFER_PUSH(listed, struct device *, NULL);
+    return !listed->failed || fail_no_memory(err);
+}
+
 static bool open_listed(const struct cluster_settings *settings, struct buffer *listed,
                         struct error *err) {
     if (settings->nodes && !remote_open_all(settings->nodes, &settings->remote, listed, err))
@@ -35,7 +50,7 @@ static bool open_listed(const struct cluster_settings *settings, struct buffer *
     if (settings->mode == SPLIT_AUTO && has_workers && !has_master(listed) &&
         !put_master_first(listed, err))
         return false;
-    return local_gpus_add(settings, listed, err);
+    return add_master_for_shares(settings, listed, err) && local_gpus_add(settings, listed, err);
 }
 
 static void add(struct candidates *candidates, struct device *device, bool is_listed) {
@@ -97,12 +112,16 @@ size_t candidates_owner(const struct candidates *candidates, size_t index) {
     return candidates->items[index].is_master ? 0 : index;
 }
 
+void candidate_forget_holding(struct candidate *candidate) {
+    buffer_free(&candidate->holding.weights);
+    candidate->holding.is_touched = false;
+}
+
 void candidate_close(struct candidate *candidate) {
     if (!candidate->is_master)
         device_free(candidate->device);
     candidate->device = NULL;
-    buffer_free(&candidate->holding.weights);
-    candidate->holding.is_touched = false;
+    candidate_forget_holding(candidate);
 }
 
 void candidates_close(struct candidates *candidates) {

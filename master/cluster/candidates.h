@@ -24,4 +24,5 @@ size_t candidates_owner(const struct candidates *candidates, size_t index);
 static inline bool candidate_is_worker(const struct candidate *candidate) {
     return candidate->device && candidate->device->ops->check;
 }
+void candidate_forget_holding(struct candidate *candidate);
 void candidate_close(struct candidate *candidate);

@@ -59,8 +59,7 @@ struct holding {
 
 /* A device that the planner may use. */
 struct candidate {
-    struct device
-        *device; /* NULL if it is only supposed, or while its worker is released or lost */
+    struct device *device; /* NULL if it is only supposed, or while its worker is lost */
     struct device_info info;
     struct profile profile;
     bool is_master; /* the master's CPU */
@@ -113,9 +112,11 @@ MUST_CHECK bool cluster_recover(struct cluster *cluster, uint32_t n_tokens,
                                 struct casualties *casualties, struct error *err);
 /* A request has got further than before, so the nodes' earlier failures were not a loop. */
 void cluster_note_progress(struct cluster *cluster);
-/* For a cluster without requests, about once a second. It takes back the nodes that have returned,
- * and does without those that have gone. A conversation of `n_tokens` may go on later. Returns
- * whether the KV cache is gone. */
+/* For a cluster with requests, between steps. It notices spare workers that go or return. */
+void cluster_watch(struct cluster *cluster);
+/* For a cluster without requests, about once a second. It takes back the nodes that have returned
+ * and the memory that other masters have freed, and does without the nodes that have gone. A
+ * conversation of `n_tokens` may go on later. Returns whether the KV cache is gone. */
 bool cluster_tend(struct cluster *cluster, uint32_t n_tokens);
 
 const struct model *cluster_model(const struct cluster *cluster);

@@ -35,6 +35,19 @@ bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint3
     return false;
 }
 
+bool explain_wrong_shares(const struct candidate *candidates, size_t count, size_t n_shares,
+                          struct error *err) {
+    struct buffer names = {0};
+    size_t n_listed = 0;
+    for (size_t i = 0; i < count; i++)
+        if (candidates[i].is_listed)
+            buffer_printf(&names, "%s%s", n_listed++ ? ", " : "", candidates[i].info.name);
+    error_set(err, "-ts gives %zu share%s for %zu device%s; give one for each of %s", n_shares,
+              plural(n_shares), n_listed, plural(n_listed), buffer_text(&names));
+    buffer_free(&names);
+    return false;
+}
+
 static void explain_absence(const struct plan *plan, const struct plan_node *node, const char *name,
                             uint32_t n_context, const struct observer *user) {
     const uint64_t layer_bytes = plan_bytes(plan, 0, 1, n_context);

@@ -7,6 +7,10 @@
 bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
                     struct error *err);
 
+/* Says which devices -ts is for, when it has another number of shares, and is false. */
+bool explain_wrong_shares(const struct candidate *candidates, size_t count, size_t n_shares,
+                          struct error *err);
+
 /* Gives notice of what a user would not expect. */
 void explain_plan(const struct plan *plan, const struct candidate *candidates,
                   const struct cluster_settings *settings, const struct model_info *model,

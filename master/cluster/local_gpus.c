@@ -6,12 +6,16 @@
 
 #include "engine/exec/backends.h"
 
+bool local_gpus_are_named(const struct cluster_settings *settings) {
+    const char *names = settings->devices;
+    return names && strcasecmp(names, "none") != 0 && strcasecmp(names, "CPU") != 0;
+}
+
 static bool open_backends(const struct cluster_settings *settings, bool is_node,
                           struct backends *backends, struct error *err) {
-    const char *names = settings->devices;
-    if (names)
-        return strcasecmp(names, "none") == 0 || strcasecmp(names, "CPU") == 0 ||
-               backends_open(backends, names, &settings->cpu, err);
+    if (settings->devices)
+        return !local_gpus_are_named(settings) ||
+               backends_open(backends, settings->devices, &settings->cpu, err);
     const struct observer user = cluster_user(settings);
     if (is_node && settings->max_offloaded_layers != 0)
         backends_open_gpus(backends, false, &user);

@@ -8,3 +8,6 @@
  * fails. */
 MUST_CHECK bool local_gpus_add(const struct cluster_settings *settings, struct buffer *listed,
                                struct error *err);
+
+/* Whether --device lists them. */
+bool local_gpus_are_named(const struct cluster_settings *settings);

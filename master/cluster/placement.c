@@ -28,6 +28,10 @@ static struct share share_of(const struct planner *p, uint32_t first_unit, uint3
     return (struct share){.layers = {first_unit, n_units - has_output}, .has_output = has_output};
 }
 
+static bool keeps_context(const struct planner *p) {
+    return p->again && !p->again->starts_over;
+}
+
 /* Windowed layers have rings where those are smaller than the pool. */
 static struct segment_limits limits_for(const struct planner *p, uint32_t n_pages) {
     struct segment_limits limits = p->placement->limits;
@@ -84,8 +88,7 @@ static bool take_shares(struct planner *p, struct error *err) {
         return fail(err, "-ts shares the model among workers or GPUs, but there are none; give "
                          "--rpc, or leave out -ts");
     if (settings->n_shares != n_listed)
-        return fail(err, "-ts gives %zu share%s for %zu device%s; give one for each",
-                    settings->n_shares, plural(settings->n_shares), n_listed, plural(n_listed));
+        return explain_wrong_shares(p->candidates, p->plan.n_nodes, settings->n_shares, err);
     p->plan.has_shares = total > 0;
     return total > 0 || p->has_absentees || fail(err, "-ts needs a share above 0");
 }
@@ -134,7 +137,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
                              ? UINT32_MAX
                              : (uint32_t)settings->max_offloaded_layers,
         .mode = settings->mode == SPLIT_TENSOR ? SPLIT_TENSOR : SPLIT_LAYER,
-        .bars_tensor = p->again && p->again->bars_tensor,
+        .bars_tensor = keeps_context(p) && p->again->bars_tensor,
         .n_nodes = n_candidates,
     };
     p->plan.units = p->units = calloc(p->plan.n_units, sizeof *p->units);
@@ -170,12 +173,12 @@ static uint32_t context_to_choose_for(const struct planner *p, uint32_t n_contex
 /* A context that was not asked for is what fits. A later plan shrinks it only as a last resort,
  * and then leaves room to answer. */
 static uint32_t fit_context(struct planner *p, uint32_t n_context) {
-    if (p->again && plan_place(&p->plan, n_context))
+    if (keeps_context(p) && plan_place(&p->plan, n_context))
         return n_context;
-    const uint32_t floor =
-        (uint32_t)min_size(n_context, USEFUL_CONTEXT + (p->again ? p->again->n_tokens : 0));
+    const uint32_t n_tokens = p->again ? p->again->n_tokens : 0;
+    const uint32_t floor = (uint32_t)min_size(n_context, USEFUL_CONTEXT + n_tokens);
     const uint32_t fitting = plan_largest_context(&p->plan, floor, n_context);
-    return fitting >= (p->again ? floor : 1) ? fitting : floor;
+    return fitting >= (keeps_context(p) ? floor : n_tokens + 1) ? fitting : floor;
 }
 
 /* Places the model in the same way on the latest plan's nodes that remain, alone or else with the
@@ -200,11 +203,11 @@ static bool choose_context(struct planner *p, struct error *err) {
     if (asked >= 0 && n_context > MAX_CONTEXT)
         return fail(err, "a context of %u tokens is too long: -c is at most %d", n_context,
                     MAX_CONTEXT);
-    n_context = p->again ? p->again->n_context : (uint32_t)min_size(n_context, MAX_CONTEXT);
+    n_context = keeps_context(p) ? p->again->n_context : (uint32_t)min_size(n_context, MAX_CONTEXT);
     if (!allow_for_work(p, n_context, err))
         return false;
     if (p->settings->mode == SPLIT_AUTO && !place_as_before(p, n_context))
-        plan_choose(&p->plan, p->again ? n_context : context_to_choose_for(p, n_context));
+        plan_choose(&p->plan, keeps_context(p) ? n_context : context_to_choose_for(p, n_context));
     if (p->has_absentees && p->plan.has_shares && !plan_place(&p->plan, n_context))
         p->plan.has_shares = false;
     if (asked < 0)

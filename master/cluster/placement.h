@@ -19,6 +19,7 @@ struct replanning {
     enum split_mode mode; /* of the latest plan */
     bool bars_tensor;     /* an answer that began in a layer split keeps its bits only in one */
     bool moves_least;     /* rather than being the fastest */
+    bool starts_over;     /* it chooses the context and the mode as a first plan does */
 };
 
 /* Marks the candidates that it uses, and the nodes borrow from those. `again` is NULL for the first

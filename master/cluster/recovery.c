@@ -12,6 +12,8 @@
 #define SHORTEST_GRACE_S 0.2
 #define LONGEST_GRACE_S 2.0
 #define REVIEW_S 60
+#define WATCH_S 1
+#define LEAVING_S 1 /* in which a master that has left one worker leaves the others too */
 
 /* One attempt to get going again. */
 struct repair {
@@ -110,7 +112,6 @@ static void call_absent(struct repair *repair) {
     repair->lost_bytes = 0;
     if (repair->again)
         roster_check(roster, true);
-    roster_call_spares(roster);
     do
         roster_gather(roster);
     while (roster_expects(roster, deadline) && roster_wait(roster, deadline));
@@ -255,13 +256,21 @@ static bool load(struct repair *repair, struct error *err) {
     return false;
 }
 
+/* Later plans keep to this one's context and mode, unless it had to make do with a part of the
+ * cluster. Then an idle cluster starts over as it gets the rest. */
+static void take_as_first_plan(struct cluster *cluster) {
+    cluster->replanning.n_context = cluster_context(cluster);
+    cluster->replanning.bars_tensor = cluster->replanning.mode == SPLIT_LAYER;
+    cluster->is_provisional =
+        roster_is_shared(&cluster->roster) || roster_expects(&cluster->roster, INFINITY);
+}
+
 bool recovery_first_plan(struct cluster *cluster, struct error *err) {
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
     repair.again = NULL;
     if (!replan(&repair, err))
         return false;
-    cluster->replanning.n_context = cluster_context(cluster);
-    cluster->replanning.bars_tensor = cluster->replanning.mode == SPLIT_LAYER;
+    take_as_first_plan(cluster);
     return true;
 }
 
@@ -298,35 +307,56 @@ void cluster_note_progress(struct cluster *cluster) {
     roster_forgive(&cluster->roster, true);
 }
 
-bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
-    if (!cluster->settings.recovers)
-        return false;
-    roster_forgive(&cluster->roster, false); /* a laptop may sleep as often as it likes */
-    const bool has_lost = roster_check(&cluster->roster, false);
-    const bool has_gained = roster_gather(&cluster->roster);
-    if (!has_lost && !has_gained && (!cluster->review_at || clock_seconds() < cluster->review_at))
-        return false;
+void cluster_watch(struct cluster *cluster) {
+    if (!cluster->settings.recovers || !cluster->is_ready || clock_seconds() < cluster->watch_at)
+        return;
+    cluster->watch_at = clock_seconds() + WATCH_S;
+    roster_check_spares(&cluster->roster);
+    if (roster_gather(&cluster->roster))
+        cluster->review_at = clock_seconds();
+}
 
+/* Moves to the best plan, or after a loss to the nearest. Returns whether the KV cache is gone. */
+static bool review(struct cluster *cluster, bool has_lost) {
     struct repair repair = repair_of(cluster, 0);
     struct placement placement = {0};
     struct error err;
-    cluster->replanning.n_tokens = n_tokens;
+    const bool starts_over = cluster->is_provisional && !has_lost;
     cluster->replanning.moves_least = has_lost;
+    cluster->replanning.starts_over = starts_over;
     cluster->review_at = has_lost || !cluster->is_ready ? clock_seconds() + REVIEW_S : 0;
     const bool has_plan = find_plan(&repair, &placement, &err);
+    cluster->replanning.starts_over = false;
     cluster->is_ready &= has_all_nodes(cluster, true);
     if (!has_plan)
         return false;
-    if (cluster->is_ready && placement_is_same(&placement, &cluster->placement)) {
-        placement_clear(&placement);
-        roster_release_unused(&cluster->roster);
-        return false;
-    }
-    if (stop_pipeline(&repair, &err)) {
+    const bool is_same = cluster->is_ready && placement_is_same(&placement, &cluster->placement);
+    const bool moves = !is_same && stop_pipeline(&repair, &err);
+    if (moves)
         adopt_plan(&repair, &placement);
-        (void)load(&repair, &err); /* if it fails, the next request tries again, and is told */
-    } else {
+    else
         placement_clear(&placement);
-    }
-    return true;
+    if (starts_over && (is_same || moves))
+        take_as_first_plan(cluster);
+    if (moves)
+        (void)load(&repair, &err); /* if it fails, the next request tries again, and is told */
+    return !is_same;
+}
+
+bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
+    struct roster *roster = &cluster->roster;
+    if (!cluster->settings.recovers)
+        return false;
+    roster_forgive(roster, false); /* a laptop may sleep as often as it likes */
+    const bool has_lost =
+        roster_check(roster, roster_is_shared(roster)) && !has_all_nodes(cluster, true);
+    const bool has_gained = roster_gather(roster);
+    const bool is_due = cluster->review_at && clock_seconds() >= cluster->review_at;
+    cluster->replanning.n_tokens = n_tokens;
+    if (has_lost || has_gained || is_due)
+        return review(cluster, has_lost);
+    if (roster_has_freed_memory(roster))
+        cluster->review_at =
+            fmin(cluster->review_at ? cluster->review_at : INFINITY, clock_seconds() + LEAVING_S);
+    return false;
 }

@@ -13,10 +13,9 @@
 enum { LOSSES_TO_BENCH = 3, FIRST_BENCH_S = 60, MAX_DOUBLINGS = 6, LONGEST_WAIT_MS = 100 };
 
 struct standing {
-    struct remote_origin origin; /* of a worker that has been let go */
-    bool is_sought;
+    struct remote_origin origin; /* of a worker that is lost */
     struct scout *scout;
-    struct error cause; /* why it is out; empty if it was only not needed */
+    struct error cause; /* why it is out */
     uint32_t n_losses;  /* since a request last got further */
     uint32_t n_benchings;
     double benched_until;
@@ -55,14 +54,6 @@ static void mark_out(struct roster *roster, size_t index, bool is_out) {
             candidate_at(roster, i)->is_out = is_out;
 }
 
-static void let_go(struct roster *roster, size_t index) {
-    struct standing *standing = &roster->standings[index];
-    standing->origin = *remote_device_origin(candidate_at(roster, index)->device);
-    standing->is_sought = *standing->cause.message;
-    candidate_close(candidate_at(roster, index));
-    mark_out(roster, index, true);
-}
-
 static void bench(struct standing *standing) {
     const int n_doublings = (int)min_size(standing->n_benchings++, MAX_DOUBLINGS);
     standing->benched_until = clock_seconds() + ldexp(FIRST_BENCH_S, n_doublings);
@@ -78,7 +69,9 @@ void roster_lose(struct roster *roster, size_t index, const struct error *cause)
                   cause->message, standing->n_losses, standing->benched_until - clock_seconds());
     }
     observer_notice(&user, "lost %s", standing->cause.message);
-    let_go(roster, index);
+    standing->origin = *remote_device_origin(candidate_at(roster, index)->device);
+    candidate_close(candidate_at(roster, index));
+    mark_out(roster, index, true);
 }
 
 void roster_retire(struct roster *roster, size_t index, const struct error *cause) {
@@ -114,17 +107,20 @@ static bool is_device_used(const struct roster *roster, size_t index) {
     return false;
 }
 
+void roster_check_spares(struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++)
+        if (!is_device_used(roster, i))
+            is_alive(roster, i, false);
+}
+
+/* A worker that fails here fails its next check too. */
 void roster_release_unused(struct roster *roster) {
     for (size_t i = 0; i < roster->count; i++) {
         struct candidate *candidate = candidate_at(roster, i);
         struct error err;
-        if (is_device_used(roster, i))
-            continue;
-        if (candidate_is_worker(candidate))
-            let_go(roster, i);
-        else if (candidate->holding.is_touched &&
-                 candidate->device->ops->release(candidate->device, NULL, 0, &err))
-            buffer_truncate(&candidate->holding.weights, 0);
+        if (!is_device_used(roster, i) && candidate->holding.is_touched &&
+            candidate->device->ops->release(candidate->device, NULL, 0, &err))
+            candidate_forget_holding(candidate);
     }
 }
 
@@ -169,11 +165,6 @@ const struct candidate *roster_acquit(struct roster *roster, struct range units)
     return NULL;
 }
 
-void roster_call_spares(struct roster *roster) {
-    for (size_t i = 0; i < roster->count; i++)
-        roster->standings[i].is_sought = !candidate_at(roster, i)->device;
-}
-
 /* The old figures stand unless it is other hardware, so that the old plan can return too. */
 static bool adopt(struct roster *roster, size_t index, struct device *device) {
     struct candidate *candidate = candidate_at(roster, index);
@@ -189,7 +180,7 @@ static bool adopt(struct roster *roster, size_t index, struct device *device) {
 
 static bool find_worker(struct roster *roster, size_t index) {
     struct standing *standing = &roster->standings[index];
-    if (standing->is_sought && !standing->scout)
+    if (!standing->scout)
         standing->scout = scout_new(&standing->origin, &roster->settings->remote, roster->news,
                                     &(struct error){""});
     struct device *device = standing->scout ? scout_take(standing->scout) : NULL;
@@ -197,20 +188,37 @@ static bool find_worker(struct roster *roster, size_t index) {
         return false;
     scout_free(standing->scout);
     standing->scout = NULL;
-    standing->is_sought = false;
     return adopt(roster, index, device);
 }
 
 void roster_recount_memory(struct roster *roster) {
     for (struct candidate *each = candidate_at(roster, 0);
          each < candidate_at(roster, roster->count); each++)
-        if (candidate_is_worker(each))
+        if (candidate_is_worker(each)) {
             each->info.hardware.free_bytes = each->device->info.hardware.free_bytes;
+            each->info.others_bytes = each->device->info.others_bytes;
+        }
     const uint64_t free_bytes =
         min_size(roster->candidates->master->info.hardware.free_bytes, platform_available_bytes());
     for (size_t i = 0; !candidate_at(roster, 0)->holding.weights.size && i < roster->count; i++)
         if (candidate_at(roster, i)->is_master)
             candidate_at(roster, i)->info.hardware.free_bytes = free_bytes;
+}
+
+bool roster_is_shared(const struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++)
+        if (candidate_at(roster, i)->info.others_bytes > 0)
+            return true;
+    return false;
+}
+
+bool roster_has_freed_memory(const struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct candidate *each = candidate_at(roster, i);
+        if (each->device && each->device->info.others_bytes < each->info.others_bytes)
+            return true;
+    }
+    return false;
 }
 
 bool roster_gather(struct roster *roster) {
@@ -224,7 +232,7 @@ bool roster_gather(struct roster *roster) {
             clock_seconds() < standing->benched_until ||
             (!candidate->device && !find_worker(roster, i)))
             continue;
-        if (*standing->cause.message && standing->n_losses)
+        if (standing->n_losses)
             observer_notice(&user, "%s is back", candidate->info.name);
         *standing->cause.message = '\0';
         standing->nan_units = (struct range){0};
@@ -236,7 +244,7 @@ bool roster_gather(struct roster *roster) {
 
 bool roster_expects(const struct roster *roster, double deadline) {
     for (size_t i = 0; i < roster->count; i++)
-        if (roster->standings[i].is_sought && roster->standings[i].benched_until < deadline)
+        if (!candidate_at(roster, i)->device && roster->standings[i].benched_until < deadline)
             return true;
     return false;
 }
@@ -256,16 +264,14 @@ void roster_describe_absent(const struct roster *roster, bool with_causes, struc
     for (size_t i = 0, n_named = 0; i < roster->count; i++) {
         const struct standing *standing = &roster->standings[i];
         const char *name = candidate_at(roster, i)->info.name;
-        if (!*standing->cause.message && !standing->is_sought)
+        if (!*standing->cause.message)
             continue;
         struct error refusal;
         if (!with_causes)
             buffer_printf(text, "%s%s", n_named++ ? ", " : "", name);
         else if (standing->scout && scout_was_refused(standing->scout, &refusal))
             buffer_printf(text, "%s: %s\n", name, refusal.message);
-        else if (*standing->cause.message)
-            buffer_printf(text, "%s\n", standing->cause.message);
         else
-            buffer_printf(text, "%s: it does not answer\n", name);
+            buffer_printf(text, "%s\n", standing->cause.message);
     }
 }

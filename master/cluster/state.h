@@ -16,6 +16,8 @@ struct cluster {
 
     struct replanning replanning;
     double review_at;       /* when an idle cluster looks for a better plan; 0: never */
+    double watch_at;        /* when a busy one next looks at its spares */
+    bool is_provisional;    /* the context was chosen with nodes absent, or other masters on them */
     struct fault trial;     /* NaN that is to be tried on another node */
     struct range bad_units; /* that have given it on two */
 };

@@ -33,6 +33,7 @@ master_sources += files(
     'shared/pooling_flag.c',
     'shared/runtime.c',
     'shared/sampling_flags.c',
+    'shared/serving_flags.c',
     'status.c',
     'tokenize.c',
 )

@@ -9,20 +9,25 @@
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"
 #include "master/commands/shared/runtime.h"
+#include "master/commands/shared/serving_flags.h"
 #include "master/server/json_build.h"
 #include "master/terminal/json_output.h"
 
 enum { MAX_SUPPOSED = 128 };
+enum { FOR_SERVE, FOR_RUN };
 
 struct options {
     struct model_options model;
     struct cluster_options cluster;
-    uint32_t n_supposed;
+    struct serving_options serving;
+    uint32_t purpose, n_supposed;
     double supposed_mbit, supposed_round_trip_ms;
     bool as_json;
 };
 
 static const struct flag rows[] = {
+    {"--for", "serve|run", "the command to plan for; a server needs room for several requests",
+     FLAG_CHOICE(struct options, purpose), .initial = "serve"},
     {"--json", NULL, "print JSON", FLAG_SWITCH(struct options, as_json)},
     {"--suppose", "N",
      "add N imagined workers, each like the last listed node or else this machine",
@@ -171,9 +176,13 @@ static bool run(const void *parsed, struct error *err) {
         {options->supposed_round_trip_ms / 1e3, options->supposed_mbit * 1e6 / 8}};
     struct model_file file = {0};
     struct runtime runtime = {0};
-    const bool ok = model_file_open(&file, options->model.path, options->model.repository, err) &&
-                    runtime_plan(&runtime, file.model, &settings, err) &&
-                    (options->as_json ? print_json : print_text)(runtime.cluster, err);
+    enum pooling pooling;
+    const bool ok =
+        model_file_open(&file, options->model.path, options->model.repository, err) &&
+        (options->purpose == FOR_RUN ||
+         serving_options_apply(&options->serving, file.model, &pooling, &settings, err)) &&
+        runtime_plan(&runtime, file.model, &settings, err) &&
+        (options->as_json ? print_json : print_text)(runtime.cluster, err);
     runtime_stop(&runtime);
     model_file_close(&file);
     return ok;
@@ -183,9 +192,12 @@ const struct command plan_command = {
     .name = "plan",
     .summary = "show who would hold what, and the predicted speed",
     .usage = {"shoal plan", "(-m FILE | -hf REPO) [options]",
-              "Lists each node's memory, speed and link, the part of the model that it would get, "
+              "Lists each node's memory, speed and link, the part of the model that it would get "
+              "from `shoal serve`, "
               "and the predicted tokens a second. It loads no weights.",
               (const struct flag_group[]){
+                  {"As for `shoal serve`", serving_flags, offsetof(struct options, serving)},
+                  {NULL, pooling_flags, offsetof(struct options, serving.pooling)},
                   {"Model", model_flags, offsetof(struct options, model)},
                   {"Cluster", cluster_flags, offsetof(struct options, cluster)},
                   {"Plan", rows, 0},

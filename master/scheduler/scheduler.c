@@ -288,6 +288,7 @@ static bool give_up_if_changed(struct scheduler *scheduler, struct error *err) {
 }
 
 bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
+    cluster_watch(scheduler->cluster);
     struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
     if (!give_up_if_changed(scheduler, err))
         return false;

@@ -9,6 +9,8 @@ from masters import ENDLESS, running
 from mocks import vacant_port
 from models import tiny_model
 from programs import shoal
+from scripted import chat_model
+from serving import Server
 from workers import Worker, rpc_list, workers
 
 SCALAR = {"SHOAL_ISA": "scalar"}
@@ -39,7 +41,7 @@ def cluster():
 def test_a_plan_is_what_a_run_does_but_loads_nothing():
     with workers(2, "-t", 1) as cluster:
         flags = ("--rpc", f"{rpc_list(cluster)},local")
-        planned = plan(*flags)
+        planned = plan(*flags, "--for", "run")
         assert not any("weights:" in node.log() for node in cluster)
         held = answer(model(), "Hello", 1, "-t", 1, *flags).plan
     assert layers(planned) == {name: len(set(units) - {"output"}) for name, units in held.items()}
@@ -47,6 +49,32 @@ def test_a_plan_is_what_a_run_does_but_loads_nothing():
         assert min(node["read_bytes_per_s"], node["multiplies_per_s"], node["free_bytes"]) > 1e6
         assert (node["round_trip_s"] is None) == (node["name"] == "local")
     assert all(rate["ts"] > 0 for rate in planned["predicted"].values())
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("-np", 2), ("--pooling", "mean"), ("-sm", "tensor")], ids=str
+)
+def test_a_plan_is_the_servers_where_memory_is_short(flags):
+    with workers(2, "-t", 1, "-m", "12M") as cluster:
+        words = ("--rpc", rpc_list(cluster), "-ub", 80, *flags)
+        planned = json.loads(shoal("plan", "-m", chat_model(), "-t", 1, "--json", *words).stdout)
+        with Server(chat_model(), *words) as server:
+            served = server.json("/cluster")
+
+    def sizes(report):
+        keys = ("weight_bytes", "kv_bytes", "work_bytes")
+        return {n["name"]: [n["share"][key] for key in keys] for n in report["nodes"] if n["share"]}
+
+    assert planned["n_ctx"] == served["n_ctx"] < 32768
+    assert sizes(planned) == sizes(served)
+
+
+def test_a_plan_for_a_run_has_its_context_where_memory_is_short():
+    with workers(2, "-t", 1, "-m", "12M") as cluster:
+        words = ("-m", chat_model(), "-t", 1, "--rpc", rpc_list(cluster), "-ub", 8)
+        planned = json.loads(shoal("plan", "--for", "run", "--json", *words).stdout)
+        log = shoal("run", "-p", "Hi", "-n", 1, *words).stderr
+    assert f"the context is {planned['n_ctx']} tokens" in log
 
 
 def test_the_text_names_each_node_and_the_predictions(cluster):

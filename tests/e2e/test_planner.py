@@ -145,8 +145,22 @@ def test_a_context_beyond_every_machine_counts_the_master_too(n_workers):
     assert re.search(r"-c \d+ would fit", message)
 
 
-@pytest.mark.parametrize("shares", ["1", "1,1,1"])
+@pytest.mark.parametrize("shares", ["1", "1,1,1,1"])
 def test_shares_must_match_the_list(shares):
     with workers(2, "-t", 1) as cluster:
         message = refusal(model(), "--rpc", rpc_list(cluster), "-ts", shares)
-    assert re.search(rf"-ts gives {shares.count('1')} shares? for 2 devices", message)
+    names = [worker.address for worker in cluster] + ["local"] * (shares != "1")
+    assert re.search(rf"-ts gives {shares.count('1')} shares? for {len(names)} devices", message)
+    assert f"give one for each of {', '.join(names)}" in message
+
+
+@pytest.mark.parametrize("mode", ["layer", "tensor"])
+def test_a_share_after_the_workers_is_the_masters_as_in_llama_cpp(mode):
+    with workers(2, "-t", 1) as cluster:
+        flags = ("-sm", mode, "-ts", "1,1,2", "--rpc")
+        short = answer(model(), "Hello", 1, *flags, rpc_list(cluster))
+        spelt_out = answer(model(), "Hello", 1, *flags, f"{rpc_list(cluster)},local")
+    assert list(short.plan) == [cluster[0].address, cluster[1].address, "local"]
+    assert short.plan == spelt_out.plan
+    assert_identical(short, spelt_out)
+    assert f"as with --rpc {rpc_list(cluster)},local" in short.log

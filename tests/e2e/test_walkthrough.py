@@ -38,7 +38,8 @@ def hosts():
 
 
 def worker_on(hosts, i, *flags):
-    return Worker("-H", Lan.address(i), *flags, port=50052, prefix=hosts[i])
+    no_key = [] if "--key" in flags else ["--no-key"]
+    return Worker("-H", Lan.address(i), *flags, *no_key, port=50052, prefix=hosts[i])
 
 
 def test_a_chat_through_one_worker_and_then_through_two_with_a_key(hosts, tmp_path):
@@ -47,7 +48,7 @@ def test_a_chat_through_one_worker_and_then_through_two_with_a_key(hosts, tmp_pa
         worker_on(hosts, 1) as worker,
         on_terminal(*chat, "--rpc", f"{FIRST}:50052", prefix=hosts[0]) as child,
     ):
-        assert "open to the network, and has no key" in worker.log()
+        assert "anyone who can reach the port" in worker.log()
         assert [ask(child, "x" * 15)[0] for _ in range(3)] == [19, 42, 19]
         assert "dropped 2 turns from its start" in child.before
         leave(child)
@@ -62,7 +63,7 @@ def test_a_chat_through_one_worker_and_then_through_two_with_a_key(hosts, tmp_pa
         assert shoal(*once, "--key", tmp_path / "master.key", prefix=hosts[0]).stdout == b"Hey!"
         for worker in (first, second):
             assert "weights: " in worker.log()
-            assert "WARNING" not in worker.log()
+            assert "warning" not in worker.log()
 
 
 @pytest.mark.parametrize(

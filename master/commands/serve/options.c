@@ -3,9 +3,8 @@
 #include <jansson.h>
 
 #include "master/commands/shared/encoding_flag.h"
-#include "master/commands/shared/pooling_flag.h"
 
-enum { MAX_PARALLEL = MAX_SEQUENCES / 2, MAX_QUEUED = 10000 };
+enum { MAX_QUEUED = 10000 };
 
 static bool parse_object(const struct flag *flag, const char *text, void *field,
                          struct error *err) {
@@ -34,9 +33,7 @@ static const struct flag server_rows[] = {
     {"--no-webui, --no-ui", NULL, "serve no page",
      FLAG_SET(struct serve_options, hides_page, true)},
     {"--webui, --ui", NULL, NULL, FLAG_SET(struct serve_options, hides_page, false)},
-    {"-np, --parallel", "N", "answers that are computed at once",
-     FLAG_UINT(struct serve_options, n_parallel, 1, MAX_PARALLEL), .initial = "8"},
-    {"--max-queue", "N", "requests that may wait besides",
+    {"--max-queue", "N", "requests that may wait besides those of -np",
      FLAG_UINT(struct serve_options, max_queued, 0, MAX_QUEUED), .initial = "128"},
     {"--max-body", "SIZE", "the largest request", FLAG_SIZE(struct serve_options, max_body_bytes),
      .initial = "16M"},
@@ -68,8 +65,6 @@ static const struct flag answer_rows[] = {
     {"--reasoning-format", "none|auto|deepseek",
      "none leaves thinking in the content; the others move it to reasoning_content",
      FLAG_CHOICE(struct serve_options, reasoning_format), .initial = "auto"},
-    {"--embeddings, --embedding", NULL, "give embeddings too",
-     FLAG_SWITCH(struct serve_options, gives_embeddings)},
     {0},
 };
 
@@ -77,7 +72,8 @@ const struct flag_group serve_flag_groups[] = {
     {"Server", server_rows, 0},
     {"Answers", answer_rows, 0},
     {NULL, encoding_flags, offsetof(struct serve_options, encoding)},
-    {NULL, pooling_flags, offsetof(struct serve_options, pooling)},
+    {NULL, serving_flags, offsetof(struct serve_options, serving)},
+    {NULL, pooling_flags, offsetof(struct serve_options, serving.pooling)},
     {"Model", model_flags, offsetof(struct serve_options, model)},
     {"Sampling, where a request does not say (a model's file may set other defaults)",
      sampling_flags, offsetof(struct serve_options, sampling)},

@@ -3,21 +3,22 @@
 
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/sampling_flags.h"
+#include "master/commands/shared/serving_flags.h"
 
 struct serve_options {
     const char *host, *origins, *allowed_hosts;
     struct buffer api_keys, api_key_paths; /* of const char * */
     uint32_t hides_page;
-    uint32_t port, n_parallel, max_queued, idle_timeout_s;
+    uint32_t port, max_queued, idle_timeout_s;
     uint64_t max_body_bytes;
     double stop_timeout_s;
 
     const char *alias, *template_path, *template_variables, *encoding;
     int32_t n_predict;
     uint32_t reasoning_format; /* 0: none */
-    bool gives_embeddings, is_quiet;
-    uint32_t pooling;
+    bool is_quiet;
 
+    struct serving_options serving;
     struct model_options model;
     struct sampling_options sampling;
     struct cluster_options cluster;

@@ -5,7 +5,6 @@
 #include "master/commands/command.h"
 #include "master/commands/serve/options.h"
 #include "master/commands/shared/model_file.h"
-#include "master/commands/shared/pooling_flag.h"
 #include "master/commands/shared/runtime.h"
 #include "master/server/http.h"
 #include "master/server/port.h"
@@ -60,9 +59,9 @@ static bool read_keys(struct server *server, struct error *err) {
 
 static bool open_port(struct server *server, struct error *err) {
     const struct serve_options *options = server->options;
-    const struct service_settings settings = {options->n_parallel,     options->max_queued,
-                                              options->stop_timeout_s, {.notice = runtime_notice},
-                                              interrupt_take,          interrupt_raise};
+    const struct service_settings settings = {
+        options->serving.n_parallel, options->max_queued, options->stop_timeout_s,
+        {.notice = runtime_notice},  interrupt_take,      interrupt_raise};
     server->service = service_new(&settings, err);
     if (!server->service || !port_open(&server->port, options->host, (uint16_t)options->port, err))
         return false;
@@ -75,8 +74,8 @@ static bool open_port(struct server *server, struct error *err) {
         .service = server->service,
         .access = &server->access,
         .max_body_bytes = options->max_body_bytes,
-        .max_connections =
-            port_connection_limit(options->n_parallel + options->max_queued + SPARE_CONNECTIONS),
+        .max_connections = port_connection_limit(options->serving.n_parallel + options->max_queued +
+                                                 SPARE_CONNECTIONS),
         .idle_timeout_s = options->idle_timeout_s,
         .hides_page = options->hides_page};
     server->http = http_start(server->port.socket, &http, err);
@@ -111,7 +110,7 @@ static bool open_model(struct server *server, struct error *err) {
                                      server->template_variables,
                                      sampling,
                                      options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
-                                     options->n_parallel,
+                                     options->serving.n_parallel,
                                      .splits_thinking = options->reasoning_format != 0};
     return server->template && served_complete(&server->served, err);
 }
@@ -119,13 +118,11 @@ static bool open_model(struct server *server, struct error *err) {
 static bool load_model(struct server *server, struct error *err) {
     const struct serve_options *options = server->options;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
-    settings.n_sequences = 2 * options->n_parallel; /* the others keep finished chats' caches */
     settings.speed_use = SPEEDS_TO_PACE;
     settings.on_change.call = service_note_change;
     settings.on_change.context = server->service;
-    if (((options->gives_embeddings || options->pooling) &&
-         !pooling_flag_choose(options->pooling, server->file.model, &server->served.pooling,
-                              &settings, err)) ||
+    if (!serving_options_apply(&options->serving, server->file.model, &server->served.pooling,
+                               &settings, err) ||
         !runtime_plan(&server->runtime, server->file.model, &settings, err))
         return false;
     if (!options->is_quiet)
