@@ -110,17 +110,37 @@ static bool write_model(const struct convert_job *job, const struct manifest *ma
     return ok;
 }
 
+/* Release the plan even if this fails. */
+static bool plan(const struct convert_job *job, const struct file_start *starts, size_t n_starts,
+                 struct config *config, struct manifest *manifest, struct error *err) {
+    *manifest = (struct manifest){.config = config, .type = job->type};
+    if (config_read(config, folder_of(job), err))
+        manifest->weights = safetensors_open(folder_of(job), starts, n_starts, err);
+    return manifest->weights && tensors_plan(manifest, err);
+}
+
+static void release(struct config *config, struct manifest *manifest) {
+    manifest_free(manifest);
+    safetensors_free(manifest->weights);
+    config_free(config);
+}
+
+bool convert_check_headers(const struct convert_job *job, const struct file_start *starts,
+                           size_t n_starts, struct error *err) {
+    struct config config;
+    struct manifest manifest;
+    const bool ok = plan(job, starts, n_starts, &config, &manifest, err);
+    release(&config, &manifest);
+    return ok;
+}
+
 static bool convert_folder(const struct convert_job *job, struct gguf_writer *writer,
                            const struct observer *observer, struct error *err) {
     struct config config;
-    struct manifest manifest = {.config = &config, .type = job->type};
-    if (config_read(&config, folder_of(job), err))
-        manifest.weights = safetensors_open(folder_of(job), err);
-    const bool ok = manifest.weights && tensors_plan(&manifest, err) &&
+    struct manifest manifest;
+    const bool ok = plan(job, NULL, 0, &config, &manifest, err) &&
                     write_model(job, &manifest, writer, observer, err);
-    manifest_free(&manifest);
-    safetensors_free(manifest.weights);
-    config_free(&config);
+    release(&config, &manifest);
     return ok;
 }
 

@@ -2,6 +2,7 @@
  * Weights are streamed, so memory use does not grow with the model. */
 #pragma once
 
+#include "engine/base/file_start.h"
 #include "engine/base/observer.h"
 #include "kernels/format.h"
 
@@ -30,6 +31,11 @@ MUST_CHECK bool convert_model(const struct convert_job *job, const struct observ
 
 /* Checks the settings and the tokenizer, so that a download can stop before the weights. */
 MUST_CHECK bool convert_check_settings(const struct convert_job *job, struct error *err);
+
+/* Checks the tensors' names, shapes and types likewise, from the starts of the weights' files. */
+MUST_CHECK bool convert_check_headers(const struct convert_job *job,
+                                      const struct file_start *starts, size_t n_starts,
+                                      struct error *err);
 
 /* Whether conversion reads the file at this path within the folder, weights apart. */
 bool convert_reads_file(const char *name);

@@ -12,12 +12,20 @@ enum { MAX_HEADER_BYTES = 100 * 1000 * 1000 }; /* the format's own limit */
 
 struct shard {
     struct mapping mapping;
-    json_t *header; /* holds the tensors' names */
+    size_t full_bytes; /* more than the mapping's, if that is only the file's start */
+    json_t *header;    /* holds the tensors' names */
 };
 
 struct safetensors {
     struct buffer shards;  /* of struct shard */
     struct buffer tensors; /* of struct safetensor, sorted by name */
+};
+
+/* Where the shards are: in the folder, unless there are starts of them. */
+struct source {
+    struct folder folder;
+    const struct file_start *starts;
+    size_t n_starts;
 };
 
 static const struct format *float_format(const char *type) {
@@ -43,8 +51,8 @@ static bool read_shape(const json_t *shape, struct safetensor *tensor) {
            bytes == tensor->bytes;
 }
 
-static bool read_tensor(const json_t *entry, struct mapping data, struct safetensor *tensor,
-                        struct error *err) {
+static bool read_tensor(const json_t *entry, const struct shard *shard, size_t data_start,
+                        struct safetensor *tensor, struct error *err) {
     const json_t *offsets = json_object_get(entry, "data_offsets");
     size_t start = 0, end = 0;
     const bool is_placed = folder_index(json_array_get(offsets, 1), INT64_MAX, &end) &&
@@ -55,10 +63,11 @@ static bool read_tensor(const json_t *entry, struct mapping data, struct safeten
     if (!is_placed || !read_shape(json_object_get(entry, "shape"), tensor))
         return fail(err, "the shape and offsets of %s do not agree; download the file again",
                     gguf_quote_text(tensor->name).text);
-    if (end > data.size)
+    if (end > shard->full_bytes - data_start)
         return fail(err, "the file is cut short, at %s; download it again",
                     gguf_quote_text(tensor->name).text);
-    tensor->data = data.data + start;
+    if (data_start + end <= shard->mapping.size)
+        tensor->data = shard->mapping.data + data_start + start;
     return true;
 }
 
@@ -75,22 +84,20 @@ static bool read_header(struct safetensors *weights, struct shard *shard, struct
     mapping_release(&shard->mapping, (const uint8_t *)header, header_bytes);
     if (!json_is_object(shard->header))
         return fail(err, "its header is damaged; download it again");
-    const struct mapping data = {.data = reader.data + reader.position,
-                                 .size = reader.size - reader.position};
     const char *name;
     const json_t *entry;
     json_object_foreach(shard->header, name, entry) {
         struct safetensor tensor = {.name = name, .file = shard->mapping};
         if (strcmp(name, "__metadata__") == 0)
             continue;
-        if (!read_tensor(entry, data, &tensor, err))
+        if (!read_tensor(entry, shard, reader.position, &tensor, err))
             return false;
         buffer_append(&weights->tensors, &tensor, sizeof tensor);
     }
     return !weights->tensors.failed || fail_no_memory(err);
 }
 
-static bool add_shard(struct safetensors *weights, struct folder folder, const char *name,
+static bool add_shard(struct safetensors *weights, const struct source *source, const char *name,
                       struct error *err) {
     if (strchr(name, '/'))
         return fail(err, "%s names %s, which is not in the model's folder",
@@ -100,9 +107,14 @@ static bool add_shard(struct safetensors *weights, struct folder folder, const c
         return fail_no_memory(err);
     *shard = (struct shard){0};
     struct buffer path = {0};
-    buffer_printf(&path, "%s/%s", folder.path, name);
-    const bool ok =
-        mapping_open(&shard->mapping, buffer_text(&path), err) && read_header(weights, shard, err);
+    const struct file_start *start = NULL;
+    for (size_t i = 0; i < source->n_starts; i++)
+        if (strcmp(source->starts[i].name, name) == 0)
+            start = &source->starts[i];
+    buffer_printf(&path, "%s/%s", source->folder.path, name);
+    bool ok = mapping_open(&shard->mapping, start ? start->path : buffer_text(&path), err);
+    shard->full_bytes = max_size(shard->mapping.size, start ? start->full_bytes : 0);
+    ok = ok && read_header(weights, shard, err);
     buffer_free(&path);
     return ok || fail_within(err, "%s", gguf_quote_text(name).text);
 }
@@ -118,8 +130,11 @@ static bool list_indexed(struct folder folder, json_t *names, struct error *err)
     return ok;
 }
 
-static void list_matching(struct folder folder, const char *pattern, json_t *names) {
-    DIR *listing = opendir(folder.path);
+static void list_matching(const struct source *source, const char *pattern, json_t *names) {
+    for (size_t i = 0; i < source->n_starts; i++)
+        if (fnmatch(pattern, source->starts[i].name, FNM_PERIOD) == 0)
+            json_object_set_new(names, source->starts[i].name, json_null());
+    DIR *listing = opendir(source->folder.path);
     if (!listing)
         return;
     for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
@@ -129,12 +144,12 @@ static void list_matching(struct folder folder, const char *pattern, json_t *nam
 }
 
 /* In the order in which transformers looks, since a folder may hold the weights twice. */
-static bool list_shards(struct folder folder, json_t *names, struct error *err) {
-    list_matching(folder, "model.safetensors", names);
-    if (!json_object_size(names) && !list_indexed(folder, names, err))
+static bool list_shards(const struct source *source, json_t *names, struct error *err) {
+    list_matching(source, "model.safetensors", names);
+    if (!json_object_size(names) && !list_indexed(source->folder, names, err))
         return false;
     if (!json_object_size(names))
-        list_matching(folder, "*.safetensors", names);
+        list_matching(source, "*.safetensors", names);
     return json_object_size(names) ||
            fail(err, "there are no .safetensors files. PyTorch .bin files cannot be converted: "
                      "save the model as safetensors first");
@@ -158,13 +173,28 @@ static bool sort_tensors(struct safetensors *weights, struct error *err) {
     return true;
 }
 
-struct safetensors *safetensors_open(struct folder folder, struct error *err) {
+bool safetensors_start_is_too_short(const struct file_start *start) {
+    struct mapping file;
+    struct error ignored;
+    if (!mapping_open(&file, start->path, &ignored))
+        return false;
+    struct reader reader = {.data = file.data, .size = file.size};
+    const size_t header_bytes = reader_u64(&reader);
+    const bool is_short =
+        header_bytes <= MAX_HEADER_BYTES && !reader_expect(&reader, header_bytes, 1);
+    mapping_close(&file);
+    return is_short;
+}
+
+struct safetensors *safetensors_open(struct folder folder, const struct file_start *starts,
+                                     size_t n_starts, struct error *err) {
+    const struct source source = {.folder = folder, .starts = starts, .n_starts = n_starts};
     struct safetensors *weights = calloc(1, sizeof *weights);
     json_t *names = json_object();
-    bool ok = weights && names ? list_shards(folder, names, err) : fail_no_memory(err);
+    bool ok = weights && names ? list_shards(&source, names, err) : fail_no_memory(err);
     for (void *name = json_object_iter(names); ok && name;
          name = json_object_iter_next(names, name))
-        ok = add_shard(weights, folder, json_object_iter_key(name), err);
+        ok = add_shard(weights, &source, json_object_iter_key(name), err);
     json_decref(names);
     if (ok && sort_tensors(weights, err))
         return weights;

@@ -1,6 +1,7 @@
 /* The weights of a model folder, in one safetensors file or several, mapped and checked. */
 #pragma once
 
+#include "engine/base/file_start.h"
 #include "engine/base/mapping.h"
 #include "engine/convert/folder.h"
 #include "kernels/format.h"
@@ -18,8 +19,14 @@ struct safetensor {
 
 struct safetensors;
 
-struct safetensors *safetensors_open(struct folder folder, struct error *err);
+/* `starts`, if any, stand in for files that are not there yet. A tensor's `data` may then be NULL.
+ */
+struct safetensors *safetensors_open(struct folder folder, const struct file_start *starts,
+                                     size_t n_starts, struct error *err);
 void safetensors_free(struct safetensors *weights);
+
+/* Whether the header goes on beyond these bytes. */
+bool safetensors_start_is_too_short(const struct file_start *start);
 
 struct safetensor *safetensors_all(struct safetensors *weights, size_t *count);
 struct safetensor *safetensors_find(struct safetensors *weights, const char *name); /* or NULL */

@@ -115,9 +115,10 @@ static bool check_all_claimed(const struct manifest *manifest, struct error *err
     return true;
 }
 
+/* Where only headers are being checked, they may be. */
 static bool have_same_bytes(const struct safetensor *a, const struct safetensor *b) {
     bool same = a->format == b->format && a->bytes == b->bytes;
-    for (size_t at = 0; same && at < a->bytes; at += COMPARED_BYTES) {
+    for (size_t at = 0; same && a->data && b->data && at < a->bytes; at += COMPARED_BYTES) {
         const size_t size = min_size(COMPARED_BYTES, a->bytes - at);
         same = memcmp(a->data + at, b->data + at, size) == 0;
         mapping_release(&a->file, a->data + at, size);

@@ -122,7 +122,7 @@ struct gguf *gguf_open(const char *path, struct error *err) {
     return finish_opening(file, file ? open_parts(file, path, err) : fail_no_memory(err), err);
 }
 
-bool gguf_start_is_too_short(const struct gguf_start *start) {
+bool gguf_start_is_too_short(const struct file_start *start) {
     struct part part;
     struct error ignored;
     const bool is_short = !part_open_start(&part, start, &ignored) && part.ends_in_header;
@@ -130,7 +130,7 @@ bool gguf_start_is_too_short(const struct gguf_start *start) {
     return is_short;
 }
 
-static bool open_starts(struct gguf *file, const struct gguf_start *starts, size_t n_parts,
+static bool open_starts(struct gguf *file, const struct file_start *starts, size_t n_parts,
                         struct error *err) {
     file->parts = calloc(n_parts, sizeof *file->parts);
     if (!file->parts)
@@ -144,7 +144,7 @@ static bool open_starts(struct gguf *file, const struct gguf_start *starts, size
     return true;
 }
 
-struct gguf *gguf_open_starts(const struct gguf_start *starts, size_t n_parts, struct error *err) {
+struct gguf *gguf_open_starts(const struct file_start *starts, size_t n_parts, struct error *err) {
     struct gguf *file = calloc(1, sizeof *file);
     return finish_opening(
         file, file ? open_starts(file, starts, n_parts, err) : fail_no_memory(err), err);

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "engine/base/error.h"
+#include "engine/base/file_start.h"
 #include "engine/base/mapping.h"
 #include "kernels/format.h"
 
@@ -72,17 +73,11 @@ struct gguf;
 struct gguf *gguf_open(const char *path, struct error *err);
 void gguf_free(struct gguf *file);
 
-/* The first bytes of a part that has not been downloaded. */
-struct gguf_start {
-    const char *path, *name; /* where they are, and what messages call the part */
-    size_t full_bytes;
-};
-
 /* Whether the header goes on beyond these bytes. */
-bool gguf_start_is_too_short(const struct gguf_start *start);
+bool gguf_start_is_too_short(const struct file_start *start);
 
 /* From the headers of all parts, in order, for checks alone: a tensor's `data` may be NULL. */
-struct gguf *gguf_open_starts(const struct gguf_start *starts, size_t n_parts, struct error *err);
+struct gguf *gguf_open_starts(const struct file_start *starts, size_t n_parts, struct error *err);
 
 /* Fails once another program has written to a part. What was read before a success is the model's.
  */

@@ -293,7 +293,7 @@ bool part_open(struct part *part, const char *path, struct error *err) {
            fail_within(err, "%s", path);
 }
 
-bool part_open_start(struct part *part, const struct gguf_start *start, struct error *err) {
+bool part_open_start(struct part *part, const struct file_start *start, struct error *err) {
     *part = (struct part){0};
     const bool is_open = mapping_open(&part->mapping, start->path, err);
     part->absent_bytes = start->full_bytes - min_size(part->mapping.size, start->full_bytes);

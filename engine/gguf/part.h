@@ -23,7 +23,7 @@ struct part {
 
 /* Messages name the file. Close the part even if this fails. */
 MUST_CHECK bool part_open(struct part *part, const char *path, struct error *err);
-MUST_CHECK bool part_open_start(struct part *part, const struct gguf_start *start,
+MUST_CHECK bool part_open_start(struct part *part, const struct file_start *start,
                                 struct error *err);
 void part_close(struct part *part);
 

@@ -105,6 +105,7 @@ static bool fetch(struct pull *pull, const char *output, struct error *err) {
     return borrow_all(&site, files, n_settings, err) &&
            download_all(&site, files, n_settings, err) && convert_check_settings(&job, err) &&
            borrow_all(&site, files + n_settings, count - n_settings, err) &&
+           vet_safetensors(&site, &job, files + n_settings, count - n_settings, err) &&
            download_all(&site, files, count, err) && convert(pull, output, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -104,6 +105,18 @@ static void list_tree(struct listing *listing, const char *path, unsigned depth)
         list_tree(listing, cache_path("%s/%s", path, name).text, depth + 1);
 }
 
+static int compare_paths(const void *left, const void *right) {
+    return strcmp(((const struct remote_file *)left)->path,
+                  ((const struct remote_file *)right)->path);
+}
+
+/* As the hub lists them, so that a model gets the same folder with it and without it. */
+static void sort_files(struct listing *listing) {
+    if (listing->files.size)
+        qsort(listing->files.data, BUFFER_COUNT(&listing->files, struct remote_file),
+              sizeof(struct remote_file), compare_paths);
+}
+
 /* Other snapshots may be of other branches, which can hold other models. */
 static void list_main_snapshot(struct listing *listing, const char *folder) {
     FILE *ref = fopen(cache_path("%s/refs/main", folder).text, "r");
@@ -163,5 +176,7 @@ void other_caches_list(const char *repository, struct buffer *listings) {
         else if (listing && !is_of_longer_name(holding))
             list_tree(listing, holding->path.text, MAX_DEPTH);
     }
+    for (size_t i = 0; i < BUFFER_COUNT(listings, struct listing); i++)
+        sort_files(&BUFFER_ITEMS(listings, struct listing)[i]);
     buffer_free(&found);
 }

@@ -139,11 +139,13 @@ def test_a_model_in_another_cache_is_not_fetched_again(hub, home, fill, variable
 
 @pytest.mark.parametrize("offline", [{}, OFFLINE])
 def test_safetensors_in_another_cache_are_converted_and_stay(hub, home, offline):
-    hub.files, root = checkpoint().files(shards=2), home / ".cache/huggingface/hub"
+    hub.files = dict(sorted(checkpoint().files(shards=2).items()))
+    root = home / ".cache/huggingface/hub"
     as_hub_cache(root, hub.files)
     before = state(root)
     shoal("convert", checkpoint().write(home / "Model"), "--outfile", home / "expected.gguf")
     assert pull(**offline).read_bytes() == (home / "expected.gguf").read_bytes()
+    assert pull(**offline) == pull()
     assert hub.downloads() == []
     assert state(root) == before
 

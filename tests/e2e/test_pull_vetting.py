@@ -1,6 +1,7 @@
 """Which file of a repository is the model, and what is refused before its weights are fetched."""
 
 import make_model
+import numpy as np
 import pytest
 from checkpoints import checkpoint
 from gguf import GGMLQuantizationType as Type
@@ -143,3 +144,22 @@ def test_a_tokenizer_that_cannot_be_converted_is_refused_before_the_weights(hub)
     hub.files = model.files()
     assert "Unigram" in refusal()
     assert all(name.endswith(".json") for name, _ in hub.downloads())
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_safetensors_of_another_type_are_refused_from_their_headers(hub, shards):
+    files = checkpoint(vocab_size=8192).files(shards=shards)
+    hub.files = {name: data.replace(b'"F32"', b'"U32"') for name, data in files.items()}
+    assert "has the type U32; only F32, F16 and BF16 can be converted" in refusal()
+    assert hub.sent_bytes < MIB / 2 < 2 * MIB < sum(map(len, files.values()))
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_sound_safetensors_pass_on_their_headers(hub, tmp_path, is_tied):
+    model = checkpoint(vocab_size=8192)
+    model.config["tie_word_embeddings"] = is_tied
+    model.weights |= {f"old.{index:0200}.rotary_emb.inv_freq": np.ones(1) for index in range(1000)}
+    hub.files = model.files(shards=2)
+    shoal("convert", model.write(tmp_path / "Model"), "--outfile", tmp_path / "expected.gguf")
+    assert pull().read_bytes() == (tmp_path / "expected.gguf").read_bytes()
+    assert ("model-00001-of-00002.safetensors", 1 << 16) in hub.downloads()
