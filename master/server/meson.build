@@ -1,4 +1,4 @@
-master_libraries += dependency('libmicrohttpd', version: '>= 0.9.71')
+master_libraries += dependency('libmicrohttpd', version: '>= 0.9.75')
 master_sources += files(
     'access.c',
     'answer/chat_shapes.c',
