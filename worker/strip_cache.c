@@ -103,6 +103,13 @@ static bool is_of_another_size(int descriptor, const struct entry_header *header
            (uint64_t)status.st_size == sizeof *header + header->bytes;
 }
 
+/* Anyone can forge a checksum, so an entry that another user could have written is hashed again. */
+static bool is_private(int descriptor) {
+    struct stat status;
+    return fstat(descriptor, &status) == 0 && status.st_uid == geteuid() &&
+           !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
 bool strip_cache_get(const struct strip_cache *cache, const struct hash *hash, void *out,
                      size_t bytes) {
     const struct cache_file path = entry_path(cache, hash);
@@ -114,7 +121,8 @@ bool strip_cache_get(const struct strip_cache *cache, const struct hash *hash, v
     bool is_good = readv(descriptor, parts, 2) == (ssize_t)(sizeof found + bytes);
     if (is_good) {
         const struct entry_header expected = header_of(hash, out, bytes);
-        is_good = memcmp(&found, &expected, sizeof found) == 0;
+        is_good = memcmp(&found, &expected, sizeof found) == 0 &&
+                  (is_private(descriptor) || hash_is_of(hash, out, bytes));
     }
     if (is_good)
         mark_used(descriptor);

@@ -9,6 +9,7 @@ import struct
 
 import pytest
 from faults import cable_to
+from gguf import GGUFReader
 from logits import answer, assert_identical
 from masters import running
 from models import tiny_model
@@ -124,6 +125,19 @@ def test_damaged_entries_are_sent_again(tmp_path):
         (tmp_path / "weights-v1" / "size").write_bytes(b"nonsense")
         assert 4 * 30000 < load(node).sent < SIZE / 4
         assert load(node).sent == 0
+
+
+def test_entries_that_others_could_write_are_used_only_if_they_have_their_hash(tmp_path):
+    with worker(tmp_path, "--no-keep") as node:
+        load(node)
+        forged = max(entries(tmp_path), key=lambda entry: entry.stat().st_size)
+        twins = (e for e in entries(tmp_path) if e.stat().st_size == forged.stat().st_size)
+        checksum_at = 48
+        twin = next(entry for entry in twins if entry != forged)
+        forged.write_bytes(forged.read_bytes()[:checksum_at] + twin.read_bytes()[checksum_at:])
+        for entry in entries(tmp_path):
+            entry.chmod(0o666)
+        assert 0 < load(node).sent < SIZE / 4
 
 
 def test_a_worker_that_dies_in_a_write_leaves_no_entry_and_no_lock(tmp_path):
@@ -284,6 +298,27 @@ def offer(master, handle, strips, n_rows=16):
 
 def wanted(reply):
     return list(unpack(reply[Reply.WANTED]).get(1, b""))
+
+
+@pytest.mark.parametrize("change", ["overwritten", "emptied"])
+def test_an_own_file_that_changes_during_a_load_is_no_longer_used(tmp_path, change):
+    def offer_first_rows(handle):
+        shape = pack(handle, 0, 0, 16, tensor.data.shape[1])
+        strips = strip(tensor.data[:16].tobytes())
+        name = tensor.name.encode()
+        return master.ask(Request.OFFER_WEIGHT, shape, 0, name, 0, 0, frames=[strips])
+
+    original, other = (tiny_model(mix="f32", layers=1, seed=seed) for seed in (0, 1))
+    tensor = next(t for t in GGUFReader(original).tensors if t.name == "blk.0.attn_v.weight")
+    path = shutil.copy(original, tmp_path / "model.gguf")
+    with (
+        Worker("--no-cache", "--no-keep", "--model-dir", tmp_path) as node,
+        connect(node) as master,
+    ):
+        master.take_lease()
+        assert wanted(offer_first_rows(1)) == []
+        path.write_bytes(other.read_bytes() if change == "overwritten" else b"")
+        assert wanted(offer_first_rows(2)) == [0]
 
 
 def test_one_master_cannot_poison_anothers_weights(tmp_path):

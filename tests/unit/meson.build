@@ -20,6 +20,7 @@ foreach name : [
     'flags',
     'gguf',
     'keys',
+    'lease',
     'narrow',
     'plan',
     'plan_modes',
@@ -32,6 +33,10 @@ foreach name : [
     'tokenizer',
     'vocabulary_split',
 ]
-    program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [master, cmocka])
+    program = executable(
+        'test_' + name,
+        'test_@0@.c'.format(name),
+        dependencies: [master, worker, cmocka],
+    )
     test(name, program, env: variables, depends: rpc_server, timeout: 120)
 endforeach
