@@ -84,23 +84,11 @@ size_t message_bytes(const struct message *message) {
     return bytes;
 }
 
-static void release_share(void *bytes, void *share) {
-    (void)bytes;
-    zmq_msg_close(share);
-    free(share);
-}
-
-/* The part borrows its bytes from the frame, and keeps that alive. */
-static bool send_part(void *socket, zmq_msg_t *frame, size_t start, size_t size, bool has_more) {
-    zmq_msg_t part, *share = malloc(sizeof *share);
-    if (!share)
+static bool send_part(void *socket, const char *bytes, size_t size, bool has_more) {
+    zmq_msg_t part;
+    if (zmq_msg_init_size(&part, size) != 0)
         return false;
-    zmq_msg_init(share);
-    zmq_msg_copy(share, frame);
-    if (zmq_msg_init_data(&part, (char *)zmq_msg_data(share) + start, size, release_share, share)) {
-        release_share(NULL, share);
-        return false;
-    }
+    memcpy(zmq_msg_data(&part), bytes, size);
     const bool ok = socket_send(socket, &part, has_more);
     zmq_msg_close(&part);
     return ok;
@@ -112,7 +100,8 @@ static bool send_frame(void *socket, zmq_msg_t *frame, bool has_more) {
         return socket_send(socket, frame, has_more);
     for (size_t start = 0; start <= size; start += PART_BYTES) {
         const size_t part_size = min_size(size - start, PART_BYTES);
-        if (!send_part(socket, frame, start, part_size, has_more || part_size == PART_BYTES))
+        if (!send_part(socket, (const char *)zmq_msg_data(frame) + start, part_size,
+                       has_more || part_size == PART_BYTES))
             return false;
     }
     return true;
