@@ -4,6 +4,7 @@ core_libraries = [kernels, threads]
 subdir('base')
 subdir('gguf')
 subdir('graph')
+subdir('model')
 subdir('arch')
 subdir('exec')
 core = declare_dependency(

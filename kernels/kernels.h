@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/activation.h"
+#include "kernels/delta.h"
 #include "kernels/inputs.h"
 #include "kernels/packed.h"
 
@@ -53,6 +54,10 @@ struct kernels {
     void (*norm)(const float *x, const float *weight, size_t n, float epsilon, float *out);
     void (*gate)(struct activation activation, const float *gate, const float *up, size_t n,
                  float *out);
+    /* out = x sigmoid(gates) */
+    void (*sigmoid_gate)(const float *gates, const float *x, size_t n, float *out);
+    void (*convolve)(const struct convolution *convolution);
+    void (*delta_rule)(const struct delta_rule *rule);
     /* The largest of n > 0 values, NaN aside; -infinity if there is no other. */
     float (*largest)(const float *x, size_t n);
     /* The sum of exp((x - shift) * scale). The terms also go to `out`, which may be `x` or NULL. */

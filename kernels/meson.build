@@ -8,6 +8,7 @@ endif
 # These are built once for each instruction set, with that set's flags and its header.
 simd_sources = files(
     'simd/conversions.c',
+    'simd/delta.c',
     'simd/floats.c',
     'simd/iq4_nl.c',
     'simd/iq4_xs.c',
@@ -73,6 +74,7 @@ kernels_lib = static_library(
         'page.c',
         'rope.c',
         'scalar/conversions.c',
+        'scalar/delta.c',
         'scalar/products.c',
         'scalar/quantise.c',
         'scalar/rows.c',

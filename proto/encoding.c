@@ -11,9 +11,18 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-end
 static_assert(sizeof(struct step_row) == 8, "see docs/protocol.md");
 static_assert(sizeof(struct step_output) == 12, "see docs/protocol.md");
 static_assert(sizeof(struct page_change) == 12, "see docs/protocol.md");
-static_assert(sizeof(struct page_copy) == 8, "see docs/protocol.md");
+static_assert(sizeof(struct page_copy) == 12, "see docs/protocol.md");
+static_assert(sizeof(struct state_run) == 12, "see docs/protocol.md");
 
-enum { FRAME_INPUT = 1, FRAME_ROWS, FRAME_OUTPUTS, FRAME_NAMED_IDS, FRAME_CHANGES, FRAME_COPIES };
+enum {
+    FRAME_INPUT = 1,
+    FRAME_ROWS,
+    FRAME_OUTPUTS,
+    FRAME_NAMED_IDS,
+    FRAME_CHANGES,
+    FRAME_COPIES,
+    FRAME_RUNS
+};
 enum { FRAME_VALUES = 1, FRAME_IDS };
 
 Wire__Request encode_envelope(struct ticket ticket, Wire__Request__KindCase kind) {
@@ -62,16 +71,18 @@ void encode_measure(struct message *message, struct ticket ticket,
     message_add_header(message, &request.base);
 }
 
-void encode_add_cache(struct message *message, struct ticket ticket, uint32_t handle,
-                      const struct cache_shape *shape) {
-    Wire__AddCache wire = WIRE__ADD_CACHE__INIT;
+void encode_add_state(struct message *message, struct ticket ticket, uint32_t handle,
+                      const struct state_shape *shape) {
+    Wire__AddState wire = WIRE__ADD_STATE__INIT;
     wire.handle = handle;
+    wire.kind = shape->kind;
     wire.format = shape->format;
-    wire.n_kv_heads = shape->n_kv_heads;
-    wire.head_size = shape->head_size;
-    wire.n_pages = shape->n_pages;
-    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_ADD_CACHE);
-    request.add_cache = &wire;
+    wire.n_heads = shape->n_heads;
+    wire.key_size = shape->key_size;
+    wire.value_size = shape->value_size;
+    wire.n_blocks = shape->n_blocks;
+    Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_ADD_STATE);
+    request.add_state = &wire;
     message_add_header(message, &request.base);
 }
 
@@ -85,11 +96,13 @@ void encode_release(struct message *message, struct ticket ticket, const uint32_
     message_add_header(message, &request.base);
 }
 
-struct cache_shape decode_cache_shape(const Wire__AddCache *wire) {
-    return (struct cache_shape){.format = wire->format,
-                                .n_kv_heads = wire->n_kv_heads,
-                                .head_size = wire->head_size,
-                                .n_pages = wire->n_pages};
+struct state_shape decode_state_shape(const Wire__AddState *wire) {
+    return (struct state_shape){.kind = wire->kind,
+                                .format = wire->format,
+                                .n_heads = wire->n_heads,
+                                .key_size = wire->key_size,
+                                .value_size = wire->value_size,
+                                .n_blocks = wire->n_blocks};
 }
 
 static Wire__Rope encode_rope(const struct rope *rope) {
@@ -115,12 +128,9 @@ static Wire__Op encode_op(const struct op *op) {
     wire.inputs = (uint32_t *)op->inputs;
     wire.n_weights = count_used(op->weights, COUNT_OF(op->weights));
     wire.weights = (uint32_t *)op->weights;
-    wire.resource = op->resource;
-    wire.scalar = op->scalar;
-    wire.has_variant = op->variant > 0;
-    wire.variant = op->variant;
-    wire.has_count = op->count > 0;
-    wire.count = op->count;
+    wire.state = op->state;
+    wire.n_words = count_used(op->words, COUNT_OF(op->words));
+    wire.words = (uint32_t *)op->words;
     return wire;
 }
 
@@ -141,7 +151,10 @@ static void encode_segment_around(struct message *message, struct ticket ticket,
     wire.n_ring_pages = segment->limits.n_ring_pages;
     wire.input_width = segment->input_width;
     wire.input_is_picked = segment->input_is_picked;
-    wire.ends_in_logits = segment->ends_in_logits;
+    wire.has_n_slots = true;
+    wire.n_slots = segment->limits.n_slots;
+    wire.n_ports = PORT_COUNT;
+    wire.ports = (uint32_t *)segment->outputs;
     wire.first_token = segment->first_token;
     wire.allows_prompt_kernels = segment->allows_prompt_kernels;
     wire.n_ropes = segment->n_ropes;
@@ -188,13 +201,12 @@ static bool decode_rope(const Wire__Rope *wire, struct rope *rope, struct error 
 
 static bool decode_op(const Wire__Op *wire, struct op *op, struct error *err) {
     if (!check_count(wire->n_inputs, COUNT_OF(op->inputs), "inputs", err) ||
-        !check_count(wire->n_weights, COUNT_OF(op->weights), "weights", err))
+        !check_count(wire->n_weights, COUNT_OF(op->weights), "weights", err) ||
+        !check_count(wire->n_words, COUNT_OF(op->words), "parameters", err))
         return false;
-    *op = (struct op){.kind = wire->kind,
-                      .resource = wire->resource,
-                      .scalar = wire->scalar,
-                      .variant = wire->variant,
-                      .count = wire->count};
+    *op = (struct op){.kind = wire->kind, .state = wire->state};
+    for (size_t i = 0; i < wire->n_words; i++)
+        op->words[i] = wire->words[i];
     for (size_t i = 0; i < wire->n_inputs; i++)
         op->inputs[i] = wire->inputs[i];
     for (size_t i = 0; i < wire->n_weights; i++)
@@ -208,18 +220,21 @@ bool decode_segment(const Wire__AddSegment *wire, struct segment *segment, struc
                    .n_outputs = wire->n_outputs,
                    .n_sequences = wire->n_sequences,
                    .n_pages = wire->n_pages,
-                   .n_ring_pages = wire->n_ring_pages},
+                   .n_ring_pages = wire->n_ring_pages,
+                   .n_slots = wire->n_slots},
         .input_width = wire->input_width,
         .input_is_picked = wire->input_is_picked,
-        .ends_in_logits = wire->ends_in_logits,
         .first_token = wire->first_token,
         .allows_prompt_kernels = wire->allows_prompt_kernels,
         .n_ropes = (uint32_t)wire->n_ropes,
         .n_ops = (uint32_t)wire->n_ops,
     };
     if (!check_count(wire->n_ropes, MAX_ROPES, "ropes", err) ||
-        !check_count(wire->n_ops, MAX_OPS, "operations", err))
+        !check_count(wire->n_ops, MAX_OPS, "operations", err) ||
+        !check_count(wire->n_ports, PORT_COUNT, "outputs", err))
         return false;
+    for (size_t i = 0; i < wire->n_ports; i++)
+        segment->outputs[i] = wire->ports[i];
     for (size_t i = 0; i < wire->n_ropes; i++)
         if (!decode_rope(wire->ropes[i], &segment->ropes[i], err))
             return fail_within(err, "rope %zu", i);
@@ -236,6 +251,8 @@ void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
                 const struct step *step, const float *input, size_t n_input) {
     Wire__Run wire = WIRE__RUN__INIT;
     wire.segment = segment;
+    wire.has_port = true;
+    wire.port = step->port;
     Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_RUN);
     request.run = &wire;
     message_add_header(message, &request.base);
@@ -245,6 +262,7 @@ void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
     message_add(message, step->named_ids, step->n_named_ids * sizeof *step->named_ids);
     message_add(message, step->changes, step->n_changes * sizeof *step->changes);
     message_add(message, step->copies, step->n_copies * sizeof *step->copies);
+    message_add(message, step->runs, step->n_runs * sizeof *step->runs);
 }
 
 void encode_resume(struct message *message, struct ticket ticket, uint32_t segment,
@@ -278,7 +296,8 @@ static const void *decode_list(struct message *message, size_t index, size_t ite
     return items;
 }
 
-bool decode_step(struct message *message, struct step *step, struct error *err) {
+bool decode_step(struct message *message, const Wire__Run *wire, struct step *step,
+                 struct error *err) {
     step->rows = decode_list(message, FRAME_ROWS, sizeof *step->rows, &step->n_rows, err);
     step->outputs =
         decode_list(message, FRAME_OUTPUTS, sizeof *step->outputs, &step->n_outputs, err);
@@ -287,7 +306,10 @@ bool decode_step(struct message *message, struct step *step, struct error *err) 
     step->changes =
         decode_list(message, FRAME_CHANGES, sizeof *step->changes, &step->n_changes, err);
     step->copies = decode_list(message, FRAME_COPIES, sizeof *step->copies, &step->n_copies, err);
-    return step->rows && step->outputs && step->named_ids && step->changes && step->copies;
+    step->runs = decode_list(message, FRAME_RUNS, sizeof *step->runs, &step->n_runs, err);
+    step->port = wire->port;
+    return step->rows && step->outputs && step->named_ids && step->changes && step->copies &&
+           step->runs;
 }
 
 Wire__Reply encode_reply_envelope(uint64_t number, Wire__Reply__KindCase kind) {

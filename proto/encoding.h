@@ -28,8 +28,8 @@ void encode_add_weight(struct message *message, struct ticket ticket, uint32_t h
                        const struct weight_shape *shape);
 void encode_write_weight(struct message *message, struct ticket ticket, uint32_t handle,
                          uint32_t first_row, const void *rows, size_t bytes);
-void encode_add_cache(struct message *message, struct ticket ticket, uint32_t handle,
-                      const struct cache_shape *shape);
+void encode_add_state(struct message *message, struct ticket ticket, uint32_t handle,
+                      const struct state_shape *shape);
 void encode_add_segment(struct message *message, struct ticket ticket, uint32_t handle,
                         const struct segment *segment);
 void encode_release(struct message *message, struct ticket ticket, const uint32_t *kept,
@@ -49,7 +49,7 @@ void encode_result(struct message *message, uint64_t number, const struct step_r
                    const struct device_stats *stats);
 
 struct weight_shape decode_weight_shape(const Wire__AddWeight *wire);
-struct cache_shape decode_cache_shape(const Wire__AddCache *wire);
+struct state_shape decode_state_shape(const Wire__AddState *wire);
 struct frame decode_weight_rows(struct message *message); /* of a strip too */
 MUST_CHECK bool decode_content(struct message *message, const Wire__OfferWeight *wire,
                                struct weight_content *content, struct error *err);
@@ -59,7 +59,8 @@ MUST_CHECK bool decode_segment(const Wire__AddSegment *wire, struct segment *seg
 const float *decode_input(struct message *message, size_t *n_input, struct error *err);
 MUST_CHECK bool decode_sum(struct message *message, const Wire__Run *wire, struct sum *sum,
                            struct error *err);
-MUST_CHECK bool decode_step(struct message *message, struct step *step, struct error *err);
+MUST_CHECK bool decode_step(struct message *message, const Wire__Run *wire, struct step *step,
+                            struct error *err);
 MUST_CHECK bool decode_result(struct message *message, const Wire__Result *wire,
                               struct step_result *result, struct device_stats *stats,
                               struct error *err);

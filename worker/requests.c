@@ -71,10 +71,10 @@ static bool echo(struct task *task, struct error *err) {
     return true;
 }
 
-static bool add_cache(struct task *task, struct error *err) {
-    const Wire__AddCache *wire = task->request->add_cache;
-    struct cache_shape shape = decode_cache_shape(wire);
-    return executor_add_cache(task->lease->executor, wire->handle, &shape, err);
+static bool add_state(struct task *task, struct error *err) {
+    const Wire__AddState *wire = task->request->add_state;
+    struct state_shape shape = decode_state_shape(wire);
+    return executor_add_state(task->lease->executor, wire->handle, &shape, err);
 }
 
 static void end_loading(struct lease *lease) {
@@ -106,7 +106,7 @@ static bool run(struct task *task, struct error *err) {
     struct step step;
     size_t n_input;
     const float *input = decode_input(task->message, &n_input, err);
-    return input && decode_step(task->message, &step, err) &&
+    return input && decode_step(task->message, task->request->run, &step, err) &&
            executor_run(task->lease->executor, task->request->run->segment, &step, input, n_input,
                         &task->result, err);
 }
@@ -125,7 +125,7 @@ static const struct handler {
 } handlers[] = {
     [WIRE__REQUEST__KIND_ADD_WEIGHT] = {add_weight, .takes_memory = true},
     [WIRE__REQUEST__KIND_WRITE_WEIGHT] = {write_weight, .takes_memory = false},
-    [WIRE__REQUEST__KIND_ADD_CACHE] = {add_cache, .takes_memory = true},
+    [WIRE__REQUEST__KIND_ADD_STATE] = {add_state, .takes_memory = true},
     [WIRE__REQUEST__KIND_ADD_SEGMENT] = {add_segment, .takes_memory = true},
     [WIRE__REQUEST__KIND_RUN] = {run, .has_result = true},
     [WIRE__REQUEST__KIND_RESUME] = {resume, .has_result = true},

@@ -59,6 +59,7 @@ static void encode_grant(struct message *reply, struct server *server, const str
     grant.n_threads = is_capped ? lease->max_threads : info->n_threads;
     grant.memory = &memory;
     grant.formats = backend_info_formats(info);
+    grant.features = info->features;
     grant.holders = (char *)buffer_text(&holders);
     grant.takes_strips = sources_take_strips(offer->sources);
     grant.stalled_ms = runner_stalled_ms(server->runners[lease->device]);

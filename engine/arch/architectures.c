@@ -1,7 +1,10 @@
 /* The architectures. Those that differ from llama in more than traits have a file in models/. */
+#include "engine/arch/architectures.h"
+
 #include "engine/arch/blocks.h"
 
-extern const struct architecture gemma3_architecture, gpt_oss_architecture;
+extern const struct architecture gemma3_architecture, gpt_oss_architecture, qwen35_architecture,
+    qwen35moe_architecture, qwen3next_architecture;
 
 static uint32_t llama_layer(struct builder *b, uint32_t x) {
     return block_layer(b, x, "ffn_norm");
@@ -19,6 +22,9 @@ static const struct architecture *const architectures[] = {
     LIKE_LLAMA("qwen3", ROPE_HALVES, HAS_DENSE_FFN | HAS_HEAD_NORMS | HAS_DORMANT_WINDOW,
                "cls.output.weight"),
     LIKE_LLAMA("qwen3moe", ROPE_HALVES, HAS_EXPERTS | HAS_HEAD_NORMS | HAS_DORMANT_WINDOW),
+    &qwen35_architecture,
+    &qwen35moe_architecture,
+    &qwen3next_architecture,
     LIKE_LLAMA("ernie4_5", ROPE_ADJACENT, HAS_DENSE_FFN | HAS_LAYER_BIASES),
     LIKE_LLAMA("phi3", ROPE_HALVES, HAS_DENSE_FFN | HAS_FUSED_GATE | HAS_ROPE_FACTORS),
     &gemma3_architecture,

@@ -7,11 +7,13 @@
 #include "engine/graph/shapes.h"
 #include "kernels/numbers.h"
 
-enum { HANDLES_PER_LAYER = 32 };
+enum { HANDLES_PER_LAYER = 120 };
 static_assert((MAX_LAYERS + 1) * HANDLES_PER_LAYER < HANDLE_LIMIT, "every layer has its handles");
 
 static uint32_t scale_cut(uint32_t cut, uint32_t from, uint32_t to, uint32_t multiple) {
-    return cut == from ? to : (uint32_t)((uint64_t)cut * to / from) / multiple * multiple;
+    return from == 0     ? 0
+           : cut == from ? to
+                         : (uint32_t)((uint64_t)cut * to / from) / multiple * multiple;
 }
 
 static struct range scale_range(struct range range, uint32_t from, uint32_t to, uint32_t multiple) {
@@ -22,21 +24,40 @@ static struct range scale_range(struct range range, uint32_t from, uint32_t to, 
 void builder_start_layer(struct builder *b, uint32_t layer) {
     const struct model_info *info = &b->model->info;
     b->layer = layer;
-    b->next_handle = 1 + layer * HANDLES_PER_LAYER;
-    if (layer < info->n_layers)
-        b->sizes = b->model->layers[layer];
-    b->share = *b->given;
-    if (b->share.is_partial) {
-        b->share.kv_heads =
-            scale_range(b->share.kv_heads, info->n_kv_heads, b->sizes.n_kv_heads, 1);
-        b->share.ffn = scale_range(b->share.ffn, info->ffn_width, b->sizes.ffn_width,
-                                   info->n_experts ? b->sizes.ffn_width / info->n_experts
-                                                   : WEIGHT_ROW_ALIGNMENT);
-    } else {
-        b->share.kv_heads = (struct range){0, b->sizes.n_kv_heads};
-        b->share.ffn = (struct range){0, b->sizes.ffn_width};
-        b->share.vocabulary = (struct range){0, info->n_vocab};
-    }
+    b->next_weight = b->next_state = 1 + layer * HANDLES_PER_LAYER;
+    b->axis = AXIS_VOCABULARY;
+    b->parts[AXIS_VOCABULARY] = share_part(b->share, info, AXIS_VOCABULARY);
+    if (layer == info->n_layers)
+        return;
+    b->spec = b->model->layers[layer];
+    const struct ffn_spec *ffn = &b->spec.ffn;
+    const uint32_t ffn_multiple = ffn->n_experts ? ffn->expert_width : WEIGHT_ROW_ALIGNMENT;
+    for (size_t axis = 0; axis < AXIS_VOCABULARY; axis++)
+        b->parts[axis] =
+            scale_range(share_part(b->share, info, axis), info->axis_sizes[axis],
+                        layer_axis_size(&b->spec, axis), axis == AXIS_FFN ? ffn_multiple : 1);
+    b->dense_rows = scale_range(b->parts[AXIS_FFN], layer_axis_size(&b->spec, AXIS_FFN), ffn->width,
+                                WEIGHT_ROW_ALIGNMENT);
+}
+
+struct matrix matrix_by_rows(const struct builder *b, const char *name, uint32_t n_units,
+                             struct range own, uint32_t size) {
+    const uint32_t width = b->model->info.width;
+    return (struct matrix){.name = name,
+                           .n_rows = n_units * size,
+                           .n_cols = width,
+                           .rows = range_times(own, size),
+                           .cols = {0, width}};
+}
+
+struct matrix matrix_by_columns(const struct builder *b, const char *name, uint32_t n_units,
+                                struct range own, uint32_t size) {
+    const uint32_t width = b->model->info.width;
+    return (struct matrix){.name = name,
+                           .n_rows = width,
+                           .n_cols = n_units * size,
+                           .rows = {0, width},
+                           .cols = range_times(own, size)};
 }
 
 struct tensor_name {
@@ -46,9 +67,9 @@ struct tensor_name {
 static struct tensor_name full_name(const struct builder *b, const char *name, const char *suffix) {
     struct tensor_name full;
     if (b->layer < b->model->info.n_layers)
-        snprintf(full.text, sizeof full.text, "blk.%u.%s.%s", b->layer, name, suffix);
+        snprintf(full.text, sizeof full.text, "blk.%u.%s%s", b->layer, name, suffix);
     else
-        snprintf(full.text, sizeof full.text, "%s.%s", name, suffix);
+        snprintf(full.text, sizeof full.text, "%s%s", name, suffix);
     return full;
 }
 
@@ -57,7 +78,7 @@ bool builder_has_trait(const struct builder *b, enum trait trait) {
 }
 
 bool builder_has_tensor(const struct builder *b, const char *name) {
-    return gguf_find_tensor(b->model->file, full_name(b, name, "weight").text);
+    return gguf_find_tensor(b->model->file, full_name(b, name, ".weight").text);
 }
 
 static bool is_within(struct range range, uint32_t size) {
@@ -89,36 +110,51 @@ static bool describe_weight(const struct builder *b, enum weight_kind kind,
            fail_within(b->err, "tensor %s", part->name);
 }
 
+static uint32_t take_handle(struct builder *b, uint32_t *next) {
+    b->failed = b->failed || !(*next <= (b->layer + 1) * HANDLES_PER_LAYER ||
+                               fail(b->err, "a share of layer %u has over %d weights", b->layer,
+                                    HANDLES_PER_LAYER));
+    return (*next)++;
+}
+
 /* Here `part.name` is the tensor's full name. */
-static struct weight_source add_weight(struct builder *b, enum weight_kind kind,
-                                       struct matrix part) {
-    struct weight_source source = {.handle = b->next_handle++};
+static struct weight_source add_weight(struct builder *b, enum weight_kind kind, struct matrix part,
+                                       uint32_t n_interleaved) {
+    struct weight_source source = {.handle = take_handle(b, &b->next_weight),
+                                   .n_interleaved = n_interleaved};
     b->failed = b->failed || !describe_weight(b, kind, &part, &source);
     if (b->failed)
         return (struct weight_source){.handle = HANDLE_NONE};
-    buffer_append(&b->blueprint->weights, &source, sizeof source);
-    b->blueprint->weight_bytes += weight_shape_bytes(&source.shape);
-    if (kind == WEIGHT_MATRIX)
-        b->blueprint->n_multiplies += (uint64_t)source.shape.n_rows * source.shape.n_cols;
+    buffer_append(&b->subgraph->weights, &source, sizeof source);
+    b->subgraph->weight_bytes += weight_shape_bytes(&source.shape);
     return source;
+}
+
+static struct matrix vector_of(const char *name, uint32_t length, struct range part,
+                               uint32_t n_stacked) {
+    return (struct matrix){.name = name,
+                           .n_rows = 1,
+                           .n_cols = length,
+                           .rows = {0, 1},
+                           .cols = part,
+                           .n_stacked = n_stacked};
 }
 
 static uint32_t add_vector(struct builder *b, const char *name, uint32_t length, struct range part,
                            uint32_t n_stacked) {
-    const struct matrix vector = {name, 1, length, {0, 1}, part, NULL, n_stacked};
-    return add_weight(b, WEIGHT_VECTOR, vector).handle;
+    return add_weight(b, WEIGHT_VECTOR, vector_of(name, length, part, n_stacked), 0).handle;
 }
 
 /* Of the shares that cut a matrix by columns, only the first adds its bias. */
 static struct weight_source add_projection(struct builder *b, struct matrix matrix,
                                            uint32_t handles[2]) {
-    const struct tensor_name weight = full_name(b, matrix.name, "weight");
+    const struct tensor_name weight = full_name(b, matrix.name, ".weight");
     matrix.name = weight.text;
-    const struct weight_source source = add_weight(b, WEIGHT_MATRIX, matrix);
+    const struct weight_source source = add_weight(b, WEIGHT_MATRIX, matrix, 0);
     handles[0] = source.handle;
     if (!matrix.bias_name || matrix.cols.first != 0)
         return source;
-    const struct tensor_name bias = full_name(b, matrix.bias_name, "bias");
+    const struct tensor_name bias = full_name(b, matrix.bias_name, ".bias");
     if (gguf_find_tensor(b->model->file, bias.text))
         handles[1] = add_vector(b, bias.text, matrix.n_rows, matrix.rows, matrix.n_stacked);
     return source;
@@ -126,43 +162,52 @@ static struct weight_source add_projection(struct builder *b, struct matrix matr
 
 static uint32_t add_op(struct builder *b, struct op op) {
     buffer_append(&b->ops, &op, sizeof op);
+    buffer_append(&b->axes, &b->axis, sizeof b->axis);
     return (uint32_t)BUFFER_COUNT(&b->ops, struct op);
 }
 
 uint32_t build_norm(struct builder *b, uint32_t x, const char *name, uint32_t length) {
     const uint32_t weight =
-        add_vector(b, full_name(b, name, "weight").text, length, (struct range){0, length}, 0);
-    return add_op(b, (struct op){OP_NORM, {x}, {weight}, .scalar = b->model->norm_epsilon});
+        add_vector(b, full_name(b, name, ".weight").text, length, (struct range){0, length}, 0);
+    return add_op(b, (struct op){OP_NORM, {x}, {weight}, .norm.epsilon = b->model->norm_epsilon});
 }
 
 uint32_t build_matmul(struct builder *b, uint32_t x, struct matrix matrix) {
     struct op op = {.kind = OP_MATMUL, .inputs = {x}};
     const struct weight_source source = add_projection(b, matrix, op.weights);
     if (source.shape.n_cols != matrix.cols.count)
-        op.inputs[0] = add_op(
-            b, (struct op){
-                   OP_PAD, {x}, {source.handle}, .resource = matrix.cols.first - source.first_col});
+        op.inputs[0] = add_op(b, (struct op){OP_PAD,
+                                             {x},
+                                             {source.handle},
+                                             .pad.n_before = matrix.cols.first - source.first_col});
     return add_op(b, op);
 }
 
 uint32_t build_gate(struct builder *b, uint32_t x, struct matrix gate, struct matrix up) {
-    struct op op = {.kind = OP_GATE, .inputs = {x}, .variant = b->model->architecture->activation};
-    add_projection(b, gate, op.weights);
-    add_projection(b, up, op.weights + 2);
+    struct op op = {
+        .kind = OP_GATE, .inputs = {x}, .gate.activation = b->model->architecture->activation};
+    add_projection(b, gate, op.weights + GATE_MATRIX);
+    add_projection(b, up, op.weights + UP_MATRIX);
     return add_op(b, op);
 }
 
-uint32_t build_experts(struct builder *b, uint32_t x, struct matrix router,
+uint32_t build_route(struct builder *b, uint32_t x, struct matrix router) {
+    struct op scores = {.kind = OP_MATMUL, .inputs = {x}, .matmul.is_exact = true};
+    add_projection(b, router, scores.weights);
+    return add_op(
+        b, (struct op){OP_ROUTE, {add_op(b, scores)}, .route.n_used = b->spec.ffn.n_used_experts});
+}
+
+uint32_t build_experts(struct builder *b, uint32_t x, uint32_t routes,
                        const struct matrix stacks[3]) {
-    struct op route = {OP_MATMUL, {x}, .variant = MATMUL_EXACT};
-    add_projection(b, router, route.weights);
-    struct op op = {OP_EXPERTS,
-                    {x, add_op(b, route)},
-                    .resource = stacks[0].rows.first / stacks[2].n_cols,
-                    .variant = b->model->architecture->activation,
-                    .count = b->model->info.n_used_experts};
+    struct op op = {.kind = OP_EXPERTS,
+                    .inputs = {[EXPERTS_X] = x, [EXPERTS_ROUTES] = routes},
+                    .experts = {.activation = b->model->architecture->activation,
+                                .first = b->parts[AXIS_FFN].first / b->spec.ffn.expert_width,
+                                .is_fused = !stacks[1].name}};
     for (size_t i = 0; i < 3; i++)
-        add_projection(b, stacks[i], op.weights + 2 * i);
+        if (stacks[i].name)
+            add_projection(b, stacks[i], op.weights + 2 * i);
     return add_op(b, op);
 }
 
@@ -176,9 +221,9 @@ static bool are_same_ropes(const struct rope *a, const struct rope *b, size_t co
 }
 
 uint32_t build_rope(struct builder *b, uint32_t x) {
-    const struct rope *ropes = b->sizes.is_windowed ? b->model->window_ropes : b->model->ropes;
+    const struct rope *ropes = b->spec.attention.ropes;
     const uint32_t count = b->model->info.longest_short_sequence < UINT32_MAX ? 2 : 1;
-    struct segment *segment = &b->blueprint->segment;
+    struct segment *segment = &b->subgraph->segment;
     uint32_t index = 0;
     while (index < segment->n_ropes && !are_same_ropes(&segment->ropes[index], ropes, count))
         index += count;
@@ -186,50 +231,102 @@ uint32_t build_rope(struct builder *b, uint32_t x) {
     memcpy(&segment->ropes[index], ropes, count * sizeof *ropes);
     segment->n_ropes += index == segment->n_ropes ? count : 0;
     return add_op(
-        b,
-        (struct op){OP_ROPE, {x}, .resource = index, .variant = count == 2 ? ROPE_BY_LENGTH : 0});
+        b, (struct op){OP_ROPE, {x}, .rope = {.index = index, .follows_length = count == 2}});
 }
 
-static uint32_t add_cache(struct builder *b, uint32_t n_pages) {
-    const struct cache_source cache = {
-        1 + b->layer,
-        {b->cache_format, b->share.kv_heads.count, b->model->info.head_size, n_pages}};
-    b->failed = b->failed || !cache_shape_check(&cache.shape, b->err);
+static uint32_t add_state(struct builder *b, struct state_shape shape) {
+    shape.n_blocks = limits_blocks(&b->subgraph->segment.limits, shape.kind);
+    const struct state_source state = {.handle = take_handle(b, &b->next_state), .shape = shape};
+    b->failed = b->failed || !state_shape_check(&shape, b->err);
     if (!b->failed) {
-        buffer_append(&b->blueprint->caches, &cache, sizeof cache);
-        b->blueprint->cache_bytes += cache_shape_bytes(&cache.shape);
+        buffer_append(&b->subgraph->states, &state, sizeof state);
+        b->subgraph->state_bytes += state_shape_bytes(&shape);
     }
-    return cache.handle;
+    return state.handle;
 }
 
 uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uint32_t values) {
-    const struct segment_limits *limits = &b->blueprint->segment.limits;
-    struct op op = {OP_ATTENTION, {queries, keys, values}, .scalar = b->model->score_scale};
-    op.count = model_is_windowed(b->model, b->layer) ? b->model->info.window : 0;
-    op.variant = op.count && limits->n_ring_pages ? ATTENTION_RING : 0;
-    op.resource =
-        add_cache(b, op.variant ? limits->n_sequences * limits->n_ring_pages : limits->n_pages);
+    const struct attention_spec *spec = &b->spec.attention;
+    const struct range kv_heads = b->parts[AXIS_KV_HEADS];
+    const bool has_rings = spec->window && b->subgraph->segment.limits.n_ring_pages;
+    struct op op = {.kind = OP_ATTENTION,
+                    .inputs = {queries, keys, values},
+                    .attention = {.scale = spec->score_scale, .window = spec->window}};
+    op.state = add_state(b, (struct state_shape){.kind = has_rings ? STATE_RING : STATE_PAGED,
+                                                 .format = b->cache_format,
+                                                 .n_heads = kv_heads.count,
+                                                 .key_size = spec->head_size,
+                                                 .value_size = spec->head_size});
     if (builder_has_trait(b, HAS_SINKS))
-        op.weights[0] =
-            add_vector(b, full_name(b, "attn_sinks", "weight").text, b->sizes.n_heads,
-                       range_times(b->share.kv_heads, b->sizes.n_heads / b->sizes.n_kv_heads), 0);
+        op.weights[0] = add_vector(b, full_name(b, "attn_sinks", ".weight").text, spec->n_heads,
+                                   range_times(kv_heads, spec->n_heads / spec->n_kv_heads), 0);
     return add_op(b, op);
 }
 
+static uint32_t add_slots(struct builder *b, uint32_t n_heads, uint32_t key_size,
+                          uint32_t value_size) {
+    return add_state(b, (struct state_shape){.kind = STATE_RECURRENT,
+                                             .format = FORMAT_F32,
+                                             .n_heads = n_heads,
+                                             .key_size = key_size,
+                                             .value_size = value_size});
+}
+
+/* The file has each channel's taps together. */
+uint32_t build_convolve(struct builder *b, uint32_t x, const char *name, struct channels channels) {
+    const uint32_t n_taps = b->spec.delta.n_taps;
+    const struct tensor_name tensor = full_name(b, name, ".weight");
+    const struct matrix factors = vector_of(tensor.text, channels.total * n_taps,
+                                            range_times(channels.own, n_taps), channels.total);
+    struct op op = {.kind = OP_CONVOLVE, .inputs = {x}};
+    op.weights[0] = add_weight(b, WEIGHT_VECTOR, factors, n_taps).handle;
+    op.state = add_slots(b, 1, n_taps - 1, channels.own.count);
+    return add_op(b, op);
+}
+
+uint32_t build_delta_net(struct builder *b, const uint32_t inputs[5], struct range heads,
+                         bool is_tiled) {
+    const struct delta_spec *spec = &b->spec.delta;
+    struct op op = {.kind = OP_DELTA_NET, .delta_net.is_tiled = is_tiled};
+    memcpy(op.inputs, inputs, 5 * sizeof *inputs);
+    op.weights[DELTA_RATES] =
+        add_vector(b, full_name(b, "ssm_a", "").text, spec->n_value_heads, heads, 0);
+    op.weights[DELTA_BIASES] =
+        add_vector(b, full_name(b, "ssm_dt", ".bias").text, spec->n_value_heads, heads, 0);
+    op.state = add_slots(b, heads.count, spec->key_size, spec->value_size);
+    return add_op(b, op);
+}
+
+uint32_t build_slice(struct builder *b, uint32_t x, uint32_t period, struct range columns) {
+    return add_op(
+        b,
+        (struct op){OP_SLICE,
+                    {x},
+                    .slice = {.period = period, .first = columns.first, .count = columns.count}});
+}
+
+uint32_t build_modulate(struct builder *b, uint32_t x, enum modulation function, uint32_t gate) {
+    return add_op(b, (struct op){OP_MODULATE,
+                                 {[MODULATE_X] = x, [MODULATE_GATE] = gate},
+                                 .modulate.function = function});
+}
+
 uint32_t build_cap(struct builder *b, uint32_t x, float cap) {
-    return add_op(b, (struct op){OP_CAP, {x}, .scalar = cap});
+    return add_op(b, (struct op){OP_CAP, {x}, .cap.limit = cap});
 }
 
 uint32_t build_add(struct builder *b, uint32_t x, uint32_t y) {
-    return add_op(b, (struct op){.kind = OP_ADD, .inputs = {x, y}});
+    return x == NO_PART ? y : add_op(b, (struct op){.kind = OP_ADD, .inputs = {x, y}});
 }
 
 uint32_t build_reduce(struct builder *b, uint32_t part, uint32_t like) {
-    const uint32_t flags = model_has_narrow_sums(&b->model->info) ? REDUCE_NARROW : 0;
-    if (part == NO_PART)
-        return add_op(b, (struct op){OP_REDUCE, {like}, .resource = flags | REDUCE_SILENT});
-    return b->share.is_partial ? add_op(b, (struct op){OP_REDUCE, {part}, .resource = flags})
-                               : part;
+    const bool is_silent = part == NO_PART;
+    if (!b->share->is_partial)
+        return part;
+    return add_op(b, (struct op){OP_REDUCE,
+                                 {is_silent ? like : part},
+                                 .reduce = {.is_silent = is_silent,
+                                            .is_narrow = model_has_narrow_sums(&b->model->info)}});
 }
 
 uint32_t build_pick(struct builder *b, uint32_t x) {

@@ -1,10 +1,10 @@
 /* A model's config.json and its pooling, checked, in GGUF's terms. */
 #pragma once
 
-#include "engine/arch/pooling.h"
 #include "engine/base/buffer.h"
 #include "engine/convert/family.h"
 #include "engine/convert/folder.h"
+#include "engine/model/pooling.h"
 
 enum { CONFIG_MAX_HEAD_SIZE = 1024, CONFIG_MAX_SIZE = 1 << 30 };
 

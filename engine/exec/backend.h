@@ -1,7 +1,7 @@
 /* A back end: the hardware behind an executor, a CPU's cores or one GPU.
  *
  * The executor has checked every argument, so only the hardware can fail here. Calls come from one
- * thread at a time, though not always the same one. Weights, caches and programs are the back
+ * thread at a time, though not always the same one. Weights, states and programs are the back
  * end's own types; each `_new` returns NULL on failure. */
 #pragma once
 
@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "engine/graph/layout.h"
+#include "engine/graph/operations.h"
 #include "engine/graph/step.h"
 #include "kernels/format.h"
 
@@ -18,6 +19,7 @@ struct backend_info {
     uint64_t free_bytes;      /* what could be taken when it was opened */
     uint32_t n_threads;       /* 0 for a GPU */
     uint64_t lacking_formats; /* bit i: it refuses weights in format i, even if that is runnable */
+    uint64_t features;        /* of engine/graph/op.h: the operations that it runs */
 };
 
 static inline bool backend_info_is_cpu(const struct backend_info *info) {
@@ -38,11 +40,16 @@ static inline uint64_t backend_info_formats(const struct backend_info *info) {
     return formats & ~info->lacking_formats;
 }
 
+static inline bool backend_info_supports(const struct backend_info *info, const struct op *op) {
+    return !(operation_features(op) & ~info->features);
+}
+
 /* An operation's handles, looked up. NULL where it names none. */
 struct op_binding {
     const struct weight_shape *weight_shapes[MAX_OP_WEIGHTS];
     void *weights[MAX_OP_WEIGHTS];
-    void *cache;
+    const struct state_shape *state_shape;
+    void *state;
 };
 
 /* All of this outlives the program. */
@@ -57,6 +64,8 @@ struct program_source {
 struct program_step {
     const struct step *step;
     const uint32_t *pages; /* [sequence * limits.n_pages + index] */
+    uint32_t last_value;   /* at which it ends */
+    bool gives_logits;     /* that value is to be cut down as its outputs ask */
     /* Optional. Once it is set, the back end may fail instead of finishing the step. */
     const atomic_bool *is_abandoned;
 };
@@ -78,12 +87,12 @@ struct backend_ops {
                          const void *rows, struct error *err);
     void (*weight_free)(struct backend *backend, void *weight);
 
-    void *(*cache_new)(struct backend *backend, const struct cache_shape *shape, struct error *err);
-    void (*cache_free)(struct backend *backend, void *cache);
+    void *(*state_new)(struct backend *backend, const struct state_shape *shape, struct error *err);
+    void (*state_free)(struct backend *backend, void *state);
 
     void *(*program_new)(struct backend *backend, const struct program_source *source,
                          struct error *err);
-    /* Runs from operation `first_op`, with `input` as value `first_op`, until the end or until the
+    /* Runs from operation `first_op`, with `input` as value `first_op`, until the last value or the
      * next OP_REDUCE. `first_op` is 0, which also does the step's page copies, or follows the
      * OP_REDUCE that suspended it. The result is valid until the program's next run. */
     bool (*program_run)(struct backend *backend, void *program, const struct program_step *step,

@@ -54,7 +54,7 @@ struct device_ops {
                        struct error *err);
     bool (*write_weight)(struct device *device, uint32_t handle, uint32_t first_row,
                          const void *rows, size_t bytes, struct error *err);
-    bool (*add_cache)(struct device *device, uint32_t handle, const struct cache_shape *shape,
+    bool (*add_state)(struct device *device, uint32_t handle, const struct state_shape *shape,
                       struct error *err);
     bool (*add_segment)(struct device *device, uint32_t handle, const struct segment *segment,
                         struct error *err);

@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "engine/exec/nan_trace.h"
-#include "engine/graph/step_state.h"
+#include "engine/graph/step_tracker.h"
 #include "kernels/format.h"
 #include "kernels/narrow.h"
 #include "kernels/numbers.h"
 
-struct cache {
-    struct cache_shape shape;
+struct state {
+    struct state_shape shape;
     void *data;
 };
 
@@ -19,7 +19,7 @@ struct loaded_segment {
     struct layout layout;
     struct op_binding *bindings;
     struct program_source source;
-    struct step_state state;
+    struct step_tracker tracker;
     void *program;
     uint32_t next_op;  /* where a suspended step resumes; else 0 */
     const float *part; /* what it handed out there; NULL if it was silent */
@@ -34,7 +34,7 @@ struct executor {
     const atomic_bool *is_abandoned;
     size_t handles_end; /* none from here on is in use */
     struct weight *weights[HANDLE_LIMIT];
-    struct cache *caches[HANDLE_LIMIT];
+    struct state *states[HANDLE_LIMIT];
     struct loaded_segment *segments[HANDLE_LIMIT];
 };
 
@@ -58,7 +58,7 @@ static void free_segment(struct backend *backend, struct loaded_segment *loaded)
         return;
     if (loaded->program)
         backend->ops->program_free(backend, loaded->program);
-    step_state_clear(&loaded->state);
+    step_tracker_clear(&loaded->tracker);
     layout_clear(&loaded->layout);
     free(loaded->bindings);
     free(loaded->sum);
@@ -82,10 +82,10 @@ void executor_release(struct executor *executor, const uint32_t *kept, size_t n_
             weight_release(weight, executor->budget, backend);
             executor->weights[handle] = NULL;
         }
-        if (executor->caches[handle]) {
-            backend->ops->cache_free(backend, executor->caches[handle]->data);
-            free(executor->caches[handle]);
-            executor->caches[handle] = NULL;
+        if (executor->states[handle]) {
+            backend->ops->state_free(backend, executor->states[handle]->data);
+            free(executor->states[handle]);
+            executor->states[handle] = NULL;
         }
     }
     executor->budget->used_bytes -= executor->own_bytes;
@@ -172,22 +172,22 @@ bool executor_write_weight(struct executor *executor, uint32_t handle, uint32_t 
     return executor_write_part(executor, handle, &part, rows, err);
 }
 
-bool executor_add_cache(struct executor *executor, uint32_t handle, const struct cache_shape *shape,
+bool executor_add_state(struct executor *executor, uint32_t handle, const struct state_shape *shape,
                         struct error *err) {
-    if (!check_new_handle(executor, handle, FIND(executor->caches, handle), err) ||
-        !cache_shape_check(shape, err) || !make_room(executor, cache_shape_bytes(shape), err))
-        return fail_within(err, "cache %u", handle);
-    struct cache *cache = calloc(1, sizeof *cache);
-    if (!cache)
+    if (!check_new_handle(executor, handle, FIND(executor->states, handle), err) ||
+        !state_shape_check(shape, err) || !make_room(executor, state_shape_bytes(shape), err))
+        return fail_within(err, "state %u", handle);
+    struct state *state = calloc(1, sizeof *state);
+    if (!state)
         return fail_no_memory(err);
-    cache->shape = *shape;
-    cache->data = executor->backend->ops->cache_new(executor->backend, &cache->shape, err);
-    if (!cache->data) {
-        free(cache);
-        return fail_within(err, "cache %u", handle);
+    state->shape = *shape;
+    state->data = executor->backend->ops->state_new(executor->backend, &state->shape, err);
+    if (!state->data) {
+        free(state);
+        return fail_within(err, "state %u", handle);
     }
-    executor->caches[handle] = cache;
-    charge(executor, cache_shape_bytes(shape));
+    executor->states[handle] = state;
+    charge(executor, state_shape_bytes(shape));
     return true;
 }
 
@@ -196,9 +196,9 @@ static const struct weight_shape *find_weight_shape(const void *context, uint32_
     return weight && weight_is_whole(weight) ? &weight->shape : NULL;
 }
 
-static const struct cache_shape *find_cache_shape(const void *context, uint32_t handle) {
-    const struct cache *cache = FIND(((const struct executor *)context)->caches, handle);
-    return cache ? &cache->shape : NULL;
+static const struct state_shape *find_state_shape(const void *context, uint32_t handle) {
+    const struct state *state = FIND(((const struct executor *)context)->states, handle);
+    return state ? &state->shape : NULL;
 }
 
 static struct op_binding bind_op(const struct executor *executor, const struct op *op) {
@@ -208,15 +208,26 @@ static struct op_binding bind_op(const struct executor *executor, const struct o
         binding.weight_shapes[i] = weight ? &weight->shape : NULL;
         binding.weights[i] = weight ? weight->data : NULL;
     }
-    if (op->kind == OP_ATTENTION)
-        binding.cache = executor->caches[op->resource]->data;
+    const struct state *state = executor->states[op->state];
+    binding.state_shape = state ? &state->shape : NULL;
+    binding.state = state ? state->data : NULL;
     return binding;
+}
+
+static bool check_support(const struct backend *backend, const struct segment *segment,
+                          struct error *err) {
+    for (uint32_t i = 0; i < segment->n_ops; i++)
+        if (!backend_info_supports(&backend->info, &segment->ops[i]))
+            return fail(err, "%s cannot run operation %u (%s)", backend->info.name, i,
+                        feature_name(segment->ops[i].kind));
+    return true;
 }
 
 static bool load_segment(struct executor *executor, struct loaded_segment *loaded,
                          const struct segment *segment, struct error *err) {
-    const struct shape_source shapes = {find_weight_shape, find_cache_shape, executor};
+    const struct shape_source shapes = {find_weight_shape, find_state_shape, executor};
     if (!layout_init(&loaded->layout, segment, &shapes, err) ||
+        !check_support(executor->backend, segment, err) ||
         !make_room(executor, loaded->layout.work_bytes, err))
         return false;
     loaded->segment = *segment;
@@ -229,8 +240,8 @@ static bool load_segment(struct executor *executor, struct loaded_segment *loade
         loaded->segment.ops[i] = segment->ops[i];
         loaded->bindings[i] = bind_op(executor, &segment->ops[i]);
     }
-    if (!step_state_init(&loaded->state, &loaded->segment,
-                         loaded->layout.values[segment->n_ops].width, err))
+    if (!step_tracker_init(&loaded->tracker, &loaded->segment,
+                           layout_n_logits(&loaded->layout, segment), err))
         return false;
     loaded->source = (struct program_source){&loaded->segment, &loaded->layout, loaded->bindings,
                                              executor->max_threads};
@@ -266,21 +277,30 @@ static bool check_input(const struct loaded_segment *loaded, const struct step *
            fail(err, "it comes with %zu activations, but needs %zu", n_input, n_needed);
 }
 
-static void hand_out_part(struct loaded_segment *loaded, uint32_t flags,
+static void hand_out_part(struct loaded_segment *loaded, const struct op *reduce,
                           struct step_result *result) {
-    result->n_values = flags & REDUCE_SILENT ? 0 : result->n_values;
-    result->is_narrow = flags & REDUCE_NARROW;
+    result->n_values = reduce->reduce.is_silent ? 0 : result->n_values;
+    result->is_narrow = reduce->reduce.is_narrow;
     if (result->is_narrow) {
         narrow_round(result->values, result->n_values, loaded->sum);
         result->values = loaded->sum;
     }
-    loaded->part = flags & REDUCE_SILENT ? NULL : result->values;
+    loaded->part = reduce->reduce.is_silent ? NULL : result->values;
+}
+
+static struct program_step step_under_way(const struct executor *executor,
+                                          const struct loaded_segment *loaded) {
+    const struct step *step = &loaded->tracker.step;
+    return (struct program_step){.step = step,
+                                 .pages = loaded->tracker.pages,
+                                 .last_value = loaded->segment.outputs[step->port],
+                                 .gives_logits = step->port == PORT_LOGITS,
+                                 .is_abandoned = executor->is_abandoned};
 }
 
 static bool run(struct executor *executor, struct loaded_segment *loaded, const float *input,
                 struct step_result *result, struct error *err) {
-    const struct program_step step = {&loaded->state.step, loaded->state.pages,
-                                      executor->is_abandoned};
+    const struct program_step step = step_under_way(executor, loaded);
     uint32_t op = loaded->next_op;
     loaded->next_op = 0;
     if (!executor->backend->ops->program_run(executor->backend, loaded->program, &step, op, input,
@@ -291,25 +311,20 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
         while (loaded->segment.ops[op].kind != OP_REDUCE)
             op++;
         loaded->next_op = op + 1;
-        loaded->state.step.n_copies = 0;
-        hand_out_part(loaded, loaded->segment.ops[op].resource, result);
+        loaded->tracker.step.n_copies = 0;
+        hand_out_part(loaded, &loaded->segment.ops[op], result);
     }
     return true;
 }
 
-/* The trace needs the program's memory, so the step runs once more for its result. */
+/* The trace overwrites the result, so the step runs once more for that. */
 static bool trace(struct executor *executor, struct loaded_segment *loaded, const float *input,
                   struct step_result *result, struct error *err) {
-    struct backend *backend = executor->backend;
-    backend->ops->program_free(backend, loaded->program);
-    loaded->state.step.n_copies = 0;
-    const uint32_t nan_value = nan_trace(
-        backend, &loaded->source,
-        &(struct shape_source){find_weight_shape, find_cache_shape, executor},
-        &(struct program_step){&loaded->state.step, loaded->state.pages, executor->is_abandoned},
-        input);
-    loaded->program = backend->ops->program_new(backend, &loaded->source, err);
-    if (!loaded->program || !run(executor, loaded, input, result, err))
+    loaded->tracker.step.n_copies = 0;
+    const struct program_step step = step_under_way(executor, loaded);
+    const uint32_t nan_value =
+        nan_trace(executor->backend, loaded->program, &loaded->segment, &step, input);
+    if (!run(executor, loaded, input, result, err))
         return false;
     result->nan_value = nan_value;
     return true;
@@ -319,11 +334,12 @@ bool executor_run(struct executor *executor, uint32_t segment, const struct step
                   const float *input, size_t n_input, struct step_result *result,
                   struct error *err) {
     struct loaded_segment *loaded = FIND(executor->segments, segment);
-    if (!loaded || !loaded->program)
+    if (!loaded)
         return fail(err, "there is no segment %u", segment);
     if (loaded->next_op)
         return fail(err, "segment %u is suspended, and waits for a sum", segment);
-    if (!check_input(loaded, step, n_input, err) || !step_state_accept(&loaded->state, step, err))
+    if (!check_input(loaded, step, n_input, err) ||
+        !step_tracker_accept(&loaded->tracker, step, err))
         return fail_within(err, "a step was refused");
     return run(executor, loaded, input, result, err) &&
            (result->suspended || floats_are_finite(result->values, result->n_values) ||
@@ -337,10 +353,10 @@ bool executor_resume(struct executor *executor, uint32_t segment, const struct s
         return fail(err, "there is no suspended segment %u", segment);
     const float *own = sum->lacks_own_part ? loaded->part : NULL;
     const bool is_all_own = own && sum->n_values == 0;
-    if (!is_all_own && !check_input(loaded, &loaded->state.step, sum->n_values, err))
+    if (!is_all_own && !check_input(loaded, &loaded->tracker.step, sum->n_values, err))
         return fail_within(err, "a sum was refused");
     if (is_all_own)
-        memmove(loaded->sum, own, input_floats(loaded, &loaded->state.step) * sizeof *own);
+        memmove(loaded->sum, own, input_floats(loaded, &loaded->tracker.step) * sizeof *own);
     for (size_t i = 0; own && i < sum->n_values; i++)
         loaded->sum[i] = own[i] + sum->values[i];
     return run(executor, loaded, own ? loaded->sum : sum->values, result, err);

@@ -1,4 +1,4 @@
-/* An executor holds one master's weights, caches and segments on one back end, and runs its steps.
+/* An executor holds one master's weights, states and segments on one back end, and runs its steps.
  *
  * It trusts nothing that it is given: whatever would leave a buffer or pass the memory limit is
  * refused, and the executor stays usable. Several executors may share a back end and a budget, as
@@ -37,14 +37,14 @@ MUST_CHECK bool executor_write_part(struct executor *executor, uint32_t handle,
 void executor_name_weight(struct executor *executor, uint32_t handle, const struct hash *name);
 bool executor_share_weight(struct executor *executor, uint32_t handle, const struct hash *name);
 
-MUST_CHECK bool executor_add_cache(struct executor *executor, uint32_t handle,
-                                   const struct cache_shape *shape, struct error *err);
+MUST_CHECK bool executor_add_state(struct executor *executor, uint32_t handle,
+                                   const struct state_shape *shape, struct error *err);
 
 /* The segment is copied. */
 MUST_CHECK bool executor_add_segment(struct executor *executor, uint32_t handle,
                                      const struct segment *segment, struct error *err);
 
-/* Frees every segment and cache, and every weight but those with the `kept` handles, which are in
+/* Frees every segment and state, and every weight but those with the `kept` handles, which are in
  * rising order. */
 void executor_release(struct executor *executor, const uint32_t *kept, size_t n_kept);
 

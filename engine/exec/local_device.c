@@ -122,9 +122,9 @@ static bool write_weight(struct device *device, uint32_t handle, uint32_t first_
     return executor_write_weight(local(device)->executor, handle, first_row, rows, bytes, err);
 }
 
-static bool add_cache(struct device *device, uint32_t handle, const struct cache_shape *shape,
+static bool add_state(struct device *device, uint32_t handle, const struct state_shape *shape,
                       struct error *err) {
-    return executor_add_cache(local(device)->executor, handle, shape, err);
+    return executor_add_state(local(device)->executor, handle, shape, err);
 }
 
 static bool add_segment(struct device *device, uint32_t handle, const struct segment *segment,
@@ -201,7 +201,7 @@ static const struct device_ops local_ops = {
     .measure = measure,
     .add_weight = add_weight,
     .write_weight = write_weight,
-    .add_cache = add_cache,
+    .add_state = add_state,
     .add_segment = add_segment,
     .release = release,
     .sync = local_sync,

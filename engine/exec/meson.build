@@ -13,6 +13,7 @@ core_sources += files(
     'cpu/pool.c',
     'cpu/products.c',
     'cpu/program.c',
+    'cpu/recurrent.c',
     'cpu/rows.c',
     'cpu/tile.c',
     'executor.c',

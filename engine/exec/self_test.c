@@ -11,14 +11,14 @@
 enum { WIDTH = 256, HEAD_SIZE = 64, PROMPT_ROWS = 33, BATCH_ROWS = 6 };
 enum { N_ROWS = PROMPT_ROWS + BATCH_ROWS + 1, N_VALUES = N_ROWS * WIDTH };
 enum { N_EXPERTS = 2, WINDOW = 20 };
-enum { NORM_WEIGHT = 1, SINKS, DOWN_MATRIX, FIRST_MATRIX, CACHE = 1, SEGMENT = 1 };
+enum { NORM_WEIGHT = 1, SINKS, DOWN_WEIGHT, FIRST_MATRIX, CACHE = 1, SEGMENT = 1 };
 #define TOLERANCE 0.01
 
 struct trial {
     uint64_t lacking_formats;
     uint8_t weights[sizeof(float) * WIDTH * WIDTH];
     float input[N_VALUES], expected[N_VALUES], found[N_VALUES];
-    struct op ops[3 * FORMAT_ID_LIMIT + 6];
+    struct op ops[3 * FORMAT_ID_LIMIT + 7];
 };
 
 /* With its top two bits clear, a byte is part of a small number in every format. The inputs have
@@ -55,19 +55,22 @@ static uint32_t add_op(struct segment *segment, struct op op) {
  * of 1 win. */
 static uint32_t add_experts(struct segment *segment) {
     const uint32_t matrix = FIRST_MATRIX + FORMAT_F16;
-    const struct op experts = {OP_EXPERTS, .weights = {matrix, 0, matrix, 0, DOWN_MATRIX},
-                               .count = 2};
+    const uint32_t routes = add_op(segment, (struct op){OP_ROUTE, .route.n_used = 2});
+    const struct op experts = {
+        OP_EXPERTS, {0, routes}, .weights = {matrix, 0, matrix, 0, DOWN_WEIGHT}};
     return add_op(
-        segment, (struct op){OP_NORM, {add_op(segment, experts)}, {NORM_WEIGHT}, .scalar = 1e-20F});
+        segment,
+        (struct op){OP_NORM, {add_op(segment, experts)}, {NORM_WEIGHT}, .norm.epsilon = 1e-20F});
 }
 
 /* The sum of each format's normalised product and of some experts, plus its attention to itself. */
 static bool build(struct executor *executor, struct trial *trial, struct error *err) {
-    struct segment segment = {.limits = {PROMPT_ROWS, 1, 1, 1, 0},
-                              .input_width = WIDTH,
-                              .n_ropes = 1,
-                              .ropes = {{ROPE_HALVES, HEAD_SIZE, 2, 1, {1, 0.1F}}},
-                              .ops = trial->ops};
+    struct segment segment = {
+        .limits = {.n_rows = PROMPT_ROWS, .n_outputs = 1, .n_sequences = 1, .n_pages = 1},
+        .input_width = WIDTH,
+        .n_ropes = 1,
+        .ropes = {{ROPE_HALVES, HEAD_SIZE, 2, 1, {1, 0.1F}}},
+        .ops = trial->ops};
     uint32_t sum = 0;
     for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++) {
         if (!format_get(id) || !format_is_runnable(format_get(id)) ||
@@ -85,19 +88,27 @@ static bool build(struct executor *executor, struct trial *trial, struct error *
     const uint32_t routed = add_experts(&segment);
     sum = add_op(&segment, (struct op){OP_ADD, .inputs = {sum, routed}});
     const uint32_t turned = add_op(&segment, (struct op){OP_ROPE, .inputs = {sum}});
-    const struct op attention = {OP_ATTENTION, {turned, turned, sum}, {SINKS},
-                                 CACHE,        0.25F / HEAD_SIZE,     .count = WINDOW};
+    const struct op attention = {OP_ATTENTION,
+                                 {turned, turned, sum},
+                                 {SINKS},
+                                 CACHE,
+                                 .attention = {.scale = 0.25F / HEAD_SIZE, .window = WINDOW}};
     const uint32_t mixed = add_op(&segment, attention);
-    add_op(&segment, (struct op){OP_ADD, .inputs = {sum, mixed}});
+    segment.outputs[PORT_RESIDUAL] = add_op(&segment, (struct op){OP_ADD, .inputs = {sum, mixed}});
     const struct weight_shape vector = {WEIGHT_VECTOR, FORMAT_F32, 1, WIDTH};
-    const struct cache_shape cache = {FORMAT_F16, WIDTH / HEAD_SIZE, HEAD_SIZE, 1};
+    const struct state_shape cache = {.kind = STATE_PAGED,
+                                      .format = FORMAT_F16,
+                                      .n_heads = WIDTH / HEAD_SIZE,
+                                      .key_size = HEAD_SIZE,
+                                      .value_size = HEAD_SIZE,
+                                      .n_blocks = 1};
     const struct weight_shape sinks = {WEIGHT_VECTOR, FORMAT_F32, 1, WIDTH / HEAD_SIZE};
     const struct weight_shape down = {WEIGHT_MATRIX, FORMAT_F16, N_EXPERTS * WIDTH,
                                       WIDTH / N_EXPERTS};
     return add_weight(executor, NORM_WEIGHT, vector, trial->input, err) &&
            add_weight(executor, SINKS, sinks, trial->input, err) &&
-           add_weight(executor, DOWN_MATRIX, down, trial->weights, err) &&
-           executor_add_cache(executor, CACHE, &cache, err) &&
+           add_weight(executor, DOWN_WEIGHT, down, trial->weights, err) &&
+           executor_add_state(executor, CACHE, &cache, err) &&
            executor_add_segment(executor, SEGMENT, &segment, err);
 }
 

@@ -58,7 +58,7 @@ static bool add_blank(struct rig *rig, uint32_t handle, struct weight_shape shap
 
 static bool add_block(struct rig *rig, uint32_t block, struct error *err) {
     const uint32_t x = block * OPS_PER_BLOCK, gate = FIRST_MATRIX + 3 * block;
-    rig->ops[x] = (struct op){OP_NORM, {x}, {NORM_WEIGHT}, .scalar = 1};
+    rig->ops[x] = (struct op){OP_NORM, {x}, {NORM_WEIGHT}, .norm.epsilon = 1};
     rig->ops[x + 1] = (struct op){OP_GATE, {x + 1}, .weights = {gate, HANDLE_NONE, gate + 1}};
     rig->ops[x + 2] = (struct op){OP_MATMUL, {x + 2}, .weights = {gate + 2}};
     rig->ops[x + 3] = (struct op){OP_ADD, .inputs = {x, x + 3}};
@@ -71,12 +71,13 @@ static bool add_block(struct rig *rig, uint32_t block, struct error *err) {
 
 static bool add_segment(struct rig *rig, uint32_t handle, uint32_t n_blocks, uint32_t n_rows,
                         struct error *err) {
-    const struct segment segment = {.limits = {n_rows, 1, 1, 1, 0},
-                                    .input_width = rig->width,
-                                    .allows_prompt_kernels =
-                                        !format_is_quantised(format_get(rig->format)),
-                                    .n_ops = n_blocks * OPS_PER_BLOCK,
-                                    .ops = rig->ops};
+    const struct segment segment = {
+        .limits = {.n_rows = n_rows, .n_outputs = 1, .n_sequences = 1, .n_pages = 1},
+        .outputs = {[PORT_RESIDUAL] = n_blocks * OPS_PER_BLOCK},
+        .input_width = rig->width,
+        .allows_prompt_kernels = !format_is_quantised(format_get(rig->format)),
+        .n_ops = n_blocks * OPS_PER_BLOCK,
+        .ops = rig->ops};
     return executor_add_segment(rig->executor, handle, &segment, err);
 }
 

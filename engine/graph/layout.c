@@ -42,6 +42,8 @@ static bool check_header(const struct segment *segment, struct error *err) {
         return false;
     if (limits->n_ring_pages > MAX_PAGES / limits->n_sequences)
         return fail(err, "a ring cannot have %u pages", limits->n_ring_pages);
+    if (limits->n_slots > MAX_SLOTS)
+        return fail(err, "a segment has at most %d slots, not %u", MAX_SLOTS, limits->n_slots);
     if (segment->n_ropes > MAX_ROPES)
         return fail(err, "a segment has at most %d ropes, not %u", MAX_ROPES, segment->n_ropes);
     if (segment->first_token > MAX_WIDTH)
@@ -59,8 +61,9 @@ static size_t value_floats(const struct segment *segment, const struct value_lay
 static void allow_for_experts(struct layout *layout, const struct segment *segment,
                               const struct op *op, const struct shape_source *shapes) {
     const struct value_layout *x = &layout->values[op->inputs[0]];
-    const size_t n_routes = layout_max_rows(segment, x) * op->count;
-    const size_t hidden_width = shapes->weight(shapes->context, op->weights[4])->n_cols;
+    const size_t n_routes =
+        layout_max_rows(segment, x) * (layout->values[op->inputs[EXPERTS_ROUTES]].width / 2);
+    const size_t hidden_width = shapes->weight(shapes->context, op->weights[DOWN_MATRIX])->n_cols;
     layout->max_routes = max_size(layout->max_routes, n_routes);
     layout->max_routed_floats =
         max_size(layout->max_routed_floats, n_routes * max_size(x->width, hidden_width));
@@ -85,10 +88,22 @@ static bool find_shapes(struct layout *layout, const struct segment *segment,
             layout->max_sum_floats =
                 max_size(layout->max_sum_floats, value_floats(segment, &values[i + 1]));
     }
-    values[segment->n_ops].last_use = segment->n_ops;
-    if (segment->ends_in_logits && !values[segment->n_ops].is_picked)
-        return fail(err, "logits must come from picked rows");
     return true;
+}
+
+static bool check_outputs(const struct layout *layout, const struct segment *segment,
+                          struct error *err) {
+    uint32_t last = 0;
+    for (size_t port = 0; port < PORT_COUNT; port++)
+        last = (uint32_t)max_size(last, segment->outputs[port]);
+    if (last != segment->n_ops)
+        return fail(err, "its last output must be value %u, not %u", segment->n_ops, last);
+    for (size_t port = 0; port < PORT_COUNT; port++)
+        if (segment->outputs[port])
+            layout->values[segment->outputs[port]].last_use = segment->n_ops;
+    const uint32_t logits = segment->outputs[PORT_LOGITS];
+    return !logits || layout->values[logits].is_picked ||
+           fail(err, "logits must come from picked rows");
 }
 
 /* Each value takes the lowest gap that fits it. */
@@ -125,11 +140,11 @@ static uint64_t count_work_bytes(const struct layout *layout, const struct segme
         layout->arena_floats + layout->max_product_input_floats + layout->max_sum_floats;
     if (segment->allows_prompt_kernels) /* a copy in 16 bits, with each row padded to a block */
         n_words += layout->max_product_input_floats / 2 + (uint64_t)limits->n_rows * 128;
-    n_words += (uint64_t)limits->n_rows * (16 + segment->n_ropes * MAX_HEAD_SIZE);
+    n_words += (uint64_t)limits->n_rows * (20 + segment->n_ropes * MAX_HEAD_SIZE);
     n_words += (uint64_t)limits->n_sequences * (2 + limits->n_pages);
     n_words += 8 * layout->max_routes + 3 * layout->max_routed_floats;
-    if (segment->ends_in_logits)
-        n_words += limits->n_outputs * (layout_output_floats(layout->values[segment->n_ops].width) +
+    if (segment->outputs[PORT_LOGITS])
+        n_words += limits->n_outputs * (layout_output_floats(layout_n_logits(layout, segment)) +
                                         STEP_MAX_TOP_K + STEP_MAX_NAMED_IDS);
     return 4 * n_words + (uint64_t)segment->n_ops * BYTES_PER_OP + BYTES_PER_SEGMENT;
 }
@@ -142,7 +157,8 @@ bool layout_init(struct layout *layout, const struct segment *segment,
     layout->values = calloc(segment->n_ops + 1, sizeof *layout->values);
     if (!layout->values)
         return fail_no_memory(err);
-    if (!find_shapes(layout, segment, shapes, err) || !place_values(layout, segment, err)) {
+    if (!find_shapes(layout, segment, shapes, err) || !check_outputs(layout, segment, err) ||
+        !place_values(layout, segment, err)) {
         layout_clear(layout);
         return false;
     }

@@ -4,21 +4,6 @@
 #include "engine/graph/shapes.h"
 #include "engine/graph/step.h"
 
-/* Shapes by handle. Each function returns NULL for a handle that names nothing usable. */
-struct shape_source {
-    const struct weight_shape *(*weight)(const void *context, uint32_t handle);
-    const struct cache_shape *(*cache)(const void *context, uint32_t handle);
-    const void *context;
-};
-
-/* Rows are `width` floats apart. */
-struct value_layout {
-    uint32_t width;
-    bool is_picked;    /* it has a row for each output of the step, not for each row */
-    uint32_t last_use; /* the last operation that reads it; n_ops for the segment's output */
-    size_t offset;     /* in floats from the start of the arena, a multiple of 64 */
-};
-
 /* Values share the arena, but never one that an operation writes with one that it reads. */
 struct layout {
     struct value_layout *values; /* n_ops + 1 */
@@ -38,6 +23,11 @@ void layout_clear(struct layout *layout);
 static inline size_t layout_max_rows(const struct segment *segment,
                                      const struct value_layout *value) {
     return value->is_picked ? segment->limits.n_outputs : segment->limits.n_rows;
+}
+
+/* Of a segment that has logits. */
+static inline uint32_t layout_n_logits(const struct layout *layout, const struct segment *segment) {
+    return layout->values[segment->outputs[PORT_LOGITS]].width;
 }
 
 /* The most floats that one output of a step can ask of `n_logits` logits. */

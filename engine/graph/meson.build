@@ -2,6 +2,7 @@ core_sources += files(
     'layout.c',
     'operations.c',
     'shapes.c',
-    'step_state.c',
+    'state.c',
+    'step_tracker.c',
     'strips.c',
 )

@@ -1,11 +1,35 @@
-/* The rules of each operation: what it may name, and the shape of the value that it makes. */
+/* What is known of each kind of operation: its shape rule, its cost and what it needs. */
 #pragma once
 
-#include "engine/graph/layout.h"
+#include "engine/graph/shapes.h"
 
-/* Checks operation `index`, given the shapes of values 0 to `index`, and sets the next one's. */
+/* Checks operation `index` against the values before it, and gives the next its shape. */
 MUST_CHECK bool operation_check(const struct segment *segment, uint32_t index,
                                 const struct shape_source *shapes, struct value_layout *values,
                                 struct error *err);
 
-uint32_t operation_n_inputs(const struct op *op); /* for a checked operation */
+/* These take a checked operation. */
+uint32_t operation_n_inputs(const struct op *op);
+uint64_t operation_features(const struct op *op);
+
+/* What a feature is called in a message. */
+const char *feature_name(uint32_t feature);
+
+/* The work of some operations. `{0}` is none. */
+struct op_cost {
+    /* Of the weights that every row uses, and of experts. Multiplies are for each row. */
+    uint64_t weight_bytes, expert_bytes;
+    double multiplies, expert_multiplies; /* the second as if a row used every expert */
+    uint32_t n_experts, n_used_experts;   /* that a router chooses from, and chooses */
+
+    uint64_t block_bytes[STATE_KIND_COUNT]; /* of its states, for each page or slot */
+    double multiplies_per_position;         /* of floats, for each row and position that it sees */
+    uint32_t window;                        /* the most positions that a row sees, or 0 for all */
+    double state_multiplies;                /* of floats, for each row */
+
+    uint64_t features, formats; /* that a back end needs for them; bit i: format i */
+};
+
+void operation_add_cost(const struct segment *segment, uint32_t index,
+                        const struct shape_source *shapes, const struct value_layout *values,
+                        struct op_cost *cost);

@@ -5,7 +5,7 @@
 
 struct step_row {
     uint16_t sequence;
-    uint16_t is_long; /* its sequence has outgrown the model's original context: ROPE_BY_LENGTH */
+    uint16_t is_long; /* its sequence has outgrown the model's original context (LongRoPE) */
     uint32_t position;
 };
 
@@ -15,20 +15,20 @@ struct page_change {
     uint32_t sequence, index, page;
 };
 
-/* Done in order, before any row is stored: in each cache with tables or, for pages that are counted
- * on past the pool's, in each cache of rings. */
+/* Done in order, before any row is stored, in each state of that kind. */
 struct page_copy {
+    uint32_t kind; /* STATE_PAGED or STATE_RING */
     uint32_t from, to;
 };
 
-/* Whether a copy is for this attention's cache. If so, it gets that cache's own page numbers. */
-static inline bool page_copy_localise(struct page_copy *copy, const struct op *attention,
-                                      const struct segment_limits *limits) {
-    const bool is_of_rings = copy->from >= limits->n_pages;
-    copy->from -= is_of_rings ? limits->n_pages : 0;
-    copy->to -= is_of_rings ? limits->n_pages : 0;
-    return is_of_rings == (attention->variant == ATTENTION_RING);
-}
+#define SLOT_NONE UINT32_MAX
+
+/* For recurrent states: the step's next `n_rows` are consecutive tokens of one sequence. They go on
+ * from the slot `from`, or start the sequence, and leave their state in another. A step reads a
+ * slot that it writes only in the run just after, so running a step twice does no harm. */
+struct state_run {
+    uint32_t n_rows, from, to;
+};
 
 /* Where positions [index, index + 1) * PAGE_TOKENS are in a cache of rings. */
 static inline uint32_t ring_page(const struct segment_limits *limits, size_t sequence,
@@ -51,12 +51,13 @@ struct step {
     const int32_t *named_ids; /* each output's, one output after another */
     const struct page_change *changes;
     const struct page_copy *copies;
-    uint32_t n_rows, n_outputs, n_named_ids, n_changes, n_copies;
-    bool wants_hidden; /* the master chooses a segment by this, and it does not travel */
+    const struct state_run *runs; /* all of its rows, if the segment has slots */
+    uint32_t n_rows, n_outputs, n_named_ids, n_changes, n_copies, n_runs;
+    uint32_t port; /* enum segment_port: what its outputs are */
 };
 
-/* From a segment that ends in activations, or is suspended, `values` holds those rows, or nothing
- * at a silent reduce. From one that ends in logits it holds, for each output in turn, either all
+/* For activations, also those of a suspended step, `values` holds the rows, or nothing at a
+ * silent reduce. For logits it holds, for each output in turn, either all
  * logits or
  *
  *     log(sum(exp(logits))), the k largest logits, the logits of its named ids

@@ -38,23 +38,30 @@ DEVICE candidate next_best(const float *scores, uint32_t n_experts, candidate la
 }
 
 /* A warp takes a row, and each lane keeps one of its routes. */
-static __global__ void route(gpu_routing r, const float *scores, uint32_t n_experts,
-                             uint32_t first) {
+static __global__ void choose(const float *scores, uint32_t n_experts, uint32_t n_used,
+                              float *choices) {
     take_turn();
     candidate last = {}, own = {-INFINITY, 0};
-    for (uint32_t i = 0; i < r.n_used; i++) {
+    for (uint32_t i = 0; i < n_used; i++) {
         last = next_best(scores + (size_t)blockIdx.x * n_experts, n_experts, last, i == 0);
         own = i == threadIdx.x ? last : own;
     }
     const float term = expf(own.score - warp_reduce(own.score, keep_larger()));
     const float total = warp_reduce(term, add_values());
-    if (threadIdx.x < r.n_used)
-        r.work.routes[blockIdx.x * r.n_used + threadIdx.x] = {own.expert - first, 0, 0,
-                                                              term / total};
+    if (threadIdx.x >= n_used)
+        return;
+    choices[blockIdx.x * 2 * n_used + threadIdx.x] = term / total;
+    choices[blockIdx.x * 2 * n_used + n_used + threadIdx.x] = (float)own.expert;
+}
+
+void gpu_choose_experts(gpu_queue *queue, const float *scores, uint32_t n_rows, uint32_t n_experts,
+                        uint32_t n_used, float *choices) {
+    launch(queue, choose, {n_rows, WARP}, scores, n_experts, n_used, choices);
 }
 
 /* One block. The order within an expert is left to chance, since no result depends on it. */
-static __global__ void __launch_bounds__(THREADS) give_places(gpu_routing r) {
+static __global__ void __launch_bounds__(THREADS)
+    give_places(gpu_routing r, const float *choices, uint32_t first) {
     __shared__ uint32_t counts[GPU_MAX_EXPERTS], first_places[GPU_MAX_EXPERTS],
         first_batches[GPU_MAX_EXPERTS];
     take_turn();
@@ -62,6 +69,10 @@ static __global__ void __launch_bounds__(THREADS) give_places(gpu_routing r) {
         counts[i] = 0;
     for (uint32_t i = threadIdx.x; i < r.n_batches; i += THREADS)
         r.work.batches[i] = {};
+    for (uint32_t i = threadIdx.x; i < r.n_routes; i += THREADS) {
+        const float *weight = choices + i / r.n_used * r.n_used + i;
+        r.work.routes[i] = {(uint32_t)weight[r.n_used] - first, 0, 0, *weight};
+    }
     __syncthreads();
     gpu_route *const end = r.work.routes + r.n_routes;
     for (gpu_route *route = r.work.routes + threadIdx.x; route < end; route += THREADS)
@@ -179,8 +190,7 @@ void gpu_run_experts(gpu_queue *queue, const gpu_experts *experts) {
     const uint32_t n_held = e.down.matrices[0].n_rows / width;
     const gpu_routing r = {e.work, e.n_used, n_routes, n_held,
                            (uint32_t)min_size(n_routes, n_routes / GPU_FEW_ROWS + n_held)};
-    launch(queue, route, {e.n_rows, WARP}, r, e.scores, e.n_experts, e.first_expert);
-    launch(queue, give_places, {1, THREADS}, r);
+    launch(queue, give_places, {1, THREADS}, r, e.choices, e.first_expert);
     run_product(queue, r, e.gate, e.x, e.n_rows);
     run_product(queue, r, e.down, nullptr, e.n_rows);
     launch(queue, gather, {dim3(divide_up(width, THREADS), e.n_rows), THREADS}, r, width, e.out);

@@ -28,12 +28,16 @@ struct gpu_experts_work {
     float *floats;
 };
 
+/* A row of `choices` gets the weights of its `n_used` experts, and then their numbers. */
+void gpu_choose_experts(struct gpu_queue *queue, const float *scores, uint32_t n_rows,
+                        uint32_t n_experts, uint32_t n_used, float *choices);
+
 /* The matrices and biases stack the experts from `first_expert` on. Their `out` is not used. */
 struct gpu_experts {
     struct gpu_product gate, down;
-    const float *x, *scores;
+    const float *x, *choices;
     float *out;
-    uint32_t n_rows, n_experts, n_used, first_expert;
+    uint32_t n_rows, n_used, first_expert;
     struct gpu_experts_work work;
 };
 

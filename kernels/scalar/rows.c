@@ -22,6 +22,11 @@ static void gate(struct activation a, const float *gates, const float *up, size_
     }
 }
 
+static void sigmoid_gate(const float *gates, const float *x, size_t n, float *out) {
+    for (size_t i = 0; i < n; i++)
+        out[i] = x[i] / (1 + elementary_exp(0 - gates[i]));
+}
+
 static float largest(const float *x, size_t n) {
     float most = -INFINITY;
     for (size_t i = 0; i < n; i++)
@@ -44,8 +49,10 @@ void scalar_add_kernels(struct kernels *kernels) {
     scalar_add_products(kernels);
     scalar_add_quantisers(kernels);
     scalar_add_conversions(kernels);
+    scalar_add_delta(kernels);
     kernels->norm = norm;
     kernels->gate = gate;
+    kernels->sigmoid_gate = sigmoid_gate;
     kernels->largest = largest;
     kernels->sum_exp = sum_exp;
 }

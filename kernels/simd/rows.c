@@ -1,7 +1,6 @@
 /* Kernels on one row of floats. A row's tail is padded and goes through the same arithmetic. */
-#include "kernels/elementary.h"
 #include "kernels/lanes.h"
-#include "kernels/simd/simd.h"
+#include "kernels/simd/exp.h"
 
 INLINE floats load_tail(const float *x, size_t n, float padding) {
     float lanes[N_LANES];
@@ -22,20 +21,6 @@ INLINE float sum_lanes(floats values) {
     return lanes_sum(lanes);
 }
 
-INLINE floats floats_exp(floats x) {
-    static const float terms[EXP_N_TERMS] = EXP_TERMS;
-    x = floats_max(floats_splat(-EXP_LIMIT), floats_min(floats_splat(EXP_LIMIT), x));
-    const floats rounded = floats_fma(x, floats_splat(EXP_LOG2_E), floats_splat(EXP_ROUNDER));
-    const floats n = floats_subtract(rounded, floats_splat(EXP_ROUNDER));
-    const floats r =
-        floats_fnma(n, floats_splat(EXP_LN2_LOW), floats_fnma(n, floats_splat(EXP_LN2_HIGH), x));
-    floats sum = floats_splat(terms[0]);
-    UNROLL
-    for (int i = 1; i < EXP_N_TERMS; i++)
-        sum = floats_fma(sum, r, floats_splat(terms[i]));
-    return floats_multiply(sum, floats_from_shifted(floats_bits(rounded), 23));
-}
-
 static void norm(const float *x, const float *weight, size_t n, float epsilon, float *out) {
     floats squares = floats_splat(0);
     for (size_t i = 0; i < n; i += N_LANES) {
@@ -52,8 +37,7 @@ INLINE floats gated(struct activation a, floats gates, floats up) {
     const floats u = floats_max(floats_splat(-a.limit), floats_min(floats_splat(a.limit), up));
     const floats slope = floats_add(floats_multiply(floats_multiply(floats_splat(a.cubic), g), g),
                                     floats_splat(a.linear));
-    const floats decay = floats_exp(floats_subtract(floats_splat(0), floats_multiply(g, slope)));
-    return floats_multiply(floats_divide(g, floats_add(floats_splat(1), decay)),
+    return floats_multiply(floats_times_sigmoid(g, floats_multiply(g, slope)),
                            floats_add(u, floats_splat(a.shift)));
 }
 
@@ -64,6 +48,16 @@ static void gate(struct activation a, const float *gates, const float *up, size_
     if (i < n)
         store_tail(out + i, n - i,
                    gated(a, load_tail(gates + i, n - i, 0), load_tail(up + i, n - i, 0)));
+}
+
+static void sigmoid_gate(const float *gates, const float *x, size_t n, float *out) {
+    size_t i = 0;
+    for (; i + N_LANES <= n; i += N_LANES)
+        floats_store(out + i, floats_times_sigmoid(floats_load(x + i), floats_load(gates + i)));
+    if (i < n)
+        store_tail(
+            out + i, n - i,
+            floats_times_sigmoid(load_tail(x + i, n - i, 0), load_tail(gates + i, n - i, 0)));
 }
 
 static float largest(const float *x, size_t n) {
@@ -107,6 +101,7 @@ static float sum_exp(const float *x, size_t n, float shift, float scale, float *
 void TIER(add_rows)(struct kernels *kernels) {
     kernels->norm = norm;
     kernels->gate = gate;
+    kernels->sigmoid_gate = sigmoid_gate;
     kernels->largest = largest;
     kernels->sum_exp = sum_exp;
 }

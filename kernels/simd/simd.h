@@ -35,6 +35,7 @@ enum { LINE_BYTES = 64 };
 FOR_EACH_RUNNABLE_FORMAT(DECLARE_PRODUCT)
 
 void TIER(add_rows)(struct kernels *kernels);
+void TIER(add_delta)(struct kernels *kernels);
 void TIER(add_conversions)(struct kernels *kernels);
 
 INLINE floats packed_half(const uint8_t *block, int index) {

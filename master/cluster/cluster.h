@@ -1,14 +1,20 @@
 /* A model, planned and loaded over its devices. One machine is a cluster of one. */
 #pragma once
 
-#include "engine/arch/model.h"
 #include "engine/base/observer.h"
 #include "engine/exec/cpu.h"
+#include "engine/model/model.h"
 #include "master/cluster/plan/plan.h"
 #include "master/cluster/remote.h"
 
 /* In tokens. Each sequence may leave a page part full. */
 enum { MAX_CONTEXT = (MAX_PAGES - MAX_SEQUENCES) * PAGE_TOKENS };
+
+/* Of recurrent state. A sequence reads one slot and writes another, and the rest are snapshots. */
+static inline uint32_t cluster_slots(const struct model_info *model, uint32_t n_sequences) {
+    enum { SPARE_SNAPSHOTS = 5 };
+    return model_is_recurrent(model) ? 3 * n_sequences + SPARE_SNAPSHOTS : 0;
+}
 
 /* Workers that are only imagined, for a plan that is never loaded. They are like the last listed
  * device, or else like the master. */
@@ -30,13 +36,12 @@ struct cluster_settings {
     size_t n_shares;
     int32_t max_offloaded_layers; /* -ngl; negative: no limit. The output counts as a layer. */
     int32_t n_context;            /* -c; 0: the trained context; negative: that, or what fits */
-    uint32_t cache_format;        /* as in struct cache_shape */
+    uint32_t cache_format;        /* as in struct state_shape */
     bool keeps_all_positions;     /* in windowed layers too */
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
     bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
-    bool gives_hidden; /* steps may ask for the last hidden state */
     enum speed_use speed_use;
     bool remeasures; /* take nothing from earlier measurements */
     bool recovers;   /* a lost worker's part moves to the others; if not, it is an error */

@@ -2,7 +2,7 @@
  * that a second start reads no weights. Any thread may ask for one. */
 #pragma once
 
-#include "engine/arch/blueprint.h"
+#include "engine/arch/subgraph.h"
 #include "engine/graph/strips.h"
 
 struct file_hashes;

@@ -1,10 +1,10 @@
 /* A device with its part of the model. */
 #pragma once
 
-#include "engine/arch/blueprint.h"
+#include "engine/arch/subgraph.h"
 #include "master/cluster/cluster.h"
 
-enum { NODE_SEGMENT = 1, NODE_HIDDEN_SEGMENT }; /* handles */
+enum { NODE_SEGMENT = 1 }; /* its handle */
 
 struct fault {
     enum { FAULT_NONE, FAULT_DEVICE, FAULT_NAN } kind;
@@ -17,10 +17,7 @@ struct fault {
 
 struct node {
     struct candidate *candidate; /* its device's owner */
-    struct blueprint blueprint;
-    /* Optional: the same up to the last hidden state, on the same weights and caches. */
-    struct blueprint hidden;
-    uint32_t latest_segment;
+    struct subgraph subgraph;
     struct cluster_node summary;
     size_t n_uncollected;
     struct fault fault;

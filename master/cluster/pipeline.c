@@ -94,6 +94,7 @@ static bool copy_step(struct flight *flight, const struct step *step) {
         {step->named_ids, step->n_named_ids * sizeof *step->named_ids},
         {step->changes, step->n_changes * sizeof *step->changes},
         {step->copies, step->n_copies * sizeof *step->copies},
+        {step->runs, step->n_runs * sizeof *step->runs},
     };
     buffer_truncate(&flight->arrays, 0);
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
@@ -107,6 +108,7 @@ static bool copy_step(struct flight *flight, const struct step *step) {
     copy->named_ids = (const void *)(copy->outputs + copy->n_outputs);
     copy->changes = (const void *)(copy->named_ids + copy->n_named_ids);
     copy->copies = (const void *)(copy->changes + copy->n_changes);
+    copy->runs = (const void *)(copy->copies + copy->n_copies);
     return true;
 }
 

@@ -2,8 +2,8 @@
  * starting. A stage is one node, or the team of all nodes that have partial shares. */
 #pragma once
 
-#include "engine/arch/model.h"
 #include "engine/graph/step.h"
+#include "engine/model/model.h"
 
 struct node;
 struct pipeline;

@@ -1,7 +1,9 @@
 #include "master/cluster/placement.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "engine/arch/cost.h"
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
 #include "master/cluster/explanation.h"
@@ -40,39 +42,27 @@ static struct segment_limits limits_for(const struct planner *p, uint32_t n_page
     return limits;
 }
 
-/* With one page of KV cache. Only the sizes are left in `sizes`. */
-static bool size_share(const struct planner *p, const struct share *share, struct blueprint *sizes,
-                       struct error *err) {
-    const struct segment_limits one_page = limits_for(p, 1);
-    struct blueprint made;
-    const bool ok =
-        blueprint_init(&made, p->model, share, &one_page, p->settings->cache_format, err);
-    *sizes = (struct blueprint){.weight_bytes = made.weight_bytes,
-                                .cache_bytes = made.cache_bytes,
-                                .n_multiplies = made.n_multiplies};
-    blueprint_clear(&made);
-    return ok;
-}
-
 static bool size_unit(struct planner *p, uint32_t unit, struct error *err) {
-    const struct model_info *info = model_info(p->model);
-    struct share share = share_of(p, unit, 1);
-    struct blueprint whole, attention = {0};
-    if (!size_share(p, &share, &whole, err))
+    struct layer_cost cost;
+    if (!layer_cost_find(p->model, unit, p->settings->cache_format, false, &cost, err))
         return false;
-    share.is_partial = true;
-    share.kv_heads.count = info->n_kv_heads;
-    if (!share.has_output && !size_share(p, &share, &attention, err))
-        return false;
-    const bool is_windowed = !share.has_output && model_is_windowed(p->model, unit);
-    p->units[unit] =
-        (struct plan_unit){whole.weight_bytes,
-                           whole.cache_bytes,
-                           (double)whole.n_multiplies,
-                           2.0 * info->n_heads * info->head_size,
-                           (double)attention.weight_bytes / (double)whole.weight_bytes,
-                           is_windowed ? info->window : 0,
-                           is_windowed ? p->settings->n_sequences * p->n_ring_pages : 0};
+    struct plan_unit *sized = &p->units[unit];
+    double mixer_bytes = 0;
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
+        const struct op_cost *part = &cost.parts[axis];
+        const uint64_t bytes = part->weight_bytes + part->expert_bytes +
+                               part->block_bytes[STATE_RECURRENT] * p->placement->limits.n_slots;
+        sized->weight_bytes += bytes;
+        mixer_bytes += axis < AXIS_FFN ? (double)bytes : 0;
+        sized->multiplies += part->multiplies + part->expert_multiplies;
+        p->plan.n_used_experts = (uint32_t)max_size(p->plan.n_used_experts, part->n_used_experts);
+    }
+    const struct op_cost *attention = &cost.parts[AXIS_KV_HEADS];
+    sized->page_bytes = attention->block_bytes[STATE_PAGED];
+    sized->multiplies_per_position = attention->multiplies_per_position;
+    sized->attention_part = mixer_bytes / (double)sized->weight_bytes;
+    sized->window = attention->window;
+    sized->max_pages = sized->window ? p->settings->n_sequences * p->n_ring_pages : 0;
     return true;
 }
 
@@ -118,17 +108,17 @@ static struct plan_node describe_node(const struct planner *p, const struct cand
 static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
     const struct cluster_settings *settings = p->settings;
     const struct model_info *info = model_info(p->model);
-    const uint32_t n_ring_pages = blueprint_ring_pages(p->model, p->placement->limits.n_rows);
+    const uint32_t n_ring_pages = subgraph_ring_pages(p->model, p->placement->limits.n_rows);
     if (!settings->keeps_all_positions && n_ring_pages <= MAX_PAGES / settings->n_sequences)
         p->n_ring_pages = n_ring_pages;
     p->plan = (struct plan){
         .n_units = info->n_layers + 1,
         .width = info->width,
-        .n_kv_heads = info->n_kv_heads,
-        .ffn_width = info->ffn_width,
+        .n_kv_heads = info->axis_sizes[info->axis_sizes[AXIS_KV_HEADS] ? AXIS_KV_HEADS
+                                                                       : AXIS_RECURRENT_HEADS],
+        .ffn_width = info->axis_sizes[AXIS_FFN],
         .n_vocab = info->n_vocab,
         .n_experts = info->n_experts,
-        .n_used_experts = info->n_used_experts,
         .is_batch_sensitive = !info->is_quantised,
         .has_narrow_sums = model_has_narrow_sums(info),
         .max_step_rows = p->placement->limits.n_rows,
@@ -158,11 +148,11 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
 static bool allow_for_work(struct planner *p, uint32_t n_context, struct error *err) {
     const struct segment_limits limits = limits_for(p, plan_pages(&p->plan, n_context));
     const struct share whole = share_of(p, 0, p->plan.n_units);
-    struct blueprint blueprint;
+    struct subgraph subgraph;
     const bool ok =
-        blueprint_init(&blueprint, p->model, &whole, &limits, p->settings->cache_format, err);
-    p->plan.work_bytes = max_size(p->plan.work_bytes, blueprint.work_bytes);
-    blueprint_clear(&blueprint);
+        subgraph_init(&subgraph, p->model, &whole, &limits, p->settings->cache_format, err);
+    p->plan.work_bytes = max_size(p->plan.work_bytes, subgraph.work_bytes);
+    subgraph_clear(&subgraph);
     return ok;
 }
 
@@ -224,29 +214,28 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     struct share share = share_of(p, planned->first_unit, planned->n_units);
     if (planned->is_partial) {
         share.is_partial = true;
-        share.kv_heads = planned->kv_heads;
-        share.ffn = planned->ffn;
-        share.vocabulary = planned->vocabulary;
+        const uint32_t n_recurrent = model_info(p->model)->axis_sizes[AXIS_RECURRENT_HEADS];
+        const struct range heads = planned->kv_heads;
+        const uint32_t first = heads.first * n_recurrent / p->plan.n_kv_heads;
+        share.parts[AXIS_KV_HEADS] = heads;
+        share.parts[AXIS_RECURRENT_HEADS] = (struct range){
+            first, (heads.first + heads.count) * n_recurrent / p->plan.n_kv_heads - first};
+        share.parts[AXIS_FFN] = planned->ffn;
+        share.parts[AXIS_VOCABULARY] = planned->vocabulary;
     }
     struct node *node = buffer_extend(&p->placement->nodes, sizeof *node);
     if (!node)
         return fail_no_memory(err);
     *node = (struct node){.candidate = &p->candidates[candidate->is_master ? 0 : index]};
-    const struct blueprint *made = &node->blueprint;
-    if (!blueprint_init(&node->blueprint, p->model, &share, &p->placement->limits,
-                        p->settings->cache_format, err))
+    const struct subgraph *made = &node->subgraph;
+    if (!subgraph_init(&node->subgraph, p->model, &share, &p->placement->limits,
+                       p->settings->cache_format, err))
         return false;
-    struct share to_hidden = share;
-    to_hidden.ends_in_hidden = true;
-    if (share.has_output && p->settings->gives_hidden &&
-        !blueprint_init(&node->hidden, p->model, &to_hidden, &p->placement->limits,
-                        p->settings->cache_format, err))
-        return false;
-    const uint64_t work_bytes = made->work_bytes + node->hidden.work_bytes;
+    const uint64_t work_bytes = made->work_bytes;
     node->summary = (struct cluster_node){&candidate->info,   &candidate->profile, share,
-                                          made->weight_bytes, made->cache_bytes,   work_bytes};
+                                          made->weight_bytes, made->state_bytes,   work_bytes};
     /* A partial share also has whole norms, and the blocks that its cuts fall in. */
-    const uint64_t needed = made->weight_bytes + made->cache_bytes + work_bytes;
+    const uint64_t needed = made->weight_bytes + made->state_bytes + work_bytes;
     const uint64_t counted =
         plan_node_bytes(&p->plan, planned, p->placement->n_context) - p->plan.work_bytes;
     p->plan.work_bytes = max_size(p->plan.work_bytes, needed - min_size(counted, needed));
@@ -295,8 +284,9 @@ bool placement_init(struct placement *placement, const struct model *model,
     const uint32_t n_rows = (uint32_t)min_size(settings->max_step_rows, MAX_STEP_ROWS);
     const uint32_t n_outputs =
         (uint32_t)min_size(max_size(settings->n_sequences, settings->max_step_outputs), n_rows);
-    *placement =
-        (struct placement){.limits = {n_rows, n_outputs, .n_sequences = settings->n_sequences}};
+    *placement = (struct placement){
+        .limits = {n_rows, n_outputs, .n_sequences = settings->n_sequences,
+                   .n_slots = cluster_slots(model_info(model), settings->n_sequences)}};
     struct planner planner = {.model = model,
                               .settings = settings,
                               .placement = placement,
@@ -312,8 +302,7 @@ bool placement_init(struct placement *placement, const struct model *model,
 
 void placement_clear(struct placement *placement) {
     for (size_t i = 0; i < BUFFER_COUNT(&placement->nodes, struct node); i++) {
-        blueprint_clear(&BUFFER_ITEMS(&placement->nodes, struct node)[i].blueprint);
-        blueprint_clear(&BUFFER_ITEMS(&placement->nodes, struct node)[i].hidden);
+        subgraph_clear(&BUFFER_ITEMS(&placement->nodes, struct node)[i].subgraph);
     }
     buffer_free(&placement->nodes);
 }
@@ -325,8 +314,7 @@ static bool is_same_range(struct range a, struct range b) {
 static bool is_same_node(const struct node *a, const struct node *b) {
     const struct share *x = &a->summary.share, *y = &b->summary.share;
     return a->candidate == b->candidate && is_same_range(x->layers, y->layers) &&
-           x->has_output == y->has_output && is_same_range(x->kv_heads, y->kv_heads) &&
-           is_same_range(x->ffn, y->ffn) && is_same_range(x->vocabulary, y->vocabulary);
+           x->has_output == y->has_output && memcmp(x->parts, y->parts, sizeof x->parts) == 0;
 }
 
 bool placement_is_same(const struct placement *a, const struct placement *b) {

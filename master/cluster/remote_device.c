@@ -173,10 +173,10 @@ static bool write_weight(struct device *device, uint32_t handle, uint32_t first_
     return true;
 }
 
-static bool add_cache(struct device *device, uint32_t handle, const struct cache_shape *shape,
+static bool add_state(struct device *device, uint32_t handle, const struct state_shape *shape,
                       struct error *err) {
     struct message message = {0};
-    encode_add_cache(&message, next_ticket(remote_of(device)), handle, shape);
+    encode_add_state(&message, next_ticket(remote_of(device)), handle, shape);
     return send_request(remote_of(device), &message, WIRE__REPLY__KIND_DONE, err);
 }
 
@@ -335,7 +335,7 @@ static const struct device_ops remote_ops = {
     .write_strip = write_strip,
     .add_weight = add_weight,
     .write_weight = write_weight,
-    .add_cache = add_cache,
+    .add_state = add_state,
     .add_segment = add_segment,
     .release = release,
     .sync = synchronise,

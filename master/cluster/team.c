@@ -34,10 +34,10 @@ struct team *team_new(struct node *nodes, size_t n_nodes, struct error *err) {
         return NULL;
     }
     team->n_members = n_nodes;
-    team->n_sums = BUFFER_COUNT(&nodes->blueprint.reduces, struct reduce);
+    team->n_sums = BUFFER_COUNT(&nodes->subgraph.reduces, struct reduce);
     for (size_t i = 0; i < n_nodes; i++) {
         team->members[i].node = &nodes[i];
-        team->vocabulary[i].tokens = nodes[i].summary.share.vocabulary;
+        team->vocabulary[i].tokens = nodes[i].summary.share.parts[AXIS_VOCABULARY];
     }
     for (size_t i = 0, n_workers = 0, n_local = 0; i < n_nodes; i++)
         team->sending_order[nodes[i].summary.device->worker ? n_workers++ : n_nodes - ++n_local] =
@@ -132,7 +132,7 @@ static bool collect_member(struct team *team, size_t index, bool *has_news, stru
     struct member *member = &team->members[index];
     struct vocabulary_part *own = &team->vocabulary[index];
     const bool is_sum = member->n_results < team->n_sums;
-    const struct reduce *reduces = BUFFER_ITEMS(&member->node->blueprint.reduces, struct reduce);
+    const struct reduce *reduces = BUFFER_ITEMS(&member->node->subgraph.reduces, struct reduce);
     if (!node_collect(member->node, &own->step, is_sum ? &reduces[member->n_results] : NULL,
                       &own->result, err))
         return false;
@@ -155,7 +155,7 @@ bool team_collect(struct team *team, const struct step_result **result, struct e
     }
     if (!all_have(team, team->n_sums + 1))
         return true;
-    *result = team->step->wants_hidden ? team->vocabulary[0].result : &team->merged.result;
-    return team->step->wants_hidden ||
+    *result = team->step->port != PORT_LOGITS ? team->vocabulary[0].result : &team->merged.result;
+    return team->step->port != PORT_LOGITS ||
            merged_logits_fill(&team->merged, team->step, team->vocabulary, team->n_members, err);
 }

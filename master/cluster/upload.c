@@ -31,9 +31,9 @@ struct uploader {
 };
 
 static bool check_abilities(const struct node *node, struct error *err) {
-    const struct blueprint *blueprint = &node->blueprint;
-    const struct weight_source *weights = BUFFER_ITEMS(&blueprint->weights, struct weight_source);
-    for (size_t i = 0; i < BUFFER_COUNT(&blueprint->weights, struct weight_source); i++)
+    const struct subgraph *subgraph = &node->subgraph;
+    const struct weight_source *weights = BUFFER_ITEMS(&subgraph->weights, struct weight_source);
+    for (size_t i = 0; i < BUFFER_COUNT(&subgraph->weights, struct weight_source); i++)
         if (!(node_device(node)->info.formats >> weights[i].shape.format & 1))
             return fail(err, "it cannot run the type %s",
                         format_get(weights[i].shape.format)->name);
@@ -47,7 +47,7 @@ static bool is_same_weight(const struct weight_source *a, const struct weight_so
 
 /* Sorts the node's weights into those that its device has and those that it lacks. */
 static bool take_stock(struct uploader *uploader, uint64_t *total_bytes, struct error *err) {
-    const struct buffer *needed = &uploader->node->blueprint.weights;
+    const struct buffer *needed = &uploader->node->subgraph.weights;
     struct buffer *held = &uploader->node->candidate->holding.weights;
     struct weight_source *old = BUFFER_ITEMS(held, struct weight_source);
     const size_t n_old = BUFFER_COUNT(held, struct weight_source);
@@ -81,7 +81,7 @@ static bool send_missing(struct uploader *uploader, struct error *err) {
     return ok;
 }
 
-/* Caches go first, so that a node that cannot have them says so before the long part. */
+/* States go first, so that a node that cannot have them says so before the long part. */
 static bool send_all(struct uploader *uploader, struct error *err) {
     struct device *device = node_device(uploader->node);
     struct holding *holding = &uploader->node->candidate->holding;
@@ -90,15 +90,13 @@ static bool send_all(struct uploader *uploader, struct error *err) {
                               BUFFER_COUNT(&uploader->kept, uint32_t), err))
         return false;
     holding->is_touched = true;
-    const struct blueprint *blueprint = &uploader->node->blueprint;
-    const struct cache_source *caches = BUFFER_ITEMS(&blueprint->caches, struct cache_source);
-    for (size_t i = 0; i < BUFFER_COUNT(&blueprint->caches, struct cache_source); i++)
-        if (!device->ops->add_cache(device, caches[i].handle, &caches[i].shape, err))
+    const struct subgraph *subgraph = &uploader->node->subgraph;
+    const struct state_source *states = BUFFER_ITEMS(&subgraph->states, struct state_source);
+    for (size_t i = 0; i < BUFFER_COUNT(&subgraph->states, struct state_source); i++)
+        if (!device->ops->add_state(device, states[i].handle, &states[i].shape, err))
             return false;
-    const struct segment *hidden = &uploader->node->hidden.segment;
     return send_missing(uploader, err) &&
-           device->ops->add_segment(device, NODE_SEGMENT, &blueprint->segment, err) &&
-           (!hidden->n_ops || device->ops->add_segment(device, NODE_HIDDEN_SEGMENT, hidden, err)) &&
+           device->ops->add_segment(device, NODE_SEGMENT, &subgraph->segment, err) &&
            device->ops->sync(device, err);
 }
 

@@ -1,7 +1,7 @@
 /* A step's outputs, when several nodes each hold a range of the vocabulary. */
 #pragma once
 
-#include "engine/arch/blueprint.h"
+#include "engine/arch/subgraph.h"
 #include "engine/graph/step.h"
 
 /* Set `tokens`, and leave the rest zero. */

@@ -116,12 +116,10 @@ static json_t *make_range(struct range range) {
 
 static json_t *make_share(const struct cluster_node *node, const struct model_info *model) {
     const struct share *share = &node->share;
-    const struct range all_heads = {0, model->n_kv_heads}, all_rows = {0, model->ffn_width};
-    const struct range tokens = {0, share->has_output ? model->n_vocab : 0};
     return json_pack("{so so so so sI sI sI}", "layers", make_range(share->layers), "kv_heads",
-                     make_range(share->is_partial ? share->kv_heads : all_heads), "ffn",
-                     make_range(share->is_partial ? share->ffn : all_rows), "vocabulary",
-                     make_range(share->is_partial ? share->vocabulary : tokens), "weight_bytes",
+                     make_range(share_part(share, model, AXIS_KV_HEADS)), "ffn",
+                     make_range(share_part(share, model, AXIS_FFN)), "vocabulary",
+                     make_range(share_part(share, model, AXIS_VOCABULARY)), "weight_bytes",
                      (json_int_t)node->weight_bytes, "kv_bytes", (json_int_t)node->cache_bytes,
                      "work_bytes", (json_int_t)node->work_bytes);
 }

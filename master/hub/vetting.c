@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/arch/model.h"
+#include "engine/arch/load.h"
 #include "engine/convert/safetensors.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/numbers.h"

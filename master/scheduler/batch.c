@@ -69,7 +69,7 @@ bool batch_step(const struct batch *batch, struct step *step, struct error *err)
         .n_named_ids = (uint32_t)BUFFER_COUNT(&batch->named_ids, int32_t),
         .n_changes = (uint32_t)BUFFER_COUNT(&batch->changes, struct page_change),
         .n_copies = (uint32_t)BUFFER_COUNT(&batch->copies, struct page_copy),
-        .wants_hidden = batch->wants_hidden,
+        .port = batch->wants_hidden ? PORT_HIDDEN : PORT_LOGITS,
     };
     return !(batch->rows.failed || batch->tokens.failed || batch->outputs.failed ||
              batch->named_ids.failed || batch->changes.failed || batch->copies.failed) ||

@@ -191,7 +191,7 @@ static void take_output(struct scheduler *scheduler, struct sequence *sequence, 
 static void take_outputs(struct scheduler *scheduler, const struct finished_step *finished) {
     const struct step *step = finished->step;
     const struct model_info *info = model_info(cluster_model(scheduler->cluster));
-    const size_t width = step->wants_hidden ? info->width : info->n_vocab;
+    const size_t width = step->port == PORT_HIDDEN ? info->width : info->n_vocab;
     for (size_t i = 0, n_values = 0, n_ids = 0, n_named = 0; i < step->n_outputs; i++) {
         const struct step_output *asked = &step->outputs[i];
         const float *values = finished->result->values + n_values;

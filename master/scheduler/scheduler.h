@@ -44,7 +44,7 @@ struct request {
     float *scores;
     size_t n_targets;
 
-    /* Nor does one with `n_pooled`, which needs a cluster that gives hidden states. `pooled` gets
+    /* Nor does one with `n_pooled`. `pooled` gets
      * the mean of those of the prompt's last `n_pooled` tokens. */
     float *pooled;
     size_t n_pooled;

@@ -133,8 +133,6 @@ struct sequence *sequences_start(struct sequences *sequences, struct request *re
     sequences_cut(sequences, sequence, reusable_tokens(sequences, sequence, request));
     request->n_reused = sequence->n_sent;
     sequence->key = key_for(sequences, request, request->n_prompt);
-    if (sequence->is_pooling != (request->n_pooled > 0))
-        sequence->n_announced = 0;
     sequence->is_pooling = request->n_pooled > 0;
     buffer_truncate(&sequence->tokens, 0);
     buffer_append(&sequence->tokens, request->prompt, request->n_prompt * sizeof *request->prompt);

@@ -30,7 +30,7 @@ struct sequence {
     size_t n_sent;        /* tokens that are in the cache, or on their way there */
     size_t n_announced;   /* entries of its page table that the nodes have */
     size_t n_overwritten; /* positions that are gone from its ring */
-    bool is_pooling;      /* for hidden states, whose segments have tables of their own */
+    bool is_pooling;      /* for hidden states */
 
     /* While a step is put together. */
     size_t n_stored; /* tokens that earlier steps put in the cache */

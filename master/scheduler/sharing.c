@@ -45,9 +45,9 @@ static void copy_ring(struct sequences *sequences, struct sequence *sequence,
     const size_t first = max_size(start, sequence->n_sent) / PAGE_TOKENS;
     const size_t end = min_size(divide_up(n_tokens, PAGE_TOKENS), first + limits->n_ring_pages);
     for (size_t i = first; i < end; i++)
-        BUFFER_PUSH(&sequences->copies, struct page_copy,
-                    limits->n_pages + ring_page(limits, (size_t)(donor - sequences->all), i),
-                    limits->n_pages + ring_page(limits, (size_t)(sequence - sequences->all), i));
+        BUFFER_PUSH(&sequences->copies, struct page_copy, STATE_RING,
+                    ring_page(limits, (size_t)(donor - sequences->all), i),
+                    ring_page(limits, (size_t)(sequence - sequences->all), i));
     if (limits->n_ring_pages)
         sequence->n_overwritten = max_size(max_size(sequence->n_overwritten, donor->n_overwritten),
                                            start > sequence->n_sent ? first * PAGE_TOKENS : 0);
@@ -99,7 +99,7 @@ void sharing_take_rest(struct sequences *sequences, struct sequence *sequence) {
     take(sequences, sequence, donor, n_tokens);
     const size_t index = sequence->n_sent / PAGE_TOKENS;
     if (sequence->n_sent < n_tokens)
-        BUFFER_PUSH(&sequences->copies, struct page_copy, *sequence_page(donor, index),
+        BUFFER_PUSH(&sequences->copies, struct page_copy, STATE_PAGED, *sequence_page(donor, index),
                     *sequence_page(sequence, index));
     skip_to(sequence, min_size(n_tokens, (index + 1) * PAGE_TOKENS));
 }

@@ -1,8 +1,8 @@
 /* The model as requests see it. It never changes once built, and may be used from any thread. */
 #pragma once
 
-#include "engine/arch/pooling.h"
 #include "engine/grammar/lexicon.h"
+#include "engine/model/pooling.h"
 #include "engine/sampling/sampler.h"
 #include "engine/text/answer/form.h"
 #include "engine/text/chat/chat.h"

@@ -113,7 +113,7 @@ def worker_session(mix, cache_type, n_rows, is_partial):
         yield message(Request.WRITE_WEIGHT, 1, 0, frames=[(row, width)])
     yield message(Request.ADD_WEIGHT, 2, 1, 0, 1, width)
     yield message(Request.WRITE_WEIGHT, 2, 0, frames=[(ones, 8)])
-    yield message(Request.ADD_CACHE, 1, cache_type, width // 32, 32, 6)
+    yield message(Request.ADD_STATE, 1, cache_type, width // 32, 32, 6)
     ops = [op(norm, [0], [2]), op(matmul, [1], [1, 2]), op(rope, [2])]
     ops += [op(attention, [3, 3, 2], resource=1), op(add, [4, 0]), op(gate, [5], [1, 0, 1, 2])]
     ops += [op(reduce, [6], resource=2) if is_partial else op(pad, [6], [1])]

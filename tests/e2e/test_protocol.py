@@ -147,7 +147,7 @@ WRONG_REQUESTS = {
     "a huge weight": (Request.ADD_WEIGHT, (2, MATRIX, F32, 2**32 - 1, 2**32 - 1), []),
     "rows past the end": (Request.WRITE_WEIGHT, (1, 16), [WEIGHTS.tobytes()]),
     "rows of no weight": (Request.WRITE_WEIGHT, (2, 0), []),
-    "a huge cache": (Request.ADD_CACHE, (1, F32, 2**20, 512, 2**18), []),
+    "a huge cache": (Request.ADD_STATE, (1, F32, 2**20, 512, 2**18), []),
     "an unknown operation": (Request.ADD_SEGMENT, segment(2, pack(99, None, None, 0, 0.0)), []),
     "too many inputs": (Request.ADD_SEGMENT, segment(2, pack(MATMUL, bytes(9), None, 0, 0.0)), []),
     "an unknown segment": (Request.RUN, (2,), STEP),

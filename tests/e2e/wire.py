@@ -17,7 +17,7 @@ class Request(IntEnum):
     GOODBYE = 5
     ADD_WEIGHT = 6
     WRITE_WEIGHT = 7
-    ADD_CACHE = 8
+    ADD_STATE = 8
     ADD_SEGMENT = 9
     RUN = 10
     RESUME = 11

@@ -1,7 +1,7 @@
 /* An input is a GGUF file. All that it claims to hold is read, and it is loaded as a model. */
 #include <stdlib.h>
 
-#include "engine/arch/model.h"
+#include "engine/arch/load.h"
 #include "engine/sampling/sampler.h"
 #include "tests/fuzz/fuzz.h"
 

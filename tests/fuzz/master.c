@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "engine/arch/load.h"
 #include "kernels/numbers.h"
 #include "master/scheduler/scheduler.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,5 +1,6 @@
 #include "tests/fuzz/serving.h"
 
+#include "engine/arch/load.h"
 #include "tests/random.h"
 
 enum { MAX_VOCAB = 512, MAX_PICKS = 48 };

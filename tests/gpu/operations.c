@@ -295,7 +295,7 @@ void check_refusals(struct bench *bench) {
     enum { FORMAT_Q8_1 = 9 }; /* for activations only */
     struct rig *rig = rig_new(bench, 64, 4, "refusals");
     struct backend *gpu = bench->backends[GPU];
-    const struct cache_shape terabytes = {FORMAT_F32, 64, MAX_HEAD_SIZE, MAX_PAGES};
+    const struct state_shape terabytes = {FORMAT_F32, 64, MAX_HEAD_SIZE, MAX_PAGES};
     struct error err = {""};
     rig_expect(rig, !gpu->ops->cache_new(gpu, &terabytes, &err), "a vast cache was made");
     rig_expect(rig, strstr(err.message, "out of GPU memory"), "it said \"%s\"", err.message);

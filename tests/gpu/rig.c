@@ -99,11 +99,11 @@ uint32_t rig_vector(struct rig *rig, uint32_t length) {
 }
 
 uint32_t rig_cache(struct rig *rig, uint32_t format, uint32_t n_kv_heads, uint32_t head_size) {
-    const struct cache_shape shape = {format, n_kv_heads, head_size, rig->segment.limits.n_pages};
+    const struct state_shape shape = {format, n_kv_heads, head_size, rig->segment.limits.n_pages};
     const uint32_t handle = ++rig->n_caches;
     struct error err;
     for (int side = 0; side < n_sides(rig); side++)
-        require(executor_add_cache(rig->executors[side], handle, &shape, &err), rig->name, &err);
+        require(executor_add_state(rig->executors[side], handle, &shape, &err), rig->name, &err);
     return handle;
 }
 

@@ -48,8 +48,8 @@ static int setup(void **state, enum format_id format, uint32_t window) {
     assert_ok(executor_add_weight(rig.executor, 1, &sinks, &err) &&
                   executor_write_weight(rig.executor, 1, 0, rig.sinks, sizeof rig.sinks, &err),
               err);
-    assert_ok(executor_add_cache(rig.executor, 1,
-                                 &(struct cache_shape){format, 2, HEAD_SIZE, N_PAGES}, &err) &&
+    assert_ok(executor_add_state(rig.executor, 1,
+                                 &(struct state_shape){format, 2, HEAD_SIZE, N_PAGES}, &err) &&
                   executor_add_segment(rig.executor, SEGMENT, &segment, &err),
               err);
     for (size_t i = 0; i < N_TOKENS; i++)

@@ -39,9 +39,9 @@ static void shapes_come_back_as_they_went(void **state) {
     assert_memory_equal(&weight_back, &weight, sizeof weight);
     message_clear(&message);
 
-    const struct cache_shape cache = {5, 6, 7, 8};
-    encode_add_cache(&message, ticket, 9, &cache);
-    struct cache_shape cache_back = decode_cache_shape(read_request(&message)->add_cache);
+    const struct state_shape cache = {5, 6, 7, 8};
+    encode_add_state(&message, ticket, 9, &cache);
+    struct state_shape cache_back = decode_state_shape(read_request(&message)->add_state);
     assert_memory_equal(&cache_back, &cache, sizeof cache);
     message_clear(&message);
 }

@@ -71,7 +71,7 @@ static int setup(void **state) {
                                 &err) &&
             executor_write_weight(executor, MATRIX, 0, rig.numbers, sizeof rig.numbers, &err) &&
             executor_write_weight(executor, VECTOR, 0, rig.numbers, WIDTH * sizeof(float), &err) &&
-            executor_add_cache(executor, 1, &(struct cache_shape){FORMAT_F16, 2, 16, 3}, &err),
+            executor_add_state(executor, 1, &(struct state_shape){FORMAT_F16, 2, 16, 3}, &err),
         err);
     *state = &rig;
     return 0;

@@ -1,7 +1,7 @@
 /* Shares that divide each layer, with their partial sums added at every reduce. */
 #include <math.h>
 
-#include "engine/arch/blueprint.h"
+#include "engine/arch/subgraph.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/executor.h"
 #include "kernels/narrow.h"
@@ -15,30 +15,30 @@ enum sums { WIDE_SUMS, SUMS_AS_BUILT };
 static struct executor *load(const struct model *model, struct share share, enum sums sums,
                              struct backend *backend, struct memory_budget *budget) {
     struct error err;
-    struct blueprint blueprint;
+    struct subgraph subgraph;
     struct buffer scratch = {0};
     struct executor *executor = executor_new(backend, budget, 0, &err);
-    assert_ok(blueprint_init(&blueprint, model, &share, &limits, FORMAT_F32, &err), err);
-    for (uint32_t i = 0; sums == WIDE_SUMS && i < blueprint.segment.n_ops; i++)
-        if (blueprint.segment.ops[i].kind == OP_REDUCE)
-            blueprint.segment.ops[i].resource &= ~(uint32_t)REDUCE_NARROW;
-    for (size_t i = 0; i < BUFFER_COUNT(&blueprint.weights, struct weight_source); i++) {
-        const struct weight_source *w = &BUFFER_ITEMS(&blueprint.weights, struct weight_source)[i];
+    assert_ok(subgraph_init(&subgraph, model, &share, &limits, FORMAT_F32, &err), err);
+    for (uint32_t i = 0; sums == WIDE_SUMS && i < subgraph.segment.n_ops; i++)
+        if (subgraph.segment.ops[i].kind == OP_REDUCE)
+            subgraph.segment.ops[i].resource &= ~(uint32_t)REDUCE_NARROW;
+    for (size_t i = 0; i < BUFFER_COUNT(&subgraph.weights, struct weight_source); i++) {
+        const struct weight_source *w = &BUFFER_ITEMS(&subgraph.weights, struct weight_source)[i];
         const struct weight_part whole = strip_part(&w->shape, false, 0, w->shape.n_rows);
         assert_ok(executor_add_weight(executor, w->handle, &w->shape, &err), err);
         assert_ok(executor_write_part(executor, w->handle, &whole,
                                       weight_source_read(w, &whole, &scratch, &err), &err),
                   err);
     }
-    for (size_t i = 0; i < BUFFER_COUNT(&blueprint.caches, struct cache_source); i++) {
-        const struct cache_source *cache = &BUFFER_ITEMS(&blueprint.caches, struct cache_source)[i];
-        assert_ok(executor_add_cache(executor, cache->handle, &cache->shape, &err), err);
+    for (size_t i = 0; i < BUFFER_COUNT(&subgraph.caches, struct state_source); i++) {
+        const struct state_source *cache = &BUFFER_ITEMS(&subgraph.caches, struct state_source)[i];
+        assert_ok(executor_add_state(executor, cache->handle, &cache->shape, &err), err);
     }
-    assert_ok(executor_add_segment(executor, SEGMENT, &blueprint.segment, &err), err);
+    assert_ok(executor_add_segment(executor, SEGMENT, &subgraph.segment, &err), err);
     assert_int_equal(executor_used_bytes(executor),
-                     blueprint.weight_bytes + blueprint.cache_bytes + blueprint.work_bytes);
+                     subgraph.weight_bytes + subgraph.cache_bytes + subgraph.work_bytes);
     buffer_free(&scratch);
-    blueprint_clear(&blueprint);
+    subgraph_clear(&subgraph);
     return executor;
 }
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/arch/model.h"
+#include "engine/arch/load.h"
 #include "engine/gguf/writer.h"
 #include "kernels/numbers.h"
 #include "tests/random.h"

@@ -9,8 +9,11 @@ static void adjust(struct model *model) {
     const struct model_info *info = &model->info;
     model->embedding_scale = sqrtf((float)info->width);
     /* No key of the 27B's published files gives its scale. */
-    if (info->n_layers == LAYERS_OF_27B && !model_has_key(model, "attention.scale"))
-        model->score_scale = 1 / sqrtf((float)info->width / (float)info->n_heads);
+    if (info->n_layers != LAYERS_OF_27B || model_has_key(model, "attention.scale"))
+        return;
+    for (struct layer_spec *spec = model->layers; spec < model->layers + info->n_layers; spec++)
+        spec->attention.score_scale =
+            1 / sqrtf((float)info->width / (float)spec->attention.n_heads);
 }
 
 static uint32_t add_normalised(struct builder *b, uint32_t x, uint32_t part, const char *norm) {
@@ -18,9 +21,9 @@ static uint32_t add_normalised(struct builder *b, uint32_t x, uint32_t part, con
 }
 
 static uint32_t layer(struct builder *b, uint32_t x) {
-    const uint32_t attended = block_attention(b, x, "attn_norm");
+    const uint32_t attended = block_run(b, x, "attn_norm", AXIS_KV_HEADS, block_attention);
     x = add_normalised(b, build_pick(b, x), attended, "post_attention_norm");
-    return add_normalised(b, x, block_ffn(b, x, "ffn_norm"), "post_ffw_norm");
+    return add_normalised(b, x, block_run(b, x, "ffn_norm", AXIS_FFN, block_ffn), "post_ffw_norm");
 }
 
 const struct architecture gemma3_architecture = {

@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "engine/exec/cpu/state.h"
+#include "engine/exec/cpu/program.h"
 #include "kernels/numbers.h"
 
 enum {
@@ -25,8 +25,7 @@ static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a tile fits a thread
 
 struct attention_job {
     const struct cpu_program *program;
-    const struct cpu_cache *cache;
-    bool is_in_rings;
+    const struct cpu_state *cache;
     const struct cpu_weight *sinks; /* optional */
     struct attention attention;
     struct cpu_value queries, keys, values, out;
@@ -38,22 +37,22 @@ void cpu_copy_pages(struct cpu_program *program) {
     const struct segment *segment = program->source.segment;
     const struct step *step = program->step.step;
     for (uint32_t op = 0; step->n_copies && op < segment->n_ops; op++) {
-        const struct cpu_cache *cache = program->source.bindings[op].cache;
+        const struct cpu_state *cache = program->source.bindings[op].state;
         for (uint32_t i = 0; cache && i < step->n_copies; i++) {
-            struct page_copy copy = step->copies[i];
-            if (page_copy_localise(&copy, &segment->ops[op], &segment->limits))
-                memcpy(cache->data + copy.to * cache->page_bytes,
-                       cache->data + copy.from * cache->page_bytes, cache->page_bytes);
+            const struct page_copy copy = step->copies[i];
+            if (copy.kind == cache->shape.kind)
+                memcpy(cache->data + copy.to * cache->block_bytes,
+                       cache->data + copy.from * cache->block_bytes, cache->block_bytes);
         }
     }
 }
 
 static void *page_of(const struct attention_job *job, size_t sequence, size_t index, size_t head) {
     const struct segment_limits *limits = &job->program->source.segment->limits;
-    const uint32_t page = job->is_in_rings
+    const uint32_t page = job->cache->shape.kind == STATE_RING
                               ? ring_page(limits, sequence, index)
                               : job->program->step.pages[sequence * limits->n_pages + index];
-    return job->cache->data + page * job->cache->page_bytes + head * job->cache->head_bytes;
+    return job->cache->data + page * job->cache->block_bytes + head * job->cache->head_bytes;
 }
 
 static size_t n_passed_spans(const struct attention_job *job, uint32_t position) {
@@ -64,7 +63,7 @@ static void store_rows(const void *context, size_t index, void *scratch) {
     (void)scratch;
     const struct attention_job *job = context;
     const size_t first = index * GROUP_ROWS, head_size = job->attention.page.head_size;
-    for (size_t head = 0; head < job->cache->shape.n_kv_heads; head++)
+    for (size_t head = 0; head < job->cache->shape.n_heads; head++)
         for (size_t i = first; i < min_size(first + GROUP_ROWS, job->keys.n_rows); i++) {
             const struct step_row row = job->program->step.step->rows[i];
             const size_t at = i * job->keys.width + head * head_size;
@@ -185,23 +184,22 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
     const struct op *op = &program->source.segment->ops[index];
     struct attention_job job = {
         .program = program,
-        .cache = program->source.bindings[index].cache,
-        .is_in_rings = op->variant == ATTENTION_RING,
+        .cache = program->source.bindings[index].state,
         .sinks = program->source.bindings[index].weights[0],
-        .queries = cpu_value(program, op->inputs[0]),
-        .keys = cpu_value(program, op->inputs[1]),
-        .values = cpu_value(program, op->inputs[2]),
+        .queries = cpu_value(program, op->inputs[ATTENTION_QUERIES]),
+        .keys = cpu_value(program, op->inputs[ATTENTION_KEYS]),
+        .values = cpu_value(program, op->inputs[ATTENTION_VALUES]),
         .out = cpu_value(program, index + 1),
     };
     job.attention =
-        (struct attention){{&program->cpu->kernels, job.cache->format, job.cache->shape.head_size},
+        (struct attention){{&program->cpu->kernels, job.cache->format, job.cache->shape.key_size},
                            job.queries.width / job.keys.width,
-                           op->scalar,
-                           op->count};
+                           op->attention.scale,
+                           op->attention.window};
     cpu_run_tasks(program, divide_up(job.keys.n_rows, GROUP_ROWS), store_rows, &job);
 
     cut_into_tiles(&job, program->tiles);
-    const size_t n_heads = job.cache->shape.n_kv_heads, n_tasks = n_heads * job.n_tiles;
+    const size_t n_heads = job.cache->shape.n_heads, n_tasks = n_heads * job.n_tiles;
     if (program->n_threads > 1 && n_tasks < (size_t)TASKS_PER_THREAD * program->n_threads &&
         job.n_spans > job.n_tiles &&
         n_heads * job.n_spans * job.span_floats <= CPU_PARTIALS_FLOATS) {

@@ -4,7 +4,7 @@
 #include "engine/base/buffer.h"
 #include "engine/base/platform.h"
 #include "engine/exec/cpu.h"
-#include "engine/exec/cpu/state.h"
+#include "engine/exec/cpu/program.h"
 #include "kernels/numbers.h"
 
 static void cpu_free(struct backend *backend) {
@@ -26,8 +26,8 @@ static const struct backend_ops cpu_ops = {
     .weight_new = cpu_weight_new,
     .weight_write = cpu_weight_write,
     .weight_free = cpu_weight_free,
-    .cache_new = cpu_cache_new,
-    .cache_free = cpu_cache_free,
+    .state_new = cpu_state_new,
+    .state_free = cpu_state_free,
     .program_new = cpu_program_new,
     .program_run = cpu_program_run,
     .program_free = cpu_program_free,
@@ -56,6 +56,7 @@ static bool open_cpu(struct cpu *cpu, const struct cpu_settings *settings, struc
     info->n_threads = settings->n_threads
                           ? settings->n_threads
                           : (uint32_t)min_size(cores_count(cpu->cores), POOL_MAX_THREADS);
+    info->features = ALL_FEATURES;
     info->free_bytes = platform_available_bytes();
     snprintf(info->name, sizeof info->name, "CPU");
     snprintf(info->description, sizeof info->description, "%.100s, %s", cores_model(cpu->cores),

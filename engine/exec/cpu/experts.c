@@ -4,43 +4,40 @@
 
 #include "engine/exec/cpu/tile.h"
 #include "kernels/numbers.h"
-#include "kernels/top.h"
 
 /* A product for every batch, with `width` outputs. */
 struct layer {
     struct factor factors[2];
     float *out;
     size_t width, tile_rows, n_tiles;
+    size_t expert_rows; /* from one expert to the next, in its matrices */
 };
 
 struct experts_job {
     const struct cpu_program *program;
     const struct op *op;
-    struct cpu_value x, scores, out;
-    size_t n_held, n_places, n_batches;
+    struct cpu_value x, choices, out;
+    size_t n_used, n_held, n_places, n_batches;
     struct layer gate, down;
     const struct layer *running;
 };
 
 static struct route *routes_of(const struct experts_job *job, size_t row) {
-    return job->program->routes + row * job->op->count;
+    return job->program->routes + row * job->n_used;
 }
 
 static bool is_held(const struct experts_job *job, const struct route *route) {
     return route->expert < job->n_held;
 }
 
-static void route_row(const struct experts_job *job, size_t row) {
-    const struct kernels *kernels = &job->program->cpu->kernels;
-    const size_t n_used = job->op->count;
-    float weights[MAX_USED_EXPERTS];
-    int32_t ids[MAX_USED_EXPERTS];
-    top_k(kernels, job->scores.data + row * job->scores.width, job->scores.width, n_used, weights,
-          ids);
-    const float total = kernels->sum_exp(weights, n_used, weights[0], 1, weights);
-    for (size_t i = 0; i < n_used; i++)
-        routes_of(job, row)[i] =
-            (struct route){(uint32_t)ids[i] - job->op->resource, .weight = weights[i] / total};
+static void read_routes(const struct experts_job *job) {
+    for (size_t row = 0; row < job->x.n_rows; row++) {
+        const float *weights = job->choices.data + row * job->choices.width;
+        const float *numbers = weights + job->n_used;
+        for (size_t i = 0; i < job->n_used; i++)
+            routes_of(job, row)[i] = (struct route){
+                .expert = (uint32_t)numbers[i] - job->op->experts.first, .weight = weights[i]};
+    }
 }
 
 static void give_places(struct experts_job *job) {
@@ -129,8 +126,8 @@ static void run_tile(const void *context, size_t index, void *scratch) {
     const struct expert_batch *batch = &job->program->batches[index / layer->n_tiles];
     const size_t first = index % layer->n_tiles * layer->tile_rows;
     const struct tile tile = {layer->factors,
-                              job->op->variant,
-                              batch->expert * layer->width + first,
+                              job->op->experts.activation,
+                              batch->expert * layer->expert_rows + first,
                               min_size(layer->tile_rows, layer->width - first),
                               batch->first_place,
                               batch->n_places,
@@ -150,27 +147,37 @@ static void multiply(struct experts_job *job, struct layer *layer) {
 
 /* The first two buffers hold the gate's inputs, and later the input and the result of `down`. */
 static void find_layers(struct experts_job *job, void *const *weights) {
-    const struct cpu_weight *gate = weights[0], *up = weights[2], *down = weights[4];
+    const bool is_fused = job->op->experts.is_fused;
+    void *const *gate = weights + GATE_MATRIX, *const *up = is_fused ? gate : weights + UP_MATRIX;
+    const struct cpu_weight *down = weights[DOWN_MATRIX];
+    const struct cpu_weight *matrices[] = {gate[0], up[0]};
     char *const *buffers = job->program->routed;
-    const bool shares_inputs = input_kind_for(gate->format) == input_kind_for(up->format);
-    job->gate = (struct layer){{{gate, weights[1], .inputs = buffers[1]},
-                                {up, weights[3], .inputs = buffers[shares_inputs]}},
-                               (float *)buffers[2],
-                               .width = down->shape.n_cols};
-    job->down = (struct layer){
-        {{down, weights[5], .inputs = buffers[0]}}, (float *)buffers[1], .width = job->x.width};
+    const bool shares_inputs =
+        input_kind_for(matrices[0]->format) == input_kind_for(matrices[1]->format);
+    const size_t width = down->shape.n_cols;
+    job->gate = (struct layer){.factors = {{gate[0], gate[1], .inputs = buffers[1]},
+                                           {up[0], up[1], .inputs = buffers[shares_inputs],
+                                            .n_skipped_rows = is_fused ? width : 0}},
+                               .out = (float *)buffers[2],
+                               .width = width,
+                               .expert_rows = is_fused ? 2 * width : width};
+    job->down = (struct layer){.factors = {{down, weights[DOWN_MATRIX + 1], .inputs = buffers[0]}},
+                               .out = (float *)buffers[1],
+                               .width = job->x.width,
+                               .expert_rows = job->x.width};
     job->n_held = down->shape.n_rows / job->x.width;
 }
 
 uint32_t cpu_run_experts(struct cpu_program *program, uint32_t index) {
     const struct op *op = &program->source.segment->ops[index];
-    struct experts_job job = {program, op, cpu_value(program, op->inputs[0]),
-                              cpu_value(program, op->inputs[1]),
+    struct experts_job job = {.program = program,
+                              .op = op,
+                              .x = cpu_value(program, op->inputs[EXPERTS_X]),
+                              .choices = cpu_value(program, op->inputs[EXPERTS_ROUTES]),
                               .out = cpu_value(program, index + 1)};
+    job.n_used = job.choices.width / 2;
     find_layers(&job, program->source.bindings[index].weights);
-    for_each_row(&job, job.x.n_rows, job.x.width, route_row);
-    if (cpu_is_abandoned(program)) /* so some routes may be another step's */
-        return 1;
+    read_routes(&job);
     give_places(&job);
     if (job.n_places) {
         for_each_row(&job, job.x.n_rows, job.x.width, spread_row);

@@ -1,14 +1,14 @@
 /* Cuts logits down to what each output asks for. */
 #include <string.h>
 
-#include "engine/exec/cpu/state.h"
+#include "engine/exec/cpu/program.h"
 #include "kernels/top.h"
 
 static void cut_output(const void *job, size_t index, void *scratch) {
     (void)scratch;
     const struct cpu_program *program = job;
     const struct segment *segment = program->source.segment;
-    const struct cpu_value all = cpu_value(program, segment->n_ops);
+    const struct cpu_value all = cpu_value(program, program->step.last_value);
     const float *logits = all.data + index * all.width;
 
     struct step earlier = *program->step.step;
@@ -37,7 +37,7 @@ struct step_result cpu_cut_logits(struct cpu_program *program) {
     const struct step *step = program->step.step;
     cpu_run_tasks(program, step->n_outputs, cut_output, program);
     struct step_result result =
-        step_logits_size(step, cpu_value(program, program->source.segment->n_ops).width);
+        step_logits_size(step, cpu_value(program, program->step.last_value).width);
     result.values = program->output_values;
     result.ids = program->output_ids;
     return result;

@@ -1,4 +1,4 @@
-/* Weights and KV caches. */
+/* Weights and states. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 
 #include "engine/base/platform.h"
 #include "engine/base/units.h"
-#include "engine/exec/cpu/state.h"
+#include "engine/exec/cpu/program.h"
 #include "kernels/numbers.h"
 #include "kernels/page.h"
 
@@ -88,25 +88,31 @@ void cpu_weight_free(struct backend *backend, void *weight) {
     free(freed);
 }
 
-void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, struct error *err) {
+void *cpu_state_new(struct backend *backend, const struct state_shape *shape, struct error *err) {
     (void)backend;
-    struct cpu_cache *cache = malloc(sizeof *cache);
-    char *data = cache ? platform_map(cache_shape_bytes(shape), PAGES_SMALL) : NULL;
+    struct cpu_state *state = malloc(sizeof *state);
+    /* A step goes through all of a slot, but a sequence fills pages a little at a time. */
+    const bool is_dense = shape->kind == STATE_RECURRENT;
+    char *data =
+        state ? platform_map(state_shape_bytes(shape), is_dense ? PAGES_HUGE : PAGES_SMALL) : NULL;
     if (!data) {
-        free(cache);
+        free(state);
         error_set(err, "the system refused %s of memory",
-                  units_size(cache_shape_bytes(shape)).text);
+                  units_size(state_shape_bytes(shape)).text);
         return NULL;
     }
-    const struct format *format = format_get(shape->format);
-    const size_t head_bytes = page_bytes(format, shape->head_size);
-    *cache = (struct cpu_cache){format, *shape, data, head_bytes, head_bytes * shape->n_kv_heads};
-    return cache;
+    const size_t block_bytes = state_block_bytes(shape);
+    *state = (struct cpu_state){.format = format_get(shape->format),
+                                .shape = *shape,
+                                .data = data,
+                                .head_bytes = block_bytes / shape->n_heads,
+                                .block_bytes = block_bytes};
+    return state;
 }
 
-void cpu_cache_free(struct backend *backend, void *cache) {
+void cpu_state_free(struct backend *backend, void *state) {
     (void)backend;
-    struct cpu_cache *freed = cache;
-    platform_unmap(freed->data, cache_shape_bytes(&freed->shape));
+    struct cpu_state *freed = state;
+    platform_unmap(freed->data, state_shape_bytes(&freed->shape));
     free(freed);
 }

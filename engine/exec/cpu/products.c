@@ -2,7 +2,7 @@
 #include "engine/exec/cpu/tile.h"
 #include "kernels/numbers.h"
 
-enum { MAX_PARTS = 4, PROMPT_MIN_TOKENS = 32 };
+enum { MAX_PARTS = 6, PROMPT_MIN_TOKENS = 32 };
 
 /* One operation. Its tasks are tiles of `tile_rows` rows by `block_tokens` tokens. */
 struct part {
@@ -68,10 +68,10 @@ static struct factor find_factor(struct products_job *job, void *const *weights,
 static struct part find_part(struct products_job *job, uint32_t index) {
     const struct op *op = &job->program->source.segment->ops[index];
     void *const *weights = job->program->source.bindings[index].weights;
-    const bool is_exact = op->kind == OP_MATMUL && op->variant == MATMUL_EXACT;
+    const bool is_exact = op->kind == OP_MATMUL && op->matmul.is_exact;
     struct part part = {
-        {find_factor(job, weights, is_exact), find_factor(job, weights + 2, is_exact)},
-        op->variant,
+        {find_factor(job, weights, is_exact), find_factor(job, weights + UP_MATRIX, is_exact)},
+        op->gate.activation,
         .out = cpu_value(job->program, index + 1)};
     const size_t n_tokens = part.out.n_rows, n_blocks = divide_up(n_tokens, PROMPT_MAX_TOKENS);
     part.block_tokens = divide_up(n_tokens, n_blocks);
@@ -85,7 +85,7 @@ static struct part find_part(struct products_job *job, uint32_t index) {
 /* The products of a job write at the same time, so each result must outlive all of them. */
 static bool can_join(const struct cpu_program *program, uint32_t first, uint32_t index) {
     const struct segment *segment = program->source.segment;
-    if (index == segment->n_ops || index == first + MAX_PARTS)
+    if (index == program->step.last_value || index == first + MAX_PARTS)
         return false;
     for (uint32_t earlier = first; earlier < index; earlier++)
         if (program->source.layout->values[earlier + 1].last_use < index)

@@ -4,14 +4,18 @@
 
 #include "engine/base/platform.h"
 #include "engine/base/units.h"
-#include "engine/exec/cpu/state.h"
+#include "engine/exec/cpu/program.h"
 #include "kernels/numbers.h"
 
 static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uint32_t index) = {
-    [OP_NORM] = cpu_run_by_rows, [OP_MATMUL] = cpu_run_products,     [OP_GATE] = cpu_run_products,
-    [OP_ROPE] = cpu_run_by_rows, [OP_ATTENTION] = cpu_run_attention, [OP_ADD] = cpu_run_by_rows,
-    [OP_PICK] = cpu_run_by_rows, [OP_PAD] = cpu_run_by_rows,         [OP_EXPERTS] = cpu_run_experts,
-    [OP_CAP] = cpu_run_by_rows,
+    [OP_NORM] = cpu_run_by_rows,        [OP_MATMUL] = cpu_run_products,
+    [OP_GATE] = cpu_run_products,       [OP_ROPE] = cpu_run_by_rows,
+    [OP_ATTENTION] = cpu_run_attention, [OP_ADD] = cpu_run_by_rows,
+    [OP_PICK] = cpu_run_by_rows,        [OP_PAD] = cpu_run_by_rows,
+    [OP_EXPERTS] = cpu_run_experts,     [OP_CAP] = cpu_run_by_rows,
+    [OP_ROUTE] = cpu_run_by_rows,       [OP_SLICE] = cpu_run_by_rows,
+    [OP_MODULATE] = cpu_run_by_rows,    [OP_CONVOLVE] = cpu_run_convolve,
+    [OP_DELTA_NET] = cpu_run_delta_net,
 };
 
 static void *carve(struct cpu_program *program, size_t bytes) {
@@ -28,7 +32,7 @@ static void carve_buffers(struct cpu_program *program) {
     const struct segment *segment = program->source.segment;
     const struct layout *layout = program->source.layout;
     const size_t n_rows = segment->limits.n_rows;
-    const size_t n_outputs = segment->ends_in_logits ? segment->limits.n_outputs : 0;
+    const size_t n_outputs = segment->outputs[PORT_LOGITS] ? segment->limits.n_outputs : 0;
     program->memory_bytes = 0;
     program->arena = carve(program, layout->arena_floats * sizeof(float));
     for (int kind = 0; kind < N_QUANTISED_INPUTS; kind++)
@@ -44,8 +48,8 @@ static void carve_buffers(struct cpu_program *program) {
     for (size_t i = 0; i < COUNT_OF(program->routed); i++)
         program->routed[i] = carve(program, layout->max_routed_floats * sizeof(float));
     program->output_values =
-        carve(program, n_outputs * layout_output_floats(layout->values[segment->n_ops].width) *
-                           sizeof(float));
+        carve(program,
+              n_outputs * layout_output_floats(layout_n_logits(layout, segment)) * sizeof(float));
     program->output_ids = carve(program, n_outputs * STEP_MAX_TOP_K * sizeof(int32_t));
 }
 
@@ -106,14 +110,14 @@ static struct step_result whole_value(const struct cpu_program *program, uint32_
 
 static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
     const struct segment *segment = program->source.segment;
-    while (index < segment->n_ops && !cpu_is_abandoned(program)) {
+    while (index < program->step.last_value && !cpu_is_abandoned(program)) {
         const struct op *op = &segment->ops[index];
         if (op->kind == OP_REDUCE)
             return whole_value(program, op->inputs[0], true);
         index += cpu_value(program, index + 1).n_rows ? runners[op->kind](program, index) : 1;
     }
-    return segment->ends_in_logits ? cpu_cut_logits(program)
-                                   : whole_value(program, segment->n_ops, false);
+    return program->step.gives_logits ? cpu_cut_logits(program)
+                                      : whole_value(program, program->step.last_value, false);
 }
 
 bool cpu_program_run(struct backend *backend, void *program, const struct program_step *step,

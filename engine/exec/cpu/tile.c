@@ -26,8 +26,9 @@ static void multiply(const struct kernels *kernels, const struct tile *tile, siz
     const size_t input_stride = factor->prompt && factor->prompt->round
                                     ? input_pairs_row_bytes(n_cols)
                                     : input_row_bytes(input_kind_for(matrix->format), n_cols);
+    const size_t first_row = factor->n_skipped_rows + tile->first_row;
     const struct product product = {
-        .weights = (const char *)matrix->data + tile->first_row / GROUP_ROWS * group_stride,
+        .weights = (const char *)matrix->data + first_row / GROUP_ROWS * group_stride,
         .group_stride = group_stride,
         .n_groups = stride / GROUP_ROWS,
         .n_cols = n_cols,
@@ -44,7 +45,7 @@ static void multiply(const struct kernels *kernels, const struct tile *tile, siz
 
     if (!factor->bias)
         return;
-    const float *bias = (const float *)factor->bias->data + tile->first_row;
+    const float *bias = (const float *)factor->bias->data + first_row;
     for (size_t token = 0; token < tile->n_tokens; token++)
         for (size_t row = 0; row < tile->n_rows; row++)
             product.out[token * stride + row] += bias[row];

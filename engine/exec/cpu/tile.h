@@ -1,12 +1,13 @@
 /* One task of a product: some rows of a matrix, or of a gate's two, times some tokens. */
 #pragma once
 
-#include "engine/exec/cpu/state.h"
+#include "engine/exec/cpu/program.h"
 
 struct factor {
     const struct cpu_weight *matrix, *bias; /* the second is optional */
     const char *inputs;                     /* from token 0 on, in the form that the kernel takes */
     const struct prompt_kernel *prompt;     /* optional */
+    size_t n_skipped_rows;                  /* of the matrix and the bias, for all tiles */
 };
 
 struct tile {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/exec/cuda/module.h"
+#include "engine/exec/cuda/pass.h"
 #include "engine/exec/cuda/program.h"
 #include "kernels/numbers.h"
 
@@ -65,18 +66,22 @@ static void cache_free(struct backend *backend, void *cache) {
     free(pages);
 }
 
-static void *cache_new(struct backend *backend, const struct cache_shape *shape,
+static void *cache_new(struct backend *backend, const struct state_shape *shape,
                        struct error *err) {
     struct gpu *gpu = gpu_enter(backend);
+    if (shape->kind == STATE_RECURRENT) {
+        error_set(err, "%s keeps no recurrent state", backend->info.name);
+        return NULL;
+    }
     struct gpu_cache *cache = malloc(sizeof *cache);
     if (!cache) {
         (void)fail_no_memory(err);
         return NULL;
     }
     *cache = (struct gpu_cache){
-        .format = shape->format, .n_kv_heads = shape->n_kv_heads, .head_size = shape->head_size};
+        .format = shape->format, .n_kv_heads = shape->n_heads, .head_size = shape->key_size};
     cache->is_for_tensor_cores = gpu_suits_tensor_cores(&gpu->queue, cache);
-    cache->data = gpu_allocate(gpu, gpu_page_bytes(cache) * shape->n_pages, err);
+    cache->data = gpu_allocate(gpu, gpu_page_bytes(cache) * shape->n_blocks, err);
     if (cache->data)
         return cache;
     free(cache);
@@ -107,8 +112,8 @@ static const struct backend_ops gpu_ops = {
     .weight_new = weight_new,
     .weight_write = weight_write,
     .weight_free = weight_free,
-    .cache_new = cache_new,
-    .cache_free = cache_free,
+    .state_new = cache_new,
+    .state_free = cache_free,
     .program_new = gpu_program_new,
     .program_run = gpu_program_run,
     .program_free = gpu_program_free,
@@ -166,6 +171,7 @@ static bool start_gpu(struct gpu *gpu, struct error *err) {
     snprintf(info->description, sizeof info->description, "%s", found.description);
     for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++)
         info->lacking_formats |= (uint64_t)!gpu_runs_format(id) << id;
+    info->features = pass_features();
 
     struct gpu_queue *queue = &gpu_enter(&gpu->backend)->queue;
     if (!gpu_check(queue, cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking)))

@@ -8,7 +8,7 @@ enum { MAX_GRAPHS = 512 }; /* a tensor split has two for each layer and shape */
 
 struct graph_key {
     struct step_shape shape;
-    uint32_t first_op;
+    uint32_t first_op, end_op, gives_logits;
 };
 
 /* Starts zeroed. */

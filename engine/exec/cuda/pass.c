@@ -41,7 +41,9 @@ static struct gpu_product product_at(const struct pass *pass, uint32_t i, uint32
                                      uint32_t n_matrices) {
     struct gpu_product product = {.n_matrices = n_matrices, .out = pass_value(pass, i + 1)};
     if (n_matrices == 2)
-        product.activation = activation_get(op_at(pass, i)->variant);
+        product.activation =
+            activation_get(is_kind(pass, i, OP_GATE) ? op_at(pass, i)->gate.activation
+                                                     : op_at(pass, i)->experts.activation);
     for (uint32_t m = 0; m < n_matrices; m++, slot += 2) {
         product.matrices[m] = *(const struct gpu_matrix *)pass->source->bindings[i].weights[slot];
         product.biases[m] = vector_at(pass, i, slot + 1);
@@ -137,7 +139,7 @@ static uint32_t enqueue_norm(const struct pass *pass, uint32_t i) {
                                        .out = pass_value(pass, i + 1),
                                        .n_runs = pass_rows(pass, i + 1) * runs_in_row,
                                        .length = length,
-                                       .epsilon = op->scalar};
+                                       .epsilon = op->norm.epsilon};
     const struct gpu_input prepared =
         runs_in_row == 1 ? input_after(pass, i) : (struct gpu_input){0};
     gpu_norm(&pass->gpu->queue, &norm, &prepared);
@@ -151,15 +153,15 @@ static struct gpu_rows rows_of(const struct pass *pass, bool is_in_rings) {
 
 static struct gpu_rotation rotation_at(const struct pass *pass, uint32_t i) {
     const struct op *op = op_at(pass, i);
-    const struct rope *rope = &pass->source->segment->ropes[op->resource];
-    const float *frequencies = pass->work->frequencies + op->resource * (MAX_HEAD_SIZE / 2);
+    const struct rope *rope = &pass->source->segment->ropes[op->rope.index];
+    const float *frequencies = pass->work->frequencies + op->rope.index * (MAX_HEAD_SIZE / 2);
     return (struct gpu_rotation){
         .x = pass_value(pass, op->inputs[0]),
         .out = pass_value(pass, i + 1),
         .width = pass_width(pass, i + 1),
         .rope = {.frequencies = frequencies,
                  .long_frequencies =
-                     frequencies + (op->variant == ROPE_BY_LENGTH ? MAX_HEAD_SIZE / 2 : 0),
+                     frequencies + (op->rope.follows_length ? MAX_HEAD_SIZE / 2 : 0),
                  .head_size = rope->head_size,
                  .n_pairs = rope->n_pairs,
                  .pairs_are_adjacent = rope->pairing == ROPE_ADJACENT,
@@ -170,25 +172,25 @@ static struct gpu_rotation rotation_at(const struct pass *pass, uint32_t i) {
 static uint32_t enqueue_rotated_attention(const struct pass *pass, uint32_t i,
                                           struct gpu_rotation keys, struct gpu_rotation queries) {
     const struct op *op = op_at(pass, i);
-    const struct gpu_cache *cache = pass->source->bindings[i].cache;
+    const struct gpu_cache *cache = pass->source->bindings[i].state;
     const struct gpu_store_args store = {.cache = *cache,
                                          .keys =
                                              keys.width ? keys.x : pass_value(pass, op->inputs[1]),
                                          .values = pass_value(pass, op->inputs[2]),
                                          .key_rope = keys.rope,
                                          .queries = queries};
-    const struct gpu_attention attention = {.cache = *cache,
-                                            .rows = rows_of(pass, op->variant == ATTENTION_RING),
-                                            .runs = pass->tables.runs,
-                                            .n_runs = pass->shape.n_runs,
-                                            .longest_run = pass->shape.longest_run,
-                                            .queries = pass_value(pass, op->inputs[0]),
-                                            .out = pass_value(pass, i + 1),
-                                            .n_heads = pass_width(pass, i + 1) / cache->head_size,
-                                            .scale = op->scalar,
-                                            .window = op->count ? min_size(op->count, INT32_MAX)
-                                                                : INT32_MAX,
-                                            .sinks = vector_at(pass, i, 0)};
+    const struct gpu_attention attention = {
+        .cache = *cache,
+        .rows = rows_of(pass, pass->source->bindings[i].state_shape->kind == STATE_RING),
+        .runs = pass->tables.runs,
+        .n_runs = pass->shape.n_runs,
+        .longest_run = pass->shape.longest_run,
+        .queries = pass_value(pass, op->inputs[0]),
+        .out = pass_value(pass, i + 1),
+        .n_heads = pass_width(pass, i + 1) / cache->head_size,
+        .scale = op->attention.scale,
+        .window = op->attention.window ? min_size(op->attention.window, INT32_MAX) : INT32_MAX,
+        .sinks = vector_at(pass, i, 0)};
     const struct gpu_input prepared = input_after(pass, i);
     gpu_store(&pass->gpu->queue, &attention.rows, &store);
     gpu_attend(&pass->gpu->queue, &attention, &prepared);
@@ -236,22 +238,28 @@ static uint32_t enqueue_pick(const struct pass *pass, uint32_t i) {
 static uint32_t enqueue_pad(const struct pass *pass, uint32_t i) {
     const struct op *op = op_at(pass, i);
     gpu_pad(&pass->gpu->queue, pass_value(pass, op->inputs[0]), pass_rows(pass, i + 1),
-            pass_width(pass, op->inputs[0]), op->resource, pass_width(pass, i + 1),
+            pass_width(pass, op->inputs[0]), op->pad.n_before, pass_width(pass, i + 1),
             pass_value(pass, i + 1));
+    return i + 1;
+}
+
+static uint32_t enqueue_route(const struct pass *pass, uint32_t i) {
+    const struct op *op = op_at(pass, i);
+    gpu_choose_experts(&pass->gpu->queue, pass_value(pass, op->inputs[0]), pass_rows(pass, i + 1),
+                       pass_width(pass, op->inputs[0]), op->route.n_used, pass_value(pass, i + 1));
     return i + 1;
 }
 
 static uint32_t enqueue_experts(const struct pass *pass, uint32_t i) {
     const struct op *op = op_at(pass, i);
-    const struct gpu_experts experts = {.gate = product_at(pass, i, 0, 2),
-                                        .down = product_at(pass, i, 4, 1),
+    const struct gpu_experts experts = {.gate = product_at(pass, i, GATE_MATRIX, 2),
+                                        .down = product_at(pass, i, DOWN_MATRIX, 1),
                                         .x = pass_value(pass, op->inputs[0]),
-                                        .scores = pass_value(pass, op->inputs[1]),
+                                        .choices = pass_value(pass, op->inputs[EXPERTS_ROUTES]),
                                         .out = pass_value(pass, i + 1),
                                         .n_rows = pass_rows(pass, i + 1),
-                                        .n_experts = pass_width(pass, op->inputs[1]),
-                                        .n_used = op->count,
-                                        .first_expert = op->resource,
+                                        .n_used = pass_width(pass, op->inputs[EXPERTS_ROUTES]) / 2,
+                                        .first_expert = op->experts.first,
                                         .work = pass->work->experts};
     gpu_run_experts(&pass->gpu->queue, &experts);
     return i + 1;
@@ -259,8 +267,8 @@ static uint32_t enqueue_experts(const struct pass *pass, uint32_t i) {
 
 static uint32_t enqueue_cap(const struct pass *pass, uint32_t i) {
     const struct op *op = op_at(pass, i);
-    gpu_cap(&pass->gpu->queue, pass_value(pass, op->inputs[0]), op->scalar, pass_rows(pass, i + 1),
-            pass_width(pass, i + 1), pass_value(pass, i + 1));
+    gpu_cap(&pass->gpu->queue, pass_value(pass, op->inputs[0]), op->cap.limit,
+            pass_rows(pass, i + 1), pass_width(pass, i + 1), pass_value(pass, i + 1));
     return i + 1;
 }
 
@@ -270,7 +278,15 @@ static uint32_t (*const enqueuers[OP_KIND_COUNT])(const struct pass *pass, uint3
     [OP_ATTENTION] = enqueue_attention, [OP_ADD] = enqueue_add,
     [OP_PICK] = enqueue_pick,           [OP_PAD] = enqueue_pad,
     [OP_EXPERTS] = enqueue_experts,     [OP_CAP] = enqueue_cap,
+    [OP_ROUTE] = enqueue_route,
 };
+
+uint64_t pass_features(void) {
+    uint64_t features = FEATURE(OP_REDUCE); /* it ends a pass */
+    for (uint32_t kind = 0; kind < OP_KIND_COUNT; kind++)
+        features |= enqueuers[kind] ? FEATURE(kind) : 0;
+    return features;
+}
 
 void pass_enqueue(const struct pass *pass) {
     for (uint32_t i = pass->first_op; i < pass->end_op;)

@@ -27,6 +27,8 @@ struct pass {
     struct step_shape shape;
     struct step_tables tables; /* in device memory */
     uint32_t first_op, end_op; /* with no OP_REDUCE between */
+    uint32_t last_value;       /* of the step, which may suspend before it */
+    bool ends_in_logits;
 };
 
 static inline float *pass_value(const struct pass *pass, uint32_t value) {
@@ -42,4 +44,5 @@ static inline uint32_t pass_width(const struct pass *pass, uint32_t value) {
     return pass->source->layout->values[value].width;
 }
 
+uint64_t pass_features(void); /* the operations that have kernels */
 void pass_enqueue(const struct pass *pass);

@@ -100,11 +100,11 @@ static bool send_tables(struct program *program, const struct program_step *step
 static void copy_pages(const struct pass *pass, const struct step *step) {
     const struct segment *segment = pass->source->segment;
     for (uint32_t i = 0; step->n_copies && i < segment->n_ops; i++) {
-        const struct gpu_cache *cache = pass->source->bindings[i].cache;
+        const struct gpu_cache *cache = pass->source->bindings[i].state;
         for (uint32_t c = 0; cache && c < step->n_copies; c++) {
-            struct page_copy copy = step->copies[c];
+            const struct page_copy copy = step->copies[c];
             const size_t bytes = gpu_page_bytes(cache);
-            if (page_copy_localise(&copy, &segment->ops[i], &segment->limits))
+            if (copy.kind == pass->source->bindings[i].state_shape->kind)
                 gpu_copy(&pass->gpu->queue, (char *)cache->data + copy.to * bytes,
                          (char *)cache->data + copy.from * bytes, bytes);
         }
@@ -116,11 +116,11 @@ static size_t count_floats(const struct pass *pass, uint32_t value) {
 }
 
 static bool is_suspending(const struct pass *pass) {
-    return pass->end_op < pass->source->segment->n_ops;
+    return pass->end_op < pass->last_value;
 }
 
 static bool gives_logits(const struct pass *pass) {
-    return !is_suspending(pass) && pass->source->segment->ends_in_logits;
+    return !is_suspending(pass) && pass->ends_in_logits;
 }
 
 static uint32_t result_value(const struct pass *pass) {
@@ -169,7 +169,11 @@ static bool enqueue_step(struct program *program, const struct program_step *ste
         memcpy(program->input.data, input, input_bytes);
     gpu_copy(queue, pass_value(pass, pass->first_op), program->input.data, input_bytes);
     if (pass->shape.n_rows <= GPU_BATCH_ROWS)
-        graphs_enqueue(&program->graphs, queue, &(struct graph_key){pass->shape, pass->first_op},
+        graphs_enqueue(&program->graphs, queue,
+                       &(struct graph_key){.shape = pass->shape,
+                                           .first_op = pass->first_op,
+                                           .end_op = pass->end_op,
+                                           .gives_logits = gives_logits(pass)},
                        enqueue_program, program);
     else
         enqueue_program(program);
@@ -187,7 +191,9 @@ bool gpu_program_run(struct backend *backend, void *state, const struct program_
     struct gpu *gpu = gpu_enter(backend);
     struct pass *pass = &program->pass;
     pass->first_op = pass->end_op = first_op;
-    while (pass->end_op < segment->n_ops && segment->ops[pass->end_op].kind != OP_REDUCE)
+    pass->last_value = step->last_value;
+    pass->ends_in_logits = step->gives_logits;
+    while (pass->end_op < step->last_value && segment->ops[pass->end_op].kind != OP_REDUCE)
         pass->end_op++;
     const bool is_queued = enqueue_step(program, step, input, result, err);
     return gpu_leave(gpu, err) && is_queued;

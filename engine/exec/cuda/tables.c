@@ -68,7 +68,7 @@ static void fill_outputs(const struct step_tables *tables, const struct step *st
 void tables_fill(const struct step_tables *tables, const struct program_step *step,
                  const struct program_source *source) {
     const struct step *batch = step->step;
-    fill_outputs(tables, batch, source->layout->values[source->segment->n_ops].width);
+    fill_outputs(tables, batch, source->layout->values[step->last_value].width);
     struct gpu_run *run = tables->runs;
     for (uint32_t first = 0, table = batch->n_named_ids; first < batch->n_rows;) {
         const struct gpu_run stretch = find_run(batch, first, MAX_STEP_ROWS);

@@ -24,7 +24,9 @@ static struct workspace_sizes measure(const struct program_source *source) {
         const struct value_layout *in = &source->layout->values[op->inputs[0]];
         const size_t n_rows = layout_max_rows(segment, in);
         if (op->kind == OP_EXPERTS)
-            allow_for_experts(&sizes, &source->bindings[i], n_rows * op->count);
+            allow_for_experts(&sizes, &source->bindings[i],
+                              n_rows *
+                                  (source->layout->values[op->inputs[EXPERTS_ROUTES]].width / 2));
         if (op->kind != OP_MATMUL && op->kind != OP_GATE)
             continue;
         const size_t n_few = min_size(n_rows, GPU_FEW_ROWS);

@@ -5,7 +5,7 @@
  * them, in order. In a tensor split, they take a part of each. */
 #pragma once
 
-#include "engine/arch/blueprint.h"
+#include "engine/arch/subgraph.h"
 #include "engine/exec/speed.h"
 
 enum split_mode { SPLIT_LAYER, SPLIT_TENSOR, SPLIT_AUTO };

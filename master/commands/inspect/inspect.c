@@ -1,5 +1,6 @@
 /* shoal inspect: what a GGUF file holds, and the memory that it needs. */
-#include "engine/arch/blueprint.h"
+#include "engine/arch/load.h"
+#include "engine/arch/subgraph.h"
 #include "engine/graph/layout.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/numbers.h"
@@ -44,14 +45,17 @@ static void size_cache(struct summary *summary, const struct model *model,
                        const struct options *options) {
     const struct model_info *shape = summary->shape;
     summary->n_context = options->n_context ? options->n_context : shape->trained_context;
-    const struct cache_shape layer = {format_id(options->cache_format), shape->n_kv_heads,
-                                      shape->head_size,
-                                      (uint32_t)divide_up(summary->n_context, PAGE_TOKENS)};
+    const struct share whole = {.layers = {0, shape->n_layers}};
+    struct segment_limits limits = SMALLEST_LIMITS;
+    limits.n_pages = (uint32_t)min_size(divide_up(summary->n_context, PAGE_TOKENS), MAX_PAGES);
+    limits.n_ring_pages = (uint32_t)min_size(limits.n_pages, subgraph_ring_pages(model, STEP_ROWS));
+    limits.n_slots = cluster_slots(shape, 1);
+    struct subgraph subgraph;
+    if (subgraph_init(&subgraph, model, &whole, &limits, format_id(options->cache_format),
+                      &(struct error){""}))
+        summary->cache_bytes = subgraph.state_bytes;
     summary->cache_format = options->cache_format;
-    struct cache_shape windowed = layer;
-    windowed.n_pages = (uint32_t)min_size(layer.n_pages, blueprint_ring_pages(model, STEP_ROWS));
-    for (uint32_t i = 0; i < shape->n_layers; i++)
-        summary->cache_bytes += cache_shape_bytes(model_is_windowed(model, i) ? &windowed : &layer);
+    subgraph_clear(&subgraph);
 }
 
 static bool run(const void *parsed, struct error *err) {

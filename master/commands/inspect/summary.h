@@ -1,7 +1,7 @@
 /* What `shoal inspect` works out about a file, and its two ways of printing it. */
 #pragma once
 
-#include "engine/arch/model.h"
+#include "engine/model/model.h"
 
 struct summary {
     const struct gguf *file;

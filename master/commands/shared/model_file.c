@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/arch/load.h"
 #include "master/hub/hub.h"
 #include "master/terminal/input.h"
 #include "master/terminal/job_view.h"

@@ -1,8 +1,8 @@
 /* From a model's name to its open file and its chat template. */
 #pragma once
 
-#include "engine/arch/model.h"
 #include "engine/base/flags.h"
+#include "engine/model/model.h"
 #include "engine/text/chat/chat.h"
 
 /* `{0}` is a closed one. */

@@ -25,9 +25,9 @@ static void append_layers(const struct share *share, struct buffer *out) {
 
 static void append_parts(const struct share *share, const struct model_info *info,
                          struct buffer *out) {
-    const uint32_t n_heads = share->is_partial ? share->kv_heads.count : info->n_kv_heads;
-    const uint32_t n_rows = share->is_partial ? share->ffn.count : info->ffn_width;
-    buffer_printf(out, "%8u  %3.0f%%  ", n_heads, 100.0 * n_rows / info->ffn_width);
+    const uint32_t n_heads = share_part(share, info, AXIS_KV_HEADS).count;
+    const uint32_t n_rows = share_part(share, info, AXIS_FFN).count;
+    buffer_printf(out, "%8u  %3.0f%%  ", n_heads, 100.0 * n_rows / info->axis_sizes[AXIS_FFN]);
 }
 
 void plan_text_holdings(const struct cluster *cluster, struct buffer *out) {

@@ -32,7 +32,6 @@ bool pooling_flag_choose(uint32_t given, const struct model *model, enum pooling
                          "--pooling gives another");
         *pooling = POOLING_LAST;
     }
-    settings->gives_hidden = true;
     settings->max_step_outputs = *pooling == POOLING_MEAN ? MEAN_OUTPUTS : 0;
     return true;
 }

@@ -1,7 +1,7 @@
 /* --pooling, for the commands that make embeddings. */
 #pragma once
 
-#include "engine/arch/pooling.h"
+#include "engine/model/pooling.h"
 #include "master/commands/shared/model_flags.h"
 
 extern const struct flag pooling_flags[]; /* fills a uint32_t: an enum pooling, or 0 */

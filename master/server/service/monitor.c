@@ -81,7 +81,7 @@ static json_t *describe_share(const struct cluster_node *node, const struct mode
     const struct share *share = &node->share;
     return json_pack("{si si sb sf sI sI sI}", "first_layer", (int)share->layers.first, "n_layers",
                      (int)share->layers.count, "has_output", share->has_output, "fraction",
-                     share->is_partial ? (double)share->ffn.count / model->ffn_width : 1.0,
+                     (double)share_part(share, model, AXIS_FFN).count / model->axis_sizes[AXIS_FFN],
                      "weight_bytes", (json_int_t)node->weight_bytes, "kv_bytes",
                      (json_int_t)node->cache_bytes, "work_bytes", (json_int_t)node->work_bytes);
 }

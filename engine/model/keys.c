@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/arch/parts.h"
+#include "engine/model/spec.h"
 #include "kernels/numbers.h"
 
 struct rule {
@@ -38,7 +38,9 @@ static const struct rule rules[] = {
     ANY("expert_count"),
     ANY("expert_used_count"),
     ANY("expert_feed_forward_length"),
+    ANY("expert_shared_feed_forward_length"),
     ANY("final_logit_softcapping"),
+    ANY("nextn_predict_layers"),
     ANY("rope.dimension_count"),
     ANY("rope.freq_base"),
     ANY("rope.freq_base_swa"),
@@ -54,7 +56,6 @@ static const struct rule rules[] = {
 
     /* Without effect on these architectures, or on text. */
     ANY("attention.layer_norm_epsilon"),
-    ANY("expert_shared_feed_forward_length"),
     ANY("rope.dimension_sections"),
     ANY("rope.scaling.finetuned"),
     ANY("vision.*"),
@@ -80,7 +81,6 @@ static const struct rule rules[] = {
     ONLY("swin_norm", 0),
     ONLY("rescale_every_n_layers", 0),
     ONLY("leading_dense_block_count", 0),
-    ONLY("nextn_predict_layers", 0),
     ONLY("full_attention_interval", 0, 1),
     ONLY("interleave_moe_layer_step", 0, 1),
     ONLY("moe_every_n_layers", 0, 1),
@@ -106,8 +106,11 @@ static bool check_key(const struct model *model, const struct gguf_value *value,
     while (rule < rules + COUNT_OF(rules) && fnmatch(rule->pattern, name, 0) != 0)
         rule++;
     const bool is_for_absent_experts = !model->info.n_experts && fnmatch("expert_*", name, 0) == 0;
+    const bool is_of_hybrid = model->architecture->traits & HAS_DELTA_NETS &&
+                              (strcmp(name, "full_attention_interval") == 0 ||
+                               strcmp(name, "attention.recurrent_layers") == 0);
     if (rule == rules + COUNT_OF(rules) || rule->n_neutral == 0 || is_for_absent_experts ||
-        is_neutral(rule, value))
+        is_of_hybrid || is_neutral(rule, value))
         return true;
     return fail(err, "%s is not supported: it changes the arithmetic of a %s model unless it is %g",
                 gguf_quote(value->key).text, model->info.architecture, rule->neutral[0]);

@@ -1,7 +1,7 @@
 /* How the hidden states of a text's tokens become one vector. */
 #pragma once
 
-#include "engine/arch/model.h"
+#include "engine/model/model.h"
 
 enum pooling { POOLING_NONE, POOLING_MEAN, POOLING_FIRST, POOLING_LAST }; /* as GGUF numbers them */
 

@@ -1,7 +1,7 @@
 /* Which of a model's layers see only a sliding window, and how wide that is. */
 #include <string.h>
 
-#include "engine/arch/parts.h"
+#include "engine/model/spec.h"
 #include "kernels/numbers.h"
 
 #define WINDOW "attention.sliding_window"
@@ -22,6 +22,7 @@ static const struct known_window {
 
 static bool find_default(const struct model *model, double *window, struct error *err) {
     const struct model_info *info = &model->info;
+    const struct layer_spec *first = model->layers;
     double base = 1e4;
     if (!gguf_get_float(model->file, model_key(model, "rope.freq_base").text, &base, err))
         return false;
@@ -29,9 +30,9 @@ static bool find_default(const struct model *model, double *window, struct error
     for (const struct known_window *row = known_windows;
          row < known_windows + COUNT_OF(known_windows); row++)
         if (strcmp(row->architecture, info->architecture) == 0 && row->n_layers == info->n_layers &&
-            row->width == info->width && row->ffn_width == info->ffn_width &&
-            row->n_kv_heads == info->n_kv_heads && row->trained_context == info->trained_context &&
-            row->rope_base == base)
+            row->width == info->width && row->ffn_width == first->ffn.width &&
+            row->n_kv_heads == first->attention.n_kv_heads &&
+            row->trained_context == info->trained_context && row->rope_base == base)
             *window = row->window;
     return true;
 }
@@ -42,16 +43,8 @@ static bool read_layer(const struct model *model, uint32_t layer, bool *is_windo
                        struct error *err) {
     const struct model_key key = model_key(model, PATTERN);
     const struct gguf_value *pattern = gguf_find_value(model->file, key.text);
-    if (pattern && pattern->is_array) {
-        int64_t flag;
-        if (pattern->count != model->info.n_layers)
-            return fail(err, "%s has %zu values for %u layers", key.text, pattern->count,
-                        model->info.n_layers);
-        if (!gguf_integer_at(pattern, layer, &flag, err))
-            return false;
-        *is_windowed = flag != 0;
-        return true;
-    }
+    if (pattern && pattern->is_array)
+        return model_get_layer_flag(model, PATTERN, layer, is_windowed, err);
     double period = model->architecture->window_period;
     if (!model_get_number(model, PATTERN, 0, INT32_MAX, &period, err))
         return false;
@@ -66,10 +59,11 @@ bool model_read_window(struct model *model, struct error *err) {
         !model_get_number(model, WINDOW, 0, INT32_MAX, &window, err))
         return false;
     for (uint32_t i = 0; window >= 1 && i < model->info.n_layers; i++) {
-        if (!read_layer(model, i, &model->layers[i].is_windowed, err))
+        bool is_windowed = false;
+        if (!read_layer(model, i, &is_windowed, err))
             return false;
-        if (model->layers[i].is_windowed)
-            model->info.window = (uint32_t)window;
+        if (is_windowed && model->layers[i].attention.n_heads)
+            model->info.window = model->layers[i].attention.window = (uint32_t)window;
     }
     return true;
 }

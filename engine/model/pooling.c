@@ -1,8 +1,8 @@
-#include "engine/arch/pooling.h"
+#include "engine/model/pooling.h"
 
 #include <math.h>
 
-#include "engine/arch/parts.h"
+#include "engine/model/spec.h"
 
 bool pooling_of_model(const struct model *model, enum pooling *pooling, struct error *err) {
     const struct model_key key = model_key(model, "pooling_type");

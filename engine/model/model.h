@@ -5,13 +5,21 @@
 
 #include "engine/gguf/gguf.h"
 
+/* What a tensor split cuts along. */
+enum axis {
+    AXIS_KV_HEADS,
+    AXIS_RECURRENT_HEADS, /* the key heads of a delta net */
+    AXIS_FFN,             /* its rows; of all experts together, if there are any */
+    AXIS_VOCABULARY,
+    AXIS_COUNT,
+};
+
 struct model_info {
     const char *architecture;
     uint32_t n_layers, width;
-    uint32_t ffn_width;                 /* of all experts together, if there are any */
-    uint32_t n_experts, n_used_experts; /* or 0 */
-    uint32_t window;                    /* the positions that a windowed layer sees, or 0 */
-    uint32_t n_heads, n_kv_heads, head_size;
+    /* Each is that of the first layer that has one, or 0. */
+    uint32_t axis_sizes[AXIS_COUNT], n_experts;
+    uint32_t window; /* the most positions that a windowed layer sees, or 0 */
     uint32_t n_vocab;
     uint32_t trained_context;
     uint32_t longest_sequence; /* that, or more if YaRN stretches it */
@@ -24,18 +32,17 @@ struct model_info {
     bool is_quantised;
 };
 
+static inline bool model_is_recurrent(const struct model_info *info) {
+    return info->axis_sizes[AXIS_RECURRENT_HEADS] > 0;
+}
+
 /* Whether a tensor split rounds its sums to 16 bits. Quantised products round far more coarsely. */
 bool model_has_narrow_sums(const struct model_info *info);
 
 struct model;
 
-struct model *model_new(const struct gguf *file, struct error *err);
-void model_free(struct model *model);
-
 const struct model_info *model_info(const struct model *model);
 const struct gguf *model_gguf(const struct model *model);
-
-bool model_is_windowed(const struct model *model, uint32_t layer);
 
 /* Writes a token's `width` input activations, which it reads from the file. */
 MUST_CHECK bool model_embed(const struct model *model, int32_t token, float *out,

@@ -1,7 +1,8 @@
-/* What the files of this folder share. */
+/* A model's settings, with a spec for each layer, as its architecture builds them into a graph. */
 #pragma once
 
-#include "engine/arch/blueprint.h"
+#include "engine/graph/segment.h"
+#include "engine/model/model.h"
 #include "kernels/activation.h"
 
 enum { MAX_LAYERS = 512 };
@@ -20,6 +21,8 @@ enum trait {
     HAS_UNROUNDED_YARN = 1 << 8, /* YaRN's blend may start and end between two pairs */
     /* Its publisher's settings name a window that they switch off, so it needs a pattern too. */
     HAS_DORMANT_WINDOW = 1 << 9,
+    HAS_SHARED_EXPERT = 1 << 10, /* a dense FFN beside the experts */
+    HAS_DELTA_NETS = 1 << 11,    /* in place of attention, in most layers */
 };
 
 struct architecture {
@@ -36,24 +39,48 @@ struct architecture {
     uint32_t (*layer)(struct builder *builder, uint32_t x);
 };
 
-struct layer_sizes {
-    uint32_t n_heads, n_kv_heads, ffn_width;
-    bool is_windowed;
+struct attention_spec {
+    uint32_t n_heads, n_kv_heads, head_size;
+    uint32_t window; /* or 0 */
+    float score_scale;
+    const struct rope *ropes; /* for short sequences, and for long ones */
 };
+
+struct delta_spec {
+    uint32_t n_key_heads, n_value_heads, key_size, value_size;
+    uint32_t n_taps; /* of its convolution */
+};
+
+struct ffn_spec {
+    uint32_t width; /* of the dense FFN, or of the shared expert */
+    uint32_t n_experts, n_used_experts, expert_width;
+};
+
+/* What a layer lacks is zeros. */
+struct layer_spec {
+    struct attention_spec attention;
+    struct delta_spec delta;
+    struct ffn_spec ffn;
+};
+
+/* 0 if the layer has nothing to cut along it. */
+uint32_t layer_axis_size(const struct layer_spec *layer, enum axis axis);
 
 struct model {
     const struct gguf *file;
     const struct architecture *architecture;
     struct model_info info;
     const struct gguf_tensor *embedding;
-    float embedding_scale, score_scale, norm_epsilon;
+    float embedding_scale, norm_epsilon;
     float logit_cap; /* or 0 */
     /* Each for short sequences, and for long ones. */
     struct rope ropes[2], window_ropes[2];
-    struct layer_sizes layers[MAX_LAYERS];
+    uint32_t n_blocks; /* its layers, and the nextn layers that follow them in the file */
+    struct layer_spec layers[MAX_LAYERS];
 };
 
-const struct architecture *architecture_find(struct gguf_string name, struct error *err);
+/* NULL if no layer attends. */
+const struct attention_spec *model_first_attention(const struct model *model);
 
 /* settings.c. `key` follows the architecture's name and a dot. An absent key leaves `out` as it is,
  * and is an error if that is out of range. */
@@ -66,6 +93,9 @@ struct model_key {
     char text[96];
 };
 struct model_key model_key(const struct model *model, const char *key);
+/* For a key that may hold a flag for each layer. It leaves `flag` as it is if it does not. */
+MUST_CHECK bool model_get_layer_flag(const struct model *model, const char *key, uint32_t layer,
+                                     bool *flag, struct error *err);
 MUST_CHECK bool model_read_settings(struct model *model, struct error *err);
 
 /* window.c and rope.c, after the settings. */

@@ -27,11 +27,11 @@ struct cpu_weight {
     size_t bytes;
 };
 
-struct cpu_cache {
+struct cpu_state {
     const struct format *format;
-    struct cache_shape shape;
-    char *data; /* [page][KV head] */
-    size_t head_bytes, page_bytes;
+    struct state_shape shape;
+    char *data; /* [page or slot][head] */
+    size_t head_bytes, block_bytes;
 };
 
 /* Rows of one sequence, at consecutive positions in one span, whose windows start in one span. */
@@ -101,8 +101,8 @@ void *cpu_weight_new(struct backend *backend, const struct weight_shape *shape, 
 bool cpu_weight_write(struct backend *backend, void *weight, const struct weight_part *part,
                       const void *rows, struct error *err);
 void cpu_weight_free(struct backend *backend, void *weight);
-void *cpu_cache_new(struct backend *backend, const struct cache_shape *shape, struct error *err);
-void cpu_cache_free(struct backend *backend, void *cache);
+void *cpu_state_new(struct backend *backend, const struct state_shape *shape, struct error *err);
+void cpu_state_free(struct backend *backend, void *state);
 
 /* program.c */
 void *cpu_program_new(struct backend *backend, const struct program_source *source,
@@ -116,6 +116,8 @@ void cpu_program_free(struct backend *backend, void *program);
 uint32_t cpu_run_products(struct cpu_program *program, uint32_t index);  /* products.c */
 uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index); /* attention.c */
 uint32_t cpu_run_experts(struct cpu_program *program, uint32_t index);   /* experts.c */
+uint32_t cpu_run_convolve(struct cpu_program *program, uint32_t index);  /* recurrent.c */
+uint32_t cpu_run_delta_net(struct cpu_program *program, uint32_t index); /* recurrent.c */
 uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index);   /* rows.c */
 
 void cpu_prepare_turns(struct cpu_program *program);            /* rows.c */

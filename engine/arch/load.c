@@ -1,51 +1,12 @@
-#include "engine/arch/model.h"
+#include "engine/arch/load.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "engine/arch/parts.h"
+#include "engine/arch/architectures.h"
+#include "engine/arch/subgraph.h"
 #include "kernels/numbers.h"
-
-enum { EMBED_COLS = 16 * MAX_BLOCK_SIZE };
-
-static bool check_format(const struct gguf_tensor *tensor, struct error *err) {
-    return format_is_runnable(tensor->format) ||
-           fail(err,
-                "tensor %s has the type %s, which is not supported (the supported ones are %s)",
-                gguf_quote_text(tensor->name).text, tensor->format->name,
-                format_runnable_names().text);
-}
-
-struct shape_text {
-    char text[96];
-};
-
-static struct shape_text describe_shape(const size_t *dims) {
-    struct shape_text shape;
-    if (dims[2] == 1 && dims[3] == 1)
-        snprintf(shape.text, sizeof shape.text, "[%zu, %zu]", dims[0], dims[1]);
-    else
-        snprintf(shape.text, sizeof shape.text, "[%zu, %zu, %zu%s]", dims[0], dims[1], dims[2],
-                 dims[3] == 1 ? "" : ", ...");
-    return shape;
-}
-
-const struct gguf_tensor *model_tensor(const struct model *model, const char *name, uint32_t n_cols,
-                                       uint32_t n_rows, uint32_t n_stacked, struct error *err) {
-    const struct gguf_tensor *tensor = gguf_find_tensor(model->file, name);
-    if (!tensor) {
-        error_set(err, "tensor %s is missing", name);
-        return NULL;
-    }
-    const size_t *dims = tensor->dims;
-    if (dims[0] == n_cols && dims[1] == n_rows && dims[2] == n_stacked && dims[3] == 1)
-        return check_format(tensor, err) ? tensor : NULL;
-    error_set(err, "tensor %s has the shape %s, but the model's settings call for %s", name,
-              describe_shape(dims).text,
-              describe_shape((size_t[]){n_cols, n_rows, n_stacked, 1}).text);
-    return NULL;
-}
 
 static bool read_embedding(struct model *model, struct error *err) {
     static const char name[] = "token_embd.weight";
@@ -54,14 +15,24 @@ static bool read_embedding(struct model *model, struct error *err) {
     const size_t n_vocab = tokens ? tokens->count : tensor ? tensor->dims[1] : 1;
     if (n_vocab < 1 || n_vocab > MAX_WIDTH)
         return fail(err, "it has %zu tokens, but must have from 1 to %d", n_vocab, MAX_WIDTH);
-    model->info.n_vocab = (uint32_t)n_vocab;
+    model->info.n_vocab = model->info.axis_sizes[AXIS_VOCABULARY] = (uint32_t)n_vocab;
     model->embedding = model_tensor(model, name, model->info.width, model->info.n_vocab, 1, err);
     return model->embedding;
+}
+
+/* A nextn layer drafts the token after the next, and the model's own logits do not need it. */
+static bool is_of_nextn_layer(const struct model *model, const char *name) {
+    static const char prefix[] = "blk.";
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
+        return false;
+    const unsigned long block = strtoul(name + strlen(prefix), NULL, 10);
+    return block >= model->info.n_layers && block < model->n_blocks;
 }
 
 static bool may_go_unused(const struct model *model, const struct gguf_tensor *tensor) {
     const struct architecture *architecture = model->architecture;
     return tensor == model->embedding || model_is_rope_tensor(model, tensor->name) ||
+           is_of_nextn_layer(model, tensor->name) ||
            (architecture->unused_tensors &&
             fnmatch(architecture->unused_tensors, tensor->name, 0) == 0);
 }
@@ -86,11 +57,10 @@ static bool check_all_used(const struct model *model, const struct buffer *weigh
 /* Building the whole graph looks up and checks every tensor that the architecture needs. */
 static bool check_graph(const struct model *model, struct error *err) {
     const struct share whole = {.layers = {0, model->info.n_layers}, .has_output = true};
-    struct blueprint blueprint;
-    const bool ok = blueprint_init(&blueprint, model, &whole,
-                                   &(struct segment_limits){1, 1, 1, 1, 0}, FORMAT_F16, err) &&
-                    check_all_used(model, &blueprint.weights, err);
-    blueprint_clear(&blueprint);
+    struct subgraph subgraph;
+    const bool ok = subgraph_init(&subgraph, model, &whole, &SMALLEST_LIMITS, FORMAT_F16, err) &&
+                    check_all_used(model, &subgraph.weights, err);
+    subgraph_clear(&subgraph);
     return ok;
 }
 
@@ -149,36 +119,4 @@ struct model *model_new(const struct gguf *file, struct error *err) {
 
 void model_free(struct model *model) {
     free(model);
-}
-
-const struct model_info *model_info(const struct model *model) {
-    return &model->info;
-}
-
-const struct gguf *model_gguf(const struct model *model) {
-    return model->file;
-}
-
-bool model_is_windowed(const struct model *model, uint32_t layer) {
-    return model->layers[layer].is_windowed;
-}
-
-bool model_embed(const struct model *model, int32_t token, float *out, struct error *err) {
-    const struct format *format = model->embedding->format;
-    const size_t width = model->info.width;
-    for (size_t first = 0; first < width; first += EMBED_COLS) {
-        const size_t n_cols = min_size(EMBED_COLS, width - first);
-        float stored[EMBED_COLS]; /* no format takes more room */
-        if (!gguf_read_tensor(model->embedding, format_bytes(format, (size_t)token * width + first),
-                              format_bytes(format, n_cols), stored, err))
-            return false;
-        format->decode(stored, n_cols / format->block_size, out + first);
-    }
-    for (size_t i = 0; model->embedding_scale != 1 && i < width; i++)
-        out[i] *= model->embedding_scale;
-    return true;
-}
-
-bool model_has_narrow_sums(const struct model_info *info) {
-    return format_is_quantised(format_get(info->main_format));
 }

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/arch/parts.h"
+#include "engine/model/spec.h"
 
 #define FACTORS "rope_freqs.weight"
 #define SHORT_FACTORS "rope_factors_short.weight"
@@ -115,7 +115,7 @@ static bool find_frequencies(const struct model *model, double base, const struc
 static bool find_ropes(const struct model *model, uint32_t n_dims, double base,
                        const struct scaling *scaling, struct rope ropes[2], struct error *err) {
     ropes[0] = ropes[1] = (struct rope){.pairing = model->architecture->pairing,
-                                        .head_size = model->info.head_size,
+                                        .head_size = model_first_attention(model)->head_size,
                                         .n_pairs = n_dims / 2};
     return find_frequencies(model, base, scaling, SHORT_FACTORS, &ropes[0], err) &&
            find_frequencies(model, base, scaling, LONG_FACTORS, &ropes[1], err);
@@ -133,10 +133,16 @@ static bool read_window_ropes(struct model *model, uint32_t n_dims, double base,
 
 bool model_read_rope(struct model *model, struct error *err) {
     struct model_info *info = &model->info;
-    uint32_t n_dims = info->head_size, context = info->trained_context;
+    info->longest_sequence = info->trained_context;
+    info->longest_short_sequence = UINT32_MAX;
+    if (!model_first_attention(model))
+        return true;
+    for (struct layer_spec *layer = model->layers; layer < model->layers + info->n_layers; layer++)
+        layer->attention.ropes = layer->attention.window ? model->window_ropes : model->ropes;
+    uint32_t n_dims = model_first_attention(model)->head_size, context = info->trained_context;
     double base = 10000;
     struct scaling scaling;
-    if (!model_get_count(model, "rope.dimension_count", info->head_size, &n_dims, err) ||
+    if (!model_get_count(model, "rope.dimension_count", n_dims, &n_dims, err) ||
         !model_get_number(model, "rope.freq_base", 1.001, 1e15, &base, err) ||
         !model_get_count(model, ORIGINAL_CONTEXT, INT32_MAX, &context, err))
         return false;

@@ -1,0 +1,18 @@
+#include "engine/arch/cost.h"
+
+#include <string.h>
+
+#include "engine/arch/subgraph.h"
+
+bool layer_cost_find(const struct model *model, uint32_t layer, uint32_t cache_format,
+                     bool has_rings, struct layer_cost *cost, struct error *err) {
+    const bool is_output = layer == model_info(model)->n_layers;
+    const struct share share = {.layers = {layer, !is_output}, .has_output = is_output};
+    struct segment_limits limits = SMALLEST_LIMITS;
+    limits.n_ring_pages = has_rings;
+    struct subgraph subgraph;
+    const bool ok = subgraph_init(&subgraph, model, &share, &limits, cache_format, err);
+    memcpy(cost->parts, subgraph.costs, sizeof cost->parts);
+    subgraph_clear(&subgraph);
+    return ok;
+}

@@ -1,0 +1,15 @@
+/* What a layer costs, as its operations say. It is all that the planner knows of an architecture.
+ */
+#pragma once
+
+#include "engine/graph/operations.h"
+#include "engine/model/model.h"
+
+/* By the axis that a tensor split cuts the work along. */
+struct layer_cost {
+    struct op_cost parts[AXIS_COUNT];
+};
+
+/* `layer` is n_layers for the output. With `has_rings`, a windowed layer keeps rings. */
+MUST_CHECK bool layer_cost_find(const struct model *model, uint32_t layer, uint32_t cache_format,
+                                bool has_rings, struct layer_cost *cost, struct error *err);

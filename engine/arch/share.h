@@ -1,0 +1,68 @@
+/* A share of a model, and where its weights lie in the file. */
+#pragma once
+
+#include "engine/base/buffer.h"
+#include "engine/graph/segment.h"
+#include "engine/model/model.h"
+
+struct range {
+    uint32_t first, count;
+};
+
+static inline bool ranges_overlap(struct range a, struct range b) {
+    return a.count && b.count && a.first < b.first + b.count && b.first < a.first + a.count;
+}
+
+static inline struct range range_times(struct range range, uint32_t factor) {
+    return (struct range){range.first * factor, range.count * factor};
+}
+
+struct share {
+    struct range layers;
+    bool has_output;
+    /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The parts
+     * are of the model's `axis_sizes`, and are scaled for a layer that has others. All but that of
+     * the vocabulary may be empty. Rows are cut at WEIGHT_ROW_ALIGNMENT, or between experts. */
+    bool is_partial;
+    struct range parts[AXIS_COUNT];
+};
+
+/* Its layers, with the output as one more. */
+static inline struct range share_units(const struct share *share) {
+    return (struct range){share->layers.first, share->layers.count + share->has_output};
+}
+
+/* Its part of an axis, also if it is whole. */
+static inline struct range share_part(const struct share *share, const struct model_info *model,
+                                      enum axis axis) {
+    const bool has_none = axis == AXIS_VOCABULARY && !share->has_output;
+    return share->is_partial ? share->parts[axis]
+                             : (struct range){0, has_none ? 0 : model->axis_sizes[axis]};
+}
+
+/* Some rows and columns of a tensor in the model's file. A vector is one row. Experts' matrices
+ * lie one under another, and their vectors end to end. */
+struct weight_source {
+    uint32_t handle;
+    struct weight_shape shape;
+    const struct gguf_tensor *tensor;
+    uint32_t first_row, first_col;
+    /* If not 0, a vector has this many values in turn for each column in the file, and is given to
+     * the device as a row of each. */
+    uint32_t n_interleaved;
+};
+
+struct state_source {
+    uint32_t handle;
+    struct state_shape shape;
+};
+
+/* The source with that handle, in a buffer of either kind that is in their order; or NULL. */
+const void *source_find(const struct buffer *sources, size_t source_bytes, uint32_t handle);
+
+/* Puts a buffer of struct weight_source in the order of their handles. */
+void weight_sources_sort(struct buffer *sources);
+
+/* A part of a weight as a device takes it, read into `scratch`; or NULL. */
+const void *weight_source_read(const struct weight_source *source, const struct weight_part *part,
+                               struct buffer *scratch, struct error *err);

@@ -1,0 +1,39 @@
+/* A share's part of the model's graph: all that a device must be given to run it. */
+#pragma once
+
+#include "engine/arch/share.h"
+#include "engine/graph/operations.h"
+
+struct reduce {
+    bool is_picked, is_silent;
+    uint32_t value; /* the one that it makes */
+};
+
+/* Handles follow from the layer, so a layer's weights and states keep theirs in any whole share. */
+struct subgraph {
+    struct segment segment;
+    struct buffer weights;    /* of struct weight_source, in rising order of their handles */
+    struct buffer states;     /* of struct state_source, likewise */
+    struct buffer reduces;    /* of struct reduce, in the order that a step meets them */
+    struct buffer layer_ends; /* of uint32_t: the last value of each of its layers */
+    uint32_t port_widths[PORT_COUNT];
+    bool output_is_picked;
+    uint64_t weight_bytes, state_bytes, work_bytes; /* what the device will charge */
+    struct op_cost costs[AXIS_COUNT];
+};
+
+#define SMALLEST_LIMITS       \
+    ((struct segment_limits){ \
+        .n_rows = 1, .n_outputs = 1, .n_sequences = 1, .n_pages = 1, .n_slots = 1})
+
+/* A ring that holds the model's window beside a step's rows; 0 if it has no window. */
+uint32_t subgraph_ring_pages(const struct model *model, uint32_t max_step_rows);
+
+/* The subgraph borrows from the model's file. Clear it even if this fails. */
+MUST_CHECK bool subgraph_init(struct subgraph *subgraph, const struct model *model,
+                              const struct share *share, const struct segment_limits *limits,
+                              uint32_t cache_format, struct error *err);
+void subgraph_clear(struct subgraph *subgraph);
+
+/* How many of its layers end before that value. */
+uint32_t subgraph_layers_before(const struct subgraph *subgraph, uint32_t value);

@@ -1,0 +1,90 @@
+#include "engine/model/model.h"
+
+#include <stdio.h>
+
+#include "engine/model/spec.h"
+#include "kernels/numbers.h"
+
+enum { EMBED_COLS = 16 * MAX_BLOCK_SIZE };
+
+static bool check_format(const struct gguf_tensor *tensor, struct error *err) {
+    return format_is_runnable(tensor->format) ||
+           fail(err,
+                "tensor %s has the type %s, which is not supported (the supported ones are %s)",
+                gguf_quote_text(tensor->name).text, tensor->format->name,
+                format_runnable_names().text);
+}
+
+struct shape_text {
+    char text[96];
+};
+
+static struct shape_text describe_shape(const size_t *dims) {
+    struct shape_text shape;
+    if (dims[2] == 1 && dims[3] == 1)
+        snprintf(shape.text, sizeof shape.text, "[%zu, %zu]", dims[0], dims[1]);
+    else
+        snprintf(shape.text, sizeof shape.text, "[%zu, %zu, %zu%s]", dims[0], dims[1], dims[2],
+                 dims[3] == 1 ? "" : ", ...");
+    return shape;
+}
+
+const struct gguf_tensor *model_tensor(const struct model *model, const char *name, uint32_t n_cols,
+                                       uint32_t n_rows, uint32_t n_stacked, struct error *err) {
+    const struct gguf_tensor *tensor = gguf_find_tensor(model->file, name);
+    if (!tensor) {
+        error_set(err, "tensor %s is missing", name);
+        return NULL;
+    }
+    const size_t *dims = tensor->dims;
+    if (dims[0] == n_cols && dims[1] == n_rows && dims[2] == n_stacked && dims[3] == 1)
+        return check_format(tensor, err) ? tensor : NULL;
+    error_set(err, "tensor %s has the shape %s, but the model's settings call for %s", name,
+              describe_shape(dims).text,
+              describe_shape((size_t[]){n_cols, n_rows, n_stacked, 1}).text);
+    return NULL;
+}
+
+uint32_t layer_axis_size(const struct layer_spec *layer, enum axis axis) {
+    const struct ffn_spec *ffn = &layer->ffn;
+    const uint32_t sizes[AXIS_COUNT] = {
+        [AXIS_KV_HEADS] = layer->attention.n_kv_heads,
+        [AXIS_RECURRENT_HEADS] = layer->delta.n_key_heads,
+        [AXIS_FFN] = ffn->n_experts ? ffn->n_experts * ffn->expert_width : ffn->width};
+    return sizes[axis];
+}
+
+const struct attention_spec *model_first_attention(const struct model *model) {
+    for (uint32_t i = 0; i < model->info.n_layers; i++)
+        if (model->layers[i].attention.n_heads)
+            return &model->layers[i].attention;
+    return NULL;
+}
+
+const struct model_info *model_info(const struct model *model) {
+    return &model->info;
+}
+
+const struct gguf *model_gguf(const struct model *model) {
+    return model->file;
+}
+
+bool model_embed(const struct model *model, int32_t token, float *out, struct error *err) {
+    const struct format *format = model->embedding->format;
+    const size_t width = model->info.width;
+    for (size_t first = 0; first < width; first += EMBED_COLS) {
+        const size_t n_cols = min_size(EMBED_COLS, width - first);
+        float stored[EMBED_COLS]; /* no format takes more room */
+        if (!gguf_read_tensor(model->embedding, format_bytes(format, (size_t)token * width + first),
+                              format_bytes(format, n_cols), stored, err))
+            return false;
+        format->decode(stored, n_cols / format->block_size, out + first);
+    }
+    for (size_t i = 0; model->embedding_scale != 1 && i < width; i++)
+        out[i] *= model->embedding_scale;
+    return true;
+}
+
+bool model_has_narrow_sums(const struct model_info *info) {
+    return format_is_quantised(format_get(info->main_format));
+}
