@@ -7,6 +7,7 @@ void batch_free(struct batch *batch) {
     buffer_free(&batch->named_ids);
     buffer_free(&batch->changes);
     buffer_free(&batch->copies);
+    buffer_free(&batch->runs);
 }
 
 static void ask_for_pick(struct batch *batch, const struct sequence *sequence, uint32_t row) {
@@ -51,6 +52,11 @@ void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
     }
     buffer_append(&batch->tokens, BUFFER_ITEMS(&sequence->tokens, int32_t) + first,
                   n_added * sizeof(int32_t));
+    if (limits->n_slots && n_added) { /* a sequence has two slots, which it writes in turn */
+        const uint32_t from = 2 * id + sequence->n_runs++ % 2;
+        BUFFER_PUSH(&batch->runs, struct state_run, .n_rows = (uint32_t)n_added,
+                    .from = first ? from : SLOT_NONE, .to = from ^ 1);
+    }
     sequence->n_sent += n_added;
     for (; sequence->n_announced * PAGE_TOKENS < sequence->n_sent; sequence->n_announced++)
         BUFFER_PUSH(&batch->changes, struct page_change, id, (uint32_t)sequence->n_announced,
@@ -64,6 +70,8 @@ bool batch_step(const struct batch *batch, struct step *step, struct error *err)
         .named_ids = BUFFER_ITEMS(&batch->named_ids, int32_t),
         .changes = BUFFER_ITEMS(&batch->changes, struct page_change),
         .copies = BUFFER_ITEMS(&batch->copies, struct page_copy),
+        .runs = BUFFER_ITEMS(&batch->runs, struct state_run),
+        .n_runs = (uint32_t)BUFFER_COUNT(&batch->runs, struct state_run),
         .n_rows = (uint32_t)BUFFER_COUNT(&batch->rows, struct step_row),
         .n_outputs = (uint32_t)BUFFER_COUNT(&batch->outputs, struct step_output),
         .n_named_ids = (uint32_t)BUFFER_COUNT(&batch->named_ids, int32_t),
@@ -72,6 +80,7 @@ bool batch_step(const struct batch *batch, struct step *step, struct error *err)
         .port = batch->wants_hidden ? PORT_HIDDEN : PORT_LOGITS,
     };
     return !(batch->rows.failed || batch->tokens.failed || batch->outputs.failed ||
-             batch->named_ids.failed || batch->changes.failed || batch->copies.failed) ||
+             batch->named_ids.failed || batch->changes.failed || batch->copies.failed ||
+             batch->runs.failed) ||
            fail_no_memory(err);
 }

@@ -4,7 +4,7 @@
 #include "master/scheduler/sequences.h"
 
 struct batch {
-    struct buffer rows, tokens, outputs, named_ids, changes, copies;
+    struct buffer rows, tokens, outputs, named_ids, changes, copies, runs;
     bool wants_hidden;
 };
 

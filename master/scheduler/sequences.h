@@ -30,6 +30,7 @@ struct sequence {
     size_t n_sent;        /* tokens that are in the cache, or on their way there */
     size_t n_announced;   /* entries of its page table that the nodes have */
     size_t n_overwritten; /* positions that are gone from its ring */
+    uint32_t n_runs;      /* over recurrent state */
     bool is_pooling;      /* for hidden states */
 
     /* While a step is put together. */
@@ -105,6 +106,8 @@ static inline size_t sequences_window_start(const struct sequences *sequences, s
 /* Whether its ring lets it go on from its first `n_tokens`. */
 static inline bool sequences_can_return(const struct sequences *sequences,
                                         const struct sequence *sequence, size_t n_tokens) {
+    if (sequences->limits.n_slots && n_tokens < sequence->n_sent)
+        return false;
     return sequences_window_start(sequences, n_tokens) >= sequence->n_overwritten;
 }
 

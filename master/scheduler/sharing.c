@@ -6,6 +6,8 @@ enum { WORTH_WAITING_FOR = 16 }; /* tokens */
 static size_t n_useful(const struct sequences *sequences, const struct sequence *sequence,
                        const struct sequence *other, size_t most) {
     most = min_size(most, request_next_output(sequence->request));
+    if (sequences->limits.n_slots)
+        return 0;
     if (other == sequence || most <= sequence->n_sent || sequence->request->ignores_cache ||
         !cache_keys_match(sequence->key, other->key))
         return 0;
