@@ -40,6 +40,14 @@ class Shape:
     used_experts: int = 0
     window: int = 0
     window_period: int = 0  # if it is not the architecture's own
+    rotated: int = 0  # of each head's values, if not all
+    shared_ffn: int = 0
+    key_heads: int = 0  # of the delta nets; a model with any attends in one layer of `interval`
+    value_heads: int = 0
+    state_size: int = 0
+    taps: int = 4
+    interval: int = 4
+    nextn: bool = False  # a layer for drafting follows the others
 
 
 SHAPES = {
@@ -63,6 +71,22 @@ SHAPES = {
     "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, False, 1e6, 128, 8),
 }
 SHAPES["qwen3-30b-a3b-16l"] = replace(SHAPES["qwen3-30b-a3b"], layers=16)
+SHAPES["tiny-qwen35"] = replace(
+    SHAPES["tiny-qwen2"], arch="qwen35", rotated=32, key_heads=4, value_heads=8, state_size=64
+)
+SHAPES["tiny-qwen35moe"] = replace(
+    SHAPES["tiny-qwen35"], arch="qwen35moe", ffn=256, experts=6, used_experts=2, shared_ffn=512
+)
+SHAPES["tiny-qwen3next"] = replace(SHAPES["tiny-qwen35moe"], arch="qwen3next")
+SHAPES["qwen3.5-35b-a3b"] = replace(
+    Shape("qwen35moe", 40, 2048, 512, 16, 2, 256, 248320, False, 1e7, 256, 8),
+    rotated=64,
+    shared_ffn=512,
+    key_heads=16,
+    value_heads=32,
+    state_size=128,
+)
+SHAPES["qwen3.5-35b-a3b-12l"] = replace(SHAPES["qwen3.5-35b-a3b"], layers=12)
 
 
 class Mix(NamedTuple):
@@ -147,6 +171,7 @@ class Tensor:
     type: Type = Type.F32
     gain: float = 1.0  # multiplies the random part
     data: bytes | None = None
+    centre: float | None = None  # of a vector, if it is neither a norm nor a bias near 0
 
     @property
     def n_bytes(self) -> int:
@@ -212,6 +237,7 @@ def tensor_data(seed: int, name: str, tensor: Tensor) -> NDArray[Any]:
     if tensor.type not in (Type.F32, Type.F16, Type.BF16):
         return np.zeros(tensor.n_bytes, np.uint8)
     centre = 1.0 if is_vector and not name.endswith(".bias") else 0.0
+    centre = centre if tensor.centre is None else tensor.centre
     values = stream.uniform(math.prod(tensor.dims), centre, rms * math.sqrt(3))
     if tensor.type == Type.BF16:
         return (values.view(np.uint32) >> 16).astype("<u2")
@@ -230,13 +256,15 @@ def gets_more_bits(layer: int, layers: int) -> bool:
 
 def attention_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
     q_rows, kv_rows = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    parts = [("q", q_rows), ("k", kv_rows), ("v", kv_rows)]
+    gate_rows = q_rows if shape.key_heads else 0
+    has_head_norms = shape.arch in ("qwen3", "qwen3moe", "gemma3") or shape.key_heads
+    parts = [("q", q_rows + gate_rows), ("k", kv_rows), ("v", kv_rows)]
     yield "attn_norm.weight", Tensor((shape.width,))
     for part, rows in [("qkv", q_rows + 2 * kv_rows)] if shape.arch == "phi3" else parts:
         yield f"attn_{part}.weight", matrix(rows, shape.width, sensitive if "v" in part else usual)
         if shape.arch in ("qwen2", "gpt-oss"):
             yield f"attn_{part}.bias", Tensor((rows,))
-        if shape.arch in ("qwen3", "qwen3moe", "gemma3") and part != "v":
+        if has_head_norms and part != "v":
             yield f"attn_{part}_norm.weight", Tensor((shape.head_size,))
     yield "attn_output.weight", matrix(shape.width, q_rows, usual)
     if shape.arch == "gpt-oss":
@@ -244,12 +272,37 @@ def attention_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tu
         yield "attn_sinks.weight", Tensor((shape.heads,), gain=20)
 
 
+def delta_net_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
+    """The state loses 0.2% to 15% a token, depending on the head, so it lasts for tens of them."""
+    value_rows = shape.value_heads * shape.state_size
+    channels = 2 * shape.key_heads * shape.state_size + value_rows
+    yield "attn_norm.weight", Tensor((shape.width,))
+    yield "attn_qkv.weight", matrix(channels, shape.width, sensitive)
+    yield "attn_gate.weight", matrix(value_rows, shape.width, usual)
+    yield "ssm_conv1d.weight", Tensor((channels, shape.taps))
+    if shape.arch == "qwen3next":
+        yield "ssm_ba.weight", matrix(2 * shape.value_heads, shape.width, usual)
+    else:
+        yield "ssm_beta.weight", matrix(shape.value_heads, shape.width, usual)
+        yield "ssm_alpha.weight", matrix(shape.value_heads, shape.width, usual)
+    yield "ssm_a", Tensor((shape.value_heads,), gain=5, centre=-1.0)
+    yield "ssm_dt.bias", Tensor((shape.value_heads,), gain=5, centre=-4.0)
+    yield "ssm_norm.weight", Tensor((shape.state_size,))
+    yield "ssm_out.weight", matrix(shape.width, value_rows, usual)
+
+
+def nextn_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
+    yield "nextn.eh_proj.weight", matrix(shape.width, 2 * shape.width, usual)
+    for name in ("enorm", "hnorm", "shared_head_norm"):
+        yield f"nextn.{name}.weight", Tensor((shape.width,))
+
+
 def ffn_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[str, Tensor]]:
     norms = {
         "gemma3": ["post_attention_norm", "ffn_norm", "post_ffw_norm"],
         "gpt-oss": ["post_attention_norm"],
     }
-    for name in norms.get(shape.arch, ["ffn_norm"]):
+    for name in norms.get(shape.arch, ["post_attention_norm" if shape.key_heads else "ffn_norm"]):
         yield f"{name}.weight", Tensor((shape.width,))
     matrices = {
         "ffn_gate": matrix(shape.ffn, shape.width, usual),
@@ -264,6 +317,15 @@ def ffn_tensors(shape: Shape, usual: Type, sensitive: Type) -> Iterator[tuple[st
             f"{name}_exps": replace(one, dims=(shape.experts, *one.dims))
             for name, one in matrices.items()
         }
+    if shape.shared_ffn:
+        matrices |= {
+            "ffn_gate_inp_shexp": Tensor(
+                (shape.width,), gain=10 / math.sqrt(shape.width), centre=0.0
+            ),
+            "ffn_gate_shexp": matrix(shape.shared_ffn, shape.width, usual),
+            "ffn_up_shexp": matrix(shape.shared_ffn, shape.width, usual),
+            "ffn_down_shexp": matrix(shape.width, shape.shared_ffn, sensitive),
+        }
     for name, tensor in matrices.items():
         yield f"{name}.weight", tensor
         if shape.arch == "gpt-oss":
@@ -276,9 +338,15 @@ def model_tensors(shape: Shape, mix: Mix) -> Iterator[tuple[str, Tensor]]:
     yield "output_norm.weight", Tensor((shape.width,))
     if not shape.tied:
         yield "output.weight", matrix(shape.vocab, shape.width, mix.output)
-    for layer in range(shape.layers):
-        sensitive = mix.sensitive if gets_more_bits(layer, shape.layers) else mix.usual
-        for block in (attention_tensors, ffn_tensors):
+    n_blocks = shape.layers + shape.nextn
+    for layer in range(n_blocks):
+        sensitive = mix.sensitive if gets_more_bits(layer, n_blocks) else mix.usual
+        blocks = [attention_tensors, ffn_tensors]
+        if layer == shape.layers:
+            blocks.append(nextn_tensors)
+        elif shape.key_heads and (layer + 1) % shape.interval:
+            blocks[0] = delta_net_tensors
+        for block in blocks:
             for name, tensor in block(shape, mix.usual, sensitive):
                 yield f"blk.{layer}.{name}", tensor
 
@@ -303,11 +371,28 @@ def vocabulary(size: int, control: Sequence[str] = ()) -> dict[str, Any]:
     }
 
 
+def hybrid_settings(shape: Shape) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "full_attention_interval": shape.interval,
+        "ssm.conv_kernel": shape.taps,
+        "ssm.state_size": shape.state_size,
+        "ssm.group_count": shape.key_heads,
+        "ssm.time_step_rank": shape.value_heads,
+        "ssm.inner_size": shape.value_heads * shape.state_size,
+    }
+    if shape.arch != "qwen3next":  # pairs for an image's time, height and width, taken in turns
+        pairs = (shape.rotated or shape.head_size) // 2
+        settings["rope.dimension_sections"] = [(pairs + 2 - i) // 3 for i in range(3)] + [0]
+    if shape.nextn:
+        settings["nextn_predict_layers"] = 1
+    return settings
+
+
 def design(shape_name: str, mix_name: str, seed: int = 1, **shape_changes: Any) -> Model:
     shape, mix = replace(SHAPES[shape_name], **shape_changes), MIXES[mix_name]
     settings = {
         "context_length": 32768,
-        "block_count": shape.layers,
+        "block_count": shape.layers + shape.nextn,
         "embedding_length": shape.width,
         "feed_forward_length": shape.ffn,
         "attention.head_count": shape.heads,
@@ -315,13 +400,17 @@ def design(shape_name: str, mix_name: str, seed: int = 1, **shape_changes: Any) 
         "attention.key_length": shape.head_size,
         "attention.value_length": shape.head_size,
         "attention.layer_norm_rms_epsilon": 1e-6,
-        "rope.dimension_count": shape.head_size,
+        "rope.dimension_count": shape.rotated or shape.head_size,
         "rope.freq_base": shape.rope_base,
     }
     if shape.experts:
         settings |= {"expert_count": shape.experts, "expert_used_count": shape.used_experts}
     if shape.experts and shape.arch != "llama":
         settings["expert_feed_forward_length"] = shape.ffn
+    if shape.shared_ffn:
+        settings["expert_shared_feed_forward_length"] = shape.shared_ffn
+    if shape.key_heads:
+        settings |= hybrid_settings(shape)
     if shape.window:
         settings["attention.sliding_window"] = shape.window
     if shape.window_period:
