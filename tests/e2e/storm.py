@@ -33,7 +33,7 @@ MALFORMED = [
     b'{"messages": "\xff"}',
     b'{"messages": [{"role": 1}]}',
     b"[" * 5000,
-    b'{"messages": [{"role": "user", "content": "a"}], "json_schema": {"not": {}}}',
+    b'{"messages": [{"role": "user", "content": "a"}], "json_schema": {"type": "fish"}}',
     json.dumps({"messages": [{"role": "user", "content": "a" * 3000}]}).encode(),
 ]
 UNSTEADY = {"id", "created", "timings", "tokens_cached", "prompt_tokens_details"}
