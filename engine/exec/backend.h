@@ -40,10 +40,6 @@ static inline uint64_t backend_info_formats(const struct backend_info *info) {
     return formats & ~info->lacking_formats;
 }
 
-static inline bool backend_info_supports(const struct backend_info *info, const struct op *op) {
-    return !(operation_features(op) & ~info->features);
-}
-
 /* An operation's handles, looked up. NULL where it names none. */
 struct op_binding {
     const struct weight_shape *weight_shapes[MAX_OP_WEIGHTS];

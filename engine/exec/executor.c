@@ -216,10 +216,12 @@ static struct op_binding bind_op(const struct executor *executor, const struct o
 
 static bool check_support(const struct backend *backend, const struct segment *segment,
                           struct error *err) {
-    for (uint32_t i = 0; i < segment->n_ops; i++)
-        if (!backend_info_supports(&backend->info, &segment->ops[i]))
+    for (uint32_t i = 0; i < segment->n_ops; i++) {
+        const uint64_t lacking = operation_features(&segment->ops[i]) & ~backend->info.features;
+        if (lacking)
             return fail(err, "%s cannot run operation %u (%s)", backend->info.name, i,
-                        feature_name(segment->ops[i].kind));
+                        feature_name((uint32_t)__builtin_ctzll(lacking)));
+    }
     return true;
 }
 

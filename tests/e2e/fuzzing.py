@@ -28,7 +28,7 @@ import schemas
 import storm
 from models import model_file, tiny_model
 from programs import BUILD, ROOT
-from wire import PROTOCOL, Request, field, pack, words
+from wire import PROTOCOL, Op, Port, Request, State, field, operation, pack, words
 
 SMALL = {"width": 32, "ffn": 64, "heads": 2, "kv_heads": 2, "head_size": 16}
 PREPARING = threading.Lock()  # the targets share their models' files
@@ -92,50 +92,89 @@ def message(kind, *values, frames=()):
     )
 
 
-def worker_session(mix, cache_type, n_rows, is_partial):
-    """A weight, offered or plain, a segment with every operation on it, and two steps."""
-    norm, matmul, gate, rope, attention, add, pick, reduce, pad, experts, cap = range(11)
+MATRIX, VECTOR, TALL_MATRIX, TAPS, HEAD_VECTOR = range(1, 6)
+PAGES, RINGS, CONVOLVED, SUMMARIES = range(1, 5)
+
+
+def every_operation(is_partial):
+    """The operations, and the values of the hidden state and of the logits."""
+    ops = []
+
+    def add(*details, **named):
+        ops.append(operation(*details, **named))
+        return len(ops)
+
+    x = add(Op.MATMUL, [add(Op.NORM, [0], [VECTOR], parameters=[0.5])], [MATRIX, VECTOR])
+    turned = add(Op.ROPE, [x])
+    x = add(Op.ADD, [add(Op.ATTENTION, [turned, turned, x], [], PAGES, [0.5]), 0])
+    x = add(Op.GATE, [x], [MATRIX, 0, MATRIX, VECTOR])
+    x = add(Op.REDUCE, [x], parameters=[False, True]) if is_partial else add(Op.PAD, [x], [MATRIX])
+    x = add(Op.CONVOLVE, [add(Op.ATTENTION, [x, x, x], [], RINGS, [0.5, 70])], [TAPS], CONVOLVED)
+    gates, keys = (add(Op.SLICE, [x], parameters=[32, 3, count]) for count in (1, 5))
+    inputs = [keys, keys, x, gates, gates]
+    x = add(Op.DELTA_NET, inputs, [HEAD_VECTOR] * 2, SUMMARIES, [is_partial])
+    x = add(Op.MODULATE, [x, 0], parameters=[is_partial])
+    routes = add(Op.ROUTE, [0], parameters=[3])
+    x = add(Op.EXPERTS, [x, routes], [MATRIX, VECTOR, MATRIX, 0, MATRIX], parameters=[2, 1])
+    x = add(Op.EXPERTS, [x, routes], [TALL_MATRIX, 0, 0, 0, MATRIX], parameters=[0, 0, True])
+    hidden = add(Op.PICK, [x])
+    return ops, hidden, add(Op.CAP, [add(Op.MATMUL, [hidden], [MATRIX])], parameters=[0.5])
+
+
+def worker_session(send, mix, cache_type, n_rows, is_partial):
+    """Weights, offered or plain, a segment with every operation on them, and three steps."""
     kind = make_model.MIXES[mix].usual
     width = max(32, make_model.gguf.GGML_QUANT_SIZES[kind][0])
     row = make_model.tensor_data(1, "w", make_model.Tensor((1, width), kind)).tobytes()
     ones = np.ones(width // 8, "<f4").tobytes()
-
-    def op(kind, inputs, weights=(), resource=0, variant=0, count=0):
-        return pack(kind, bytes(inputs), bytes(weights), resource, 0.5, variant, count)
-
-    shape = (1, 0, int(kind), width, width)
+    shape = (MATRIX, 0, int(kind), width, width)
     if is_partial:
         strip = words(width) + hashlib.blake2b(row * width, digest_size=32).digest()
-        yield message(Request.OFFER_WEIGHT, pack(*shape), False, b"w", 0, 0, frames=[strip])
-        yield message(Request.WRITE_STRIP, 1, 0, frames=[(row, width)])
+        yield send(Request.OFFER_WEIGHT, pack(*shape), False, b"w", 0, 0, frames=[strip])
+        yield send(Request.WRITE_STRIP, MATRIX, 0, frames=[(row, width)])
     else:
-        yield message(Request.ADD_WEIGHT, *shape)
-        yield message(Request.WRITE_WEIGHT, 1, 0, frames=[(row, width)])
-    yield message(Request.ADD_WEIGHT, 2, 1, 0, 1, width)
-    yield message(Request.WRITE_WEIGHT, 2, 0, frames=[(ones, 8)])
-    yield message(Request.ADD_STATE, 1, cache_type, width // 32, 32, 6)
-    ops = [op(norm, [0], [2]), op(matmul, [1], [1, 2]), op(rope, [2])]
-    ops += [op(attention, [3, 3, 2], resource=1), op(add, [4, 0]), op(gate, [5], [1, 0, 1, 2])]
-    ops += [op(reduce, [6], resource=2) if is_partial else op(pad, [6], [1])]
-    ops += [op(attention, [7, 7, 7], [], 1, 1, 70), op(experts, [8, 0], [1, 2, 1, 0, 1], 1, 2, 3)]
-    ops += [op(pick, [9]), op(matmul, [10], [1]), op(cap, [11])]
+        yield send(Request.ADD_WEIGHT, *shape)
+        yield send(Request.WRITE_WEIGHT, MATRIX, 0, frames=[(row, width)])
+    yield send(Request.ADD_WEIGHT, TALL_MATRIX, 0, int(kind), 2 * width, width)
+    for first_row in (0, width):
+        yield send(Request.WRITE_WEIGHT, TALL_MATRIX, first_row, frames=[(row, width)])
+    n_heads = width // 32
+    for handle, length in ((VECTOR, 32), (TAPS, 4 * 32), (HEAD_VECTOR, 1)):
+        yield send(Request.ADD_WEIGHT, handle, 1, 0, 1, n_heads * length)
+        yield send(Request.WRITE_WEIGHT, handle, 0, frames=[(ones[: 4 * n_heads], length)])
+    yield send(Request.ADD_STATE, PAGES, State.PAGED, cache_type, n_heads, 32, 32, 6)
+    yield send(Request.ADD_STATE, RINGS, State.RING, cache_type, n_heads, 32, 32, 6)
+    yield send(Request.ADD_STATE, CONVOLVED, State.RECURRENT, 0, 1, 3, width, 2)
+    yield send(Request.ADD_STATE, SUMMARIES, State.RECURRENT, 0, n_heads, 5, 32, 2)
+    ops, hidden, logits = every_operation(is_partial)
     turns = [pack(int(is_partial), 32, 1.0, struct.pack("<2f", 1, 0.1))]
-    limits = (n_rows, 1, 2, 6, width, False, True, 0, n_rows > 32)
-    yield message(Request.ADD_SEGMENT, 1, *limits, turns, ops, 3)
+    limits = (n_rows, 1, 2, 6, width, False, bytes([0, hidden, logits]), 0, n_rows > 32)
+    yield send(Request.ADD_SEGMENT, 1, *limits, turns, ops, 3, 2)
     pages = b"".join(words(1, index, 5 - index) for index in range(5))
-    for first, changes, copies in ((0, pages, b""), (256, b"", words(5, 0))):
+    copies = words(State.PAGED, 5, 0, State.RING, 4, 1)
+    for first, port, tables in (
+        (0, Port.LOGITS, [pages, b"", words(n_rows, 2**32 - 1, 0)]),
+        (256, Port.LOGITS, [b"", copies, words(n_rows, 0, 1)]),
+        (0, Port.HIDDEN, [b"", b"", words(n_rows, 1, 0)]),
+    ):
         rows = b"".join(words(1, first + index) for index in range(n_rows))
         arrays = [rows, words(n_rows - 1, 2 * bool(first), bool(first)), words(3) * bool(first)]
-        yield message(Request.RUN, 1, frames=[(ones * n_rows, 8), *arrays, changes, copies])
+        frames = [(ones * n_rows, 8), *arrays, *tables]
+        yield send(Request.RUN, 1, None, None, port, frames=frames)
         if is_partial:
-            yield message(Request.RESUME, 1, True, True, frames=[(ones * n_rows, 4)])
-    yield message(Request.RELEASE, bytes([1]))
+            yield send(Request.RESUME, 1, True, True, frames=[(ones * n_rows, 4)])
+    yield send(Request.RELEASE, bytes([1]))
+
+
+def worker_sessions(send):
+    """For each session, what `send` makes of its requests."""
+    for index, mix in enumerate(make_model.MIXES):
+        n_rows = 33 if "q" not in mix and mix != "mxfp4" else (1, 3, 9)[index % 3]
+        yield list(worker_session(send, mix, (0, 1, 8)[index % 3], n_rows, index % 2 == 1))
 
 
 def worker_seeds():
-    for index, mix in enumerate(make_model.MIXES):
-        n_rows = 33 if "q" not in mix and mix != "mxfp4" else (1, 3, 9)[index % 3]
-        yield b"".join(worker_session(mix, (0, 1, 8)[index % 3], n_rows, index % 2 == 1))
+    yield from map(b"".join, worker_sessions(message))
     yield message(Request.STATUS, pack(PROTOCOL, b"x")) + message(Request.ECHO, frames=[b"a"])
     yield message(Request.MEASURE, 8, 1000)
     yield message(Request.HELLO, pack(PROTOCOL, b"x"), 0, 1, b"m", None, True)

@@ -22,7 +22,8 @@ def worker_that_answers_with(reply, kind=Request.RUN):
         if Request.HELLO in request:
             every = 2**64 - 1
             device = (b"CPU", b"mock", 1, pack(1 << 32, 0), every)
-            grant = pack(Fixed64(1), Fixed64(2), 1, *device, b"", kind == Request.OFFER_WEIGHT, 0)
+            takes_strips = kind == Request.OFFER_WEIGHT
+            grant = pack(Fixed64(1), Fixed64(2), 1, *device, b"", takes_strips, 0, every)
             return [field(Reply.WELCOME, pack(pack(PROTOCOL, b"mock"), None, grant))]
         if Request.GOODBYE in request:
             return [field(Reply.DONE, b"")]

@@ -4,14 +4,18 @@ import random
 
 import numpy as np
 import pytest
+from fuzzing import worker_sessions
 from wire import (
     PROTOCOL,
     Fixed64,
+    Op,
     Reply,
     Request,
+    State,
     connect,
     field,
     hello,
+    operation,
     pack,
     refusal,
     unpack,
@@ -21,12 +25,12 @@ from wire import (
 from workers import Worker
 
 MIB = 1 << 20
-F32, MATRIX, MATMUL, REDUCE = 0, 0, 1, 7
+F32, MATRIX = 0, 0
 WEIGHTS = np.arange(16 * 32, dtype="<f4").reshape(16, 32) % 7 - 3
 INPUT = np.arange(32, dtype="<f4") % 5
 # One row, at position 0 of sequence 0, which is in page 0.
-STEP = [INPUT.tobytes(), words(0, 0), b"", b"", words(0, 0, 0), b""]
-PRODUCT = pack(MATMUL, bytes([0]), bytes([1]), 0, 0.0)
+STEP = [INPUT.tobytes(), words(0, 0), b"", b"", words(0, 0, 0), b"", b""]
+PRODUCT = operation(Op.MATMUL, [0], [1])
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +47,7 @@ def master(worker):
 
 
 def segment(handle, *ops, width=32):
-    return (handle, 4, 4, 1, 1, width, False, False, 0, False, [], list(ops))
+    return (handle, 4, 4, 1, 1, width, False, varint(len(ops)), 0, False, [], list(ops))
 
 
 def load_product(master):
@@ -104,10 +108,25 @@ def test_a_release_frees_all_but_the_weights_that_it_keeps(master):
 
 def test_a_step_suspends_at_a_reduce_and_resumes_with_the_sum(master):
     load_product(master)
-    reduce = pack(REDUCE, bytes([1]), None, 0, 0.0)
+    reduce = operation(Op.REDUCE, [1])
     assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(2, PRODUCT, reduce))
     assert run(master, Request.RUN, 2, STEP) == (True, (WEIGHTS @ INPUT).tolist())
     assert run(master, Request.RESUME, 2, [INPUT[:16].tobytes()]) == (False, INPUT[:16].tolist())
+
+
+def test_the_fuzzers_seeds_run_every_operation_and_are_not_refused(master):
+    def send(kind, *values, frames=()):
+        whole = [frame[0] * frame[1] if isinstance(frame, tuple) else frame for frame in frames]
+        reply = master.ask(kind, *values, frames=whole)
+        assert Reply.REFUSAL not in reply, refusal(reply)
+        if kind == Request.ADD_SEGMENT:
+            kinds.update(unpack(op)[1] for op in values[11])
+
+    kinds = set()
+    for _ in worker_sessions(send):
+        master.signal(Request.GOODBYE)
+        master.take_lease()
+    assert kinds == set(Op)
 
 
 def test_a_whole_credit_of_requests_is_answered_in_order(master):
@@ -147,15 +166,18 @@ WRONG_REQUESTS = {
     "a huge weight": (Request.ADD_WEIGHT, (2, MATRIX, F32, 2**32 - 1, 2**32 - 1), []),
     "rows past the end": (Request.WRITE_WEIGHT, (1, 16), [WEIGHTS.tobytes()]),
     "rows of no weight": (Request.WRITE_WEIGHT, (2, 0), []),
-    "a huge cache": (Request.ADD_STATE, (1, F32, 2**20, 512, 2**18), []),
-    "an unknown operation": (Request.ADD_SEGMENT, segment(2, pack(99, None, None, 0, 0.0)), []),
-    "too many inputs": (Request.ADD_SEGMENT, segment(2, pack(MATMUL, bytes(9), None, 0, 0.0)), []),
+    "a huge cache": (Request.ADD_STATE, (1, State.PAGED, F32, 2**20, 512, 512, 2**18), []),
+    "huge slots": (Request.ADD_STATE, (1, State.RECURRENT, F32, 2**12, 512, 512, 2**13), []),
+    "an unknown operation": (Request.ADD_SEGMENT, segment(2, operation(99)), []),
+    "too many inputs": (Request.ADD_SEGMENT, segment(2, operation(Op.MATMUL, [0] * 9)), []),
     "an unknown segment": (Request.RUN, (2,), STEP),
     "missing frames": (Request.RUN, (1,), STEP[:2]),
     "a short input": (Request.RUN, (1,), [STEP[0][:-4], *STEP[1:]]),
     "a ragged input": (Request.RUN, (1,), [STEP[0][:-1], *STEP[1:]]),
     "an unknown sequence": (Request.RUN, (1,), [STEP[0], words(5, 0), *STEP[2:]]),
-    "a page outside the pool": (Request.RUN, (1,), [*STEP[:4], words(0, 0, 9), b""]),
+    "a page outside the pool": (Request.RUN, (1,), [*STEP[:4], words(0, 0, 9), b"", b""]),
+    "a run without slots": (Request.RUN, (1,), [*STEP[:6], words(1, 0, 1)]),
+    "an unknown output": (Request.RUN, (1, None, None, 3), STEP),
     "nothing to resume": (Request.RESUME, (1,), STEP[:1]),
 }
 
@@ -186,7 +208,7 @@ def test_every_damaged_request_gets_an_answer(worker, master):
 
 def test_a_busy_worker_answers_pings_and_holds_a_master_to_its_credit():
     side, n_products = 1024, 4000
-    products = [pack(MATMUL, varint(value), bytes([1]), 0, 0.0) for value in range(n_products)]
+    products = [operation(Op.MATMUL, [value], [1]) for value in range(n_products)]
     with Worker("-d", "CPU", "-t", 1) as busy, connect(busy) as master:
         master.take_lease().ask(Request.ADD_WEIGHT, 1, MATRIX, F32, side, side)
         master.ask(Request.WRITE_WEIGHT, 1, 0, frames=[bytes(4 * side * side)])

@@ -40,6 +40,16 @@ class Reply(IntEnum):
     STATUS = 9
 
 
+Op = IntEnum(
+    "Op",
+    "NORM MATMUL GATE ROPE ATTENTION ADD PICK REDUCE PAD EXPERTS CAP ROUTE SLICE MODULATE CONVOLVE "
+    "DELTA_NET",
+    start=0,
+)
+State = IntEnum("State", "PAGED RING RECURRENT", start=0)
+Port = IntEnum("Port", "RESIDUAL HIDDEN LOGITS", start=0)
+
+
 class Fixed64(int):
     pass
 
@@ -87,6 +97,13 @@ def unpack(data):
 
 def words(*numbers):
     return struct.pack(f"<{len(numbers)}I", *numbers)
+
+
+def operation(kind, inputs=(), weights=(), state=0, parameters=()):
+    """Its parameters are whole numbers or floats."""
+    lists = (b"".join(map(varint, numbers)) for numbers in (inputs, weights))
+    packed = (struct.pack("<f" if isinstance(each, float) else "<I", each) for each in parameters)
+    return pack(kind, *lists, state, b"".join(packed))
 
 
 def hello(protocol=PROTOCOL, device=0, max_threads=0, name="tester", can_wait=None):

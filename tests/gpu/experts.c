@@ -14,7 +14,10 @@ struct experts_case {
 static void check_case(struct bench *bench, struct experts_case c, double tolerance) {
     struct rig *rig = rig_new(bench, c.width, 8, "%u of %u experts in %s", c.n_held, c.width,
                               format_get(c.formats[0])->name);
-    struct op op = {OP_EXPERTS, .resource = c.first, .variant = c.activation, .count = c.n_used};
+    const uint32_t routes = RIG_OP(rig, OP_ROUTE, .route.n_used = c.n_used);
+    struct op op = {.kind = OP_EXPERTS,
+                    .inputs = {[EXPERTS_ROUTES] = routes},
+                    .experts = {.activation = c.activation, .first = c.first}};
     for (size_t i = 0; i < 3; i++) {
         const uint32_t n_rows = c.n_held * (i < 2 ? c.hidden_width : c.width);
         op.weights[2 * i] = rig_matrix(rig, c.formats[i], n_rows, i < 2 ? c.width : c.hidden_width);

@@ -8,7 +8,7 @@
 
 static uint32_t norm(struct rig *rig, uint32_t x, uint32_t length) {
     return RIG_OP(rig, OP_NORM, .inputs = {x}, .weights = {rig_vector(rig, length)},
-                  .scalar = 1e-6F);
+                  .norm.epsilon = 1e-6F);
 }
 
 static uint32_t project(struct rig *rig, uint32_t x, struct weight_shape shape, bool has_bias) {
@@ -40,8 +40,9 @@ static uint32_t add_layer(struct rig *rig, const struct model_shape *m, uint32_t
     }
     q = RIG_OP(rig, OP_ROPE, .inputs = {q});
     k = RIG_OP(rig, OP_ROPE, .inputs = {k});
-    h = RIG_OP(rig, OP_ATTENTION, .inputs = {q, k, v}, .scalar = 1 / sqrtf((float)m->head_size),
-               .resource = rig_cache(rig, FORMAT_F16, m->n_kv_heads, m->head_size));
+    h = RIG_OP(rig, OP_ATTENTION, .inputs = {q, k, v},
+               .attention.scale = 1 / sqrtf((float)m->head_size),
+               .state = rig_cache(rig, FORMAT_F16, m->n_kv_heads, m->head_size));
     x = add_branch(rig, m, x, project(rig, h, matrix(m->format, m->width, q_width), false));
 
     h = norm(rig, x, m->width);
@@ -59,8 +60,9 @@ struct rig *model_new(struct bench *bench, const struct model_shape *shape, uint
     for (uint32_t layer = 0; layer < shape->n_layers; layer++)
         x = add_layer(rig, shape, x, layer % 2 ? shape->format : shape->fine_format);
     x = norm(rig, RIG_OP(rig, OP_PICK, .inputs = {x}), shape->width);
+    rig->segment.outputs[PORT_HIDDEN] = x;
     project(rig, x, matrix(shape->fine_format, shape->n_tokens, shape->width), false);
-    rig->segment.ends_in_logits = true;
+    rig->step.port = PORT_LOGITS;
     return rig;
 }
 
@@ -78,6 +80,12 @@ static void check_model(struct bench *bench, const struct model_shape *shape, do
             rig_output(rig, 0, 0);
         }
         rig_compare(rig, shape->n_tokens, tolerance);
+    }
+    for (uint32_t step = 0; step < 4; step++) { /* of one shape, so that each port gets a graph */
+        rig->step.port = step % 2 ? PORT_LOGITS : PORT_HIDDEN;
+        rig_rows(rig, 0, 1);
+        rig_output(rig, 0, 0);
+        rig_compare(rig, step % 2 ? shape->n_tokens : shape->width, tolerance);
     }
     rig_free(rig);
 }

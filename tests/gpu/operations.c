@@ -117,14 +117,18 @@ void check_rows(struct bench *bench) {
     for (size_t i = 0; i < COUNT_OF(norms); i++) {
         const uint32_t width = norms[i][0], length = norms[i][1];
         struct rig *rig = rig_new(bench, width, 8, "norm of %u in %u, add and pick", length, width);
-        uint32_t x = RIG_OP(rig, OP_NORM, .weights = {rig_vector(rig, length)}, .scalar = 0.01F);
+        uint32_t x =
+            RIG_OP(rig, OP_NORM, .weights = {rig_vector(rig, length)}, .norm.epsilon = 0.01F);
         x = RIG_OP(rig, OP_ADD, .inputs = {0, x});
         if (i % 2)
             RIG_OP(rig, OP_PICK, .inputs = {x});
         compare_rows(rig, width);
     }
+    struct rig *routed = rig_new(bench, 300, 8, "routes");
+    RIG_OP(routed, OP_ROUTE, .route.n_used = 7);
+    compare_rows(routed, 7); /* the weights and the numbers, each by themselves */
     struct rig *capped = rig_new(bench, 300, 8, "a cap");
-    RIG_OP(capped, OP_CAP, .scalar = 0.7F);
+    RIG_OP(capped, OP_CAP, .cap.limit = 0.7F);
     compare_rows(capped, 300);
     for (uint32_t id = 0; id < ACTIVATION_COUNT; id++) {
         struct rig *rig = rig_new(bench, 16, 8, "activation %u", id);
@@ -133,25 +137,27 @@ void check_rows(struct bench *bench) {
             x = RIG_OP(rig, OP_ADD, .inputs = {x, x});
         const uint32_t gate = rig_matrix(rig, FORMAT_F32, 200, 16);
         const uint32_t up = rig_matrix(rig, FORMAT_F32, 200, 16);
-        RIG_OP(rig, OP_GATE, .inputs = {x}, .weights = {gate, 0, up}, .variant = id);
+        RIG_OP(rig, OP_GATE, .inputs = {x}, .weights = {gate, 0, up}, .gate.activation = id);
         rig_rows(rig, 0, 3);
         rig_compare(rig, 200, FLOAT_TOLERANCE);
         rig_free(rig);
     }
     for (uint32_t n_zeros = 0; n_zeros <= 112; n_zeros += 56) {
         struct rig *rig = rig_new(bench, 400, 8, "%u zeros of padding", n_zeros);
-        RIG_OP(rig, OP_PAD, .weights = {rig_matrix(rig, FORMAT_F16, 16, 512)}, .resource = n_zeros);
+        RIG_OP(rig, OP_PAD, .weights = {rig_matrix(rig, FORMAT_F16, 16, 512)},
+               .pad.n_before = n_zeros);
         compare_rows(rig, 512);
     }
     for (uint32_t i = 0; i < 4; i++) {
         const uint32_t pairing = i % 2 ? ROPE_HALVES : ROPE_ADJACENT, n_pairs = i < 2 ? 40 : 13;
         struct rig *rig = rig_new(bench, 400, 8, "rope %u with %u pairs", pairing, n_pairs);
         rig_rope(rig, pairing, 16, 8);
-        RIG_OP(rig, OP_ROPE, .resource = rig_rope(rig, pairing, 80, n_pairs));
+        RIG_OP(rig, OP_ROPE, .rope.index = rig_rope(rig, pairing, 80, n_pairs));
         compare_rows(rig, 400);
     }
     struct rig *rig = rig_new(bench, 400, 8, "a rope that follows its sequence's length");
-    RIG_OP(rig, OP_ROPE, .resource = rig_rope(rig, ROPE_HALVES, 80, 30), .variant = ROPE_BY_LENGTH);
+    RIG_OP(rig, OP_ROPE,
+           .rope = {.index = rig_rope(rig, ROPE_HALVES, 80, 30), .follows_length = true});
     struct rope *slower = &rig->segment.ropes[rig_rope(rig, ROPE_HALVES, 80, 30)];
     for (uint32_t i = 0; i < slower->n_pairs; i++)
         slower->frequencies[i] /= 3;
@@ -190,15 +196,13 @@ static void check_heads(struct bench *bench, uint32_t format, uint32_t n_heads, 
     const bool is_in_halves = format != FORMAT_F32 && (size == 64 || size == 128);
     const double tolerance = is_in_halves ? HALF_TOLERANCE : FLOAT_TOLERANCE;
     struct op attention = {.kind = OP_ATTENTION,
-                           .resource = rig_cache(rig, format, n_kv_heads, size),
-                           .scalar = 2 / sqrtf((float)size)};
+                           .attention = {.scale = 2 / sqrtf((float)size), .window = window}};
     if (window) {
-        attention.count = window;
         attention.weights[0] = rig_vector(rig, n_heads);
-        attention.variant = ATTENTION_RING;
         rig->segment.limits.n_sequences = 8;
         rig->segment.limits.n_ring_pages = bench->is_brief ? 2 : 9;
     }
+    attention.state = rig_cache(rig, format, n_kv_heads, size);
     for (uint32_t i = 0; i < 3; i++)
         attention.inputs[i] = product(rig, FORMAT_F16, i ? n_kv_heads * size : width, true);
     rig_op(rig, attention);
@@ -269,7 +273,7 @@ void check_logits(struct bench *bench) {
     for (size_t i = 0; i < COUNT_OF(widths) - bench->is_brief; i++) {
         struct rig *rig = rig_new(bench, widths[i], 4, "the best of %u logits", widths[i]);
         RIG_OP(rig, OP_PICK, .inputs = {0});
-        rig->segment.ends_in_logits = true;
+        rig->step.port = PORT_LOGITS;
         rig->segment.first_token = FIRST_TOKEN;
         int32_t named_ids[N_OUTPUTS * N_NAMED];
         rig->step.named_ids = named_ids;
@@ -290,19 +294,60 @@ void check_logits(struct bench *bench) {
     }
 }
 
+static void expect_lacking(struct rig *rig, struct op op, const char *message) {
+    struct op ops[] = {{.kind = OP_ROUTE, .route.n_used = 1}, op};
+    struct segment segment = rig->segment;
+    segment.ops = ops;
+    segment.n_ops = segment.outputs[PORT_RESIDUAL] = COUNT_OF(ops);
+    struct error err = {""};
+    rig_expect(rig,
+               !executor_add_segment(rig->executors[GPU], 2, &segment, &err) &&
+                   strstr(err.message, message),
+               "it said \"%s\", not \"%s\"", err.message, message);
+}
+
+static void check_lacking_operations(struct rig *rig) {
+    const uint32_t width = rig->segment.input_width;
+    expect_lacking(rig, (struct op){.kind = OP_MODULATE},
+                   "CUDA0 cannot run operation 1 (modulate)");
+    const struct op fused = {.kind = OP_EXPERTS,
+                             .inputs = {[EXPERTS_ROUTES] = 1},
+                             .weights = {[GATE_MATRIX] = rig_matrix(rig, FORMAT_F32, 32, width),
+                                         [DOWN_MATRIX] = rig_matrix(rig, FORMAT_F32, width, 16)},
+                             .experts.is_fused = true};
+    expect_lacking(rig, fused, "CUDA0 cannot run operation 1 (fused experts)");
+    const struct state_shape slots = {.kind = STATE_RECURRENT,
+                                      .format = FORMAT_F32,
+                                      .n_heads = 1,
+                                      .key_size = 3,
+                                      .value_size = width,
+                                      .n_blocks = 2};
+    struct error err = {""};
+    rig_expect(rig,
+               !executor_add_state(rig->executors[GPU], 1, &slots, &err) &&
+                   strstr(err.message, "CUDA0 keeps no recurrent state"),
+               "it said \"%s\"", err.message);
+}
+
 /* Each leaves the GPU usable. */
 void check_refusals(struct bench *bench) {
     enum { FORMAT_Q8_1 = 9 }; /* for activations only */
     struct rig *rig = rig_new(bench, 64, 4, "refusals");
     struct backend *gpu = bench->backends[GPU];
-    const struct state_shape terabytes = {FORMAT_F32, 64, MAX_HEAD_SIZE, MAX_PAGES};
+    const struct state_shape terabytes = {.kind = STATE_PAGED,
+                                          .format = FORMAT_F32,
+                                          .n_heads = 64,
+                                          .key_size = MAX_HEAD_SIZE,
+                                          .value_size = MAX_HEAD_SIZE,
+                                          .n_blocks = MAX_PAGES};
     struct error err = {""};
-    rig_expect(rig, !gpu->ops->cache_new(gpu, &terabytes, &err), "a vast cache was made");
+    rig_expect(rig, !gpu->ops->state_new(gpu, &terabytes, &err), "a vast cache was made");
     rig_expect(rig, strstr(err.message, "out of GPU memory"), "it said \"%s\"", err.message);
     const struct weight_shape unknown = {WEIGHT_MATRIX, FORMAT_Q8_1, 64, 64};
     rig_expect(rig, !gpu->ops->weight_new(gpu, &unknown, &err), "a weight of Q8_1 was made");
     rig_expect(rig, strstr(err.message, "CUDA0 cannot run the type Q8_1"), "it said \"%s\"",
                err.message);
+    check_lacking_operations(rig);
     product(rig, FORMAT_Q8_0, 64, false);
     compare_products(rig, 64);
 }

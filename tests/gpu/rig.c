@@ -42,10 +42,12 @@ struct rig *rig_new(struct bench *bench, uint32_t input_width, uint32_t n_pages,
     rig->bench = bench;
     rig->seed = input_width;
     rig->budget.limit_bytes = UINT64_MAX / 2;
-    rig->segment =
-        (struct segment){.limits = {RIG_MAX_ROWS, RIG_MAX_OUTPUTS, RIG_MAX_OUTPUTS, n_pages, 0},
-                         .input_width = input_width,
-                         .ops = rig->ops};
+    rig->segment = (struct segment){.limits = {.n_rows = RIG_MAX_ROWS,
+                                               .n_outputs = RIG_MAX_OUTPUTS,
+                                               .n_sequences = RIG_MAX_OUTPUTS,
+                                               .n_pages = n_pages},
+                                    .input_width = input_width,
+                                    .ops = rig->ops};
     rig->step = (struct step){
         .rows = rig->rows, .outputs = rig->outputs, .changes = rig->changes, .copies = rig->copies};
     rig->input = allocate(sizeof(float) * RIG_MAX_ROWS * input_width);
@@ -99,7 +101,14 @@ uint32_t rig_vector(struct rig *rig, uint32_t length) {
 }
 
 uint32_t rig_cache(struct rig *rig, uint32_t format, uint32_t n_kv_heads, uint32_t head_size) {
-    const struct state_shape shape = {format, n_kv_heads, head_size, rig->segment.limits.n_pages};
+    const struct segment_limits *limits = &rig->segment.limits;
+    const enum state_kind kind = limits->n_ring_pages ? STATE_RING : STATE_PAGED;
+    const struct state_shape shape = {.kind = kind,
+                                      .format = format,
+                                      .n_heads = n_kv_heads,
+                                      .key_size = head_size,
+                                      .value_size = head_size,
+                                      .n_blocks = limits_blocks(limits, kind)};
     const uint32_t handle = ++rig->n_caches;
     struct error err;
     for (int side = 0; side < n_sides(rig); side++)
@@ -157,13 +166,14 @@ void rig_fork(struct rig *rig, uint32_t from, uint32_t to) {
     const struct segment_limits *limits = &rig->segment.limits;
     for (uint32_t index = 0; index < limits->n_ring_pages; index++)
         rig->copies[rig->step.n_copies++] =
-            (struct page_copy){limits->n_pages + ring_page(limits, from, index),
-                               limits->n_pages + ring_page(limits, to, index)};
+            (struct page_copy){.kind = STATE_RING,
+                               .from = ring_page(limits, from, index),
+                               .to = ring_page(limits, to, index)};
     if (length % PAGE_TOKENS == 0)
         return;
     map_page(rig, to, n_whole, take_page(rig));
-    rig->copies[rig->step.n_copies++] =
-        (struct page_copy){rig->pages[from][n_whole], rig->pages[to][n_whole]};
+    rig->copies[rig->step.n_copies++] = (struct page_copy){
+        .kind = STATE_PAGED, .from = rig->pages[from][n_whole], .to = rig->pages[to][n_whole]};
 }
 
 static bool run_side(struct rig *rig, struct executor *executor, struct step_result *result,
@@ -184,6 +194,8 @@ static bool run_side(struct rig *rig, struct executor *executor, struct step_res
 
 void rig_run(struct rig *rig) {
     struct error err;
+    if (!rig->is_built)
+        rig->segment.outputs[rig->step.port] = rig->segment.n_ops;
     for (int side = 0; side < n_sides(rig); side++)
         require(run_side(rig, rig->executors[side], &rig->results[side], &err), rig->name, &err);
     rig->is_built = true;

@@ -29,7 +29,8 @@ struct rig {
     uint32_t n_weights, n_caches;
     bool is_built;
 
-    /* The next step. Pages are handed out from the end of the pool. */
+    /* The next step. Pages are handed out from the end of the pool. The first step's port is
+     * the last value. */
     struct step step;
     struct step_row rows[RIG_MAX_ROWS];
     struct step_output outputs[RIG_MAX_OUTPUTS];
@@ -46,7 +47,8 @@ struct rig *rig_new(struct bench *bench, uint32_t input_width, uint32_t n_pages,
                     ...) PRINTF_LIKE(4);
 void rig_free(struct rig *rig);
 
-/* These return handles. A matrix keeps its input's magnitude, roughly. */
+/* These return handles. A matrix keeps its input's magnitude, roughly. A cache is of rings if the
+ * segment's limits have any. */
 uint32_t rig_matrix(struct rig *rig, uint32_t format, uint32_t n_rows, uint32_t n_cols);
 uint32_t rig_vector(struct rig *rig, uint32_t length);
 uint32_t rig_cache(struct rig *rig, uint32_t format, uint32_t n_kv_heads, uint32_t head_size);

@@ -26,7 +26,7 @@ static double time_steps(struct rig *rig, uint32_t first, uint32_t n_users, uint
     for (size_t i = 0; i < n_samples; i++) {
         for (uint32_t user = first; user < first + n_users; user++) {
             rig_rows(rig, user, n_rows);
-            rig_output(rig, rig->segment.ends_in_logits ? TOP_K : 0, 0);
+            rig_output(rig, rig->step.port == PORT_LOGITS ? TOP_K : 0, 0);
         }
         const double start = clock_seconds();
         rig_run(rig);

@@ -6,6 +6,7 @@
 /* Each returns its number of failures, and prints them. */
 int check_tier(const struct kernels *tier);
 int check_products(const struct kernels *tier, const struct kernels *scalar);
+int check_delta(const struct kernels *tier, const struct kernels *scalar);
 int check_rows(const struct kernels *tier, const struct kernels *scalar);
 
 /* Each prints a line for each kernel whose name contains `filter`. */

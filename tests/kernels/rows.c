@@ -63,6 +63,15 @@ static double exact_clamped(const struct row *r, size_t i) {
     return g / (1 + exp(-1.702 * g)) * (fmax(g, -7) + 1);
 }
 
+static void run_sigmoid(void *context) {
+    struct row *r = context;
+    r->tier->sigmoid_gate(r->x, r->y, r->n, r->out);
+}
+
+static double exact_sigmoid(const struct row *r, size_t i) {
+    return r->y[i] / (1 + exp(-(double)r->x[i]));
+}
+
 static void run_softmax(void *context) {
     struct row *r = context;
     const float largest = r->tier->largest(r->x, r->n);
@@ -116,6 +125,7 @@ static const struct {
     {"softmax", run_softmax, exact_softmax}, {"int8/32", run_quantise_32, NULL},
     {"int8/256", run_quantise_256, NULL},    {"halves", run_to_halves, NULL},
     {"q8 keys", run_scale_rows, NULL},       {"q8 vals", run_scale_columns, NULL},
+    {"sigmoid", run_sigmoid, exact_sigmoid},
 };
 
 static struct row *row_new(const struct kernels *tier, size_t n, float scale, float first) {

@@ -40,16 +40,27 @@ static int setup(void **state, enum format_id format, uint32_t window) {
     rig.window = window;
     rig.sinks[0] = window ? 9 : -INFINITY;
     rig.sinks[1] = window ? -1 : -INFINITY;
-    struct op attention = {OP_ATTENTION, .weights = {window > 0}, .resource = 1, .scalar = 0.3F,
-                           .count = window};
+    struct op attention = {.kind = OP_ATTENTION,
+                           .weights = {window > 0},
+                           .state = 1,
+                           .attention = {.scale = 0.3F, .window = window}};
     const struct segment segment = {
-        {N_TOKENS, 1, 2, N_PAGES, 0}, WIDTH, .n_ops = 1, .ops = &attention};
+        .limits = {.n_rows = N_TOKENS, .n_outputs = 1, .n_sequences = 2, .n_pages = N_PAGES},
+        .input_width = WIDTH,
+        .outputs = {[PORT_RESIDUAL] = 1},
+        .n_ops = 1,
+        .ops = &attention};
+    const struct state_shape pages = {.kind = STATE_PAGED,
+                                      .format = format,
+                                      .n_heads = 2,
+                                      .key_size = HEAD_SIZE,
+                                      .value_size = HEAD_SIZE,
+                                      .n_blocks = N_PAGES};
     const struct weight_shape sinks = {WEIGHT_VECTOR, FORMAT_F32, 1, 2};
     assert_ok(executor_add_weight(rig.executor, 1, &sinks, &err) &&
                   executor_write_weight(rig.executor, 1, 0, rig.sinks, sizeof rig.sinks, &err),
               err);
-    assert_ok(executor_add_state(rig.executor, 1,
-                                 &(struct state_shape){format, 2, HEAD_SIZE, N_PAGES}, &err) &&
+    assert_ok(executor_add_state(rig.executor, 1, &pages, &err) &&
                   executor_add_segment(rig.executor, SEGMENT, &segment, &err),
               err);
     for (size_t i = 0; i < N_TOKENS; i++)
@@ -153,7 +164,8 @@ static void a_sequence_goes_on_from_a_shared_page_and_a_copied_one(void **state)
     run_whole_prompt(rig);
     const struct step fork = {.changes = (struct page_change[]){{1, 0, 0}, {1, 1, 11}},
                               .n_changes = 2,
-                              .copies = &(struct page_copy){7, 11},
+                              .copies =
+                                  &(struct page_copy){.kind = STATE_PAGED, .from = 7, .to = 11},
                               .n_copies = 1};
     assert_memory_equal(run(rig, fork, 1, 100, 9, rig->x[100]), rig->out[100],
                         9 * sizeof *rig->out);

@@ -39,7 +39,8 @@ static void shapes_come_back_as_they_went(void **state) {
     assert_memory_equal(&weight_back, &weight, sizeof weight);
     message_clear(&message);
 
-    const struct state_shape cache = {5, 6, 7, 8};
+    const struct state_shape cache = {
+        .kind = 3, .format = 4, .n_heads = 5, .key_size = 6, .value_size = 7, .n_blocks = 8};
     encode_add_state(&message, ticket, 9, &cache);
     struct state_shape cache_back = decode_state_shape(read_request(&message)->add_state);
     assert_memory_equal(&cache_back, &cache, sizeof cache);
@@ -50,16 +51,14 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
     (void)state;
     static struct op ops[MAX_OPS];
     for (uint32_t i = 0; i < MAX_OPS; i++)
-        ops[i] = (struct op){i % OP_KIND_COUNT,
-                             {i, 0, i % 3},
-                             {0, 65535, i, i % 2, 0, i % 5},
-                             i,
-                             1.0f / 3,
-                             i % 3,
-                             i % 4};
-    struct segment segment = {.limits = {1, 2, 3, 4, 5},
+        ops[i] = (struct op){.kind = i % OP_KIND_COUNT,
+                             .inputs = {i, 0, i % 3, 0, i % 7},
+                             .weights = {0, 65535, i, i % 2, 0, i % 5},
+                             .state = i,
+                             .words = {0x3EAAAAAB, i % 3, i % 4}};
+    struct segment segment = {.limits = {1, 2, 3, 4, 5, 6},
                               .input_width = 5,
-                              .ends_in_logits = true,
+                              .outputs = {7, 0, 8},
                               .first_token = 6,
                               .n_ropes = MAX_ROPES,
                               .n_ops = MAX_OPS,
@@ -73,7 +72,8 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
     assert_ok(decode_segment(read_request(&message)->add_segment, &back, &err), err);
     assert_memory_equal(&back.limits, &segment.limits, sizeof back.limits);
     assert_true(back.input_width == 5 && back.first_token == 6);
-    assert_true(!back.input_is_picked && back.ends_in_logits && !back.allows_prompt_kernels);
+    assert_true(!back.input_is_picked && !back.allows_prompt_kernels);
+    assert_memory_equal(back.outputs, segment.outputs, sizeof back.outputs);
     assert_true(back.n_ropes == MAX_ROPES && back.n_ops == MAX_OPS);
     assert_memory_equal(back.ropes, segment.ropes, sizeof back.ropes);
     assert_memory_equal(back.ops, ops, sizeof ops);
@@ -85,15 +85,18 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
     (void)state;
     static uint32_t numbers[7];
     static float frequencies[MAX_HEAD_SIZE / 2 + 1];
-    Wire__Op *inputs = &(Wire__Op){.n_inputs = 4, .inputs = numbers};
+    Wire__Op *inputs = &(Wire__Op){.n_inputs = 6, .inputs = numbers};
     Wire__Op *weights = &(Wire__Op){.n_weights = 7, .weights = numbers};
+    Wire__Op *words = &(Wire__Op){.n_words = 4, .words = numbers};
     Wire__Rope *rope =
         &(Wire__Rope){.n_frequencies = COUNT_OF(frequencies), .frequencies = frequencies};
     const struct {
         Wire__AddSegment wire;
         const char *fault;
     } cases[] = {
-        {{.n_ops = 1, .ops = &inputs}, "operation 0: 4 inputs"},
+        {{.n_ops = 1, .ops = &inputs}, "operation 0: 6 inputs"},
+        {{.n_ops = 1, .ops = &words}, "operation 0: 4 parameters"},
+        {{.n_ports = PORT_COUNT + 1}, "4 outputs"},
         {{.n_ops = 1, .ops = &weights}, "operation 0: 7 weights"},
         {{.n_ropes = 1, .ropes = &rope}, "rope 0: 257 frequencies"},
         {{.n_ropes = MAX_ROPES + 1}, "5 ropes"},
@@ -115,7 +118,18 @@ static void a_step_comes_back_as_it_went(void **state) {
     const struct step_output outputs[] = {{1, 40, 3}};
     const int32_t ids[] = {7, 8, 9};
     const struct page_change changes[] = {{2, 1, 5}};
-    const struct step step = {rows, outputs, ids, changes, NULL, 2, 1, 3, 1, 0, false};
+    const struct state_run runs[] = {{.n_rows = 2, .from = SLOT_NONE, .to = 6}};
+    const struct step step = {.rows = rows,
+                              .outputs = outputs,
+                              .named_ids = ids,
+                              .changes = changes,
+                              .runs = runs,
+                              .n_rows = 2,
+                              .n_outputs = 1,
+                              .n_named_ids = 3,
+                              .n_changes = 1,
+                              .n_runs = 1,
+                              .port = PORT_HIDDEN};
     struct message message = {0};
     encode_run(&message, ticket, 4, &step, input, COUNT_OF(input));
     assert_int_equal(read_request(&message)->kind_case, WIRE__REQUEST__KIND_RUN);
@@ -126,9 +140,11 @@ static void a_step_comes_back_as_it_went(void **state) {
     size_t n_input = 0;
     assert_memory_equal(decode_input(&message, &n_input, &err), input, sizeof input);
     assert_int_equal(n_input, COUNT_OF(input));
-    assert_ok(decode_step(&message, &back, &err), err);
+    assert_ok(decode_step(&message, read_request(&message)->run, &back, &err), err);
     assert_true(back.n_rows == 2 && back.n_outputs == 1 && back.n_named_ids == 3);
-    assert_true(back.n_changes == 1 && back.n_copies == 0);
+    assert_true(back.n_changes == 1 && back.n_copies == 0 && back.n_runs == 1);
+    assert_int_equal(back.port, PORT_HIDDEN);
+    assert_memory_equal(back.runs, runs, sizeof runs);
     assert_memory_equal(back.rows, rows, sizeof rows);
     assert_memory_equal(back.outputs, outputs, sizeof outputs);
     assert_memory_equal(back.named_ids, ids, sizeof ids);
@@ -137,7 +153,8 @@ static void a_step_comes_back_as_it_went(void **state) {
 
     encode_resume(&message, ticket, 4, &(struct sum){input, .n_values = COUNT_OF(input)});
     assert_int_equal(read_request(&message)->kind_case, WIRE__REQUEST__KIND_RESUME);
-    assert_refused(decode_step(&message, &back, &err), err, "is missing");
+    assert_refused(decode_step(&message, read_request(&message)->resume, &back, &err), err,
+                   "is missing");
     message_clear(&message);
 }
 

@@ -8,7 +8,8 @@
 #include "tests/unit/tiny_model.h"
 
 enum { N_ROWS = 20, SEGMENT = 1 };
-static const struct segment_limits limits = {N_ROWS, 1, 1, 1, 0};
+static const struct segment_limits limits = {
+    .n_rows = N_ROWS, .n_outputs = 1, .n_sequences = 1, .n_pages = 1};
 
 enum sums { WIDE_SUMS, SUMS_AS_BUILT };
 
@@ -21,7 +22,7 @@ static struct executor *load(const struct model *model, struct share share, enum
     assert_ok(subgraph_init(&subgraph, model, &share, &limits, FORMAT_F32, &err), err);
     for (uint32_t i = 0; sums == WIDE_SUMS && i < subgraph.segment.n_ops; i++)
         if (subgraph.segment.ops[i].kind == OP_REDUCE)
-            subgraph.segment.ops[i].resource &= ~(uint32_t)REDUCE_NARROW;
+            subgraph.segment.ops[i].reduce.is_narrow = false;
     for (size_t i = 0; i < BUFFER_COUNT(&subgraph.weights, struct weight_source); i++) {
         const struct weight_source *w = &BUFFER_ITEMS(&subgraph.weights, struct weight_source)[i];
         const struct weight_part whole = strip_part(&w->shape, false, 0, w->shape.n_rows);
@@ -30,13 +31,13 @@ static struct executor *load(const struct model *model, struct share share, enum
                                       weight_source_read(w, &whole, &scratch, &err), &err),
                   err);
     }
-    for (size_t i = 0; i < BUFFER_COUNT(&subgraph.caches, struct state_source); i++) {
-        const struct state_source *cache = &BUFFER_ITEMS(&subgraph.caches, struct state_source)[i];
+    for (size_t i = 0; i < BUFFER_COUNT(&subgraph.states, struct state_source); i++) {
+        const struct state_source *cache = &BUFFER_ITEMS(&subgraph.states, struct state_source)[i];
         assert_ok(executor_add_state(executor, cache->handle, &cache->shape, &err), err);
     }
     assert_ok(executor_add_segment(executor, SEGMENT, &subgraph.segment, &err), err);
     assert_int_equal(executor_used_bytes(executor),
-                     subgraph.weight_bytes + subgraph.cache_bytes + subgraph.work_bytes);
+                     subgraph.weight_bytes + subgraph.state_bytes + subgraph.work_bytes);
     buffer_free(&scratch);
     subgraph_clear(&subgraph);
     return executor;
@@ -55,7 +56,8 @@ static struct step_result start(struct executor *executor, const struct model *m
                               .outputs = &(struct step_output){N_ROWS - 1, 0, 0},
                               .n_outputs = 1,
                               .changes = &(struct page_change){0, 0, 0},
-                              .n_changes = 1};
+                              .n_changes = 1,
+                              .port = PORT_LOGITS};
     struct step_result result;
     assert_ok(
         executor_run(executor, SEGMENT, &step, *input, sizeof input / sizeof(float), &result, &err),
@@ -63,19 +65,22 @@ static struct step_result start(struct executor *executor, const struct model *m
     return result;
 }
 
+static struct share partial(struct range heads, struct range ffn, struct range vocabulary) {
+    return (struct share){
+        .layers = {0, TINY_LAYERS},
+        .has_output = true,
+        .is_partial = true,
+        .parts = {[AXIS_KV_HEADS] = heads, [AXIS_FFN] = ffn, [AXIS_VOCABULARY] = vocabulary}};
+}
+
 /* The first share is given the whole sum, and the second only the other's part. Narrow sums would
  * make more activations round the other way, which would hide a small fault in a cut. */
 static void check_pair(const struct model *model, struct range heads, struct range ffn,
                        double n_steps) {
     const struct share shares[] = {
-        {{0, TINY_LAYERS}, true, true, heads, ffn, {0, 50}, .ends_in_hidden = false},
-        {{0, TINY_LAYERS},
-         true,
-         true,
-         {heads.count, 3 - heads.count},
-         {ffn.count, TINY_FFN - ffn.count},
-         {50, 100},
-         .ends_in_hidden = false},
+        partial(heads, ffn, (struct range){0, 50}),
+        partial((struct range){heads.count, 3 - heads.count},
+                (struct range){ffn.count, TINY_FFN - ffn.count}, (struct range){50, 100}),
         {.layers = {0, TINY_LAYERS}, .has_output = true},
     };
     struct error err;
@@ -139,8 +144,8 @@ static void a_share_may_lack_heads_or_ffn_rows(void **state) {
 
 static void a_quantised_models_part_is_the_wide_one_rounded(void **state) {
     const struct model *model = ((struct tiny_model *)*state)->model;
-    const struct share share = {{0, TINY_LAYERS},       true, true, {0, 1}, {0, 96}, {0, 50},
-                                .ends_in_hidden = false};
+    const struct share share =
+        partial((struct range){0, 1}, (struct range){0, 96}, (struct range){0, 50});
     struct error err;
     struct memory_budget budget = {.limit_bytes = 1 << 30};
     struct backend *backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 1}, &err);
@@ -161,7 +166,8 @@ static void a_quantised_models_part_is_the_wide_one_rounded(void **state) {
             executor_resume(wide, SEGMENT, &(struct sum){expected, .n_values = n}, &exact, &err),
             err);
     }
-    assert_memory_equal(rounded.values, exact.values, share.vocabulary.count * sizeof(float));
+    assert_memory_equal(rounded.values, exact.values,
+                        share.parts[AXIS_VOCABULARY].count * sizeof(float));
     executor_free(wide);
     executor_free(narrow);
     backend_free(backend);
