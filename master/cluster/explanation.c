@@ -8,6 +8,41 @@
 #define CLEARLY_FASTER 1.25
 enum { MAX_NAMED = 4 };
 
+static const char *type_name(uint32_t id) {
+    return format_get(id)->name;
+}
+
+/* As in "the operations slice, convolve and delta net", with a name for each bit. */
+static void append_set(const char *noun, uint64_t bits, const char *(*name_of)(uint32_t bit),
+                       struct buffer *out) {
+    const size_t count = (size_t)__builtin_popcountll(bits);
+    buffer_printf(out, "the %s%s", noun, plural(count));
+    for (size_t i = 0; i < count; i++, bits &= bits - 1)
+        buffer_printf(out, "%s %s",
+                      i == 0          ? ""
+                      : i + 1 < count ? ","
+                                      : " and",
+                      name_of((uint32_t)__builtin_ctzll(bits)));
+}
+
+static bool lacks_something(const struct plan_node *node) {
+    return node->lacking_features || node->lacking_formats;
+}
+
+static void append_lack(const struct plan_node *node, const struct device_info *device,
+                        struct buffer *out) {
+    buffer_printf(out, "%s %s: it lacks ", device->name,
+                  node->n_units ? "can run only a part of the model" : "is left out");
+    if (node->lacking_features)
+        append_set("operation", node->lacking_features, feature_name, out);
+    if (node->lacking_features && node->lacking_formats)
+        buffer_append_text(out, ", and ");
+    if (node->lacking_formats)
+        append_set("type", node->lacking_formats, type_name, out);
+    if (device->worker && !node->is_cpu && !node->n_units)
+        buffer_append_text(out, "; rpc-server -d CPU would offer that machine's CPU");
+}
+
 bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
                     struct error *err) {
     struct buffer text = {0};
@@ -22,6 +57,10 @@ bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint3
             buffer_printf(&text, "\n  %s needs %s and offers %s", candidates[i].info.name,
                           units_size(plan_node_bytes(plan, node, n_context)).text,
                           units_size(node->free_bytes).text);
+        if (lacks_something(node) && !candidates[i].is_out) {
+            buffer_append_text(&text, "\n  ");
+            append_lack(node, &candidates[i].info, &text);
+        }
     }
     const uint32_t fitting = plan_largest_context(plan, n_context, n_context);
     if (fitting)
@@ -48,9 +87,29 @@ bool explain_wrong_shares(const struct candidate *candidates, size_t count, size
     return false;
 }
 
+static void explain_lack(const struct plan_node *node, const struct device_info *device,
+                         const struct observer *user) {
+    struct buffer text = {0};
+    append_lack(node, device, &text);
+    observer_notice(user, "%s", buffer_text(&text));
+    buffer_free(&text);
+}
+
+/* Whether there are nodes to have a unit, but none can run it. */
+static bool is_beyond_all(const struct plan *plan, uint32_t unit) {
+    size_t n_present = 0, n_allowed = 0;
+    for (size_t i = 1; i < plan->n_nodes; i++) {
+        n_present += !plan->nodes[i].is_excluded;
+        n_allowed += !plan->nodes[i].is_excluded && plan_allows(plan, &plan->nodes[i], unit);
+    }
+    return n_present > 0 && n_allowed == 0;
+}
+
 static void explain_absence(const struct plan *plan, const struct plan_node *node, const char *name,
                             uint32_t n_context, const struct observer *user) {
-    const uint64_t layer_bytes = plan_bytes(plan, 0, 1, n_context);
+    uint64_t layer_bytes = UINT64_MAX;
+    for (uint32_t layer = 0; layer + 1 < plan->n_units; layer++)
+        layer_bytes = min_size(layer_bytes, plan_bytes(plan, layer, 1, n_context));
     if (node->free_bytes < layer_bytes)
         observer_notice(user, "%s is left out: it offers %s, and one layer needs %s", name,
                         units_size(node->free_bytes).text, units_size(layer_bytes).text);
@@ -76,20 +135,31 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
                         model->longest_sequence,
                         settings->extrapolates ? "and may fail past them"
                                                : "so no one request can take more of this one");
+    const uint32_t n_wanted_slots = cluster_slots(model, settings->n_sequences);
+    if (plan->n_slots < n_wanted_slots)
+        observer_notice(&user,
+                        "there is room for %u slots of recurrent state, not %u, so a chat may have "
+                        "to compute its history again",
+                        plan->n_slots, n_wanted_slots);
     const bool has_workers = settings->nodes || settings->supposed.count;
     if (plan->n_nodes > 1 && settings->mode != SPLIT_AUTO &&
         n_kept > plan->n_units - min_size(plan->max_offloaded, plan->n_units))
-        observer_notice(&user,
-                        "the %s cannot hold the whole model, so the %s takes %u of its %u layers",
-                        has_workers ? "workers" : "GPUs", has_workers ? "master" : "CPU",
-                        (uint32_t)min_size(n_kept, plan->n_units - 1), plan->n_units - 1);
+        observer_notice(
+            &user, "the %s cannot %s the whole model, so the %s takes %u of its %u layers",
+            has_workers ? "workers" : "GPUs", is_beyond_all(plan, n_kept - 1) ? "run" : "hold",
+            has_workers ? "master" : "CPU", (uint32_t)min_size(n_kept, plan->n_units - 1),
+            plan->n_units - 1);
     for (size_t i = 1; i < plan->n_nodes; i++) {
         const struct plan_node *node = &plan->nodes[i];
         if (node->is_master && candidates[i].is_listed && n_kept && settings->mode == SPLIT_TENSOR)
             observer_notice(&user,
                             "local keeps whole layers, so it has no part in the tensor split");
         const bool is_unasked = node->is_master && (n_kept || settings->mode == SPLIT_AUTO);
-        if (candidates[i].is_listed && !candidates[i].is_out && !node->n_units && !is_unasked)
+        if (!candidates[i].is_listed || candidates[i].is_out)
+            continue;
+        if (lacks_something(node) && !(plan->has_shares && node->share == 0))
+            explain_lack(node, &candidates[i].info, &user);
+        else if (!node->n_units && !is_unasked)
             explain_absence(plan, node, candidates[i].info.name, n_context, &user);
     }
 }

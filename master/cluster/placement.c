@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/arch/cost.h"
-#include "engine/base/units.h"
 #include "kernels/numbers.h"
 #include "master/cluster/explanation.h"
 
 enum {
     USEFUL_CONTEXT = 4096, /* a default context shrinks below this only as a last resort */
+    ROOMY_CONTEXT = 16384, /* and below this only when no snapshot is left to do without */
+    LEAST_SLOTS_EACH = 2,  /* a sequence's step reads one slot and writes another */
     MASTER_RESERVE_BYTES = 128 << 20, /* for its tokenizer, buffers and threads */
 };
 
@@ -18,11 +18,13 @@ struct planner {
     const struct cluster_settings *settings;
     struct placement *placement;
     struct plan plan;
-    struct plan_unit *units;
+    struct layer_cost *units;
+    uint64_t features, formats;   /* that the units need */
     struct candidate *candidates; /* one for each of the plan's nodes */
     const struct replanning *again;
     bool has_absentees;
     uint32_t n_ring_pages; /* if windowed layers may have rings */
+    uint32_t least_slots, most_slots;
 };
 
 static struct share share_of(const struct planner *p, uint32_t first_unit, uint32_t n_units) {
@@ -38,31 +40,21 @@ static bool keeps_context(const struct planner *p) {
 static struct segment_limits limits_for(const struct planner *p, uint32_t n_pages) {
     struct segment_limits limits = p->placement->limits;
     limits.n_pages = n_pages;
+    limits.n_slots = p->plan.n_slots;
     limits.n_ring_pages = limits.n_sequences * p->n_ring_pages < n_pages ? p->n_ring_pages : 0;
     return limits;
 }
 
-static bool size_unit(struct planner *p, uint32_t unit, struct error *err) {
-    struct layer_cost cost;
-    if (!layer_cost_find(p->model, unit, p->settings->cache_format, false, &cost, err))
-        return false;
-    struct plan_unit *sized = &p->units[unit];
-    double mixer_bytes = 0;
-    for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
-        const struct op_cost *part = &cost.parts[axis];
-        const uint64_t bytes = part->weight_bytes + part->expert_bytes +
-                               part->block_bytes[STATE_RECURRENT] * p->placement->limits.n_slots;
-        sized->weight_bytes += bytes;
-        mixer_bytes += axis < AXIS_FFN ? (double)bytes : 0;
-        sized->multiplies += part->multiplies + part->expert_multiplies;
-        p->plan.n_used_experts = (uint32_t)max_size(p->plan.n_used_experts, part->n_used_experts);
+static bool find_costs(struct planner *p, struct error *err) {
+    for (uint32_t unit = 0; unit < p->plan.n_units; unit++) {
+        if (!layer_cost_find(p->model, unit, p->settings->cache_format, false, &p->units[unit],
+                             err))
+            return false;
+        for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
+            p->features |= p->units[unit].parts[axis].features;
+            p->formats |= p->units[unit].parts[axis].formats;
+        }
     }
-    const struct op_cost *attention = &cost.parts[AXIS_KV_HEADS];
-    sized->page_bytes = attention->block_bytes[STATE_PAGED];
-    sized->multiplies_per_position = attention->multiplies_per_position;
-    sized->attention_part = mixer_bytes / (double)sized->weight_bytes;
-    sized->window = attention->window;
-    sized->max_pages = sized->window ? p->settings->n_sequences * p->n_ring_pages : 0;
     return true;
 }
 
@@ -93,16 +85,15 @@ static uint64_t usable_bytes(const struct planner *p, const struct candidate *ca
 }
 
 static struct plan_node describe_node(const struct planner *p, const struct candidate *candidate) {
-    const bool is_useless =
-        candidate->is_out || (p->settings->mode == SPLIT_AUTO &&
-                              !(candidate->info.formats >> model_info(p->model)->main_format & 1));
-    const bool holds = p->again && p->again->moves_least && !is_useless;
-    return (struct plan_node){is_useless ? 0 : usable_bytes(p, candidate),
+    const bool holds = p->again && p->again->moves_least && !candidate->is_out;
+    return (struct plan_node){.free_bytes = candidate->is_out ? 0 : usable_bytes(p, candidate),
                               .is_master = candidate->is_master,
                               .is_cpu = backend_info_is_cpu(&candidate->info.hardware),
                               .is_excluded = !candidate->is_listed || candidate->is_out,
                               .profile = candidate->profile,
-                              .held = holds ? candidate->units : (struct range){0}};
+                              .held = holds ? candidate->units : (struct range){0},
+                              .lacking_features = p->features & ~candidate->info.hardware.features,
+                              .lacking_formats = p->formats & ~candidate->info.formats};
 }
 
 static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
@@ -111,18 +102,17 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
     const uint32_t n_ring_pages = subgraph_ring_pages(p->model, p->placement->limits.n_rows);
     if (!settings->keeps_all_positions && n_ring_pages <= MAX_PAGES / settings->n_sequences)
         p->n_ring_pages = n_ring_pages;
+    p->most_slots = cluster_slots(info, settings->n_sequences);
+    p->least_slots =
+        (uint32_t)min_size((size_t)LEAST_SLOTS_EACH * settings->n_sequences, p->most_slots);
     p->plan = (struct plan){
         .n_units = info->n_layers + 1,
         .width = info->width,
-        .n_kv_heads = info->axis_sizes[info->axis_sizes[AXIS_KV_HEADS] ? AXIS_KV_HEADS
-                                                                       : AXIS_RECURRENT_HEADS],
-        .ffn_width = info->axis_sizes[AXIS_FFN],
-        .n_vocab = info->n_vocab,
-        .n_experts = info->n_experts,
         .is_batch_sensitive = !info->is_quantised,
         .has_narrow_sums = model_has_narrow_sums(info),
         .max_step_rows = p->placement->limits.n_rows,
         .n_spare_pages = settings->n_sequences - 1, /* each sequence may leave a page part full */
+        .max_window_pages = settings->n_sequences * p->n_ring_pages,
         .max_offloaded = settings->max_offloaded_layers < 0
                              ? UINT32_MAX
                              : (uint32_t)settings->max_offloaded_layers,
@@ -130,17 +120,17 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
         .bars_tensor = keeps_context(p) && p->again->bars_tensor,
         .n_nodes = n_candidates,
     };
+    memcpy(p->plan.axis_sizes, info->axis_sizes, sizeof info->axis_sizes);
     p->plan.units = p->units = calloc(p->plan.n_units, sizeof *p->units);
     p->plan.nodes = calloc(p->plan.n_nodes, sizeof *p->plan.nodes);
     if (!p->units || !p->plan.nodes)
         return fail_no_memory(err);
+    if (!find_costs(p, err))
+        return false;
     for (size_t i = 0; i < p->plan.n_nodes; i++) {
         p->plan.nodes[i] = describe_node(p, &p->candidates[i]);
         p->has_absentees |= p->candidates[i].is_out;
     }
-    for (uint32_t unit = 0; unit < p->plan.n_units; unit++)
-        if (!size_unit(p, unit, err))
-            return false;
     return !settings->n_shares || take_shares(p, err);
 }
 
@@ -187,6 +177,29 @@ static bool place_as_before(struct planner *p, uint32_t n_context) {
     return false;
 }
 
+/* It does without snapshots only if no choice has room for them. */
+static void choose_nodes(struct planner *p, uint32_t n_context) {
+    p->plan.n_slots = p->most_slots;
+    const bool fits = plan_choose(&p->plan, n_context);
+    p->plan.n_slots = p->least_slots;
+    if (!fits && p->least_slots < p->most_slots)
+        plan_choose(&p->plan, n_context);
+}
+
+/* Memory goes first to the slots that sequences cannot do without, and to the context that was
+ * asked for, or else a roomy one. Then come the snapshots, and then the rest of a default context.
+ * Returns the context. */
+static uint32_t divide_memory(struct planner *p, uint32_t n_wanted) {
+    const bool is_default = p->settings->n_context < 0;
+    const uint32_t n_fitting = is_default ? fit_context(p, n_wanted) : n_wanted;
+    if (p->least_slots == p->most_slots)
+        return n_fitting;
+    const size_t n_roomy = (size_t)ROOMY_CONTEXT + (p->again ? p->again->n_tokens : 0);
+    const bool gives_way = is_default && !keeps_context(p) && n_fitting > n_roomy;
+    plan_add_slots(&p->plan, gives_way ? (uint32_t)n_roomy : n_fitting, p->most_slots);
+    return gives_way ? (uint32_t)max_size(fit_context(p, n_fitting), n_roomy) : n_fitting;
+}
+
 static bool choose_context(struct planner *p, struct error *err) {
     const int32_t asked = p->settings->n_context;
     uint32_t n_context = asked > 0 ? (uint32_t)asked : model_info(p->model)->trained_context;
@@ -194,14 +207,14 @@ static bool choose_context(struct planner *p, struct error *err) {
         return fail(err, "a context of %u tokens is too long: -c is at most %d", n_context,
                     MAX_CONTEXT);
     n_context = keeps_context(p) ? p->again->n_context : (uint32_t)min_size(n_context, MAX_CONTEXT);
+    p->plan.n_slots = p->least_slots;
     if (!allow_for_work(p, n_context, err))
         return false;
     if (p->settings->mode == SPLIT_AUTO && !place_as_before(p, n_context))
-        plan_choose(&p->plan, keeps_context(p) ? n_context : context_to_choose_for(p, n_context));
+        choose_nodes(p, keeps_context(p) ? n_context : context_to_choose_for(p, n_context));
     if (p->has_absentees && p->plan.has_shares && !plan_place(&p->plan, n_context))
         p->plan.has_shares = false;
-    if (asked < 0)
-        n_context = fit_context(p, n_context);
+    n_context = divide_memory(p, n_context);
     p->placement->n_context = n_context;
     p->placement->limits = limits_for(p, plan_pages(&p->plan, n_context));
     return plan_place(&p->plan, n_context) ||
@@ -214,14 +227,7 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     struct share share = share_of(p, planned->first_unit, planned->n_units);
     if (planned->is_partial) {
         share.is_partial = true;
-        const uint32_t n_recurrent = model_info(p->model)->axis_sizes[AXIS_RECURRENT_HEADS];
-        const struct range heads = planned->kv_heads;
-        const uint32_t first = heads.first * n_recurrent / p->plan.n_kv_heads;
-        share.parts[AXIS_KV_HEADS] = heads;
-        share.parts[AXIS_RECURRENT_HEADS] = (struct range){
-            first, (heads.first + heads.count) * n_recurrent / p->plan.n_kv_heads - first};
-        share.parts[AXIS_FFN] = planned->ffn;
-        share.parts[AXIS_VOCABULARY] = planned->vocabulary;
+        memcpy(share.parts, planned->parts, sizeof share.parts);
     }
     struct node *node = buffer_extend(&p->placement->nodes, sizeof *node);
     if (!node)
@@ -285,8 +291,7 @@ bool placement_init(struct placement *placement, const struct model *model,
     const uint32_t n_outputs =
         (uint32_t)min_size(max_size(settings->n_sequences, settings->max_step_outputs), n_rows);
     *placement = (struct placement){
-        .limits = {n_rows, n_outputs, .n_sequences = settings->n_sequences,
-                   .n_slots = cluster_slots(model_info(model), settings->n_sequences)}};
+        .limits = {.n_rows = n_rows, .n_outputs = n_outputs, .n_sequences = settings->n_sequences}};
     struct planner planner = {.model = model,
                               .settings = settings,
                               .placement = placement,
@@ -320,7 +325,8 @@ static bool is_same_node(const struct node *a, const struct node *b) {
 bool placement_is_same(const struct placement *a, const struct placement *b) {
     size_t count;
     const struct node *ours = placement_nodes(a, &count), *theirs = placement_nodes(b, &count);
-    bool is_same = a->n_context == b->n_context && a->nodes.size == b->nodes.size;
+    bool is_same = a->n_context == b->n_context && a->limits.n_slots == b->limits.n_slots &&
+                   a->nodes.size == b->nodes.size;
     for (size_t i = 0; is_same && i < count; i++)
         is_same = is_same_node(&ours[i], &theirs[i]);
     return is_same;

@@ -30,16 +30,6 @@ struct uploader {
     atomic_bool is_done;
 };
 
-static bool check_abilities(const struct node *node, struct error *err) {
-    const struct subgraph *subgraph = &node->subgraph;
-    const struct weight_source *weights = BUFFER_ITEMS(&subgraph->weights, struct weight_source);
-    for (size_t i = 0; i < BUFFER_COUNT(&subgraph->weights, struct weight_source); i++)
-        if (!(node_device(node)->info.formats >> weights[i].shape.format & 1))
-            return fail(err, "it cannot run the type %s",
-                        format_get(weights[i].shape.format)->name);
-    return true;
-}
-
 static bool is_same_weight(const struct weight_source *a, const struct weight_source *b) {
     return a->handle == b->handle && a->tensor == b->tensor && a->first_row == b->first_row &&
            a->first_col == b->first_col && memcmp(&a->shape, &b->shape, sizeof a->shape) == 0;
@@ -172,9 +162,7 @@ bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
     bool ok = upload.changed, needs_hashes = false;
     for (size_t i = 0; ok && i < n_nodes; i++) {
         uploaders[i] = (struct uploader){.upload = &upload, .node = &nodes[i]};
-        ok = (check_abilities(&nodes[i], err) ||
-              fail_within(err, "%s", nodes[i].summary.device->name)) &&
-             take_stock(&uploaders[i], &upload.total_bytes, err);
+        ok = take_stock(&uploaders[i], &upload.total_bytes, err);
         needs_hashes |= nodes[i].summary.device->takes_strips;
     }
     ok = ok && (!needs_hashes || (upload.sending.hashes = file_hashes_new(upload.file, err))) &&

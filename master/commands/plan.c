@@ -116,12 +116,15 @@ static json_t *make_range(struct range range) {
 
 static json_t *make_share(const struct cluster_node *node, const struct model_info *model) {
     const struct share *share = &node->share;
-    return json_pack("{so so so so sI sI sI}", "layers", make_range(share->layers), "kv_heads",
-                     make_range(share_part(share, model, AXIS_KV_HEADS)), "ffn",
-                     make_range(share_part(share, model, AXIS_FFN)), "vocabulary",
-                     make_range(share_part(share, model, AXIS_VOCABULARY)), "weight_bytes",
-                     (json_int_t)node->weight_bytes, "kv_bytes", (json_int_t)node->cache_bytes,
-                     "work_bytes", (json_int_t)node->work_bytes);
+    json_t *recurrent_heads = model_is_recurrent(model)
+                                  ? make_range(share_part(share, model, AXIS_RECURRENT_HEADS))
+                                  : json_null();
+    return json_pack("{so so so so so sI sI sI}", "layers", make_range(share->layers), "kv_heads",
+                     make_range(share_part(share, model, AXIS_KV_HEADS)), "recurrent_heads",
+                     recurrent_heads, "ffn", make_range(share_part(share, model, AXIS_FFN)),
+                     "vocabulary", make_range(share_part(share, model, AXIS_VOCABULARY)),
+                     "weight_bytes", (json_int_t)node->weight_bytes, "kv_bytes",
+                     (json_int_t)node->cache_bytes, "work_bytes", (json_int_t)node->work_bytes);
 }
 
 static json_t *find_share(const struct cluster *cluster, const struct candidate *candidate) {
@@ -154,10 +157,12 @@ static bool print_json(const struct cluster *cluster, struct error *err) {
     json_t *nodes = json_array();
     for (size_t i = 0; i < count; i++)
         nodes = json_build_append(nodes, make_node(cluster, &candidates[i]));
+    const uint32_t n_slots = cluster_limits(cluster)->n_slots;
     return json_output_print(
-        json_pack("{ss si so s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
-                  "n_ctx", (int)cluster_context(cluster), "nodes", nodes, "predicted", "pp512",
-                  make_rate(forecast->prediction.prompt), "tg128",
+        json_pack("{ss si so so s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
+                  "n_ctx", (int)cluster_context(cluster), "n_recurrent_slots",
+                  n_slots ? json_integer(n_slots) : json_null(), "nodes", nodes, "predicted",
+                  "pp512", make_rate(forecast->prediction.prompt), "tg128",
                   make_rate(forecast->prediction.answer), "tg128x16",
                   make_rate(forecast->prediction.sequences), "advice",
                   json_build_text(*forecast->advice.message ? forecast->advice.message : NULL)),

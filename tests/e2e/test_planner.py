@@ -1,5 +1,6 @@
 """Which nodes get the layers when they are too many or too small, and what the user is told."""
 
+import json
 import re
 
 import pytest
@@ -164,3 +165,38 @@ def test_a_share_after_the_workers_is_the_masters_as_in_llama_cpp(mode):
     assert short.plan == spelt_out.plan
     assert_identical(short, spelt_out)
     assert f"as with --rpc {rpc_list(cluster)},local" in short.log
+
+
+def hybrid_plan(memory, *flags):
+    """A slot has 0.4 MiB, and a token 1 KiB or less. The server's four sequences want 17 slots."""
+    path = tiny_model("qwen35moe", metadata={"qwen35moe.context_length": 1 << 17})
+    with worker(memory) as only:
+        words = (*SMALL_STEPS, "--rpc", only.address, "-np", 2, "--json", *flags)
+        done = shoal("plan", "-m", path, *words)
+    plan = json.loads(done.stdout)
+    (share,) = (node["share"] for node in plan["nodes"] if node["share"])
+    needed = share["weight_bytes"] + share["kv_bytes"] + share["work_bytes"]
+    return plan["n_recurrent_slots"], plan["n_ctx"], needed, done.stderr
+
+
+def test_snapshots_give_way_to_the_context_that_is_asked_for():
+    n_slots, _, needed, log = hybrid_plan("200M", "-c", 512)
+    assert n_slots == 17
+    assert "slots" not in log
+    n_slots, n_context, _, log = hybrid_plan(f"{(needed >> 10) - 2048}K", "-c", 512)
+    assert 8 < n_slots < 17
+    assert n_context == 512
+    assert f"there is room for {n_slots} slots of recurrent state, not 17" in log
+
+
+def test_a_default_context_gives_way_to_snapshots_only_while_it_is_roomy():
+    kib = hybrid_plan("200M", "-c", 16384)[2] >> 10
+    n_slots, n_context, *_ = hybrid_plan(f"{kib + 2048}K")
+    assert n_slots == 17
+    assert 16384 < n_context < 32768
+    n_slots, n_context, *_ = hybrid_plan(f"{kib - 2048}K")
+    assert 8 < n_slots < 17
+    assert n_context >= 16384
+    n_slots, n_context, *_ = hybrid_plan(f"{kib - 6144}K")
+    assert n_slots == 8
+    assert 4096 < n_context < 16384

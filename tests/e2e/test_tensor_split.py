@@ -128,3 +128,15 @@ def test_nodes_hold_whole_experts(cluster, name):
     assert sum(map(int, counts)) == n_experts
     assert len(counts) == min(n_experts, 5)
     assert_agrees(name, *flags)
+
+
+@pytest.mark.parametrize("arch", ["qwen35moe", "qwen3next"])
+def test_a_node_without_kv_heads_still_gets_recurrent_heads(cluster, arch):
+    path, flags = tiny_model(arch, "f32", kv_heads=2, key_heads=4), over(cluster, [1, 1, 1])
+    _, held = plan_of(path, *flags)
+    assert [share["kv_heads"]["count"] for share in held] == [1, 1, 0]
+    assert [tuple(share["recurrent_heads"].values()) for share in held] == [(0, 2), (2, 1), (3, 1)]
+    split = answer(path, PROMPT, 4, "-ctk", "f32", *flags)
+    assert "KV heads  recurrent heads   FFN  device" in split.log
+    alone = answer(path, PROMPT, 4, "-ctk", "f32")
+    np.testing.assert_allclose(split.logits, alone.logits, atol=1e-3)

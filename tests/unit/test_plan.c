@@ -7,18 +7,26 @@ enum { MAX_UNITS = 12, MAX_NODES = 5 };
 
 struct problem {
     struct plan plan;
-    struct plan_unit units[MAX_UNITS];
+    struct layer_cost units[MAX_UNITS];
     struct plan_node nodes[MAX_NODES];
 };
+
+static struct op_cost *cost_of(struct problem *p, size_t unit) {
+    return &p->units[unit].parts[AXIS_FFN];
+}
 
 /* Every unit is 100 bytes, and 1 for each page. The first size is the master's. The nodes are
  * equally fast. */
 static struct plan *even(struct problem *p, uint32_t n_units, size_t n_nodes,
                          const uint64_t *free_bytes) {
-    *p = (struct problem){
-        .plan = {p->units, n_units, .max_offloaded = UINT32_MAX, .nodes = p->nodes, n_nodes}};
+    *p = (struct problem){.plan = {.units = p->units,
+                                   .n_units = n_units,
+                                   .max_offloaded = UINT32_MAX,
+                                   .nodes = p->nodes,
+                                   .n_nodes = n_nodes}};
     for (size_t i = 0; i < n_units; i++)
-        p->units[i] = (struct plan_unit){100, 1, .multiplies = 100};
+        *cost_of(p, i) =
+            (struct op_cost){.weight_bytes = 100, .multiplies = 100, .block_bytes[STATE_PAGED] = 1};
     for (size_t i = 0; i < n_nodes; i++)
         p->nodes[i] = (struct plan_node){.free_bytes = free_bytes[i], .is_master = i == 0};
     return &p->plan;
@@ -113,12 +121,98 @@ static void a_default_context_shrinks_before_the_master_takes_layers(void **stat
     assert_int_equal(plan_largest_context(even(&p, 4, 2, (uint64_t[]){0, 400}), 640, 6400), 0);
 }
 
+static void layers_are_balanced_by_what_a_row_costs(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 9, 3, (uint64_t[]){9000, 9000, 9000});
+    for (size_t i = 4; i < 8; i++) /* a row uses a hundredth of these */
+        *cost_of(&p, i) = (struct op_cost){
+            .expert_bytes = 100, .expert_multiplies = 10000, .n_experts = 200, .n_used_experts = 2};
+    assert_placed(plan, "045");
+    cost_of(&p, 0)->state_multiplies = 130; /* floats, which are as slow as four more layers */
+    assert_placed(plan, "027");
+}
+
+static void slots_take_the_same_memory_in_any_context(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 4, 1, (uint64_t[]){9000});
+    *cost_of(&p, 0) = (struct op_cost){.weight_bytes = 100, .block_bytes[STATE_RECURRENT] = 10};
+    plan->n_slots = 7;
+    assert_int_equal(plan_bytes(plan, 0, 1, 64), 170);
+    assert_int_equal(plan_bytes(plan, 0, 2, 6400), 170 + 200);
+}
+
+static void slots_are_added_while_the_master_takes_no_more_layers(void **state) {
+    (void)state;
+    for (uint32_t room = 0; room < 100; room += 5) {
+        struct problem p;
+        struct plan *plan = even(&p, 4, 2, (uint64_t[]){9000, 424 + room});
+        cost_of(&p, 1)->block_bytes[STATE_RECURRENT] = 10;
+        plan->n_slots = 2;
+        plan_add_slots(plan, 64, 8);
+        assert_int_equal(plan->n_slots, min_size(2 + room / 10, 8));
+        assert_placed(plan, "04");
+    }
+}
+
+static void a_node_gets_only_units_that_it_supports(void **state) {
+    (void)state;
+    for (int has_shares = 0; has_shares < 2; has_shares++) {
+        struct problem p;
+        struct plan *plan = even(&p, 9, 3, (uint64_t[]){9000, 9000, 9000});
+        plan->has_shares = has_shares;
+        p.nodes[1].share = p.nodes[2].share = 1;
+        cost_of(&p, 1)->formats = 1 << FORMAT_Q8_0;
+        cost_of(&p, 6)->features = FEATURE(OP_DELTA_NET);
+        p.nodes[2].lacking_features = FEATURE(OP_DELTA_NET);
+        assert_placed(plan, "072");
+        p.nodes[1].lacking_features = FEATURE(OP_DELTA_NET);
+        assert_placed(plan, "711");
+        plan->max_offloaded = 1;
+        assert_placed(plan, "810");
+        plan->max_offloaded = UINT32_MAX;
+        p.nodes[2].lacking_features = p.nodes[1].lacking_features = 0;
+        p.nodes[1].lacking_formats = 1 << FORMAT_Q8_0;
+        assert_placed(plan, "018");
+    }
+}
+
+static void a_node_that_cannot_run_the_last_layer_is_not_handed_the_output(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 5, 2, (uint64_t[]){9000, 9000});
+    cost_of(&p, 3)->features = p.nodes[1].lacking_features = FEATURE(OP_SLICE);
+    assert_placed(plan, "50");
+    p.nodes[1].held = (struct range){4, 1};
+    assert_placed(plan, "41");
+}
+
+static void a_lost_nodes_layers_go_only_to_nodes_that_support_them(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 9, 4, (uint64_t[]){9000, 0, 1000, 1000});
+    p.nodes[2].held = (struct range){3, 3};
+    p.nodes[3].held = (struct range){6, 3};
+    cost_of(&p, 1)->features = p.nodes[2].lacking_features = FEATURE(OP_CONVOLVE);
+    assert_placed(plan, "0018");
+    p.nodes[3].lacking_features = FEATURE(OP_CONVOLVE);
+    assert_placed(plan, "2043");
+}
+
+static bool allows_run(const struct plan *plan, size_t node, uint32_t first, uint32_t n_units) {
+    for (uint32_t unit = first; unit < first + n_units; unit++)
+        if (!plan_allows(plan, &plan->nodes[node], unit))
+            return false;
+    return true;
+}
+
 static bool any_cut_fits(const struct plan *plan, size_t node, uint32_t first) {
     if (node == plan->n_nodes)
         return first == plan->n_units;
     for (uint32_t n = 0; first + n <= plan->n_units; n++)
         if (plan_bytes(plan, first, n, 64) <= plan->nodes[node].free_bytes &&
-            any_cut_fits(plan, node + 1, first + n))
+            allows_run(plan, node, first, n) && any_cut_fits(plan, node + 1, first + n))
             return true;
     return false;
 }
@@ -132,15 +226,21 @@ static void a_plan_is_found_whenever_there_is_one(void **state) {
         struct plan *plan =
             even(&p, n_units, 1 + random_below(&seed, MAX_NODES), (uint64_t[MAX_NODES]){0});
         plan->work_bytes = random_below(&seed, 50);
-        for (size_t i = 0; i < n_units; i++)
-            p.units[i].weight_bytes = 1 + random_below(&seed, 200);
-        for (size_t i = 0; i < plan->n_nodes; i++)
+        for (size_t i = 0; i < n_units; i++) {
+            cost_of(&p, i)->weight_bytes = 1 + random_below(&seed, 200);
+            cost_of(&p, i)->features = FEATURE(random_below(&seed, 4));
+        }
+        for (size_t i = 0; i < plan->n_nodes; i++) {
             p.nodes[i].free_bytes = random_below(&seed, 600);
+            p.nodes[i].lacking_features = i > 0 && round % 2 ? FEATURE(random_below(&seed, 6)) : 0;
+        }
         const bool fits = plan_place(plan, 64);
         assert_int_equal(fits, any_cut_fits(plan, 0, 0));
         uint32_t next = 0;
-        for (size_t i = 0; i < plan->n_nodes; next += p.nodes[i++].n_units)
+        for (size_t i = 0; i < plan->n_nodes; next += p.nodes[i++].n_units) {
             assert_int_equal(p.nodes[i].first_unit, next);
+            assert_true(allows_run(plan, i, next, p.nodes[i].n_units));
+        }
         assert_int_equal(next, n_units);
         n_fitting += fits;
     }
@@ -156,6 +256,12 @@ int main(void) {
         cmocka_unit_test(shares_by_hand_are_kept_or_refused),
         cmocka_unit_test(a_limit_on_offloading_keeps_layers_on_the_master),
         cmocka_unit_test(a_default_context_shrinks_before_the_master_takes_layers),
+        cmocka_unit_test(layers_are_balanced_by_what_a_row_costs),
+        cmocka_unit_test(slots_take_the_same_memory_in_any_context),
+        cmocka_unit_test(slots_are_added_while_the_master_takes_no_more_layers),
+        cmocka_unit_test(a_node_gets_only_units_that_it_supports),
+        cmocka_unit_test(a_node_that_cannot_run_the_last_layer_is_not_handed_the_output),
+        cmocka_unit_test(a_lost_nodes_layers_go_only_to_nodes_that_support_them),
         cmocka_unit_test(a_plan_is_found_whenever_there_is_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

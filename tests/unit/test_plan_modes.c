@@ -17,26 +17,71 @@ enum {
 
 struct problem {
     struct plan plan;
-    struct plan_unit units[N_LAYERS + 1];
+    struct layer_cost units[N_LAYERS + 1];
     struct plan_node nodes[MAX_NODES];
 };
 
 static const struct link_speed gigabit = {0.3e-3, 115e6};
 
+static const struct op_cost attention = {.weight_bytes = 20625000,
+                                         .multiplies = 29.125e6,
+                                         .block_bytes[STATE_PAGED] = 131072,
+                                         .multiplies_per_position = 7168};
+static const struct op_cost dense_ffn = {.weight_bytes = 144375000, .multiplies = 203.875e6};
+static const struct op_cost output = {.weight_bytes = 447000000, .multiplies = 545e6};
+
 /* The master is listed first. Every node is one core with 16 GB. */
 static struct plan *lan(struct problem *p, size_t n_workers, enum split_mode mode) {
-    *p = (struct problem){.plan = {p->units, N_LAYERS + 1, 3584, N_KV_HEADS, FFN, N_VOCAB,
-                                   .max_step_rows = 512, .work_bytes = GB / 10,
-                                   .max_offloaded = UINT32_MAX, .mode = mode, .nodes = p->nodes,
-                                   .n_nodes = 2 + n_workers}};
+    *p = (struct problem){
+        .plan = {.units = p->units,
+                 .n_units = N_LAYERS + 1,
+                 .width = 3584,
+                 .axis_sizes =
+                     {[AXIS_KV_HEADS] = N_KV_HEADS, [AXIS_FFN] = FFN, [AXIS_VOCABULARY] = N_VOCAB},
+                 .max_step_rows = 512,
+                 .work_bytes = GB / 10,
+                 .max_offloaded = UINT32_MAX,
+                 .mode = mode,
+                 .nodes = p->nodes,
+                 .n_nodes = 2 + n_workers}};
     for (size_t i = 0; i < N_LAYERS; i++)
-        p->units[i] = (struct plan_unit){165000000, 131072, 233e6, 7168, .attention_part = 0.125};
-    p->units[N_LAYERS] = (struct plan_unit){447000000, .multiplies = 545e6};
+        p->units[i] =
+            (struct layer_cost){.parts = {[AXIS_KV_HEADS] = attention, [AXIS_FFN] = dense_ffn}};
+    p->units[N_LAYERS].parts[AXIS_VOCABULARY] = output;
     for (size_t i = 0; i < p->plan.n_nodes; i++)
         p->nodes[i] = (struct plan_node){
             16 * GB, .is_master = i < 2,
             .profile = {{20e9, 90e9, 0}, i < 2 ? (struct link_speed){0} : gigabit}};
     return &p->plan;
+}
+
+enum { N_RECURRENT_HEADS = 16, SLOT_BYTES = 2 << 20 };
+
+/* Three layers in four become delta nets, with the attention's weights. */
+static struct plan *hybrid(struct plan *plan, struct layer_cost *units) {
+    plan->axis_sizes[AXIS_KV_HEADS] = 2;
+    plan->axis_sizes[AXIS_RECURRENT_HEADS] = N_RECURRENT_HEADS;
+    plan->n_slots = 8;
+    const struct op_cost delta_net = {.weight_bytes = attention.weight_bytes,
+                                      .multiplies = attention.multiplies,
+                                      .block_bytes[STATE_RECURRENT] = SLOT_BYTES,
+                                      .state_multiplies = SLOT_BYTES,
+                                      .features = FEATURE(OP_DELTA_NET)};
+    for (size_t i = 0; i < N_LAYERS; i++)
+        if (i % 4 != 3)
+            units[i] = (struct layer_cost){
+                .parts = {[AXIS_RECURRENT_HEADS] = delta_net, [AXIS_FFN] = dense_ffn}};
+    return plan;
+}
+
+/* Each FFN becomes 37 experts, of which a row uses two, and some weights that every row uses. */
+static void use_experts(struct problem *p, uint64_t shared_bytes) {
+    for (size_t i = 0; i < N_LAYERS; i++)
+        p->units[i].parts[AXIS_FFN] = (struct op_cost){.weight_bytes = shared_bytes,
+                                                       .expert_bytes = dense_ffn.weight_bytes,
+                                                       .expert_multiplies = dense_ffn.multiplies,
+                                                       .n_experts = 37,
+                                                       .n_used_experts = 2};
 }
 
 static struct prediction predict(struct plan *plan) {
@@ -52,20 +97,20 @@ static size_t n_used(const struct plan *plan) {
 }
 
 static void assert_covers_all(const struct plan *plan) {
-    uint32_t heads = 0, ffn = 0, vocabulary = 0;
-    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
-        if (!node->is_partial)
-            continue;
-        assert_int_equal(node->first_unit, plan->nodes[0].n_units);
-        assert_true(node->kv_heads.first == heads && node->ffn.first == ffn &&
-                    node->vocabulary.first == vocabulary);
-        assert_true(node->ffn.count > 0 && ffn % WEIGHT_ROW_ALIGNMENT == 0);
-        assert_true(node->vocabulary.count > 0 && vocabulary % WEIGHT_ROW_ALIGNMENT == 0);
-        heads += node->kv_heads.count;
-        ffn += node->ffn.count;
-        vocabulary += node->vocabulary.count;
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
+        uint32_t next = 0;
+        for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes;
+             node++) {
+            if (!node->is_partial)
+                continue;
+            assert_int_equal(node->first_unit, plan->nodes[0].n_units);
+            assert_int_equal(node->parts[axis].first, next);
+            if (axis == AXIS_FFN || axis == AXIS_VOCABULARY)
+                assert_true(node->parts[axis].count > 0 && next % WEIGHT_ROW_ALIGNMENT == 0);
+            next += node->parts[axis].count;
+        }
+        assert_int_equal(next, plan->axis_sizes[axis]);
     }
-    assert_true(heads == plan->n_kv_heads && ffn == plan->ffn_width && vocabulary == plan->n_vocab);
 }
 
 static void a_tensor_split_follows_read_speed(void **state) {
@@ -75,8 +120,9 @@ static void a_tensor_split_follows_read_speed(void **state) {
     p.nodes[1].profile.speed.read_bytes_per_s *= 3;
     assert_true(plan_place(plan, CONTEXT));
     assert_covers_all(plan);
-    assert_int_equal(p.nodes[1].kv_heads.count, 3);
-    assert_in_range(p.nodes[1].ffn.count, FFN * 3 / 4 - STRIP_LENGTH, FFN * 3 / 4 + STRIP_LENGTH);
+    assert_int_equal(p.nodes[1].parts[AXIS_KV_HEADS].count, 3);
+    assert_in_range(p.nodes[1].parts[AXIS_FFN].count, FFN * 3 / 4 - STRIP_LENGTH,
+                    FFN * 3 / 4 + STRIP_LENGTH);
 }
 
 static void in_shares_by_hand_the_ffn_makes_up_for_heads(void **state) {
@@ -87,7 +133,8 @@ static void in_shares_by_hand_the_ffn_makes_up_for_heads(void **state) {
     p.nodes[1].share = p.nodes[2].share = p.nodes[3].share = 1;
     assert_true(plan_place(plan, CONTEXT));
     assert_covers_all(plan);
-    assert_true(p.nodes[1].kv_heads.count == 2 && p.nodes[1].ffn.count < p.nodes[2].ffn.count);
+    assert_true(p.nodes[1].parts[AXIS_KV_HEADS].count == 2 &&
+                p.nodes[1].parts[AXIS_FFN].count < p.nodes[2].parts[AXIS_FFN].count);
     const double ratio = (double)plan_node_bytes(plan, &p.nodes[1], 0) /
                          (double)plan_node_bytes(plan, &p.nodes[2], 0);
     assert_true(fabs(ratio - 1) < 0.03);
@@ -99,8 +146,8 @@ static void any_tensor_split_covers_the_model_within_memory(void **state) {
     for (uint64_t seed = 0, round = 0; round < 300; round++) {
         struct problem p;
         struct plan *plan = lan(&p, 2 + random_below(&seed, MAX_NODES - 3), SPLIT_TENSOR);
-        plan->ffn_width -= random_below(&seed, 100);
-        plan->n_vocab -= random_below(&seed, 100);
+        plan->axis_sizes[AXIS_FFN] -= random_below(&seed, 100);
+        plan->axis_sizes[AXIS_VOCABULARY] -= random_below(&seed, 100);
         p.nodes[1].is_excluded = true;
         uint64_t room = 0;
         for (size_t i = 2; i < plan->n_nodes; i++) {
@@ -229,21 +276,89 @@ static void experts_count_for_memory_and_the_used_ones_for_speed(void **state) {
     struct plan *plan = lan(&p, 0, SPLIT_LAYER);
     const struct prediction dense = predict(plan);
     const uint64_t bytes = plan_node_bytes(plan, &p.nodes[1], CONTEXT);
-    plan->n_experts = 37;
-    plan->n_used_experts = 2;
+    use_experts(&p, 0);
     const struct prediction sparse = predict(plan);
     assert_int_equal(plan_node_bytes(plan, &p.nodes[1], CONTEXT), bytes);
     const double read_bytes = N_LAYERS * 165e6 * (0.125 + 0.875 * 2 / 37) + 447e6;
     assert_true(fabs(sparse.answer.tokens_per_s * read_bytes / 20e9 - 1) < 0.03);
     assert_true(sparse.prompt.tokens_per_s > 4 * dense.prompt.tokens_per_s);
 
+    use_experts(&p, 10000000);
+    const double more_s = 1 / predict(plan).answer.tokens_per_s - 1 / sparse.answer.tokens_per_s;
+    assert_true(fabs(more_s - N_LAYERS * 1e7 / 20e9) < 1e-9); /* a shared expert is read whole */
+
     plan = lan(&p, 4, SPLIT_TENSOR);
-    plan->n_experts = 37;
-    plan->n_used_experts = 2;
+    use_experts(&p, 0);
     assert_true(plan_place(plan, CONTEXT));
     assert_covers_all(plan);
     for (size_t i = 1; i < plan->n_nodes; i++)
-        assert_int_equal(p.nodes[i].ffn.count % (FFN / 37), 0);
+        assert_int_equal(p.nodes[i].parts[AXIS_FFN].count % (FFN / 37), 0);
+}
+
+static void each_axis_is_dealt_by_itself(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = hybrid(lan(&p, 2, SPLIT_TENSOR), p.units);
+    assert_true(plan_place(plan, CONTEXT));
+    assert_covers_all(plan);
+    assert_int_equal(p.nodes[3].parts[AXIS_KV_HEADS].count, 0);
+    uint64_t bytes = 0;
+    for (size_t i = 1; i <= 3; i++) {
+        assert_in_range(p.nodes[i].parts[AXIS_RECURRENT_HEADS].count, 5, 6);
+        bytes += plan_node_bytes(plan, &p.nodes[i], CONTEXT) - plan->work_bytes;
+    }
+    const uint64_t whole = plan_bytes(plan, 0, plan->n_units, CONTEXT) - plan->work_bytes;
+    assert_in_range(bytes, whole - 3, whole);
+}
+
+static void a_generated_token_reads_one_slot_and_writes_one(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = hybrid(lan(&p, 0, SPLIT_LAYER), p.units);
+    const double seconds = 1 / predict(plan).answer.tokens_per_s;
+    plan->n_slots *= 2;
+    p.units[0].parts[AXIS_RECURRENT_HEADS].block_bytes[STATE_RECURRENT] += 100000000;
+    assert_true(fabs(1 / predict(plan).answer.tokens_per_s - seconds - 2 * 1e8 / 20e9) < 1e-9);
+}
+
+static void a_tensor_split_has_only_members_that_support_its_layers(void **state) {
+    (void)state;
+    for (int has_shares = 0; has_shares < 2; has_shares++) {
+        struct problem p;
+        struct plan *plan = hybrid(lan(&p, 2, SPLIT_TENSOR), p.units);
+        plan->has_shares = has_shares;
+        p.nodes[1].share = p.nodes[2].share = p.nodes[3].share = 1;
+        p.nodes[2].lacking_features = FEATURE(OP_DELTA_NET);
+        assert_true(plan_place(plan, CONTEXT));
+        assert_covers_all(plan);
+        assert_true(n_used(plan) == 2 && p.nodes[0].n_units == 0 && p.nodes[2].n_units == 0);
+
+        p.nodes[1].is_excluded = true;
+        p.nodes[3].lacking_features = FEATURE(OP_DELTA_NET);
+        assert_true(plan_place(plan, CONTEXT));
+        assert_covers_all(plan);
+        assert_int_equal(p.nodes[0].n_units, N_LAYERS - 1);
+    }
+}
+
+static void auto_gives_a_node_only_the_output_if_that_is_faster(void **state) {
+    (void)state;
+    for (size_t gpu = 1; gpu <= 2; gpu++) {
+        struct problem p;
+        struct plan *plan = lan(&p, 1, SPLIT_LAYER);
+        for (size_t i = 0; i < N_LAYERS; i++)
+            p.units[i].parts[AXIS_KV_HEADS].features = FEATURE(OP_MODULATE);
+        p.units[N_LAYERS].parts[AXIS_VOCABULARY].weight_bytes = 2 * GB;
+        p.nodes[3 - gpu] = p.nodes[0];
+        p.nodes[gpu] = (struct plan_node){.free_bytes = 16 * GB,
+                                          .profile.speed = p.nodes[0].profile.speed,
+                                          .lacking_features = FEATURE(OP_MODULATE)};
+        assert_true(plan_choose(plan, CONTEXT));
+        assert_int_equal(p.nodes[gpu].n_units, 0);
+        p.nodes[gpu].profile.speed.read_bytes_per_s *= 20;
+        assert_true(plan_choose(plan, CONTEXT));
+        assert_true(p.nodes[gpu].first_unit == N_LAYERS && p.nodes[gpu].n_units == 1);
+    }
 }
 
 int main(void) {
@@ -259,6 +374,10 @@ int main(void) {
         cmocka_unit_test(a_long_context_does_not_undo_autos_choice),
         cmocka_unit_test(auto_is_never_slower_than_a_plan_by_hand),
         cmocka_unit_test(experts_count_for_memory_and_the_used_ones_for_speed),
+        cmocka_unit_test(each_axis_is_dealt_by_itself),
+        cmocka_unit_test(a_generated_token_reads_one_slot_and_writes_one),
+        cmocka_unit_test(a_tensor_split_has_only_members_that_support_its_layers),
+        cmocka_unit_test(auto_gives_a_node_only_the_output_if_that_is_faster),
         cmocka_unit_test(chunks_grow_with_the_prompt_and_shrink_with_the_stages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

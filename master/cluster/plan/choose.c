@@ -1,5 +1,6 @@
 /* -sm auto. It tries each node alone; then, for each way of splitting, all nodes, and drops them
- * one by one, always the one that is missed least. */
+ * one by one, always the one that is missed least. Last, it offers the output to the nodes that
+ * could have nothing with it. */
 #include <math.h>
 
 #include "kernels/numbers.h"
@@ -13,8 +14,9 @@ enum { MAX_TRIED_DROPS = 12 }; /* of more nodes, the slowest goes without a tria
 
 static const struct way {
     enum split_mode mode;
-    bool favours_fastest;
-} ways[] = {{SPLIT_LAYER, false}, {SPLIT_LAYER, true}, {SPLIT_TENSOR, false}};
+    bool favours_fastest, offers_output;
+} ways[] = {
+    {.mode = SPLIT_LAYER}, {.mode = SPLIT_LAYER, .favours_fastest = true}, {.mode = SPLIT_TENSOR}};
 
 /* The best plan's excluded nodes are the marked ones. */
 struct search {
@@ -27,6 +29,14 @@ struct search {
 static void set_way(struct plan *plan, struct way way) {
     plan->mode = way.mode;
     plan->favours_fastest = way.favours_fastest;
+    plan->offers_output = way.offers_output;
+}
+
+static void restore_best(const struct search *search) {
+    struct plan *plan = search->plan;
+    set_way(plan, search->best_way);
+    for (size_t i = 1; i < plan->n_nodes; i++)
+        plan->nodes[i].is_excluded = plan->nodes[i].is_marked;
 }
 
 static double try_plan(struct search *search) {
@@ -35,7 +45,9 @@ static double try_plan(struct search *search) {
         plan_place(plan, search->n_context) ? plan_predict(plan).seconds : INFINITY;
     if (seconds * MARGIN < search->best_seconds) {
         search->best_seconds = seconds;
-        search->best_way = (struct way){plan->mode, plan->favours_fastest};
+        search->best_way = (struct way){.mode = plan->mode,
+                                        .favours_fastest = plan->favours_fastest,
+                                        .offers_output = plan->offers_output};
         for (size_t i = 1; i < plan->n_nodes; i++)
             plan->nodes[i].is_marked = plan->nodes[i].is_excluded;
     }
@@ -73,8 +85,21 @@ static void drop_least_missed(struct search *search) {
         least_missed->is_excluded = true;
 }
 
+/* A master that is listed after the node cannot come before it, except by taking what is left. */
+static void offer_output(struct search *search, struct plan_node *node) {
+    struct plan *plan = search->plan;
+    restore_best(search);
+    plan->offers_output = true;
+    node->is_excluded = false;
+    try_plan(search);
+    for (size_t i = 1; i < plan->n_nodes; i++)
+        plan->nodes[i].is_excluded |= plan->nodes[i].is_master;
+    try_plan(search);
+}
+
 bool plan_choose(struct plan *plan, uint32_t n_context) {
-    struct search search = {plan, n_context, ways[0], INFINITY};
+    struct search search = {
+        .plan = plan, .n_context = n_context, .best_way = ways[0], .best_seconds = INFINITY};
     plan->has_shares = false;
     plan->was_chosen = true;
     set_way(plan, ways[0]);
@@ -96,8 +121,9 @@ bool plan_choose(struct plan *plan, uint32_t n_context) {
         for (size_t n_left = plan->n_nodes - 1; n_left > 2; n_left--)
             (n_left > MAX_TRIED_DROPS ? drop_slowest : drop_least_missed)(&search);
     }
-    set_way(plan, search.best_way);
     for (size_t i = 1; i < plan->n_nodes; i++)
-        plan->nodes[i].is_excluded = plan->nodes[i].is_marked;
+        if (!plan_supports(&plan->nodes[i], &plan->units[plan->n_units - 2]))
+            offer_output(&search, &plan->nodes[i]);
+    restore_best(&search);
     return plan_place(plan, n_context);
 }

@@ -1,4 +1,7 @@
-/* The layer split. It makes the slowest stage as fast as memory allows. */
+/* The layer split. It makes the slowest stage as fast as memory allows.
+ *
+ * A node that can have a run of units can have any part of that run. So filling the nodes from the
+ * last one backwards shows how far they reach, and the master takes what lies before that. */
 #include <math.h>
 
 #include "kernels/numbers.h"
@@ -32,7 +35,7 @@ static double size_of(const struct attempt *a, uint32_t unit) {
     const struct plan *plan = a->plan;
     if (!a->heeds_memory)
         return plan->has_shares ? 1 : (double)plan_unit_bytes(plan, unit, a->n_context);
-    return plan->units[unit].multiplies * (unit + 1 == plan->n_units ? OUTPUT_USE : 1);
+    return unit_row_multiplies(&plan->units[unit]) * (unit + 1 == plan->n_units ? OUTPUT_USE : 1);
 }
 
 /* How many units a node can hold, going forwards from `edge` or backwards from it. */
@@ -41,8 +44,12 @@ static uint32_t capacity(const struct attempt *a, size_t index, uint32_t edge, b
     const uint32_t most = weight <= 0 ? 0 : forwards ? a->plan->n_units - edge : edge;
     uint64_t bytes = a->plan->work_bytes;
     double size = 0;
-    for (uint32_t n = 0; a->heeds_memory && n < most; n++) {
+    for (uint32_t n = 0; n < most; n++) {
         const uint32_t unit = forwards ? edge + n : edge - 1 - n;
+        if (!plan_allows(a->plan, &a->plan->nodes[index], unit))
+            return n;
+        if (!a->heeds_memory)
+            continue;
         bytes += plan_unit_bytes(a->plan, unit, a->n_context);
         size += size_of(a, unit);
         if (bytes > a->plan->nodes[index].free_bytes || (n > 0 && size / weight > a->max_load))
@@ -139,7 +146,7 @@ static bool is_master_listed(const struct plan *plan) {
 }
 
 void place_layers(struct plan *plan, uint32_t n_context, bool heeds_memory) {
-    struct attempt attempt = {plan, n_context, .heeds_memory = heeds_memory};
+    struct attempt attempt = {.plan = plan, .n_context = n_context, .heeds_memory = heeds_memory};
     if (share_out(&attempt, 0) <= plan->max_offloaded &&
         !(plan->nodes[0].n_units && is_master_listed(plan)))
         return;

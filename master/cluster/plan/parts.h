@@ -13,11 +13,25 @@ uint64_t plan_unit_bytes(const struct plan *plan, uint32_t unit, uint32_t n_cont
 uint32_t plan_least_kept(const struct plan *plan);     /* the units that may not leave the master */
 struct speed plan_speed(const struct plan_node *node); /* a guess, if it is not known */
 
-/* How much of each divisible thing a node has, from 0 to 1. */
-struct fractions {
-    double heads, ffn, vocabulary;
-};
-struct fractions plan_fractions(const struct plan *plan, const struct plan_node *node);
+bool plan_supports(const struct plan_node *node, const struct layer_cost *unit);
 
-/* The memory that those things take in the units from `first` on, when they are whole. */
-struct fractions plan_divisible_bytes(const struct plan *plan, uint32_t first, uint32_t n_pages);
+/* Whether a unit has any work along that axis. In a tensor split, that work ends in one sum. */
+static inline bool unit_has_axis(const struct layer_cost *unit, enum axis axis) {
+    return unit->parts[axis].weight_bytes + unit->parts[axis].expert_bytes > 0;
+}
+
+/* How much of an axis a node has, from 0 to 1. */
+double plan_fraction(const struct plan *plan, const struct plan_node *node, enum axis axis);
+
+struct axis_bytes {
+    double of[AXIS_COUNT];
+};
+/* What each axis takes in the units from `first` on, when they are whole; and a node's part. */
+struct axis_bytes plan_axis_bytes(const struct plan *plan, uint32_t first, uint32_t n_pages,
+                                  uint32_t n_slots);
+double plan_part_bytes(const struct plan *plan, const struct plan_node *node,
+                       const struct axis_bytes *whole);
+
+/* predict.c: the work of one row in a unit, in multiplies by weights. It leaves out attention to
+ * earlier positions. */
+double unit_row_multiplies(const struct layer_cost *unit);

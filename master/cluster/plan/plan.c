@@ -4,7 +4,9 @@
 #include "kernels/numbers.h"
 #include "master/cluster/plan/parts.h"
 
-#define CONTEXT_COST 1.05 /* the most that a longer context may slow a chosen plan by */
+#define ROOM_COST                                                                  \
+    1.05 /* the most that a longer context or more slots may slow a chosen plan by \
+          */
 
 const char *split_mode_name(enum split_mode mode) {
     static const char *const names[] = {"layer", "tensor", "auto"};
@@ -15,13 +17,36 @@ uint32_t plan_pages(const struct plan *plan, uint32_t n_context) {
     return (uint32_t)divide_up(n_context, PAGE_TOKENS) + plan->n_spare_pages;
 }
 
-static uint64_t bytes_with_pages(const struct plan_unit *unit, uint32_t n_pages) {
-    return unit->weight_bytes +
-           unit->page_bytes * (unit->max_pages ? min_size(n_pages, unit->max_pages) : n_pages);
+static uint64_t cost_bytes(const struct plan *plan, const struct op_cost *cost, uint32_t n_pages,
+                           uint32_t n_slots) {
+    if (cost->window && plan->max_window_pages)
+        n_pages = (uint32_t)min_size(n_pages, plan->max_window_pages);
+    return cost->weight_bytes + cost->expert_bytes + cost->block_bytes[STATE_PAGED] * n_pages +
+           cost->block_bytes[STATE_RECURRENT] * n_slots;
 }
 
 uint64_t plan_unit_bytes(const struct plan *plan, uint32_t unit, uint32_t n_context) {
-    return bytes_with_pages(&plan->units[unit], plan_pages(plan, n_context));
+    const uint32_t n_pages = plan_pages(plan, n_context);
+    uint64_t bytes = 0;
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+        bytes += cost_bytes(plan, &plan->units[unit].parts[axis], n_pages, plan->n_slots);
+    return bytes;
+}
+
+bool plan_supports(const struct plan_node *node, const struct layer_cost *unit) {
+    for (const struct op_cost *cost = unit->parts; cost < unit->parts + AXIS_COUNT; cost++)
+        if (cost->features & node->lacking_features || cost->formats & node->lacking_formats)
+            return false;
+    return true;
+}
+
+bool plan_allows(const struct plan *plan, const struct plan_node *node, uint32_t unit) {
+    if (!node->lacking_features && !node->lacking_formats)
+        return true;
+    const bool holds_it = node->held.count > 0 && node->held.first == unit;
+    const bool needs_last_layer = unit + 1 == plan->n_units && !plan->offers_output && !holds_it;
+    return plan_supports(node, &plan->units[unit]) &&
+           (!needs_last_layer || plan_supports(node, &plan->units[unit - 1]));
 }
 
 uint32_t plan_least_kept(const struct plan *plan) {
@@ -40,22 +65,26 @@ uint64_t plan_bytes(const struct plan *plan, uint32_t first, uint32_t n_units, u
     return bytes;
 }
 
-struct fractions plan_fractions(const struct plan *plan, const struct plan_node *node) {
-    if (!node->is_partial)
-        return (struct fractions){1, 1, 1};
-    return (struct fractions){(double)node->kv_heads.count / plan->n_kv_heads,
-                              (double)node->ffn.count / plan->ffn_width,
-                              (double)node->vocabulary.count / plan->n_vocab};
+double plan_fraction(const struct plan *plan, const struct plan_node *node, enum axis axis) {
+    const uint32_t size = plan->axis_sizes[axis];
+    return node->is_partial && size ? (double)node->parts[axis].count / size : 1;
 }
 
-struct fractions plan_divisible_bytes(const struct plan *plan, uint32_t first, uint32_t n_pages) {
-    struct fractions bytes = {.vocabulary = (double)plan->units[plan->n_units - 1].weight_bytes};
-    for (uint32_t unit = first; unit + 1 < plan->n_units; unit++) {
-        const struct plan_unit *layer = &plan->units[unit];
-        const double ffn_bytes = (double)layer->weight_bytes * (1 - layer->attention_part);
-        bytes.ffn += ffn_bytes;
-        bytes.heads += (double)bytes_with_pages(layer, n_pages) - ffn_bytes;
-    }
+struct axis_bytes plan_axis_bytes(const struct plan *plan, uint32_t first, uint32_t n_pages,
+                                  uint32_t n_slots) {
+    struct axis_bytes bytes = {0};
+    for (uint32_t unit = first; unit < plan->n_units; unit++)
+        for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+            bytes.of[axis] +=
+                (double)cost_bytes(plan, &plan->units[unit].parts[axis], n_pages, n_slots);
+    return bytes;
+}
+
+double plan_part_bytes(const struct plan *plan, const struct plan_node *node,
+                       const struct axis_bytes *whole) {
+    double bytes = 0;
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+        bytes += plan_fraction(plan, node, axis) * whole->of[axis];
     return bytes;
 }
 
@@ -63,11 +92,9 @@ uint64_t plan_node_bytes(const struct plan *plan, const struct plan_node *node,
                          uint32_t n_context) {
     if (!node->is_partial)
         return plan_bytes(plan, node->first_unit, node->n_units, n_context);
-    const struct fractions part = plan_fractions(plan, node);
-    const struct fractions whole =
-        plan_divisible_bytes(plan, node->first_unit, plan_pages(plan, n_context));
-    return plan->work_bytes + (uint64_t)(part.heads * whole.heads + part.ffn * whole.ffn +
-                                         part.vocabulary * whole.vocabulary);
+    const struct axis_bytes whole =
+        plan_axis_bytes(plan, node->first_unit, plan_pages(plan, n_context), plan->n_slots);
+    return plan->work_bytes + (uint64_t)plan_part_bytes(plan, node, &whole);
 }
 
 static bool fits(const struct plan *plan, uint32_t n_context) {
@@ -91,13 +118,29 @@ bool plan_place(struct plan *plan, uint32_t n_context) {
     return false;
 }
 
+/* What a plan may come to as it is given more state to hold. */
+struct bounds {
+    uint32_t max_kept; /* units on the master */
+    double max_seconds;
+};
+
+static struct bounds bounds_of_placed(const struct plan *plan) {
+    return (struct bounds){.max_kept = plan->nodes[0].n_units,
+                           .max_seconds = plan->was_chosen ? ROOM_COST * plan_predict(plan).seconds
+                                                           : INFINITY};
+}
+
+static bool place_within(struct plan *plan, uint32_t n_context, struct bounds bounds) {
+    return plan_place(plan, n_context) && plan->nodes[0].n_units <= bounds.max_kept &&
+           (isinf(bounds.max_seconds) || plan_predict(plan).seconds <= bounds.max_seconds);
+}
+
 /* Contexts count in whole pages, but for `limit` itself. */
-static uint32_t search(struct plan *plan, uint32_t limit, uint32_t max_kept, double max_seconds) {
+static uint32_t search(struct plan *plan, uint32_t limit, struct bounds bounds) {
     uint32_t low = 0, high = (uint32_t)divide_up(limit, PAGE_TOKENS);
     while (low < high) {
         const uint32_t middle = high - (high - low) / 2;
-        if (plan_place(plan, middle * PAGE_TOKENS) && plan->nodes[0].n_units <= max_kept &&
-            (isinf(max_seconds) || plan_predict(plan).seconds <= max_seconds))
+        if (place_within(plan, middle * PAGE_TOKENS, bounds))
             low = middle;
         else
             high = middle - 1;
@@ -108,7 +151,22 @@ static uint32_t search(struct plan *plan, uint32_t limit, uint32_t max_kept, dou
 uint32_t plan_largest_context(struct plan *plan, uint32_t floor, uint32_t limit) {
     floor = (uint32_t)min_size(floor, limit);
     if (!plan_place(plan, floor))
-        return search(plan, floor, plan->n_units, INFINITY);
-    return search(plan, limit, plan->nodes[0].n_units,
-                  plan->was_chosen ? CONTEXT_COST * plan_predict(plan).seconds : INFINITY);
+        return search(plan, floor,
+                      (struct bounds){.max_kept = plan->n_units, .max_seconds = INFINITY});
+    return search(plan, limit, bounds_of_placed(plan));
+}
+
+void plan_add_slots(struct plan *plan, uint32_t n_context, uint32_t limit) {
+    if (!plan_place(plan, n_context))
+        return;
+    const struct bounds bounds = bounds_of_placed(plan);
+    uint32_t low = plan->n_slots, high = limit;
+    while (low < high) {
+        plan->n_slots = high - (high - low) / 2;
+        if (place_within(plan, n_context, bounds))
+            low = plan->n_slots;
+        else
+            high = plan->n_slots - 1;
+    }
+    plan->n_slots = low;
 }

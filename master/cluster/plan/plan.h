@@ -2,10 +2,12 @@
  * speeds.
  *
  * A model is a row of units: its layers, then its output. In a layer split, nodes take runs of
- * them, in order. In a tensor split, they take a part of each. */
+ * them, in order. In a tensor split, they take a part of each axis of each. All that is known of a
+ * unit is what its operations cost and need, and no two units need be alike. */
 #pragma once
 
-#include "engine/arch/subgraph.h"
+#include "engine/arch/cost.h"
+#include "engine/arch/share.h"
 #include "engine/exec/speed.h"
 
 enum split_mode { SPLIT_LAYER, SPLIT_TENSOR, SPLIT_AUTO };
@@ -22,45 +24,39 @@ struct profile {
     struct link_speed link;
 };
 
-struct plan_unit {
-    uint64_t weight_bytes, page_bytes; /* the second for each page of KV cache */
-    double multiplies;              /* by its weights, for each row, as if it used every expert */
-    double multiplies_per_position; /* in its attention, for each row */
-    double attention_part;          /* of its weights; the rest is its FFN, or the output */
-    uint32_t window;                /* the most positions that it attends to, or 0 */
-    uint32_t max_pages;             /* that it needs in any context, or 0 */
-};
-
 struct plan_node {
     uint64_t free_bytes;
     double share; /* if shares are given by hand */
     bool is_master, is_cpu, is_excluded;
     struct profile profile;
     struct range held; /* units that a layer split leaves with it, if memory allows */
+    uint64_t lacking_features, lacking_formats; /* of those that the units need */
 
     /* The result. The ranges count only if it is partial. */
     uint32_t first_unit, n_units;
     bool is_partial;
-    struct range kv_heads, ffn, vocabulary;
+    struct range parts[AXIS_COUNT];
 
     bool is_marked; /* for the planner's own use */
 };
 
 struct plan {
-    const struct plan_unit *units;
+    const struct layer_cost *units; /* with pages for all attention, and no rings */
     uint32_t n_units;
-    uint32_t width, n_kv_heads, ffn_width, n_vocab;
-    uint32_t n_experts, n_used_experts; /* or 0 */
+    uint32_t width, axis_sizes[AXIS_COUNT];
     uint32_t max_step_rows;
     bool is_batch_sensitive; /* on a CPU, its logits depend on how a prompt is cut */
     bool has_narrow_sums;
-    uint64_t work_bytes;    /* what a node needs besides its part of the units */
-    uint32_t n_spare_pages; /* in the pool, besides those for the context */
-    uint32_t max_offloaded; /* units that may leave the master */
+    uint64_t work_bytes;       /* what a node needs besides its part of the units */
+    uint32_t n_spare_pages;    /* in the pool, besides those for the context */
+    uint32_t max_window_pages; /* that a windowed layer needs in any context, or 0 */
+    uint32_t n_slots;          /* of recurrent state, whatever the context */
+    uint32_t max_offloaded;    /* units that may leave the master */
 
     enum split_mode mode; /* never SPLIT_AUTO */
     bool has_shares;      /* if not, shares follow speed, within memory */
     bool favours_fastest; /* a layer split then fills the fastest nodes first */
+    bool offers_output;   /* to a node that cannot run the last layer, and so would have no more */
     bool was_chosen;      /* by plan_choose */
     bool bars_tensor;     /* from that choice */
 
@@ -72,19 +68,27 @@ struct plan {
 
 uint32_t plan_pages(const struct plan *plan, uint32_t n_context);
 
+/* Whether a node may be given a unit. The output is for nodes that could have the last layer too,
+ * unless the plan offers it to the others, or the node holds it already. */
+bool plan_allows(const struct plan *plan, const struct plan_node *node, uint32_t unit);
+
 /* What a node needs for `n_units` whole units from `first` on. */
 uint64_t plan_bytes(const struct plan *plan, uint32_t first, uint32_t n_units, uint32_t n_context);
 /* What it needs for all that it was given. */
 uint64_t plan_node_bytes(const struct plan *plan, const struct plan_node *node, uint32_t n_context);
 
-/* Gives each node its part, and says whether they all fit. If not, the nodes are left with their
- * shares as if memory were no limit. */
+/* Gives each node its part, of units that it is allowed, and says whether they all fit. If not, the
+ * nodes are left with their shares as if memory were no limit. */
 bool plan_place(struct plan *plan, uint32_t n_context);
 
 /* The largest context up to `limit` that fits, or 0. The master takes layers that the listed nodes
  * could hold only if that is needed for `floor` tokens, and then for no more than that. A chosen
  * plan goes past `floor` only as far as it stays about as fast. */
 uint32_t plan_largest_context(struct plan *plan, uint32_t floor, uint32_t limit);
+
+/* Raises `n_slots` towards `limit`, as far as that context still fits with no more layers on the
+ * master, and a chosen plan stays about as fast. Place the plan again afterwards. */
+void plan_add_slots(struct plan *plan, uint32_t n_context, uint32_t limit);
 
 /* Sets the mode and the excluded nodes that give the least predicted `seconds`, and places. If
  * nothing fits, it is a layer split over all nodes, and false. */

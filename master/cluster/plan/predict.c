@@ -13,8 +13,9 @@ enum {
 /* A step of many rows takes its multiplies' time, and this much of the time of reading. That is
  * each step's overhead, so it sets the size of a prompt's chunks too. */
 #define READ_OVERHEAD 0.9
-/* Attention multiplies floats, at about this share of the rate of the weights' products. */
-#define ATTENTION_RATE 0.33
+/* Attention and recurrences multiply floats, at about this share of the rate of the weights'
+ * products. */
+#define FLOAT_RATE 0.33
 /* Nodes of a tensor split wait for whichever was held up last, so each phase runs this long. */
 #define LOCK_STEP 1.15
 /* What a sum's hop to or from a worker costs beyond an echo's: the threads that carry it have to
@@ -29,9 +30,9 @@ struct load {
     double n_rows, n_outputs, n_sequences, position;
 };
 
-/* The parts of a step that nodes of a tensor split finish together. */
+/* The parts of a step that nodes of a tensor split finish together: its work along each axis. */
 struct phases {
-    double attention, ffn, output;
+    double seconds[AXIS_COUNT];
 };
 
 struct stage_time {
@@ -40,10 +41,21 @@ struct stage_time {
     double sent_bytes; /* by the master */
 };
 
-static double product_seconds(struct speed speed, const struct plan_unit *unit, double part,
-                              double n_rows) {
-    const double read_s = part * (double)unit->weight_bytes / speed.read_bytes_per_s;
-    const double multiply_s = part * n_rows * unit->multiplies / speed.multiplies_per_s;
+static double used_part(const struct op_cost *cost) {
+    return cost->n_experts ? (double)cost->n_used_experts / cost->n_experts : 0;
+}
+
+double unit_row_multiplies(const struct layer_cost *unit) {
+    double multiplies = 0;
+    for (const struct op_cost *cost = unit->parts; cost < unit->parts + AXIS_COUNT; cost++)
+        multiplies += cost->multiplies + used_part(cost) * cost->expert_multiplies +
+                      cost->state_multiplies / FLOAT_RATE;
+    return multiplies;
+}
+
+static double product_seconds(struct speed speed, double bytes, double multiplies, double n_rows) {
+    const double read_s = bytes / speed.read_bytes_per_s;
+    const double multiply_s = n_rows * multiplies / speed.multiplies_per_s;
     if (n_rows <= 1) /* the read speed was measured with one row's multiplies */
         return n_rows * read_s;
     return fmax(read_s, multiply_s + READ_OVERHEAD * read_s);
@@ -51,44 +63,62 @@ static double product_seconds(struct speed speed, const struct plan_unit *unit, 
 
 /* Rows read only the experts that any of them uses. A node with a part of the experts often gets
  * more than its part of those, and the others wait: for two, by the mean of a normal's size. */
-static double ffn_seconds(const struct plan *plan, struct speed speed,
-                          const struct plan_unit *layer, double part, double n_rows) {
-    if (plan->n_experts && n_rows > 0) {
-        const double used = (double)plan->n_used_experts / plan->n_experts;
-        const double read = n_rows > 1 ? 1 - pow(1 - used, n_rows) : used;
-        part += sqrt(2 / M_PI * part * (1 - part) * (1 - read) / (read * plan->n_experts));
-        part *= read;
-        n_rows *= used / read;
-    }
-    return product_seconds(speed, layer, part * (1 - layer->attention_part), n_rows);
+static double expert_seconds(struct speed speed, const struct op_cost *cost, double part,
+                             double n_rows) {
+    if (!cost->n_experts || n_rows == 0)
+        return 0;
+    const double used = used_part(cost), read = n_rows > 1 ? 1 - pow(1 - used, n_rows) : used;
+    part += sqrt(2 / M_PI * part * (1 - part) * (1 - read) / (read * cost->n_experts));
+    return part * read *
+           product_seconds(speed, (double)cost->expert_bytes, cost->expert_multiplies,
+                           n_rows * used / read);
 }
 
-static double attention_seconds(struct speed speed, const struct plan_unit *layer,
-                                struct load load) {
-    return (layer->window ? fmin(load.position, layer->window) : load.position) *
-           (load.n_sequences * (double)layer->page_bytes / PAGE_TOKENS / speed.read_bytes_per_s +
-            load.n_rows * layer->multiplies_per_position /
-                (ATTENTION_RATE * speed.multiplies_per_s));
+/* Each sequence reads the positions that it sees, or reads one slot and writes another. */
+static double state_seconds(struct speed speed, const struct op_cost *cost, struct load load) {
+    const double n_seen = cost->window ? fmin(load.position, cost->window) : load.position;
+    const double bytes = n_seen * (double)cost->block_bytes[STATE_PAGED] / PAGE_TOKENS +
+                         2 * (double)cost->block_bytes[STATE_RECURRENT];
+    const double multiplies = n_seen * cost->multiplies_per_position + cost->state_multiplies;
+    return load.n_sequences * bytes / speed.read_bytes_per_s +
+           load.n_rows * multiplies / (FLOAT_RATE * speed.multiplies_per_s);
+}
+
+static double cost_seconds(struct speed speed, const struct op_cost *cost, double part,
+                           struct load load) {
+    const double products_s =
+        product_seconds(speed, (double)cost->weight_bytes, cost->multiplies, load.n_rows);
+    return part * (products_s + state_seconds(speed, cost, load)) +
+           expert_seconds(speed, cost, part, load.n_rows);
+}
+
+/* Rows without an output are dropped before the last layer's FFN. */
+static struct load load_at(const struct plan *plan, uint32_t unit, enum axis axis,
+                           struct load load) {
+    if (unit + 1 == plan->n_units || (unit + 2 == plan->n_units && axis == AXIS_FFN))
+        load.n_rows = load.n_outputs;
+    return load;
 }
 
 static struct phases node_phases(const struct plan *plan, const struct plan_node *node,
                                  struct load load) {
     const struct speed speed = plan_speed(node);
-    const struct fractions part = plan_fractions(plan, node);
     struct phases phases = {0};
-    for (uint32_t i = node->first_unit; i < node->first_unit + node->n_units; i++) {
-        const struct plan_unit *unit = &plan->units[i];
-        if (i + 1 == plan->n_units) {
-            phases.output = product_seconds(speed, unit, part.vocabulary, load.n_outputs);
-            break;
-        }
-        phases.attention +=
-            product_seconds(speed, unit, part.heads * unit->attention_part, load.n_rows) +
-            part.heads * attention_seconds(speed, unit, load);
-        phases.ffn += ffn_seconds(plan, speed, unit, part.ffn,
-                                  i + 2 == plan->n_units ? load.n_outputs : load.n_rows);
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
+        const double part = plan_fraction(plan, node, axis);
+        for (uint32_t unit = node->first_unit; unit < node->first_unit + node->n_units; unit++)
+            if (unit_has_axis(&plan->units[unit], axis))
+                phases.seconds[axis] += cost_seconds(speed, &plan->units[unit].parts[axis], part,
+                                                     load_at(plan, unit, axis, load));
     }
     return phases;
+}
+
+static double total_seconds(struct phases phases) {
+    double seconds = 0;
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+        seconds += phases.seconds[axis];
+    return seconds;
 }
 
 static bool is_remote(const struct plan_node *node) {
@@ -115,19 +145,18 @@ static double activation_bytes(const struct plan *plan, struct load load) {
 
 static struct stage_time whole_stage(const struct plan *plan, const struct plan_node *node,
                                      struct load load) {
-    const struct phases phases = node_phases(plan, node, load);
     const double bytes = activation_bytes(plan, load);
     const bool is_last = node->first_unit + node->n_units == plan->n_units;
     const double wire_s = is_remote(node) ? bytes / node->profile.link.bytes_per_s : 0;
-    return (struct stage_time){fmax(phases.attention + phases.ffn + phases.output, wire_s),
-                               one_way_seconds(node, bytes) +
-                                   one_way_seconds(node, is_last ? 0 : bytes),
-                               is_remote(node) ? bytes : 0};
+    return (struct stage_time){.busy_s = fmax(total_seconds(node_phases(plan, node, load)), wire_s),
+                               .transit_s = one_way_seconds(node, bytes) +
+                                            one_way_seconds(node, is_last ? 0 : bytes),
+                               .sent_bytes = is_remote(node) ? bytes : 0};
 }
 
 /* The time for which a sum holds up all members. A pair swaps its parts. More members send theirs
  * to the master, which sends the sum to each; all of that shares the master's link. */
-static double exchange_seconds(const struct plan *plan, double bytes, bool is_attention) {
+static double exchange_seconds(const struct plan *plan, double bytes, enum axis axis) {
     double slowest_s = 0, both_s = 0, n_members = 0, n_remote = 0, n_sending = 0, held_s = 0;
     for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
         if (!node->is_partial)
@@ -138,7 +167,7 @@ static double exchange_seconds(const struct plan *plan, double bytes, bool is_at
         held_s += plan_speed(node).contention * CONTENDED_SUM_S;
         n_members++;
         n_remote += is_remote(node);
-        n_sending += is_remote(node) && (!is_attention || node->kv_heads.count > 0);
+        n_sending += is_remote(node) && node->parts[axis].count > 0;
     }
     const double n_queued = fmax(n_sending - 1, 0) + fmax(n_remote - 1, 0);
     const double queue_s = bytes / master_bytes_per_s(plan);
@@ -146,25 +175,35 @@ static double exchange_seconds(const struct plan *plan, double bytes, bool is_at
            (n_members == 2 ? both_s + n_queued / 2 * queue_s : 2 * slowest_s + n_queued * queue_s);
 }
 
+static double count_sums(const struct plan *plan, enum axis axis) {
+    double n_sums = 0;
+    for (uint32_t unit = plan->nodes[0].n_units; unit + 1 < plan->n_units; unit++)
+        n_sums += unit_has_axis(&plan->units[unit], axis);
+    return n_sums;
+}
+
 static struct stage_time shared_stage(const struct plan *plan, struct load load) {
     struct phases slowest = {0};
-    double n_remote = 0, n_layers = 0;
+    double n_remote = 0;
     for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
         if (!node->is_partial)
             continue;
         const struct phases own = node_phases(plan, node, load);
-        slowest = (struct phases){fmax(slowest.attention, own.attention),
-                                  fmax(slowest.ffn, own.ffn), fmax(slowest.output, own.output)};
+        for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+            slowest.seconds[axis] = fmax(slowest.seconds[axis], own.seconds[axis]);
         n_remote += is_remote(node);
-        n_layers = node->n_units - 1;
     }
     const double input_bytes = activation_bytes(plan, load);
     const double bytes = plan->has_narrow_sums ? input_bytes / 2 : input_bytes;
-    const double ffn_exchange_s = exchange_seconds(plan, bytes, false);
-    return (struct stage_time){LOCK_STEP * (slowest.attention + slowest.ffn + slowest.output) +
-                                   n_layers *
-                                       (exchange_seconds(plan, bytes, true) + ffn_exchange_s),
-                               ffn_exchange_s, n_remote * (input_bytes + 2 * n_layers * bytes)};
+    struct stage_time stage = {.busy_s = LOCK_STEP * total_seconds(slowest),
+                               .transit_s = exchange_seconds(plan, bytes, AXIS_VOCABULARY),
+                               .sent_bytes = n_remote * input_bytes};
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
+        const double n_sums = count_sums(plan, axis);
+        stage.busy_s += n_sums * exchange_seconds(plan, bytes, axis);
+        stage.sent_bytes += n_sums * n_remote * bytes;
+    }
+    return stage;
 }
 
 struct step_time {
@@ -195,12 +234,13 @@ static struct step_time time_step(const struct plan *plan, struct load load) {
 
 struct pacing plan_pacing(const struct plan *plan) {
     enum { MANY = 1024 };
-    const struct step_time once = time_step(plan, (struct load){.n_rows = MANY});
+    const struct step_time once = time_step(plan, (struct load){.n_rows = MANY, .n_sequences = 1});
     for (size_t i = 0; plan->is_batch_sensitive && i < plan->n_nodes; i++)
         if (plan->nodes[i].n_units && plan->nodes[i].is_cpu)
             return (struct pacing){once.n_stages, FIXED_MIN_ROWS, plan->max_step_rows,
                                    FIXED_OVERHEAD_ROWS};
-    const struct step_time twice = time_step(plan, (struct load){.n_rows = 2 * MANY});
+    const struct step_time twice =
+        time_step(plan, (struct load){.n_rows = 2 * MANY, .n_sequences = 1});
     const double row_s = (twice.period_s - once.period_s) / MANY;
     return (struct pacing){once.n_stages, 1, plan->max_step_rows,
                            row_s > 0 ? fmax(once.period_s / row_s - MANY, 0) : 0};
@@ -225,7 +265,8 @@ uint32_t pacing_shared_rows(const struct pacing *pacing) {
 static struct rate predict_prompt(const struct plan *plan) {
     const struct pacing pacing = plan_pacing(plan);
     const double n_steps = (double)divide_up(USUAL_PROMPT, pacing_rows(&pacing, USUAL_PROMPT));
-    struct load load = {USUAL_PROMPT / n_steps, 0, 1, USUAL_PROMPT / 2.0};
+    struct load load = {
+        .n_rows = USUAL_PROMPT / n_steps, .n_sequences = 1, .position = USUAL_PROMPT / 2.0};
     const struct step_time step = time_step(plan, load);
     load.n_outputs = 1;
     const double seconds = (n_steps - 1) * step.period_s + time_step(plan, load).latency_s;
@@ -237,7 +278,9 @@ static struct rate predict_answers(const struct plan *plan, uint32_t n_sequences
     const double group =
         fmin(ceil((double)n_sequences / plan_pacing(plan).n_stages), plan->max_step_rows);
     const double n_groups = ceil(n_sequences / group), n = n_sequences / n_groups;
-    const struct step_time step = time_step(plan, (struct load){n, n, n, USUAL_ANSWER / 2.0});
+    const struct load load = {
+        .n_rows = n, .n_outputs = n, .n_sequences = n, .position = USUAL_ANSWER / 2.0};
+    const struct step_time step = time_step(plan, load);
     const double seconds = fmax(step.latency_s, n_groups * step.period_s);
     return (struct rate){n_sequences / seconds, n_groups * step.link_s / seconds};
 }

@@ -1,9 +1,9 @@
-/* The tensor split. KV heads, FFN rows and the vocabulary are dealt out a piece at a time, each to
- * the node that would finish it first and has the room.
+/* The tensor split. Each axis is dealt out by itself, a piece at a time, each piece to the node
+ * that would finish it first and has the room.
  *
- * Nodes wait for each other after attention and again after the FFN, so a node with fewer heads
- * gains nothing by more FFN rows. Those make up for heads only in shares by hand, and for memory.
- */
+ * Nodes wait for each other after the work along each axis, so a node with fewer heads gains
+ * nothing by more FFN rows. Those make up for heads only in shares by hand, and for memory. */
+#include <assert.h>
 #include <math.h>
 
 #include "kernels/numbers.h"
@@ -15,26 +15,37 @@ struct deal {
     struct plan *plan;
     uint32_t n_kept;
     bool heeds_memory;
-    struct fractions bytes, weight_bytes; /* the second without the KV cache */
+    struct axis_bytes bytes;
+    struct axis_bytes layer_weight_bytes; /* without state, and without the output */
+    uint32_t pieces[AXIS_COUNT];
 };
 
-enum thing { HEADS, VOCABULARY, FFN };
+/* In the order of dealing: the coarsest pieces first, and last what makes up for the rest. */
+static const struct axis_rule {
+    enum axis axis;
+    bool is_of_rows; /* every member has some; of heads it may have none */
+} rules[AXIS_COUNT] = {
+    {.axis = AXIS_KV_HEADS},
+    {.axis = AXIS_RECURRENT_HEADS},
+    {.axis = AXIS_VOCABULARY, .is_of_rows = true},
+    {.axis = AXIS_FFN, .is_of_rows = true},
+};
 
-static struct range *range_of(struct plan_node *node, enum thing thing) {
-    return thing == HEADS ? &node->kv_heads : thing == FFN ? &node->ffn : &node->vocabulary;
-}
-
-static uint32_t total_of(const struct plan *plan, enum thing thing) {
-    return thing == HEADS ? plan->n_kv_heads : thing == FFN ? plan->ffn_width : plan->n_vocab;
+/* Of the unit that gives the axis its size. */
+static uint32_t n_experts_along(const struct plan *plan, enum axis axis) {
+    for (uint32_t unit = 0; unit < plan->n_units; unit++)
+        if (unit_has_axis(&plan->units[unit], axis))
+            return plan->units[unit].parts[axis].n_experts;
+    return 0;
 }
 
 /* Whole strips where they are fine enough, since a worker's cache holds those. */
-static uint32_t piece_of(const struct plan *plan, enum thing thing, size_t n_members) {
-    if (thing == FFN && plan->n_experts)
-        return plan->ffn_width / plan->n_experts;
-    uint32_t piece = thing == HEADS ? 1 : STRIP_LENGTH;
-    while (piece > WEIGHT_ROW_ALIGNMENT &&
-           total_of(plan, thing) / piece < PIECES_PER_NODE * n_members)
+static uint32_t piece_of(const struct plan *plan, struct axis_rule rule, size_t n_members) {
+    const uint32_t size = plan->axis_sizes[rule.axis], n_experts = n_experts_along(plan, rule.axis);
+    if (n_experts)
+        return size / n_experts;
+    uint32_t piece = rule.is_of_rows ? STRIP_LENGTH : 1;
+    while (piece > WEIGHT_ROW_ALIGNMENT && size / piece < PIECES_PER_NODE * n_members)
         piece /= 2;
     return piece;
 }
@@ -47,33 +58,33 @@ static double weight_of(const struct deal *deal, const struct plan_node *node) {
     return deal->heeds_memory ? plan_speed(node).read_bytes_per_s : (double)node->free_bytes;
 }
 
-static double layer_bytes(const struct plan *plan, const struct plan_node *node,
-                          struct fractions bytes) {
-    const struct fractions part = plan_fractions(plan, node);
-    return part.heads * bytes.heads + part.ffn * bytes.ffn;
+static bool is_willing(const struct deal *deal, const struct plan_node *node) {
+    for (uint32_t unit = deal->n_kept; unit < deal->plan->n_units; unit++)
+        if (!plan_allows(deal->plan, node, unit))
+            return false;
+    return weight_of(deal, node) > 0;
 }
 
 static bool has_room(const struct deal *deal, const struct plan_node *node) {
-    const double output_bytes =
-        plan_fractions(deal->plan, node).vocabulary * deal->bytes.vocabulary;
-    return !deal->heeds_memory || (double)deal->plan->work_bytes +
-                                          layer_bytes(deal->plan, node, deal->bytes) +
-                                          output_bytes <
-                                      (double)node->free_bytes;
+    return !deal->heeds_memory ||
+           (double)deal->plan->work_bytes + plan_part_bytes(deal->plan, node, &deal->bytes) <
+               (double)node->free_bytes;
 }
 
-/* Every member has some of the FFN and of the vocabulary. Returns how many there are. */
-static size_t enrol(const struct deal *deal, uint32_t ffn_piece, uint32_t vocabulary_piece) {
+/* Gives each member its first piece of each axis of rows. Returns how many members there are. */
+static uint32_t enrol(const struct deal *deal) {
     struct plan *plan = deal->plan;
-    size_t n_members = 0;
+    uint32_t n_members = 0;
     for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
-        node->is_partial = true;
-        node->kv_heads.count = 0;
-        node->ffn.count = ffn_piece;
-        node->vocabulary.count = vocabulary_piece;
-        node->is_partial = deal->n_kept < plan->n_units && weight_of(deal, node) > 0 &&
-                           has_room(deal, node) && n_members * ffn_piece < plan->ffn_width &&
-                           n_members * vocabulary_piece < plan->n_vocab;
+        bool has_rows_left = true;
+        for (const struct axis_rule *rule = rules; rule < rules + AXIS_COUNT; rule++) {
+            const uint32_t count = rule->is_of_rows ? deal->pieces[rule->axis] : 0;
+            node->parts[rule->axis].count = count;
+            has_rows_left &= !count || n_members * count < plan->axis_sizes[rule->axis];
+        }
+        node->is_partial = true; /* so that its parts count for its room */
+        node->is_partial = deal->n_kept < plan->n_units && has_rows_left &&
+                           is_willing(deal, node) && has_room(deal, node);
         node->first_unit = deal->n_kept;
         node->n_units = node->is_partial ? plan->n_units - deal->n_kept : 0;
         n_members += node->is_partial;
@@ -81,72 +92,78 @@ static size_t enrol(const struct deal *deal, uint32_t ffn_piece, uint32_t vocabu
     return n_members;
 }
 
-static struct plan_node *best_taker(const struct deal *deal, enum thing thing, uint32_t piece) {
+static struct plan_node *best_taker(const struct deal *deal, enum axis axis) {
     struct plan *plan = deal->plan;
+    const bool makes_up = axis == AXIS_FFN && plan->has_shares && deal->bytes.of[axis] > 0;
     struct plan_node *best = NULL;
     double least = INFINITY;
     for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
         if (!node->is_partial)
             continue;
-        struct range *range = range_of(node, thing);
-        range->count += piece;
-        const bool makes_up = thing == FFN && plan->has_shares && deal->bytes.ffn > 0;
+        struct range *range = &node->parts[axis];
+        range->count += deal->pieces[axis];
         const double load =
-            (makes_up ? layer_bytes(plan, node, deal->weight_bytes) : range->count) /
+            (makes_up ? plan_part_bytes(plan, node, &deal->layer_weight_bytes) : range->count) /
             weight_of(deal, node);
         if ((!best || load < least) && has_room(deal, node)) {
             best = node;
             least = load;
         }
-        range->count -= piece;
+        range->count -= deal->pieces[axis];
     }
     return best;
 }
 
 /* The last piece may be short. */
-static bool deal_out(const struct deal *deal, enum thing thing, uint32_t piece, uint32_t n_dealt) {
+static bool deal_out(const struct deal *deal, struct axis_rule rule, uint32_t n_members) {
     struct plan *plan = deal->plan;
-    const uint32_t total = total_of(plan, thing);
-    for (; n_dealt < total; n_dealt += piece) {
-        struct plan_node *taker = best_taker(deal, thing, piece);
+    const uint32_t total = plan->axis_sizes[rule.axis], piece = deal->pieces[rule.axis];
+    for (uint32_t n_dealt = rule.is_of_rows ? n_members * piece : 0; n_dealt < total;
+         n_dealt += piece) {
+        struct plan_node *taker = best_taker(deal, rule.axis);
         if (!taker)
             return false;
-        range_of(taker, thing)->count += piece;
+        taker->parts[rule.axis].count += piece;
     }
     uint32_t first = 0;
     for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
-        struct range *range = range_of(node, thing);
+        struct range *range = &node->parts[rule.axis];
         *range = (struct range){
-            first, node->is_partial ? (uint32_t)min_size(range->count, total - first) : 0};
+            .first = first,
+            .count = node->is_partial ? (uint32_t)min_size(range->count, total - first) : 0};
         first += range->count;
     }
+    assert(first == total);
     return true;
 }
 
 static bool try_deal(struct plan *plan, uint32_t n_kept, uint32_t n_context, bool heeds_memory) {
-    const struct deal deal = {plan, n_kept, heeds_memory,
-                              plan_divisible_bytes(plan, n_kept, plan_pages(plan, n_context)),
-                              plan_divisible_bytes(plan, n_kept, 0)};
+    struct deal deal = {
+        .plan = plan,
+        .n_kept = n_kept,
+        .heeds_memory = heeds_memory,
+        .bytes = plan_axis_bytes(plan, n_kept, plan_pages(plan, n_context), plan->n_slots),
+        .layer_weight_bytes = plan_axis_bytes(plan, n_kept, 0, 0)};
+    deal.layer_weight_bytes.of[AXIS_VOCABULARY] = 0;
     plan->nodes[0].first_unit = 0;
     plan->nodes[0].n_units = n_kept;
     size_t n_willing = 0;
     for (size_t i = 1; i < plan->n_nodes; i++)
-        n_willing += weight_of(&deal, &plan->nodes[i]) > 0;
-    const uint32_t ffn_piece = piece_of(plan, FFN, n_willing);
-    const uint32_t vocabulary_piece = piece_of(plan, VOCABULARY, n_willing);
-    const uint32_t n_members = (uint32_t)enrol(&deal, ffn_piece, vocabulary_piece);
+        n_willing += is_willing(&deal, &plan->nodes[i]);
+    for (size_t i = 0; i < AXIS_COUNT; i++)
+        deal.pieces[rules[i].axis] = piece_of(plan, rules[i], n_willing);
+    const uint32_t n_members = enrol(&deal);
     if (n_kept == plan->n_units)
         return true;
-    if (!deal_out(&deal, HEADS, 1, 0) ||
-        !deal_out(&deal, VOCABULARY, vocabulary_piece, n_members * vocabulary_piece) ||
-        !deal_out(&deal, FFN, ffn_piece, n_members * ffn_piece))
-        return false;
+    for (size_t i = 0; i < AXIS_COUNT; i++)
+        if (!deal_out(&deal, rules[i], n_members))
+            return false;
     for (size_t i = 1; n_members == 1 && i < plan->n_nodes; i++)
         plan->nodes[i].is_partial = false;
     return true;
 }
 
-/* The master keeps the fewest layers that leave the others a part that they can hold. */
+/* The master keeps the fewest layers that leave the others a part that they can hold and run. */
 void place_tensor(struct plan *plan, uint32_t n_context, bool heeds_memory) {
     uint32_t too_few = plan_least_kept(plan), enough = plan->n_units;
     if (try_deal(plan, too_few, n_context, heeds_memory))

@@ -27,7 +27,10 @@ static void append_parts(const struct share *share, const struct model_info *inf
                          struct buffer *out) {
     const uint32_t n_heads = share_part(share, info, AXIS_KV_HEADS).count;
     const uint32_t n_rows = share_part(share, info, AXIS_FFN).count;
-    buffer_printf(out, "%8u  %3.0f%%  ", n_heads, 100.0 * n_rows / info->axis_sizes[AXIS_FFN]);
+    buffer_printf(out, "%8u  ", n_heads);
+    if (model_is_recurrent(info))
+        buffer_printf(out, "%15u  ", share_part(share, info, AXIS_RECURRENT_HEADS).count);
+    buffer_printf(out, "%3.0f%%  ", 100.0 * n_rows / info->axis_sizes[AXIS_FFN]);
 }
 
 void plan_text_holdings(const struct cluster *cluster, struct buffer *out) {
@@ -39,8 +42,12 @@ void plan_text_holdings(const struct cluster *cluster, struct buffer *out) {
     size_t name_width = strlen("node");
     for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
         name_width = max_size(name_width, strlen(cluster_node(cluster, i)->device->name));
-    buffer_printf(out, "  %-*s  %-15s %9s %9s  %sdevice\n", (int)name_width, "node", "layers",
-                  "weights", "KV cache", is_tensor_split ? "KV heads   FFN  " : "");
+    buffer_printf(out, "  %-*s  %-15s %9s %9s  ", (int)name_width, "node", "layers", "weights",
+                  "KV cache");
+    if (is_tensor_split)
+        buffer_printf(out, "KV heads  %s FFN  ",
+                      model_is_recurrent(info) ? "recurrent heads  " : "");
+    buffer_append_text(out, "device\n");
     for (size_t i = 0; i < cluster_n_nodes(cluster); i++) {
         const struct cluster_node *node = cluster_node(cluster, i);
         buffer_printf(out, "  %-*s  ", (int)name_width, node->device->name);
