@@ -1,4 +1,4 @@
-"""What is measured: the models, their two tests, and the ratio that each should reach."""
+"""What is measured: the models, and their two tests."""
 
 import sys
 from dataclasses import dataclass
@@ -24,8 +24,6 @@ TESTS = (Test(512, is_prompt=True), Test(128, is_prompt=False))
 class Row:
     shape: str
     mix: str
-    prompt_target: float
-    generation_target: float
     depth: int = 0
 
     @property
@@ -35,9 +33,6 @@ class Row:
     @property
     def title(self) -> str:
         return f"{self.shape} {self.mix}" + (f" at depth {self.depth}" if self.depth else "")
-
-    def target(self, test: Test) -> float:
-        return self.prompt_target if test.is_prompt else self.generation_target
 
     def model_file(self, folder: Path) -> Path:
         """Makes it if it is missing. An interrupted one never gets the name."""
@@ -52,12 +47,12 @@ class Row:
 
 
 ROWS = (
-    Row("qwen2.5-7b", "q5_k_m", 1.5, 1.4),
-    Row("qwen2.5-1.5b", "q4_k_m", 1.6, 1.5),
-    Row("ernie4.5-0.3b", "q4_k_m", 1.4, 1.5),
-    Row("llama3.2-1b", "q4_0", 1.3, 1.4),
-    Row("llama3.2-1b", "q8_0", 1.05, 1.3),
-    Row("llama3.2-1b", "f16", 1.0, 1.1),
-    Row("qwen3-30b-a3b-16l", "q4_k_m", 1.2, 1.2),
-    Row("qwen2.5-1.5b", "q4_k_m", 1.2, 1.3, depth=4096),
+    Row("qwen2.5-7b", "q5_k_m"),
+    Row("qwen2.5-1.5b", "q4_k_m"),
+    Row("ernie4.5-0.3b", "q4_k_m"),
+    Row("llama3.2-1b", "q4_0"),
+    Row("llama3.2-1b", "q8_0"),
+    Row("llama3.2-1b", "f16"),
+    Row("qwen3-30b-a3b-16l", "q4_k_m"),
+    Row("qwen2.5-1.5b", "q4_k_m", depth=4096),
 )

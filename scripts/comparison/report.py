@@ -35,20 +35,18 @@ def cell_line(comparison: Comparison, row: Row, test: Test, roofline: Roofline |
             contenders.append([by_round[n + 1] for n in range(comparison.n_rounds)])
             line.append(f"{median(contenders[-1]):.1f}")
     ours, *peers = contenders
-    target = row.target(test)
     if peers:
         ratios = [a / b for a, b in zip(ours, max(peers, key=median), strict=True)]
         line += [f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
-        line += [f"{target:.2f}", "yes" if median(ratios) >= target else "no"]
     else:
-        line += [NOTHING, NOTHING, f"{target:.2f}", NOTHING]
+        line += [NOTHING, NOTHING]
     return [*line, f"{median(ours) / roofline.speed(row, test):.0%}" if roofline else NOTHING]
 
 
 def report(comparison: Comparison) -> str:
     roofline = median_roofline(comparison)
     names = [engine.name for engine in comparison.engines]
-    head = ["model", "test", *names, "ratio", "range", "target", "met", "of roofline"]
+    head = ["model", "test", *names, "ratio", "range", "of roofline"]
     lines = [
         cell_line(comparison, row, test, roofline)
         for row in comparison.rows

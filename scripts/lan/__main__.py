@@ -70,7 +70,7 @@ def compare(args: argparse.Namespace, stack: ExitStack) -> list[str]:
                     SECTIONS[name](Round(number, model, engine, results))
     columns = [report.Column(model, engine, results) for model in models for engine in engines]
     return [
-        report.targets(columns),
+        report.measures(columns),
         "Ratios are medians over the rounds, with their range.",
         report.predictions([column for column in columns if column.engine is shoal]),
         f"A prediction for {models[0].stem}, in t/s, with the busy share of the master's link:",

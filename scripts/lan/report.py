@@ -81,51 +81,44 @@ def restart_ratio(column: Column) -> str:
     return ratio_text(ratios(*times))
 
 
-def rows() -> Iterator[tuple[str, str, str, Cell]]:
+def rows() -> Iterator[tuple[str, str, Cell]]:
     r = rounds
     worker = "one 2-thread worker, over 2 local threads"
     layers = "two 1-core workers, layer split, over 1 local core"
     tensor = "`local` and one worker, tensor split, over 1 local core"
-    yield worker, "pp64", "0.97 (0.94 on the 1.5B)", over(r.ONE_WORKER, r.TWO_THREADS, r.PP64)
-    yield "", "tg128", "the same", over(r.ONE_WORKER, r.TWO_THREADS, r.TG128)
-    yield layers, "pp512", "1.7", over(r.LAYERS, r.ONE_CORE, r.PP512)
-    yield "", "16 sequences", "1.5", over(r.LAYERS, r.ONE_CORE, r.MANY)
-    yield "", "tg128", "", over(r.LAYERS, r.ONE_CORE, r.TG128)
+    yield worker, "pp64", over(r.ONE_WORKER, r.TWO_THREADS, r.PP64)
+    yield "", "tg128", over(r.ONE_WORKER, r.TWO_THREADS, r.TG128)
+    yield layers, "pp512", over(r.LAYERS, r.ONE_CORE, r.PP512)
+    yield "", "16 sequences", over(r.LAYERS, r.ONE_CORE, r.MANY)
+    yield "", "tg128", over(r.LAYERS, r.ONE_CORE, r.TG128)
     yield (
         "",
         "bytes a token and worker",
-        "two activations and 4 kB",
         lambda c: c.shown("traffic", "bytes", lambda n: f"{n / 1000:.1f} kB"),
     )
-    yield tensor, "tg128", "1.5", over(r.TENSOR, r.ONE_CORE, r.TG128)
-    yield "", "pp512", "", over(r.TENSOR, r.ONE_CORE, r.PP512)
-    yield "the same on two workers", "tg128", "", over(r.TENSOR_OF_WORKERS, r.ONE_CORE, r.TG128)
-    yield (
-        "2 local threads, over 1: its ceiling",
-        "tg128",
-        "",
-        over(r.BOTH_CORES, r.ONE_CORE, r.TG128),
-    )
-    yield "first load", "share of the link's rate", "90%", link_share
-    yield "", "master's peak RSS", "250 MB", megabytes("first load", "peak_rss")
+    yield tensor, "tg128", over(r.TENSOR, r.ONE_CORE, r.TG128)
+    yield "", "pp512", over(r.TENSOR, r.ONE_CORE, r.PP512)
+    yield "the same on two workers", "tg128", over(r.TENSOR_OF_WORKERS, r.ONE_CORE, r.TG128)
+    yield "2 local threads, over 1: its ceiling", "tg128", over(r.BOTH_CORES, r.ONE_CORE, r.TG128)
+    yield "first load", "share of the link's rate", link_share
+    yield "", "master's peak RSS", megabytes("first load", "peak_rss")
     yield (
         "second start, worker still up",
         "to first token",
-        "2 s",
         lambda c: c.shown("still up", "seconds", lambda seconds: f"{seconds:.2f} s"),
     )
-    yield "", "sent", "1 MB", megabytes("still up", "sent")
-    yield "second start, worker restarted", "time, over a local start's", "2", restart_ratio
-    yield "", "sent", "1 MB", megabytes("restarted", "sent")
+    yield "", "sent", megabytes("still up", "sent")
+    yield "second start, worker restarted", "time, over a local start's", restart_ratio
+    yield "", "sent", megabytes("restarted", "sent")
     for each in r.CONDITIONS:
         plans = [r.ONE_CORE, *each.plans]
-        yield f"`-sm auto`, {each.name}", "over the best by hand", "0.9", auto_over(each, plans)
-        yield "", "over one node", "0.95", auto_over(each, [r.ONE_CORE])
+        yield f"`-sm auto`, {each.name}", "over the best by hand", auto_over(each, plans)
+        yield "", "over one node", auto_over(each, [r.ONE_CORE])
 
 
-def targets(columns: Sequence[Column]) -> str:
-    head = ["set-up", "measure", "target", *(f"{c.engine.name}, {c.model.stem}" for c in columns)]
-    lines = [[*row[:3], *map(row[3], columns)] for row in rows()]
+def measures(columns: Sequence[Column]) -> str:
+    head = ["set-up", "measure", *(f"{c.engine.name}, {c.model.stem}" for c in columns)]
+    lines = [[set_up, measure, *map(cell, columns)] for set_up, measure, cell in rows()]
     return markdown_table(head, lines)
 
 

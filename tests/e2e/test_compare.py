@@ -74,8 +74,8 @@ def test_ratios_are_medians_of_alternating_rounds_against_each_cells_best_peer(m
     )
     done = machine.compare(f"--llama llama --ik ik --rows {SMALL} --rounds 3")
     assert [list(line.values())[1:-1] for line in table(done)] == [
-        ["pp512", "300.0", "180.0", "200.0", "150.0", "1.10", "0.90 to 1.50", "1.05", "yes"],
-        ["tg128", "25.0", "20.0", "19.0", "18.0", "1.25", "1.20 to 1.30", "1.30", "no"],
+        ["pp512", "300.0", "180.0", "200.0", "150.0", "1.10", "0.90 to 1.50"],
+        ["tg128", "25.0", "20.0", "19.0", "18.0", "1.25", "1.20 to 1.30"],
     ]
     order = "shoal llama ik ik-rtr  llama ik ik-rtr shoal  ik ik-rtr shoal llama"
     assert [call["engine"] for call in machine.calls()] == order.split()
@@ -152,7 +152,7 @@ def test_bad_input_is_named(machine, flags, status, message):
 
 
 def test_a_missing_model_is_made_and_the_real_shoal_measures_it(tmp_path):
-    row = cells.Row("tiny-qwen2", "q4_k_m", 1, 1, depth=64)
+    row = cells.Row("tiny-qwen2", "q4_k_m", depth=64)
     model = row.model_file(tmp_path / "models")
     assert list(model.parent.iterdir()) == [model]
     (shoal,) = find_engines(SHOAL, None, None)
