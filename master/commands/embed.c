@@ -11,6 +11,7 @@
 #include "master/commands/shared/model_file.h"
 #include "master/commands/shared/pooling_flag.h"
 #include "master/commands/shared/runtime.h"
+#include "master/scheduler/pooling.h"
 #include "master/terminal/input.h"
 
 enum { N_SEQUENCES = 32, TEXTS_AT_ONCE = 256 };
@@ -181,17 +182,20 @@ static void print_vector(const struct job *job, size_t index, float *vector) {
         puts(format == OUTPUT_JSON ? "]}" : "]");
 }
 
-static bool embed_some(struct job *job, size_t first, struct request *requests, float *vectors,
-                       struct error *err) {
+static bool embed_some(struct job *job, size_t first, struct pooling_request *requests,
+                       float *vectors, struct error *err) {
     const size_t *ends = BUFFER_ITEMS(&job->ends, size_t),
                  width = model_info(job->file.model)->width;
     const size_t count = min_size(BUFFER_COUNT(&job->ends, size_t) - first, TEXTS_AT_ONCE);
     for (size_t i = 0; i < count; i++) {
         const size_t start = first + i ? ends[first + i - 1] : 0;
         const struct pooled_tokens tokens = pooling_tokens(job->pooling, ends[first + i] - start);
-        requests[i] = (struct request){BUFFER_ITEMS(&job->tokens, int32_t) + start, tokens.n_read,
-                                       .pooled = vectors + i * width, .n_pooled = tokens.n_pooled};
-        if (!scheduler_add(job->runtime.scheduler, &requests[i], err))
+        requests[i] = (struct pooling_request){
+            .request = {.prompt = BUFFER_ITEMS(&job->tokens, int32_t) + start,
+                        .n_prompt = tokens.n_read},
+            .vector = vectors + i * width,
+            .n_pooled = tokens.n_pooled};
+        if (!pooling_add(job->runtime.scheduler, &requests[i], err))
             return false;
     }
     if (!runtime_finish_requests(job->runtime.scheduler, err))
@@ -202,7 +206,7 @@ static bool embed_some(struct job *job, size_t first, struct request *requests, 
 }
 
 static bool embed_all(struct job *job, struct error *err) {
-    struct request *requests = calloc(TEXTS_AT_ONCE, sizeof *requests);
+    struct pooling_request *requests = calloc(TEXTS_AT_ONCE, sizeof *requests);
     float *vectors = calloc(TEXTS_AT_ONCE, model_info(job->file.model)->width * sizeof *vectors);
     bool ok = (requests && vectors) || fail_no_memory(err);
     for (size_t i = 0; ok && i < BUFFER_COUNT(&job->ends, size_t) && !ferror(stdout);

@@ -11,6 +11,7 @@
 #include "master/commands/shared/model_file.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/runtime.h"
+#include "master/scheduler/scoring.h"
 #include "master/terminal/input.h"
 
 enum {
@@ -118,16 +119,16 @@ static bool load_model(struct job *job, struct error *err) {
 static bool score_chunk(struct job *job, size_t index, struct losses *losses, struct error *err) {
     const int32_t *chunk = BUFFER_ITEMS(&job->tokens, int32_t) + index * job->chunk_tokens;
     const size_t first_target = job->chunk_tokens / 2 + 1;
-    struct request request = {.prompt = chunk,
-                              .n_prompt = job->chunk_tokens - 1,
-                              .targets = chunk + first_target,
-                              .scores = job->scores,
-                              .n_targets = job->chunk_tokens - first_target};
+    struct scoring_request scoring = {
+        .request = {.prompt = chunk, .n_prompt = job->chunk_tokens - 1},
+        .targets = chunk + first_target,
+        .scores = job->scores,
+        .n_targets = job->chunk_tokens - first_target};
     scheduler_tend(job->runtime.scheduler, true);
-    if (!scheduler_add(job->runtime.scheduler, &request, err) ||
+    if (!scoring_add(job->runtime.scheduler, &scoring, err) ||
         !runtime_finish_requests(job->runtime.scheduler, err))
         return false;
-    for (size_t i = 0; i < request.n_targets; i++) {
+    for (size_t i = 0; i < scoring.n_targets; i++) {
         const double loss = -job->scores[i];
         losses->count++;
         losses->sum += loss;

@@ -4,16 +4,21 @@
 #include "master/scheduler/sequences.h"
 
 struct batch {
-    struct buffer rows, tokens, outputs, named_ids, changes, copies, runs;
-    bool wants_hidden;
+    struct buffer rows, tokens, outputs, named_ids;
+    enum segment_port port;
 };
 
 void batch_free(struct batch *batch);
 
-/* Adds as many of a sequence's unsent tokens as the limits allow, and asks for the outputs that its
- * request needs. The sequence has its pages; `id` is its number. */
-void batch_add(struct batch *batch, struct sequence *sequence, uint32_t id,
-               const struct segment_limits *limits);
+static inline size_t batch_n_rows(const struct batch *batch) {
+    return BUFFER_COUNT(&batch->rows, struct step_row);
+}
 
-/* The step borrows from the batch. */
-MUST_CHECK bool batch_step(const struct batch *batch, struct step *step, struct error *err);
+/* Adds as many of a ready sequence's unsent tokens as fit in a step of `max_rows`, and asks for the
+ * outputs that its driver needs. */
+void batch_add(struct batch *batch, struct sequences *sequences, struct sequence *sequence,
+               size_t max_rows);
+
+/* The step borrows from both. */
+MUST_CHECK bool batch_step(const struct batch *batch, const struct sequences *sequences,
+                           struct step *step, struct error *err);

@@ -1,8 +1,13 @@
 master_sources += files(
     'batch.c',
-    'outputs.c',
+    'generation.c',
+    'pooling.c',
     'scheduler.c',
+    'scoring.c',
     'selection.c',
     'sequences.c',
     'sharing.c',
+    'state_paged.c',
+    'state_recurrent.c',
+    'state_ring.c',
 )

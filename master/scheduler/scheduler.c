@@ -1,17 +1,17 @@
 #include "master/scheduler/scheduler.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "master/scheduler/outputs.h"
 #include "master/scheduler/selection.h"
 
 struct scheduler {
     struct cluster *cluster;
     struct sequences sequences;
-    struct buffer waiting; /* of struct request *, oldest first */
-    struct buffer running; /* of struct sequence *, oldest first */
-    bool ran_hidden;       /* in the latest step */
+    struct buffer waiting;       /* of struct request *, oldest first */
+    struct buffer running;       /* of struct sequence *, oldest first */
+    enum segment_port last_port; /* of the latest step */
 };
 
 struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
@@ -37,14 +37,10 @@ void scheduler_free(struct scheduler *scheduler) {
     free(scheduler);
 }
 
-static size_t n_vocab_of(const struct scheduler *scheduler) {
-    return model_info(cluster_model(scheduler->cluster))->n_vocab;
-}
-
-static bool check_tokens(const struct scheduler *scheduler, const int32_t *tokens, size_t count,
-                         struct error *err) {
+bool scheduler_check_tokens(const struct scheduler *scheduler, const int32_t *tokens, size_t count,
+                            struct error *err) {
     for (size_t i = 0; i < count; i++)
-        if ((uint32_t)tokens[i] >= n_vocab_of(scheduler))
+        if ((uint32_t)tokens[i] >= scheduler->sequences.model->n_vocab)
             return fail(err, "the prompt has the token %d, which the model does not", tokens[i]);
     return true;
 }
@@ -62,18 +58,18 @@ bool scheduler_check_length(const struct model *model, size_t n_context, size_t 
                     : ", since the model was trained on no more");
 }
 
-bool scheduler_add(struct scheduler *scheduler, struct request *request, struct error *err) {
+bool scheduler_add(struct scheduler *scheduler, struct request *request,
+                   const struct driver *driver, size_t n_outputs, struct error *err) {
     if (request->n_prompt == 0)
         return fail(err, "the prompt is empty, and the model has no token to start from");
     if (!scheduler_check_length(cluster_model(scheduler->cluster), scheduler_context(scheduler),
                                 request->n_prompt, err))
         return false;
-    if (request->n_targets > request->n_prompt)
-        return fail(err, "a prompt of %zu tokens cannot score %zu", request->n_prompt,
-                    request->n_targets);
-    if (!check_tokens(scheduler, request->prompt, request->n_prompt, err) ||
-        !check_tokens(scheduler, request->targets, request->n_targets, err))
+    if (!scheduler_check_tokens(scheduler, request->prompt, request->n_prompt, err))
         return false;
+    assert(n_outputs >= 1 && n_outputs <= request->n_prompt);
+    request->driver = driver;
+    request->first_output = request->n_prompt - n_outputs;
     request->finish = FINISH_NONE;
     request->n_reused = request->n_generated = 0;
     request->first_token_at = request->finished_at = 0;
@@ -117,7 +113,7 @@ bool scheduler_is_busy(const struct scheduler *scheduler) {
 void scheduler_clear_cache(struct scheduler *scheduler) {
     for (size_t i = 0; i < scheduler->sequences.count; i++)
         if (!scheduler->sequences.all[i].request)
-            sequences_cut(&scheduler->sequences, &scheduler->sequences.all[i], 0);
+            sequences_rewind(&scheduler->sequences, &scheduler->sequences.all[i], 0);
 }
 
 static void admit(struct scheduler *scheduler) {
@@ -145,46 +141,53 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
     struct batch batch = {0};
     struct step step;
     *serial = 0;
-    const struct selection selection = {&scheduler->sequences,
-                                        &scheduler->running,
-                                        cluster_limits(scheduler->cluster),
-                                        cluster_pacing(scheduler->cluster),
-                                        pipeline_room(cluster_pipeline(scheduler->cluster)),
-                                        !scheduler->ran_hidden};
+    const struct selection selection = {.sequences = &scheduler->sequences,
+                                        .running = &scheduler->running,
+                                        .pacing = cluster_pacing(scheduler->cluster),
+                                        .room = pipeline_room(cluster_pipeline(scheduler->cluster)),
+                                        .last_port = scheduler->last_port};
     const bool ok =
-        selection_fill(&selection, &batch, err) && batch_step(&batch, &step, err) &&
+        selection_fill(&selection, &batch, err) &&
+        batch_step(&batch, &scheduler->sequences, &step, err) &&
         (step.n_rows == 0 || pipeline_start(cluster_pipeline(scheduler->cluster), &step,
                                             BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
     for (size_t i = 0; ok && i < step.n_outputs; i++) {
         struct sequence *sequence = sequence_of(scheduler, &step, i);
-        if (!sequence->first_output)
-            sequence->first_output = *serial;
+        if (!sequence->first_step)
+            sequence->first_step = *serial;
         if (position_of(&step, i) + 1 == sequence_length(sequence))
             sequence->awaited_step = *serial;
     }
-    if (*serial)
-        scheduler->ran_hidden = batch.wants_hidden;
+    if (*serial) {
+        scheduler->last_port = batch.port;
+        sequences_end_step(&scheduler->sequences);
+    }
     batch_free(&batch);
     return ok;
 }
 
+/* A position comes twice if its state was taken away while its step was under way. */
 static void take_output(struct scheduler *scheduler, struct sequence *sequence, size_t position,
                         const struct logits *output) {
     struct request *request = sequence->request;
-    const size_t n_before = request->n_generated;
-    enum finish reason;
-    if (request->n_pooled)
-        reason = output_take_hidden(request, position, output->values, output->count);
-    else if (request->n_targets)
-        reason = output_take_score(request, position, output);
-    else
-        reason = output_take_token(&scheduler->sequences, sequence, output);
-    if (request->n_generated > n_before)
+    if (position != request_next_output(request))
+        return;
+    if (position + 1 == sequence_length(sequence))
+        sequence->awaited_step = 0;
+    const double now = clock_seconds();
+    const struct proposal proposal = request->driver->take(request, output);
+    if (request_next_output(request) > position) {
+        if (position == request->first_output)
+            request->first_token_at = now;
         cluster_note_progress(scheduler->cluster);
-    if (reason == FINISH_NONE && sequence_length(sequence) > scheduler_context(scheduler))
-        reason = FINISH_CONTEXT;
-    if (reason != FINISH_NONE)
-        finish(scheduler, request, reason);
+    }
+    if (proposal.repeats_row)
+        sequences_rewind(&scheduler->sequences, sequence, position);
+    sequences_append(&scheduler->sequences, sequence, proposal.tokens, proposal.n_tokens);
+    if (proposal.finish != FINISH_NONE)
+        finish(scheduler, request, proposal.finish);
+    else if (sequence_length(sequence) > scheduler_context(scheduler))
+        finish(scheduler, request, FINISH_CONTEXT);
 }
 
 /* A step can outlive the request that it was for, and its sequence can have a new one by then. */
@@ -195,14 +198,17 @@ static void take_outputs(struct scheduler *scheduler, const struct finished_step
     for (size_t i = 0, n_values = 0, n_ids = 0, n_named = 0; i < step->n_outputs; i++) {
         const struct step_output *asked = &step->outputs[i];
         const float *values = finished->result->values + n_values;
-        struct logits output = {values, .count = width};
+        struct logits output = {.values = values, .count = width};
         if (asked->k)
-            output = (struct logits){
-                values + 1,        finished->result->ids + n_ids, asked->k,
-                values[0],         values + 1 + asked->k,         step->named_ids + n_named,
-                asked->n_named_ids};
+            output = (struct logits){.values = values + 1,
+                                     .ids = finished->result->ids + n_ids,
+                                     .count = asked->k,
+                                     .log_denominator = values[0],
+                                     .named_values = values + 1 + asked->k,
+                                     .named_ids = step->named_ids + n_named,
+                                     .n_named = asked->n_named_ids};
         struct sequence *sequence = sequence_of(scheduler, step, i);
-        if (sequence->first_output && sequence->first_output <= finished->serial)
+        if (sequence->first_step && sequence->first_step <= finished->serial)
             take_output(scheduler, sequence, position_of(step, i), &output);
         n_values += step_output_values(asked, width);
         n_ids += asked->k;

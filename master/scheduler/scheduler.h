@@ -1,60 +1,13 @@
 /* Runs many requests at once on a loaded cluster: prompt chunks and next tokens share steps.
  *
- * Requests that start with the same tokens share that part of the KV cache, and a finished
- * request's is kept until its pages are needed. One thread drives a scheduler, and callbacks run on
- * it. */
+ * It only packs steps. What a request's rows return, and what follows from that, is up to its
+ * driver (request.h). Requests that start with the same tokens share that part of the cache, and a
+ * finished request's is kept until its room is needed (sequences.h). One thread drives a scheduler,
+ * and drivers run on it. */
 #pragma once
 
-#include "engine/sampling/odds.h"
-#include "engine/sampling/sampler.h"
 #include "master/cluster/cluster.h"
-
-enum finish {
-    FINISH_NONE,    /* still under way */
-    FINISH_STOPPED, /* by its callback */
-    FINISH_LENGTH,  /* it has its max_tokens, all its scores, or its pooled state */
-    FINISH_CONTEXT, /* it has grown to scheduler_context */
-    FINISH_STUCK,   /* its sampler's constraint allows no token */
-    FINISH_CANCELLED,
-    FINISH_FAILED, /* scheduler_advance has said why */
-};
-
-/* The caller owns a request, and keeps it and what it points to until `finish` is set. */
-struct request {
-    const int32_t *prompt;
-    size_t n_prompt;
-    size_t max_tokens; /* at least 1; SIZE_MAX: no limit */
-    struct sampler *sampler;
-    bool wants_logits;
-    /* Optional. `logits` is the whole raw vocabulary if it was asked for, else NULL. Returning
-     * false stops the request. */
-    bool (*on_token)(struct request *request, int32_t token, const float *logits);
-    void *context;
-    bool ignores_cache; /* it computes all of its prompt itself */
-    size_t cache_owner; /* it shares a cache only with requests that have the same number */
-
-    /* Optional: before each callback, this gets the token's odds and those of the likeliest. */
-    struct token_odds *odds;
-    size_t n_likeliest; /* at most MAX_LIKELIEST, and the size of the vocabulary */
-
-    /* A request with targets generates nothing, and needs only its prompt from above. Target i is a
-     * token that might follow the i-th of the prompt's last `n_targets` tokens, and scores[i] gets
-     * the natural logarithm of its probability there. */
-    const int32_t *targets;
-    float *scores;
-    size_t n_targets;
-
-    /* Nor does one with `n_pooled`. `pooled` gets
-     * the mean of those of the prompt's last `n_pooled` tokens. */
-    float *pooled;
-    size_t n_pooled;
-
-    /* Set by the scheduler. Times are from clock_seconds. */
-    enum finish finish;
-    size_t n_reused;    /* prompt tokens that were in the cache, of those that need no logits */
-    size_t n_generated; /* tokens, or hidden states */
-    double added_at, first_token_at, finished_at;
-};
+#include "master/scheduler/request.h"
 
 struct scheduler;
 
@@ -65,9 +18,14 @@ void scheduler_free(struct scheduler *scheduler); /* before its cluster; drops w
 MUST_CHECK bool scheduler_check_length(const struct model *model, size_t n_context, size_t n_prompt,
                                        struct error *err);
 
-/* Queues a request. Refuses an empty prompt, and one that is longer than the context. */
+/* Whether the model has all of these. */
+MUST_CHECK bool scheduler_check_tokens(const struct scheduler *scheduler, const int32_t *tokens,
+                                       size_t count, struct error *err);
+
+/* For drivers: queues a request, of whose prompt the last `n_outputs` rows give results. Refuses an
+ * empty prompt, and one that is longer than the context. */
 MUST_CHECK bool scheduler_add(struct scheduler *scheduler, struct request *request,
-                              struct error *err);
+                              const struct driver *driver, size_t n_outputs, struct error *err);
 
 /* Finishes a request at once. Not from a callback. */
 void scheduler_cancel(struct scheduler *scheduler, struct request *request);
@@ -92,5 +50,5 @@ size_t scheduler_context(const struct scheduler *scheduler);
 MUST_CHECK bool scheduler_check_remains(const struct scheduler *scheduler, size_t n_tokens,
                                         struct error *err);
 
-/* Forgets what finished requests left in the KV cache. */
+/* Forgets what finished requests left in the cache. */
 void scheduler_clear_cache(struct scheduler *scheduler);

@@ -10,31 +10,39 @@ static struct sequence *running(const struct selection *s, size_t index) {
     return BUFFER_ITEMS(s->running, void *)[index];
 }
 
-/* Pages go to the oldest requests first. */
-static bool give_pages(const struct selection *s, struct error *err) {
-    for (size_t i = 0; i < s->sequences->count; i++)
-        s->sequences->all[i].n_stored = s->sequences->all[i].n_sent;
+/* Room goes to the oldest requests first. */
+static bool find_ready(const struct selection *s, struct error *err) {
+    for (size_t i = 0; i < n_running(s); i++)
+        if (running(s, i)->tokens.failed)
+            return fail_no_memory(err);
     for (size_t i = 0; i < n_running(s); i++) {
         struct sequence *sequence = running(s, i);
-        if (sequence->tokens.failed)
-            return fail_no_memory(err);
         const bool is_in_prompt = sequence_is_in_prompt(sequence);
         if (is_in_prompt)
-            sharing_take_pages(s->sequences, sequence);
-        sequence->is_waiting = is_in_prompt && sharing_should_wait(s->sequences, sequence);
-        if (!sequence->is_waiting)
-            sequences_reserve(s->sequences, sequence);
+            sharing_skip_ahead(s->sequences, sequence);
+        const bool is_waiting = is_in_prompt && sharing_should_wait(s->sequences, sequence);
+        sequence->is_ready =
+            !is_waiting && sequences_reserve(s->sequences, sequence) && !sequence->awaited_step;
         if (sequence->pages.failed)
             return fail_no_memory(err);
     }
     return !s->running->failed || fail_no_memory(err);
 }
 
-static bool chooses_hidden(const struct selection *s) {
-    bool is_any_ready[2] = {false, false};
+static enum segment_port port_of(const struct sequence *sequence) {
+    return sequence->request->driver->port;
+}
+
+/* All outputs of a step are from one port, so the ports that are wanted take turns. */
+static enum segment_port choose_port(const struct selection *s) {
+    bool is_wanted[PORT_COUNT] = {false};
     for (size_t i = 0; i < n_running(s); i++)
-        is_any_ready[running(s, i)->is_pooling] |= sequence_is_ready(running(s, i));
-    return is_any_ready[true] && (s->prefers_hidden || !is_any_ready[false]);
+        is_wanted[port_of(running(s, i))] |= running(s, i)->is_ready;
+    enum segment_port port = s->last_port;
+    do
+        port = (port + 1) % PORT_COUNT;
+    while (!is_wanted[port] && port != s->last_port);
+    return port;
 }
 
 /* How many rows a step takes, so that every stage has one to work on. */
@@ -48,8 +56,8 @@ static struct quotas find_quotas(const struct selection *s) {
     size_t n_groups = s->pacing->n_stages;
     for (size_t i = 0; i < n_running(s); i++) {
         const struct sequence *sequence = running(s, i);
-        n_groups =
-            sequence->is_pooling ? 1 : n_groups; /* its steps take the other groups' places */
+        if (port_of(sequence) != port_of(running(s, 0)))
+            n_groups = 1; /* the other port's steps take the other groups' places */
         if (sequence_is_in_prompt(sequence)) {
             n_prompt += sequence_length(sequence) - sequence->request->n_reused;
         } else {
@@ -62,32 +70,17 @@ static struct quotas find_quotas(const struct selection *s) {
                                     has_reader ? pacing_shared_rows(s->pacing) : SIZE_MAX)};
 }
 
-/* Whether it can have rows, and has none yet. */
 static bool is_eligible(const struct batch *batch, const struct sequence *sequence,
                         bool is_prompt) {
-    return sequence_is_ready(sequence) && sequence->is_pooling == batch->wants_hidden &&
-           sequence->n_sent == sequence->n_stored && sequence_is_in_prompt(sequence) == is_prompt;
-}
-
-static size_t n_rows_of(const struct batch *batch) {
-    return BUFFER_COUNT(&batch->rows, struct step_row);
-}
-
-static void add(const struct selection *s, struct batch *batch, struct sequence *sequence,
-                size_t max_rows) {
-    struct segment_limits limits = *s->limits;
-    limits.n_rows = (uint32_t)min_size(limits.n_rows, max_rows);
-    if (n_rows_of(batch) >= limits.n_rows ||
-        BUFFER_COUNT(&batch->outputs, struct step_output) == limits.n_outputs)
-        return;
-    sharing_take_rest(s->sequences, sequence);
-    batch_add(batch, sequence, (uint32_t)(sequence - s->sequences->all), &limits);
-    sequences_note_sent(s->sequences, sequence);
+    return sequence->is_ready && port_of(sequence) == batch->port &&
+           sequence_is_in_prompt(sequence) == is_prompt;
 }
 
 /* Half of the outputs, as a number of rows, if every row would take one. */
 static size_t half_of_outputs(const struct selection *s, const struct sequence *sequence) {
-    return sequence->request->n_pooled > 1 ? s->limits->n_outputs / 2 : SIZE_MAX;
+    const struct request *request = sequence->request;
+    return request->n_prompt - request->first_output > 1 ? s->sequences->limits.n_outputs / 2
+                                                         : SIZE_MAX;
 }
 
 static size_t n_unsent(const struct sequence *sequence) {
@@ -97,9 +90,9 @@ static size_t n_unsent(const struct sequence *sequence) {
 /* Rows go to those that are generating, so that nobody's prompt holds up their text. The oldest
  * prompts get the rest, but a shorter one may take half of that. */
 bool selection_fill(const struct selection *s, struct batch *batch, struct error *err) {
-    if (!give_pages(s, err))
+    if (!find_ready(s, err))
         return false;
-    batch->wants_hidden = chooses_hidden(s);
+    batch->port = choose_port(s);
     struct sequence *oldest = NULL, *shortest = NULL;
     for (size_t i = 0; i < n_running(s); i++)
         if (is_eligible(batch, running(s, i), true)) {
@@ -112,17 +105,14 @@ bool selection_fill(const struct selection *s, struct batch *batch, struct error
     const struct quotas quotas = find_quotas(s);
     for (size_t i = 0; i < n_running(s); i++)
         if (is_eligible(batch, running(s, i), false))
-            add(s, batch, running(s, i), quotas.n_generating);
-    const size_t max_rows = n_rows_of(batch) + quotas.n_prompt;
+            batch_add(batch, s->sequences, running(s, i), quotas.n_generating);
+    const size_t max_rows = batch_n_rows(batch) + quotas.n_prompt;
     if (shortest != oldest)
-        add(s, batch, shortest,
-            n_rows_of(batch) + min_size(quotas.n_prompt / 2, half_of_outputs(s, shortest)));
+        batch_add(batch, s->sequences, shortest,
+                  batch_n_rows(batch) +
+                      min_size(quotas.n_prompt / 2, half_of_outputs(s, shortest)));
     for (size_t i = 0; i < n_running(s); i++)
         if (is_eligible(batch, running(s, i), true))
-            add(s, batch, running(s, i), max_rows);
-    if (n_rows_of(batch) > 0) {
-        batch->copies = s->sequences->copies;
-        s->sequences->copies = (struct buffer){0};
-    }
+            batch_add(batch, s->sequences, running(s, i), max_rows);
     return true;
 }

@@ -1,16 +1,16 @@
-/* Who gets pages, and rows in the next step. */
+/* Who gets state, and rows in the next step. */
 #pragma once
 
+#include "master/cluster/cluster.h"
 #include "master/cluster/pipeline.h"
 #include "master/scheduler/batch.h"
 
 struct selection {
     struct sequences *sequences;
     const struct buffer *running; /* of struct sequence *, oldest first */
-    const struct segment_limits *limits;
     const struct pacing *pacing;
     enum pipeline_room room;
-    bool prefers_hidden; /* a step has hidden states or logits, so the two take turns */
+    enum segment_port last_port; /* of the latest step */
 };
 
 /* Leaves the batch empty if nothing should start now. */

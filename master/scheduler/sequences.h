@@ -1,13 +1,18 @@
-/* The sequences in the KV cache, and who has which page of it.
+/* The sequences whose state the nodes hold: their cache.
  *
- * Nodes run steps in order, so a page can change hands while steps that use it are under way. Only
- * full pages have several holders, so nobody writes to another's. Windowed layers may instead
- * have a ring for each sequence, in which new positions take the places of old ones. */
+ * A sequence is tokens, and every kind of state that the model has for the first `n_sent` of them.
+ * The kinds (state_kinds.h) move together: a sequence rewinds to, or forks from, only a position
+ * at which all of them can resume. Nodes run steps in order, so a page or a slot can change hands
+ * while steps that use it are under way.
+ *
+ * A step is put together in two rounds. First sequences fork and reserve, so all that they take
+ * from each other is from earlier steps. Then they commit their rows. */
 #pragma once
 
 #include "engine/base/buffer.h"
+#include "engine/model/model.h"
 #include "kernels/numbers.h"
-#include "master/scheduler/scheduler.h"
+#include "master/scheduler/request.h"
 
 /* Equal tokens give another sequence's cache only if these are equal too. */
 struct cache_key {
@@ -22,20 +27,19 @@ static inline bool cache_keys_match(struct cache_key a, struct cache_key b) {
 struct sequence {
     struct request *request; /* NULL while it only keeps a finished request's cache */
     uint64_t turn;           /* when its request started or, later, finished */
-    uint64_t awaited_step;   /* the serial of the step with its last token's logits, or 0 */
-    uint64_t first_output;   /* the serial of the first step with logits for its request, or 0 */
+    uint64_t awaited_step;   /* the serial of the step with its last token's result, or 0 */
+    uint64_t first_step;     /* the serial of the first step with a result for its request, or 0 */
+    bool is_ready;           /* it can have rows in the step being put together, and has none yet */
     struct cache_key key;
     struct buffer tokens; /* of int32_t: all that are known */
-    struct buffer pages;  /* of uint32_t */
     size_t n_sent;        /* tokens that are in the cache, or on their way there */
-    size_t n_announced;   /* entries of its page table that the nodes have */
-    size_t n_overwritten; /* positions that are gone from its ring */
-    uint32_t n_runs;      /* over recurrent state */
-    bool is_pooling;      /* for hidden states */
+    size_t n_prompt;      /* of its latest request */
+    size_t n_inherited;   /* tokens that this prompt has in common with the sequence's last text */
 
-    /* While a step is put together. */
-    size_t n_stored; /* tokens that earlier steps put in the cache */
-    bool is_waiting; /* for an older request to compute the tokens that both start with */
+    struct buffer pages;   /* paged state: its table, of uint32_t */
+    size_t n_announced;    /* entries of that table which the nodes have */
+    size_t n_overwritten;  /* ring: positions that are gone from it */
+    struct snapshot *head; /* recurrent state: that after `n_sent` tokens, or NULL for none */
 };
 
 struct sequences {
@@ -43,85 +47,70 @@ struct sequences {
     size_t count;
     struct segment_limits limits;
     const struct model_info *model;
-    uint32_t *free_pages;
-    size_t n_free_pages;
-    uint16_t *n_holders; /* by page */
-    uint64_t n_turns;
-    struct buffer copies; /* of struct page_copy: those that the next step must make */
+    uint64_t n_turns, n_steps;
+    struct page_pool *pages;
+    struct slot_pool *slots;
+    struct buffer changes, copies, runs; /* for the next step: as in struct step */
 };
 
 /* Clear them even if this fails. */
 MUST_CHECK bool sequences_init(struct sequences *sequences, const struct segment_limits *limits,
                                const struct model_info *model, struct error *err);
 void sequences_clear(struct sequences *sequences);
-/* For a new, empty pool with no step under way. Running requests keep their tokens. */
+/* For new, empty state with no step under way. Running requests keep their tokens. */
 void sequences_restart(struct sequences *sequences, const struct segment_limits *limits);
+
+static inline uint32_t sequence_id(const struct sequences *sequences,
+                                   const struct sequence *sequence) {
+    return (uint32_t)(sequence - sequences->all);
+}
+
+static inline const int32_t *sequence_tokens(const struct sequence *sequence) {
+    return BUFFER_ITEMS(&sequence->tokens, int32_t);
+}
 
 static inline size_t sequence_length(const struct sequence *sequence) {
     return BUFFER_COUNT(&sequence->tokens, int32_t);
 }
 
-static inline size_t sequence_n_pages(const struct sequence *sequence) {
-    return BUFFER_COUNT(&sequence->pages, uint32_t);
-}
-
-static inline uint32_t *sequence_page(const struct sequence *sequence, size_t index) {
-    return BUFFER_ITEMS(&sequence->pages, uint32_t) + index;
-}
-
+/* Of a running sequence. If not, it has only the next row of an answer to run. */
 static inline bool sequence_is_in_prompt(const struct sequence *sequence) {
-    return sequence_length(sequence) - sequence->n_sent > 1 || sequence->is_pooling;
-}
-
-/* The position of the first output that a request needs, and of the next. */
-static inline size_t request_first_output(const struct request *request) {
-    return request->n_prompt - max_size(request->n_targets + request->n_pooled, 1);
-}
-static inline size_t request_next_output(const struct request *request) {
-    return request_first_output(request) + request->n_generated;
+    return sequence_length(sequence) - sequence->n_sent > 1 ||
+           !sequence->request->driver->extends_prompt;
 }
 
 /* How many of the first `most` tokens are the same in both. */
 size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most);
-
-/* Whether it has pages for all its tokens, and waits for no step. */
-static inline bool sequence_is_ready(const struct sequence *sequence) {
-    return !sequence->awaited_step && !sequence->is_waiting &&
-           sequence_n_pages(sequence) * PAGE_TOKENS >= sequence_length(sequence);
-}
 
 /* Gives a request the idle sequence that suits it best, or returns NULL if none is idle. Running
  * out of memory shows in that sequence's buffers. */
 struct sequence *sequences_start(struct sequences *sequences, struct request *request);
 void sequences_stop(struct sequences *sequences, struct sequence *sequence);
 
-/* Adds a generated token. With the one that makes it long, a sequence loses its cache. */
-void sequences_append(struct sequences *sequences, struct sequence *sequence, int32_t token);
+/* Adds proposed tokens. With the one that makes it long, a sequence loses its cache. */
+void sequences_append(struct sequences *sequences, struct sequence *sequence, const int32_t *tokens,
+                      size_t n_tokens);
 
-/* The first position that a windowed layer needs in order to go on after `n_tokens`. */
-static inline size_t sequences_window_start(const struct sequences *sequences, size_t n_tokens) {
-    return n_tokens + 1 - min_size(n_tokens + 1, sequences->model->window);
-}
+/* The most of its first `n_tokens` that a sequence has the state to go on from. */
+size_t sequences_resume_point(const struct sequences *sequences, const struct sequence *sequence,
+                              size_t n_tokens);
 
-/* Whether its ring lets it go on from its first `n_tokens`. */
-static inline bool sequences_can_return(const struct sequences *sequences,
-                                        const struct sequence *sequence, size_t n_tokens) {
-    if (sequences->limits.n_slots && n_tokens < sequence->n_sent)
-        return false;
-    return sequences_window_start(sequences, n_tokens) >= sequence->n_overwritten;
-}
+/* Goes back to that point, and lets go of all that it has past it. */
+void sequences_rewind(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
 
-/* After its `n_sent` has risen. */
-void sequences_note_sent(const struct sequences *sequences, struct sequence *sequence);
+/* Skips ahead to a resume point of a donor that starts with the same `n_tokens`, if it can. */
+void sequences_fork(struct sequences *sequences, struct sequence *sequence,
+                    const struct sequence *donor, size_t n_tokens);
 
-/* Keeps the cache of only the first `n_tokens` tokens, at most. */
-void sequences_cut(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
+/* Finds room for all of a running sequence's tokens. It may rewind idle sequences, and those of
+ * requests that started later. It never fails the oldest request, unless memory runs out. */
+bool sequences_reserve(struct sequences *sequences, struct sequence *sequence);
 
-/* Makes another's page this entry of a sequence's table, or the next one. */
-void sequences_share_page(struct sequences *sequences, struct sequence *sequence, size_t index,
-                          uint32_t page);
+/* The next step has its rows up to `n_tokens`. At most once in a step, after it has reserved. */
+void sequences_commit(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
 
-/* Finds pages for all of a running sequence's tokens: free ones, then those of idle sequences, then
- * those of requests that started later, which will compute them again. Takes none unless it can
- * have them all, which the oldest request always can. */
-void sequences_reserve(struct sequences *sequences, struct sequence *sequence);
+/* Whether the next step can take that many more. Copies pile up while no step starts. */
+bool sequences_can_copy(const struct sequences *sequences, size_t n_pages);
+
+/* A step has started, with all the changes, copies and runs. */
+void sequences_end_step(struct sequences *sequences);

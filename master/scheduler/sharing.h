@@ -1,15 +1,18 @@
 /* Lets a running sequence skip the tokens that another has put in the cache. Each of these is
- * called while a step is put together, before the sequence has rows in it, and may add to the
- * copies that the next step must make. */
+ * called while a step is put together. */
 #pragma once
 
 #include "master/scheduler/sequences.h"
 
-/* Takes a share in another's full pages. */
-void sharing_take_pages(struct sequences *sequences, struct sequence *sequence);
+enum { WORTH_SHARING = 16 }; /* tokens; fewer are not worth a wait, or a snapshot */
+
+/* Forks from the sequence that takes it furthest, if any does. */
+void sharing_skip_ahead(struct sequences *sequences, struct sequence *sequence);
 
 /* Whether an older request that is not held up itself is about to compute what it needs next. */
 bool sharing_should_wait(const struct sequences *sequences, const struct sequence *sequence);
 
-/* Skips the rest of what another has. */
-void sharing_take_rest(struct sequences *sequences, struct sequence *sequence);
+/* The first position from `least` on at which its prompt parts from another text, or SIZE_MAX. A
+ * request that waits for it wants to fork there, and later ones may. */
+size_t sharing_next_parting(const struct sequences *sequences, const struct sequence *sequence,
+                            size_t least);

@@ -8,7 +8,7 @@
 
 #include "engine/arch/load.h"
 #include "kernels/numbers.h"
-#include "master/scheduler/scheduler.h"
+#include "master/scheduler/generation.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { N_WORKERS = 3 };
@@ -94,9 +94,9 @@ static void set_changes(struct input input) {
     pthread_mutex_unlock(&lock);
 }
 
-static bool check_token(struct request *request, int32_t token, const float *logits) {
+static bool check_token(void *model, int32_t token, const float *logits) {
     (void)logits;
-    REQUIRE((uint32_t)token < model_info(request->context)->n_vocab);
+    REQUIRE((uint32_t)token < model_info(model)->n_vocab);
     return true;
 }
 
@@ -108,18 +108,18 @@ static void generate(struct cluster *cluster, bool wants_logits) {
     sampling.repeat_penalty = 1.5F;
     struct scheduler *scheduler = scheduler_new(cluster, &err);
     const struct model *model = cluster_model(cluster);
-    struct request request = {(int32_t[]){1, 2, 3},
-                              3,
-                              2,
-                              sampler_new(&sampling, model_info(model)->n_vocab, &err),
-                              wants_logits,
-                              check_token,
-                              .context = (void *)model};
-    require(scheduler && request.sampler && scheduler_add(scheduler, &request, &err), &err);
+    struct generation_request generation = {
+        .request = {.prompt = (int32_t[]){1, 2, 3}, .n_prompt = 3},
+        .max_tokens = 2,
+        .sampler = sampler_new(&sampling, model_info(model)->n_vocab, &err),
+        .wants_logits = wants_logits,
+        .on_token = check_token,
+        .context = (void *)model};
+    require(scheduler && generation.sampler && generation_add(scheduler, &generation, &err), &err);
     while (scheduler_is_busy(scheduler))
-        REQUIRE(scheduler_advance(scheduler, &err) || request.finish == FINISH_FAILED);
+        REQUIRE(scheduler_advance(scheduler, &err) || generation.request.finish == FINISH_FAILED);
     scheduler_free(scheduler);
-    sampler_free(request.sampler);
+    sampler_free(generation.sampler);
 }
 
 /* A master that misreads its welcome cannot say goodbye, so the leases are ended here. */

@@ -1,12 +1,21 @@
 /* Requests that share a cluster get what they would have got alone. */
-#include "master/scheduler/scheduler.h"
+#include "master/cluster/pipeline.h"
+#include "master/scheduler/generation.h"
+#include "master/scheduler/pooling.h"
+#include "master/scheduler/scoring.h"
 #include "tests/unit/tiny_model.h"
 #include "tests/unit/worker_process.h"
 
-enum { N_JOBS = 9, MAX_TOKENS = 700 };
+enum { N_JOBS = 9, MAX_TOKENS = 1300 };
 
 struct job {
-    struct request request;
+    union {
+        struct request request;
+        struct generation_request generation;
+        struct scoring_request scoring;
+        struct pooling_request pooling;
+    };
+    struct sampler *sampler;    /* if it generates */
     int32_t tokens[MAX_TOKENS]; /* the prompt, then the answer */
     uint64_t digest;            /* of every token, and of every logit that it was shown */
     float scores[MAX_TOKENS];
@@ -27,8 +36,7 @@ static struct rig rig_over(void **state, const char *nodes, uint32_t n_sequences
                                               .cache_format = FORMAT_F16,
                                               .max_step_rows = n_rows,
                                               .n_sequences = n_sequences,
-                                              .max_step_outputs = 12,
-                                              .gives_hidden = true};
+                                              .max_step_outputs = 12};
     struct error err;
     struct rig rig;
     assert_ok(rig.cluster = cluster_new(((struct tiny_model *)*state)->model, &settings, &err),
@@ -57,9 +65,9 @@ static void rig_free(struct rig rig) {
     cluster_free(rig.cluster);
 }
 
-static bool record(struct request *request, int32_t token, const float *logits) {
-    struct job *job = request->context;
-    job->tokens[request->n_prompt + request->n_generated - 1] = token;
+static bool record(void *context, int32_t token, const float *logits) {
+    struct job *job = context;
+    job->tokens[job->request.n_prompt + job->request.n_generated - 1] = token;
     job->digest = job->digest * 31 + (uint32_t)token;
     for (size_t i = 0; logits && i < TINY_VOCAB; i++)
         job->digest = job->digest * 31 + float_bits(logits[i]);
@@ -77,10 +85,15 @@ static void add(struct rig rig, struct job *job, uint32_t seed, const int32_t *p
     for (size_t i = 0; i < n_prompt; i++)
         job->tokens[i] = prompt ? prompt[i] : (int32_t)random_below(&state, TINY_VOCAB);
     job->digest = 0;
-    job->request = (struct request){
-        job->tokens,   n_prompt, max_tokens,    sampler_new(&settings, TINY_VOCAB, &err),
-        seed % 2 == 0, record,   .context = job};
-    assert_ok(scheduler_add(rig.scheduler, &job->request, &err), err);
+    job->sampler = sampler_new(&settings, TINY_VOCAB, &err);
+    job->generation =
+        (struct generation_request){.request = {.prompt = job->tokens, .n_prompt = n_prompt},
+                                    .max_tokens = max_tokens,
+                                    .sampler = job->sampler,
+                                    .wants_logits = seed % 2 == 0,
+                                    .on_token = record,
+                                    .context = job};
+    assert_ok(generation_add(rig.scheduler, &job->generation, &err), err);
 }
 
 static void run(struct rig rig, struct job *jobs, size_t n_jobs) {
@@ -90,13 +103,13 @@ static void run(struct rig rig, struct job *jobs, size_t n_jobs) {
         assert_ok(scheduler_advance(rig.scheduler, &err), err);
     }
     for (size_t i = 0; i < n_jobs; i++)
-        sampler_free(jobs[i].request.sampler);
+        sampler_free(jobs[i].sampler);
 }
 
 static uint64_t digest_alone(void **state, uint32_t seed, const struct job *like) {
     const struct rig rig = rig_new(state, 1, MAX_TOKENS, 512, 1);
     struct job job;
-    add(rig, &job, seed, like->tokens, like->request.n_prompt, like->request.max_tokens);
+    add(rig, &job, seed, like->tokens, like->request.n_prompt, like->generation.max_tokens);
     run(rig, &job, 1);
     rig_free(rig);
     return job.digest;
@@ -199,13 +212,13 @@ static void the_context_ends_an_answer_and_refuses_a_prompt(void **state) {
     assert_int_equal(job.request.finish, FINISH_CONTEXT);
     assert_int_equal(job.request.n_generated, 11);
     job.request.n_prompt = 101;
-    assert_refused(scheduler_add(rig.scheduler, &job.request, &err), err,
+    assert_refused(generation_add(rig.scheduler, &job.generation, &err), err,
                    "101 tokens, but the context holds 100");
     job.request.n_prompt = 0;
-    assert_refused(scheduler_add(rig.scheduler, &job.request, &err), err, "empty");
+    assert_refused(generation_add(rig.scheduler, &job.generation, &err), err, "empty");
     job.request.n_prompt = 1;
     job.tokens[0] = TINY_VOCAB;
-    assert_refused(scheduler_add(rig.scheduler, &job.request, &err), err, "token 150");
+    assert_refused(generation_add(rig.scheduler, &job.generation, &err), err, "token 150");
     rig_free(rig);
 }
 
@@ -215,22 +228,23 @@ static void add_scoring(struct rig rig, struct job *job, uint64_t seed, size_t n
     struct error err;
     for (size_t i = 0; i < n_tokens; i++)
         job->tokens[i] = (int32_t)random_below(&seed, TINY_VOCAB);
-    job->request = (struct request){.prompt = job->tokens,
-                                    .n_prompt = n_tokens - 1,
-                                    .targets = job->tokens + n_tokens - n_targets,
-                                    .scores = job->scores,
-                                    .n_targets = n_targets};
-    assert_ok(scheduler_add(rig.scheduler, &job->request, &err), err);
+    job->sampler = NULL;
+    job->scoring =
+        (struct scoring_request){.request = {.prompt = job->tokens, .n_prompt = n_tokens - 1},
+                                 .targets = job->tokens + n_tokens - n_targets,
+                                 .scores = job->scores,
+                                 .n_targets = n_targets};
+    assert_ok(scoring_add(rig.scheduler, &job->scoring, &err), err);
 }
 
 static void assert_scores_as_alone(void **state, uint64_t seed, const struct job *job) {
     const struct rig rig = rig_new(state, 1, MAX_TOKENS, 512, 1);
     struct job alone;
-    add_scoring(rig, &alone, seed, job->request.n_prompt + 1, job->request.n_targets);
+    add_scoring(rig, &alone, seed, job->request.n_prompt + 1, job->scoring.n_targets);
     run(rig, &alone, 1);
     rig_free(rig);
     assert_int_equal(job->request.finish, FINISH_LENGTH);
-    assert_memory_equal(job->scores, alone.scores, job->request.n_targets * sizeof *job->scores);
+    assert_memory_equal(job->scores, alone.scores, job->scoring.n_targets * sizeof *job->scores);
 }
 
 static void scoring_shares_steps_and_pages_with_generation(void **state) {
@@ -261,8 +275,8 @@ static void scoring_reuses_no_row_that_it_scores(void **state) {
     assert_int_equal(second.request.n_reused, 79);
     assert_scores_as_alone(state, 7, &second);
 
-    second.request.n_targets = 150;
-    assert_refused(scheduler_add(rig.scheduler, &second.request, &err), err, "cannot score 150");
+    second.scoring.n_targets = 150;
+    assert_refused(scoring_add(rig.scheduler, &second.scoring, &err), err, "cannot score 150");
     rig_free(rig);
 }
 
@@ -304,9 +318,12 @@ static void add_pooling(struct rig rig, struct job *job, const int32_t *prompt, 
                         size_t n_pooled) {
     struct error err;
     memmove(job->tokens, prompt, n_prompt * sizeof *prompt);
-    job->request =
-        (struct request){job->tokens, n_prompt, .pooled = job->scores, .n_pooled = n_pooled};
-    assert_ok(scheduler_add(rig.scheduler, &job->request, &err), err);
+    job->sampler = NULL;
+    job->pooling =
+        (struct pooling_request){.request = {.prompt = job->tokens, .n_prompt = n_prompt},
+                                 .vector = job->scores,
+                                 .n_pooled = n_pooled};
+    assert_ok(pooling_add(rig.scheduler, &job->pooling, &err), err);
 }
 
 static void pooling_holds_up_none_of_the_answers_in_a_pipeline(void **state) {
@@ -323,13 +340,13 @@ static void pooling_holds_up_none_of_the_answers_in_a_pipeline(void **state) {
 }
 
 static void assert_as_alone(void **state, uint32_t seed, const struct job *job) {
-    if (!job->request.n_pooled) {
+    if (job->request.driver->port == PORT_LOGITS) {
         assert_int_equal(job->digest, digest_alone(state, seed, job));
         return;
     }
     const struct rig rig = rig_new(state, 1, MAX_TOKENS, 512, 1);
     struct job alone;
-    add_pooling(rig, &alone, job->tokens, job->request.n_prompt, job->request.n_pooled);
+    add_pooling(rig, &alone, job->tokens, job->request.n_prompt, job->pooling.n_pooled);
     run(rig, &alone, 1);
     rig_free(rig);
     assert_memory_equal(job->scores, alone.scores, TINY_WIDTH * sizeof *job->scores);
@@ -378,22 +395,154 @@ static void sharing_pooling_cancelling_and_eviction_change_no_bit(void **state) 
     worker_process_stop(&worker);
 }
 
+/* A driver that has each row run twice, as a grammar may. */
+struct doubter {
+    struct request request;
+    bool has_seen_row;
+    float logits[TINY_VOCAB];
+    int32_t token;
+};
+
+static struct row_needs ask_for_all(struct request *request, const int32_t *tokens,
+                                    size_t position) {
+    (void)request, (void)tokens, (void)position;
+    return (struct row_needs){0};
+}
+
+static struct proposal take_second(struct request *request, const struct logits *result) {
+    struct doubter *doubter = (struct doubter *)request;
+    if ((doubter->has_seen_row = !doubter->has_seen_row)) {
+        memcpy(doubter->logits, result->values, sizeof doubter->logits);
+        return (struct proposal){.repeats_row = true};
+    }
+    assert_memory_equal(doubter->logits, result->values, sizeof doubter->logits);
+    doubter->token = (int32_t)(float_bits(result->values[0]) % TINY_VOCAB);
+    return (struct proposal){.finish = ++request->n_generated == 70 ? FINISH_LENGTH : FINISH_NONE,
+                             .tokens = &doubter->token,
+                             .n_tokens = 1};
+}
+
+/* Steps have four rows, so computing more than the one row again would take further steps. */
+static void a_row_runs_again_with_the_same_bits_in_one_step(void **state) {
+    static const struct driver driver = {
+        .port = PORT_LOGITS, .extends_prompt = true, .ask = ask_for_all, .take = take_second};
+    const struct rig rig = rig_new(state, 1, 1024, 4, 1);
+    struct error err;
+    struct doubter doubter = {.request = {.prompt = (int32_t[]){5, 6, 7}, .n_prompt = 3}};
+    assert_ok(scheduler_add(rig.scheduler, &doubter.request, &driver, 1, &err), err);
+    run(rig, NULL, 0);
+    assert_int_equal(doubter.request.finish, FINISH_LENGTH);
+    struct pipeline *pipeline = cluster_pipeline(rig.cluster);
+    const struct step_row row = {0};
+    const struct state_run state_run = {.n_rows = 1, .from = SLOT_NONE};
+    const struct step probe = {.rows = &row,
+                               .n_rows = 1,
+                               .runs = &state_run,
+                               .n_runs = cluster_limits(rig.cluster)->n_slots > 0,
+                               .port = PORT_LOGITS};
+    uint64_t serial; /* counts the steps */
+    assert_ok(pipeline_start(pipeline, &probe, &doubter.token, &serial, &err), err);
+    assert_int_equal(serial, 2 * 70 + 1);
+    rig_free(rig);
+}
+
+/* Runs a prompt alone, checks its bits, and returns how much of it was reused. */
+static size_t reused_by(void **state, struct rig rig, struct job *job, const int32_t *prompt,
+                        size_t n_prompt, size_t max_tokens) {
+    add(rig, job, 0, prompt, n_prompt, max_tokens);
+    run(rig, job, 1);
+    assert_int_equal(job->digest, digest_alone(state, 0, job));
+    return job->request.n_reused;
+}
+
+/* The first `n_kept` tokens of a text, and then others. Valid until the next call. */
+static const int32_t *branch(const int32_t *text, size_t n_kept, uint64_t seed) {
+    static int32_t tokens[MAX_TOKENS];
+    for (size_t i = 0; i < MAX_TOKENS; i++)
+        tokens[i] = i < n_kept ? text[i] : (int32_t)random_below(&seed, TINY_VOCAB);
+    if (tokens[n_kept] == text[n_kept])
+        tokens[n_kept] = (tokens[n_kept] + 1) % TINY_VOCAB;
+    return tokens;
+}
+
+static void a_chat_resumes_at_its_answers_end_or_shortly_before_its_prompts(void **state) {
+    for (uint32_t n_sequences = 1; n_sequences <= 3; n_sequences += 2) {
+        const struct rig rig = rig_new(state, n_sequences, 2048, 64, 1);
+        static struct job job;
+        assert_int_equal(reused_by(state, rig, &job, NULL, 100, 80), 0);
+        assert_int_equal(reused_by(state, rig, &job, branch(job.tokens, 180, 1), 230, 80), 179);
+        /* More turns than there are slots, each without the thinking of the one before. */
+        for (size_t n = 230; n < 230 + 9 * 50; n += 50)
+            assert_int_equal(reused_by(state, rig, &job, branch(job.tokens, n - 2, n), n + 50, 70),
+                             n - 32);
+        assert_int_equal(reused_by(state, rig, &job, job.tokens, 680, 5), 680 - 32);
+        scheduler_clear_cache(rig.scheduler);
+        assert_int_equal(reused_by(state, rig, &job, job.tokens, 100, 5), 0);
+        rig_free(rig);
+    }
+}
+
+static void a_snapshot_is_taken_where_prompts_part(void **state) {
+    for (uint32_t n_sequences = 1; n_sequences <= 2; n_sequences++) {
+        const struct rig rig = rig_new(state, n_sequences, 1024, 512, 1);
+        static struct job job;
+        reused_by(state, rig, &job, NULL, 200, 3);
+        assert_int_equal(reused_by(state, rig, &job, branch(job.tokens, 90, 1), 200, 3), 0);
+        for (uint64_t seed = 2; seed < 8; seed++)
+            assert_int_equal(reused_by(state, rig, &job, branch(job.tokens, 90, seed), 200, 3), 90);
+        rig_free(rig);
+    }
+}
+
+static void a_long_prompt_leaves_snapshots_on_its_way(void **state) {
+    const struct rig rig = rig_new(state, 1, 2048, 128, 1);
+    static struct job job;
+    reused_by(state, rig, &job, NULL, 1200, 1);
+    assert_int_equal(reused_by(state, rig, &job, branch(job.tokens, 1100, 1), 1110, 1), 1024);
+    assert_int_equal(reused_by(state, rig, &job, branch(job.tokens, 600, 2), 610, 1), 512);
+    rig_free(rig);
+}
+
+static void a_busy_chat_leaves_an_idle_one_its_last_snapshot(void **state) {
+    const struct rig rig = rig_new(state, 2, 2048, 512, 1);
+    static struct job idle, busy;
+    reused_by(state, rig, &idle, NULL, 500, 3);
+    reused_by(state, rig, &busy, branch(idle.tokens, 0, 1), 60, 3);
+    for (size_t n = 60; n < 60 + 12 * 40; n += 40)
+        assert_int_equal(reused_by(state, rig, &busy, branch(busy.tokens, n + 3, n), n + 40, 3),
+                         n + 2);
+    assert_int_equal(reused_by(state, rig, &idle, branch(idle.tokens, 498, 2), 520, 3), 500 - 32);
+    rig_free(rig);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {
+    const struct CMUnitTest any_state[] = {
         cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
         cmocka_unit_test(requests_queue_for_sequences_and_rows),
         cmocka_unit_test(requests_that_lose_their_pages_compute_them_again),
         cmocka_unit_test(a_pipeline_gives_each_request_the_bits_that_it_gets_alone),
-        cmocka_unit_test(a_prompt_that_fills_a_pipeline_does_not_hold_up_an_answer),
-        cmocka_unit_test(a_prompt_reuses_the_cache_that_it_starts_with),
         cmocka_unit_test(a_cancelled_request_makes_way_for_the_next),
-        cmocka_unit_test(the_context_ends_an_answer_and_refuses_a_prompt),
         cmocka_unit_test(scoring_shares_steps_and_pages_with_generation),
-        cmocka_unit_test(scoring_reuses_no_row_that_it_scores),
         cmocka_unit_test(requests_with_a_common_prefix_share_its_pages_and_its_work),
-        cmocka_unit_test(a_long_prompt_makes_way_for_answers_and_short_prompts),
-        cmocka_unit_test(pooling_holds_up_none_of_the_answers_in_a_pipeline),
+        cmocka_unit_test(a_row_runs_again_with_the_same_bits_in_one_step),
         cmocka_unit_test(sharing_pooling_cancelling_and_eviction_change_no_bit),
     };
-    return cmocka_run_group_tests(tests, tiny_model_setup, tiny_model_teardown);
+    const struct CMUnitTest paged[] = {
+        cmocka_unit_test(a_prompt_that_fills_a_pipeline_does_not_hold_up_an_answer),
+        cmocka_unit_test(a_prompt_reuses_the_cache_that_it_starts_with),
+        cmocka_unit_test(the_context_ends_an_answer_and_refuses_a_prompt),
+        cmocka_unit_test(scoring_reuses_no_row_that_it_scores),
+        cmocka_unit_test(a_long_prompt_makes_way_for_answers_and_short_prompts),
+        cmocka_unit_test(pooling_holds_up_none_of_the_answers_in_a_pipeline),
+    };
+    const struct CMUnitTest recurrent[] = {
+        cmocka_unit_test(a_chat_resumes_at_its_answers_end_or_shortly_before_its_prompts),
+        cmocka_unit_test(a_snapshot_is_taken_where_prompts_part),
+        cmocka_unit_test(a_long_prompt_leaves_snapshots_on_its_way),
+        cmocka_unit_test(a_busy_chat_leaves_an_idle_one_its_last_snapshot),
+    };
+    return cmocka_run_group_tests(any_state, tiny_model_setup, tiny_model_teardown) +
+           cmocka_run_group_tests(paged, tiny_model_setup, tiny_model_teardown) +
+           cmocka_run_group_tests(any_state, tiny_recurrent_model_setup, tiny_model_teardown) +
+           cmocka_run_group_tests(recurrent, tiny_recurrent_model_setup, tiny_model_teardown);
 }

@@ -4,11 +4,12 @@
 
 #include "engine/base/clock.h"
 #include "kernels/numbers.h"
+#include "master/scheduler/generation.h"
 
 /* One request for each sequence. */
 struct group {
     struct scheduler *scheduler;
-    struct request *requests;
+    struct generation_request *requests;
     int32_t *tokens;
     size_t count;
 };
@@ -59,7 +60,8 @@ static bool group_prepare(struct group *group, struct measurement *measurement, 
         struct sampler *sampler = sampler_new(&sampling, n_vocab, err);
         if (!sampler)
             return false;
-        group->requests[group->count] = (struct request){.prompt = tokens, .sampler = sampler};
+        group->requests[group->count] =
+            (struct generation_request){.request.prompt = tokens, .sampler = sampler};
     }
     return true;
 }
@@ -72,11 +74,10 @@ static void group_free(struct group *group) {
 }
 
 static bool group_run(struct group *group, size_t n_prompt, size_t n_picks, struct error *err) {
-    for (struct request *request = group->requests; request < group->requests + group->count;
-         request++) {
-        *request =
-            (struct request){request->prompt, n_prompt, n_picks, .sampler = request->sampler};
-        if (!scheduler_add(group->scheduler, request, err))
+    for (size_t i = 0; i < group->count; i++) {
+        group->requests[i].request.n_prompt = n_prompt;
+        group->requests[i].max_tokens = n_picks;
+        if (!generation_add(group->scheduler, &group->requests[i], err))
             return false;
     }
     return runtime_finish_requests(group->scheduler, err);
@@ -123,7 +124,7 @@ static void add_node_totals(struct measurement *measurement) {
 static bool check_work(const struct group *group, const struct bench_test *test,
                        struct error *err) {
     for (size_t i = 0; i < group->count; i++) {
-        const struct request *request = &group->requests[i];
+        const struct request *request = &group->requests[i].request;
         if (request->n_reused != test->depth || request->n_generated != n_picks(test))
             return fail(err, "a sequence began after %zu tokens and picked %zu, not %u and %zu",
                         request->n_reused, request->n_generated, test->depth, n_picks(test));
@@ -148,7 +149,7 @@ static bool time_group(struct group *group, struct measurement *measurement, str
     add_node_totals(measurement);
     for (size_t i = 0; i < group->count; i++)
         measurement->first_token_seconds +=
-            (group->requests[i].first_token_at - start) / (double)group->count;
+            (group->requests[i].request.first_token_at - start) / (double)group->count;
     BUFFER_PUSH(&measurement->seconds, double, seconds);
     return !measurement->seconds.failed || fail_no_memory(err);
 }

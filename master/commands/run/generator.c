@@ -5,6 +5,7 @@
 
 #include "engine/base/units.h"
 #include "engine/text/utf8.h"
+#include "master/scheduler/generation.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/output.h"
 #include "master/terminal/terminal.h"
@@ -63,8 +64,8 @@ static bool show_token(const struct generator *generator, int32_t token, struct 
     return show_from(answer, n_shown, err);
 }
 
-static bool on_token(struct request *request, int32_t token, const float *logits) {
-    struct stream *stream = request->context;
+static bool on_token(void *context, int32_t token, const float *logits) {
+    struct stream *stream = context;
     const struct generator *generator = stream->generator;
     struct answer *answer = stream->answer;
     stream->has_failed = logits && !logits_file_append(generator->logits, logits, stream->err);
@@ -98,9 +99,9 @@ bool generator_run(const struct generator *generator, const struct buffer *promp
         return true;
     }
     struct stream stream = {.generator = generator, .answer = answer, .err = err};
-    struct request request = {
-        .prompt = BUFFER_ITEMS(prompt, int32_t),
-        .n_prompt = BUFFER_COUNT(prompt, int32_t),
+    struct generation_request generation = {
+        .request = {.prompt = BUFFER_ITEMS(prompt, int32_t),
+                    .n_prompt = BUFFER_COUNT(prompt, int32_t)},
         .max_tokens = generator->max_tokens - answer->n_generated,
         .sampler = generator->sampler,
         .wants_logits = generator->logits != NULL,
@@ -108,14 +109,14 @@ bool generator_run(const struct generator *generator, const struct buffer *promp
         .context = &stream,
     };
     struct scheduler *scheduler = generator->runtime->scheduler;
-    bool ok = scheduler_add(scheduler, &request, err);
-    while (ok && request.finish == FINISH_NONE) {
+    bool ok = generation_add(scheduler, &generation, err);
+    while (ok && generation.request.finish == FINISH_NONE) {
         if (interrupt_is_pending())
-            scheduler_cancel(scheduler, &request);
+            scheduler_cancel(scheduler, &generation.request);
         else
             ok = scheduler_advance(scheduler, err);
     }
-    add_statistics(answer, &request);
+    add_statistics(answer, &generation.request);
     return ok && !stream.has_failed;
 }
 

@@ -86,9 +86,9 @@ static void publish(struct task *task, int32_t token) {
     } else {
         const struct piece *piece = lexicon_piece(&job->served->lexicon, token);
         stop_watch_add(&task->watch, piece->text, piece->size, &news->text);
-        if (task->request.odds)
-            buffer_append(&news->odds, task->request.odds,
-                          (1 + job->order->n_likeliest) * sizeof *task->request.odds);
+        if (task->generation.odds)
+            buffer_append(&news->odds, task->generation.odds,
+                          (1 + job->order->n_likeliest) * sizeof *task->generation.odds);
     }
     BUFFER_PUSH(&news->events, struct event, (size_t)(task - job->tasks), token,
                 news->text.size - start, token == TOKEN_NONE ? task->ending : ENDING_NONE);
@@ -97,9 +97,9 @@ static void publish(struct task *task, int32_t token) {
     pthread_mutex_unlock(&job->lock);
 }
 
-static bool on_token(struct request *request, int32_t token, const float *logits) {
+static bool on_token(void *context, int32_t token, const float *logits) {
     (void)logits;
-    struct task *task = request->context;
+    struct task *task = context;
     if (task->job->order->max_tokens == 0) /* it only fills the cache */
         task->ending = ENDING_LENGTH;
     else if (lexicon_is_end(&task->job->served->lexicon, token))
@@ -115,41 +115,43 @@ static bool on_token(struct request *request, int32_t token, const float *logits
 static bool prepare_sampling(struct task *task, size_t choice, struct error *err) {
     const struct order *order = task->job->order;
     const struct lexicon *lexicon = &task->job->served->lexicon;
-    struct request *request = &task->request;
+    struct generation_request *generation = &task->generation;
     struct sampler_settings settings = order->sampling;
     if (settings.seed != SAMPLER_RANDOM_SEED)
         settings.seed = (uint32_t)((settings.seed + (uint64_t)choice) % SAMPLER_RANDOM_SEED);
     if (order->grammar.root &&
         !(settings.constraint = task->constraint = constraint_new(&order->grammar, lexicon, err)))
         return false;
-    request->max_tokens = max_size(order->max_tokens, 1);
-    request->ignores_cache = order->ignores_cache;
-    request->on_token = on_token;
-    request->n_likeliest = order->n_likeliest;
+    generation->max_tokens = max_size(order->max_tokens, 1);
+    generation->request.ignores_cache = order->ignores_cache;
+    generation->on_token = on_token;
+    generation->context = task;
+    generation->n_likeliest = order->n_likeliest;
     if (order->wants_odds &&
-        !(request->odds = calloc(1 + order->n_likeliest, sizeof *request->odds)))
+        !(generation->odds = calloc(1 + order->n_likeliest, sizeof *generation->odds)))
         return fail_no_memory(err);
-    request->sampler = sampler_new(&settings, lexicon->count, err);
-    return request->sampler;
+    generation->sampler = sampler_new(&settings, lexicon->count, err);
+    return generation->sampler;
 }
 
 bool task_start(struct task *task, struct scheduler *scheduler, struct error *err) {
     const struct job *job = task->job;
     const size_t index = (size_t)(task - job->tasks), n_choices = job->order->n_choices;
     const struct prompt prompt = order_prompt(job->order, index / n_choices);
-    struct request *request = &task->request;
-    *request = (struct request){.prompt = prompt.tokens,
-                                .n_prompt = prompt.count,
-                                .context = task,
-                                .cache_owner = job->key_number};
-    if (job->order->pooling) {
-        const struct pooled_tokens tokens = pooling_tokens(job->order->pooling, prompt.count);
-        request->n_prompt = tokens.n_read;
-        request->n_pooled = tokens.n_pooled;
-        request->pooled = job->vectors + index * model_info(job->served->model)->width;
+    struct request request = {
+        .prompt = prompt.tokens, .n_prompt = prompt.count, .cache_owner = job->key_number};
+    if (!job->order->pooling) {
+        task->generation = (struct generation_request){.request = request};
+        return prepare_sampling(task, index % n_choices, err) &&
+               generation_add(scheduler, &task->generation, err);
     }
-    return (job->order->pooling || prepare_sampling(task, index % n_choices, err)) &&
-           scheduler_add(scheduler, request, err);
+    const struct pooled_tokens tokens = pooling_tokens(job->order->pooling, prompt.count);
+    request.n_prompt = tokens.n_read;
+    task->pooling = (struct pooling_request){
+        .request = request,
+        .vector = job->vectors + index * model_info(job->served->model)->width,
+        .n_pooled = tokens.n_pooled};
+    return pooling_add(scheduler, &task->pooling, err);
 }
 
 /* A constraint that is met allows nothing more if the tokens that end an answer are banned. */
@@ -169,9 +171,11 @@ static bool find_ending(struct task *task, struct error *err) {
 
 bool task_end(struct task *task, struct error *err) {
     const bool ok = find_ending(task, err);
-    sampler_free(task->request.sampler);
+    if (!task->job->order->pooling) {
+        sampler_free(task->generation.sampler);
+        free(task->generation.odds);
+    }
     constraint_free(task->constraint);
-    free(task->request.odds);
     if (task->ending != ENDING_NONE) {
         publish(task, TOKEN_NONE);
     } else {

@@ -4,7 +4,8 @@
 
 #include <pthread.h>
 
-#include "master/scheduler/scheduler.h"
+#include "master/scheduler/generation.h"
+#include "master/scheduler/pooling.h"
 #include "master/server/call.h"
 #include "master/server/request/order.h"
 #include "master/server/service/stops.h"
@@ -30,7 +31,11 @@ struct news {
 /* Once its end is in the news, the owner may read it. */
 struct task {
     struct job *job;
-    struct request request;
+    union {
+        struct request request; /* what both start with */
+        struct generation_request generation;
+        struct pooling_request pooling; /* if its order has pooling */
+    };
     struct constraint *constraint;
     struct stop_watch watch;
     enum ending ending;

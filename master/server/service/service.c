@@ -200,12 +200,13 @@ struct job *service_submit(struct call *call, const struct order *order) {
 static void count_work(struct tally *tally, const struct task *task, double now) {
     const struct request *request = &task->request;
     const double end = request->finish ? request->finished_at : now;
-    if (request->n_pooled ? request->finish != FINISH_LENGTH : request->n_generated == 0)
+    const bool is_pooling = task->job->order->pooling;
+    if (is_pooling ? request->finish != FINISH_LENGTH : request->n_generated == 0)
         return;
-    const double prompt_end = request->n_pooled ? end : request->first_token_at;
+    const double prompt_end = is_pooling ? end : request->first_token_at;
     tally->n_prompt_tokens += request->n_prompt - request->n_reused;
     tally->n_cached_tokens += request->n_reused;
-    if (!request->n_pooled && task->job->order->max_tokens > 0)
+    if (!is_pooling && task->job->order->max_tokens > 0)
         tally->n_generated_tokens += request->n_generated;
     tally->prompt_seconds += prompt_end - request->added_at;
     tally->generation_seconds += end - prompt_end;

@@ -1,0 +1,230 @@
+/* Recurrent state: a summary of all of a sequence so far, which cannot be cut back.
+ *
+ * A run of rows reads one slot and writes another, and a written slot never changes. So each is a
+ * snapshot of one position for as long as it is held, and a sequence can resume only at those. A
+ * snapshot holds the one before it, and a sequence holds its latest, its head. Together they form
+ * a tree: to fork is to hold another's snapshot, and to rewind is to hold an earlier one.
+ *
+ * Most snapshots are passing. One outlives the step that reads it only until the sequence's next
+ * step, so that a driver can have its row again. These are kept:
+ *
+ *  - shortly before a prompt's end. A chat's next turn repeats the prompt, but its template may
+ *    drop the opening of the answer, and the thinking;
+ *  - at an answer's end, and wherever a request has resumed;
+ *  - where a prompt parts from another, as after a shared system prompt;
+ *  - at the ends of some chunks of a long prompt.
+ *
+ * A chunk is cut into several runs for them, since a further step would read all weights again.
+ * When no slot is free, the snapshot goes whose loss should cost least. That thins them out with
+ * their distance from the end, and takes those of stale sequences first.
+ *
+ * A running sequence needs two slots: its head and, until its result is in, the one before. No slot
+ * is handed out twice in a step, so a step cuts only as many more runs as there are further slots.
+ * Hence every running sequence can always go on, and nothing has to be reserved. */
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "master/scheduler/sharing.h"
+#include "master/scheduler/state_kinds.h"
+
+/* In tokens. */
+enum { PROMPT_TAIL = 32, LONG_PROMPT_GAP = 512 };
+
+/* What one slot holds. It is free without holders. */
+struct snapshot {
+    struct snapshot *previous;
+    size_t position;    /* the tokens that it sums up */
+    uint32_t n_holders; /* sequences whose head it is, and snapshots whose `previous` it is */
+    bool is_kept;
+    uint64_t last_step; /* the latest that reads or writes it, as `n_steps` counts them */
+    double loss;        /* while one is chosen for eviction */
+};
+
+struct slot_pool {
+    size_t n_slots, n_held;
+    size_t n_cuts;     /* runs that may still be cut short, */
+    uint64_t cut_step; /* in this step */
+    struct snapshot slots[MAX_SLOTS];
+};
+
+struct slot_pool *slot_pool_new(void) {
+    return calloc(1, sizeof(struct slot_pool));
+}
+
+void slot_pool_reset(struct slot_pool *pool, const struct segment_limits *limits) {
+    assert(pool->n_held == 0 && limits->n_slots <= MAX_SLOTS);
+    assert(limits->n_slots == 0 || limits->n_slots >= 2 * limits->n_sequences);
+    pool->n_slots = limits->n_slots;
+}
+
+static size_t position_of(const struct snapshot *snapshot) {
+    return snapshot ? snapshot->position : 0;
+}
+
+static struct snapshot *latest_within(const struct sequence *sequence, size_t n_tokens) {
+    assert(position_of(sequence->head) == sequence->n_sent);
+    struct snapshot *snapshot = sequence->head;
+    while (position_of(snapshot) > n_tokens)
+        snapshot = snapshot->previous;
+    return snapshot;
+}
+
+/* Makes a head or a `previous` hold another snapshot, or none. */
+static void hold(struct slot_pool *pool, struct snapshot **holder, struct snapshot *snapshot) {
+    if (snapshot && snapshot->n_holders++ == 0)
+        pool->n_held++;
+    for (struct snapshot *old = *holder; old; old = old->previous) {
+        assert(old->n_holders > 0 && pool->n_held > 0);
+        if (--old->n_holders > 0)
+            break;
+        pool->n_held--;
+    }
+    *holder = snapshot;
+}
+
+static void drop_passing(struct slot_pool *pool, struct snapshot *head) {
+    while (head && head->previous && !head->previous->is_kept && head->previous->n_holders == 1)
+        hold(pool, &head->previous, head->previous->previous);
+}
+
+/* Without a snapshot, a request computes the gap to the one before. It is the likelier to come the
+ * nearer that is to the prompt's end, and the more lately the sequence ran. */
+static void add_losses(const struct sequences *sequences, const struct sequence *sequence) {
+    const uint64_t age = sequence->request ? 0 : 1 + sequences->n_turns - sequence->turn;
+    for (struct snapshot *at = sequence->head; at; at = at->previous) {
+        const size_t gap = at->position - position_of(at->previous);
+        const size_t distance = sequence->n_prompt - min_size(sequence->n_prompt, at->position);
+        if (at->is_kept)
+            at->loss += (double)gap / (double)max_size(distance, PROMPT_TAIL) / (double)(1 + age);
+    }
+    if (sequence->request && sequence->head) {
+        sequence->head->loss = INFINITY;
+        if (sequence->awaited_step && sequence->head->previous)
+            sequence->head->previous->loss = INFINITY;
+    }
+}
+
+static struct snapshot *choose_victim(struct sequences *sequences) {
+    struct slot_pool *pool = sequences->slots;
+    for (size_t i = 0; i < pool->n_slots; i++)
+        pool->slots[i].loss = pool->slots[i].last_step == sequences->n_steps ? INFINITY : 0;
+    for (size_t i = 0; i < sequences->count; i++)
+        add_losses(sequences, &sequences->all[i]);
+    struct snapshot *victim = pool->slots;
+    for (size_t i = 1; i < pool->n_slots; i++)
+        if (pool->slots[i].loss < victim->loss)
+            victim = &pool->slots[i];
+    assert(isfinite(victim->loss));
+    return victim;
+}
+
+/* An idle sequence that loses its head has no more use for its pages past the one before. */
+static void evict(struct sequences *sequences, struct snapshot *victim) {
+    struct slot_pool *pool = sequences->slots;
+    for (size_t i = 0; i < sequences->count; i++)
+        if (sequences->all[i].head == victim)
+            sequences_rewind(sequences, &sequences->all[i], victim->position - 1);
+    for (struct snapshot *next = pool->slots; next < pool->slots + pool->n_slots; next++)
+        if (next->n_holders && next->previous == victim)
+            hold(pool, &next->previous, victim->previous);
+    assert(victim->n_holders == 0);
+}
+
+static struct snapshot *take_slot(struct sequences *sequences) {
+    struct slot_pool *pool = sequences->slots;
+    for (struct snapshot *slot = pool->slots; slot < pool->slots + pool->n_slots; slot++)
+        if (slot->n_holders == 0 && slot->last_step != sequences->n_steps)
+            return slot;
+    struct snapshot *victim = choose_victim(sequences);
+    evict(sequences, victim);
+    return victim;
+}
+
+static void add_run(struct sequences *sequences, struct sequence *sequence, size_t end,
+                    bool is_kept) {
+    struct slot_pool *pool = sequences->slots;
+    struct snapshot *from = sequence->head, *to = take_slot(sequences);
+    *to = (struct snapshot){.position = end, .is_kept = is_kept, .last_step = sequences->n_steps};
+    if (from)
+        from->last_step = sequences->n_steps;
+    BUFFER_PUSH(&sequences->runs, struct state_run, .n_rows = (uint32_t)(end - position_of(from)),
+                .from = from ? (uint32_t)(from - pool->slots) : SLOT_NONE,
+                .to = (uint32_t)(to - pool->slots));
+    hold(pool, &to->previous, from);
+    hold(pool, &sequence->head, to);
+}
+
+static size_t last_kept_position(const struct sequence *sequence) {
+    const struct snapshot *snapshot = sequence->head;
+    while (snapshot && !snapshot->is_kept)
+        snapshot = snapshot->previous;
+    return position_of(snapshot);
+}
+
+/* The next position past its head that is worth a snapshot, or SIZE_MAX. Partings leave a cut for
+ * the tail of each sequence's prompt. */
+static size_t next_stop(const struct sequences *sequences, const struct sequence *sequence) {
+    const struct request *request = sequence->request;
+    const size_t least =
+        max_size(position_of(sequence->head) + 1, last_kept_position(sequence) + WORTH_SHARING);
+    if (least >= request->n_prompt || sequences->slots->n_cuts == 0)
+        return SIZE_MAX;
+    const bool has_tail =
+        request->driver->extends_prompt && least + PROMPT_TAIL <= request->n_prompt;
+    return min_size(has_tail ? request->n_prompt - PROMPT_TAIL : SIZE_MAX,
+                    sequences->slots->n_cuts > sequences->count
+                        ? sharing_next_parting(sequences, sequence, least)
+                        : SIZE_MAX);
+}
+
+static void commit_slots(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
+    struct slot_pool *pool = sequences->slots;
+    const struct request *request = sequence->request;
+    assert(position_of(sequence->head) == sequence->n_sent);
+    if (pool->cut_step != sequences->n_steps) {
+        pool->cut_step = sequences->n_steps;
+        pool->n_cuts = pool->n_slots - 2 * sequences->count;
+    }
+    if (sequence->head && sequence->n_sent == request->n_reused)
+        sequence->head->is_kept = true;
+    drop_passing(pool, sequence->head);
+
+    size_t stop;
+    for (; (stop = next_stop(sequences, sequence)) < n_tokens; pool->n_cuts--)
+        add_run(sequences, sequence, stop, true);
+    const bool ends_long_gap = request->driver->extends_prompt && n_tokens < request->n_prompt &&
+                               n_tokens >= last_kept_position(sequence) + LONG_PROMPT_GAP;
+    add_run(sequences, sequence, n_tokens, stop == n_tokens || ends_long_gap);
+}
+
+static size_t slots_resume_point(const struct sequences *sequences, const struct sequence *sequence,
+                                 size_t n_tokens) {
+    (void)sequences;
+    return position_of(latest_within(sequence, n_tokens));
+}
+
+static bool fork_slots(struct sequences *sequences, struct sequence *sequence,
+                       const struct sequence *donor, size_t n_tokens) {
+    hold(sequences->slots, &sequence->head, latest_within(donor, n_tokens));
+    assert(position_of(sequence->head) == n_tokens);
+    return true;
+}
+
+static void rewind_slots(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
+    fork_slots(sequences, sequence, sequence, n_tokens);
+}
+
+static void release_slots(struct sequences *sequences, struct sequence *sequence) {
+    drop_passing(sequences->slots, sequence->head);
+    if (sequence->head && sequence->request->driver->extends_prompt)
+        sequence->head->is_kept = true;
+}
+
+const struct state_ops recurrent_state = {
+    .resume_point = slots_resume_point,
+    .rewind = rewind_slots,
+    .fork = fork_slots,
+    .commit = commit_slots,
+    .release = release_slots,
+};

@@ -1,0 +1,54 @@
+/* Rings: the keys and values of windowed layers.
+ *
+ * Each sequence has a ring of pages to itself, a little longer than the window, in which new
+ * positions take the places of old ones. So it never runs out, but it can resume only where the
+ * whole window is still in the ring, and a fork must copy that window. */
+#include <assert.h>
+
+#include "master/scheduler/state_kinds.h"
+
+/* The first position that a windowed layer needs in order to go on after `n_tokens`. */
+static size_t window_start(const struct sequences *sequences, size_t n_tokens) {
+    return n_tokens + 1 - min_size(n_tokens + 1, sequences->model->window);
+}
+
+static size_t ring_resume_point(const struct sequences *sequences, const struct sequence *sequence,
+                                size_t n_tokens) {
+    return window_start(sequences, n_tokens) >= sequence->n_overwritten ? n_tokens : 0;
+}
+
+static void rewind_ring(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
+    if (n_tokens == 0)
+        sequence->n_overwritten = 0;
+    assert(window_start(sequences, n_tokens) >= sequence->n_overwritten);
+}
+
+static void commit_ring(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
+    const size_t n_in_ring = (size_t)sequences->limits.n_ring_pages * PAGE_TOKENS;
+    if (n_tokens > n_in_ring + sequence->n_overwritten)
+        sequence->n_overwritten = n_tokens - n_in_ring;
+    assert(window_start(sequences, n_tokens) >= sequence->n_overwritten);
+}
+
+/* A page also brings the donor's losses with it. */
+static bool fork_ring(struct sequences *sequences, struct sequence *sequence,
+                      const struct sequence *donor, size_t n_tokens) {
+    const struct segment_limits *limits = &sequences->limits;
+    const size_t start = window_start(sequences, n_tokens);
+    const size_t first = max_size(start, sequence->n_sent) / PAGE_TOKENS;
+    const size_t end = min_size(divide_up(n_tokens, PAGE_TOKENS), first + limits->n_ring_pages);
+    for (size_t i = first; i < end; i++)
+        BUFFER_PUSH(&sequences->copies, struct page_copy, .kind = STATE_RING,
+                    .from = ring_page(limits, sequence_id(sequences, donor), i),
+                    .to = ring_page(limits, sequence_id(sequences, sequence), i));
+    sequence->n_overwritten = max_size(max_size(sequence->n_overwritten, donor->n_overwritten),
+                                       start > sequence->n_sent ? first * PAGE_TOKENS : 0);
+    return true;
+}
+
+const struct state_ops ring_state = {
+    .resume_point = ring_resume_point,
+    .rewind = rewind_ring,
+    .fork = fork_ring,
+    .commit = commit_ring,
+};
