@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "engine/base/platform.h"
-#include "engine/exec/cuda/module.h"
+#include "engine/exec/cuda_module.h"
 #include "engine/exec/self_test.h"
 #include "kernels/numbers.h"
 

@@ -3,11 +3,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "engine/text/answer/harmony.h"
-
 /* Qwen3-Coder has Hermes's markers, with XML between them. */
 static enum tool_format find_tool_format(const struct chat_template *template) {
-    if (harmony_is_used_by(template))
+    if (chat_template_uses_harmony(template))
         return TOOLS_HARMONY;
     if (!chat_template_takes_tools(template))
         return TOOLS_EXPLAINED;

@@ -4,9 +4,9 @@
 
 #include "engine/text/answer/message.h"
 #include "kernels/numbers.h"
+#include "master/server/http/text_routes.h"
 #include "master/server/request/order.h"
 #include "master/server/service/stops.h"
-#include "master/server/text_routes.h"
 #include "tests/fuzz/serving.h"
 
 /* The answer must not depend on how its text is cut up. */

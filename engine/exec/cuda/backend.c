@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/exec/cuda/module.h"
 #include "engine/exec/cuda/pass.h"
 #include "engine/exec/cuda/program.h"
+#include "engine/exec/cuda_module.h"
 #include "kernels/numbers.h"
 
 enum {

@@ -35,11 +35,6 @@ static bool starts_with(const struct buffer *text, const char *start) {
     return strncmp(buffer_text(text), start, strlen(start)) == 0;
 }
 
-bool harmony_is_used_by(const struct chat_template *template) {
-    return chat_template_mentions(template, HARMONY_CHANNEL) &&
-           chat_template_mentions(template, HARMONY_MESSAGE);
-}
-
 /* It goes by whole tokens, which a message's own text cannot be. */
 void harmony_find_start(struct answer_form *form, const struct tokenizer *tokenizer,
                         const int32_t *prompt, size_t count) {

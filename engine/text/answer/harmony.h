@@ -9,8 +9,9 @@
  * A call is the last message, since the token that closes it ends generation. */
 #pragma once
 
+#include "engine/base/buffer.h"
 #include "engine/text/answer/form.h"
-#include "engine/text/chat/chat.h"
+#include "engine/text/tokenizer/tokenizer.h"
 
 #define HARMONY_START "<|start|>"
 #define HARMONY_CHANNEL "<|channel|>"
@@ -20,8 +21,6 @@
 #define HARMONY_RECIPIENT "to="
 #define HARMONY_FUNCTIONS HARMONY_RECIPIENT "functions."
 #define HARMONY_THINKING HARMONY_CHANNEL "analysis" HARMONY_MESSAGE
-
-bool harmony_is_used_by(const struct chat_template *template);
 
 /* Notes in the form whether the prompt ends inside a message, and in which kind. */
 void harmony_find_start(struct answer_form *form, const struct tokenizer *tokenizer,

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/text/answer/harmony.h"
 #include "engine/text/chat/continuation.h"
 #include "engine/text/chat/fit.h"
 #include "engine/text/chat/probe.h"
@@ -109,6 +110,11 @@ void chat_template_free(struct chat_template *chat) {
 bool chat_template_mentions(const struct chat_template *chat, const char *text) {
     return strstr(buffer_text(&chat->source), text) ||
            strstr(buffer_text(&chat->tool_source), text);
+}
+
+bool chat_template_uses_harmony(const struct chat_template *chat) {
+    return chat_template_mentions(chat, HARMONY_CHANNEL) &&
+           chat_template_mentions(chat, HARMONY_MESSAGE);
 }
 
 const struct buffer *chat_template_source(const struct chat_template *chat) {

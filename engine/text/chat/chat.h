@@ -24,6 +24,9 @@ void chat_template_free(struct chat_template *chat);
 bool chat_template_mentions(const struct chat_template *chat, const char *text);
 const struct buffer *chat_template_source(const struct chat_template *chat);
 
+/* Whether its model answers in the channels of engine/text/answer/harmony.h. */
+bool chat_template_uses_harmony(const struct chat_template *chat);
+
 /* Whether it writes a request's tools into the prompt. */
 bool chat_template_takes_tools(const struct chat_template *chat);
 

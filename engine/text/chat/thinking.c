@@ -45,7 +45,7 @@ static void close_thinking(const struct chat_template *chat, struct jinja_output
 
 bool thinking_skip(const struct chat_template *chat, const struct chat_request *request,
                    struct jinja_output *prompt, struct error *err) {
-    if (!harmony_is_used_by(chat))
+    if (!chat_template_uses_harmony(chat))
         close_thinking(chat, prompt);
     else if (json_array_size(request->tools) == 0) /* a call needs the choice of a channel */
         buffer_append_text(&prompt->text, HARMONY_CHANNEL "final" HARMONY_MESSAGE);

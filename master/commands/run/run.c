@@ -142,7 +142,7 @@ static bool generate(struct run *run, struct error *err) {
         .sampler = run->sampler,
         .logits = run->logits,
         .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
-        .reads_channels = run->template && harmony_is_used_by(run->template),
+        .reads_channels = run->template && chat_template_uses_harmony(run->template),
         .shows_control_tokens = options->shows_control_tokens,
         .prints_statistics = !options->is_quiet,
     };

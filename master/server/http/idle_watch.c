@@ -1,4 +1,4 @@
-#include "master/server/idle_watch.h"
+#include "master/server/http/idle_watch.h"
 
 #include <math.h>
 #include <stdatomic.h>

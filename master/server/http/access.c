@@ -1,4 +1,4 @@
-#include "master/server/access.h"
+#include "master/server/http/access.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

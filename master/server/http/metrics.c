@@ -1,4 +1,4 @@
-#include "master/server/metrics.h"
+#include "master/server/http/metrics.h"
 
 #include <string.h>
 

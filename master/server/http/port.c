@@ -1,4 +1,4 @@
-#include "master/server/port.h"
+#include "master/server/http/port.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,14 +1,14 @@
-#include "master/server/routes.h"
+#include "master/server/http/routes.h"
 
 #include <string.h>
 
 #include "kernels/numbers.h"
 #include "master/server/answer/embeddings.h"
 #include "master/server/answer/shapes.h"
-#include "master/server/metrics.h"
+#include "master/server/http/metrics.h"
+#include "master/server/http/text_routes.h"
 #include "master/server/page.h"
 #include "master/server/service/service.h"
-#include "master/server/text_routes.h"
 
 static const char loading[] = "Loading model"; /* clients of llama-server look for these words */
 

@@ -2,8 +2,8 @@
  * slow reader holds up another's stream. */
 #pragma once
 
-#include "master/server/access.h"
 #include "master/server/call.h"
+#include "master/server/http/access.h"
 
 /* What these point to is borrowed. */
 struct http_settings {

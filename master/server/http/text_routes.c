@@ -1,4 +1,4 @@
-#include "master/server/text_routes.h"
+#include "master/server/http/text_routes.h"
 
 #include "master/server/answer/shapes.h"
 #include "master/server/request/fields.h"

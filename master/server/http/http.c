@@ -1,4 +1,4 @@
-#include "master/server/http.h"
+#include "master/server/http/http.h"
 
 #include <microhttpd.h>
 #include <poll.h>
@@ -10,8 +10,8 @@
 #include "engine/base/clock.h"
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
-#include "master/server/idle_watch.h"
-#include "master/server/routes.h"
+#include "master/server/http/idle_watch.h"
+#include "master/server/http/routes.h"
 
 enum {
     BODIES_AT_ONCE = 16,          /* of the largest size */
