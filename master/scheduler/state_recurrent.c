@@ -10,7 +10,7 @@
  *
  *  - shortly before a prompt's end. A chat's next turn repeats the prompt, but its template may
  *    drop the opening of the answer, and the thinking;
- *  - at an answer's end, and wherever a request has resumed;
+ *  - wherever a request has resumed, which is often at the end of an earlier answer;
  *  - where a prompt parts from another, as after a shared system prompt;
  *  - at the ends of some chunks of a long prompt.
  *
@@ -18,9 +18,10 @@
  * When no slot is free, the snapshot goes whose loss should cost least. That thins them out with
  * their distance from the end, and takes those of stale sequences first.
  *
- * A running sequence needs two slots: its head and, until its result is in, the one before. No slot
- * is handed out twice in a step, so a step cuts only as many more runs as there are further slots.
- * Hence every running sequence can always go on, and nothing has to be reserved. */
+ * A sequence always keeps its head. A running one needs a second slot: first to write, and then for
+ * the old head until its result is in. No slot is handed out twice in a step, so a step cuts only
+ * as many more runs as there are further slots. Hence every running sequence can always go on, and
+ * nothing has to be reserved. */
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -43,8 +44,9 @@ struct snapshot {
 
 struct slot_pool {
     size_t n_slots, n_held;
-    size_t n_cuts;     /* runs that may still be cut short, */
-    uint64_t cut_step; /* in this step */
+    uint64_t step;    /* the one that the next two are of */
+    size_t n_running; /* sequences */
+    size_t n_cuts;    /* runs that it may still cut short */
     struct snapshot slots[MAX_SLOTS];
 };
 
@@ -98,7 +100,7 @@ static void add_losses(const struct sequences *sequences, const struct sequence 
         if (at->is_kept)
             at->loss += (double)gap / (double)max_size(distance, PROMPT_TAIL) / (double)(1 + age);
     }
-    if (sequence->request && sequence->head) {
+    if (sequence->head) {
         sequence->head->loss = INFINITY;
         if (sequence->awaited_step && sequence->head->previous)
             sequence->head->previous->loss = INFINITY;
@@ -119,12 +121,7 @@ static struct snapshot *choose_victim(struct sequences *sequences) {
     return victim;
 }
 
-/* An idle sequence that loses its head has no more use for its pages past the one before. */
-static void evict(struct sequences *sequences, struct snapshot *victim) {
-    struct slot_pool *pool = sequences->slots;
-    for (size_t i = 0; i < sequences->count; i++)
-        if (sequences->all[i].head == victim)
-            sequences_rewind(sequences, &sequences->all[i], victim->position - 1);
+static void evict(struct slot_pool *pool, struct snapshot *victim) {
     for (struct snapshot *next = pool->slots; next < pool->slots + pool->n_slots; next++)
         if (next->n_holders && next->previous == victim)
             hold(pool, &next->previous, victim->previous);
@@ -137,7 +134,7 @@ static struct snapshot *take_slot(struct sequences *sequences) {
         if (slot->n_holders == 0 && slot->last_step != sequences->n_steps)
             return slot;
     struct snapshot *victim = choose_victim(sequences);
-    evict(sequences, victim);
+    evict(pool, victim);
     return victim;
 }
 
@@ -163,7 +160,7 @@ static size_t last_kept_position(const struct sequence *sequence) {
 }
 
 /* The next position past its head that is worth a snapshot, or SIZE_MAX. Partings leave a cut for
- * the tail of each sequence's prompt. */
+ * the tail of each running prompt. */
 static size_t next_stop(const struct sequences *sequences, const struct sequence *sequence) {
     const struct request *request = sequence->request;
     const size_t least =
@@ -173,19 +170,29 @@ static size_t next_stop(const struct sequences *sequences, const struct sequence
     const bool has_tail =
         request->driver->extends_prompt && least + PROMPT_TAIL <= request->n_prompt;
     return min_size(has_tail ? request->n_prompt - PROMPT_TAIL : SIZE_MAX,
-                    sequences->slots->n_cuts > sequences->count
+                    sequences->slots->n_cuts > sequences->slots->n_running
                         ? sharing_next_parting(sequences, sequence, least)
                         : SIZE_MAX);
+}
+
+static void count_cuts(struct sequences *sequences) {
+    struct slot_pool *pool = sequences->slots;
+    pool->step = sequences->n_steps;
+    pool->n_running = 0;
+    size_t n_idle_heads = 0;
+    for (size_t i = 0; i < sequences->count; i++) {
+        pool->n_running += sequences->all[i].request != NULL;
+        n_idle_heads += !sequences->all[i].request && sequences->all[i].head;
+    }
+    pool->n_cuts = pool->n_slots - 2 * pool->n_running - n_idle_heads;
 }
 
 static void commit_slots(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
     struct slot_pool *pool = sequences->slots;
     const struct request *request = sequence->request;
     assert(position_of(sequence->head) == sequence->n_sent);
-    if (pool->cut_step != sequences->n_steps) {
-        pool->cut_step = sequences->n_steps;
-        pool->n_cuts = pool->n_slots - 2 * sequences->count;
-    }
+    if (pool->step != sequences->n_steps)
+        count_cuts(sequences);
     if (sequence->head && sequence->n_sent == request->n_reused)
         sequence->head->is_kept = true;
     drop_passing(pool, sequence->head);
@@ -217,8 +224,6 @@ static void rewind_slots(struct sequences *sequences, struct sequence *sequence,
 
 static void release_slots(struct sequences *sequences, struct sequence *sequence) {
     drop_passing(sequences->slots, sequence->head);
-    if (sequence->head && sequence->request->driver->extends_prompt)
-        sequence->head->is_kept = true;
 }
 
 const struct state_ops recurrent_state = {

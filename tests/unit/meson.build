@@ -28,6 +28,7 @@ foreach name : [
     'sampler',
     'scheduler',
     'self_test',
+    'sequences',
     'shares',
     'survey',
     'tokenizer',

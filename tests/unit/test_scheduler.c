@@ -515,6 +515,18 @@ static void a_busy_chat_leaves_an_idle_one_its_last_snapshot(void **state) {
     rig_free(rig);
 }
 
+/* The benchmark relies on it. */
+static void texts_resume_at_their_ends_however_many_snapshots_they_took(void **state) {
+    const struct rig rig = rig_new(state, 2, 4096, 64, 1);
+    static struct job jobs[2];
+    reused_by(state, rig, &jobs[0], NULL, 40, 1);
+    reused_by(state, rig, &jobs[1], branch(jobs[0].tokens, 0, 1), 100, 1);
+    for (size_t n = 100; n < 100 + 12 * 50; n += 50)
+        reused_by(state, rig, &jobs[1], branch(jobs[1].tokens, n, n), n + 50, 1);
+    assert_int_equal(reused_by(state, rig, &jobs[0], jobs[0].tokens, 41, 1), 40);
+    rig_free(rig);
+}
+
 int main(void) {
     const struct CMUnitTest any_state[] = {
         cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
@@ -538,6 +550,7 @@ int main(void) {
     const struct CMUnitTest recurrent[] = {
         cmocka_unit_test(a_chat_resumes_at_its_answers_end_or_shortly_before_its_prompts),
         cmocka_unit_test(a_snapshot_is_taken_where_prompts_part),
+        cmocka_unit_test(texts_resume_at_their_ends_however_many_snapshots_they_took),
         cmocka_unit_test(a_long_prompt_leaves_snapshots_on_its_way),
         cmocka_unit_test(a_busy_chat_leaves_an_idle_one_its_last_snapshot),
     };
