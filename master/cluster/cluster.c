@@ -3,20 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "master/cluster/membership/profile.h"
 #include "master/cluster/state.h"
-#include "master/cluster/survey.h"
 
 static struct node *nodes_of(const struct cluster *cluster) {
     return BUFFER_ITEMS(&cluster->placement.nodes, struct node);
 }
 
 /* A worker that fails here has answered once, so it counts as lost. */
-static bool survey(struct cluster *cluster, struct error *err) {
+static bool profile(struct cluster *cluster, struct error *err) {
     const struct candidates *candidates = &cluster->candidates;
     while (candidates->are_measured &&
-           !survey_all(candidates->items, candidates->count, model_info(cluster->model),
-                       &cluster->settings, err))
-        if (!cluster->settings.recovers || !roster_check(&cluster->roster, false))
+           !profile_all(candidates->items, candidates->count, model_info(cluster->model),
+                        &cluster->settings, err))
+        if (!cluster->settings.recovers || !membership_check(&cluster->membership, false))
             return false;
     return true;
 }
@@ -27,9 +27,9 @@ static bool open_cluster(struct cluster *cluster, struct error *err) {
         return fail(err, "from 1 to %d sequences can run at once, not %u", MAX_SEQUENCES,
                     settings->n_sequences);
     if (!candidates_open(&cluster->candidates, settings, err) ||
-        !roster_init(&cluster->roster, &cluster->candidates, settings, model_info(cluster->model),
-                     err) ||
-        !survey(cluster, err))
+        !membership_init(&cluster->membership, &cluster->candidates, settings,
+                         model_info(cluster->model), err) ||
+        !profile(cluster, err))
         return false;
     candidates_suppose(&cluster->candidates, &settings->supposed);
     return recovery_first_plan(cluster, err);
@@ -58,7 +58,7 @@ bool cluster_load(struct cluster *cluster, struct error *err) {
 void cluster_free(struct cluster *cluster) {
     if (!cluster)
         return;
-    roster_clear(&cluster->roster);
+    membership_clear(&cluster->membership);
     candidates_close(&cluster->candidates);
     pipeline_free(cluster->pipeline);
     placement_clear(&cluster->placement);
@@ -97,7 +97,7 @@ const struct candidate *cluster_candidates(const struct cluster *cluster, size_t
 }
 
 const char *cluster_absence(const struct cluster *cluster, size_t index) {
-    return roster_cause(&cluster->roster, candidates_owner(&cluster->candidates, index));
+    return membership_cause(&cluster->membership, candidates_owner(&cluster->candidates, index));
 }
 
 struct pipeline *cluster_pipeline(struct cluster *cluster) {

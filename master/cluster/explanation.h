@@ -2,6 +2,7 @@
 #pragma once
 
 #include "master/cluster/cluster.h"
+#include "master/cluster/nodes/layers_text.h"
 
 /* Says why a plan that was placed does not fit, and is false. It places the plan anew. */
 bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
@@ -19,9 +20,3 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
 /* Writes a line if -sm auto would be clearly faster. The plan becomes that one. */
 void explain_faster_plan(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
                          struct error *line);
-
-/* "layer 3", "layers 0-3 and the output" or "the output", where `output` is that unit's number. */
-struct layers_text {
-    char text[64];
-};
-struct layers_text explain_units(struct range units, uint32_t output);

@@ -1,8 +1,9 @@
 /* Turns a model and devices into nodes: sizes the model up, plans, and explains the plan. */
 #pragma once
 
-#include "master/cluster/candidates.h"
-#include "master/cluster/node.h"
+#include "master/cluster/cluster.h"
+#include "master/cluster/membership/candidates.h"
+#include "master/cluster/nodes/node.h"
 
 struct placement {
     struct buffer nodes; /* of struct node: those that hold something, in order */

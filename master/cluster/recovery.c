@@ -1,10 +1,25 @@
-/* Keeps a cluster running while its nodes come and go. */
+/* Keeps a cluster running while its nodes come and go.
+ *
+ * A node that fails notes its fault, and the pipeline stops. A repair then takes four steps. It
+ * hands the faults to the membership, which leaves those nodes out. It lets the sound nodes finish
+ * what they were sent, since they read the pipeline's buffers. It plans again, moving as little as
+ * it can, after a moment for the lost to return, or a longer wait if the rest cannot hold the
+ * model. And it loads what the nodes lack. A fault while loading starts the round again; the
+ * membership's quarantines keep that from going on for ever. No state survives a new plan, so the
+ * scheduler, which has every request's tokens, computes their history again.
+ *
+ * NaN may be the node's fault or the model's. So those layers get a trial on another node, and if
+ * they give NaN there too, only the sequences that got it fail.
+ *
+ * An idle cluster reviews its plan when a node or some memory has come back, and a while after a
+ * loss, and then takes the fastest one, whatever has to move. */
 #include <math.h>
 
 #include "engine/base/clock.h"
 #include "master/cluster/explanation.h"
+#include "master/cluster/load/upload.h"
+#include "master/cluster/membership/memory.h"
 #include "master/cluster/state.h"
-#include "master/cluster/upload.h"
 
 /* A worker that is back at once still has its weights, on disk at least. So it gets a moment, of
  * about a quarter of the time that they would take to move at 1 Gbit. */
@@ -21,10 +36,10 @@ struct repair {
     const struct replanning *again; /* NULL for the first plan */
     double wait_s;
     struct observer user;
-    uint64_t lost_bytes; /* of weights, since the latest plan */
-    bool may_pardon;     /* once for each new request, so that it cannot loop */
-    bool may_cramp;      /* the context may end up shorter than the longest request needs */
-    bool blames_nan;     /* it failed for the trial's sequences alone */
+    uint64_t lost_bytes;     /* of weights, since the latest plan */
+    bool may_end_quarantine; /* once for each new request, so that it cannot loop */
+    bool may_cramp;          /* the context may end up shorter than the longest request needs */
+    bool blames_nan;         /* it failed for the trial's sequences alone */
 };
 
 static struct repair repair_of(struct cluster *cluster, double wait_s) {
@@ -40,10 +55,11 @@ static size_t index_of(const struct cluster *cluster, const struct node *node) {
 static bool judge_nan(struct repair *repair, const struct node *node, struct error *err) {
     struct cluster *cluster = repair->cluster;
     const struct fault *fault = &node->fault;
-    const struct candidate *other = roster_acquit(&cluster->roster, fault->units);
+    const struct candidate *other = membership_explain_nan(&cluster->membership, fault->units);
     cluster->trial = *fault;
     if (!other && !ranges_overlap(cluster->bad_units, fault->units)) {
-        roster_suspect(&cluster->roster, index_of(cluster, node), fault->units, &fault->cause);
+        membership_suspect(&cluster->membership, index_of(cluster, node), fault->units,
+                           &fault->cause);
         return true;
     }
     cluster->bad_units = fault->units;
@@ -64,10 +80,10 @@ static bool take_faults(struct repair *repair, size_t *n_faults, struct error *e
         if (cluster->settings.recovers && node->fault.kind == FAULT_NAN) {
             ok = judge_nan(repair, node, err);
         } else if (cluster->settings.recovers && candidate_is_worker(node->candidate)) {
-            roster_lose(&cluster->roster, index_of(cluster, node), &node->fault.cause);
+            membership_lose(&cluster->membership, index_of(cluster, node), &node->fault.cause);
             repair->lost_bytes += node->summary.weight_bytes;
         } else if (cluster->settings.recovers && !node->candidate->is_master) {
-            roster_retire(&cluster->roster, index_of(cluster, node), &node->fault.cause);
+            membership_retire(&cluster->membership, index_of(cluster, node), &node->fault.cause);
         } else {
             ok = fail(err, "%s", node->fault.cause.message);
         }
@@ -105,22 +121,22 @@ static bool stop_pipeline(struct repair *repair, struct error *err) {
 }
 
 static void call_absent(struct repair *repair) {
-    struct roster *roster = &repair->cluster->roster;
+    struct membership *membership = &repair->cluster->membership;
     const double grace_s = (double)repair->lost_bytes / GRACE_BYTES_PER_S;
     const double deadline =
         clock_seconds() + fmax(fmin(grace_s, LONGEST_GRACE_S), SHORTEST_GRACE_S);
     repair->lost_bytes = 0;
     if (repair->again)
-        roster_check(roster, true);
+        membership_check(membership, true);
     do
-        roster_gather(roster);
-    while (roster_expects(roster, deadline) && roster_wait(roster, deadline));
+        membership_admit(membership);
+    while (membership_expects(membership, deadline) && membership_wait(membership, deadline));
 }
 
 static bool try_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct cluster *cluster = repair->cluster;
     if (repair->again)
-        roster_recount_memory(&cluster->roster);
+        memory_recount(&cluster->candidates);
     if (placement_init(placement, cluster->model, &cluster->settings, &cluster->candidates,
                        repair->again, err))
         return true;
@@ -132,7 +148,7 @@ static bool try_plan(struct repair *repair, struct placement *placement, struct 
 static bool give_up(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
     struct buffer causes = {0};
-    roster_describe_absent(&cluster->roster, true, &causes);
+    membership_describe_absent(&cluster->membership, true, &causes);
     if (causes.size)
         error_set(err, "%sNo node came back in %g s (--rpc-wait), and on the rest %s",
                   buffer_text(&causes), repair->wait_s, err->message);
@@ -157,7 +173,7 @@ static bool give_up_trial(struct repair *repair, struct error *err) {
 
 static void announce_wait(const struct repair *repair) {
     struct buffer names = {0};
-    roster_describe_absent(&repair->cluster->roster, false, &names);
+    membership_describe_absent(&repair->cluster->membership, false, &names);
     observer_notice(&repair->user, "waiting up to %g s for %s: the rest cannot hold the model",
                     repair->wait_s, names.size ? buffer_text(&names) : "memory");
     buffer_free(&names);
@@ -166,23 +182,23 @@ static void announce_wait(const struct repair *repair) {
 /* A worker that has just come back may still be freeing what it held, so memory is waited for too.
  */
 static bool find_plan(struct repair *repair, struct placement *placement, struct error *err) {
-    struct roster *roster = &repair->cluster->roster;
+    struct membership *membership = &repair->cluster->membership;
     const bool is_trial = repair->cluster->trial.kind == FAULT_NAN;
     call_absent(repair);
     if (try_plan(repair, placement, err))
         return true;
-    if (repair->may_pardon)
-        roster_pardon(roster);
-    repair->may_pardon = false;
+    if (repair->may_end_quarantine)
+        membership_tell_all(membership, MEMBER_NEEDED);
+    repair->may_end_quarantine = false;
     const double deadline = clock_seconds() + repair->wait_s;
-    const bool has_hope = roster_expects(roster, deadline) || (repair->again && !is_trial);
+    const bool has_hope = membership_expects(membership, deadline) || (repair->again && !is_trial);
     if (has_hope && repair->wait_s > 0)
         announce_wait(repair);
-    while (has_hope && roster_wait(roster, deadline)) {
+    while (has_hope && membership_wait(membership, deadline)) {
         if (!observer_check(&repair->user, err))
             return false;
-        roster_check(roster, true);
-        roster_gather(roster);
+        membership_check(membership, true);
+        membership_admit(membership);
         if (try_plan(repair, placement, err))
             return true;
     }
@@ -214,7 +230,7 @@ static void adopt_plan(struct repair *repair, struct placement *placement) {
     const uint32_t old_context = cluster_context(cluster);
     placement_clear(&cluster->placement);
     cluster->placement = *placement;
-    roster_release_unused(&cluster->roster);
+    memory_release_unused(&cluster->candidates);
     cluster->replanning.mode = cluster_forecast(cluster)->mode;
     if (repair->again)
         announce_plan(repair, old_context);
@@ -261,8 +277,8 @@ static bool load(struct repair *repair, struct error *err) {
 static void take_as_first_plan(struct cluster *cluster) {
     cluster->replanning.n_context = cluster_context(cluster);
     cluster->replanning.bars_tensor = cluster->replanning.mode == SPLIT_LAYER;
-    cluster->is_provisional =
-        roster_is_shared(&cluster->roster) || roster_expects(&cluster->roster, INFINITY);
+    cluster->is_provisional = memory_is_shared(&cluster->candidates) ||
+                              membership_expects(&cluster->membership, INFINITY);
 }
 
 bool recovery_first_plan(struct cluster *cluster, struct error *err) {
@@ -283,7 +299,7 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
                      struct error *err) {
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
     const bool has_just_failed = cluster->is_ready;
-    repair.may_pardon = !has_just_failed;
+    repair.may_end_quarantine = !has_just_failed;
     repair.may_cramp = true;
     cluster->is_ready = false;
     cluster->replanning.n_tokens = n_tokens;
@@ -297,22 +313,22 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
     if (repair.blames_nan)
         *casualties = cluster->trial.sequences;
     if (cluster->trial.kind == FAULT_NAN) /* nothing has shown the node to be at fault */
-        roster_acquit(&cluster->roster, cluster->trial.units);
+        membership_explain_nan(&cluster->membership, cluster->trial.units);
     cluster->trial.kind = FAULT_NONE;
     cluster->review_at = clock_seconds(); /* it may get well without another request */
     return false;
 }
 
 void cluster_note_progress(struct cluster *cluster) {
-    roster_forgive(&cluster->roster, true);
+    membership_tell_all(&cluster->membership, MEMBER_PROGRESSED);
 }
 
 void cluster_watch(struct cluster *cluster) {
     if (!cluster->settings.recovers || !cluster->is_ready || clock_seconds() < cluster->watch_at)
         return;
     cluster->watch_at = clock_seconds() + WATCH_S;
-    roster_check_spares(&cluster->roster);
-    if (roster_gather(&cluster->roster))
+    membership_check_spares(&cluster->membership);
+    if (membership_admit(&cluster->membership))
         cluster->review_at = clock_seconds();
 }
 
@@ -344,18 +360,18 @@ static bool review(struct cluster *cluster, bool has_lost) {
 }
 
 bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
-    struct roster *roster = &cluster->roster;
+    struct membership *membership = &cluster->membership;
     if (!cluster->settings.recovers)
         return false;
-    roster_forgive(roster, false); /* a laptop may sleep as often as it likes */
-    const bool has_lost =
-        roster_check(roster, roster_is_shared(roster)) && !has_all_nodes(cluster, true);
-    const bool has_gained = roster_gather(roster);
+    membership_tell_all(membership, MEMBER_RESTED);
+    const bool has_lost = membership_check(membership, memory_is_shared(&cluster->candidates)) &&
+                          !has_all_nodes(cluster, true);
+    const bool has_gained = membership_admit(membership);
     const bool is_due = cluster->review_at && clock_seconds() >= cluster->review_at;
     cluster->replanning.n_tokens = n_tokens;
     if (has_lost || has_gained || is_due)
         return review(cluster, has_lost);
-    if (roster_has_freed_memory(roster))
+    if (memory_was_freed(&cluster->candidates))
         cluster->review_at =
             fmin(cluster->review_at ? cluster->review_at : INFINITY, clock_seconds() + LEAVING_S);
     return false;

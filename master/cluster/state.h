@@ -1,15 +1,15 @@
 /* The inside of a cluster, which cluster.c and recovery.c share. */
 #pragma once
 
-#include "master/cluster/pipeline.h"
+#include "master/cluster/membership/membership.h"
+#include "master/cluster/pipeline/pipeline.h"
 #include "master/cluster/placement.h"
-#include "master/cluster/roster.h"
 
 struct cluster {
     const struct model *model;
     struct cluster_settings settings;
     struct candidates candidates;
-    struct roster roster;
+    struct membership membership;
     struct placement placement;
     struct pipeline *pipeline; /* from a load until the nodes are done with its last step */
     bool is_ready;

@@ -3,7 +3,7 @@
 
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
-#include "master/cluster/inquiry.h"
+#include "master/cluster/link/status_query.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"
@@ -61,7 +61,7 @@ static void append_device(const Wire__DeviceStatus *device, struct buffer *out) 
                       units_size(device->masters[i]->bytes).text);
 }
 
-static void append_worker(const struct inquiry *worker, struct buffer *out) {
+static void append_worker(const struct status_query *worker, struct buffer *out) {
     const Wire__Status *status = worker->status;
     buffer_printf(out, "%s: ", endpoint_name(&worker->endpoint).text);
     if (!status) {
@@ -79,7 +79,7 @@ static void append_worker(const struct inquiry *worker, struct buffer *out) {
         buffer_append_text(out, "  no weight cache\n");
 }
 
-static bool print_text(const struct inquiries *workers, struct error *err) {
+static bool print_text(const struct status_queries *workers, struct error *err) {
     struct buffer out = {0};
     for (size_t i = 0; i < workers->count; i++)
         append_worker(&workers->items[i], &out);
@@ -106,7 +106,7 @@ static json_t *make_device(const Wire__DeviceStatus *device) {
                      masters);
 }
 
-static json_t *make_worker(const struct inquiry *worker) {
+static json_t *make_worker(const struct status_query *worker) {
     const Wire__Status *status = worker->status;
     json_t *name = json_build_text(endpoint_name(&worker->endpoint).text);
     if (!status)
@@ -124,7 +124,7 @@ static json_t *make_worker(const struct inquiry *worker) {
                      whole(status->version->protocol), "devices", devices, "cache", cache);
 }
 
-static bool print_json(const struct inquiries *workers, struct error *err) {
+static bool print_json(const struct status_queries *workers, struct error *err) {
     json_t *list = json_array();
     for (size_t i = 0; i < workers->count; i++)
         list = json_build_append(list, make_worker(&workers->items[i]));
@@ -135,8 +135,8 @@ static bool run(const void *parsed, struct error *err) {
     const struct options *options = parsed;
     struct remote_settings settings = cluster_options_remote(&options->cluster);
     settings.notice = runtime_notice;
-    struct inquiries workers;
-    bool ok = inquiries_run(&workers, options->cluster.nodes, &settings, err) &&
+    struct status_queries workers;
+    bool ok = status_queries_run(&workers, options->cluster.nodes, &settings, err) &&
               (options->as_json ? print_json : print_text)(&workers, err);
     size_t n_down = 0;
     for (size_t i = 0; i < workers.count; i++)
@@ -145,7 +145,7 @@ static bool run(const void *parsed, struct error *err) {
     if (ok && n_down)
         ok = fail(err, "%zu of %zu worker%s gave no status", n_down, workers.count,
                   plural(workers.count));
-    inquiries_clear(&workers);
+    status_queries_clear(&workers);
     return ok;
 }
 

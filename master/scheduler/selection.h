@@ -2,7 +2,7 @@
 #pragma once
 
 #include "master/cluster/cluster.h"
-#include "master/cluster/pipeline.h"
+#include "master/cluster/pipeline/pipeline.h"
 #include "master/scheduler/batch.h"
 
 struct selection {

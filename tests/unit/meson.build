@@ -30,7 +30,8 @@ foreach name : [
     'self_test',
     'sequences',
     'shares',
-    'survey',
+    'profile',
+    'member',
     'tokenizer',
     'vocabulary_split',
 ]

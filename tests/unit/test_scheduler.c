@@ -1,5 +1,5 @@
 /* Requests that share a cluster get what they would have got alone. */
-#include "master/cluster/pipeline.h"
+#include "master/cluster/pipeline/pipeline.h"
 #include "master/scheduler/generation.h"
 #include "master/scheduler/pooling.h"
 #include "master/scheduler/scoring.h"

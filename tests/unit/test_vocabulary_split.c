@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernels/numbers.h"
-#include "master/cluster/vocabulary_split.h"
+#include "master/cluster/pipeline/vocabulary_split.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"
 

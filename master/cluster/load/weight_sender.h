@@ -1,0 +1,21 @@
+/* Gives one device its weights, on one thread. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "engine/exec/device.h"
+#include "master/cluster/load/file_hashes.h"
+
+/* What the threads of one upload share. */
+struct sending {
+    struct file_hashes *hashes; /* if any device takes strips */
+    _Atomic uint64_t done_bytes;
+    atomic_bool is_abandoned;
+};
+
+uint64_t weight_source_bytes(const struct weight_source *source);
+
+/* Even after a failure, the first `*n_sent` are on their way whole. */
+MUST_CHECK bool send_weights(struct device *device, const struct weight_source *sources,
+                             size_t count, struct sending *sending, size_t *n_sent,
+                             struct error *err);

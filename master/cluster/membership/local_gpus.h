@@ -1,0 +1,14 @@
+/* The master's own GPUs, as listed devices. */
+#pragma once
+
+#include "master/cluster/nodes/candidate.h"
+#include "master/cluster/nodes/settings.h"
+
+/* `listed` holds `struct device *`, with NULL for the master. The GPUs take that place. Without it
+ * they go first, but beside workers only if they are named. The caller frees them, even if this
+ * fails. */
+MUST_CHECK bool local_gpus_add(const struct cluster_settings *settings, struct buffer *listed,
+                               struct error *err);
+
+/* Whether --device lists them. */
+bool local_gpus_are_named(const struct cluster_settings *settings);

@@ -1,0 +1,256 @@
+#include "master/cluster/membership/profile.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "kernels/numbers.h"
+#include "master/cluster/store/cache_file.h"
+
+#define SPEED_FOLDER "speeds-v1"
+#define NEAR_SPEED 1.3 /* two timings of one busy machine differ by less */
+#define LEAST_OWN_TIME 0.1
+
+enum { SPEED_FRESH_S = 60 * 60, SUSPECT_FRESH_S = 2 * 60 };
+/* Each device in doubt gets a few more trials. A slow spell can last seconds, so those that are
+ * worth a wait get further ones, until the second number has been run on all devices together. */
+enum { RETRIALS_EACH = 2, MOST_RETRIALS = 10 };
+
+struct speed_note {
+    struct speed speed;
+    uint64_t worker;
+    int64_t measured_at;
+};
+
+/* 1 or more. */
+static double distance(struct speed a, struct speed b) {
+    return exp(fmax(fabs(log(a.read_bytes_per_s / b.read_bytes_per_s)),
+                    fabs(log(a.multiplies_per_s / b.multiplies_per_s))));
+}
+
+static bool is_same_kind(const struct candidate *a, const struct candidate *b) {
+    return backend_info_is_alike(&a->info.hardware, &b->info.hardware);
+}
+
+static bool falls_short(struct speed speed, struct speed of) {
+    return speed.read_bytes_per_s * NEAR_SPEED < of.read_bytes_per_s ||
+           speed.multiplies_per_s * NEAR_SPEED < of.multiplies_per_s;
+}
+
+static struct speed faster_of(struct speed a, struct speed b) {
+    return (struct speed){fmax(a.read_bytes_per_s, b.read_bytes_per_s),
+                          fmax(a.multiplies_per_s, b.multiplies_per_s),
+                          (a.read_bytes_per_s > b.read_bytes_per_s ? a : b).contention};
+}
+
+/* What it would do with its cores to itself. */
+static struct speed unhindered(struct speed speed) {
+    const double own = fmax(1 - speed.contention, LEAST_OWN_TIME);
+    return (struct speed){speed.read_bytes_per_s / own, speed.multiplies_per_s / own, 0};
+}
+
+/* How much hangs on a speed. */
+enum stake {
+    STAKE_ADVICE, /* the run is the same at any speed */
+    STAKE_SOME,   /* it is used, but is not worth a wait */
+    STAKE_HIGH,   /* shares or a prediction rest on it, so a slow spell is waited out */
+};
+
+static enum stake stake_at_start(const struct candidate *candidates, size_t count,
+                                 const struct cluster_settings *settings) {
+    size_t n_listed = 0;
+    for (size_t i = 0; i < count; i++)
+        n_listed += candidates[i].is_listed;
+    if (settings->speed_use == SPEEDS_TO_PREDICT || settings->mode == SPLIT_AUTO ||
+        (n_listed > 1 && !settings->n_shares))
+        return STAKE_HIGH;
+    return n_listed > 1 || settings->speed_use == SPEEDS_TO_PACE ? STAKE_SOME : STAKE_ADVICE;
+}
+
+/* What is known of one device's speed. */
+struct reading {
+    struct candidate *candidate;
+    struct buffer key;
+    struct speed old; /* zeros if there is no note */
+    enum stake stake;
+    bool is_measured;
+    unsigned n_trials;
+};
+
+static bool measure_once(struct reading *reading, const struct speed_trial *trial,
+                         struct error *err) {
+    struct candidate *candidate = reading->candidate;
+    struct speed found;
+    if (!candidate->device->ops->measure(candidate->device, trial, &found, err))
+        return fail_within(err, "%s", candidate->info.name);
+    candidate->profile.speed = faster_of(candidate->profile.speed, found);
+    reading->is_measured = candidate->profile.speed.read_bytes_per_s > 0;
+    reading->n_trials++;
+    return true;
+}
+
+/* It is measured again after an hour, and when its worker has restarted, if the plan depends on it.
+ * While other masters use a worker, a measurement would be of them too. */
+static bool start_reading(struct reading *reading, const struct speed_trial *trial,
+                          const struct cluster_settings *settings, struct error *err) {
+    const struct device_info *info = &reading->candidate->info;
+    buffer_printf(&reading->key, "%s\n%s\n%u threads on %s\ntype %u, size %d", info->name,
+                  info->hardware.description, info->hardware.n_threads,
+                  !info->worker && settings->cpu.cpus ? settings->cpu.cpus : "", trial->format,
+                  ilogb((double)min_size(trial->model_bytes, 1 << 29)));
+    struct speed_note note;
+    if (!settings->remeasures &&
+        cache_file_recall(SPEED_FOLDER, &reading->key, &note, sizeof note)) {
+        reading->old = note.speed;
+        const bool is_same_worker = note.worker == info->worker || reading->stake == STAKE_ADVICE;
+        if (info->others_bytes > 0 ||
+            (is_same_worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
+            return true;
+    }
+    return !reading->candidate->device || !(info->formats >> trial->format & 1) ||
+           measure_once(reading, trial, err);
+}
+
+/* What it did before, or else the best that its like can do. Zeros if nothing tells. */
+static struct speed expected_speed(const struct reading *reading, const struct reading *all,
+                                   size_t count) {
+    struct speed expected = reading->old;
+    for (size_t i = 0; i < count && reading->old.read_bytes_per_s == 0; i++)
+        if (&all[i] != reading && is_same_kind(all[i].candidate, reading->candidate))
+            expected =
+                faster_of(expected, unhindered(all[i].is_measured ? all[i].candidate->profile.speed
+                                                                  : all[i].old));
+    return expected;
+}
+
+/* A passing load only ever makes a device seem slower. With nothing to hold it against, one trial
+ * is too little to plan by. */
+static bool is_suspect(const struct reading *reading, const struct reading *all, size_t count) {
+    if (!reading->is_measured)
+        return false;
+    const struct speed expected = expected_speed(reading, all, count);
+    return expected.read_bytes_per_s > 0 ? falls_short(reading->candidate->profile.speed, expected)
+                                         : reading->n_trials < 2 && reading->stake != STAKE_ADVICE;
+}
+
+/* It is slower than the programs that share its cores account for. */
+static bool is_worth_a_wait(const struct reading *reading, const struct reading *all,
+                            size_t count) {
+    return reading->stake == STAKE_HIGH && reading->candidate->is_listed &&
+           falls_short(unhindered(reading->candidate->profile.speed),
+                       expected_speed(reading, all, count));
+}
+
+static bool retry_suspect(struct reading *readings, size_t count, const struct speed_trial *trial,
+                          const struct observer *user, struct error *err) {
+    for (unsigned n_run = 0, n_before = 1; n_run != n_before;) {
+        n_before = n_run;
+        for (struct reading *reading = readings; reading < readings + count; reading++) {
+            const bool has_time =
+                reading->n_trials <= RETRIALS_EACH ||
+                (n_run < MOST_RETRIALS && is_worth_a_wait(reading, readings, count));
+            if (!has_time || !is_suspect(reading, readings, count))
+                continue;
+            if (!observer_check(user, err) || !measure_once(reading, trial, err))
+                return false;
+            n_run++;
+        }
+    }
+    return true;
+}
+
+/* A speed that is still in doubt is used now, and its note is dated so that it soon goes stale. If
+ * the next trial agrees with it, the device has really slowed. */
+static void finish_reading(struct reading *reading, bool is_in_doubt) {
+    struct candidate *candidate = reading->candidate;
+    if (reading->is_measured)
+        reading->old.contention = candidate->profile.speed.contention;
+    if (!reading->is_measured || distance(candidate->profile.speed, reading->old) < NEAR_SPEED)
+        candidate->profile.speed = reading->old;
+    const int64_t measured_at = time(NULL) - (is_in_doubt ? SPEED_FRESH_S - SUSPECT_FRESH_S : 0);
+    const struct speed_note note = {candidate->profile.speed, candidate->info.worker,
+                                    candidate->info.others_bytes > 0 ? 0 : measured_at};
+    if (reading->is_measured)
+        cache_file_write(SPEED_FOLDER, &reading->key, &note, sizeof note);
+}
+
+static bool find_speeds(struct candidate *candidates, size_t count, const struct model_info *model,
+                        const struct cluster_settings *settings, enum stake stake,
+                        struct error *err) {
+    const struct speed_trial trial = {model->main_format, model->weight_bytes};
+    const struct observer user = cluster_user(settings);
+    struct reading *readings = calloc(count + 1, sizeof *readings);
+    if (!readings)
+        return fail_no_memory(err);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        readings[i] = (struct reading){&candidates[i], .stake = stake};
+        ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
+    }
+    ok = ok && retry_suspect(readings, count, &trial, &user, err);
+    for (size_t i = 0; i < count; i++) {
+        if (ok)
+            finish_reading(&readings[i], is_suspect(&readings[i], readings, count));
+        buffer_free(&readings[i].key);
+    }
+    free(readings);
+    return ok;
+}
+
+static bool are_alike(const struct candidate *a, const struct candidate *b) {
+    return is_same_kind(a, b) && distance(a->profile.speed, b->profile.speed) < NEAR_SPEED;
+}
+
+/* Like machines get one speed, so that noise does not make their shares differ. */
+static bool level_like_devices(struct candidate *candidates, size_t count, struct error *err) {
+    size_t *leaders = calloc(count + 1, sizeof *leaders);
+    if (!leaders)
+        return fail_no_memory(err);
+    for (size_t i = 0; i < count; i++)
+        while (leaders[i] < i && (leaders[leaders[i]] != leaders[i] ||
+                                  !are_alike(&candidates[leaders[i]], &candidates[i])))
+            leaders[i]++;
+    for (size_t leader = 0; leader < count; leader++) {
+        struct speed sum = {0};
+        double n = 0;
+        for (size_t i = leader; i < count; i++)
+            if (leaders[i] == leader) {
+                sum.read_bytes_per_s += candidates[i].profile.speed.read_bytes_per_s;
+                sum.multiplies_per_s += candidates[i].profile.speed.multiplies_per_s;
+                sum.contention += candidates[i].profile.speed.contention;
+                n++;
+            }
+        for (size_t i = leader; i < count; i++)
+            if (leaders[i] == leader)
+                candidates[i].profile.speed = (struct speed){
+                    sum.read_bytes_per_s / n, sum.multiplies_per_s / n, sum.contention / n};
+    }
+    free(leaders);
+    return true;
+}
+
+/* The first candidate is the master, and if there are others, one of them is too. */
+bool profile_all(struct candidate *candidates, size_t count, const struct model_info *model,
+                 const struct cluster_settings *settings, struct error *err) {
+    const size_t first = count > 1;
+    for (size_t i = first; i < count; i++)
+        if (candidate_is_worker(&candidates[i]) &&
+            !profile_link(&candidates[i], model, settings, err))
+            return fail_within(err, "%s", candidates[i].info.name);
+    const enum stake stake = stake_at_start(candidates + first, count - first, settings);
+    if (!find_speeds(candidates + first, count - first, model, settings, stake, err) ||
+        !level_like_devices(candidates + first, count - first, err))
+        return false;
+    for (size_t i = first; i < count; i++)
+        if (candidates[i].is_master)
+            candidates[0].profile = candidates[i].profile;
+    return true;
+}
+
+bool profile_worker(struct candidate *candidate, const struct model_info *model,
+                    const struct cluster_settings *settings, struct error *err) {
+    candidate->profile = (struct profile){0};
+    return (profile_link(candidate, model, settings, err) ||
+            fail_within(err, "%s", candidate->info.name)) &&
+           find_speeds(candidate, 1, model, settings, STAKE_SOME, err);
+}

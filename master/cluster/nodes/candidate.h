@@ -1,0 +1,36 @@
+/* A device as the cluster knows it, and its part in a plan. */
+#pragma once
+
+#include "engine/exec/device.h"
+#include "master/cluster/plan/plan.h"
+
+/* What a device has been given. */
+struct holding {
+    struct buffer weights; /* of struct weight_source: the whole ones, in order of their handles */
+    bool is_touched;       /* it may have more than those */
+};
+
+/* A device that the planner may use. */
+struct candidate {
+    struct device *device; /* NULL if it is only supposed, or while its worker is lost */
+    struct device_info info;
+    struct profile profile;
+    bool is_master; /* the master's CPU */
+    bool is_listed; /* if not, it is only for advice */
+    bool is_used;
+    bool is_out;        /* no plan can have it for now */
+    struct range units; /* its layers in the latest plan, with the output as one more */
+    struct holding holding;
+};
+
+struct cluster_node {
+    const struct device_info *device;
+    const struct profile *profile;
+    struct share share;
+    uint64_t weight_bytes, cache_bytes, work_bytes;
+};
+
+/* Sequences, by their numbers in a step. */
+struct casualties {
+    bool includes[MAX_SEQUENCES];
+};

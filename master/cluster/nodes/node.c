@@ -1,0 +1,140 @@
+#include "master/cluster/nodes/node.h"
+
+#include "engine/exec/nan_trace.h"
+#include "kernels/numbers.h"
+#include "master/cluster/nodes/layers_text.h"
+
+bool node_fail(struct node *node, struct error *err) {
+    error_prefix(err, "%s", node->summary.device->name);
+    node->fault.kind = FAULT_DEVICE;
+    node->fault.cause = *err;
+    return false;
+}
+
+bool node_submit(struct node *node, const struct step *step, const struct buffer *input,
+                 struct error *err) {
+    struct device *device = node_device(node);
+    if (input->failed)
+        return fail_no_memory(err);
+    node->n_uncollected++;
+    return device->ops->submit(device, NODE_SEGMENT, step, BUFFER_ITEMS(input, float),
+                               BUFFER_COUNT(input, float), err) ||
+           node_fail(node, err);
+}
+
+bool node_resume(struct node *node, const struct sum *sum, struct error *err) {
+    struct device *device = node_device(node);
+    node->n_uncollected++;
+    return device->ops->resume(device, NODE_SEGMENT, sum, err) || node_fail(node, err);
+}
+
+bool node_check(struct node *node, struct error *err) {
+    struct device *device = node_device(node);
+    return !device->ops->check || device->ops->check(device, true, err) || node_fail(node, err);
+}
+
+static bool is_picked(const struct subgraph *subgraph, const struct reduce *reduce) {
+    return reduce ? reduce->is_picked : subgraph->output_is_picked;
+}
+
+static struct step_result expected_size(const struct subgraph *subgraph, const struct step *step,
+                                        const struct reduce *reduce) {
+    const enum segment_port port = segment_port(&subgraph->segment, step->port);
+    if (!reduce && port == PORT_LOGITS)
+        return step_logits_size(step, subgraph->port_widths[port]);
+    const size_t width = !reduce             ? subgraph->port_widths[port]
+                         : reduce->is_silent ? 0
+                                             : subgraph->segment.input_width;
+    const size_t n_rows = is_picked(subgraph, reduce) ? step->n_outputs : step->n_rows;
+    return (struct step_result){reduce != NULL, .n_values = n_rows * width};
+}
+
+static bool check_result(const struct subgraph *subgraph, struct step_result size,
+                         const struct step_result *result, struct error *err) {
+    if (result->suspended != size.suspended || result->n_values != size.n_values ||
+        result->n_ids != size.n_ids)
+        return fail(err, "its result is not of the size that the step asked for");
+    for (size_t i = 0; i < result->n_ids; i++)
+        if ((uint32_t)result->ids[i] - subgraph->segment.first_token >=
+            subgraph->port_widths[PORT_LOGITS])
+            return fail(err,
+                        "its result names the token %d, which its part of the model does not have",
+                        result->ids[i]);
+    return true;
+}
+
+static struct range units_with_nan(const struct node *node, const struct reduce *reduce,
+                                   const struct step_result *result) {
+    const struct share *share = &node->summary.share;
+    const struct range all = share_units(share);
+    /* A partial share's layers have all passed their sums by the end. */
+    const uint32_t value = reduce              ? reduce->value
+                           : share->is_partial ? UINT32_MAX
+                                               : result->nan_value;
+    const size_t n_before = min_size(subgraph_layers_before(&node->subgraph, value), all.count - 1);
+    return value ? (struct range){all.first + (uint32_t)n_before, 1} : all;
+}
+
+static void mark_sequences(struct node *node, const struct step *step, const struct reduce *reduce,
+                           const struct step_result *result) {
+    const struct subgraph *subgraph = &node->subgraph;
+    const enum segment_port port = segment_port(&subgraph->segment, step->port);
+    const bool by_outputs = is_picked(subgraph, reduce);
+    const size_t count = by_outputs ? step->n_outputs : step->n_rows;
+    const float *values = result->values;
+    for (size_t i = 0; i < count; i++) {
+        const size_t width =
+            !reduce && port == PORT_LOGITS
+                ? step_output_values(&step->outputs[i], subgraph->port_widths[port])
+                : result->n_values / count;
+        if (!floats_are_finite(values, width))
+            node->fault.sequences
+                .includes[step->rows[by_outputs ? step->outputs[i].row : i].sequence] = true;
+        values += width;
+    }
+}
+
+static bool check_numbers(struct node *node, const struct step *step, const struct reduce *reduce,
+                          const struct step_result *result, struct error *err) {
+    if (floats_are_finite(result->values, result->n_values))
+        return true;
+    const struct share *share = &node->summary.share;
+    const struct range units = units_with_nan(node, reduce, result);
+    error_set(err, "%s gave NaN",
+              explain_units(units, share->layers.first + share->layers.count).text);
+    node_fail(node, err);
+    node->fault.kind = FAULT_NAN;
+    node->fault.units = units;
+    mark_sequences(node, step, reduce, result);
+    return false;
+}
+
+static bool collect(struct node *node, const struct step_result **result, struct error *err) {
+    struct device *device = node_device(node);
+    if (!device->ops->collect(device, result, err))
+        return node_fail(node, err);
+    node->n_uncollected -= *result != NULL;
+    return true;
+}
+
+bool node_collect(struct node *node, const struct step *step, const struct reduce *reduce,
+                  const struct step_result **result, struct error *err) {
+    const struct subgraph *subgraph = &node->subgraph;
+    if (!collect(node, result, err))
+        return false;
+    return !*result ||
+           ((check_result(subgraph, expected_size(subgraph, step, reduce), *result, err) ||
+             node_fail(node, err)) &&
+            check_numbers(node, step, reduce, *result, err));
+}
+
+bool node_discard_results(struct node *node) {
+    const struct step_result *result;
+    struct error err;
+    /* A device that has been let go, or has come back since, owes nothing. */
+    while (node->candidate->holding.is_touched && node->n_uncollected > 0 &&
+           collect(node, &result, &err))
+        if (!result)
+            return true;
+    return false;
+}

@@ -1,0 +1,45 @@
+/* A device with its part of the model. */
+#pragma once
+
+#include "engine/arch/subgraph.h"
+#include "master/cluster/nodes/candidate.h"
+#include "master/cluster/nodes/settings.h"
+
+enum { NODE_SEGMENT = 1 }; /* its handle */
+
+struct fault {
+    enum { FAULT_NONE, FAULT_DEVICE, FAULT_NAN } kind;
+    struct error cause; /* it starts with the node's name */
+
+    /* Of NaN: the layers that it may start in, with the output as one more, and who got it. */
+    struct range units;
+    struct casualties sequences;
+};
+
+struct node {
+    struct candidate *candidate; /* its device's owner */
+    struct subgraph subgraph;
+    struct cluster_node summary;
+    size_t n_uncollected;
+    struct fault fault;
+};
+
+static inline struct device *node_device(const struct node *node) {
+    return node->candidate->device;
+}
+
+/* As a device's own, but a failure is noted as the node's fault. The result is checked against the
+ * step, and against the sum at which it should suspend: `reduce`, or NULL for the end. */
+MUST_CHECK bool node_submit(struct node *node, const struct step *step, const struct buffer *input,
+                            struct error *err);
+MUST_CHECK bool node_resume(struct node *node, const struct sum *sum, struct error *err);
+MUST_CHECK bool node_collect(struct node *node, const struct step *step,
+                             const struct reduce *reduce, const struct step_result **result,
+                             struct error *err);
+MUST_CHECK bool node_check(struct node *node, struct error *err);
+
+/* Drops the results that have come. Returns whether a sound device still owes some. */
+bool node_discard_results(struct node *node);
+
+/* Puts the node's name before the message, notes that as its fault, and is false. */
+bool node_fail(struct node *node, struct error *err);

@@ -1,0 +1,53 @@
+/* What a cluster is asked to be. */
+#pragma once
+
+#include "engine/base/observer.h"
+#include "engine/exec/cpu.h"
+#include "master/cluster/link/remote.h"
+#include "master/cluster/plan/plan.h"
+
+/* Workers that are only imagined, for a plan that is never loaded. They are like the last listed
+ * device, or else like the master. */
+struct supposed_workers {
+    uint32_t count;
+    struct link_speed link;
+};
+
+/* What the devices' speeds serve for. All but the first have them measured in any case. */
+enum speed_use { SPEEDS_TO_CHOOSE, SPEEDS_TO_PACE, SPEEDS_TO_PREDICT };
+
+struct cluster_settings {
+    const char *nodes;             /* optional: as --rpc takes them */
+    struct remote_settings remote; /* its `notice` and `interrupted` serve the whole load */
+    struct cpu_settings cpu;       /* the master's own */
+    const char *devices;           /* optional: its own to use, as --device takes them */
+    enum split_mode mode;
+    const double *shares; /* optional: -ts, one for each listed device */
+    size_t n_shares;
+    int32_t max_offloaded_layers; /* -ngl; negative: no limit. The output counts as a layer. */
+    int32_t n_context;            /* -c; 0: the trained context; negative: that, or what fits */
+    uint32_t cache_format;        /* as in struct state_shape */
+    bool keeps_all_positions;     /* in windowed layers too */
+    uint32_t max_step_rows;       /* -ub */
+    uint32_t n_sequences;
+    uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
+    bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
+    enum speed_use speed_use;
+    bool remeasures; /* take nothing from earlier measurements */
+    bool recovers;   /* a lost worker's part moves to the others; if not, it is an error */
+    struct supposed_workers supposed;
+    /* Optional: called some ten times a second while weights load, and once at the end with the
+     * total, on the caller's thread, with `remote.context`. */
+    void (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
+    /* Optional: called on the caller's thread as a recovery starts, and when it has a new plan. */
+    struct {
+        void (*call)(void *context);
+        void *context;
+    } on_change;
+};
+
+static inline struct observer cluster_user(const struct cluster_settings *settings) {
+    return (struct observer){.notice = settings->remote.notice,
+                             .context = settings->remote.context,
+                             .interrupted = settings->remote.interrupted};
+}

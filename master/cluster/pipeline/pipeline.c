@@ -1,0 +1,225 @@
+#include "master/cluster/pipeline/pipeline.h"
+
+#include <math.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/clock.h"
+#include "kernels/numbers.h"
+#include "master/cluster/pipeline/tensor_group.h"
+
+#define WAIT_SECONDS 0.1
+
+/* A step under way. */
+struct flight {
+    struct step step;
+    struct buffer arrays;      /* the step's */
+    struct buffer activations; /* the input of the stage that has it */
+};
+
+/* Counts of steps, which pass each stage in the order of starting. */
+struct stage {
+    uint64_t n_arrived, n_submitted, n_done;
+};
+
+struct pipeline {
+    const struct model *model;
+    struct node *nodes; /* stage i starts at node i */
+    size_t n_nodes, n_stages, n_flights;
+    struct stage *stages;
+    struct tensor_group *group; /* the last stage, if it has several nodes */
+    struct flight *flights;     /* a ring */
+    struct pollfd *descriptors;
+};
+
+static bool make_stages(struct pipeline *pipeline, struct error *err) {
+    size_t n_whole = 0;
+    while (n_whole < pipeline->n_nodes && !pipeline->nodes[n_whole].summary.share.is_partial)
+        n_whole++;
+    pipeline->n_stages = n_whole + (n_whole < pipeline->n_nodes);
+    pipeline->n_flights = pipeline->n_stages + (pipeline->n_stages > 1);
+    pipeline->stages = calloc(pipeline->n_nodes + 1, sizeof *pipeline->stages);
+    pipeline->flights = calloc(pipeline->n_nodes + 1, sizeof *pipeline->flights);
+    pipeline->descriptors = calloc(pipeline->n_nodes + 1, sizeof *pipeline->descriptors);
+    if (!pipeline->stages || !pipeline->flights || !pipeline->descriptors)
+        return fail_no_memory(err);
+    return n_whole == pipeline->n_nodes ||
+           (pipeline->group =
+                tensor_group_new(pipeline->nodes + n_whole, pipeline->n_nodes - n_whole, err));
+}
+
+struct pipeline *pipeline_new(const struct model *model, struct node *nodes, size_t n_nodes,
+                              struct error *err) {
+    struct pipeline *pipeline = malloc(sizeof *pipeline);
+    if (pipeline)
+        *pipeline = (struct pipeline){.model = model, .nodes = nodes, .n_nodes = n_nodes};
+    if (pipeline ? make_stages(pipeline, err) : fail_no_memory(err))
+        return pipeline;
+    pipeline_free(pipeline);
+    return NULL;
+}
+
+void pipeline_free(struct pipeline *pipeline) {
+    if (!pipeline)
+        return;
+    for (size_t i = 0; pipeline->flights && i < pipeline->n_flights; i++) {
+        buffer_free(&pipeline->flights[i].arrays);
+        buffer_free(&pipeline->flights[i].activations);
+    }
+    tensor_group_free(pipeline->group);
+    free(pipeline->stages);
+    free(pipeline->flights);
+    free(pipeline->descriptors);
+    free(pipeline);
+}
+
+static uint64_t n_under_way(const struct pipeline *pipeline) {
+    return pipeline->stages[0].n_arrived - pipeline->stages[pipeline->n_stages - 1].n_done;
+}
+
+enum pipeline_room pipeline_room(const struct pipeline *pipeline) {
+    if (n_under_way(pipeline) < pipeline->n_stages)
+        return ROOM_FREE;
+    return n_under_way(pipeline) < pipeline->n_flights ? ROOM_SPARE : ROOM_NONE;
+}
+
+/* Every array is of 32-bit fields, so they can lie end to end. */
+static bool copy_step(struct flight *flight, const struct step *step) {
+    const struct {
+        const void *items;
+        size_t bytes;
+    } arrays[] = {
+        {step->rows, step->n_rows * sizeof *step->rows},
+        {step->outputs, step->n_outputs * sizeof *step->outputs},
+        {step->named_ids, step->n_named_ids * sizeof *step->named_ids},
+        {step->changes, step->n_changes * sizeof *step->changes},
+        {step->copies, step->n_copies * sizeof *step->copies},
+        {step->runs, step->n_runs * sizeof *step->runs},
+    };
+    buffer_truncate(&flight->arrays, 0);
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        buffer_append(&flight->arrays, arrays[i].items, arrays[i].bytes);
+    if (flight->arrays.failed)
+        return false;
+    struct step *copy = &flight->step;
+    *copy = *step;
+    copy->rows = BUFFER_ITEMS(&flight->arrays, struct step_row);
+    copy->outputs = (const void *)(copy->rows + copy->n_rows);
+    copy->named_ids = (const void *)(copy->outputs + copy->n_outputs);
+    copy->changes = (const void *)(copy->named_ids + copy->n_named_ids);
+    copy->copies = (const void *)(copy->changes + copy->n_changes);
+    copy->runs = (const void *)(copy->copies + copy->n_copies);
+    return true;
+}
+
+static struct flight *flight_of(const struct pipeline *pipeline, uint64_t count) {
+    return &pipeline->flights[count % pipeline->n_flights];
+}
+
+static bool is_group(const struct pipeline *pipeline, size_t stage) {
+    return pipeline->group && stage + 1 == pipeline->n_stages;
+}
+
+/* Submits the steps that wait for a stage, as far as it takes them. */
+static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
+    struct stage *stage = &pipeline->stages[index];
+    const bool to_group = is_group(pipeline, index);
+    while (stage->n_submitted <
+           min_size(stage->n_arrived, stage->n_done + (to_group ? 1 : DEVICE_MAX_STEPS))) {
+        const struct flight *flight = flight_of(pipeline, stage->n_submitted++);
+        if (to_group
+                ? !tensor_group_submit(pipeline->group, &flight->step, &flight->activations, err)
+                : !node_submit(&pipeline->nodes[index], &flight->step, &flight->activations, err))
+            return false;
+    }
+    return true;
+}
+
+bool pipeline_start(struct pipeline *pipeline, const struct step *step, const int32_t *tokens,
+                    uint64_t *serial, struct error *err) {
+    struct flight *flight = flight_of(pipeline, pipeline->stages[0].n_arrived);
+    const size_t width = model_info(pipeline->model)->width;
+    buffer_truncate(&flight->activations, 0);
+    float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
+    if (!rows || !copy_step(flight, step))
+        return fail_no_memory(err);
+    for (size_t i = 0; i < step->n_rows; i++)
+        if (!model_embed(pipeline->model, tokens[i], rows + i * width, err))
+            return false;
+    *serial = ++pipeline->stages[0].n_arrived;
+    return feed(pipeline, 0, err);
+}
+
+/* Hands on all that a stage has finished. The last stage's first result ends that. */
+static bool drain(struct pipeline *pipeline, size_t index, struct finished_step *finished,
+                  struct error *err) {
+    struct stage *stage = &pipeline->stages[index];
+    while (feed(pipeline, index, err)) {
+        if (stage->n_done == stage->n_submitted)
+            return true;
+        struct flight *flight = flight_of(pipeline, stage->n_done);
+        const struct step_result *result;
+        if (is_group(pipeline, index)
+                ? !tensor_group_collect(pipeline->group, &result, err)
+                : !node_collect(&pipeline->nodes[index], &flight->step, NULL, &result, err))
+            return false;
+        if (!result)
+            return true;
+        stage->n_done++;
+        if (index + 1 == pipeline->n_stages) {
+            *finished = (struct finished_step){stage->n_done, &flight->step, result};
+            return true;
+        }
+        buffer_truncate(&flight->activations, 0);
+        buffer_append(&flight->activations, result->values,
+                      result->n_values * sizeof *result->values);
+        stage[1].n_arrived++;
+    }
+    return false;
+}
+
+static bool is_awaited(const struct pipeline *pipeline, size_t node) {
+    const size_t index = min_size(node, pipeline->n_stages - 1);
+    return is_group(pipeline, index)
+               ? tensor_group_awaits(pipeline->group, node - index)
+               : pipeline->stages[index].n_done < pipeline->stages[index].n_submitted;
+}
+
+static bool wait_for_nodes(struct pipeline *pipeline, double deadline) {
+    for (size_t i = 0; i < pipeline->n_nodes; i++) {
+        struct device *device = node_device(&pipeline->nodes[i]);
+        pipeline->descriptors[i] = (struct pollfd){
+            is_awaited(pipeline, i) ? device->ops->descriptor(device) : -1, POLLIN, 0};
+    }
+    const double seconds = deadline - clock_seconds();
+    return seconds > 0 &&
+           poll(pipeline->descriptors, pipeline->n_nodes, (int)ceil(seconds * 1000)) > 0;
+}
+
+bool pipeline_advance(struct pipeline *pipeline, struct finished_step *finished,
+                      struct error *err) {
+    const double deadline = clock_seconds() + WAIT_SECONDS;
+    *finished = (struct finished_step){0};
+    do {
+        for (size_t i = 0; i < pipeline->n_stages; i++)
+            if (!drain(pipeline, i, finished, err))
+                return false;
+    } while (!finished->serial && n_under_way(pipeline) > 0 && wait_for_nodes(pipeline, deadline));
+    /* During a long step, a node may be lost before its turn comes. */
+    for (size_t i = 0; !finished->serial && n_under_way(pipeline) > 0 && i < pipeline->n_nodes; i++)
+        if (!node_check(&pipeline->nodes[i], err))
+            return false;
+    return true;
+}
+
+bool pipeline_wind_down(struct pipeline *pipeline) {
+    size_t n_awaited = 0;
+    for (struct node *node = pipeline->nodes; node < pipeline->nodes + pipeline->n_nodes; node++)
+        if (node_discard_results(node))
+            pipeline->descriptors[n_awaited++] =
+                (struct pollfd){node_device(node)->ops->descriptor(node_device(node)), POLLIN, 0};
+    if (n_awaited > 0)
+        poll(pipeline->descriptors, n_awaited, (int)(WAIT_SECONDS * 1000));
+    return n_awaited == 0;
+}

@@ -1,0 +1,39 @@
+/* Carries steps through a cluster's stages, several at a time. They finish in the order of
+ * starting. A stage is one node, or the tensor group of all nodes that have partial shares. */
+#pragma once
+
+#include "engine/graph/step.h"
+#include "engine/model/model.h"
+
+struct node;
+struct pipeline;
+
+/* The model and the nodes are borrowed. Devices read a pipeline's buffers, so free them first. */
+struct pipeline *pipeline_new(const struct model *model, struct node *nodes, size_t n_nodes,
+                              struct error *err);
+void pipeline_free(struct pipeline *pipeline);
+
+/* There is room for a step in each stage. With several stages there is a spare place too, for a
+ * step with a chunk of a prompt: it travels while they are all busy. */
+enum pipeline_room { ROOM_NONE, ROOM_SPARE, ROOM_FREE };
+enum pipeline_room pipeline_room(const struct pipeline *pipeline);
+
+/* Starts a copy of `step`, with a token for each row, and gives it a serial number above 0. */
+MUST_CHECK bool pipeline_start(struct pipeline *pipeline, const struct step *step,
+                               const int32_t *tokens, uint64_t *serial, struct error *err);
+
+/* Valid until the next call on the pipeline. The result's sizes and ids have been checked. */
+struct finished_step {
+    uint64_t serial; /* 0 if no step has finished */
+    const struct step *step;
+    const struct step_result *result;
+};
+
+/* Moves steps along until one finishes, a signal comes, or a tenth of a second has passed. With no
+ * step under way it returns at once. Messages name the node, and it keeps its fault. */
+MUST_CHECK bool pipeline_advance(struct pipeline *pipeline, struct finished_step *finished,
+                                 struct error *err);
+
+/* Gives up the steps under way, after which it can only be freed. Returns whether the nodes are
+ * done with them; if not, it has waited a tenth of a second at most. */
+bool pipeline_wind_down(struct pipeline *pipeline);
