@@ -100,6 +100,21 @@ static bool is_neutral(const struct rule *rule, const struct gguf_value *value) 
     return true;
 }
 
+static bool check_activation(const struct model *model, struct error *err) {
+    static const char *const names[2][3] = {{"silu", "swish", "swiglu"},
+                                            {"gelu_pytorch_tanh", "gelu_new", "geglu"}};
+    const struct model_key key = model_key(model, "hidden_activation");
+    struct gguf_string name = {0};
+    if (!gguf_get_string(model->file, key.text, &name, err))
+        return false;
+    for (size_t i = 0; name.data && i < COUNT_OF(*names); i++)
+        if (gguf_string_is(name, names[model->architecture->activation == ACTIVATION_GELU][i]))
+            return true;
+    return !name.data ||
+           fail(err, "%s is not supported: \"%s\" is not the activation of a %s model", key.text,
+                gguf_quote(name).text, model->info.architecture);
+}
+
 static bool check_key(const struct model *model, const struct gguf_value *value, const char *name,
                       struct error *err) {
     const struct rule *rule = rules;
@@ -130,5 +145,5 @@ bool model_check_keys(const struct model *model, struct error *err) {
         if (!check_key(model, value, name, err))
             return false;
     }
-    return true;
+    return check_activation(model, err);
 }

@@ -22,7 +22,7 @@ struct model_info {
     uint32_t window; /* the most positions that a windowed layer sees, or 0 */
     uint32_t n_vocab;
     uint32_t trained_context;
-    uint32_t longest_sequence; /* that, or more if YaRN stretches it */
+    uint32_t longest_sequence; /* that, or more if its RoPE is scaled */
     /* A sequence of more tokens turns all of its positions by other frequencies (LongRoPE). Most
      * models have no such length, and give UINT32_MAX. */
     uint32_t longest_short_sequence;

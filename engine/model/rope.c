@@ -13,7 +13,7 @@
  * and those between are a blend. */
 struct scaling {
     double factor, ramp_start, ramp_end, magnitude;
-    double reach; /* the tokens that YaRN stretches the context to, or 0 */
+    double reach; /* the tokens that it stretches the context to */
 };
 
 /* The pair that makes `n_turns` whole turns over the original context. */
@@ -39,7 +39,6 @@ static bool add_yarn(const struct model *model, uint32_t n_dims, double base, ui
      * is at least 1. vLLM's attn_factor multiplies it, and serves to lessen it. */
     const double usual = 1 + 0.1 * log(scaling->factor);
     scaling->magnitude *= magnitude >= 1 ? magnitude : magnitude > 0 ? magnitude * usual : usual;
-    scaling->reach = context * scaling->factor;
     return true;
 }
 
@@ -54,6 +53,8 @@ static bool read_scaling(const struct model *model, uint32_t n_dims, double base
         return false;
     if (scaling->factor == 0 || gguf_string_is(type, "none"))
         scaling->factor = 1;
+    if (!gguf_string_is(type, "longrope") && !(model->architecture->traits & HAS_STRETCHED_CONTEXT))
+        scaling->reach = context * scaling->factor;
     if (gguf_string_is(type, "yarn"))
         return add_yarn(model, n_dims, base, context, scaling, err);
     return gguf_string_is(type, "none") || gguf_string_is(type, "linear") ||

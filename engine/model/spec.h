@@ -21,8 +21,9 @@ enum trait {
     HAS_UNROUNDED_YARN = 1 << 8, /* YaRN's blend may start and end between two pairs */
     /* Its publisher's settings name a window that they switch off, so it needs a pattern too. */
     HAS_DORMANT_WINDOW = 1 << 9,
-    HAS_SHARED_EXPERT = 1 << 10, /* a dense FFN beside the experts */
-    HAS_DELTA_NETS = 1 << 11,    /* in place of attention, in most layers */
+    HAS_STRETCHED_CONTEXT = 1 << 10, /* its context_length counts its RoPE's scaling already */
+    HAS_SHARED_EXPERT = 1 << 11,     /* a dense FFN beside the experts */
+    HAS_DELTA_NETS = 1 << 12,        /* in place of attention, in most layers */
 };
 
 struct architecture {

@@ -62,8 +62,13 @@ def test_a_request_stays_within_the_trained_context_in_a_larger_pool():
     assert "the model was trained on no more" in done.stderr
 
 
-def test_yarn_stretches_the_context_that_a_request_may_have():
-    yarn = {"rope.scaling.type": "yarn", "rope.scaling.factor": 2.0, "context_length": 128}
-    path = tiny_model(layers=2, metadata={f"llama.{key}": value for key, value in yarn.items()})
+@pytest.mark.parametrize(
+    ("arch", "scaling", "n_context"),
+    [("llama", "yarn", 256), ("llama", "linear", 256), ("gemma3", "linear", 128)],
+)
+def test_scaling_stretches_the_context_that_a_request_may_have(arch, scaling, n_context):
+    """Gemma's context_length is the stretched one."""
+    keys = {"rope.scaling.type": scaling, "rope.scaling.factor": 2.0, "context_length": 128}
+    path = tiny_model(arch, layers=2, metadata={f"{arch}.{key}": v for key, v in keys.items()})
     with Server(path, "-c", 1024) as server:
-        assert len(complete(server, TOKENS[:200], 300)["tokens"]) == 57
+        assert len(complete(server, TOKENS[:100], 300)["tokens"]) == n_context - 99
