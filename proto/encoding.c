@@ -8,11 +8,11 @@
 
 /* Arrays travel as they lie in memory, so changing one of these changes the protocol. */
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
-static_assert(sizeof(struct step_row) == 8, "see docs/protocol.md");
-static_assert(sizeof(struct step_output) == 12, "see docs/protocol.md");
-static_assert(sizeof(struct page_change) == 12, "see docs/protocol.md");
-static_assert(sizeof(struct page_copy) == 12, "see docs/protocol.md");
-static_assert(sizeof(struct state_run) == 12, "see docs/protocol.md");
+static_assert(sizeof(struct step_row) == 8, "see docs/internals/protocol.md");
+static_assert(sizeof(struct step_output) == 12, "see docs/internals/protocol.md");
+static_assert(sizeof(struct page_change) == 12, "see docs/internals/protocol.md");
+static_assert(sizeof(struct page_copy) == 12, "see docs/internals/protocol.md");
+static_assert(sizeof(struct state_run) == 12, "see docs/internals/protocol.md");
 
 enum {
     FRAME_INPUT = 1,

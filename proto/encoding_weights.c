@@ -3,7 +3,7 @@
 
 #include "proto/encoding.h"
 
-static_assert(sizeof(struct strip) == 36, "see docs/protocol.md");
+static_assert(sizeof(struct strip) == 36, "see docs/internals/protocol.md");
 
 enum { FRAME_WEIGHT_ROWS = 1, FRAME_STRIPS = 1 };
 

@@ -1,4 +1,4 @@
-/* What both ends of the wire agree on, beside the schema. See docs/protocol.md. */
+/* What both ends of the wire agree on, beside the schema. See docs/internals/protocol.md. */
 #pragma once
 
 #include "engine/exec/device.h"

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Record llama-server's embeddings as a fixture. See docs/accuracy.md.
+"""Record llama-server's embeddings as a fixture. See docs/internals/testing.md.
 
 scripts/record_embeddings.py PATH/llama-server smollm2-135m-instruct-f16.gguf
 """

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Record llama-quantize's types and errors as a fixture. See docs/quantize.md.
+"""Record llama-quantize's types and errors as a fixture. See docs/internals/testing.md.
 
 scripts/record_quantize.py PATH/llama-quantize
 """

@@ -1,4 +1,4 @@
-/* The weight cache on disk: a file for each strip, named by its hash. See docs/cluster.md.
+/* The weight cache on disk: a file for each strip, named by hash. See docs/reference/cluster.md.
  *
  * Any thread may use it, and several workers may share its folder. Whatever is wrong with the
  * folder, it only misses. */

@@ -1,5 +1,5 @@
 /* A JSON Schema as a rule. All that the rule of a strict schema matches is valid, but it does not
- * match all that is valid: docs/schemas.md says what it leaves out. */
+ * match all that is valid: docs/reference/schemas.md says what it leaves out. */
 #pragma once
 
 #include "engine/grammar/json_rules.h"

@@ -1,6 +1,6 @@
 """Every family converts to a model that computes what transformers and llama.cpp do.
 
-docs/convert.md gives the method. `pytest -rP` shows each comparison's errors.
+docs/reference/accuracy.md gives the method. `pytest -rP` shows each comparison's errors.
 """
 
 import hashlib

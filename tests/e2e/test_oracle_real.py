@@ -1,4 +1,4 @@
-"""On a real model, greedy text is llama.cpp's up to a near tie. See docs/accuracy.md."""
+"""On a real model, greedy text is llama.cpp's up to a near tie. See docs/reference/accuracy.md."""
 
 import json
 

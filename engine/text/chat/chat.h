@@ -1,4 +1,4 @@
-/* A conversation to token ids, through a model's chat template (see docs/templates.md).
+/* A conversation to token ids, through a model's chat template (see docs/reference/templates.md).
  *
  * A template borrows its tokenizer, never changes once built, and may be used from any thread. */
 #pragma once

@@ -1,4 +1,4 @@
-/* Jinja templates, as Python's jinja2 runs them for transformers (see docs/templates.md).
+/* Jinja templates, as Python's jinja2 runs them for transformers (see docs/reference/templates.md).
  *
  * A template never changes once compiled, and may be rendered from any thread. Compiling and
  * rendering are bounded in time, depth and memory. Messages start with the template's line. */

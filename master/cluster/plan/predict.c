@@ -1,4 +1,4 @@
-/* The planner's model of time. docs/cluster.md says it in words. */
+/* The planner's model of time. docs/internals/planner.md says it in words. */
 #include <math.h>
 
 #include "kernels/numbers.h"

@@ -1,5 +1,5 @@
 /* A measurement as a JSON object, from which every output format is made. The fields are listed in
- * docs/commands.md. A figure that was not measured is null. */
+ * docs/reference/commands.md. A figure that was not measured is null. */
 #pragma once
 
 #include <jansson.h>
