@@ -1,5 +1,5 @@
+#!/usr/bin/env python3
 """Record llama.cpp's results in tests/fixtures/oracle. See docs/internals/testing.md.
-"""Record llama.cpp's results as the fixtures in tests/fixtures/oracle. See docs/internals/testing.md.
 
 scripts/record_oracle.py PREFIX/lib/libllama.so tiny [CASE ...]
 scripts/record_oracle.py PREFIX/lib/libllama.so real smollm2-135m-instruct-f16.gguf
