@@ -37,7 +37,10 @@ NO_TOKENS = dict.fromkeys(make_model.vocabulary(400))
 
 def gguf_seeds():
     mixes = ["q4_0", "q8_0", "q4_1", "f16"]
-    for index, arch in enumerate(["llama", "qwen2", "qwen3moe", "ernie4_5", "gpt-oss", "gemma3"]):
+    hybrid = {"rotated": 16, "key_heads": 2, "value_heads": 2, "state_size": 16, "shared_ffn": 32}
+    shapes = {arch: {} for arch in ["llama", "qwen2", "qwen3moe", "ernie4_5", "gpt-oss", "gemma3"]}
+    shapes |= {"qwen35moe": hybrid | {"layers": 4}, "qwen3next": hybrid}
+    for index, (arch, shape) in enumerate(shapes.items()):
         mix = mixes[index % len(mixes)]
         scaling = {f"{arch}.rope.scaling.type": "yarn", f"{arch}.rope.scaling.factor": 4.0}
         metadata = NO_TOKENS | scaling | {"general.sampling.temp": 0.5, "list": ["a", "b"]}
@@ -45,7 +48,7 @@ def gguf_seeds():
         if make_model.SHAPES[f"tiny-{arch}"].tied:
             del embedding["output.weight"]
         options = {"metadata": metadata, "tensors": embedding, "layers": 1, "vocab": 400}
-        yield tiny_model(arch, mix, **options, **SMALL | {"ffn": 32}).read_bytes()
+        yield tiny_model(arch, mix, **options | SMALL | {"ffn": 32} | shape).read_bytes()
     yield tiny_model(mix="q4_0", layers=1, vocab=400, parts=2, **SMALL).read_bytes()
 
 

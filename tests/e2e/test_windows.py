@@ -21,7 +21,8 @@ def model():
 
 
 def cache_bytes(*flags):
-    (node,) = json.loads(shoal("plan", "-m", model(), "--json", *flags).stdout)["nodes"]
+    plan = shoal("plan", "-m", model(), "--for", "run", "--json", *flags)
+    (node,) = json.loads(plan.stdout)["nodes"]
     return node["share"]["kv_bytes"]
 
 
