@@ -25,6 +25,7 @@ foreach name : [
     'plan',
     'plan_modes',
     'pool',
+    'recurrent',
     'sampler',
     'scheduler',
     'self_test',

@@ -1,22 +1,18 @@
 /* Paged attention on the CPU, against the formula in double precision. */
 #include <math.h>
 
-#include "engine/exec/cpu.h"
-#include "engine/exec/executor.h"
 #include "kernels/numbers.h"
 #include "tests/random.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/cpu_executor.h"
 
 /* A row is its own query, key and value. */
 enum { HEAD_SIZE = 96, WIDTH = 2 * HEAD_SIZE, N_TOKENS = 600, N_PAGES = 12, SEGMENT = 1 };
 
 struct rig {
+    struct cpu_executor cpu;
     float cached[N_TOKENS][WIDTH]; /* `x`, rounded as the cache holds it */
     uint32_t window;
     float sinks[2];
-    struct backend *backend;
-    struct memory_budget budget;
-    struct executor *executor;
     float x[N_TOKENS][WIDTH], out[N_TOKENS][WIDTH];
 };
 
@@ -34,9 +30,7 @@ static int setup(void **state, enum format_id format, uint32_t window) {
     static struct rig rig;
     struct error err;
     uint64_t seed = 0;
-    rig.backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 3}, &err);
-    rig.budget.limit_bytes = 1 << 30;
-    rig.executor = executor_new(rig.backend, &rig.budget, 0, &err);
+    cpu_executor_open(&rig.cpu);
     rig.window = window;
     rig.sinks[0] = window ? 9 : -INFINITY;
     rig.sinks[1] = window ? -1 : -INFINITY;
@@ -57,11 +51,11 @@ static int setup(void **state, enum format_id format, uint32_t window) {
                                       .value_size = HEAD_SIZE,
                                       .n_blocks = N_PAGES};
     const struct weight_shape sinks = {WEIGHT_VECTOR, FORMAT_F32, 1, 2};
-    assert_ok(executor_add_weight(rig.executor, 1, &sinks, &err) &&
-                  executor_write_weight(rig.executor, 1, 0, rig.sinks, sizeof rig.sinks, &err),
+    assert_ok(executor_add_weight(rig.cpu.executor, 1, &sinks, &err) &&
+                  executor_write_weight(rig.cpu.executor, 1, 0, rig.sinks, sizeof rig.sinks, &err),
               err);
-    assert_ok(executor_add_state(rig.executor, 1, &pages, &err) &&
-                  executor_add_segment(rig.executor, SEGMENT, &segment, &err),
+    assert_ok(executor_add_state(rig.cpu.executor, 1, &pages, &err) &&
+                  executor_add_segment(rig.cpu.executor, SEGMENT, &segment, &err),
               err);
     for (size_t i = 0; i < N_TOKENS; i++)
         random_floats(&seed, rig.x[i], WIDTH, 1);
@@ -88,13 +82,6 @@ static int setup_wide_window(void **state) {
     return setup(state, FORMAT_F16, 290);
 }
 
-static int teardown(void **state) {
-    struct rig *rig = *state;
-    executor_free(rig->executor);
-    backend_free(rig->backend);
-    return 0;
-}
-
 /* `step` brings any table changes and copies. */
 static const float *run(struct rig *rig, struct step step, uint32_t sequence, uint32_t first,
                         uint32_t n_rows, const float *input) {
@@ -105,9 +92,9 @@ static const float *run(struct rig *rig, struct step step, uint32_t sequence, ui
     step.n_rows = n_rows;
     struct step_result result;
     struct error err;
-    assert_ok(
-        executor_run(rig->executor, SEGMENT, &step, input, (size_t)n_rows * WIDTH, &result, &err),
-        err);
+    assert_ok(executor_run(rig->cpu.executor, SEGMENT, &step, input, (size_t)n_rows * WIDTH,
+                           &result, &err),
+              err);
     return result.values;
 }
 
@@ -177,8 +164,8 @@ int main(void) {
         cmocka_unit_test(any_chunking_gives_the_same_bits_over_stale_pages),
         cmocka_unit_test(a_sequence_goes_on_from_a_shared_page_and_a_copied_one),
     };
-    return cmocka_run_group_tests(tests, setup_f16, teardown) +
-           cmocka_run_group_tests(tests, setup_q8_0, teardown) +
-           cmocka_run_group_tests(tests, setup_narrow_window, teardown) +
-           cmocka_run_group_tests(tests, setup_wide_window, teardown);
+    return cmocka_run_group_tests(tests, setup_f16, cpu_executor_teardown) +
+           cmocka_run_group_tests(tests, setup_q8_0, cpu_executor_teardown) +
+           cmocka_run_group_tests(tests, setup_narrow_window, cpu_executor_teardown) +
+           cmocka_run_group_tests(tests, setup_wide_window, cpu_executor_teardown);
 }

@@ -1,13 +1,11 @@
 /* What an executor refuses, and that it works on afterwards. */
 #include <math.h>
 
-#include "engine/exec/cpu.h"
-#include "engine/exec/executor.h"
 #include "kernels/activation.h"
 #include "kernels/delta.h"
 #include "kernels/numbers.h"
 #include "tests/random.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/cpu_executor.h"
 
 enum { WIDTH = 32, N_ROWS = 3, N_HEADS = 2, HEAD_SIZE = 16, N_TAPS = 4 };
 enum { MATRIX = 1, VECTOR, UNWRITTEN, TALL_MATRIX, TAPS, HEAD_VECTOR };
@@ -121,9 +119,7 @@ static const struct sample valid = {
 };
 
 struct rig {
-    struct backend *backend;
-    struct memory_budget budget;
-    struct executor *executor;
+    struct cpu_executor cpu;
     uint32_t n_segments;
     float numbers[2 * WIDTH * WIDTH];
 };
@@ -134,16 +130,16 @@ static void add_weight(struct rig *rig, uint32_t handle, uint32_t n_rows, uint32
                                        .n_rows = n_rows,
                                        .n_cols = n_cols};
     struct error err;
-    assert_ok(executor_add_weight(rig->executor, handle, &shape, &err), err);
+    assert_ok(executor_add_weight(rig->cpu.executor, handle, &shape, &err), err);
     if (handle != UNWRITTEN)
-        assert_ok(executor_write_weight(rig->executor, handle, 0, rig->numbers,
+        assert_ok(executor_write_weight(rig->cpu.executor, handle, 0, rig->numbers,
                                         sizeof(float) * n_rows * n_cols, &err),
                   err);
 }
 
 static bool add_states(struct rig *rig, const struct sample *sample, struct error *err) {
     for (uint32_t handle = 1; handle <= N_STATES; handle++)
-        if (!executor_add_state(rig->executor, handle, &sample->STATE(handle), err))
+        if (!executor_add_state(rig->cpu.executor, handle, &sample->STATE(handle), err))
             return false;
     return true;
 }
@@ -152,9 +148,7 @@ static int setup(void **state) {
     static struct rig rig;
     struct error err;
     uint64_t seed = 0;
-    rig = (struct rig){.backend = cpu_backend_new(&(struct cpu_settings){.n_threads = 2}, &err),
-                       .budget = {.limit_bytes = 1 << 30}};
-    rig.executor = executor_new(rig.backend, &rig.budget, 0, &err);
+    cpu_executor_open(&rig.cpu);
     random_floats(&seed, rig.numbers, COUNT_OF(rig.numbers), 1);
     add_weight(&rig, MATRIX, WIDTH, WIDTH);
     add_weight(&rig, VECTOR, 1, WIDTH);
@@ -165,13 +159,6 @@ static int setup(void **state) {
     assert_ok(add_states(&rig, &valid, &err), err);
     *state = &rig;
     return 0;
-}
-
-static int teardown(void **state) {
-    struct rig *rig = *state;
-    executor_free(rig->executor);
-    backend_free(rig->backend);
-    return rig->budget.used_bytes != 0;
 }
 
 static bool run(struct rig *rig, struct sample *s, struct step_result *result, struct error *err) {
@@ -189,9 +176,9 @@ static bool run(struct rig *rig, struct sample *s, struct step_result *result, s
                               .n_runs = COUNT_OF(s->runs),
                               .port = s->port};
     s->segment.ops = s->ops;
-    return executor_add_segment(rig->executor, ++rig->n_segments, &s->segment, err) &&
-           executor_run(rig->executor, rig->n_segments, &step, rig->numbers, (size_t)N_ROWS * WIDTH,
-                        result, err);
+    return executor_add_segment(rig->cpu.executor, ++rig->n_segments, &s->segment, err) &&
+           executor_run(rig->cpu.executor, rig->n_segments, &step, rig->numbers,
+                        (size_t)N_ROWS * WIDTH, result, err);
 }
 
 static bool run_changed(struct rig *rig, size_t offset, uint32_t word, struct error *err) {
@@ -199,7 +186,7 @@ static bool run_changed(struct rig *rig, size_t offset, uint32_t word, struct er
     struct sample sample = valid;
     struct step_result result;
     memcpy((char *)&sample + offset, &word, sizeof word);
-    executor_release(rig->executor, weights, COUNT_OF(weights));
+    executor_release(rig->cpu.executor, weights, COUNT_OF(weights));
     rig->n_segments = 0;
     return add_states(rig, &sample, err) && run(rig, &sample, &result, err);
 }
@@ -335,10 +322,10 @@ static void any_one_word_can_be_wrong_without_a_crash(void **state) {
 static void what_a_back_end_lacks_is_refused_by_name(void **state) {
     struct rig *rig = *state;
     struct error err;
-    rig->backend->info.features &= ~FEATURE(FEATURE_FUSED_EXPERTS);
+    rig->cpu.backend->info.features &= ~FEATURE(FEATURE_FUSED_EXPERTS);
     assert_refused(run_changed(rig, AT(port), PORT_LOGITS, &err), err,
                    "CPU cannot run operation 14 (fused experts)");
-    rig->backend->info.features &= ~FEATURE(OP_DELTA_NET);
+    rig->cpu.backend->info.features &= ~FEATURE(OP_DELTA_NET);
     assert_refused(run_changed(rig, AT(port), PORT_LOGITS, &err), err,
                    "CPU cannot run operation 8 (delta net)");
 }
@@ -362,24 +349,28 @@ static void weights_are_written_in_whole_groups_and_once(void **state) {
     struct rig *rig = *state;
     struct error err;
     const size_t row = WIDTH * sizeof(float);
-    assert_refused(executor_write_weight(rig->executor, 9, 0, rig->numbers, row, &err), err,
+    assert_refused(executor_write_weight(rig->cpu.executor, 9, 0, rig->numbers, row, &err), err,
                    "no weight 9");
-    assert_refused(executor_write_weight(rig->executor, MATRIX, 0, rig->numbers, 16 * row, &err),
-                   err, "written already");
-    assert_refused(executor_write_weight(rig->executor, UNWRITTEN, 8, rig->numbers, 16 * row, &err),
-                   err, "cannot take");
-    assert_refused(executor_write_weight(rig->executor, UNWRITTEN, 0, rig->numbers, 3 * row, &err),
-                   err, "cannot take");
     assert_refused(
-        executor_write_weight(rig->executor, MATRIX, WIDTH, rig->numbers, 16 * row, &err), err,
+        executor_write_weight(rig->cpu.executor, MATRIX, 0, rig->numbers, 16 * row, &err), err,
+        "written already");
+    assert_refused(
+        executor_write_weight(rig->cpu.executor, UNWRITTEN, 8, rig->numbers, 16 * row, &err), err,
+        "cannot take");
+    assert_refused(
+        executor_write_weight(rig->cpu.executor, UNWRITTEN, 0, rig->numbers, 3 * row, &err), err,
+        "cannot take");
+    assert_refused(
+        executor_write_weight(rig->cpu.executor, MATRIX, WIDTH, rig->numbers, 16 * row, &err), err,
         "cannot take");
     struct weight_shape shape = {WEIGHT_MATRIX, FORMAT_Q4_K, 16, 256};
-    assert_refused(executor_add_weight(rig->executor, MATRIX, &shape, &err), err, "already in use");
+    assert_refused(executor_add_weight(rig->cpu.executor, MATRIX, &shape, &err), err,
+                   "already in use");
     shape.n_cols = 96;
-    assert_refused(executor_add_weight(rig->executor, 9, &shape, &err), err,
+    assert_refused(executor_add_weight(rig->cpu.executor, 9, &shape, &err), err,
                    "Q4_K needs a multiple of 256");
     shape.n_rows = shape.n_cols = 1 << 20;
-    assert_refused(executor_add_weight(rig->executor, 9, &shape, &err), err,
+    assert_refused(executor_add_weight(rig->cpu.executor, 9, &shape, &err), err,
                    "memory limit of 1.00 GiB");
 }
 
@@ -411,7 +402,7 @@ static void an_abandoned_step_is_not_finished(void **state) {
     struct sample sample = valid;
     struct step_result result;
     struct error err;
-    executor_watch(rig->executor, &is_abandoned);
+    executor_watch(rig->cpu.executor, &is_abandoned);
     assert_ok(run(rig, &sample, &result, &err), err);
     is_abandoned = true;
     assert_refused(run(rig, &sample, &result, &err), err, "abandoned");
@@ -419,16 +410,19 @@ static void an_abandoned_step_is_not_finished(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(each_fault_is_named, setup, teardown),
-        cmocka_unit_test_setup_teardown(any_one_word_can_be_wrong_without_a_crash, setup, teardown),
-        cmocka_unit_test_setup_teardown(what_a_back_end_lacks_is_refused_by_name, setup, teardown),
+        cmocka_unit_test_setup_teardown(each_fault_is_named, setup, cpu_executor_teardown),
+        cmocka_unit_test_setup_teardown(any_one_word_can_be_wrong_without_a_crash, setup,
+                                        cpu_executor_teardown),
+        cmocka_unit_test_setup_teardown(what_a_back_end_lacks_is_refused_by_name, setup,
+                                        cpu_executor_teardown),
         cmocka_unit_test_setup_teardown(a_step_ends_at_the_output_that_it_asks_for, setup,
-                                        teardown),
+                                        cpu_executor_teardown),
         cmocka_unit_test_setup_teardown(weights_are_written_in_whole_groups_and_once, setup,
-                                        teardown),
+                                        cpu_executor_teardown),
         cmocka_unit_test_setup_teardown(the_top_of_the_logits_agrees_with_all_of_them, setup,
-                                        teardown),
-        cmocka_unit_test_setup_teardown(an_abandoned_step_is_not_finished, setup, teardown),
+                                        cpu_executor_teardown),
+        cmocka_unit_test_setup_teardown(an_abandoned_step_is_not_finished, setup,
+                                        cpu_executor_teardown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
