@@ -220,3 +220,18 @@ def test_a_server_shares_pages_enforces_a_format_and_embeds_on_a_gpu():
     (expected, expected_vector), (found, vector) = results({}), results(emulated())
     assert found["logprob"] == pytest.approx(expected["logprob"], abs=0.2)
     assert np.dot(vector, expected_vector) > 0.999
+
+
+@pytest.mark.parametrize("flags", ["", "-ngl 1", "-ts 1", "-sm tensor"])
+def test_a_model_with_operations_that_gpus_lack_runs_on_the_cpu(flags):
+    model = tiny_model("qwen35moe")
+    found = answer(model, PROMPT, 4, *flags.split(), env=emulated())
+    assert_identical(found, answer(model, PROMPT, 4))
+    assert list(found.plan) == ["local"]
+    assert re.search(r"local/CUDA0 is left out: it lacks the operations .*delta net", found.log)
+
+
+def test_a_worker_whose_gpu_is_left_out_is_told_of_its_cpu():
+    with Worker(env=emulated()) as worker:
+        log = answer(tiny_model("qwen35moe"), PROMPT, 1, "--rpc", worker.address).log
+    assert "delta net; rpc-server -d CPU would offer that machine's CPU" in log

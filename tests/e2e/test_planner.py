@@ -5,6 +5,7 @@ import re
 
 import pytest
 from logits import answer, assert_identical
+from masters import running
 from models import tiny_model
 from programs import shoal
 from workers import Worker, rpc_list, workers
@@ -200,3 +201,17 @@ def test_a_default_context_gives_way_to_snapshots_only_while_it_is_roomy():
     n_slots, n_context, *_ = hybrid_plan(f"{kib - 6144}K")
     assert n_slots == 8
     assert 4096 < n_context < 16384
+
+
+def test_after_a_loss_the_rest_make_do_with_fewer_snapshots():
+    path, flags = tiny_model("qwen35moe"), (*SMALL_STEPS, "-c", 512)
+    plan = json.loads(shoal("plan", "-m", path, *flags, "--for", "run", "--json").stdout)
+    needed = sum(plan["nodes"][0]["share"][f"{part}_bytes"] for part in ("weight", "kv", "work"))
+    with worker("100M") as doomed, worker(f"{(needed >> 10) - 2048}K") as small:
+        nodes = ("--rpc", rpc_list([doomed, small]))
+        with running("-m", path, *flags, *nodes, n_tokens=400) as master:
+            with master.held_in_mid_answer():
+                doomed.kill()
+            log = master.finish(0)
+    assert f"going on with {small.address} (layers 0-3 and the output)\n" in log
+    assert master.text == answer(path, PROMPT, 400, *flags).text
