@@ -78,6 +78,14 @@ def words(digits: str) -> Json:
     )
 
 
+def marked_words() -> Json:
+    """The step of Qwen3.5, in which combining marks count as letters."""
+    return split_by(
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+        r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+
+
 def cased_words() -> Json:
     """The step of o200k."""
     upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"

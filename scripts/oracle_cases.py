@@ -9,6 +9,7 @@ from make_model import Model, Tensor
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3", "ernie4_5")  # each in every tensor type
 OTHER_SHAPES = ("mixtral", "qwen3moe", "gpt-oss", "gemma3", "phi3")
+HYBRIDS = ("qwen35", "qwen35moe", "qwen3next")
 
 # Plain random weights attend evenly and drown the token, which would hide mistakes in positions.
 GAINS = {"token_embd.weight": 8.0, "attn_q.weight": 2.0, "_norm.weight": 2.0, ".bias": 5.0}
@@ -22,6 +23,8 @@ class Case:
     keys: dict[str, Any] = field(default_factory=dict)  # without their prefix; None removes one
     biases: tuple[str, ...] = ()  # the matrices that gain one
     fused_qkv: bool = False
+    fused_experts: bool = False
+    fused_delta_inputs: bool = False
     rope_factors: bool = False
     long_rope: bool = False
     clear_routes: bool = False
@@ -34,6 +37,14 @@ def fuse_qkv(tensors: dict[str, Tensor], layer: int) -> None:
         tensors.pop(f"blk.{layer}.attn_{part}.bias", None)
     dims = (sum(part.dims[0] for part in parts), parts[0].dims[1])
     tensors[f"blk.{layer}.attn_qkv.weight"] = Tensor(dims, parts[2].type, gain=1.5)
+
+
+def fuse_rows(tensors: dict[str, Tensor], first: str, second: str, fused: str) -> None:
+    """In every layer that has them, one matrix replaces the two."""
+    for name in [name for name in tensors if f".{first}." in name]:
+        one, other = tensors.pop(name), tensors.pop(name.replace(first, second))
+        dims = (*one.dims[:-2], one.dims[-2] + other.dims[-2], one.dims[-1])
+        tensors[name.replace(first, fused)] = replace(one, dims=dims)
 
 
 def rope_factors(head_size: int, most: float = 8) -> Tensor:
@@ -60,7 +71,7 @@ def clear_routes(model: Model, n_layers: int, n_used: int) -> None:
         if name.endswith("ffn_gate_inp.weight"):
             router = 3 * np.eye(n_experts, width, int(name.split(".")[1]) * n_experts, "<f4")
             tensors[name] = replace(tensor, data=router.tobytes())
-        elif "attn_output" in name or "ffn_down" in name:
+        elif "attn_output" in name or "ssm_out" in name or "ffn_down" in name:
             stored = make_model.tensor_data(model.seed, name, tensor).copy()
             stored.reshape(n_experts if "exps" in name else 1, width, -1)[:, :n_scores] = 0
             tensors[name] = replace(tensor, data=stored.tobytes())
@@ -79,6 +90,10 @@ def build(case: Case) -> Model:
     if case.fused_qkv:
         for layer in range(shape["layers"]):
             fuse_qkv(tensors, layer)
+    if case.fused_experts:
+        fuse_rows(tensors, "ffn_gate_exps", "ffn_up_exps", "ffn_gate_up_exps")
+    if case.fused_delta_inputs:
+        fuse_rows(tensors, "attn_qkv", "attn_gate", "ssm_in")
     for name, tensor in list(tensors.items()):
         if name.split(".")[-2] in case.biases:
             tensors[name.replace(".weight", ".bias")] = Tensor(tensor.dims[:1])
@@ -112,6 +127,11 @@ def long_rope(original_context: int, **keys: Any) -> Case:
     )
 
 
+def hybrid(arch: str, mix: str = "f16", shape: dict[str, Any] | None = None, **rest: Any) -> Case:
+    """Delta nets lie before and after the one attention layer."""
+    return Case(arch, mix, {"interval": 2, **(shape or {})}, **rest)
+
+
 QKV = ("attn_q", "attn_k", "attn_v")
 DEFAULTED_KEYS = (
     "attention.head_count_kv",
@@ -125,6 +145,9 @@ DEFAULTED_KEYS = (
 EVERY_EXPERT = {"experts": 3, "used_experts": 3}
 GEMMA_SCALING = {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
 ODD_ROWS = {"width": 320, "heads": 5, "kv_heads": 1}
+ODD_HEADS = {"key_heads": 3, "value_heads": 9, "state_size": 32, "heads": 6, "rotated": 16}
+ODD_HYBRID = {**ODD_HEADS, "width": 208, "ffn": 48, "vocab": 499, "state_size": 48, "taps": 3}
+ODD_MIXTURE = {**ODD_HYBRID, "experts": 11, "used_experts": 3, "shared_ffn": 77}
 
 CASES = {
     **{f"{arch}-{mix}": Case(arch, mix) for arch in ARCHITECTURES for mix in make_model.MIXES},
@@ -146,6 +169,34 @@ CASES = {
     "qwen3moe-default-width": Case(
         "qwen3moe", keys={"expert_feed_forward_length": None, "feed_forward_length": 3 * 512}
     ),
+    # Delta nets
+    **{f"{arch}-f16": hybrid(arch) for arch in HYBRIDS},
+    "qwen35-q4_k_m": hybrid("qwen35", "q4_k_m"),
+    "qwen35-odd-f32": hybrid("qwen35", "f32", {**ODD_HYBRID, "tied": True}),
+    "qwen35moe-odd-f32": hybrid("qwen35moe", "f32", ODD_MIXTURE),
+    "qwen3next-odd-f32": hybrid("qwen3next", "f32", ODD_MIXTURE),
+    **{
+        f"{arch}-odd-q4_k_m": hybrid(arch, "q4_k_m", ODD_HEADS | EVERY_EXPERT)
+        for arch in ("qwen35moe", "qwen3next")
+    },
+    **{
+        f"{arch}-routed-q4_k_m": hybrid(arch, "q4_k_m", clear_routes=True)
+        for arch in ("qwen35moe", "qwen3next")
+    },
+    "qwen35moe-one-value-head": hybrid("qwen35moe", shape={"value_heads": 4}),
+    "qwen35moe-fused": hybrid("qwen35moe", fused_experts=True),
+    "qwen35moe-fused-q4_k_m": hybrid("qwen35moe", "q4_k_m", fused_experts=True, clear_routes=True),
+    "qwen3next-ssm-in": hybrid("qwen3next", shape=ODD_HEADS, fused_delta_inputs=True),
+    "qwen35-nextn": hybrid("qwen35", shape={"nextn": True}),
+    "qwen35moe-nextn": hybrid("qwen35moe", shape={"nextn": True}),
+    "qwen35-published-heads": Case(
+        "qwen35",
+        "q8_0",
+        {"layers": 4, "head_size": 256, "rotated": 64, "state_size": 128},
+        {"full_attention_interval": None},
+    ),
+    "qwen35-long": hybrid("qwen35", prompt_length=765),
+    "qwen3next-long-q4_k_m": hybrid("qwen3next", "q4_k_m", clear_routes=True, prompt_length=509),
     # Windows
     "gemma3-global-layer": Case(
         "gemma3", shape={"layers": 7, "window_period": 0}, keys=GEMMA_SCALING, prompt_length=100

@@ -46,6 +46,11 @@ CASES = {
     "16 experts": Case("qwen3moe", {"layers": 8, "experts": 16}, ["Q4_K_M", "Q3_K_M", "Q2_K"]),
     "gpt-oss": Case("gpt-oss", {"width": 288, "ffn": 288}, ["Q4_K_M", "MXFP4_MOE"], "mxfp4"),
     "fused QKV": Case("phi3", {"layers": 8}, ["Q5_K_M", "Q4_K_M", "Q4_K_S", "Q3_K_M", "Q2_K"]),
+    "qwen35": Case("qwen35", {"layers": 16}, ["Q4_K_M", "Q4_K_S", "Q3_K_M", "Q2_K", "Q8_0"]),
+    "qwen35moe with a nextn layer": Case(
+        "qwen35moe", {"layers": 15, "nextn": True}, [*K_MIXES, "Q4_0", "MXFP4_MOE", "BF16"]
+    ),
+    "qwen3next": Case("qwen3next", {"layers": 8, "kv_heads": 1}, ["Q4_K_M", "Q3_K_L", "Q2_K"]),
     "gemma3": Case("gemma3", {}, ["Q4_K_M"]),
     "untied": Case("llama", {"layers": 1}, OVERRIDES),
     "tied": Case("qwen3", {"layers": 1}, OVERRIDES),

@@ -27,6 +27,8 @@ static const struct {
     {"smollm", "\\p{N}\n" GPT2_STEP},
     {"llama-bpe", WORDS("\\p{N}{1,3}")},
     {"qwen2", WORDS("\\p{N}")},
+    {"qwen35",
+     CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES},
     {"tekken", CASED_WORDS("", "\\p{N}")},
     {"gpt-4o", CASED_WORDS(CONTRACTIONS "?", "\\p{N}{1,3}")},
     {"deepseek-v3",

@@ -49,7 +49,9 @@ def test_logits_agree(name):
     assert_agrees(name)
 
 
-@pytest.mark.parametrize("name", ["llama-f32", "gemma3-long", "qwen2-bf16", "qwen3-q4_k_m"])
+@pytest.mark.parametrize(
+    "name", ["llama-f32", "gemma3-long", "qwen2-bf16", "qwen3-q4_k_m", "qwen35moe-odd-f32"]
+)
 @pytest.mark.parametrize("flags", ["-ub 1", "-ub 37", "-ctk f32 -ctv f32"])
 def test_logits_agree_under_other_settings(name, flags):
     assert_agrees(name, *flags.split())
@@ -150,9 +152,112 @@ def test_two_swapped_experts_of_a_quantised_mixture_are_caught(name):
     assert_disagrees(name, model)
 
 
+def rows_of(model, name):
+    tensor = model.tensors[name]
+    return make_model.tensor_data(model.seed, name, tensor).reshape(tensor.dims[0], -1)
+
+
+def change_rows(model, kind, change):
+    """`change` takes the stored rows of each layer's tensor of that kind."""
+    for name, tensor in model.tensors.items():
+        if kind in name.split("."):
+            model.tensors[name] = replace(tensor, data=change(rows_of(model, name)).tobytes())
+
+
+def swap_halves(n_groups):
+    return lambda rows: rows.reshape(n_groups, 2, -1)[:, ::-1]
+
+
+def setting(model, key):
+    return model.metadata[f"{model.metadata['general.architecture']}.{key}"]
+
+
+def relabel(model, arch):
+    old = model.metadata["general.architecture"]
+    model.metadata = {key.replace(f"{old}.", f"{arch}."): v for key, v in model.metadata.items()}
+    model.metadata["general.architecture"] = arch
+
+
+def use_the_other_order_of_value_heads(model):
+    """Qwen3.5's mixture and Qwen3-Next differ in nothing else, but where betas and alphas lie."""
+    tensors, n_key_heads = model.tensors, setting(model, "ssm.group_count")
+    for prefix in [name.removesuffix("_a") for name in tensors if name.endswith(".ssm_a")]:
+        fused, parts = f"{prefix}_ba.weight", [f"{prefix}_beta.weight", f"{prefix}_alpha.weight"]
+        if fused in tensors:
+            rows, both = rows_of(model, fused).reshape(n_key_heads, 2, -1), tensors.pop(fused)
+            for index, name in enumerate(parts):
+                dims = (both.dims[0] // 2, both.dims[1])
+                tensors[name] = replace(both, dims=dims, data=rows[:, index].tobytes())
+        else:
+            rows = np.stack([rows_of(model, name).reshape(n_key_heads, -1) for name in parts], 1)
+            one, _ = map(tensors.pop, parts)
+            tensors[fused] = replace(one, dims=(2 * one.dims[0], one.dims[1]), data=rows.tobytes())
+    relabel(model, "qwen3next" if fused in tensors else "qwen35moe")
+
+
+def swap_beta_and_alpha(model):
+    change_rows(model, "ssm_ba", swap_halves(setting(model, "ssm.group_count")))
+    for beta in [name for name in model.tensors if "ssm_beta" in name]:
+        pair = [beta, beta.replace("beta", "alpha")]
+        for name, rows in zip(pair, [rows_of(model, other) for other in pair[::-1]], strict=True):
+            model.tensors[name] = replace(model.tensors[name], data=rows.tobytes())
+
+
+def reverse_the_taps(model):
+    change_rows(model, "ssm_conv1d", lambda rows: rows[:, ::-1])
+
+
+def swap_query_and_gate(model):
+    change_rows(model, "attn_q", swap_halves(setting(model, "attention.head_count")))
+
+
+def drop_the_gate_of_the_shared_expert(model):
+    """The sigmoid of 0 is a half, which a doubled matrix undoes."""
+    change_rows(model, "ffn_gate_inp_shexp", np.zeros_like)
+    for name, tensor in model.tensors.items():
+        if "ffn_down_shexp" in name:
+            model.tensors[name] = replace(tensor, gain=2 * tensor.gain)
+
+
+def leave_out_the_decay(model):
+    change_rows(model, "ssm_a", np.zeros_like)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        use_the_other_order_of_value_heads,
+        swap_beta_and_alpha,
+        reverse_the_taps,
+        swap_query_and_gate,
+        drop_the_gate_of_the_shared_expert,
+        leave_out_the_decay,
+    ],
+)
+@pytest.mark.parametrize("mix", ["f32", "q4_k_m"])
+@pytest.mark.parametrize("arch", ["qwen35moe", "qwen3next"])
+def test_a_mistake_in_a_hybrid_is_caught(arch, mix, mistake):
+    name = f"{arch}-odd-{mix}"
+    model = build(CASES[name])
+    mistake(model)
+    assert_disagrees(name, model)
+
+
+def test_the_orders_of_value_heads_are_one_if_each_has_its_own_key_head():
+    model = build(CASES["qwen35moe-one-value-head"])
+    use_the_other_order_of_value_heads(model)
+    assert compare("qwen35moe-one-value-head", model_file(model))[0] <= 1
+
+
+def test_a_list_of_recurrent_layers_overrides_the_interval():
+    model = build(CASES["qwen35-f16"])
+    model.metadata["qwen35.full_attention_interval"] = 4
+    model.metadata["qwen35.attention.recurrent_layers"] = [True, False, True]
+    assert compare("qwen35-f16", model_file(model))[0] <= 1
+
+
 def test_ernie_adds_its_biases_as_llama_does():
     """llama.cpp loads ERNIE's attn_output.bias and leaves it out. Transformers adds it."""
     model = build(CASES["llama-all-biases"])
-    model.metadata = {key.replace("llama.", "ernie4_5."): v for key, v in model.metadata.items()}
-    model.metadata["general.architecture"] = "ernie4_5"
+    relabel(model, "ernie4_5")
     assert compare("llama-all-biases", model_file(model))[0] <= 1

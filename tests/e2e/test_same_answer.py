@@ -6,7 +6,7 @@ import make_model
 import pytest
 from logits import answer, assert_identical
 from models import model_file
-from oracle_cases import ARCHITECTURES, ODD_ROWS, OTHER_SHAPES, QKV, Case, build
+from oracle_cases import ARCHITECTURES, HYBRIDS, ODD_HEADS, ODD_ROWS, OTHER_SHAPES, QKV, Case, build
 from programs import shoal
 from record_oracle import seeded_prompt
 from workers import Worker, rpc_list, workers
@@ -24,9 +24,12 @@ def model(arch, mix, shape=(), **options):
 
 UNQUANTISED_MIXES = ("f32", "f16", "bf16")
 QUANTISED = {
-    **{arch: model(arch, "q4_k_m") for arch in ARCHITECTURES + OTHER_SHAPES},
+    **{arch: model(arch, "q4_k_m") for arch in ARCHITECTURES + OTHER_SHAPES + HYBRIDS},
     **{mix: model("llama", mix) for mix in make_model.MIXES if mix not in UNQUANTISED_MIXES},
     "odd-rows": model("qwen2", "q5_k_m", {**ODD_ROWS, "vocab": 503}),
+    "odd-heads": model(
+        "qwen3next", "q4_k_m", ODD_HEADS, fused_experts=True, fused_delta_inputs=True
+    ),
     "fused": model("qwen3", "q4_k_m", fused_qkv=True, biases=("attn_qkv",)),
     "biases": model(
         "llama", "q8_0", biases=(*QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down")
@@ -85,7 +88,7 @@ def test_the_comparison_sees_one_changed_token():
 
 
 @pytest.mark.parametrize("n_workers", [1, 2, 3])
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "qwen35moe"])
 def test_any_number_of_workers(cluster, name, n_workers):
     assert_same_over(cluster[:n_workers], name, prompt=LONG)
 
@@ -116,6 +119,13 @@ def test_shares_by_hand(cluster, shares, counts):
     assert [len(plan.get(worker.address, [])) for worker in cluster] == counts
 
 
+@pytest.mark.parametrize("n_first", range(1, LAYERS + 1))
+def test_a_cut_after_any_layer_of_a_hybrid(cluster, n_first):
+    shares = f"{n_first},{len(EVERYTHING) - n_first}"
+    plan = assert_same("qwen35moe", "--rpc", rpc_list(cluster[:2]), "-ts", shares)
+    assert plan[cluster[0].address] == EVERYTHING[:n_first]
+
+
 @pytest.mark.parametrize("n_offloaded", [0, 1, 2, LAYERS, LAYERS + 1, 99])
 def test_some_layers_kept_on_the_master(cluster, n_offloaded):
     plan = assert_same("ernie4_5", "--rpc", rpc_list(cluster[:2]), "-ngl", n_offloaded)
@@ -123,13 +133,13 @@ def test_some_layers_kept_on_the_master(cluster, n_offloaded):
 
 
 @pytest.mark.parametrize("n_threads", [2, 3, 7])
-@pytest.mark.parametrize("name", ["llama", "odd-rows", "gpt-oss"])
+@pytest.mark.parametrize("name", ["llama", "odd-rows", "gpt-oss", "qwen35moe"])
 def test_any_thread_count(name, n_threads):
     assert_same(name, "-t", n_threads, prompt=LONG)
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 3, 5, 8, 31, 64, 65, 252])
-@pytest.mark.parametrize("name", ["qwen3", "odd-rows", "gpt-oss"])
+@pytest.mark.parametrize("name", ["qwen3", "odd-rows", "gpt-oss", "qwen35moe"])
 def test_any_batch_size(name, n_rows):
     assert_same(name, "-t", 1, "-ub", n_rows, prompt=LONG)
 
@@ -174,6 +184,11 @@ def test_scalar_kernels_equal_the_default_ones(name):
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])
 def test_every_instruction_set_attends_alike(isa, cache):
     assert_same("qwen2", "-t", 1, prompt=LONG, both=("-ctk", cache), env={"SHOAL_ISA": isa})
+
+
+@pytest.mark.parametrize("isa", ["avx2", "avxvnni"])
+def test_every_instruction_set_runs_delta_nets_alike(isa):
+    assert_same("odd-heads", "-t", 1, env={"SHOAL_ISA": isa})
 
 
 def test_eight_workers():

@@ -22,9 +22,10 @@ SENTENCEPIECE = {"model": "llama", "tokens": ["<unk>", "<s>", "</s>", "▁", "a"
 BPE = {"model": "gpt2", "pre": "gpt-2", "tokens": [*LETTERS.values(), "ab"], "merges": ["a b"]}
 
 
-# The publishers' patterns, where llama.cpp only comes near them.
+# The publishers' patterns, most of which llama.cpp only comes near.
 O200K = checkpoints.cased_words()["pattern"]["Regex"]
 PUBLISHED = {
+    "qwen35": [checkpoints.marked_words()["pattern"]["Regex"]],
     "gpt-4o": [O200K],
     "llama4": [O200K],
     "tekken": [O200K.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "").replace("{1,3}", "")],
@@ -127,7 +128,8 @@ def bytes_read(model, text):
 
 
 @pytest.mark.parametrize(
-    ("name", "result"), [("qwen2", "é"), ("deepseek-r1-qwen", "é"), ("llama-bpe", "e\u0301")]
+    ("name", "result"),
+    [("qwen2", "é"), ("qwen35", "é"), ("deepseek-r1-qwen", "é"), ("llama-bpe", "e\u0301")],
 )
 def test_a_file_that_names_no_normal_form_gets_that_of_its_pretokenizer(name, result):
     assert bytes_read(vocabulary(BPE, pre=name), "e\u0301".encode()) == result.encode()
@@ -140,10 +142,16 @@ def test_normalising_copes_with_bad_bytes_and_endless_marks():
     assert sorted(bytes_read(model, marks.encode())) == sorted(marks.encode())
 
 
-@pytest.mark.parametrize("form", [None, "NFC", "NFD", "NFKC", "NFKD"])
-def test_a_converted_vocabulary_normalises_as_the_original(tmp_path, form):
+@pytest.mark.parametrize(
+    ("step", "form"),
+    [
+        *((checkpoints.words(r"\p{N}"), form) for form in (None, "NFC", "NFD", "NFKC", "NFKD")),
+        (checkpoints.marked_words(), "NFC"),
+    ],
+)
+def test_a_converted_vocabulary_normalises_as_the_original(tmp_path, step, form):
     model = checkpoints.checkpoint()
-    model.tokenizer = checkpoints.byte_level_tokenizer(checkpoints.words(r"\p{N}"))
+    model.tokenizer = checkpoints.byte_level_tokenizer(step)
     model.tokenizer["normalizer"] = form and {"type": "Sequence", "normalizers": [{"type": form}]}
     reference = hugging_face(json.dumps(model.tokenizer))
     sentences = [unicodedata.normalize("NFD", text) for text in multilingual.SENTENCES]

@@ -26,6 +26,9 @@
 #define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+|" PUNCTUATION "|" SPACES_BUT_LAST
 #define WORDS(digits) \
     CONTRACTION "|" WORD_START "\\p{L}+|" digits "|" PUNCTUATION "[\\r\\n]*|" WHITESPACE
+#define MARKED_WORDS                                               \
+    CONTRACTION "|" WORD_START "[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACE \
+                "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" WHITESPACE
 #define CASED_WORDS(ending, digits)                                                            \
     WORD_START UPPER "*" LOWER "+" ending "|" WORD_START UPPER "+" LOWER "*" ending "|" digits \
                      "|" PUNCTUATION "[\\r\\n/]*|" WHITESPACE
@@ -51,6 +54,7 @@ static const struct recipe {
     {.names = {"qwen2", "deepseek-r1-qwen"},
      .patterns = {WORDS("\\p{N}")},
      .traits = {.normal_form = "NFC"}},
+    {.names = {"qwen35"}, .patterns = {MARKED_WORDS}, .traits = {.normal_form = "NFC"}},
     {.names = {"tekken"},
      .patterns = {CASED_WORDS("", "\\p{N}")},
      .traits = {.ignore_merges = true, .add_bos = true}},
