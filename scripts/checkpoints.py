@@ -180,6 +180,26 @@ def linear(name: str, n_rows: int, n_columns: int, has_bias: bool = False) -> Sh
         yield f"{name}.bias", (n_rows,)
 
 
+def is_hybrid(model_type: str) -> bool:
+    return model_type.startswith(("qwen3_5", "qwen3_next"))
+
+
+def delta_net_shapes(config: Json) -> Shapes:
+    width, n_heads = config["hidden_size"], config["linear_num_value_heads"]
+    keys = config["linear_num_key_heads"] * config["linear_key_head_dim"]
+    values = n_heads * config["linear_value_head_dim"]
+    inputs = {"qkv": 2 * keys + values, "z": values, "b": n_heads, "a": n_heads}
+    if config["model_type"] == "qwen3_next":
+        inputs = {"qkvz": 2 * keys + 2 * values, "ba": 2 * n_heads}
+    for name, n_rows in inputs.items():
+        yield from linear(f"in_proj_{name}", n_rows, width)
+    yield "conv1d.weight", (2 * keys + values, 1, config["linear_conv_kernel_dim"])
+    yield "A_log", (n_heads,)
+    yield "dt_bias", (n_heads,)
+    yield "norm.weight", (config["linear_value_head_dim"],)
+    yield from linear("out_proj", width, values)
+
+
 def attention_shapes(config: Json, has_biases: bool) -> Shapes:
     kind, width = config["model_type"], config["hidden_size"]
     n_heads, n_kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
@@ -188,10 +208,11 @@ def attention_shapes(config: Json, has_biases: bool) -> Shapes:
     if kind == "phi3":
         yield from linear("qkv_proj", (n_heads + 2 * n_kv_heads) * size, width)
     else:
-        for part, heads in (("q", n_heads), ("k", n_kv_heads), ("v", n_kv_heads)):
+        n_queries = 2 * n_heads if is_hybrid(kind) else n_heads  # each has a gate
+        for part, heads in (("q", n_queries), ("k", n_kv_heads), ("v", n_kv_heads)):
             yield from linear(f"{part}_proj", heads * size, width, has_biases or has_all_biases)
     yield from linear("o_proj", width, n_heads * size, has_all_biases)
-    if kind in ("qwen3", "qwen3_moe", "gemma3_text"):
+    if kind in ("qwen3", "qwen3_moe", "gemma3_text") or is_hybrid(kind):
         yield from ((f"{part}_norm.weight", (size,)) for part in "qk")
     if kind == "gpt_oss":
         yield "sinks", (n_heads,)
@@ -222,6 +243,11 @@ def ffn_shapes(config: Json) -> Shapes:
                 yield from linear(
                     f"{owner}.{name}", n_rows, n_columns, config.get("mlp_bias", False)
                 )
+    if shared := config.get("shared_expert_intermediate_size"):
+        yield from linear("mlp.shared_expert_gate", 1, width)
+        yield from linear("mlp.shared_expert.gate_proj", shared, width)
+        yield from linear("mlp.shared_expert.up_proj", shared, width)
+        yield from linear("mlp.shared_expert.down_proj", width, shared)
 
 
 def ffn_names(model_type: str) -> tuple[str, str, str, str]:
@@ -230,32 +256,48 @@ def ffn_names(model_type: str) -> tuple[str, str, str, str]:
     return "mlp", "gate_proj", "up_proj", "down_proj"
 
 
-def weight_shapes(config: Json, has_biases: bool) -> Shapes:
-    width = config["hidden_size"]
+def layer_shapes(config: Json, layer: str, has_biases: bool, is_recurrent: bool) -> Shapes:
     norms = ["input", "post_attention"]
     if config["model_type"] == "gemma3_text":
         norms += ["pre_feedforward", "post_feedforward"]
+    yield from ((f"{layer}.{norm}_layernorm.weight", (config["hidden_size"],)) for norm in norms)
+    if is_recurrent:
+        yield from ((f"{layer}.linear_attn.{n}", shape) for n, shape in delta_net_shapes(config))
+    else:
+        for name, shape in attention_shapes(config, has_biases):
+            yield f"{layer}.self_attn.{name}", shape
+    yield from ((f"{layer}.{name}", shape) for name, shape in ffn_shapes(config))
+
+
+def weight_shapes(config: Json, has_biases: bool) -> Shapes:
+    width, interval = config["hidden_size"], config.get("full_attention_interval", 1)
     yield from linear("model.embed_tokens", config["vocab_size"], width)
     yield "model.norm.weight", (width,)
     if not config["tie_word_embeddings"]:
         yield from linear("lm_head", config["vocab_size"], width)
-    for layer in (f"model.layers.{index}" for index in range(config["num_hidden_layers"])):
-        yield from ((f"{layer}.{norm}_layernorm.weight", (width,)) for norm in norms)
-        for name, shape in attention_shapes(config, has_biases):
-            yield f"{layer}.self_attn.{name}", shape
-        yield from ((f"{layer}.{name}", shape) for name, shape in ffn_shapes(config))
+    for index in range(config["num_hidden_layers"]):
+        is_recurrent = (index + 1) % interval != 0
+        yield from layer_shapes(config, f"model.layers.{index}", has_biases, is_recurrent)
+    if config.get("mtp_num_hidden_layers"):
+        yield from layer_shapes(config, "mtp.layers.0", has_biases, is_recurrent=False)
+        yield from linear("mtp.fc", width, 2 * width)
+        for norm in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
+            yield f"mtp.{norm}.weight", (width,)
 
 
 def seeded_weight(model_type: str, name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
     """Matrices keep their input's RMS, but for gpt-oss's gate and up, which reach its clamp."""
     centre, reach = 0.0, math.sqrt(3 / shape[-1])
     if name.endswith("norm.weight"):
-        centre, reach = float(model_type != "gemma3_text"), 0.5
+        is_less_one = model_type == "gemma3_text" or is_hybrid(model_type)
+        centre, reach = float(not is_less_one or "linear_attn" in name), 0.5
+    elif name.endswith(("A_log", "dt_bias")):  # so that a state lasts for tens of tokens
+        centre, reach = -2, 1
     elif name.endswith("bias"):
         reach = 0.5
     elif name.endswith("sinks"):
         centre, reach = 2, 2
-    elif len(shape) == 3:
+    elif len(shape) == 3 and "experts" in name:
         reach = math.sqrt(3 / shape[1]) * (4 if "gate_up" in name else 1 / 16)
     return Stream(1, name).uniform(math.prod(shape), centre, reach).reshape(shape)
 

@@ -6,6 +6,7 @@ Each has the layout and the config keys of its family's published models.
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from checkpoints import (
     cased_words,
     checkpoint,
     ffn_names,
+    marked_words,
     sentencepiece_model,
     sentencepiece_tokenizer,
     with_token,
@@ -42,6 +44,7 @@ class Case(NamedTuple):
     dtype: str
     bound: float = FLOAT_BOUND  # from transformers
     llama_cpp_bound: float | None = FLOAT_BOUND  # None where it departs from transformers
+    loads_in_llama_cpp: bool = True
 
 
 def llama() -> Checkpoint:
@@ -119,6 +122,56 @@ def qwen3_embedding() -> Checkpoint:
         ],
         "1_Pooling/config.json": {"word_embedding_dimension": 64, **modes},
     }
+    return model
+
+
+MIXTURE = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+MIXTURE |= {"shared_expert_intermediate_size": 96}
+UNEQUAL_HEADS = {"linear_key_head_dim": 16, "linear_value_head_dim": 48}
+
+
+def hybrid(model_type: str, **changes: Any) -> Checkpoint:
+    """Two key heads have three value heads each, and the third layer of four attends."""
+    layers = {"num_hidden_layers": 4, "full_attention_interval": 3, "head_dim": 32}
+    heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_conv_kernel_dim": 4}
+    heads |= {"linear_key_head_dim": 32, "linear_value_head_dim": 32}
+    return qwen(model_type, **layers | heads | changes)
+
+
+def qwen3_5(model_type: str = "qwen3_5_text", **changes: Any) -> Checkpoint:
+    model = hybrid(model_type, **changes)
+    rope = {"rope_type": "default", "mrope_interleaved": True, "mrope_section": [3, 3, 2]}
+    rope |= {"rope_theta": model.config.pop("rope_theta"), "partial_rotary_factor": 0.5}
+    model.config["rope_parameters"] = rope
+    assert isinstance(model.tokenizer, dict)
+    model.tokenizer["pre_tokenizer"] = byte_level_tokenizer(marked_words())["pre_tokenizer"]
+    model.tokenizer["normalizer"] = {"type": "NFC"}
+    return model
+
+
+def qwen3_5_multimodal(model_type: str, **changes: Any) -> Checkpoint:
+    """It has a nextn layer, the only one whose experts are not fused."""
+    model = qwen3_5(f"{model_type}_text", mtp_num_hidden_layers=1, **changes)
+    kinds = ["linear_attention", "linear_attention", "full_attention", "linear_attention"]
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 8, "num_heads": 1}
+    vision |= {"patch_size": 2, "out_hidden_size": 64, "num_position_embeddings": 4}
+    model.weights = {
+        re.sub(r"^model\.", "model.language_model.", name): weight
+        for name, weight in as_modules_hold_them(model).items()
+    } | {"model.visual.patch_embed.proj.weight": np.ones((16, 3, 2, 2, 2), "f4")}
+    model.config = {
+        "model_type": model_type,
+        "text_config": {**model.config, "layer_types": kinds},
+        "vision_config": vision,
+        "tie_word_embeddings": model.config["tie_word_embeddings"],
+    }
+    return model
+
+
+def qwen3_next(**changes: Any) -> Checkpoint:
+    """Its config.json does not mention its nextn layer."""
+    model = hybrid("qwen3_next", mtp_num_hidden_layers=1, **MIXTURE, **changes)
+    del model.config["mtp_num_hidden_layers"]
     return model
 
 
@@ -268,6 +321,19 @@ CASES = {
     "qwen3-yarn": Case(qwen3_yarn, "BF16", llama_cpp_bound=None),
     "phi3-short-text": Case(phi3_short_text, "BF16", llama_cpp_bound=None),
     "phi3-window": Case(phi3_window, "BF16", llama_cpp_bound=None),
+    "qwen3_5": Case(qwen3_5, "BF16"),
+    "qwen3_5-moe": Case(partial(qwen3_5, "qwen3_5_moe_text", **MIXTURE), "F16"),
+    "qwen3_5-multimodal": Case(
+        partial(qwen3_5_multimodal, "qwen3_5", tie_word_embeddings=True), "BF16"
+    ),
+    "qwen3_5-moe-multimodal": Case(partial(qwen3_5_multimodal, "qwen3_5_moe", **MIXTURE), "BF16"),
+    "qwen3-next": Case(qwen3_next, "BF16"),
+    **{
+        f"{name}-unequal-heads": Case(
+            partial(build, **UNEQUAL_HEADS), "F32", llama_cpp_bound=None, loads_in_llama_cpp=False
+        )
+        for name, build in (("qwen3_5", qwen3_5), ("qwen3-next", qwen3_next))
+    },
 }
 
 
@@ -279,7 +345,7 @@ def as_modules_hold_them(model: Checkpoint) -> Weights:
         renamed = name.replace(block, "mlp").replace(
             "language_model.model.", "model.language_model."
         )
-        expert = re.fullmatch(r"(.*\.experts)\.\d+\.(\w+)\.weight", renamed)
+        expert = re.fullmatch(r"(model\..*\.experts)\.\d+\.(\w+)\.weight", renamed)
         if not expert:
             weights[renamed] = weight
         elif expert[2] == down:

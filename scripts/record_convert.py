@@ -46,8 +46,9 @@ def require(condition: bool, problem: str) -> None:
         raise OSError(problem)
 
 
-def is_vision(name: str) -> bool:
-    return "vision_tower" in name or "multi_modal_projector" in name
+def is_extra(name: str) -> bool:
+    """Whether the tensor is for images or for drafts."""
+    return any(part in name for part in ("vision_tower", "multi_modal_projector", "visual", "mtp."))
 
 
 def original_ids(model: Checkpoint, folder: Path) -> list[int]:
@@ -64,8 +65,10 @@ def load(model: Checkpoint, folder: Path) -> Any:
     if "quantization_config" in model.config:
         options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
     kind = transformers.AutoModel if model.others else transformers.AutoModelForCausalLM
+    if "vision_config" in model.config:
+        kind = transformers.AutoModelForImageTextToText
     loaded, report = kind.from_pretrained(folder, config=config, **options)
-    odd = [name for names in report.values() for name in names if not is_vision(str(name))]
+    odd = [name for names in report.values() for name in names if not is_extra(str(name))]
     require(not odd, f"transformers does not expect this layout: {odd}")
     return loaded.float().eval()
 
@@ -85,16 +88,19 @@ def convert(shoal: Path, folder: Path) -> Path:
     return path
 
 
-def check_saved(loaded: Any, model: Checkpoint, shoal: Path, expected: Path) -> Json:
+def check_saved(loaded: Any, case: Case, shoal: Path, scratch: Path) -> Json:
     """Both layouts that transformers saves must be ours, and convert to the same file."""
+    model = case.build()
+    model.weights = {name: w for name, w in model.weights.items() if not is_extra(name)}
+    expected = convert(shoal, model.write(scratch / "plain", case.dtype))
     for is_original, weights in ((True, model.weights), (False, as_modules_hold_them(model))):
-        folder = model.write(expected.parent / f"saved-{is_original}")
+        folder = model.write(scratch / f"saved-{is_original}")
         (folder / "model.safetensors").unlink()
         loaded.save_pretrained(folder, save_original_format=is_original)
         (folder / "generation_config.json").unlink(missing_ok=True)
         with safe_open(folder / "model.safetensors", "np") as file:
-            names = {name for name in file.keys() if not is_vision(name)}  # noqa: SIM118
-        odd = names ^ {name for name in weights if not is_vision(name)}
+            names = {name for name in file.keys() if not is_extra(name)}  # noqa: SIM118
+        odd = names ^ weights.keys()
         require(not odd, f"transformers saves other tensors: {sorted(odd)}")
         is_same = convert(shoal, folder).read_bytes() == expected.read_bytes()
         require(is_same, f"{folder.name} converts to another file")
@@ -106,14 +112,16 @@ def record(case: Case, library: CDLL, shoal: Path, scratch: Path) -> tuple[Json,
     model = case.build()
     folder = model.write(scratch / "published", case.dtype, shards=3)
     path, ids = convert(shoal, folder), original_ids(model, folder)
-    oracle = Embedder(library, path)
-    require(oracle.tokenize(PROMPT) == ids, "llama.cpp cuts the prompt into other tokens")
     entry: Json = {"sha256": hashlib.sha256(path.read_bytes()).hexdigest(), "ids": ids}
 
     loaded = load(model, folder)
     original = last_row(loaded, ids)
     if "quantization_config" not in model.config:  # those cannot be saved without a GPU's kernels
-        entry["saved_config"] = check_saved(loaded, model, shoal, path)
+        entry["saved_config"] = check_saved(loaded, case, shoal, scratch)
+    if not case.loads_in_llama_cpp:
+        return entry, np.stack([original, np.full_like(original, np.nan)])
+    oracle = Embedder(library, path)
+    require(oracle.tokenize(PROMPT) == ids, "llama.cpp cuts the prompt into other tokens")
     theirs = (
         oracle.vector(ids, len(original)) if model.others else oracle.logits(REFERENCE, ids, 1)[0]
     )

@@ -99,6 +99,7 @@ static bool read_heads(struct config *config, struct error *err) {
                     CONFIG_MAX_HEAD_SIZE);
     extents[EXTENT_HEAD_SIZE] = head_size;
     extents[EXTENT_QUERIES] = n_heads * head_size;
+    extents[EXTENT_QUERIES_AND_GATES] = 2 * extents[EXTENT_QUERIES];
     extents[EXTENT_KEYS] = config->n_kv_heads * head_size;
     extents[EXTENT_QKV] = extents[EXTENT_QUERIES] + 2 * extents[EXTENT_KEYS];
     return !config_has_trait(config, FAMILY_HEADS_FILL_WIDTH) ||
@@ -116,9 +117,13 @@ static bool read_ffn(struct config *config, struct error *err) {
     if (!config_get_size(json, expert_key ? expert_key : "intermediate_size", &extents[EXTENT_FFN],
                          err))
         return false;
+    extents[EXTENT_TWO_WIDTHS] = 2 * extents[EXTENT_WIDTH];
     extents[EXTENT_GATE_AND_UP] = 2 * extents[EXTENT_FFN];
     if (!expert_key)
         return true;
+    if (config_has_trait(config, FAMILY_HAS_SHARED_EXPERT) &&
+        !config_get_size(json, "shared_expert_intermediate_size", &extents[EXTENT_SHARED_FFN], err))
+        return false;
     const char *key = folder_member(json, "num_experts") ? "num_experts" : "num_local_experts";
     return config_get_size(json, key, &extents[EXTENT_EXPERTS], err) &&
            config_get_size(json, "num_experts_per_tok", &config->n_used_experts, err) &&
@@ -147,7 +152,7 @@ static bool read_settings(struct config *config, struct error *err) {
     if (!config->family || !take_text_config(config, err) || !apply_family(config, err))
         return false;
     const json_t *json = config->json;
-    config->extents[EXTENT_NONE] = 1;
+    config->extents[EXTENT_NONE] = config->extents[EXTENT_ONE] = 1;
     config->norm_epsilon = 1e-6;
     config->score_gain = 1;
     return check_quantisation(config, err) &&
@@ -157,7 +162,7 @@ static bool read_settings(struct config *config, struct error *err) {
            config_get_size(json, "max_position_embeddings", &config->context, err) &&
            config_get_number(json, "rms_norm_eps", &config->norm_epsilon, err) &&
            read_ffn(config, err) && read_heads(config, err) && config_read_window(config, err) &&
-           config_read_rope(config, err) &&
+           config_read_rope(config, err) && config_read_delta_nets(config, err) &&
            (!config_has_trait(config, FAMILY_LIKE_GEMMA) || read_gemma_scales(config, err));
 }
 

@@ -23,6 +23,12 @@ struct rope_settings {
     size_t original_context;
     bool is_yarn_truncated;
     struct rope_divisors divisors[2];
+    int32_t sections[4]; /* the pairs that turn with an image's time, height and width, and 0 */
+};
+
+struct delta_settings {
+    size_t n_key_heads, n_value_heads, key_size, value_size, n_taps;
+    size_t period; /* of each run of this many layers, the last attends; 0 if all do */
 };
 
 struct config {
@@ -36,6 +42,7 @@ struct config {
     double norm_epsilon, logit_cap;
     double score_gain; /* the model's scale of attention scores, over the one that GGUF implies */
     struct rope_settings rope;
+    struct delta_settings delta;
     enum pooling pooling;
 };
 
@@ -53,7 +60,13 @@ MUST_CHECK bool config_get_number(const json_t *object, const char *key, double 
 MUST_CHECK bool config_get_size(const json_t *object, const char *key, size_t *out,
                                 struct error *err);
 
+/* layer_types must repeat as some layers of this kind and one of full_attention. If it lists only
+ * this kind, `period` is kept unless it is too short for that. */
+MUST_CHECK bool config_find_period(const struct config *config, const char *kind, size_t *period,
+                                   struct error *err);
+
 /* The parts of config_read that have files of their own. They need the sizes. */
 MUST_CHECK bool config_read_rope(struct config *config, struct error *err);
 MUST_CHECK bool config_read_window(struct config *config, struct error *err);
+MUST_CHECK bool config_read_delta_nets(struct config *config, struct error *err);
 MUST_CHECK bool config_read_pooling(struct config *config, struct folder folder, struct error *err);

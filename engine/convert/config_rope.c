@@ -135,8 +135,9 @@ static bool read_scaling(struct config *config, const json_t *scaling, struct er
 }
 
 static bool count_pairs(struct config *config, double rotated_share, struct error *err) {
-    if (rotated_share != 1 && !config_has_trait(config, FAMILY_TAKES_LONGROPE))
-        return fail(err, "a partial_rotary_factor other than 1 is supported only for phi3");
+    if (rotated_share != 1 && !config_has_trait(config, FAMILY_ROTATES_PART))
+        return fail(err, "a partial_rotary_factor other than 1 is supported only for phi3, Qwen3.5 "
+                         "and Qwen3-Next");
     const double n_rotated = floor((double)config->extents[EXTENT_HEAD_SIZE] * rotated_share);
     if (rotated_share > 1 || n_rotated == 0 || fmod(n_rotated, 2) != 0)
         return fail(err, "partial_rotary_factor should leave an even number of each head's values");
@@ -156,6 +157,20 @@ static bool read_common(struct config *config, const json_t *object, double *rot
                         struct error *err) {
     return config_get_number(object, "rope_theta", &config->rope.base, err) &&
            config_get_number(object, "partial_rotary_factor", rotated_share, err);
+}
+
+static bool read_sections(struct config *config, const json_t *parameters, struct error *err) {
+    static const size_t usual[] = {11, 11, 10};
+    const json_t *list = folder_member(parameters, "mrope_section");
+    if (!config_has_trait(config, FAMILY_HAS_ROPE_SECTIONS))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        size_t n_pairs = usual[i];
+        if (list && !folder_index(json_array_get(list, i), CONFIG_MAX_HEAD_SIZE, &n_pairs))
+            return fail(err, "mrope_section should be a list of three counts of pairs");
+        config->rope.sections[i] = (int32_t)n_pairs;
+    }
+    return true;
 }
 
 bool config_read_rope(struct config *config, struct error *err) {
@@ -178,5 +193,6 @@ bool config_read_rope(struct config *config, struct error *err) {
            read_common(config, scaling, &rotated_share, err) &&
            (config->rope.base > 0 || fail(err, "rope_theta should be a positive number")) &&
            count_pairs(config, rotated_share, err) &&
+           read_sections(config, scaling ? scaling : parameters, err) &&
            read_scaling(config, scaling ? scaling : parameters, err);
 }

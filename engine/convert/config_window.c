@@ -14,23 +14,21 @@ static bool layer_is(const json_t *layer_types, size_t layer, const char *type) 
     return text && strcmp(text, type) == 0;
 }
 
-static bool find_period(struct config *config, const json_t *layer_types, struct error *err) {
+bool config_find_period(const struct config *config, const char *kind, size_t *period,
+                        struct error *err) {
+    const json_t *layer_types = folder_member(config->json, "layer_types");
     if (json_array_size(layer_types) != config->n_layers)
         return fail(err, "layer_types should list %zu layers", config->n_layers);
-    size_t n_windowed = 0;
-    while (layer_is(layer_types, n_windowed, "sliding_attention"))
-        n_windowed++;
-    config->window_period = n_windowed < config->n_layers
-                                ? n_windowed + 1
-                                : max_size(n_windowed + 1, config->window_period);
-    for (size_t layer = 0; layer < config->n_layers; layer++) {
-        const bool is_full = (layer + 1) % config->window_period == 0;
-        if (!layer_is(layer_types, layer, is_full ? "full_attention" : "sliding_attention"))
+    size_t n_leading = 0;
+    while (layer_is(layer_types, n_leading, kind))
+        n_leading++;
+    *period = n_leading < config->n_layers ? n_leading + 1 : max_size(n_leading + 1, *period);
+    for (size_t layer = 0; layer < config->n_layers; layer++)
+        if (!layer_is(layer_types, layer, (layer + 1) % *period == 0 ? "full_attention" : kind))
             return fail(err,
                         "layer_types breaks its pattern at layer %zu; GGUF holds only equal runs "
-                        "of sliding_attention, each followed by one full_attention",
-                        layer);
-    }
+                        "of %s, each followed by one full_attention",
+                        layer, kind);
     return true;
 }
 
@@ -63,7 +61,7 @@ bool config_read_window(struct config *config, struct error *err) {
         return !config_has_trait(config, FAMILY_MAY_SLIDE) || flag_layers(config, err);
     const bool is_gemma = config_has_trait(config, FAMILY_LIKE_GEMMA);
     const json_t *layer_types = folder_member(config->json, "layer_types");
-    if (layer_types ? !find_period(config, layer_types, err)
+    if (layer_types ? !config_find_period(config, "sliding_attention", &config->window_period, err)
                     : is_gemma && !config_get_size(config->json, "sliding_window_pattern",
                                                    &config->window_period, err))
         return false;

@@ -79,6 +79,12 @@ static void tell_limits(const struct manifest *manifest, const struct observer *
         observer_notice(
             observer,
             "every layer has a sliding window; Shoal runs such a model, but llama.cpp may not");
+    if (config->delta.key_size != config->delta.value_size)
+        observer_notice(observer, "linear_key_head_dim and linear_value_head_dim differ; Shoal "
+                                  "runs such a model, but llama.cpp does not");
+    if (*manifest->nextn_problem.message)
+        observer_notice(observer, "the mtp layer, which only drafts tokens, is left out: %s",
+                        manifest->nextn_problem.message);
     if (config->is_multimodal)
         observer_notice(observer, "only the text model is converted, so it will not take images");
     if (manifest->lacks_output && config->pooling == POOLING_NONE)
@@ -101,7 +107,7 @@ static bool write_model(const struct convert_job *job, const struct manifest *ma
     const char *name = folder ? strrchr(folder, '/') + 1 : job->name;
     tell_limits(manifest, observer);
     write_general(manifest, writer);
-    metadata_write(manifest->config, writer);
+    metadata_write(manifest, writer);
     const bool ok =
         generation_write(folder_of(job), writer, observer, err) &&
         vocabulary_write(folder_of(job), name, manifest->config, writer, observer, err) &&

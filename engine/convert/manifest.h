@@ -12,10 +12,11 @@ struct manifest {
     struct safetensors *weights;
     enum convert_type type; /* no longer CONVERT_AUTO once planned */
     const char *root;       /* what the text model's names start with, such as "model." */
-    bool has_mxfp4;
-    bool lacks_output;     /* it has none, and none is tied to its embeddings */
-    struct buffer tensors; /* of struct gguf_tensor */
-    struct buffer sheets;  /* of struct sheet */
+    bool has_mxfp4, has_nextn_layer;
+    struct error nextn_problem; /* why the checkpoint's nextn layer is left out, if it is */
+    bool lacks_output;          /* it has none, and none is tied to its embeddings */
+    struct buffer tensors;      /* of struct gguf_tensor */
+    struct buffer sheets;       /* of struct sheet */
 };
 
 struct tensor_name {
@@ -33,7 +34,7 @@ const struct safetensor *manifest_need(struct manifest *manifest, const char *na
 /* For matrices of this width. */
 enum format_id manifest_format(const struct manifest *manifest, size_t n_columns);
 
-/* Starts a tensor, which the sheets added next must fill. Sizes past its rank are 0. */
+/* The sheets fill the tensors, both in the order of their adding. Sizes past its rank are 0. */
 void manifest_add_tensor(struct manifest *manifest, const char *name, enum format_id format,
                          size_t n_columns, size_t n_rows, size_t n_matrices);
 void manifest_add_sheet(struct manifest *manifest, const struct sheet *sheet);

@@ -1,10 +1,12 @@
 engine_sources += files(
     'added_tokens.c',
     'config.c',
+    'config_delta_net.c',
     'config_pooling.c',
     'config_rope.c',
     'config_window.c',
     'convert.c',
+    'delta_net.c',
     'experts.c',
     'family.c',
     'folder.c',

@@ -14,7 +14,9 @@ static struct key key_of(const struct config *config, const char *name) {
     return key;
 }
 
-void metadata_write(const struct config *config, struct gguf_writer *writer) {
+void metadata_write(const struct manifest *manifest, struct gguf_writer *writer) {
+    const struct config *config = manifest->config;
+    const struct delta_settings *delta = &config->delta;
     const struct rope_settings *rope = &config->rope;
     const size_t *extents = config->extents;
     const struct {
@@ -22,7 +24,8 @@ void metadata_write(const struct config *config, struct gguf_writer *writer) {
         enum gguf_type type;
         double value; /* 0 is left out */
     } rows[] = {
-        {"block_count", GGUF_U32, (double)config->n_layers},
+        {"block_count", GGUF_U32, (double)(config->n_layers + manifest->has_nextn_layer)},
+        {"nextn_predict_layers", GGUF_U32, manifest->has_nextn_layer},
         {"context_length", GGUF_U32, (double)config->context},
         {"embedding_length", GGUF_U32, (double)extents[EXTENT_WIDTH]},
         {"feed_forward_length", GGUF_U32, (double)extents[EXTENT_FFN]},
@@ -37,6 +40,13 @@ void metadata_write(const struct config *config, struct gguf_writer *writer) {
         {"expert_used_count", GGUF_U32, (double)config->n_used_experts},
         {"expert_feed_forward_length", GGUF_U32,
          extents[EXTENT_EXPERTS] ? (double)extents[EXTENT_FFN] : 0},
+        {"expert_shared_feed_forward_length", GGUF_U32, (double)extents[EXTENT_SHARED_FFN]},
+        {"full_attention_interval", GGUF_U32, (double)delta->period},
+        {"ssm.conv_kernel", GGUF_U32, (double)delta->n_taps},
+        {"ssm.state_size", GGUF_U32, (double)delta->key_size},
+        {"ssm.group_count", GGUF_U32, (double)delta->n_key_heads},
+        {"ssm.time_step_rank", GGUF_U32, (double)delta->n_value_heads},
+        {"ssm.inner_size", GGUF_U32, (double)(delta->n_value_heads * delta->value_size)},
         {"final_logit_softcapping", GGUF_F32, config->logit_cap},
         {"pooling_type", GGUF_U32, config->pooling},
         {"rope.dimension_count", GGUF_U32, 2 * (double)rope->n_pairs},
@@ -57,6 +67,9 @@ void metadata_write(const struct config *config, struct gguf_writer *writer) {
         else
             gguf_writer_add_f32(writer, key.text, (float)rows[i].value);
     }
+    if (config_has_trait(config, FAMILY_HAS_ROPE_SECTIONS))
+        gguf_writer_add_array(writer, key_of(config, "rope.dimension_sections").text, GGUF_I32,
+                              rope->sections, COUNT_OF(rope->sections));
     if (rope->scaling)
         gguf_writer_add_string(writer, key_of(config, "rope.scaling.type").text, rope->scaling);
     if (rope->beta_fast > 0)

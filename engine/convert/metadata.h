@@ -1,7 +1,7 @@
 /* The GGUF keys that describe an architecture's sizes and constants. */
 #pragma once
 
-#include "engine/convert/config.h"
+#include "engine/convert/manifest.h"
 #include "engine/gguf/writer.h"
 
-void metadata_write(const struct config *config, struct gguf_writer *writer);
+void metadata_write(const struct manifest *manifest, struct gguf_writer *writer);

@@ -57,13 +57,21 @@ static size_t row_bytes(const struct sheet *sheet) {
                         sheet->n_columns);
 }
 
+static size_t place_in_source(const struct reordering *order, size_t index) {
+    if (!order->run)
+        return index;
+    const size_t n_runs = index / order->run;
+    return n_runs % order->n_groups * order->group_stride + n_runs / order->n_groups * order->run +
+           index % order->run;
+}
+
 /* A head's outputs 2i and 2i+1 come from its outputs i and i + head_size/2. */
 static size_t row_start(const struct sheet *sheet, size_t row) {
     if (sheet->paired_rows) {
         const size_t within = row % sheet->paired_rows;
         row = row - within + within / 2 + within % 2 * (sheet->paired_rows / 2);
     }
-    return sheet->first + row * sheet->row_stride;
+    return sheet->first + place_in_source(&sheet->row_order, row) * sheet->row_stride;
 }
 
 static void *resize(struct buffer *buffer, size_t bytes) {
@@ -85,6 +93,15 @@ static void read_line(struct stream *stream, struct trail *trail, size_t first, 
         out[i * out_stride] = line[i * stride];
 }
 
+static void read_row(struct stream *stream, struct trail *trail, const struct sheet *sheet,
+                     size_t row, float *out) {
+    const size_t start = row_start(sheet, row), stride = sheet->column_stride;
+    const size_t run = sheet->column_order.run ? sheet->column_order.run : sheet->n_columns;
+    for (size_t column = 0; column < sheet->n_columns; column += run)
+        read_line(stream, trail, start + place_in_source(&sheet->column_order, column) * stride,
+                  run, stride, out + column, 1);
+}
+
 static float *read_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
                         size_t n_rows) {
     const size_t n_columns = sheet->n_columns;
@@ -98,8 +115,7 @@ static float *read_band(struct stream *stream, const struct sheet *sheet, size_t
                       n_rows, sheet->row_stride, band + column, n_columns);
     else
         for (size_t row = 0; row < n_rows; row++)
-            read_line(stream, &trail, row_start(sheet, first_row + row), n_columns,
-                      sheet->column_stride, band + row * n_columns, 1);
+            read_row(stream, &trail, sheet, first_row + row, band + row * n_columns);
     trail_release(&trail);
     return stream->line.failed ? NULL : band;
 }
@@ -127,6 +143,8 @@ static bool write_float_band(struct stream *stream, const struct sheet *sheet, s
     for (size_t row = 0; row < n_rows; row++, values += sheet->n_columns) {
         for (size_t i = 0; sheet->gain != 0 && i < sheet->n_columns; i++)
             values[i] = (values[i] + sheet->offset) * sheet->gain;
+        for (size_t i = 0; sheet->is_log_of_negative && i < sheet->n_columns; i++)
+            values[i] = (float)-exp((double)values[i]);
         if (!check_range(sheet, values, err))
             return false;
         target->encode(values, sheet->n_columns, stream->encoded.data);

@@ -6,6 +6,12 @@
 #include "engine/convert/safetensors.h"
 #include "engine/gguf/writer.h"
 
+/* The source has groups of runs, and the sheet takes one run from each group in turn. */
+struct reordering {
+    size_t run; /* in rows or columns; 0 keeps the source's order */
+    size_t n_groups, group_stride;
+};
+
 struct sheet {
     const struct safetensor *source;
     const struct safetensor *exponents; /* if the source holds MXFP4 blocks, which stay so */
@@ -14,9 +20,11 @@ struct sheet {
 
     /* Counted in weights, (row, column) is at first + row * row_stride + column * column_stride. */
     size_t first, row_stride, column_stride;
+    struct reordering row_order, column_order; /* only where the source is not transposed */
 
     size_t paired_rows; /* if not 0, the two halves of each run of this many rows are interleaved */
     float offset, gain; /* a weight becomes (weight + offset) * gain, unless the gain is 0 */
+    bool is_log_of_negative; /* a weight becomes -exp(weight) */
 };
 
 /* Memory use is bounded: neither the tensors' sizes nor their number enter it. */

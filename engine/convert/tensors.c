@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "engine/convert/delta_net.h"
 #include "engine/convert/experts.h"
 #include "kernels/numbers.h"
 
@@ -17,6 +18,15 @@ static const struct tensor_rule final_norm = {"norm", "output_norm", EXTENT_NONE
                                               .columns = EXTENT_WIDTH};
 static const struct tensor_rule output = {"lm_head",    "output", EXTENT_VOCAB,
                                           EXTENT_WIDTH, 0,        "language_model.lm_head"};
+
+/* What a nextn layer has besides the tensors of an attention layer. */
+static const struct tensor_rule nextn_rules[] = {
+    {"fc", "nextn.eh_proj", EXTENT_WIDTH, .columns = EXTENT_TWO_WIDTHS},
+    {"pre_fc_norm_embedding", "nextn.enorm", EXTENT_NONE, .columns = EXTENT_WIDTH},
+    {"pre_fc_norm_hidden", "nextn.hnorm", EXTENT_NONE, .columns = EXTENT_WIDTH},
+    {"norm", "nextn.shared_head_norm", EXTENT_NONE, .columns = EXTENT_WIDTH},
+    {0},
+};
 
 static struct tensor_name weight_name(struct manifest *manifest, const char *prefix,
                                       const struct tensor_rule *rule) {
@@ -52,7 +62,7 @@ static bool plan_weight(struct manifest *manifest, const struct tensor_rule *rul
         return false;
     if (is_vector || rule->flags & RULE_STAYS_F32)
         sheet.format = FORMAT_F32;
-    if (is_vector && config_has_trait(config, FAMILY_LIKE_GEMMA)) {
+    if (is_vector && config_has_trait(config, FAMILY_OFFSETS_NORMS)) {
         sheet.offset = 1;
         sheet.gain = rule->flags & RULE_SCALES_SCORES ? (float)config->score_gain : 1;
     }
@@ -85,22 +95,71 @@ static bool plan_bias(struct manifest *manifest, const struct tensor_rule *rule,
     return true;
 }
 
-static bool plan_layer(struct manifest *manifest, size_t layer, struct error *err) {
+static bool plan_group(struct manifest *manifest, const struct tensor_rule *rule,
+                       const char *source, const char *target, struct error *err) {
+    for (; rule->source; rule++)
+        if (!plan_weight(manifest, rule, weight_name(manifest, source, rule).text, target, err) ||
+            !plan_bias(manifest, rule, source, target, err))
+            return false;
+    return true;
+}
+
+static bool plan_block(struct manifest *manifest, const char *source, const char *target,
+                       bool is_recurrent, struct error *err) {
     const struct family *family = manifest->config->family;
-    const struct tensor_name source = tensor_name("%slayers.%zu.", manifest->root, layer);
-    const struct tensor_name target = tensor_name("blk.%zu.", layer);
-    for (const struct tensor_rule *const *group = family->layer; *group; group++)
-        for (const struct tensor_rule *rule = *group; rule->source; rule++)
-            if (!plan_weight(manifest, rule, weight_name(manifest, source.text, rule).text,
-                             target.text, err) ||
-                !plan_bias(manifest, rule, source.text, target.text, err))
-                return false;
-    return !family->expert_width_key || experts_plan(manifest, source.text, target.text, err);
+    if (is_recurrent && !delta_net_plan(manifest, source, target, err))
+        return false;
+    for (const struct tensor_rule *const *group = family->layer + is_recurrent; *group; group++)
+        if (!plan_group(manifest, *group, source, target, err))
+            return false;
+    return !family->expert_width_key || experts_plan(manifest, source, target, err);
+}
+
+static bool plan_layer(struct manifest *manifest, size_t layer, struct error *err) {
+    const size_t period = manifest->config->delta.period;
+    return plan_block(manifest, tensor_name("%slayers.%zu.", manifest->root, layer).text,
+                      tensor_name("blk.%zu.", layer).text, period && (layer + 1) % period != 0,
+                      err);
+}
+
+/* What the names of a hybrid's nextn layer start with, if this is one of them. */
+static const char *nextn_root(const struct manifest *manifest, const char *name) {
+    static const char *const nextn_roots[] = {"mtp.", "model.mtp."};
+    for (size_t i = 0; manifest->config->delta.period && i < COUNT_OF(nextn_roots); i++)
+        if (strncmp(name, nextn_roots[i], strlen(nextn_roots[i])) == 0)
+            return nextn_roots[i];
+    return NULL;
+}
+
+/* The model's own logits do not need it, so one that cannot be kept is only left out. */
+static void plan_nextn_layer(struct manifest *manifest) {
+    size_t count;
+    const struct safetensor *tensors = safetensors_all(manifest->weights, &count);
+    const char *root = NULL;
+    for (size_t i = 0; !root && i < count; i++)
+        root = nextn_root(manifest, tensors[i].name);
+    if (!root)
+        return;
+    const struct config *config = manifest->config;
+    const size_t tensor_bytes = manifest->tensors.size, sheet_bytes = manifest->sheets.size;
+    const struct tensor_name target = tensor_name("blk.%zu.", config->n_layers);
+    struct error *problem = &manifest->nextn_problem;
+    manifest->has_nextn_layer =
+        (config_has_trait(config, FAMILY_KEEPS_NEXTN) ||
+         fail(problem, "llama.cpp may not load a %s model with one",
+              config->family->architecture)) &&
+        plan_block(manifest, tensor_name("%slayers.0.", root).text, target.text, false, problem) &&
+        plan_group(manifest, nextn_rules, root, target.text, problem);
+    if (manifest->has_nextn_layer)
+        return;
+    buffer_truncate(&manifest->tensors, tensor_bytes);
+    buffer_truncate(&manifest->sheets, sheet_bytes);
 }
 
 static bool is_needless(const struct manifest *manifest, const char *name) {
     /* Old checkpoints keep RoPE's frequencies, which follow from the config. */
-    return strstr(name, "rotary_emb.") ||
+    return strstr(name, "rotary_emb.") || nextn_root(manifest, name) ||
+           strstr(name, "model.visual.") ||
            (manifest->config->is_multimodal &&
             (strstr(name, "vision_tower.") || strstr(name, "multi_modal_projector.")));
 }
@@ -160,6 +219,8 @@ bool tensors_plan(struct manifest *manifest, struct error *err) {
     bool ok = plan_weight(manifest, &embedding, input_name.text, "", err);
     for (size_t layer = 0; ok && layer < config->n_layers; layer++)
         ok = plan_layer(manifest, layer, err);
+    if (ok)
+        plan_nextn_layer(manifest);
     ok = ok && plan_weight(manifest, &final_norm,
                            weight_name(manifest, manifest->root, &final_norm).text, "", err);
     if (!is_tied && !manifest->lacks_output)

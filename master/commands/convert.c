@@ -48,13 +48,15 @@ static bool run(const void *parsed, struct error *err) {
 const struct command convert_command = {
     .name = "convert",
     .summary = "turn a folder of safetensors into a GGUF file",
-    .usage =
-        {"shoal convert", "DIR --outfile FILE [options]",
-         "Converts a Llama, Mistral, Mixtral, Qwen2, Qwen3, ERNIE 4.5, Gemma 3, Phi-3 or gpt-oss "
-         "model from Hugging Face's layout to GGUF, and prints the new file's path.",
-         (const struct flag_group[]){
-             {"Options", rows, 0}, {NULL, encoding_flags, offsetof(struct options, encoding)}, {0}},
-         "shoal convert SmolLM2-135M-Instruct --outfile smollm2.gguf --outtype q8_0"},
+    .usage = {"shoal convert", "DIR --outfile FILE [options]",
+              "Converts a Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen3.5, Qwen3-Next, ERNIE 4.5, "
+              "Gemma 3, Phi-3 or gpt-oss model from Hugging Face's layout to GGUF, and prints the "
+              "new file's path.",
+              (const struct flag_group[]){
+                  {"Options", rows, 0},
+                  {NULL, encoding_flags, offsetof(struct options, encoding)},
+                  {0}},
+              "shoal convert SmolLM2-135M-Instruct --outfile smollm2.gguf --outtype q8_0"},
     .options_size = sizeof(struct options),
     .run = run,
 };

@@ -14,6 +14,7 @@ from converting import assert_refused, convert, metadata, notices, tensors
 from gguf import GGMLQuantizationType as Type
 from logits import answer
 from programs import shoal
+from workers import Worker
 
 RECORDS = json.loads((FIXTURES / "cases.json").read_text())
 RESULTS = np.load(FIXTURES / "results.npz")
@@ -61,6 +62,47 @@ def test_what_transformers_5_saves_gives_the_same_file(tmp_path, name):
     convert_as_recorded(model, name, tmp_path / "m")
 
 
+@pytest.mark.parametrize("name", ["qwen3_5-unequal-heads", "qwen3-next-unequal-heads"])
+def test_a_tensor_split_of_heads_that_llama_cpp_lacks_agrees_with_transformers(tmp_path, name):
+    path = convert_as_recorded(CASES[name].build(), name, tmp_path / "m")
+    with Worker("-t", 1) as worker:
+        split = ("-sm", "tensor", "--rpc", f"local,{worker.address}", "-ts", "1,1")
+        ours = answer(path, PROMPT, 1, *SETTINGS, *split)
+    assert ours.plan["local"] == ours.plan[worker.address]
+    assert np.abs(ours.logits[0] - RESULTS[name][0]).max() <= CASES[name].bound
+
+
+@pytest.mark.parametrize("root", ["mtp.", "model.mtp."])
+def test_the_mtp_tensors_become_a_nextn_layer(tmp_path, root):
+    model = CASES["qwen3_5-multimodal"].build()
+    weights, attending = model.weights, "model.language_model.layers.2."
+    for name in [name for name in weights if name.startswith("mtp.")]:
+        weight = weights.pop(name)
+        twin = weights.get(name.replace("mtp.layers.0.", attending), weight)
+        weights[name.replace("mtp.", root)] = twin
+    path = convert(model.write(tmp_path / "m"), "--outtype", "f32")
+    keys, found = metadata(path), tensors(path)
+    assert (keys["qwen35.block_count"], keys["qwen35.nextn_predict_layers"]) == (5, 1)
+    expected = {name[6:]: t.data for name, t in found.items() if name.startswith("blk.2.")} | {
+        "nextn.eh_proj.weight": weights[f"{root}fc.weight"],
+        "nextn.enorm.weight": weights[f"{root}pre_fc_norm_embedding.weight"] + 1,
+        "nextn.hnorm.weight": weights[f"{root}pre_fc_norm_hidden.weight"] + 1,
+        "nextn.shared_head_norm.weight": weights[f"{root}norm.weight"] + 1,
+    }
+    actual = {name[6:]: t.data for name, t in found.items() if name.startswith("blk.4.")}
+    np.testing.assert_equal(actual, expected)
+
+
+def test_an_incomplete_mtp_layer_is_left_out(tmp_path):
+    model = CASES["qwen3_5-moe-multimodal"].build()
+    del model.weights["mtp.norm.weight"]
+    assert "left out: the tensor mtp.norm.weight is missing" in notices(model.write(tmp_path / "m"))
+    incomplete = convert(tmp_path / "m").read_bytes()
+    model.weights = {name: w for name, w in model.weights.items() if "mtp" not in name}
+    assert "mtp" not in notices(model.write(tmp_path / "m"))
+    assert convert(tmp_path / "m").read_bytes() == incomplete
+
+
 def test_mxfp4_experts_keep_their_values_in_any_output_type(tmp_path):
     model = CASES["gpt-oss-mxfp4"].build()
     path = convert(model.write(tmp_path / "m"), "--outtype", "q8_0")
@@ -82,12 +124,12 @@ def test_mxfp4_experts_keep_their_values_in_any_output_type(tmp_path):
         assert np.array_equal(gguf.dequantize(tensor.data, Type.MXFP4).ravel(), values.ravel())
 
 
-@pytest.mark.parametrize("name", ["mixtral", "gpt-oss"])
+@pytest.mark.parametrize("name", ["mixtral", "gpt-oss", "qwen3_5-moe-multimodal", "qwen3-next"])
 def test_experts_are_quantised_and_their_routers_and_biases_are_not(tmp_path, name):
     folder = CASES[name].build().write(tmp_path / "m")
     exact = {key: t.data.copy() for key, t in tensors(convert(folder, "--outtype", "f32")).items()}
     for key, tensor in tensors(convert(folder, "--outtype", "q8_0")).items():
-        stays = exact[key].ndim == 1 or "gate_inp" in key or "bias" in key
+        stays = exact[key].ndim == 1 or any(part in key for part in ("gate_inp", "bias", "conv1d"))
         wanted = Type.F32 if stays else Type.Q8_0
         assert tensor.tensor_type == wanted, key
         assert tensor.data.tobytes() == gguf.quantize(exact[key], wanted).tobytes(), key
@@ -130,7 +172,8 @@ def test_a_window_is_written_where_transformers_applies_it(tmp_path, name, confi
 
 
 def layer_types(letters):
-    return [{"s": "sliding_attention", "f": "full_attention"}[letter] for letter in letters]
+    kinds = {"s": "sliding", "f": "full", "l": "linear"}
+    return [f"{kinds[letter]}_attention" for letter in letters]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +188,15 @@ def layer_types(letters):
         ("qwen3-moe", {"mlp_only_layers": [0]}, "mlp_only_layers is"),
         ("qwen3-moe", {"num_experts_per_tok": 13}, "is more than num_experts (12)"),
         ("qwen3-moe", {"moe_intermediate_size": 64}, "experts.0.gate_proj.weight is 32 x 64"),
+        ("qwen3_5", {"attention_bias": True}, "attention_bias is true"),
+        ("qwen3_5", {"linear_num_key_heads": 4}, "(6) is not a multiple of linear_num_key_heads"),
+        ("qwen3_5", {"linear_value_head_dim": 1 << 30}, "times linear_value_head_dim is over"),
+        ("qwen3_5", {"linear_conv_kernel_dim": 3}, "conv1d.weight is 320 x 4"),
+        ("qwen3_5", {"full_attention_interval": 4}, "layers.2.linear_attn.in_proj_qkv.weight is"),
+        ("qwen3_5", {"layer_types": layer_types("lfff")}, "equal runs of linear_attention"),
+        ("qwen3_5", {"rope_parameters": {"mrope_section": [4, 4]}}, "mrope_section should be"),
+        ("qwen3-next", {"norm_topk_prob": False}, "norm_topk_prob is false"),
+        ("qwen3-next", {"mlp_only_layers": [0]}, "mlp_only_layers is"),
         ("mixtral", {"quantization_config": {"quant_method": "mxfp4"}}, "already quantised"),
         ("ernie4_5", {"use_bias": True}, "use_bias is true"),
         ("gemma3", {"attn_logit_softcapping": 50}, "attn_logit_softcapping is 50"),
@@ -175,6 +227,7 @@ def test_what_gguf_cannot_express_is_refused_by_name(tmp_path, name, config, mes
         ("gpt-oss", "model.layers.0.self_attn.o_proj.bias"),
         ("gpt-oss-mxfp4", "model.layers.1.mlp.experts.down_proj_scales"),
         ("qwen3-moe", "lm_head.weight"),
+        ("qwen3-next", "model.layers.3.linear_attn.A_log"),
     ],
 )
 def test_a_missing_tensor_is_named(tmp_path, name, tensor):
@@ -195,6 +248,9 @@ def test_an_mxfp4_exponent_that_means_nan_stops_the_conversion(tmp_path):
         ("phi3-short", {"sliding_window": 100}, "window of 100 tokens, but llama.cpp ignores it"),
         ("gemma3", {"sliding_window_pattern": 6}, "every layer has a sliding window"),
         ("gemma3-multimodal", {}, "only the text model"),
+        ("qwen3_5-multimodal", {}, "only the text model"),
+        ("qwen3_5-unequal-heads", {}, "Shoal runs such a model, but llama.cpp does not"),
+        ("qwen3-next", {}, "left out: llama.cpp may not load a qwen3next model with one"),
         ("qwen3-embedding", {}, "no useful text"),
     ],
 )
