@@ -127,7 +127,6 @@ def qwen3_embedding() -> Checkpoint:
 
 MIXTURE = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 MIXTURE |= {"shared_expert_intermediate_size": 96}
-UNEQUAL_HEADS = {"linear_key_head_dim": 16, "linear_value_head_dim": 48}
 
 
 def hybrid(model_type: str, **changes: Any) -> Checkpoint:
@@ -173,6 +172,11 @@ def qwen3_next(**changes: Any) -> Checkpoint:
     model = hybrid("qwen3_next", mtp_num_hidden_layers=1, **MIXTURE, **changes)
     del model.config["mtp_num_hidden_layers"]
     return model
+
+
+def unequal_heads(build: Callable[..., Checkpoint]) -> Case:
+    sized = partial(build, linear_key_head_dim=16, linear_value_head_dim=48)
+    return Case(sized, "F32", llama_cpp_bound=None, loads_in_llama_cpp=False)
 
 
 def ernie4_5() -> Checkpoint:
@@ -328,12 +332,8 @@ CASES = {
     ),
     "qwen3_5-moe-multimodal": Case(partial(qwen3_5_multimodal, "qwen3_5_moe", **MIXTURE), "BF16"),
     "qwen3-next": Case(qwen3_next, "BF16"),
-    **{
-        f"{name}-unequal-heads": Case(
-            partial(build, **UNEQUAL_HEADS), "F32", llama_cpp_bound=None, loads_in_llama_cpp=False
-        )
-        for name, build in (("qwen3_5", qwen3_5), ("qwen3-next", qwen3_next))
-    },
+    "qwen3_5-unequal-heads": unequal_heads(qwen3_5),
+    "qwen3-next-unequal-heads": unequal_heads(qwen3_next),
 }
 
 

@@ -48,6 +48,12 @@ def test_any_number_of_nodes(cluster, name, shares, local):
     assert_agrees(name, *flags)
 
 
+@pytest.mark.parametrize("name", ["qwen35moe-odd-f32", "qwen3next-odd-q4_k_m"])
+@pytest.mark.parametrize("shares", [[1, 9], [1] * 3, [1] * 5], ids=str)
+def test_a_hybrid_over_fewer_or_more_nodes_than_key_heads(cluster, name, shares):
+    assert_agrees(name, *over(cluster, shares), "-ub", 7)
+
+
 def test_measured_shares(cluster):
     assert_agrees("llama-f32", *TENSOR, "--rpc", f"local,{rpc_list(cluster[:2])}")
 
