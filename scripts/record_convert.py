@@ -3,7 +3,7 @@
 
     scripts/record_convert.py PREFIX/lib/libllama.so build/master/shoal
 
-Needs torch, transformers 5, accelerate and sentencepiece. See docs/convert.md.
+Needs torch, transformers 5, accelerate and sentencepiece. See docs/internals/testing.md.
 """
 
 import argparse

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Record how llama.cpp tokenizes seeded texts with each pre-tokenizer. See docs/tokenizers.md.
+"""Record llama.cpp's tokens for seeded texts, in each pre-tokenizer. See docs/internals/testing.md.
 
 scripts/record_tokens.py PREFIX/lib/libllama.so
 """

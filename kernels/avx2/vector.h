@@ -11,7 +11,7 @@ enum {
     N_REGISTERS = 8, /* counted in whole vectors */
     STREAM_TOKENS = 4,
     TILE_GROUPS = 1,
-    TILE_TOKENS = 3,
+    TILE_TOKENS = 3, /* the multiply pipes set the pace, so a larger tile is no faster */
     PANEL_COLS = 1024,
     PREFETCH_STREAMS = 4,
     PREFETCH_BYTES = 16384,

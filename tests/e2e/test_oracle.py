@@ -1,4 +1,4 @@
-"""Logits agree with llama.cpp's recorded ones. docs/accuracy.md gives the rule for the bounds.
+"""Logits agree with llama.cpp's recorded ones. docs/reference/accuracy.md explains the bounds.
 
 `pytest -rP` shows each comparison's error as a fraction of its bound.
 """
