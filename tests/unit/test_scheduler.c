@@ -529,8 +529,6 @@ static void texts_resume_at_their_ends_however_many_snapshots_they_took(void **s
 
 int main(void) {
     const struct CMUnitTest any_state[] = {
-        cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
-        cmocka_unit_test(requests_queue_for_sequences_and_rows),
         cmocka_unit_test(requests_that_lose_their_pages_compute_them_again),
         cmocka_unit_test(a_pipeline_gives_each_request_the_bits_that_it_gets_alone),
         cmocka_unit_test(a_cancelled_request_makes_way_for_the_next),
@@ -540,6 +538,8 @@ int main(void) {
         cmocka_unit_test(sharing_pooling_cancelling_and_eviction_change_no_bit),
     };
     const struct CMUnitTest paged[] = {
+        cmocka_unit_test(batched_requests_get_the_bits_that_they_get_alone),
+        cmocka_unit_test(requests_queue_for_sequences_and_rows),
         cmocka_unit_test(a_prompt_that_fills_a_pipeline_does_not_hold_up_an_answer),
         cmocka_unit_test(a_prompt_reuses_the_cache_that_it_starts_with),
         cmocka_unit_test(the_context_ends_an_answer_and_refuses_a_prompt),

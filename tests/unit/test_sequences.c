@@ -49,7 +49,8 @@ static void check_runs(struct world *w, const struct step *step,
                        uint64_t (*hashes)[MAX_PROMPT + MAX_ANSWER + 2]) {
     bool is_used[MOST_SLOTS] = {false}, is_written[MOST_SLOTS] = {false};
     size_t row = 0;
-    for (const struct state_run *run = step->runs; run < step->runs + step->n_runs; run++) {
+    for (size_t i = 0; i < step->n_runs; i++) {
+        const struct state_run *run = &step->runs[i];
         const struct step_row first = step->rows[row], last = step->rows[(row += run->n_rows) - 1];
         assert_int_equal(last.sequence, first.sequence);
         assert_int_equal(run->from == SLOT_NONE, first.position == 0);
