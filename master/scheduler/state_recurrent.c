@@ -130,12 +130,13 @@ static void evict(struct slot_pool *pool, struct snapshot *victim) {
 
 static struct snapshot *take_slot(struct sequences *sequences) {
     struct slot_pool *pool = sequences->slots;
-    for (struct snapshot *slot = pool->slots; slot < pool->slots + pool->n_slots; slot++)
-        if (slot->n_holders == 0 && slot->last_step != sequences->n_steps)
-            return slot;
-    struct snapshot *victim = choose_victim(sequences);
-    evict(pool, victim);
-    return victim;
+    struct snapshot *slot = pool->slots;
+    if (pool->n_held == pool->n_slots)
+        evict(pool, slot = choose_victim(sequences));
+    while (slot->n_holders > 0)
+        slot++;
+    assert(slot->last_step != sequences->n_steps); /* a run's slots stay held through its step */
+    return slot;
 }
 
 static void add_run(struct sequences *sequences, struct sequence *sequence, size_t end,
