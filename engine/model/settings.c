@@ -1,4 +1,5 @@
 /* A model's sizes and constants, from its metadata. */
+#include <assert.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -130,6 +131,7 @@ static bool check_head_size(uint32_t size, struct error *err) {
 
 static bool check_divides(const struct model *model, const char *key, uint32_t count,
                           uint32_t n_heads, struct error *err) {
+    assert(count > 0);
     return n_heads % count == 0 || fail(err, "%s is %u, which does not divide the %u heads",
                                         model_key(model, key).text, count, n_heads);
 }
@@ -170,6 +172,9 @@ static bool read_delta_net(const struct model *model, struct delta_spec *spec, s
         !model_get_count(model, "ssm.inner_size", MAX_WIDTH, &value_width, err) ||
         !model_get_number(model, "ssm.conv_kernel", 2, MAX_TAPS, &n_taps, err))
         return false;
+    if (value_width % spec->n_value_heads != 0)
+        return fail(err, "%s is %u, which is not a multiple of the %u value heads",
+                    model_key(model, "ssm.inner_size").text, value_width, spec->n_value_heads);
     spec->n_taps = (uint32_t)n_taps;
     spec->value_size = value_width / spec->n_value_heads;
     return check_divides(model, "ssm.group_count", spec->n_key_heads, spec->n_value_heads, err) &&

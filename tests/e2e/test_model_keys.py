@@ -53,6 +53,21 @@ def test_what_is_not_obeyed_is_refused_by_name(shape, key, value):
     assert f".{key} is not supported" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("ssm.inner_size", 515, "is 515, which is not a multiple of the 8 value heads"),
+        ("ssm.group_count", 3, "is 3, which does not divide the 8 heads"),
+        ("ssm.conv_kernel", 9, "is 9, but it must be from 2 to 8"),
+        ("attention.recurrent_layers", [True], "has 1 values for 2 layers"),
+        ("nextn_predict_layers", 2, "is 2, but it must be from 0 to 1"),
+    ],
+)
+def test_a_hybrid_with_impossible_sizes_is_refused_by_name(key, value, message):
+    done = shoal("run", "-m", with_keys("qwen35", {key: value}), "-p", "Hi", "-n", 1, status=1)
+    assert f"qwen35.{key} {message}" in done.stderr
+
+
 def test_keys_that_change_nothing_are_accepted():
     neutral = {
         "attention.causal": True,
