@@ -48,20 +48,17 @@ static enum likeness judge(const struct remote_file *file, const char *asked) {
                : LIKE_COMPANION;
 }
 
-/* A doubtful name is passed over only where there is a likelier model, since one may well be called
- * "Eagle" or "LoRA-merged". For a type that was asked for, it takes a draft's name to be. */
+/* A draft's name is passed over only where there is a likelier model, since one may well be called
+ * "Eagle". A name that might be either, as with "imatrix", only loses a tie within its type. */
 static struct field make_field(const struct listing *listing, const char *asked) {
     struct field field = {.listing = listing, .asked = asked, .worst = LIKE_DRAFT};
     size_t count;
     const struct remote_file *files = listing_files(listing, &count);
     for (size_t i = 0; i < count; i++) {
         const bool is_weights = fnmatch("model*.safetensors", files[i].path, FNM_PATHNAME) == 0;
-        const enum likeness likeness = is_weights ? LIKE_EITHER : judge(&files[i], asked);
-        if (likeness < field.worst)
-            field.worst = likeness;
+        if (is_weights || judge(&files[i], asked) <= LIKE_EITHER)
+            field.worst = LIKE_EITHER;
     }
-    if (*asked && field.worst < LIKE_EITHER)
-        field.worst = LIKE_EITHER;
     return field;
 }
 
@@ -73,15 +70,19 @@ static bool is_plainer(const struct remote_file *a, const struct remote_file *b,
     return strlen(a->path) < strlen(b->path);
 }
 
+/* `n_found` counts those that are as likely a model as the best. */
 static const struct remote_file *find_gguf(const struct field *field, const char *quant,
                                            size_t *n_found) {
     size_t count;
     const struct remote_file *files = listing_files(field->listing, &count), *best = NULL;
+    enum likeness worst = field->worst;
     *n_found = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!has_type(files[i].path, quant) || judge(&files[i], field->asked) > field->worst)
+        const enum likeness likeness = judge(&files[i], field->asked);
+        if (!has_type(files[i].path, quant) || likeness > worst)
             continue;
-        ++*n_found;
+        *n_found = likeness < worst ? 1 : *n_found + 1;
+        worst = likeness;
         if (!best || is_plainer(&files[i], best, field->asked))
             best = &files[i];
     }

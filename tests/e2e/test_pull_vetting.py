@@ -28,7 +28,7 @@ def files_under(folder):
 @pytest.mark.parametrize("model", [MXFP4, "gpt-oss-20b-MXFP4_MOE.gguf", "m-F16.gguf", "m.gguf"])
 def test_a_companion_is_never_taken_for_the_model(hub, model):
     starts = ["eagle3-", "mtp-", "dflash-", "dspark-", "mmproj-", "imatrix-", "ggml-vocab-"]
-    starts += ["draft-", "MTP/", "m-DFlash-", "m_lora_", "m-adapter-", "m-vision-"]
+    starts += ["draft-", "MTP/", "m-DFlash-"]
     hub.files = {f"{start}m-Q8_0.gguf": model_bytes(seed=2) for start in starts}
     hub.files[model] = model_bytes()
     assert pull().name == model
@@ -49,6 +49,29 @@ def test_a_model_may_have_a_doubtful_name(hub):
     assert pull(":mtp-Eagle-Q4_K_M.gguf").name == "mtp-Eagle-Q4_K_M.gguf"
     hub.files = dict.fromkeys(["m-Q8_0.gguf", "m-Q4_0-imatrix.gguf"], model_bytes())
     assert pull(":Q4_0").name == "m-Q4_0-imatrix.gguf"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["m-Q4_K_M-imatrix.gguf", "m-F16.gguf"],
+        ["imatrix/m-Q4_K_M.gguf", "m-F16.gguf"],
+        ["m-lora-merged-Q4_K_M.gguf", "m-Q8_0.gguf"],
+        ["a-long-name-Q4_K_M.gguf", "lora-Q4_K_M.gguf"],
+        ["m.gguf", "m-vision.gguf"],
+    ],
+)
+def test_a_name_that_might_be_either_only_breaks_ties_within_a_type(hub, names):
+    hub.files = dict.fromkeys(names, model_bytes())
+    assert pull().name == names[0].split("/")[-1]
+
+
+@pytest.mark.parametrize("model", ["m-F16.gguf", "m.gguf"])
+def test_such_a_name_of_a_better_type_is_judged_by_its_header(hub, model):
+    adapter = with_keys({"general.type": "adapter"})
+    hub.files = {f"m{word}Q8_0.gguf": adapter for word in ["_lora_", "-adapter-", "-vision-"]}
+    hub.files[model] = model_bytes()
+    assert pull().name == model
 
 
 @pytest.mark.parametrize("keys", [DRAFT, {"general.type": "adapter"}, None])
