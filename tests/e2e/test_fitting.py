@@ -198,15 +198,80 @@ def test_what_no_fit_gets_through_is_refused_by_name(serve):
         ({"messages": [{"role": "critic", "content": "No."}, *HELLO]}, 'the role "critic"'),
         ({"messages": [{"role": "user", "content": "Is </think> a tag?"}]}, 'the role "user"'),
         ({"messages": [HELLO[0] | {"images": ["aGk="]}]}, '"images" is not supported'),
+        ({"messages": HELLO, "system": {"text": "S1"}}, '"system" must be a string, or a list'),
+        ({"messages": [HELLO[0] | {"name": 7}]}, '"name" must be a string'),
         ({"messages": HELLO, "documents": [{"text": "D1"}]}, 'takes no "documents"'),
     ]
     with serve(template) as server:
         for body, cause in cases:
             for route in ("/apply-template", "/v1/chat/completions"):
                 assert cause in server.refusal(route, body)
-        assert prompt_of(server, turns("U1 A1</think>A2 U2")) == "[user:U1][assistant:A2][user:U2]"
         body = {"messages": HELLO, "guided_json": {"type": "object"}}
         assert '"guided_json" is not supported' in server.refusal("/v1/chat/completions", body)
+
+
+CUTS = each("{{ m.content.split('</think>')[-1] }}")
+OPENS = "{{ '<think>' if add_generation_prompt }}"
+MENTION = "Models end thinking with </think> and go on."
+THOUGHT = "<think>\nThe user is French.\n</think>\n\nBonjour"
+
+
+def answered(content, **members):
+    return [*HELLO, {"role": "assistant", "content": content, **members}]
+
+
+@pytest.mark.parametrize("ending", ["", OPENS])
+def test_an_earlier_answer_loses_only_its_thinking(serve, ending):
+    kept = {
+        MENTION: MENTION,
+        "Write `</think>`, or </think>.": "Write `</think>`, or </think>.",
+        "<think>hm</think>Yes": "Yes",
+        f"\n<think>hm</think>{MENTION}": MENTION,
+        "hm\n</think>Yes": "Yes" if ending else "hm\n</think>Yes",
+    }
+    with serve(CUTS + ending) as server:
+        for content, rest in kept.items():
+            assert f"[assistant:{rest}][user:" in prompt_of(server, answered(content) + HELLO)
+
+
+def test_an_answer_that_is_cut_elsewhere_is_refused(serve):
+    with serve(CUTS.replace("</think>", "---")) as server:
+        body = {"messages": answered("One --- two") + HELLO}
+        assert 'the role "assistant"' in server.refusal("/apply-template", body)
+
+
+@pytest.mark.parametrize("empty", ["", "{{ '<think></think>' if m.role == 'assistant' }}"])
+def test_a_continued_answer_keeps_its_thinking(serve, empty):
+    ways = [answered(THOUGHT), answered(THOUGHT.removeprefix("<think>\n"))]
+    ways += [
+        answered("Bonjour", **{key: "The user is French."})
+        for key in ("reasoning_content", "reasoning")
+    ]
+    with serve(CUTS.replace("{{ m.content", empty + "{{ m.content") + OPENS) as server:
+        for messages in ways:
+            assert prompt_of(server, messages) == f"[user:Hello][assistant:{THOUGHT}"
+        assert prompt_of(server, answered(MENTION)).endswith(MENTION)
+
+
+def test_reasoning_is_another_name_for_reasoning_content(serve):
+    with serve(each("{{ m.reasoning_content }}/{{ m.content }}")) as server:
+        assert "[assistant:hm/Yes]" in prompt_of(server, answered("Yes", reasoning="hm") + HELLO)
+
+
+def test_a_name_that_the_template_leaves_out_stands_before_the_content(serve):
+    names = ["rules", "alice", "bot", "clock", "bob"]
+    messages = turns("S1 U1 A1+x R1 U2")
+    messages = [message | {"name": name} for message, name in zip(messages, names, strict=True)]
+    messages[2]["content"] = "<think>hm</think>A1"
+    with serve(TOOLS + CUTS.replace("]{% endfor", CALLS + "]{% endfor")) as server:
+        assert prompt_of(server, messages) == (
+            '[system:rules: S1][user:alice: U1][assistant:bot: A1<{"at": "x"}>][tool:R1]'
+            "[user:bob: U2]"
+        )
+    with serve(ALTERNATING) as server:
+        assert prompt_of(server, messages[1::3]) == "[user:alice: U1\n\nbob: U2]"
+    with serve(each("{{ m.name }}/{{ m.content }}")) as server:
+        assert prompt_of(server, messages[1::3]) == "[user:alice/U1][user:bob/U2]"
 
 
 def test_folded_text_stays_text(serve):
@@ -292,5 +357,12 @@ def test_no_published_template_loses_text_or_refuses_a_conversation(folder):
                 prompt = prompt_of(server, **body)
                 lost = [mark for mark in re.findall(r"@\d+@", str(body)) if mark not in prompt]
                 assert not lost, (path.name, body)
+            for messages in (answered(MENTION), answered(MENTION) + HELLO):
+                assert MENTION in prompt_of(server, messages), path.name
+            for messages in (answered(THOUGHT), answered("Oui", reasoning="The user is French.")):
+                assert "The user is French." in prompt_of(server, messages), path.name
+            named = [message | {"name": f"@{message['content']}"} for message in turns("S1 U1 A1")]
+            prompt = prompt_of(server, named + HELLO)
+            assert all(message["name"] in prompt for message in named), path.name
             closed = prompt_of(server, HELLO, reasoning_effort="none")
             assert not closed.rstrip().endswith("<think>"), path.name

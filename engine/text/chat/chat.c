@@ -159,8 +159,14 @@ static bool render_fitted(const struct chat_template *chat, const struct chat_re
     const struct renderer renderer = renderer_of(chat, has_tools);
     const struct template_needs *needs = &chat->needs[has_tools];
     const unsigned least = given | needs->always, known = least | needs->on_failure;
-    const unsigned attempts[] = {least, known, known | FIT_SPELL_OUT_CALLS, known | PLAIN,
-                                 known | PLAIN | FIT_SPELL_OUT_CALLS};
+    const unsigned named = known | FIT_SPELL_OUT_NAMES;
+    const unsigned attempts[] = {least,
+                                 least | FIT_SPELL_OUT_NAMES,
+                                 known,
+                                 named,
+                                 named | FIT_SPELL_OUT_CALLS,
+                                 named | PLAIN,
+                                 named | PLAIN | FIT_SPELL_OUT_CALLS};
     bool ok = render_whole(&renderer, request, least, prompt, err);
     json_t *failed = ok ? NULL : render_input(request, least);
     for (size_t i = 1; !ok && i < COUNT_OF(attempts); i++) {

@@ -24,6 +24,16 @@ bool chat_can_continue(const json_t *messages) {
            json_array_size(json_object_get(message, "tool_calls")) == 0;
 }
 
+json_t *chat_take_last(json_t *messages) {
+    json_t *message = last_item(messages), *taken = json_copy(message);
+    json_object_del(message, "reasoning_content");
+    if (json_object_set_new(taken, "content", json_copy(last_text(message))) == 0 &&
+        json_string_set(last_text(message), "") == 0)
+        return taken;
+    json_decref(taken);
+    return NULL;
+}
+
 bool chat_mark_end(json_t *messages, struct error *err) {
     json_t *text = last_text(last_item(messages));
     struct buffer marked = {0};

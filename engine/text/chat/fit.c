@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "engine/text/chat/thinking.h"
 #include "kernels/numbers.h"
 
 static const char paragraph[] = "\n\n";
@@ -28,9 +29,47 @@ bool message_set_content(json_t *message, struct buffer *text) {
     return json_object_set_new(message, "content", content) == 0;
 }
 
-bool message_is_blank(const json_t *message) {
+bool message_insert(json_t *message, size_t offset, const char *text) {
     const json_t *content = json_object_get(message, "content");
-    return strspn(json_string_value(content), " \t\r\n") == json_string_length(content);
+    struct buffer whole = {0};
+    buffer_append(&whole, json_string_value(content), offset);
+    buffer_append_text(&whole, text);
+    buffer_append(&whole, json_string_value(content) + offset,
+                  json_string_length(content) - offset);
+    return message_set_content(message, &whole);
+}
+
+static bool is_blank(const json_t *string) {
+    return !json_is_string(string) ||
+           strspn(json_string_value(string), " \t\r\n") == json_string_length(string);
+}
+
+bool message_is_blank(const json_t *message) {
+    return is_blank(json_object_get(message, "content"));
+}
+
+json_t *message_reasoning(const json_t *message) {
+    json_t *reasoning = json_object_get(message, "reasoning_content");
+    return is_blank(reasoning) ? NULL : reasoning;
+}
+
+json_t *message_speaker(const json_t *message) {
+    json_t *name = json_object_get(message, "name");
+    const bool speaks = message_has_role(message, "user") || message_has_role(message, "system") ||
+                        message_has_role(message, "assistant");
+    return speaks && !is_blank(name) && !message_is_blank(message) ? name : NULL;
+}
+
+/* After an answer's thinking, which the template may cut off. */
+static bool spell_out_name(json_t *message, bool starts_open) {
+    const char *name = json_string_value(message_speaker(message));
+    if (!name)
+        return true;
+    size_t offset = thinking_find(message, starts_open).end;
+    if (offset)
+        offset += strspn(json_string_value(json_object_get(message, "content")) + offset, "\n");
+    return message_insert(message, offset, ": ") && message_insert(message, offset, name) &&
+           json_object_del(message, "name") == 0;
 }
 
 static bool can_join(const json_t *message, const json_t *next, const char *role) {
@@ -126,6 +165,16 @@ static bool wrap_in_parts(json_t *chat, const char *role) {
     return true;
 }
 
+static bool change_each(json_t *chat, bool (*change)(json_t *, bool), bool starts_open) {
+    size_t index;
+    json_t *message;
+    json_array_foreach(json_object_get(chat, "messages"), index, message) {
+        if (!message_is_blank(message) && !change(message, starts_open))
+            return false;
+    }
+    return true;
+}
+
 bool chat_fit(json_t *chat, unsigned fits) {
     /* In this order, since each may leave work for a later one. Up to the last of them, all content
      * is a string. */
@@ -155,9 +204,11 @@ bool chat_fit(json_t *chat, unsigned fits) {
                  {FIT_USER_PARTS, "user"},
                  {FIT_ASSISTANT_PARTS, "assistant"},
                  {FIT_RESULT_PARTS, "tool"}};
-    bool ok = true;
+    const bool starts_open = fits & FIT_OPEN_THINKING;
+    bool ok = !(fits & FIT_SPELL_OUT_NAMES) || change_each(chat, spell_out_name, starts_open);
     for (size_t i = 0; ok && i < COUNT_OF(fitters); i++)
         ok = !(fits & fitters[i].fit) || fitters[i].apply(chat);
+    ok = ok && change_each(chat, thinking_veil_mentions, starts_open);
     for (size_t i = 0; ok && i < COUNT_OF(parts); i++)
         ok = !(fits & parts[i].fit) || wrap_in_parts(chat, parts[i].role);
     return ok;

@@ -29,7 +29,12 @@ enum fit {
     FIT_ASSISTANT_PARTS = 1 << 16,
     FIT_RESULT_PARTS = 1 << 17,
 
-    FIT_UNDEFINED_TOOLS = 1 << 18, /* rather than none; the renderer sees to this one */
+    FIT_SPELL_OUT_NAMES = 1 << 18, /* "alice: " stands before what alice says */
+
+    /* The renderer sees to these. */
+    FIT_UNDEFINED_TOOLS = 1 << 19, /* rather than none */
+    FIT_SPLICE_LAST = 1 << 20,     /* a continued message is written past the template */
+    FIT_OPEN_THINKING = 1 << 21,   /* as `starts_open` in thinking.h */
 };
 
 /* Changes `chat`, an object with "messages" and perhaps "tools". False if memory runs out. */
@@ -46,5 +51,11 @@ bool fit_join(json_t *chat, const char *role, const char *separator);
 bool message_has_role(const json_t *message, const char *role);
 json_t *message_calls(const json_t *message); /* NULL if there are none */
 void message_append_content(struct buffer *text, const json_t *message);
-bool message_set_content(json_t *message, struct buffer *text); /* frees the text */
+bool message_set_content(json_t *message, struct buffer *text);        /* frees the text */
+bool message_insert(json_t *message, size_t offset, const char *text); /* into its content */
 bool message_is_blank(const json_t *message);
+json_t *message_reasoning(const json_t *message); /* NULL if that is absent or blank */
+
+/* The "name" of whoever says the content; NULL if either is empty. A result's name is its tool's.
+ */
+json_t *message_speaker(const json_t *message);

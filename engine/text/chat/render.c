@@ -4,6 +4,7 @@
 
 #include "engine/text/chat/continuation.h"
 #include "engine/text/chat/fit.h"
+#include "engine/text/chat/thinking.h"
 #include "engine/text/chat/tracers.h"
 #include "kernels/numbers.h"
 
@@ -57,16 +58,33 @@ json_t *render_input(const struct chat_request *request, unsigned fits) {
     return make_input(request, copy_chat(request), fits);
 }
 
+static bool is_continued(const struct chat_request *request) {
+    return request->add_generation_prompt && chat_can_continue(request->messages);
+}
+
+/* `messages` are those in the input. */
+static bool render_continued(const struct jinja *jinja, const struct jinja_input *input,
+                             json_t *messages, unsigned fits, struct jinja_output *prompt,
+                             struct error *err) {
+    const bool splices = fits & FIT_SPLICE_LAST;
+    json_t *last = splices ? chat_take_last(messages) : NULL;
+    const bool ok = (!splices || last || fail_no_memory(err)) && chat_mark_end(messages, err) &&
+                    jinja_render(jinja, input, prompt, err) && chat_cut_at_mark(prompt, err) &&
+                    (!splices || thinking_splice(prompt, last, fits & FIT_OPEN_THINKING, err));
+    json_decref(last);
+    return ok;
+}
+
 /* With `tracers`, it renders a traced copy. */
 static bool render(const struct renderer *renderer, const struct chat_request *request,
                    unsigned fits, struct buffer *tracers, struct jinja_output *prompt,
                    struct error *err) {
+    const bool continues = is_continued(request);
     json_t *chat = copy_chat(request);
-    if (chat && tracers && !tracers_add(tracers, chat, err)) {
+    if (chat && tracers && !tracers_add(tracers, chat, continues, fits & FIT_OPEN_THINKING, err)) {
         json_decref(chat);
         return false;
     }
-    const bool continues = request->add_generation_prompt && chat_can_continue(request->messages);
     const time_t now = time(NULL);
     json_t *own = own_variables(renderer, now, request->add_generation_prompt && !continues);
     json_t *user = make_input(request, chat, fits);
@@ -79,17 +97,20 @@ static bool render(const struct renderer *renderer, const struct chat_request *r
                                       .is_trusted = is_known_role,
                                       .now = now,
                                       .is_probe = renderer->is_probe};
-    const bool ok = ((own && user) || fail_no_memory(err)) &&
-                    (!continues || chat_mark_end(json_object_get(user, "messages"), err)) &&
-                    jinja_render(renderer->jinja, &input, prompt, err) &&
-                    (!continues || chat_cut_at_mark(prompt, err));
+    const bool ok =
+        ((own && user) || fail_no_memory(err)) &&
+        (continues ? render_continued(renderer->jinja, &input, json_object_get(user, "messages"),
+                                      fits, prompt, err)
+                   : jinja_render(renderer->jinja, &input, prompt, err));
+    if (ok)
+        thinking_unveil(prompt);
     json_decref(own);
     json_decref(user);
     return ok;
 }
 
-bool render_whole(const struct renderer *renderer, const struct chat_request *request,
-                  unsigned fits, struct jinja_output *prompt, struct error *err) {
+static bool render_checked(const struct renderer *renderer, const struct chat_request *request,
+                           unsigned fits, struct jinja_output *prompt, struct error *err) {
     struct jinja_output traced = {0};
     struct buffer tracers = {0};
     jinja_output_free(prompt);
@@ -99,4 +120,42 @@ bool render_whole(const struct renderer *renderer, const struct chat_request *re
     jinja_output_free(&traced);
     buffer_free(&tracers);
     return ok;
+}
+
+static bool opens_thinking(const struct renderer *renderer, const json_t *variables,
+                           unsigned fits) {
+    json_t *messages = json_pack("[{ss ss}]", "role", "user", "content", "Hello");
+    const struct chat_request question = {
+        .messages = messages, .variables = variables, .add_generation_prompt = true};
+    struct jinja_output prompt = {0};
+    const bool does = messages &&
+                      render(renderer, &question, fits, NULL, &prompt, &(struct error){""}) &&
+                      thinking_is_open(&prompt);
+    jinja_output_free(&prompt);
+    json_decref(messages);
+    return does;
+}
+
+/* The template is asked only if an answer depends on it. A request may switch thinking on, or
+ * switch it off after earlier answers had it. */
+static bool answers_start_open(const struct renderer *renderer, const struct chat_request *request,
+                               unsigned fits) {
+    for (size_t i = 0; i < json_array_size(request->messages); i++) {
+        const struct thinking_span span = thinking_find(json_array_get(request->messages, i), true);
+        if (span.end && !span.start)
+            return opens_thinking(renderer, request->variables, fits) ||
+                   opens_thinking(renderer, NULL, fits);
+    }
+    return false;
+}
+
+bool render_whole(const struct renderer *renderer, const struct chat_request *request,
+                  unsigned fits, struct jinja_output *prompt, struct error *err) {
+    const bool starts_open = answers_start_open(renderer, request, fits);
+    fits |= starts_open ? FIT_OPEN_THINKING : 0;
+    const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
+    const bool may_splice =
+        is_continued(request) && (message_reasoning(last) || thinking_find(last, starts_open).end);
+    return render_checked(renderer, request, fits, prompt, err) ||
+           (may_splice && render_checked(renderer, request, fits | FIT_SPLICE_LAST, prompt, err));
 }

@@ -3,7 +3,11 @@
 #include <string.h>
 
 #include "engine/text/answer/harmony.h"
+#include "engine/text/chat/fit.h"
 #include "kernels/numbers.h"
+
+/* Goes inside a marker. Digits come through every filter unchanged. */
+static const char veil[] = "48291736505162738490";
 
 static const struct markers {
     const char *open, *close;
@@ -28,6 +32,13 @@ static bool ends_with(const struct jinja_output *prompt, const char *marker) {
            !memchr(prompt->is_user_text.data + end - size, 1, size);
 }
 
+/* Says whose the text is that was appended last. */
+static bool attribute(struct jinja_output *prompt, bool is_user_text) {
+    while (prompt->is_user_text.size < prompt->text.size && !prompt->is_user_text.failed)
+        BUFFER_PUSH(&prompt->is_user_text, uint8_t, is_user_text);
+    return !(prompt->text.failed || prompt->is_user_text.failed);
+}
+
 static void close_thinking(const struct chat_template *chat, struct jinja_output *prompt) {
     const bool has_switch = chat_template_mentions(chat, "enable_thinking");
     for (const struct markers *m = all_markers; m < all_markers + COUNT_OF(all_markers); m++) {
@@ -49,7 +60,102 @@ bool thinking_skip(const struct chat_template *chat, const struct chat_request *
         close_thinking(chat, prompt);
     else if (json_array_size(request->tools) == 0) /* a call needs the choice of a channel */
         buffer_append_text(&prompt->text, HARMONY_CHANNEL "final" HARMONY_MESSAGE);
-    while (prompt->is_user_text.size < prompt->text.size && !prompt->is_user_text.failed)
-        BUFFER_PUSH(&prompt->is_user_text, uint8_t, 0);
-    return !(prompt->text.failed || prompt->is_user_text.failed) || fail_no_memory(err);
+    return attribute(prompt, false) || fail_no_memory(err);
+}
+
+bool thinking_is_open(const struct jinja_output *prompt) {
+    for (const struct markers *m = all_markers; m < all_markers + COUNT_OF(all_markers); m++)
+        if (ends_with(prompt, m->open))
+            return true;
+    return false;
+}
+
+static bool starts_with(const char *text, const char *marker) {
+    return *text == *marker && strncmp(text, marker, strlen(marker)) == 0;
+}
+
+/* NULL if no closing marker starts there. */
+static const struct markers *closed_at(const char *text) {
+    for (const struct markers *m = all_markers; m < all_markers + COUNT_OF(all_markers); m++)
+        if (starts_with(text, m->close))
+            return m;
+    return NULL;
+}
+
+struct thinking_span thinking_find(const json_t *message, bool starts_open) {
+    const json_t *content = json_object_get(message, "content");
+    const char *text = json_string_value(content);
+    if (!message_has_role(message, "assistant"))
+        return (struct thinking_span){0};
+    size_t at = 0;
+    while (at < json_string_length(content) && !closed_at(text + at))
+        at++;
+    const struct markers *m = closed_at(text + at);
+    if (!m)
+        return (struct thinking_span){0};
+    const size_t first = strspn(text, " \t\r\n"), end = at + strlen(m->close);
+    if (starts_with(text + first, m->open))
+        return (struct thinking_span){.start = first + strlen(m->open), .end = end};
+    /* Models do not end their thinking after a space or a quote, as a sentence has a marker. */
+    const bool is_mention = message_reasoning(message) || (at > 0 && strchr(" `'\"", text[at - 1]));
+    return (struct thinking_span){.end = starts_open && !is_mention ? end : 0};
+}
+
+bool thinking_veil_mentions(json_t *message, bool starts_open) {
+    if (!message_has_role(message, "assistant"))
+        return true;
+    const json_t *content = json_object_get(message, "content");
+    const char *text = json_string_value(content);
+    const size_t size = json_string_length(content);
+    struct buffer veiled = {0};
+    size_t n_copied = 0;
+    for (size_t at = thinking_find(message, starts_open).end; at < size; at++)
+        if (closed_at(text + at)) {
+            buffer_append(&veiled, text + n_copied, at + 1 - n_copied);
+            buffer_append_text(&veiled, veil);
+            n_copied = at + 1;
+        }
+    if (n_copied == 0)
+        return true;
+    buffer_append(&veiled, text + n_copied, size - n_copied);
+    return message_set_content(message, &veiled);
+}
+
+static void cut_prompt(struct jinja_output *prompt, size_t size) {
+    buffer_truncate(&prompt->text, size);
+    buffer_truncate(&prompt->is_user_text, size);
+}
+
+void thinking_unveil(struct jinja_output *prompt) {
+    size_t n_kept = 0;
+    for (size_t at = 0; at < prompt->text.size; at++, n_kept++) {
+        prompt->text.data[n_kept] = prompt->text.data[at];
+        prompt->is_user_text.data[n_kept] = prompt->is_user_text.data[at];
+        const char *next = prompt->text.data + at + 1;
+        if (starts_with(next, veil) && next[strlen(veil)] == '/')
+            at += strlen(veil);
+    }
+    cut_prompt(prompt, n_kept);
+}
+
+static void drop_last(struct jinja_output *prompt, const char *marker) {
+    if (ends_with(prompt, marker))
+        cut_prompt(prompt, prompt->text.size - count_last_spaces(&prompt->text) - strlen(marker));
+}
+
+bool thinking_splice(struct jinja_output *prompt, const json_t *message, bool starts_open,
+                     struct error *err) {
+    const json_t *reasoning = message_reasoning(message);
+    const struct thinking_span span = thinking_find(message, starts_open);
+    /* The template may have written empty thinking, which this takes the place of. */
+    drop_last(prompt, THINK_CLOSE);
+    drop_last(prompt, THINK_OPEN);
+    buffer_append_text(&prompt->text, reasoning || !span.start ? THINK_OPEN "\n" : "");
+    bool ok = attribute(prompt, false);
+    buffer_append(&prompt->text, json_string_value(reasoning), json_string_length(reasoning));
+    ok = ok && attribute(prompt, true);
+    buffer_append_text(&prompt->text, reasoning ? "\n" THINK_CLOSE "\n\n" : "");
+    ok = ok && attribute(prompt, false);
+    message_append_content(&prompt->text, message);
+    return (ok && attribute(prompt, true)) || fail_no_memory(err);
 }

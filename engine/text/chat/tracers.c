@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/text/chat/fit.h"
+#include "engine/text/chat/thinking.h"
 
 /* Digits come through every filter unchanged. The tracer's index follows these. */
 #define LEAD "70613958240917"
@@ -31,9 +32,8 @@ static struct tag add_tracer(struct buffer *tracers, const char *what, const jso
     return tag;
 }
 
-static bool surround(json_t *string, const char *before, const char *after) {
+static bool append(json_t *string, const char *after) {
     struct buffer text = {0};
-    buffer_append_text(&text, before);
     buffer_append(&text, json_string_value(string), json_string_length(string));
     buffer_append_text(&text, after);
     const bool ok = !text.failed && json_string_setn_nocheck(string, text.data, text.size) == 0;
@@ -41,14 +41,26 @@ static bool surround(json_t *string, const char *before, const char *after) {
     return ok;
 }
 
-/* Both ends must arrive. Of an answer one will do, since templates cut earlier thinking from it. */
-static bool trace_content(struct buffer *tracers, json_t *message) {
+/* Both ends must arrive, but templates may cut the thinking from an answer that is over. */
+static bool trace_content(struct buffer *tracers, json_t *message, bool continues,
+                          bool starts_open) {
     static const char what[] = "text of a message with the role";
     const json_t *role = json_object_get(message, "role");
-    const struct tag start = add_tracer(tracers, what, role);
-    const struct tag end =
-        message_has_role(message, "assistant") ? start : add_tracer(tracers, what, role);
-    return surround(json_object_get(message, "content"), start.text, end.text);
+    const struct thinking_span thinking = thinking_find(message, starts_open);
+    return message_insert(message, continues ? thinking.start : thinking.end,
+                          add_tracer(tracers, what, role).text) &&
+           append(json_object_get(message, "content"), add_tracer(tracers, what, role).text);
+}
+
+static bool trace_message(struct buffer *tracers, json_t *message, bool continues,
+                          bool starts_open) {
+    json_t *name = message_speaker(message);
+    json_t *reasoning = continues ? message_reasoning(message) : NULL;
+    return (!name || append(name, add_tracer(tracers, "the name", name).text)) &&
+           (!reasoning || append(reasoning, add_tracer(tracers, "the thinking of the last",
+                                                       json_object_get(message, "role"))
+                                                .text)) &&
+           (message_is_blank(message) || trace_content(tracers, message, continues, starts_open));
 }
 
 /* The arguments must arrive, or if there are none, they or the name. */
@@ -57,26 +69,29 @@ static bool trace_call(struct buffer *tracers, json_t *function) {
     json_t *arguments = json_object_get(function, "arguments");
     const struct tag tag = add_tracer(tracers, "a call of", name);
     if (json_is_string(arguments))
-        return surround(arguments, "", tag.text);
+        return append(arguments, tag.text);
     if (!json_is_object(arguments))
         return json_object_set_new(function, "arguments", json_pack("[s]", tag.text)) == 0;
-    return (json_object_size(arguments) || surround(name, "", tag.text)) &&
+    return (json_object_size(arguments) || append(name, tag.text)) &&
            json_object_set_new(arguments, "tracer", json_string(tag.text)) == 0;
 }
 
-bool tracers_add(struct buffer *tracers, json_t *chat, struct error *err) {
+bool tracers_add(struct buffer *tracers, json_t *chat, bool continues, bool starts_open,
+                 struct error *err) {
     bool ok = true;
     size_t message_index, index;
     json_t *message, *item;
-    json_array_foreach(json_object_get(chat, "messages"), message_index, message) {
-        ok = ok && (message_is_blank(message) || trace_content(tracers, message));
+    const json_t *messages = json_object_get(chat, "messages");
+    json_array_foreach(messages, message_index, message) {
+        const bool is_last = message_index + 1 == json_array_size(messages);
+        ok = ok && trace_message(tracers, message, continues && is_last, starts_open);
         json_array_foreach(message_calls(message), index, item) {
             ok = ok && trace_call(tracers, json_object_get(item, "function"));
         }
     }
     json_array_foreach(json_object_get(chat, "tools"), index, item) {
         json_t *name = json_object_get(json_object_get(item, "function"), "name");
-        ok = ok && surround(name, "", add_tracer(tracers, "the tool", name).text);
+        ok = ok && append(name, add_tracer(tracers, "the tool", name).text);
     }
     return (ok && !tracers->failed) || fail_no_memory(err);
 }

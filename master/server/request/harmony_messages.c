@@ -43,6 +43,7 @@ static bool prepare_answer(json_t *message) {
         buffer_truncate(&parts.content, 0);
     }
     json_object_del(message, "thinking");
+    json_object_del(message, "reasoning_content");
     const bool ok = !chat_message_has_failed(&parts) &&
                     set_text(message, "content", &parts.content) &&
                     (!parts.thinking.size || set_text(message, "thinking", &parts.thinking));
@@ -55,8 +56,16 @@ static bool add_instructions(json_t *out, const json_t *messages) {
     struct buffer text = {0};
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i), *content = field(message, "content");
-        if (field_is(message, "role", "system"))
+        if (!field_is(message, "role", "system"))
+            continue;
+        const json_t *name = message_speaker(message);
+        if (name) {
+            append_paragraph(&text, json_string_value(name), json_string_length(name));
+            buffer_append_text(&text, ": ");
+            message_append_content(&text, message);
+        } else {
             append_paragraph(&text, json_string_value(content), json_string_length(content));
+        }
     }
     const bool is_needed = text.size || field_is(json_array_get(messages, 0), "role", "system");
     const bool ok =
@@ -71,8 +80,8 @@ static bool add_instructions(json_t *out, const json_t *messages) {
  * message has answered. So there it becomes a message of its own. */
 static bool add_answer(json_t *out, json_t *message, bool is_answered) {
     if (is_answered && message_calls(message) && !message_is_blank(message)) {
-        json_t *text =
-            json_pack("{ss sO}", "role", "assistant", "content", field(message, "content"));
+        json_t *text = json_pack("{ss sO sO*}", "role", "assistant", "content",
+                                 field(message, "content"), "name", field(message, "name"));
         if (json_array_append_new(out, text) != 0 || !prepare_answer(text) ||
             json_object_set_new(message, "content", json_string("")) != 0)
             return false;

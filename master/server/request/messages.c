@@ -92,11 +92,22 @@ static bool move_function_call(json_t *message, struct error *err) {
     return ok || fail_no_memory(err);
 }
 
+/* vLLM's and OpenRouter's name for what templates know as "reasoning_content". */
+static bool copy_reasoning(json_t *message, struct error *err) {
+    if (!field_check(message, "reasoning", JSON_STRING, err) ||
+        !field_check(message, "reasoning_content", JSON_STRING, err))
+        return false;
+    json_t *reasoning = field(message, "reasoning");
+    return !json_string_length(reasoning) || message_reasoning(message) ||
+           json_object_set(message, "reasoning_content", reasoning) == 0 || fail_no_memory(err);
+}
+
 static bool prepare_message(json_t *message, struct error *err) {
     field_drop_nulls(message);
     if (!field_require(message, "role", JSON_STRING, err) || !refuse_media(message, err) ||
         !join_parts(message, err) || !field_check(message, "tool_calls", JSON_ARRAY, err) ||
-        !move_function_call(message, err))
+        !move_function_call(message, err) || !field_check(message, "name", JSON_STRING, err) ||
+        !copy_reasoning(message, err))
         return false;
     if (field_is(message, "role", "developer") &&
         json_object_set_new(message, "role", json_string("system")) != 0)
@@ -113,6 +124,8 @@ static bool prepare_message(json_t *message, struct error *err) {
 /* Anthropic's clients put the system message beside the others. */
 static bool add_system(json_t *body, struct error *err) {
     json_t *system = field(body, "system");
+    if (system && !json_is_string(system) && !json_is_array(system))
+        return fail(err, "\"system\" must be a string, or a list of parts");
     if (!json_string_length(system) && !json_array_size(system))
         return true;
     json_t *message = json_pack("{ss sO}", "role", "system", "content", system);
