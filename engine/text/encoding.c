@@ -15,6 +15,7 @@ enum { PIVOT_UNITS = 4096, MARK_BYTES = 3 };
 struct decoder {
     const char *encoding;
     bool has_mark, has_begun, is_after_return;
+    bool is_verbatim;      /* only the encoding changes */
     UConverter *from, *to; /* NULL until the first bytes have come */
     UChar pivot[PIVOT_UNITS], *pivot_read, *pivot_write;
     size_t n_bytes, n_lines; /* so far */
@@ -92,7 +93,7 @@ static bool start(struct decoder *decoder, const char *bytes, size_t size, struc
     if (size > 0 && (type == UCNV_UTF16 || type == UCNV_UTF32))
         return fail(err, "it has no byte-order mark, so --encoding must give the order, as in %s",
                     type == UCNV_UTF16 ? "UTF-16LE or UTF-16BE" : "UTF-32LE or UTF-32BE");
-    return type != UCNV_UTF8 || check_not_a_wide_word(bytes, size, err);
+    return type != UCNV_UTF8 || decoder->is_verbatim || check_not_a_wide_word(bytes, size, err);
 }
 
 /* Fills `decoded`, up to a bad byte if there is one. Moves `next` past what it has read. */
@@ -159,19 +160,29 @@ bool decoder_add(struct decoder *decoder, const char *bytes, size_t size, bool i
         return false;
     const char *next = bytes;
     const UErrorCode status = convert(decoder, &next, bytes + size, is_last);
+    const size_t kept = out->size;
     if (!append_lines(decoder, out))
         return fail_at_nul(decoder, bytes, size, err);
+    if (decoder->is_verbatim) { /* its lines were only to be counted */
+        buffer_truncate(out, kept);
+        buffer_append(out, decoder->decoded.data, decoder->decoded.size);
+    }
     decoder->n_bytes += (size_t)(next - bytes);
     if (U_FAILURE(status))
         return fail_at_bad_byte(decoder, status, err);
     return !(decoder->decoded.failed || out->failed) || fail_no_memory(err);
 }
 
-static bool decode_as(const char *bytes, size_t size, const char *encoding, struct buffer *out,
-                      struct error *err) {
+enum manner { AS_FILE, VERBATIM, VERBATIM_UNFINISHED };
+
+static bool decode_as(const char *bytes, size_t size, const char *encoding, enum manner manner,
+                      struct buffer *out, struct error *err) {
     const size_t kept = out->size;
     struct decoder *decoder = decoder_new(encoding, err);
-    const bool ok = decoder && decoder_add(decoder, size ? bytes : "", size, true, out, err);
+    if (decoder)
+        decoder->is_verbatim = manner != AS_FILE;
+    const bool is_last = manner != VERBATIM_UNFINISHED;
+    const bool ok = decoder && decoder_add(decoder, size ? bytes : "", size, is_last, out, err);
     decoder_free(decoder);
     if (!ok)
         buffer_truncate(out, kept);
@@ -180,6 +191,27 @@ static bool decode_as(const char *bytes, size_t size, const char *encoding, stru
 
 bool encoding_decode(const char *bytes, size_t size, const char *encoding, struct buffer *out,
                      struct error *err) {
-    return decode_as(bytes, size, NULL, out, err) ||
-           (encoding && decode_as(bytes, size, encoding, out, err));
+    return decode_as(bytes, size, NULL, AS_FILE, out, err) ||
+           (encoding && decode_as(bytes, size, encoding, AS_FILE, out, err));
+}
+
+/* An argument has no NUL, so it is never in UTF-16 or UTF-32, whatever the files beside it are. */
+static bool suits_arguments(const char *encoding) {
+    UConverter *converter = encoding ? open_converter(encoding, &(struct error){""}) : NULL;
+    const bool does = converter && ucnv_getMinCharSize(converter) == 1;
+    ucnv_close(converter);
+    return does;
+}
+
+bool encoding_decode_argument(const char *text, const char *encoding, bool may_be_cut,
+                              struct buffer *out, struct error *err) {
+    const size_t size = strlen(text), kept = out->size;
+    if (decode_as(text, size, NULL, VERBATIM, out, err) ||
+        (suits_arguments(encoding) && decode_as(text, size, encoding, VERBATIM, out, err)))
+        return true;
+    if (!may_be_cut || !decode_as(text, size, NULL, VERBATIM_UNFINISHED, out, &(struct error){""}))
+        return false;
+    buffer_truncate(out, kept);
+    buffer_append(out, text, size);
+    return !out->failed || fail_no_memory(err);
 }

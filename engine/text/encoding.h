@@ -22,3 +22,8 @@ MUST_CHECK bool decoder_add(struct decoder *decoder, const char *bytes, size_t s
  * user's own files are in, so `encoding` counts only for one that is not UTF-8. */
 MUST_CHECK bool encoding_decode(const char *bytes, size_t size, const char *encoding,
                                 struct buffer *out, struct error *err);
+
+/* Appends a text from the command line, with its line ends as they are. Here too `encoding` counts
+ * only if it is not UTF-8. With `may_be_cut`, UTF-8 may end halfway through a character. */
+MUST_CHECK bool encoding_decode_argument(const char *text, const char *encoding, bool may_be_cut,
+                                         struct buffer *out, struct error *err);

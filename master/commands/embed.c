@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/text/encoding.h"
 #include "engine/text/tokenizer/gauge.h"
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
@@ -75,15 +76,28 @@ static size_t trimmed_size(const struct buffer *text) {
     return size;
 }
 
+/* Decoding comes first, since in GBK or Shift_JIS a character may end in the byte of a backslash.
+ */
+static bool read_argument(const char *text, const char *encoding, bool may_be_cut,
+                          struct buffer *out, struct error *err) {
+    struct buffer decoded = {0};
+    const bool ok = encoding_decode_argument(text, encoding, may_be_cut, &decoded, err);
+    input_unescape(out, buffer_text(&decoded));
+    buffer_free(&decoded);
+    return ok;
+}
+
 /* Reads a file's first piece, so that a wrong file is found before a model is fetched. */
 static bool open_text(struct job *job, struct error *err) {
     const struct options *options = job->options;
     const char *path = options->path ? options->path : "-";
-    input_unescape(&job->separator, options->separator ? options->separator : "\n");
-    if (options->text)
-        input_unescape(&job->text, options->text);
-    else if (!input_open(&job->input, path, options->encoding, err) ||
-             !input_read_some(&job->input, &job->text, err))
+    const char *separator = options->separator ? options->separator : "\n";
+    if (!read_argument(separator, options->encoding, false, &job->separator, err))
+        return fail_within(err, "--embd-separator");
+    if (options->text && !read_argument(options->text, options->encoding, true, &job->text, err))
+        return fail_within(err, "-p");
+    if (!options->text && (!input_open(&job->input, path, options->encoding, err) ||
+                           !input_read_some(&job->input, &job->text, err)))
         return false;
     if (job->text.failed || job->separator.failed)
         return fail_no_memory(err);

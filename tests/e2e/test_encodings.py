@@ -61,6 +61,29 @@ def test_every_reader_takes_unicode_as_it_is_and_the_rest_by_name(tmp_path, read
     assert "--encoding NAME" in message
 
 
+@pytest.mark.parametrize("words", ["run -p", "run -p Hi -sys", "embed -p"])
+def test_an_argument_is_utf8_or_in_the_named_encoding(tmp_path, words):
+    logits, flag = tmp_path / "logits.npy", words.split()[-1]
+    more = ["-m", chat_model(), "-t", 1]
+    more += ["-n", 1, "--logits-out", logits] if words.startswith("run") else []
+
+    def result(given, *flags):
+        done = shoal(*words.split(), given, *more, *flags)
+        return np.load(logits).tobytes() if words.startswith("run") else done.stdout
+
+    text = "你好\r\n乗n"  # in GBK, the last two bytes are a backslash and an n
+    expected = result(text)
+    assert expected == result(text.replace("\r", r"\r")) != result(text.replace("\r", ""))
+    assert result(text.encode("gbk"), "--encoding", "GBK") == expected
+    for name in ("GBK", "windows-1252", "UTF-16LE"):
+        assert result(text, "--encoding", name) == expected
+    assert result("café".encode("cp1252"), "--encoding", "windows-1252") == result("café")
+    for flags in ([], ["--encoding", "UTF-16LE"]):
+        message = shoal(*words.split(), text.encode("gbk"), *more, *flags, status=1).stderr
+        assert f"{flag}: byte 0xC4 at offset 0 (line 1) is not valid UTF-8" in message
+        assert "--encoding NAME" in message
+
+
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_a_mark_decides_the_encoding_whatever_the_flag_says(encoding, line_end):

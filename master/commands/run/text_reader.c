@@ -1,12 +1,17 @@
 #include "master/commands/run/text_reader.h"
 
+#include "engine/text/encoding.h"
+
 bool text_reader_start(struct text_reader *reader, const struct run_options *options,
                        const struct text_source *source, struct error *err) {
     reader->is_file = source->path != NULL;
     reader->expands_escapes =
         options->escapes == CHOICE_YES || (options->escapes == CHOICE_NONE && !reader->is_file);
+    const bool is_prompt = source != &options->system;
     if (source->text)
-        buffer_append_text(&reader->text, source->text);
+        return encoding_decode_argument(source->text, options->encoding, is_prompt, &reader->text,
+                                        err) ||
+               fail_within(err, is_prompt ? "-p" : "-sys");
     return !source->path || (input_open(&reader->input, source->path, options->encoding, err) &&
                              input_read_some(&reader->input, &reader->text, err));
 }

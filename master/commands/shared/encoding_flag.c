@@ -9,7 +9,7 @@ static bool parse_encoding(const struct flag *flag, const char *text, void *fiel
 
 const struct flag encoding_flags[] = {
     {"--encoding", "NAME",
-     "what text files without a byte-order mark are in, such as windows-1252, GBK or Shift_JIS "
+     "what text without a byte-order mark is in, such as windows-1252, GBK or Shift_JIS "
      "(default: UTF-8)",
      .parse = parse_encoding},
     {0},
