@@ -122,6 +122,11 @@ def test_a_bare_link_is_whole_and_leaves_out_the_sentences_punctuation(browser, 
     frames += ["见{}。好", "\uff08{}\uff09好", "„{}“", "{}…", "{}[1]:"]
     urls = [f"https://example.org/{path}" for path in paths] + ["http://[::1]:8080/a"]
     cases = [(frame.format(url), url) for url in urls for frame in frames]
+    urls = ["https://example.com", "https://example.com/a", "https://example.org/wiki/Köln"]
+    prose = ["了解更多", "에서", "を見て", "サイト", "ครับ"]
+    cases += [(f"请访问{url}{words}", url) for url in urls for words in prose]
+    paths = ["wiki/北京", "wiki/北京2008年", "wiki/コーヒー", "wiki/Category:서울_(도시)", "?q=水"]
+    cases += [(f"https://example.org/{path}",) * 2 for path in paths]
     render = """async (texts) => {
         const { renderMarkdown } = await import("./markdown.js");
         const links = (text) => [...renderMarkdown(text)[0].querySelectorAll("a")];

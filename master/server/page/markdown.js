@@ -8,11 +8,15 @@ const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +/;
 // A bare link has letters of any script, and brackets that pair up. It ends before a sentence's
-// punctuation, also where no space follows that, as in Chinese.
-const URL_CHARACTER = /[^\s<>"`()[\]{}|\\^“”„«»‹›—…、。〈-】〔-〛！（），．：；？]/u.source;
+// punctuation, also where no space follows that, as in Chinese. Scripts whose words follow a link
+// without a space belong to it only in a part that begins with them, as in /wiki/北京2008年.
+const SCRIPTS = ["Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar"];
+const UNSPACED = `[${SCRIPTS.map((script) => `\\p{sc=${script}}`).join("")}ー・]`;
+const NO_PROSE = `(?!(?=${UNSPACED})(?<![/=#_(&?:+.-]|${UNSPACED}[A-Za-z0-9·]{0,40}))`;
+const URL_CHARACTER = NO_PROSE + /[^\s<>"`()[\]{}|\\^“”„«»‹›—…、。〈-】〔-〛！（），．：；？]/u.source;
 const URL_PARENTHESES = `\\((?:${URL_CHARACTER}|\\(${URL_CHARACTER}*\\))*\\)`;
 const URL_PART = `${URL_CHARACTER}|${URL_PARENTHESES}|\\[${URL_CHARACTER}*\\]`;
-const URL_END = `[\\p{L}\\p{M}\\p{N}_/=+#-]|${URL_PARENTHESES}`;
+const URL_END = `${NO_PROSE}[\\p{L}\\p{M}\\p{N}_/=+#-]|${URL_PARENTHESES}`;
 const SPAN = new RegExp(
   [
     /\\(?<escaped>[!-/:-@[-`{-~])/,
