@@ -112,6 +112,30 @@ def test_variables_work_as_their_flags_and_a_flag_wins():
         assert sorted(unheeded) == ["FROM_THE_FUTURE", "N_CPU_MOE"]
 
 
+AUTOMATIC = {
+    "-np": ("N_PARALLEL", "-1"),
+    "-t": ("THREADS", "-1"),
+    "-c": ("CTX_SIZE", "0"),
+    "-n": ("N_PREDICT", "-1"),
+    "-ngl": ("N_GPU_LAYERS", "auto"),
+    "-fa": ("FLASH_ATTN", "-1"),
+    "--top-k": ("TOP_K", "0"),
+    "--threads-http": ("THREADS_HTTP", "-1"),
+    "--cache-reuse": ("CACHE_REUSE", "0"),
+    "--reasoning-format": ("THINK", "auto"),
+}
+
+
+def test_llama_servers_automatic_values_are_taken():
+    variables = {f"LLAMA_ARG_{name}": value for name, value in AUTOMATIC.values()}
+    flags = [word for flag, (_, value) in AUTOMATIC.items() for word in (flag, value)]
+    flags += ["-s", -1, "-tb", -1, "--repeat-last-n", -1, "-ngl", -2]
+    for given, env in [(flags, {}), ([], variables)]:
+        with Server(chat_model(), *given, env=env) as server:
+            assert server.json("/props")["total_slots"] == 8
+    assert "out of range" in shoal("serve", "-np", 0, status=2).stderr
+
+
 def test_a_switch_can_be_off_in_its_variable_or_by_its_flag():
     variables = {"LLAMA_ARG_EMBEDDINGS": "0", "LLAMA_ARG_UI": "off", "LLAMA_ARG_CACHE_PROMPT": "0"}
     with Server(chat_model(), "--webui", "--cache-prompt", env=variables) as server:

@@ -23,7 +23,8 @@ bool flag_parse_cache_format(const struct flag *flag, const char *text, void *fi
 
 bool flag_parse_layer_count(const struct flag *flag, const char *text, void *field,
                             struct error *err) {
-    const bool is_unlimited = strcmp(text, "all") == 0 || strcmp(text, "auto") == 0;
+    const bool is_unlimited = strcmp(text, "all") == 0 || strcmp(text, "auto") == 0 ||
+                              strcmp(text, "-2") == 0; /* llama.cpp's number for all */
     return flag_parse_int(flag, is_unlimited ? "-1" : text, field, err);
 }
 
@@ -78,7 +79,7 @@ const struct flag model_flags[] = {
      "at most N layers leave this machine's CPU, for workers or GPUs",
      FLAG_CUSTOM(struct model_options, n_offloaded_layers, int32_t, flag_parse_layer_count),
      .min = -1, .max = INT32_MAX, .initial = "all"},
-    {"-fa, --flash-attn", "[on|off|auto|1|0|true|false]", NULL, FLAG_IGNORED},
+    {"-fa, --flash-attn", "[on|off|auto|1|0|-1|true|false]", NULL, FLAG_IGNORED},
     {"-tb, --threads-batch, -np, --parallel", "N", NULL, FLAG_IGNORED},
     {"--mmap, --no-mmap, --mlock, --warmup, --no-warmup", NULL, NULL, FLAG_IGNORED},
     {0},
