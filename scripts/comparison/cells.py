@@ -54,5 +54,7 @@ ROWS = (
     Row("llama3.2-1b", "q8_0"),
     Row("llama3.2-1b", "f16"),
     Row("qwen3-30b-a3b-16l", "q4_k_m"),
+    Row("qwen3.5-35b-a3b-12l", "q4_k_m"),
     Row("qwen2.5-1.5b", "q4_k_m", depth=4096),
+    Row("qwen3.5-35b-a3b-12l", "q4_k_m", depth=4096),
 )

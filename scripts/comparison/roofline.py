@@ -33,7 +33,8 @@ class Roofline:
         return self.f32_macs_per_s if kind == Type.F32 else self.int8_macs_per_s / 2
 
     def speed(self, row: Row, test: Test) -> float:
-        """Tokens a second, if a prompt only multiplied and generation only read."""
+        """Tokens a second, if a prompt only multiplied and generation only read. Recurrent state
+        is left out."""
         shape = make_model.SHAPES[row.shape]
         tensors = dict(make_model.model_tensors(shape, make_model.MIXES[row.mix]))
         for name, tensor in tensors.items():
@@ -42,7 +43,8 @@ class Roofline:
         if not shape.tied:
             del tensors["token_embd.weight"]  # a token reads only one row of it
         # The keys and values that the average token attends to, for one head.
-        n_values = 2 * shape.layers * shape.head_size * (row.depth + (test.n_tokens + 1) / 2)
+        n_attending = sum(name.endswith(".attn_output.weight") for name in tensors)
+        n_values = 2 * n_attending * shape.head_size * (row.depth + (test.n_tokens + 1) / 2)
         if not test.is_prompt:
             cache_bytes = n_values * shape.kv_heads * CACHE_VALUE_BYTES
             return self.bytes_per_s / (sum(t.n_bytes for t in tensors.values()) + cache_bytes)
