@@ -43,6 +43,16 @@ static void append_lack(const struct plan_node *node, const struct device_info *
         buffer_append_text(out, "; rpc-server -d CPU would offer that machine's CPU");
 }
 
+/* Each sequence needs slots of recurrent state, however short the context. */
+static bool fits_with_fewer_slots(struct plan plan, uint32_t n_context) {
+    enum { SLOTS_OF_ONE_ANSWER = 4 }; /* as a server has them, in two sequences */
+    if (plan.n_slots <= SLOTS_OF_ONE_ANSWER)
+        return false;
+    plan.n_slots = SLOTS_OF_ONE_ANSWER;
+    plan.n_spare_pages = 1;
+    return plan_largest_context(&plan, n_context, n_context) > 0;
+}
+
 bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
                     struct error *err) {
     struct buffer text = {0};
@@ -65,6 +75,9 @@ bool explain_misfit(struct plan *plan, const struct candidate *candidates, uint3
     const uint32_t fitting = plan_largest_context(plan, n_context, n_context);
     if (fitting)
         buffer_printf(&text, "\n-c %u would fit", fitting);
+    else if (fits_with_fewer_slots(*plan, n_context))
+        buffer_append_text(
+            &text, "\na smaller -np would fit: each answer at once takes its own recurrent state");
     else
         buffer_printf(&text, "\nno -c would fit: %s",
                       plan->has_shares ? "change -ts, or leave it out"

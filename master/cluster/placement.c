@@ -1,5 +1,6 @@
 #include "master/cluster/placement.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,8 @@ enum {
     LEAST_SLOTS_EACH = 2,  /* a sequence's step reads one slot and writes another */
     MASTER_RESERVE_BYTES = 128 << 20, /* for its tokenizer, buffers and threads */
 };
+
+#define SNAPSHOTS_COST 1.25
 
 struct planner {
     const struct model *model;
@@ -177,13 +180,18 @@ static bool place_as_before(struct planner *p, uint32_t n_context) {
     return false;
 }
 
-/* It does without snapshots only if no choice has room for them. */
+static double seconds_of_choice(struct planner *p, uint32_t n_context, uint32_t n_slots) {
+    p->plan.n_slots = n_slots;
+    return plan_choose(&p->plan, n_context) ? plan_predict(&p->plan).seconds : INFINITY;
+}
+
+/* Snapshots save a chat much, so nodes with room for all of them may be somewhat slower. */
 static void choose_nodes(struct planner *p, uint32_t n_context) {
-    p->plan.n_slots = p->most_slots;
-    const bool fits = plan_choose(&p->plan, n_context);
+    const double least_s = seconds_of_choice(p, n_context, p->least_slots);
+    if (p->least_slots < p->most_slots &&
+        seconds_of_choice(p, n_context, p->most_slots) > SNAPSHOTS_COST * least_s)
+        seconds_of_choice(p, n_context, p->least_slots);
     p->plan.n_slots = p->least_slots;
-    if (!fits && p->least_slots < p->most_slots)
-        plan_choose(&p->plan, n_context);
 }
 
 /* Memory goes first to the slots that sequences cannot do without, and to the context that was

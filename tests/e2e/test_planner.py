@@ -203,6 +203,13 @@ def test_a_default_context_gives_way_to_snapshots_only_while_it_is_roomy():
     assert 4096 < n_context < 16384
 
 
+def test_a_refusal_says_when_fewer_answers_at_once_would_fit():
+    flags = ("plan", "-m", tiny_model("qwen35moe"), *SMALL_STEPS, "-c", 512, "-np", 32)
+    with worker("40M") as small:
+        done = shoal(*flags, "--rpc", small.address, "-ts", 1, status=1)
+    assert "a smaller -np would fit" in done.stderr
+
+
 def test_after_a_loss_the_rest_make_do_with_fewer_snapshots():
     path, flags = tiny_model("qwen35moe"), (*SMALL_STEPS, "-c", 512)
     plan = json.loads(shoal("plan", "-m", path, *flags, "--for", "run", "--json").stdout)
