@@ -31,6 +31,7 @@
 
 /* In tokens. */
 enum { PROMPT_TAIL = 32, LONG_PROMPT_GAP = 512 };
+enum { TAIL_ODDS = 16 };
 
 /* What one slot holds. It is free without holders. */
 struct snapshot {
@@ -91,14 +92,17 @@ static void drop_passing(struct slot_pool *pool, struct snapshot *head) {
 }
 
 /* Without a snapshot, a request computes the gap to the one before. It is the likelier to come the
- * nearer that is to the prompt's end, and the more lately the sequence ran. */
+ * nearer that is to the prompt's end, and the more lately the sequence ran. At the prompt's tail
+ * it is almost certain: that is the chat's next turn. */
 static void add_losses(const struct sequences *sequences, const struct sequence *sequence) {
     const uint64_t age = sequence->request ? 0 : 1 + sequences->n_turns - sequence->turn;
     for (struct snapshot *at = sequence->head; at; at = at->previous) {
         const size_t gap = at->position - position_of(at->previous);
         const size_t distance = sequence->n_prompt - min_size(sequence->n_prompt, at->position);
+        const double odds = distance > 0 && distance <= PROMPT_TAIL ? TAIL_ODDS : 1;
         if (at->is_kept)
-            at->loss += (double)gap / (double)max_size(distance, PROMPT_TAIL) / (double)(1 + age);
+            at->loss +=
+                odds * (double)gap / (double)max_size(distance, PROMPT_TAIL) / (double)(1 + age);
     }
     if (sequence->head) {
         sequence->head->loss = INFINITY;
