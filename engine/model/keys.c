@@ -57,6 +57,7 @@ static const struct rule rules[] = {
     /* Without effect on these architectures, or on text. */
     ANY("attention.layer_norm_epsilon"),
     ANY("rope.dimension_sections"),
+    ANY("rope.mrope_*"),
     ANY("rope.scaling.finetuned"),
     ANY("vision.*"),
     ANY("audio.*"),
@@ -78,6 +79,7 @@ static const struct rule rules[] = {
     ONLY("*_scale", 1, 0),
     ONLY("swiglu_clamp_*", 0),
     ONLY("use_parallel_residual", 0),
+    ONLY("ssm.v_head_reordered", 1),
     ONLY("swin_norm", 0),
     ONLY("rescale_every_n_layers", 0),
     ONLY("leading_dense_block_count", 0),

@@ -44,6 +44,7 @@ def logits_of(path):
         ("qwen3moe", "expert_weights_norm", False),
         ("qwen3moe", "expert_weights_scale", 2.5),
         ("qwen3moe", "expert_gating_func", 2),
+        ("qwen35", "ssm.v_head_reordered", False),
         ("mixtral", "expert_group_count", 2),
         ("gpt-oss", "swiglu_clamp_exp", [0.0, 5.0]),
     ],
