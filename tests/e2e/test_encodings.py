@@ -50,9 +50,10 @@ def test_every_reader_takes_unicode_as_it_is_and_the_rest_by_name(tmp_path, read
         done = shoal(*command, *flags)
         return np.load(logits).tobytes() if command[0] == "run" else done.stdout
 
-    windows = TEXT.replace("\n", "\r\n")
-    expected = result(TEXT.encode())
-    assert result(TEXT.replace("é", "e").encode()) != expected
+    text = TEXT + "{{ messages[0].content }}"  # a template must write the message
+    windows = text.replace("\n", "\r\n")
+    expected = result(text.encode())
+    assert result(text.replace("é", "e").encode()) != expected
     assert result(windows.encode("utf-8-sig")) == expected
     assert result(windows.encode("utf-16")) == expected
     assert result(windows.encode("cp1252"), "--encoding", "windows-1252") == expected
