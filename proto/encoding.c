@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/graph/operations.h"
 #include "kernels/numbers.h"
 
 /* Arrays travel as they lie in memory, so changing one of these changes the protocol. */
@@ -129,7 +130,7 @@ static Wire__Op encode_op(const struct op *op) {
     wire.n_weights = count_used(op->weights, COUNT_OF(op->weights));
     wire.weights = (uint32_t *)op->weights;
     wire.state = op->state;
-    wire.n_words = count_used(op->words, COUNT_OF(op->words));
+    wire.n_words = operation_n_words(op->kind);
     wire.words = (uint32_t *)op->words;
     return wire;
 }
@@ -202,7 +203,7 @@ static bool decode_rope(const Wire__Rope *wire, struct rope *rope, struct error 
 static bool decode_op(const Wire__Op *wire, struct op *op, struct error *err) {
     if (!check_count(wire->n_inputs, COUNT_OF(op->inputs), "inputs", err) ||
         !check_count(wire->n_weights, COUNT_OF(op->weights), "weights", err) ||
-        !check_count(wire->n_words, COUNT_OF(op->words), "parameters", err))
+        !check_count(wire->n_words, operation_n_words(wire->kind), "parameters", err))
         return false;
     *op = (struct op){.kind = wire->kind, .state = wire->state};
     for (size_t i = 0; i < wire->n_words; i++)

@@ -263,6 +263,10 @@ uint32_t operation_n_inputs(const struct op *op) {
     return rules[op->kind].n_inputs;
 }
 
+uint32_t operation_n_words(uint32_t kind) {
+    return kind < OP_KIND_COUNT ? rules[kind].n_words : MAX_OP_WORDS;
+}
+
 uint64_t operation_features(const struct op *op) {
     const bool is_fused = op->kind == OP_EXPERTS && op->experts.is_fused;
     return FEATURE(op->kind) | (is_fused ? FEATURE(FEATURE_FUSED_EXPERTS) : 0);
@@ -300,9 +304,6 @@ static bool check_state(const struct operands *o, struct error *err) {
 
 static bool check_operands(const struct operands *o, struct error *err) {
     const struct op *op = o->op;
-    for (size_t i = rules[op->kind].n_words; i < MAX_OP_WORDS; i++)
-        if (op->words[i] != 0)
-            return fail(err, "it has too many parameters");
     for (size_t i = 0; i < MAX_OP_INPUTS; i++) {
         const bool is_used = i < operation_n_inputs(op);
         if (!o->inputs[i] || (!is_used && op->inputs[i] != 0))

@@ -8,6 +8,10 @@ MUST_CHECK bool operation_check(const struct segment *segment, uint32_t index,
                                 const struct shape_source *shapes, struct value_layout *values,
                                 struct error *err);
 
+/* How many of an operation's words its kind's parameters take; all, for an unknown kind. The rest
+ * of the union may hold anything. */
+uint32_t operation_n_words(uint32_t kind);
+
 /* These take a checked operation. */
 uint32_t operation_n_inputs(const struct op *op);
 uint64_t operation_features(const struct op *op);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/base/buffer.h"
+#include "engine/graph/operations.h"
 #include "kernels/numbers.h"
 #include "proto/encoding.h"
 
@@ -56,6 +57,9 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
                              .weights = {0, 65535, i, i % 2, 0, i % 5},
                              .state = i,
                              .words = {0x3EAAAAAB, i % 3, i % 4}};
+    for (struct op *op = ops; op < ops + MAX_OPS; op++)
+        for (size_t i = operation_n_words(op->kind); i < MAX_OP_WORDS; i++)
+            op->words[i] = 0; /* it does not travel */
     struct segment segment = {.limits = {1, 2, 3, 4, 5, 6},
                               .input_width = 5,
                               .outputs = {7, 0, 8},
@@ -87,7 +91,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
     static float frequencies[MAX_HEAD_SIZE / 2 + 1];
     Wire__Op *inputs = &(Wire__Op){.n_inputs = 6, .inputs = numbers};
     Wire__Op *weights = &(Wire__Op){.n_weights = 7, .weights = numbers};
-    Wire__Op *words = &(Wire__Op){.n_words = 4, .words = numbers};
+    Wire__Op *words = &(Wire__Op){.kind = OP_NORM, .n_words = 2, .words = numbers};
     Wire__Rope *rope =
         &(Wire__Rope){.n_frequencies = COUNT_OF(frequencies), .frequencies = frequencies};
     const struct {
@@ -95,7 +99,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
         const char *fault;
     } cases[] = {
         {{.n_ops = 1, .ops = &inputs}, "operation 0: 6 inputs"},
-        {{.n_ops = 1, .ops = &words}, "operation 0: 4 parameters"},
+        {{.n_ops = 1, .ops = &words}, "operation 0: 2 parameters"},
         {{.n_ports = PORT_COUNT + 1}, "4 outputs"},
         {{.n_ops = 1, .ops = &weights}, "operation 0: 7 weights"},
         {{.n_ropes = 1, .ropes = &rope}, "rope 0: 257 frequencies"},

@@ -221,8 +221,6 @@ static void each_fault_is_named(void **state) {
         {AT(OP(MATMUL).weights[0]), UNWRITTEN, "not fully written"},
         {AT(OP(MATMUL).weights[0]), HANDLE_LIMIT, "unknown"},
         {AT(OP(MATMUL).weights[1]), MATRIX, "its bias"},
-        {AT(OP(NORM).words[1]), 1, "too many parameters"},
-        {AT(OP(ADD).words[0]), 1, "too many parameters"},
         {AT(OP(ADD).inputs[2]), NORM, "cannot read value 1"},
         {AT(OP(ADD).state), PAGES, "it takes no state"},
         {AT(OP(ROPE).rope.follows_length), 1, "no like one after it"},
