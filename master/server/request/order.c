@@ -30,12 +30,14 @@ static bool apply_template(const struct served *served, json_t *body, struct cha
         !field_flag(body, "add_generation_prompt", &request.add_generation_prompt, err))
         return false;
     json_t *variables = variables_read(served, body, &chat->skips_thinking, err);
+    if (!variables)
+        return false;
     request.messages = field(body, "messages");
     request.tools = chat->tools.all;
     request.variables = variables;
     request.skips_thinking = chat->skips_thinking;
-    const bool ok = variables && (as_text ? chat_template_render : chat_template_encode)(
-                                     served->template, &request, out, err);
+    const bool ok = (as_text ? chat_template_render : chat_template_encode)(served->template,
+                                                                            &request, out, err);
     json_decref(variables);
     return ok;
 }
