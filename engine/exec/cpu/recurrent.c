@@ -101,6 +101,7 @@ static void run_head(const void *context, size_t head, void *scratch) {
     const struct state_shape *shape = &job->state->shape;
     const size_t head_floats = (size_t)shape->key_size * shape->value_size;
     struct chunk *chunk = scratch;
+    assert(shape->key_size > 0);
     for (size_t i = 0; i < shape->key_size; i++) { /* an RMS norm leaves the root of the size */
         chunk->key_scales[i] = 1 / sqrtf((float)shape->key_size);
         chunk->query_scales[i] = 1 / (float)shape->key_size;
