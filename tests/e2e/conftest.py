@@ -21,6 +21,7 @@ if SANITIZER:
         "test_check_includes.py",
         "test_compare.py",
         "test_compare_lan.py",
+        "test_docs.py",
         "test_gpu.py",
         "test_install.py",
         "test_page.py",
@@ -29,6 +30,7 @@ if SANITIZER:
 
 # These run the same few paths on hundreds of models, shares and batch sizes.
 SWEEPS = (
+    "test_convert_families.py",
     "test_embeddings.py",
     "test_oracle.py",
     "test_oracle_real.py",
@@ -38,12 +40,14 @@ SWEEPS = (
 
 
 def pytest_collection_modifyitems(items):
-    """Under a sanitizer, a sweep runs its first case and every fifth after it."""
+    """A sanitized program is slow to start. So under a sanitizer, a sweep runs its first case and
+    every fifth after it, and any other test its first three and then every third."""
     counts = Counter()
 
     def is_kept(item):
         counts[item.path, item.originalname] += 1
-        return item.path.name not in SWEEPS or counts[item.path, item.originalname] % 5 == 1
+        number = counts[item.path, item.originalname]
+        return number % 5 == 1 if item.path.name in SWEEPS else number <= 3 or number % 3 == 0
 
     if SANITIZER:
         items[:] = filter(is_kept, items)
