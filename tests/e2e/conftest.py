@@ -27,27 +27,20 @@ if SANITIZER:
         "test_page.py",
         "test_processors.py",
     ]
+    # These are slow, and the oracle's, the splits' and the unit tests run the same code.
+    collect_ignore += ["test_oracle_real.py", "test_planner.py", "test_same_answer.py"]
 
-# These run the same few paths on hundreds of models, shares and batch sizes.
-SWEEPS = (
-    "test_convert_families.py",
-    "test_embeddings.py",
-    "test_oracle.py",
-    "test_oracle_real.py",
-    "test_same_answer.py",
-    "test_tensor_split.py",
-)
+TRAINED = ("test_the_real_hub_gives_a_whole_model", "test_a_real_models_vectors_agree")
 
 
 def pytest_collection_modifyitems(items):
-    """A sanitized program is slow to start. So under a sanitizer, a sweep runs its first case and
-    every fifth after it, and any other test its first three and then every third."""
+    """A sanitized program is slow, above all to start. So under a sanitizer, a test runs its first
+    case and every fifth after it, and none runs a trained model."""
     counts = Counter()
 
     def is_kept(item):
         counts[item.path, item.originalname] += 1
-        number = counts[item.path, item.originalname]
-        return number % 5 == 1 if item.path.name in SWEEPS else number <= 3 or number % 3 == 0
+        return counts[item.path, item.originalname] % 5 == 1 and item.originalname not in TRAINED
 
     if SANITIZER:
         items[:] = filter(is_kept, items)

@@ -28,6 +28,7 @@ foreach name, set : simulated_sets
             c_args: kernel_flags + avx2_flags + [
                 '-DSIMD_VECTOR="kernels/@0@"'.format(set[1]),
                 '-include', 'tests/kernels/simulated/intrinsics.h',
+                '-DROLLED_KERNELS', # unrolled through SIMDe, they compile for minutes
                 '-Wno-psabi', # 512-bit arguments, in a build without AVX-512
             ],
             include_directories: root,
