@@ -47,6 +47,16 @@ def test_long_rope_follows_each_sequences_own_length(window):
                     ]
 
 
+def test_a_short_text_in_a_long_context_takes_the_short_factors():
+    def odds(original_context):
+        keys = {"rope.scaling.original_context_length": original_context}
+        path = model_file(build(Case("phi3", "q4_k_m", keys=keys, long_rope=True)))
+        with Server(path, "-c", 1024) as server:
+            return complete(server, TOKENS[:70], 2)["completion_probabilities"]
+
+    assert odds(100) == odds(4096) != odds(50)
+
+
 def test_a_request_stays_within_the_trained_context_in_a_larger_pool():
     path = tiny_model(layers=2, metadata={"llama.context_length": 128})
     with Server(path, "-c", 1024) as server:
