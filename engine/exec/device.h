@@ -89,6 +89,7 @@ struct device_ops {
 struct device {
     const struct device_ops *ops;
     struct device_info info;
+    double result_seconds; /* for which the latest collected result kept it busy */
 };
 
 static inline void device_free(struct device *device) {

@@ -181,6 +181,7 @@ static bool collect(struct device *base, const struct step_result **result, stru
         return fail(err, "%s", device->failure.message);
     if (has_result) {
         const struct slot *slot = &device->slots[device->n_collected++ % N_SLOTS];
+        base->result_seconds = slot->busy_seconds;
         device->busy_seconds += slot->busy_seconds;
         *result = &slot->result;
     }

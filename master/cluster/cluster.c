@@ -58,6 +58,7 @@ bool cluster_load(struct cluster *cluster, struct error *err) {
 void cluster_free(struct cluster *cluster) {
     if (!cluster)
         return;
+    recovery_learn_speeds(cluster);
     membership_clear(&cluster->membership);
     candidates_close(&cluster->candidates);
     pipeline_free(cluster->pipeline);

@@ -240,7 +240,8 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     struct node *node = buffer_extend(&p->placement->nodes, sizeof *node);
     if (!node)
         return fail_no_memory(err);
-    *node = (struct node){.candidate = &p->candidates[candidate->is_master ? 0 : index]};
+    *node = (struct node){.candidate = &p->candidates[candidate->is_master ? 0 : index],
+                          .workload = plan_workload(&p->plan, planned)};
     const struct subgraph *made = &node->subgraph;
     if (!subgraph_init(&node->subgraph, p->model, &share, &p->placement->limits,
                        p->settings->cache_format, err))
@@ -308,7 +309,7 @@ bool placement_init(struct placement *placement, const struct model *model,
     const bool ok = prepare(&planner, candidates->count, err) && settle(&planner, err);
     if (ok)
         conclude(&planner, candidates->are_measured);
-    free(planner.units);
+    placement->units = planner.units;
     free(planner.plan.nodes);
     return ok;
 }
@@ -318,6 +319,8 @@ void placement_clear(struct placement *placement) {
         subgraph_clear(&BUFFER_ITEMS(&placement->nodes, struct node)[i].subgraph);
     }
     buffer_free(&placement->nodes);
+    free(placement->units);
+    placement->units = NULL;
 }
 
 static bool is_same_range(struct range a, struct range b) {

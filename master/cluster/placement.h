@@ -6,7 +6,8 @@
 #include "master/cluster/nodes/node.h"
 
 struct placement {
-    struct buffer nodes; /* of struct node: those that hold something, in order */
+    struct buffer nodes;      /* of struct node: those that hold something, in order */
+    struct layer_cost *units; /* which their workloads borrow */
     struct segment_limits limits;
     uint32_t n_context;
     struct pacing pacing;

@@ -18,6 +18,7 @@
 #include "engine/base/clock.h"
 #include "master/cluster/explanation.h"
 #include "master/cluster/load/upload.h"
+#include "master/cluster/membership/learning.h"
 #include "master/cluster/membership/memory.h"
 #include "master/cluster/state.h"
 
@@ -281,6 +282,14 @@ static void take_as_first_plan(struct cluster *cluster) {
                               membership_expects(&cluster->membership, INFINITY);
 }
 
+void recovery_learn_speeds(struct cluster *cluster) {
+    size_t n_nodes;
+    const struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
+    if (cluster->is_ready)
+        learning_update(&cluster->candidates, nodes, n_nodes, pipeline_paces(cluster->pipeline),
+                        model_info(cluster->model));
+}
+
 bool recovery_first_plan(struct cluster *cluster, struct error *err) {
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
     repair.again = NULL;
@@ -299,6 +308,7 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
                      struct error *err) {
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
     const bool has_just_failed = cluster->is_ready;
+    recovery_learn_speeds(cluster);
     repair.may_end_quarantine = !has_just_failed;
     repair.may_cramp = true;
     cluster->is_ready = false;
@@ -361,6 +371,7 @@ static bool review(struct cluster *cluster, bool has_lost) {
 
 bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
     struct membership *membership = &cluster->membership;
+    recovery_learn_speeds(cluster);
     if (!cluster->settings.recovers)
         return false;
     membership_tell_all(membership, MEMBER_RESTED);

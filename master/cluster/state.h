@@ -22,6 +22,9 @@ struct cluster {
     struct range bad_units; /* that have given it on two */
 };
 
+/* Corrects the nodes' speeds by their steps so far, for the plans to come. */
+void recovery_learn_speeds(struct cluster *cluster);
+
 /* The first plan, with a wait for the workers that were lost while they were measured. */
 MUST_CHECK bool recovery_first_plan(struct cluster *cluster, struct error *err);
 /* Loads the placement, or what takes its place as workers are lost. */

@@ -69,6 +69,8 @@ static void append_candidate(const struct candidate *candidate, int name_width,
     else
         buffer_printf(out, "%11s %8s  ", "", "");
     plan_text_device(hardware->description, hardware->n_threads, out);
+    if (candidate_has_learnt(candidate))
+        buffer_append_text(out, ", speed from earlier runs");
     if (profile->speed.contention > 0)
         buffer_printf(out, ", %.0f%% taken by other programs", 100 * profile->speed.contention);
     buffer_append_text(out, "\n");
@@ -136,11 +138,12 @@ static json_t *make_node(const struct cluster *cluster, const struct candidate *
     const struct backend_info *hardware = &candidate->info.hardware;
     const struct profile *profile = &candidate->profile;
     return json_pack(
-        "{so so si sI so so so so so so}", "name", json_build_text(candidate->info.name), "device",
-        json_build_text(hardware->description), "n_threads", (int)hardware->n_threads, "free_bytes",
-        (json_int_t)min_size(hardware->free_bytes, INT64_MAX), "read_bytes_per_s",
+        "{so so si sI so so sb so so so so}", "name", json_build_text(candidate->info.name),
+        "device", json_build_text(hardware->description), "n_threads", (int)hardware->n_threads,
+        "free_bytes", (json_int_t)min_size(hardware->free_bytes, INT64_MAX), "read_bytes_per_s",
         positive(profile->speed.read_bytes_per_s), "multiplies_per_s",
-        positive(profile->speed.multiplies_per_s), "contention",
+        positive(profile->speed.multiplies_per_s), "is_learnt", candidate_has_learnt(candidate),
+        "contention",
         profile->speed.read_bytes_per_s > 0 ? json_real(profile->speed.contention) : json_null(),
         "round_trip_s", positive(profile->link.round_trip_s), "link_bytes_per_s",
         positive(profile->link.bytes_per_s), "share", find_share(cluster, candidate));

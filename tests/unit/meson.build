@@ -22,6 +22,7 @@ foreach name : [
     'keys',
     'lease',
     'narrow',
+    'paces',
     'plan',
     'plan_modes',
     'pool',

@@ -30,7 +30,7 @@ static bool measure(struct device *device, const struct speed_trial *trial, stru
     return true;
 }
 
-/* With `settings.remeasures`, they are strangers. If not, they are those of the survey before, with
+/* With `settings.remeasures`, they are strangers. If not, they are those of the call before, with
  * their workers restarted. The first `n_listed` are listed. */
 static void profile(struct scripted *scripts, size_t count, size_t n_listed,
                     struct cluster_settings settings) {
@@ -42,11 +42,12 @@ static void profile(struct scripted *scripts, size_t count, size_t n_listed,
         snprintf(info.name, sizeof info.name, "scripted-%zu", i);
         snprintf(info.hardware.description, sizeof info.hardware.description, "%s",
                  scripts[i].kind);
-        scripts[i].device = (struct device){&ops, info};
+        scripts[i].device = (struct device){.ops = &ops, .info = info};
         candidates[1 + i] = (struct candidate){&scripts[i].device, info, .is_listed = i < n_listed};
     }
     struct error err;
-    assert_ok(profile_all(candidates, 1 + count, &(struct model_info){.weight_bytes = 1 << 30},
+    assert_ok(profile_all(candidates, 1 + count,
+                          &(struct model_info){.architecture = "any", .weight_bytes = 1 << 30},
                           &settings, &err),
               err);
     for (size_t i = 0; i < count; i++)

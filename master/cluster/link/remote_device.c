@@ -283,6 +283,7 @@ static bool collect(struct device *device, const struct step_result **result, st
         return false;
     if (remote->n_collected < remote->n_results) {
         const struct answer *answer = &remote->answers[remote->n_collected++ % N_ANSWERS];
+        device->result_seconds = answer->stats.busy_seconds - remote->stats.busy_seconds;
         remote->stats = answer->stats;
         *result = &answer->result;
     }

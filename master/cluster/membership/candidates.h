@@ -27,5 +27,8 @@ bool candidates_is_device_used(const struct candidates *candidates, size_t owner
 static inline bool candidate_is_worker(const struct candidate *candidate) {
     return candidate->device && candidate->device->ops->check;
 }
+static inline bool candidates_are_same_kind(const struct candidate *a, const struct candidate *b) {
+    return backend_info_is_alike(&a->info.hardware, &b->info.hardware);
+}
 void candidate_forget_holding(struct candidate *candidate);
 void candidate_close(struct candidate *candidate);

@@ -138,7 +138,7 @@ static void adopt(struct membership *membership, size_t id, struct device *devic
     candidate->device = device;
     tell(membership, id, MEMBER_RECONNECTED);
     if (!is_known) /* a worker's failure shows in its check, and an interrupt leaves defaults */
-        (void)!profile_worker(candidate, membership->model, membership->settings,
+        (void)!profile_worker(membership->candidates, id, membership->model, membership->settings,
                               &(struct error){""});
     is_alive(membership, id, false);
 }

@@ -5,32 +5,22 @@
 #include <time.h>
 
 #include "kernels/numbers.h"
+#include "master/cluster/membership/learning.h"
 #include "master/cluster/store/cache_file.h"
 
 #define SPEED_FOLDER "speeds-v1"
-#define NEAR_SPEED 1.3 /* two timings of one busy machine differ by less */
 #define LEAST_OWN_TIME 0.1
 
 enum { SPEED_FRESH_S = 60 * 60, SUSPECT_FRESH_S = 2 * 60 };
-/* Each device in doubt gets a few more trials. A slow spell can last seconds, so those that are
+/* Each suspect device gets a few more trials. A slow spell can last seconds, so those that are
  * worth a wait get further ones, until the second number has been run on all devices together. */
 enum { RETRIALS_EACH = 2, MOST_RETRIALS = 10 };
 
-struct speed_note {
+struct stored_speed {
     struct speed speed;
     uint64_t worker;
     int64_t measured_at;
 };
-
-/* 1 or more. */
-static double distance(struct speed a, struct speed b) {
-    return exp(fmax(fabs(log(a.read_bytes_per_s / b.read_bytes_per_s)),
-                    fabs(log(a.multiplies_per_s / b.multiplies_per_s))));
-}
-
-static bool is_same_kind(const struct candidate *a, const struct candidate *b) {
-    return backend_info_is_alike(&a->info.hardware, &b->info.hardware);
-}
 
 static bool falls_short(struct speed speed, struct speed of) {
     return speed.read_bytes_per_s * NEAR_SPEED < of.read_bytes_per_s ||
@@ -71,7 +61,7 @@ static enum stake stake_at_start(const struct candidate *candidates, size_t coun
 struct reading {
     struct candidate *candidate;
     struct buffer key;
-    struct speed old; /* zeros if there is no note */
+    struct speed old; /* zeros if none is stored */
     enum stake stake;
     bool is_measured;
     unsigned n_trials;
@@ -83,8 +73,8 @@ static bool measure_once(struct reading *reading, const struct speed_trial *tria
     struct speed found;
     if (!candidate->device->ops->measure(candidate->device, trial, &found, err))
         return fail_within(err, "%s", candidate->info.name);
-    candidate->profile.speed = faster_of(candidate->profile.speed, found);
-    reading->is_measured = candidate->profile.speed.read_bytes_per_s > 0;
+    candidate->trial = faster_of(candidate->trial, found);
+    reading->is_measured = candidate->trial.read_bytes_per_s > 0;
     reading->n_trials++;
     return true;
 }
@@ -98,13 +88,13 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
                   info->hardware.description, info->hardware.n_threads,
                   !info->worker && settings->cpu.cpus ? settings->cpu.cpus : "", trial->format,
                   ilogb((double)min_size(trial->model_bytes, 1 << 29)));
-    struct speed_note note;
+    struct stored_speed stored;
     if (!settings->remeasures &&
-        cache_file_recall(SPEED_FOLDER, &reading->key, &note, sizeof note)) {
-        reading->old = note.speed;
-        const bool is_same_worker = note.worker == info->worker || reading->stake == STAKE_ADVICE;
+        cache_file_recall(SPEED_FOLDER, &reading->key, &stored, sizeof stored)) {
+        reading->old = stored.speed;
+        const bool is_same_worker = stored.worker == info->worker || reading->stake == STAKE_ADVICE;
         if (info->others_bytes > 0 ||
-            (is_same_worker && llabs(time(NULL) - note.measured_at) < SPEED_FRESH_S))
+            (is_same_worker && llabs(time(NULL) - stored.measured_at) < SPEED_FRESH_S))
             return true;
     }
     return !reading->candidate->device || !(info->formats >> trial->format & 1) ||
@@ -116,10 +106,9 @@ static struct speed expected_speed(const struct reading *reading, const struct r
                                    size_t count) {
     struct speed expected = reading->old;
     for (size_t i = 0; i < count && reading->old.read_bytes_per_s == 0; i++)
-        if (&all[i] != reading && is_same_kind(all[i].candidate, reading->candidate))
-            expected =
-                faster_of(expected, unhindered(all[i].is_measured ? all[i].candidate->profile.speed
-                                                                  : all[i].old));
+        if (&all[i] != reading && candidates_are_same_kind(all[i].candidate, reading->candidate))
+            expected = faster_of(
+                expected, unhindered(all[i].is_measured ? all[i].candidate->trial : all[i].old));
     return expected;
 }
 
@@ -129,7 +118,7 @@ static bool is_suspect(const struct reading *reading, const struct reading *all,
     if (!reading->is_measured)
         return false;
     const struct speed expected = expected_speed(reading, all, count);
-    return expected.read_bytes_per_s > 0 ? falls_short(reading->candidate->profile.speed, expected)
+    return expected.read_bytes_per_s > 0 ? falls_short(reading->candidate->trial, expected)
                                          : reading->n_trials < 2 && reading->stake != STAKE_ADVICE;
 }
 
@@ -137,8 +126,7 @@ static bool is_suspect(const struct reading *reading, const struct reading *all,
 static bool is_worth_a_wait(const struct reading *reading, const struct reading *all,
                             size_t count) {
     return reading->stake == STAKE_HIGH && reading->candidate->is_listed &&
-           falls_short(unhindered(reading->candidate->profile.speed),
-                       expected_speed(reading, all, count));
+           falls_short(unhindered(reading->candidate->trial), expected_speed(reading, all, count));
 }
 
 static bool retry_suspect(struct reading *readings, size_t count, const struct speed_trial *trial,
@@ -159,19 +147,19 @@ static bool retry_suspect(struct reading *readings, size_t count, const struct s
     return true;
 }
 
-/* A speed that is still in doubt is used now, and its note is dated so that it soon goes stale. If
+/* A speed that is still suspect is used now, and its file is dated so that it soon goes stale. If
  * the next trial agrees with it, the device has really slowed. */
-static void finish_reading(struct reading *reading, bool is_in_doubt) {
+static void finish_reading(struct reading *reading, bool is_provisional) {
     struct candidate *candidate = reading->candidate;
     if (reading->is_measured)
-        reading->old.contention = candidate->profile.speed.contention;
-    if (!reading->is_measured || distance(candidate->profile.speed, reading->old) < NEAR_SPEED)
-        candidate->profile.speed = reading->old;
-    const int64_t measured_at = time(NULL) - (is_in_doubt ? SPEED_FRESH_S - SUSPECT_FRESH_S : 0);
-    const struct speed_note note = {candidate->profile.speed, candidate->info.worker,
-                                    candidate->info.others_bytes > 0 ? 0 : measured_at};
+        reading->old.contention = candidate->trial.contention;
+    if (!reading->is_measured || speeds_are_near(candidate->trial, reading->old))
+        candidate->trial = reading->old;
+    const int64_t measured_at = time(NULL) - (is_provisional ? SPEED_FRESH_S - SUSPECT_FRESH_S : 0);
+    const struct stored_speed stored = {candidate->trial, candidate->info.worker,
+                                        candidate->info.others_bytes > 0 ? 0 : measured_at};
     if (reading->is_measured)
-        cache_file_write(SPEED_FOLDER, &reading->key, &note, sizeof note);
+        cache_file_write(SPEED_FOLDER, &reading->key, &stored, sizeof stored);
 }
 
 static bool find_speeds(struct candidate *candidates, size_t count, const struct model_info *model,
@@ -191,42 +179,12 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
     for (size_t i = 0; i < count; i++) {
         if (ok)
             finish_reading(&readings[i], is_suspect(&readings[i], readings, count));
+        if (ok && !settings->remeasures)
+            learning_recall(&candidates[i], model);
         buffer_free(&readings[i].key);
     }
     free(readings);
     return ok;
-}
-
-static bool are_alike(const struct candidate *a, const struct candidate *b) {
-    return is_same_kind(a, b) && distance(a->profile.speed, b->profile.speed) < NEAR_SPEED;
-}
-
-/* Like machines get one speed, so that noise does not make their shares differ. */
-static bool level_like_devices(struct candidate *candidates, size_t count, struct error *err) {
-    size_t *leaders = calloc(count + 1, sizeof *leaders);
-    if (!leaders)
-        return fail_no_memory(err);
-    for (size_t i = 0; i < count; i++)
-        while (leaders[i] < i && (leaders[leaders[i]] != leaders[i] ||
-                                  !are_alike(&candidates[leaders[i]], &candidates[i])))
-            leaders[i]++;
-    for (size_t leader = 0; leader < count; leader++) {
-        struct speed sum = {0};
-        double n = 0;
-        for (size_t i = leader; i < count; i++)
-            if (leaders[i] == leader) {
-                sum.read_bytes_per_s += candidates[i].profile.speed.read_bytes_per_s;
-                sum.multiplies_per_s += candidates[i].profile.speed.multiplies_per_s;
-                sum.contention += candidates[i].profile.speed.contention;
-                n++;
-            }
-        for (size_t i = leader; i < count; i++)
-            if (leaders[i] == leader)
-                candidates[i].profile.speed = (struct speed){
-                    sum.read_bytes_per_s / n, sum.multiplies_per_s / n, sum.contention / n};
-    }
-    free(leaders);
-    return true;
 }
 
 /* The first candidate is the master, and if there are others, one of them is too. */
@@ -238,19 +196,18 @@ bool profile_all(struct candidate *candidates, size_t count, const struct model_
             !profile_link(&candidates[i], model, settings, err))
             return fail_within(err, "%s", candidates[i].info.name);
     const enum stake stake = stake_at_start(candidates + first, count - first, settings);
-    if (!find_speeds(candidates + first, count - first, model, settings, stake, err) ||
-        !level_like_devices(candidates + first, count - first, err))
-        return false;
-    for (size_t i = first; i < count; i++)
-        if (candidates[i].is_master)
-            candidates[0].profile = candidates[i].profile;
-    return true;
+    return find_speeds(candidates + first, count - first, model, settings, stake, err) &&
+           learning_set_speeds(candidates, count, err);
 }
 
-bool profile_worker(struct candidate *candidate, const struct model_info *model,
+bool profile_worker(struct candidates *candidates, size_t index, const struct model_info *model,
                     const struct cluster_settings *settings, struct error *err) {
+    struct candidate *candidate = &candidates->items[index];
     candidate->profile = (struct profile){0};
+    candidate->trial = (struct speed){0};
+    candidate->learnt = (struct learnt_rates){0};
     return (profile_link(candidate, model, settings, err) ||
             fail_within(err, "%s", candidate->info.name)) &&
-           find_speeds(candidate, 1, model, settings, STAKE_SOME, err);
+           find_speeds(candidate, 1, model, settings, STAKE_SOME, err) &&
+           learning_set_speeds(candidates->items, candidates->count, err);
 }

@@ -1,4 +1,5 @@
-/* Finds each device's and each link's speed, by measuring or from the master's cache.
+/* Finds each device's and each link's speed, by a trial or from the master's cache. Real steps
+ * correct a device's later (learning.h).
  *
  * A figure is kept for as long as new measurements are near it. The plan, a pure function of the
  * figures, then stays the same from start to start, and so workers already have their weights. */
@@ -13,7 +14,8 @@ MUST_CHECK bool profile_all(struct candidate *candidates, size_t count,
 
 /* The same for a worker that comes later. An answer may be paused, so it waits out no slow spell.
  */
-MUST_CHECK bool profile_worker(struct candidate *candidate, const struct model_info *model,
+MUST_CHECK bool profile_worker(struct candidates *candidates, size_t index,
+                               const struct model_info *model,
                                const struct cluster_settings *settings, struct error *err);
 
 /* Fills the link of one worker's profile. */

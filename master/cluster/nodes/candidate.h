@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/exec/device.h"
+#include "master/cluster/plan/paces.h"
 #include "master/cluster/plan/plan.h"
 
 /* What a device has been given. */
@@ -10,11 +11,19 @@ struct holding {
     bool is_touched;       /* it may have more than those */
 };
 
+/* What a device's steps with this model have shown. It is also the form of a cache file. */
+struct learnt_rates {
+    double rates[BOUND_COUNT]; /* the two of a struct speed; 0 where the trial's stands */
+    int64_t confirmed_at;
+};
+
 /* A device that the planner may use. */
 struct candidate {
     struct device *device; /* NULL if it is only supposed, or while its worker is lost */
     struct device_info info;
-    struct profile profile;
+    struct profile profile; /* what plans go by, which follows from the next two */
+    struct speed trial;
+    struct learnt_rates learnt;
     bool is_master; /* the master's CPU */
     bool is_listed; /* if not, it is only for advice */
     bool is_used;
@@ -22,6 +31,11 @@ struct candidate {
     struct range units; /* its layers in the latest plan, with the output as one more */
     struct holding holding;
 };
+
+static inline bool candidate_has_learnt(const struct candidate *candidate) {
+    return candidate->learnt.rates[BOUND_BY_READING] > 0 ||
+           candidate->learnt.rates[BOUND_BY_MULTIPLYING] > 0;
+}
 
 struct cluster_node {
     const struct device_info *device;

@@ -1,5 +1,7 @@
 #include "master/cluster/nodes/node.h"
 
+#include <math.h>
+
 #include "engine/exec/nan_trace.h"
 #include "kernels/numbers.h"
 #include "master/cluster/nodes/layers_text.h"
@@ -113,7 +115,10 @@ static bool collect(struct node *node, const struct step_result **result, struct
     struct device *device = node_device(node);
     if (!device->ops->collect(device, result, err))
         return node_fail(node, err);
-    node->n_uncollected -= *result != NULL;
+    if (*result) {
+        node->n_uncollected--;
+        node->busy_s += device->result_seconds;
+    }
     return true;
 }
 
@@ -126,6 +131,28 @@ bool node_collect(struct node *node, const struct step *step, const struct reduc
            ((check_result(subgraph, expected_size(subgraph, step, reduce), *result, err) ||
              node_fail(node, err)) &&
             check_numbers(node, step, reduce, *result, err));
+}
+
+static struct step_load load_of(const struct step *step) {
+    struct step_load load = {.n_rows = step->n_rows, .n_outputs = step->n_outputs};
+    for (size_t i = 0; i < step->n_rows; i++) {
+        load.n_sequences += i == 0 || step->rows[i].sequence != step->rows[i - 1].sequence;
+        load.position += step->rows[i].position / load.n_rows;
+    }
+    return load;
+}
+
+struct step_timing node_take_timing(struct node *node, const struct step *step) {
+    struct step_timing timing = {.n_rows = step->n_rows, .busy_s = node->busy_s};
+    struct speed speed = node->candidate->trial;
+    node->busy_s = 0;
+    if (speed.read_bytes_per_s == 0 || speed.multiplies_per_s == 0 || step->port != PORT_LOGITS)
+        return timing;
+    const struct step_load load = load_of(step);
+    timing.predicted_s = workload_seconds(&node->workload, speed, load);
+    speed.multiplies_per_s = INFINITY;
+    timing.reading_s = workload_seconds(&node->workload, speed, load);
+    return timing;
 }
 
 bool node_discard_results(struct node *node) {

@@ -20,7 +20,9 @@ struct node {
     struct candidate *candidate; /* its device's owner */
     struct subgraph subgraph;
     struct cluster_node summary;
+    struct workload workload;
     size_t n_uncollected;
+    double busy_s; /* for the results since its latest timing */
     struct fault fault;
 };
 
@@ -37,6 +39,10 @@ MUST_CHECK bool node_collect(struct node *node, const struct step *step,
                              const struct reduce *reduce, const struct step_result **result,
                              struct error *err);
 MUST_CHECK bool node_check(struct node *node, struct error *err);
+
+/* For a step whose last result it has just given. Nothing is predicted without a trial, or for a
+ * step that stops short of the logits. */
+struct step_timing node_take_timing(struct node *node, const struct step *step);
 
 /* Drops the results that have come. Returns whether a sound device still owes some. */
 bool node_discard_results(struct node *node);

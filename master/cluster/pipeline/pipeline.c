@@ -16,6 +16,7 @@ struct flight {
     struct step step;
     struct buffer arrays;      /* the step's */
     struct buffer activations; /* the input of the stage that has it */
+    struct buffer timings;     /* of struct step_timing: one for each node that it has passed */
 };
 
 /* Counts of steps, which pass each stage in the order of starting. */
@@ -31,6 +32,7 @@ struct pipeline {
     struct tensor_group *group; /* the last stage, if it has several nodes */
     struct flight *flights;     /* a ring */
     struct pollfd *descriptors;
+    struct paces *paces;
 };
 
 static bool make_stages(struct pipeline *pipeline, struct error *err) {
@@ -42,7 +44,8 @@ static bool make_stages(struct pipeline *pipeline, struct error *err) {
     pipeline->stages = calloc(pipeline->n_nodes + 1, sizeof *pipeline->stages);
     pipeline->flights = calloc(pipeline->n_nodes + 1, sizeof *pipeline->flights);
     pipeline->descriptors = calloc(pipeline->n_nodes + 1, sizeof *pipeline->descriptors);
-    if (!pipeline->stages || !pipeline->flights || !pipeline->descriptors)
+    pipeline->paces = paces_new(pipeline->n_nodes);
+    if (!pipeline->stages || !pipeline->flights || !pipeline->descriptors || !pipeline->paces)
         return fail_no_memory(err);
     return n_whole == pipeline->n_nodes ||
            (pipeline->group =
@@ -65,13 +68,19 @@ void pipeline_free(struct pipeline *pipeline) {
         return;
     for (size_t i = 0; pipeline->flights && i < pipeline->n_flights; i++) {
         buffer_free(&pipeline->flights[i].arrays);
+        buffer_free(&pipeline->flights[i].timings);
         buffer_free(&pipeline->flights[i].activations);
     }
     tensor_group_free(pipeline->group);
+    paces_free(pipeline->paces);
     free(pipeline->stages);
     free(pipeline->flights);
     free(pipeline->descriptors);
     free(pipeline);
+}
+
+const struct paces *pipeline_paces(const struct pipeline *pipeline) {
+    return pipeline->paces;
 }
 
 static uint64_t n_under_way(const struct pipeline *pipeline) {
@@ -141,6 +150,7 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
     struct flight *flight = flight_of(pipeline, pipeline->stages[0].n_arrived);
     const size_t width = model_info(pipeline->model)->width;
     buffer_truncate(&flight->activations, 0);
+    buffer_truncate(&flight->timings, 0);
     float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
     if (!rows || !copy_step(flight, step))
         return fail_no_memory(err);
@@ -149,6 +159,16 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
             return false;
     *serial = ++pipeline->stages[0].n_arrived;
     return feed(pipeline, 0, err);
+}
+
+static void time_stage(struct pipeline *pipeline, size_t index, struct flight *flight) {
+    const size_t end = is_group(pipeline, index) ? pipeline->n_nodes : index + 1;
+    for (size_t i = index; i < end; i++) {
+        const struct step_timing timing = node_take_timing(&pipeline->nodes[i], &flight->step);
+        buffer_append(&flight->timings, &timing, sizeof timing);
+    }
+    if (BUFFER_COUNT(&flight->timings, struct step_timing) == pipeline->n_nodes)
+        paces_add(pipeline->paces, BUFFER_ITEMS(&flight->timings, struct step_timing));
 }
 
 /* Hands on all that a stage has finished. The last stage's first result ends that. */
@@ -167,6 +187,7 @@ static bool drain(struct pipeline *pipeline, size_t index, struct finished_step 
         if (!result)
             return true;
         stage->n_done++;
+        time_stage(pipeline, index, flight);
         if (index + 1 == pipeline->n_stages) {
             *finished = (struct finished_step){stage->n_done, &flight->step, result};
             return true;

@@ -6,12 +6,16 @@
 #include "engine/model/model.h"
 
 struct node;
+struct paces;
 struct pipeline;
 
 /* The model and the nodes are borrowed. Devices read a pipeline's buffers, so free them first. */
 struct pipeline *pipeline_new(const struct model *model, struct node *nodes, size_t n_nodes,
                               struct error *err);
 void pipeline_free(struct pipeline *pipeline);
+
+/* Of its nodes, in the steps so far. */
+const struct paces *pipeline_paces(const struct pipeline *pipeline);
 
 /* There is room for a step in each stage. With several stages there is a spare place too, for a
  * step with a chunk of a prompt: it travels while they are all busy. */

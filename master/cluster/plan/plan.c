@@ -4,9 +4,8 @@
 #include "kernels/numbers.h"
 #include "master/cluster/plan/parts.h"
 
-#define ROOM_COST                                                                  \
-    1.05 /* the most that a longer context or more slots may slow a chosen plan by \
-          */
+/* The most that a longer context or more slots may slow a chosen plan by. */
+#define ROOM_COST 1.05
 
 const char *split_mode_name(enum split_mode mode) {
     static const char *const names[] = {"layer", "tensor", "auto"};

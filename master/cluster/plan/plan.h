@@ -109,6 +109,22 @@ struct prediction {
 /* These two are for a plan that has been placed. */
 struct prediction plan_predict(const struct plan *plan);
 
+/* The shape of a step. Its rows are at that position on average. */
+struct step_load {
+    double n_rows, n_outputs, n_sequences, position;
+};
+
+/* What a placed node has to compute. It borrows the plan's units. */
+struct workload {
+    const struct layer_cost *units;
+    uint32_t n_units;
+    struct range own_units;
+    double fractions[AXIS_COUNT];
+};
+struct workload plan_workload(const struct plan *plan, const struct plan_node *node);
+/* How long a step keeps the node itself busy, without any wait for others. */
+double workload_seconds(const struct workload *workload, struct speed speed, struct step_load load);
+
 /* How to cut prompts so that the stages stay busy. */
 struct pacing {
     uint32_t n_stages, min_rows, max_rows;

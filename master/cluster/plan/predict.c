@@ -25,11 +25,6 @@ enum {
 #define CONTENDED_SUM_S 200e-6
 #define HAND_OFF_S 40e-6 /* to a device's thread in the master, and back */
 
-/* The shape of a step. */
-struct load {
-    double n_rows, n_outputs, n_sequences, position;
-};
-
 /* The parts of a step that nodes of a tensor split finish together: its work along each axis. */
 struct phases {
     double seconds[AXIS_COUNT];
@@ -64,18 +59,19 @@ static double product_seconds(struct speed speed, double bytes, double multiplie
 /* Rows read only the experts that any of them uses. A node with a part of the experts often gets
  * more than its part of those, and the others wait: for two, by the mean of a normal's size. */
 static double expert_seconds(struct speed speed, const struct op_cost *cost, double part,
-                             double n_rows) {
+                             double n_rows, bool counts_waits) {
     if (!cost->n_experts || n_rows == 0)
         return 0;
     const double used = used_part(cost), read = n_rows > 1 ? 1 - pow(1 - used, n_rows) : used;
-    part += sqrt(2 / M_PI * part * (1 - part) * (1 - read) / (read * cost->n_experts));
+    if (counts_waits)
+        part += sqrt(2 / M_PI * part * (1 - part) * (1 - read) / (read * cost->n_experts));
     return part * read *
            product_seconds(speed, (double)cost->expert_bytes, cost->expert_multiplies,
                            n_rows * used / read);
 }
 
 /* Each sequence reads the positions that it sees, or reads one slot and writes another. */
-static double state_seconds(struct speed speed, const struct op_cost *cost, struct load load) {
+static double state_seconds(struct speed speed, const struct op_cost *cost, struct step_load load) {
     const double n_seen = cost->window ? fmin(load.position, cost->window) : load.position;
     const double bytes = n_seen * (double)cost->block_bytes[STATE_PAGED] / PAGE_TOKENS +
                          2 * (double)cost->block_bytes[STATE_RECURRENT];
@@ -85,33 +81,47 @@ static double state_seconds(struct speed speed, const struct op_cost *cost, stru
 }
 
 static double cost_seconds(struct speed speed, const struct op_cost *cost, double part,
-                           struct load load) {
+                           struct step_load load, bool counts_waits) {
     const double products_s =
         product_seconds(speed, (double)cost->weight_bytes, cost->multiplies, load.n_rows);
     return part * (products_s + state_seconds(speed, cost, load)) +
-           expert_seconds(speed, cost, part, load.n_rows);
+           expert_seconds(speed, cost, part, load.n_rows, counts_waits);
 }
 
 /* Rows without an output are dropped before the last layer's FFN. */
-static struct load load_at(const struct plan *plan, uint32_t unit, enum axis axis,
-                           struct load load) {
-    if (unit + 1 == plan->n_units || (unit + 2 == plan->n_units && axis == AXIS_FFN))
+static struct step_load load_at(uint32_t n_units, uint32_t unit, enum axis axis,
+                                struct step_load load) {
+    if (unit + 1 == n_units || (unit + 2 == n_units && axis == AXIS_FFN))
         load.n_rows = load.n_outputs;
     return load;
 }
 
-static struct phases node_phases(const struct plan *plan, const struct plan_node *node,
-                                 struct load load) {
-    const struct speed speed = plan_speed(node);
+struct workload plan_workload(const struct plan *plan, const struct plan_node *node) {
+    struct workload workload = {.units = plan->units,
+                                .n_units = plan->n_units,
+                                .own_units = {.first = node->first_unit, .count = node->n_units}};
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+        workload.fractions[axis] = plan_fraction(plan, node, axis);
+    return workload;
+}
+
+static struct phases workload_phases(const struct workload *work, struct speed speed,
+                                     struct step_load load, bool counts_waits) {
+    const struct range own = work->own_units;
     struct phases phases = {0};
-    for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
-        const double part = plan_fraction(plan, node, axis);
-        for (uint32_t unit = node->first_unit; unit < node->first_unit + node->n_units; unit++)
-            if (unit_has_axis(&plan->units[unit], axis))
-                phases.seconds[axis] += cost_seconds(speed, &plan->units[unit].parts[axis], part,
-                                                     load_at(plan, unit, axis, load));
-    }
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+        for (uint32_t unit = own.first; unit < own.first + own.count; unit++)
+            if (unit_has_axis(&work->units[unit], axis))
+                phases.seconds[axis] +=
+                    cost_seconds(speed, &work->units[unit].parts[axis], work->fractions[axis],
+                                 load_at(work->n_units, unit, axis, load), counts_waits);
     return phases;
+}
+
+static struct phases node_phases(const struct plan *plan, const struct plan_node *node,
+                                 struct step_load load) {
+    const struct workload workload = plan_workload(plan, node);
+    return workload_phases(&workload, plan_speed(node), load, true);
 }
 
 static double total_seconds(struct phases phases) {
@@ -119,6 +129,11 @@ static double total_seconds(struct phases phases) {
     for (size_t axis = 0; axis < AXIS_COUNT; axis++)
         seconds += phases.seconds[axis];
     return seconds;
+}
+
+double workload_seconds(const struct workload *workload, struct speed speed,
+                        struct step_load load) {
+    return total_seconds(workload_phases(workload, speed, load, false));
 }
 
 static bool is_remote(const struct plan_node *node) {
@@ -139,12 +154,12 @@ static double master_bytes_per_s(const struct plan *plan) {
     return fastest;
 }
 
-static double activation_bytes(const struct plan *plan, struct load load) {
+static double activation_bytes(const struct plan *plan, struct step_load load) {
     return load.n_rows * plan->width * sizeof(float);
 }
 
 static struct stage_time whole_stage(const struct plan *plan, const struct plan_node *node,
-                                     struct load load) {
+                                     struct step_load load) {
     const double bytes = activation_bytes(plan, load);
     const bool is_last = node->first_unit + node->n_units == plan->n_units;
     const double wire_s = is_remote(node) ? bytes / node->profile.link.bytes_per_s : 0;
@@ -182,7 +197,7 @@ static double count_sums(const struct plan *plan, enum axis axis) {
     return n_sums;
 }
 
-static struct stage_time shared_stage(const struct plan *plan, struct load load) {
+static struct stage_time shared_stage(const struct plan *plan, struct step_load load) {
     struct phases slowest = {0};
     double n_remote = 0;
     for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
@@ -219,7 +234,7 @@ static void add_stage(struct step_time *step, const struct plan *plan, struct st
     step->n_stages++;
 }
 
-static struct step_time time_step(const struct plan *plan, struct load load) {
+static struct step_time time_step(const struct plan *plan, struct step_load load) {
     struct step_time step = {0};
     bool has_shared_stage = false;
     for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
@@ -234,13 +249,14 @@ static struct step_time time_step(const struct plan *plan, struct load load) {
 
 struct pacing plan_pacing(const struct plan *plan) {
     enum { MANY = 1024 };
-    const struct step_time once = time_step(plan, (struct load){.n_rows = MANY, .n_sequences = 1});
+    const struct step_time once =
+        time_step(plan, (struct step_load){.n_rows = MANY, .n_sequences = 1});
     for (size_t i = 0; plan->is_batch_sensitive && i < plan->n_nodes; i++)
         if (plan->nodes[i].n_units && plan->nodes[i].is_cpu)
             return (struct pacing){once.n_stages, FIXED_MIN_ROWS, plan->max_step_rows,
                                    FIXED_OVERHEAD_ROWS};
     const struct step_time twice =
-        time_step(plan, (struct load){.n_rows = 2 * MANY, .n_sequences = 1});
+        time_step(plan, (struct step_load){.n_rows = 2 * MANY, .n_sequences = 1});
     const double row_s = (twice.period_s - once.period_s) / MANY;
     return (struct pacing){once.n_stages, 1, plan->max_step_rows,
                            row_s > 0 ? fmax(once.period_s / row_s - MANY, 0) : 0};
@@ -265,7 +281,7 @@ uint32_t pacing_shared_rows(const struct pacing *pacing) {
 static struct rate predict_prompt(const struct plan *plan) {
     const struct pacing pacing = plan_pacing(plan);
     const double n_steps = (double)divide_up(USUAL_PROMPT, pacing_rows(&pacing, USUAL_PROMPT));
-    struct load load = {
+    struct step_load load = {
         .n_rows = USUAL_PROMPT / n_steps, .n_sequences = 1, .position = USUAL_PROMPT / 2.0};
     const struct step_time step = time_step(plan, load);
     load.n_outputs = 1;
@@ -278,7 +294,7 @@ static struct rate predict_answers(const struct plan *plan, uint32_t n_sequences
     const double group =
         fmin(ceil((double)n_sequences / plan_pacing(plan).n_stages), plan->max_step_rows);
     const double n_groups = ceil(n_sequences / group), n = n_sequences / n_groups;
-    const struct load load = {
+    const struct step_load load = {
         .n_rows = n, .n_outputs = n, .n_sequences = n, .position = USUAL_ANSWER / 2.0};
     const struct step_time step = time_step(plan, load);
     const double seconds = fmax(step.latency_s, n_groups * step.period_s);
