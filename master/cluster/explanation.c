@@ -177,6 +177,18 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
     }
 }
 
+void explain_fewer_answers(const struct cluster_settings *settings, uint32_t n_sequences) {
+    if (n_sequences == settings->n_sequences)
+        return;
+    const struct observer user = cluster_user(settings);
+    const uint32_t n_answers = n_sequences / settings->sequences_each;
+    observer_notice(&user,
+                    "the server computes %u answer%s at once (-np), as the recurrent state of %u "
+                    "does not fit in %s",
+                    n_answers, plural(n_answers), settings->n_sequences / settings->sequences_each,
+                    settings->mode == SPLIT_AUTO ? "the fastest plan's memory" : "memory");
+}
+
 void explain_faster_plan(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
                          struct error *line) {
     const struct prediction now = plan_predict(plan);

@@ -20,3 +20,6 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
 /* Writes a line if -sm auto would be clearly faster. The plan becomes that one. */
 void explain_faster_plan(struct plan *plan, const struct candidate *candidates, uint32_t n_context,
                          struct error *line);
+
+/* Tells the user if a server's plan has fewer sequences than the settings wish for. */
+void explain_fewer_answers(const struct cluster_settings *settings, uint32_t n_sequences);

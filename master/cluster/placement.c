@@ -26,7 +26,8 @@ struct planner {
     struct candidate *candidates; /* one for each of the plan's nodes */
     const struct replanning *again;
     bool has_absentees;
-    uint32_t n_ring_pages; /* if windowed layers may have rings */
+    uint32_t n_ring_pages;    /* if windowed layers may have rings */
+    uint32_t least_sequences; /* whose slots come before all else */
     uint32_t least_slots, most_slots;
 };
 
@@ -107,7 +108,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
         p->n_ring_pages = n_ring_pages;
     p->most_slots = cluster_slots(info, settings->n_sequences);
     p->least_slots =
-        (uint32_t)min_size((size_t)LEAST_SLOTS_EACH * settings->n_sequences, p->most_slots);
+        (uint32_t)min_size((size_t)LEAST_SLOTS_EACH * p->least_sequences, p->most_slots);
     p->plan = (struct plan){
         .n_units = info->n_layers + 1,
         .width = info->width,
@@ -293,23 +294,50 @@ static void conclude(struct planner *p, bool is_measured) {
                             &placement->forecast.advice);
 }
 
-bool placement_init(struct placement *placement, const struct model *model,
-                    const struct cluster_settings *settings, struct candidates *candidates,
-                    const struct replanning *again, struct error *err) {
+/* Free the planner's nodes, and clear the placement, even if this fails. */
+static bool place(struct planner *p, size_t n_candidates, struct error *err) {
+    const struct cluster_settings *settings = p->settings;
     const uint32_t n_rows = (uint32_t)min_size(settings->max_step_rows, MAX_STEP_ROWS);
     const uint32_t n_outputs =
         (uint32_t)min_size(max_size(settings->n_sequences, settings->max_step_outputs), n_rows);
-    *placement = (struct placement){
+    *p->placement = (struct placement){
         .limits = {.n_rows = n_rows, .n_outputs = n_outputs, .n_sequences = settings->n_sequences}};
+    const bool ok = prepare(p, n_candidates, err) && settle(p, err);
+    p->placement->units = p->units;
+    return ok;
+}
+
+/* Plans with the slots of only one answer as the least, so that those of the others give way as
+ * snapshots do, and counts the sequences that the slots which fit are enough for. */
+static uint32_t count_fitting_sequences(struct planner p, size_t n_candidates) {
+    const uint32_t each = p.settings->sequences_each;
+    p.least_sequences = each;
+    const uint32_t n_slots = place(&p, n_candidates, &(struct error){""}) ? p.plan.n_slots : 0;
+    placement_clear(p.placement);
+    free(p.plan.nodes);
+    const size_t n_answers = max_size(n_slots / (LEAST_SLOTS_EACH * each), 1);
+    return (uint32_t)min_size(n_answers * each, p.settings->n_sequences);
+}
+
+bool placement_init(struct placement *placement, const struct model *model,
+                    const struct cluster_settings *settings, struct candidates *candidates,
+                    const struct replanning *again, struct error *err) {
+    struct cluster_settings fitted = *settings;
     struct planner planner = {.model = model,
-                              .settings = settings,
+                              .settings = &fitted,
                               .placement = placement,
                               .candidates = candidates->items,
                               .again = again};
-    const bool ok = prepare(&planner, candidates->count, err) && settle(&planner, err);
+    if (again)
+        fitted.n_sequences = again->n_sequences;
+    else if (settings->sequences_each && model_is_recurrent(model_info(model)))
+        fitted.n_sequences = count_fitting_sequences(planner, candidates->count);
+    planner.least_sequences = fitted.n_sequences;
+    const bool ok = place(&planner, candidates->count, err);
+    if (ok && !again)
+        explain_fewer_answers(settings, fitted.n_sequences);
     if (ok)
         conclude(&planner, candidates->are_measured);
-    placement->units = planner.units;
     free(planner.plan.nodes);
     return ok;
 }

@@ -17,6 +17,7 @@ struct placement {
 /* How a later plan follows the first. */
 struct replanning {
     uint32_t n_context;   /* the first plan's, which stays if it can */
+    uint32_t n_sequences; /* the first plan's, which stays */
     uint32_t n_tokens;    /* of the longest request */
     enum split_mode mode; /* of the latest plan */
     bool bars_tensor;     /* an answer that began in a layer split keeps its bits only in one */

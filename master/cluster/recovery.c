@@ -277,6 +277,7 @@ static bool load(struct repair *repair, struct error *err) {
  * cluster. Then an idle cluster starts over as it gets the rest. */
 static void take_as_first_plan(struct cluster *cluster) {
     cluster->replanning.n_context = cluster_context(cluster);
+    cluster->replanning.n_sequences = cluster_limits(cluster)->n_sequences;
     cluster->replanning.bars_tensor = cluster->replanning.mode == SPLIT_LAYER;
     cluster->is_provisional = memory_is_shared(&cluster->candidates) ||
                               membership_expects(&cluster->membership, INFINITY);

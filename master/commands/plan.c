@@ -162,8 +162,9 @@ static bool print_json(const struct cluster *cluster, struct error *err) {
         nodes = json_build_append(nodes, make_node(cluster, &candidates[i]));
     const uint32_t n_slots = cluster_limits(cluster)->n_slots;
     return json_output_print(
-        json_pack("{ss si so so s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
-                  "n_ctx", (int)cluster_context(cluster), "n_recurrent_slots",
+        json_pack("{ss si si so so s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
+                  "n_ctx", (int)cluster_context(cluster), "n_parallel",
+                  (int)max_size(serving_planned_parallel(cluster), 1), "n_recurrent_slots",
                   n_slots ? json_integer(n_slots) : json_null(), "nodes", nodes, "predicted",
                   "pp512", make_rate(forecast->prediction.prompt), "tg128",
                   make_rate(forecast->prediction.answer), "tg128x16",

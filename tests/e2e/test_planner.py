@@ -8,6 +8,7 @@ from logits import answer, assert_identical
 from masters import running
 from models import tiny_model
 from programs import shoal
+from serving import Server
 from workers import Worker, rpc_list, workers
 
 PROMPT = "Hello"
@@ -201,6 +202,30 @@ def test_a_default_context_gives_way_to_snapshots_only_while_it_is_roomy():
     n_slots, n_context, *_ = hybrid_plan(f"{kib - 6144}K")
     assert n_slots == 8
     assert 4096 < n_context < 16384
+
+
+@pytest.mark.parametrize("flags", [("-c", 512), (), ("-c", 512, "-sm", "tensor")], ids=str)
+def test_a_server_without_np_computes_as_many_answers_at_once_as_fit(flags):
+    def plan(node, *more):
+        done = shoal("plan", "-m", path, *flags, "--rpc", node.address, "--json", *more)
+        return json.loads(done.stdout), done.stderr
+
+    path = tiny_model("qwen35moe", metadata={"qwen35moe.context_length": 8192})
+    flags = (*SMALL_STEPS, *flags)
+    with worker("200M") as large:
+        roomy, log = plan(large)
+        share = plan(large, "-np", 3)[0]["nodes"][-1]["share"]
+    assert (roomy["n_parallel"], roomy["n_recurrent_slots"], log) == (8, 53, "")
+    needed = share["weight_bytes"] + share["kv_bytes"] + share["work_bytes"]  # with 23 slots
+    with worker(f"{needed >> 10}K") as small:
+        fitted, log = plan(small)
+        assert plan(small, "-np", 8)[0]["n_parallel"] == 8
+        with Server(path, *flags, "--rpc", small.address) as server:
+            assert server.json("/props")["total_slots"] == fitted["n_parallel"] == 5
+            assert len(server.json("/completion", {"prompt": "Hi", "n_predict": 2, "n": 12})) == 12
+    assert "computes 5 answers at once (-np), as the recurrent state of 8 does not fit" in log
+    assert fitted["n_ctx"] == roomy["n_ctx"]
+    assert [node["name"] for node in fitted["nodes"] if node["share"]] == [small.address]
 
 
 def test_a_refusal_says_when_fewer_answers_at_once_would_fit():

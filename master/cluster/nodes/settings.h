@@ -30,6 +30,9 @@ struct cluster_settings {
     bool keeps_all_positions;     /* in windowed layers too */
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;
+    /* If above 0, the first plan may take a lower multiple of this as `n_sequences`, where their
+     * recurrent state does not fit. It is the sequences of one of a server's answers. */
+    uint32_t sequences_each;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
     bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
     enum speed_use speed_use;

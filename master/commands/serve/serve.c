@@ -59,9 +59,13 @@ static bool read_keys(struct server *server, struct error *err) {
 
 static bool open_port(struct server *server, struct error *err) {
     const struct serve_options *options = server->options;
-    const struct service_settings settings = {
-        options->serving.n_parallel, options->max_queued, options->stop_timeout_s,
-        {.notice = runtime_notice},  interrupt_take,      interrupt_raise};
+    const struct service_settings settings = {.n_parallel =
+                                                  serving_most_parallel(&options->serving),
+                                              .max_queued = options->max_queued,
+                                              .stop_timeout_s = options->stop_timeout_s,
+                                              .user = {.notice = runtime_notice},
+                                              .take_interrupt = interrupt_take,
+                                              .interrupt = interrupt_raise};
     server->service = service_new(&settings, err);
     if (!server->service || !port_open(&server->port, options->host, (uint16_t)options->port, err))
         return false;
@@ -74,8 +78,8 @@ static bool open_port(struct server *server, struct error *err) {
         .service = server->service,
         .access = &server->access,
         .max_body_bytes = options->max_body_bytes,
-        .max_connections = port_connection_limit(options->serving.n_parallel + options->max_queued +
-                                                 SPARE_CONNECTIONS),
+        .max_connections =
+            port_connection_limit(settings.n_parallel + options->max_queued + SPARE_CONNECTIONS),
         .idle_timeout_s = options->idle_timeout_s,
         .hides_page = options->hides_page};
     server->http = http_start(server->port.socket, &http, err);
@@ -103,15 +107,15 @@ static bool open_model(struct server *server, struct error *err) {
                                            options->encoding, err);
     if (options->template_variables)
         server->template_variables = json_loads(options->template_variables, 0, NULL);
-    server->served = (struct served){server->file.model,
-                                     server->tokenizer,
-                                     server->template,
-                                     options->alias,
-                                     server->template_variables,
-                                     sampling,
-                                     options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
-                                     options->serving.n_parallel,
-                                     .splits_thinking = options->reasoning_format != 0};
+    server->served = (struct served){
+        .model = server->file.model,
+        .tokenizer = server->tokenizer,
+        .template = server->template,
+        .alias = options->alias,
+        .template_variables = server->template_variables,
+        .sampling = sampling,
+        .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
+        .splits_thinking = options->reasoning_format != 0};
     return server->template && served_complete(&server->served, err);
 }
 
@@ -125,6 +129,8 @@ static bool load_model(struct server *server, struct error *err) {
                                &settings, err) ||
         !runtime_plan(&server->runtime, server->file.model, &settings, err))
         return false;
+    server->served.n_parallel = serving_planned_parallel(server->runtime.cluster);
+    service_limit_parallel(server->service, server->served.n_parallel);
     if (!options->is_quiet)
         runtime_print_plan(&server->runtime);
     if (!runtime_load(&server->runtime, err))

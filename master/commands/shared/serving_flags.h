@@ -4,11 +4,16 @@
 #include "master/commands/shared/pooling_flag.h"
 
 struct serving_options {
-    uint32_t n_parallel, pooling; /* the second is for pooling_flags to fill */
+    uint32_t n_parallel; /* 0: the usual number, or what fits */
+    uint32_t pooling;    /* for pooling_flags to fill */
     bool gives_embeddings;
 };
 
 extern const struct flag serving_flags[]; /* fills a struct serving_options */
+
+/* The answers at once: before there is a plan, and in a server's plan. */
+uint32_t serving_most_parallel(const struct serving_options *options);
+uint32_t serving_planned_parallel(const struct cluster *cluster);
 
 /* Turns the settings for one sequence into a server's. Sets `*pooling` if it gives embeddings. */
 MUST_CHECK bool serving_options_apply(const struct serving_options *options,

@@ -1,5 +1,6 @@
 #include "master/server/service/service.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -68,6 +69,13 @@ void service_free(struct service *service) {
     free(service->sockets);
     free(service->jobs);
     free(service);
+}
+
+void service_limit_parallel(struct service *service, size_t n_parallel) {
+    pthread_mutex_lock(&service->lock);
+    assert(n_parallel >= 1 && n_parallel <= service->settings.n_parallel && service->n_jobs == 0);
+    service->settings.n_parallel = n_parallel;
+    pthread_mutex_unlock(&service->lock);
 }
 
 struct monitor *service_monitor(struct service *service) {

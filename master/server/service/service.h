@@ -20,6 +20,9 @@ struct service;
 struct service *service_new(const struct service_settings *settings, struct error *err);
 void service_free(struct service *service); /* once no job is submitted */
 
+/* Lowers `n_parallel`, before it runs. */
+void service_limit_parallel(struct service *service, size_t n_parallel);
+
 /* Returns after an interrupt, when the jobs that had started have ended or the timeout has passed.
  * A second interrupt ends them at once, and so does a lost node. */
 void service_run(struct service *service, struct cluster *cluster, struct scheduler *scheduler);
