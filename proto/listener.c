@@ -211,7 +211,7 @@ void listener_send(struct listener *listener, const struct route *route, struct 
     pthread_mutex_lock(&listener->lock);
     if (!send_routed(listener->socket, route, message))
         message_clear(message);
-    /* Sending may have used up the news that the receiving thread is waiting for. */
+    /* Sending may have used up the signal that the receiving thread is waiting for. */
     bool has_input = socket_has_input(listener->socket);
     pthread_mutex_unlock(&listener->lock);
     if (has_input)

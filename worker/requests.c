@@ -8,7 +8,8 @@
 /* Reading the resident set costs a visit to /proc, which a short step would feel. */
 static const double memory_sample_interval_s = 0.1;
 
-struct task {
+/* A request and its reply. */
+struct exchange {
     struct offer *offer;
     struct lease *lease;
     const Wire__Request *request;
@@ -17,64 +18,65 @@ struct task {
     struct message *reply; /* left empty, it says "done" */
 };
 
-static bool add_weight(struct task *task, struct error *err) {
-    const Wire__AddWeight *wire = task->request->add_weight;
+static bool add_weight(struct exchange *exchange, struct error *err) {
+    const Wire__AddWeight *wire = exchange->request->add_weight;
     struct weight_shape shape = decode_weight_shape(wire);
-    return executor_add_weight(task->lease->executor, wire->handle, &shape, err);
+    return executor_add_weight(exchange->lease->executor, wire->handle, &shape, err);
 }
 
-static bool write_weight(struct task *task, struct error *err) {
-    const Wire__WriteWeight *wire = task->request->write_weight;
-    struct frame rows = decode_weight_rows(task->message);
-    return executor_write_weight(task->lease->executor, wire->handle, wire->first_row, rows.data,
-                                 rows.size, err);
+static bool write_weight(struct exchange *exchange, struct error *err) {
+    const Wire__WriteWeight *wire = exchange->request->write_weight;
+    struct frame rows = decode_weight_rows(exchange->message);
+    return executor_write_weight(exchange->lease->executor, wire->handle, wire->first_row,
+                                 rows.data, rows.size, err);
 }
 
-static bool offer_weight(struct task *task, struct error *err) {
-    const Wire__OfferWeight *wire = task->request->offer_weight;
+static bool offer_weight(struct exchange *exchange, struct error *err) {
+    const Wire__OfferWeight *wire = exchange->request->offer_weight;
     const struct weight_shape shape = decode_weight_shape(wire->weight);
-    struct lease *lease = task->lease;
+    struct lease *lease = exchange->lease;
     struct weight_content content;
     struct buffer wanted = {0};
     if (!lease->loading)
-        lease->loading = loading_new(task->offer, lease->executor, err);
+        lease->loading = loading_new(exchange->offer, lease->executor, err);
     const bool ok =
-        lease->loading && decode_content(task->message, wire, &content, err) &&
+        lease->loading && decode_content(exchange->message, wire, &content, err) &&
         loading_offer(lease->loading, wire->weight->handle, &shape, &content, &wanted, err);
     if (ok)
-        encode_wanted(task->reply, task->request->number, &wanted);
+        encode_wanted(exchange->reply, exchange->request->number, &wanted);
     buffer_free(&wanted);
     return ok;
 }
 
-static bool write_strip(struct task *task, struct error *err) {
-    const Wire__WriteStrip *wire = task->request->write_strip;
-    struct frame rows = decode_weight_rows(task->message);
-    if (!task->lease->loading)
+static bool write_strip(struct exchange *exchange, struct error *err) {
+    const Wire__WriteStrip *wire = exchange->request->write_strip;
+    struct frame rows = decode_weight_rows(exchange->message);
+    if (!exchange->lease->loading)
         return fail(err, "no weight is offered");
-    return loading_write_strip(task->lease->loading, wire->handle, wire->index, rows.data,
+    return loading_write_strip(exchange->lease->loading, wire->handle, wire->index, rows.data,
                                rows.size, err);
 }
 
-static bool measure(struct task *task, struct error *err) {
-    const Wire__Measure *wire = task->request->measure;
+static bool measure(struct exchange *exchange, struct error *err) {
+    const Wire__Measure *wire = exchange->request->measure;
     struct speed speed;
-    if (!speed_measure(task->offer->backend, &task->offer->budget, task->lease->max_threads,
+    if (!speed_measure(exchange->offer->backend, &exchange->offer->budget,
+                       exchange->lease->max_threads,
                        &(struct speed_trial){wire->format, wire->model_bytes}, &speed, err))
         return false;
-    encode_speed(task->reply, task->request->number, &speed);
+    encode_speed(exchange->reply, exchange->request->number, &speed);
     return true;
 }
 
-static bool echo(struct task *task, struct error *err) {
-    (void)task, (void)err;
+static bool echo(struct exchange *exchange, struct error *err) {
+    (void)exchange, (void)err;
     return true;
 }
 
-static bool add_state(struct task *task, struct error *err) {
-    const Wire__AddState *wire = task->request->add_state;
+static bool add_state(struct exchange *exchange, struct error *err) {
+    const Wire__AddState *wire = exchange->request->add_state;
     struct state_shape shape = decode_state_shape(wire);
-    return executor_add_state(task->lease->executor, wire->handle, &shape, err);
+    return executor_add_state(exchange->lease->executor, wire->handle, &shape, err);
 }
 
 static void end_loading(struct lease *lease) {
@@ -82,45 +84,45 @@ static void end_loading(struct lease *lease) {
     lease->loading = NULL;
 }
 
-static bool release(struct task *task, struct error *err) {
-    const Wire__Release *wire = task->request->release;
+static bool release(struct exchange *exchange, struct error *err) {
+    const Wire__Release *wire = exchange->request->release;
     for (size_t i = 1; i < wire->n_kept_weights; i++)
         if (wire->kept_weights[i] <= wire->kept_weights[i - 1])
             return fail(err, "the weights to keep are not in rising order");
-    end_loading(task->lease);
-    executor_release(task->lease->executor, wire->kept_weights, wire->n_kept_weights);
+    end_loading(exchange->lease);
+    executor_release(exchange->lease->executor, wire->kept_weights, wire->n_kept_weights);
     return true;
 }
 
-static bool add_segment(struct task *task, struct error *err) {
-    const Wire__AddSegment *wire = task->request->add_segment;
-    end_loading(task->lease);
+static bool add_segment(struct exchange *exchange, struct error *err) {
+    const Wire__AddSegment *wire = exchange->request->add_segment;
+    end_loading(exchange->lease);
     struct segment segment;
     bool ok = decode_segment(wire, &segment, err) &&
-              executor_add_segment(task->lease->executor, wire->handle, &segment, err);
+              executor_add_segment(exchange->lease->executor, wire->handle, &segment, err);
     free(segment.ops);
     return ok;
 }
 
-static bool run(struct task *task, struct error *err) {
+static bool run(struct exchange *exchange, struct error *err) {
     struct step step;
     size_t n_input;
-    const float *input = decode_input(task->message, &n_input, err);
-    return input && decode_step(task->message, task->request->run, &step, err) &&
-           executor_run(task->lease->executor, task->request->run->segment, &step, input, n_input,
-                        &task->result, err);
+    const float *input = decode_input(exchange->message, &n_input, err);
+    return input && decode_step(exchange->message, exchange->request->run, &step, err) &&
+           executor_run(exchange->lease->executor, exchange->request->run->segment, &step, input,
+                        n_input, &exchange->result, err);
 }
 
-static bool resume(struct task *task, struct error *err) {
-    const Wire__Run *wire = task->request->resume;
+static bool resume(struct exchange *exchange, struct error *err) {
+    const Wire__Run *wire = exchange->request->resume;
     struct sum sum;
-    return decode_sum(task->message, wire, &sum, err) &&
-           executor_resume(task->lease->executor, wire->segment, &sum, &task->result, err);
+    return decode_sum(exchange->message, wire, &sum, err) &&
+           executor_resume(exchange->lease->executor, wire->segment, &sum, &exchange->result, err);
 }
 
 /* Every kind that the socket thread does not answer itself. */
 static const struct handler {
-    bool (*carry_out)(struct task *task, struct error *err);
+    bool (*carry_out)(struct exchange *exchange, struct error *err);
     bool takes_memory, has_result;
 } handlers[] = {
     [WIRE__REQUEST__KIND_ADD_WEIGHT] = {add_weight, .takes_memory = true},
@@ -141,15 +143,15 @@ bool request_computes(const Wire__Request *request) {
 }
 
 /* Other programs may have taken a GPU's memory, so that it runs out below the limit. */
-static bool carry_out(const struct handler *handler, struct task *task, struct error *err) {
-    struct offer *offer = task->offer;
-    if (handler->carry_out(task, err))
+static bool carry_out(const struct handler *handler, struct exchange *exchange, struct error *err) {
+    struct offer *offer = exchange->offer;
+    if (handler->carry_out(exchange, err))
         return true;
     if (!handler->takes_memory || !offer->backend->ops->available_bytes ||
         !offer->budget.idle_bytes)
         return false;
     budget_drop_idle(&offer->budget, offer->backend, 0);
-    return handler->carry_out(task, err);
+    return handler->carry_out(exchange, err);
 }
 
 static void count_step(struct lease *lease, double started_at) {
@@ -175,7 +177,7 @@ bool request_carry_out(struct offer *offer, struct lease_table *leases, struct l
                        const Wire__Request *request, struct message *message,
                        struct message *reply) {
     const struct handler *handler = &handlers[request->kind_case];
-    struct task task = {offer, lease, request, message, .reply = reply};
+    struct exchange exchange = {offer, lease, request, message, .reply = reply};
     struct error err;
     if (!lease->executor) {
         lease->executor = executor_new(offer->backend, &offer->budget, lease->max_threads, &err);
@@ -184,13 +186,13 @@ bool request_carry_out(struct offer *offer, struct lease_table *leases, struct l
     }
     double started_at = clock_seconds();
 
-    if (!lease->executor || !carry_out(handler, &task, &err)) {
+    if (!lease->executor || !carry_out(handler, &exchange, &err)) {
         if (handler->takes_memory)
             name_other_holders(leases, lease, &err);
         encode_refusal(reply, request->number, err.message);
     } else if (handler->has_result) {
         count_step(lease, started_at);
-        encode_result(reply, request->number, &task.result, &lease->stats);
+        encode_result(reply, request->number, &exchange.result, &lease->stats);
     } else {
         lease->held_bytes = executor_used_bytes(lease->executor);
         if (reply->n_frames == 0 && !reply->flaw)
@@ -201,5 +203,5 @@ bool request_carry_out(struct offer *offer, struct lease_table *leases, struct l
         message_clear(reply);
         encode_refusal(reply, request->number, err.message);
     }
-    return task.result.suspended;
+    return exchange.result.suspended;
 }

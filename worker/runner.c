@@ -21,8 +21,8 @@ struct runner {
     struct thread thread;
 
     pthread_mutex_t lock; /* for what follows */
-    pthread_cond_t has_news;
-    struct job *first, *last;
+    pthread_cond_t has_work_or_stop;
+    struct work_item *first, *last;
     bool is_stopping;
     atomic_size_t n_pushed;
 
@@ -32,31 +32,32 @@ struct runner {
     double progressed_at;
 };
 
-struct job *job_new(void) {
-    return calloc(1, sizeof(struct job));
+struct work_item *work_item_new(void) {
+    return calloc(1, sizeof(struct work_item));
 }
 
-void job_free(struct job *job) {
-    if (job)
-        message_clear(&job->message);
-    free(job);
+void work_item_free(struct work_item *item) {
+    if (item)
+        message_clear(&item->message);
+    free(item);
 }
 
 /* Gives up after a while if `is_brief`. */
-static struct job *await_job(struct runner *runner, bool is_brief, bool *is_over) {
+static struct work_item *await_item(struct runner *runner, bool is_brief, bool *is_over) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += IDLE_WATCH_S;
     pthread_mutex_lock(&runner->lock);
     for (int status = 0; status == 0 && !runner->first && !runner->is_stopping;)
-        status = is_brief ? pthread_cond_timedwait(&runner->has_news, &runner->lock, &deadline)
-                          : pthread_cond_wait(&runner->has_news, &runner->lock);
-    struct job *job = runner->first;
-    if (job)
-        runner->first = job->next;
-    *is_over = !job && runner->is_stopping;
+        status = is_brief
+                     ? pthread_cond_timedwait(&runner->has_work_or_stop, &runner->lock, &deadline)
+                     : pthread_cond_wait(&runner->has_work_or_stop, &runner->lock);
+    struct work_item *item = runner->first;
+    if (item)
+        runner->first = item->next;
+    *is_over = !item && runner->is_stopping;
     pthread_mutex_unlock(&runner->lock);
-    return job;
+    return item;
 }
 
 static void end_lease(struct lease *lease) {
@@ -67,44 +68,44 @@ static void end_lease(struct lease *lease) {
 }
 
 /* Returns whether it left a step waiting for a sum. */
-static bool do_request(struct runner *runner, struct job *job, struct message *reply) {
-    struct lease *lease = job->lease;
-    const size_t credited_bytes = message_bytes(&job->message); /* decoding may widen it */
-    const Wire__Request *request = (const Wire__Request *)job->message.header;
+static bool do_request(struct runner *runner, struct work_item *item, struct message *reply) {
+    struct lease *lease = item->lease;
+    const size_t credited_bytes = message_bytes(&item->message); /* decoding may widen it */
+    const Wire__Request *request = (const Wire__Request *)item->message.header;
     if (lease->has_ended)
         return false;
     runner->is_work_unseen = !request_computes(request) || !runner->offer->backend->ops->progress;
     const bool is_suspended =
-        request_carry_out(runner->offer, runner->leases, lease, request, &job->message, reply);
+        request_carry_out(runner->offer, runner->leases, lease, request, &item->message, reply);
     if (lease->has_ended) { /* perhaps halfway through this step */
         message_clear(reply);
         return false;
     }
     lease_settle(lease, credited_bytes);
-    replies_keep(&lease->replies, job->number, reply);
+    replies_keep(&lease->replies, item->number, reply);
     return is_suspended;
 }
 
 /* Likewise. */
-static bool do_job(struct runner *runner, struct job *job) {
+static bool do_item(struct runner *runner, struct work_item *item) {
     bool is_suspended = false;
     struct message reply = {0};
-    if (job->kind == JOB_REQUEST) {
-        is_suspended = do_request(runner, job, &reply);
-    } else if (job->kind == JOB_REPEAT) {
-        job->lease->n_repeats_due--;
-        replies_repeat(&job->lease->replies, job->number, &reply);
+    if (item->kind == WORK_REQUEST) {
+        is_suspended = do_request(runner, item, &reply);
+    } else if (item->kind == WORK_REPEAT) {
+        item->lease->n_repeats_due--;
+        replies_repeat(&item->lease->replies, item->number, &reply);
     } else {
         runner->is_work_unseen = true;
-        end_lease(job->lease);
+        end_lease(item->lease);
         runner->n_ends_due--;
-        if (job->route.size > 0)
+        if (item->route.size > 0)
             encode_done(&reply, 0);
     }
     runner->n_done++;
     runner->is_work_unseen = false;
     if (reply.n_frames > 0)
-        listener_send(runner->listener, &job->route, &reply);
+        listener_send(runner->listener, &item->route, &reply);
     return is_suspended;
 }
 
@@ -114,15 +115,15 @@ static void *compute(void *argument) {
     double watched_at = 0;
     platform_name_thread("compute");
     for (bool is_over = false; !is_over;) {
-        struct job *job = await_job(runner, budget->idle_bytes > 0, &is_over);
+        struct work_item *item = await_item(runner, budget->idle_bytes > 0, &is_over);
         if (budget->idle_bytes > 0 && clock_seconds() - watched_at > busy_watch_s) {
             runner->is_work_unseen = true;
             offer_relieve_machine(runner->offer);
             runner->is_work_unseen = false;
             watched_at = clock_seconds();
         }
-        const bool awaits_sum = job && do_job(runner, job);
-        job_free(job);
+        const bool awaits_sum = item && do_item(runner, item);
+        work_item_free(item);
         if (awaits_sum)
             linger(&runner->n_pushed, runner->n_done);
     }
@@ -138,7 +139,7 @@ struct runner *runner_new(struct offer *offer, struct lease_table *leases,
     }
     *runner = (struct runner){.offer = offer, .leases = leases, .listener = listener};
     pthread_mutex_init(&runner->lock, NULL);
-    pthread_cond_init(&runner->has_news, NULL);
+    pthread_cond_init(&runner->has_work_or_stop, NULL);
     if (thread_start(&runner->thread, compute, runner, err))
         return runner;
     runner_free(runner);
@@ -151,21 +152,21 @@ void runner_free(struct runner *runner) {
     pthread_mutex_lock(&runner->lock);
     runner->is_stopping = true;
     pthread_mutex_unlock(&runner->lock);
-    pthread_cond_signal(&runner->has_news);
+    pthread_cond_signal(&runner->has_work_or_stop);
     thread_join(&runner->thread);
-    pthread_cond_destroy(&runner->has_news);
+    pthread_cond_destroy(&runner->has_work_or_stop);
     pthread_mutex_destroy(&runner->lock);
     free(runner);
 }
 
-void runner_push(struct runner *runner, struct job *job) {
-    runner->n_ends_due += job->kind == JOB_END;
+void runner_push(struct runner *runner, struct work_item *item) {
+    runner->n_ends_due += item->kind == WORK_END;
     pthread_mutex_lock(&runner->lock);
-    *(runner->first ? &runner->last->next : &runner->first) = job;
-    runner->last = job;
+    *(runner->first ? &runner->last->next : &runner->first) = item;
+    runner->last = item;
     runner->n_pushed++;
     pthread_mutex_unlock(&runner->lock);
-    pthread_cond_signal(&runner->has_news);
+    pthread_cond_signal(&runner->has_work_or_stop);
 }
 
 bool runner_is_freeing(const struct runner *runner) {

@@ -1,4 +1,4 @@
-/* A device's compute thread. It does all masters' jobs in the order that they came, and sends each
+/* A device's compute thread. It does all masters' work in the order that it came, and sends each
  * reply itself. Leases' credit bounds its queue. */
 #pragma once
 
@@ -6,23 +6,23 @@
 #include "worker/devices.h"
 #include "worker/lease.h"
 
-enum job_kind {
-    JOB_REQUEST,
-    JOB_REPEAT, /* of the reply to an earlier request */
-    JOB_END,    /* of a lease, which frees it and is its last job */
+enum work_kind {
+    WORK_REQUEST,
+    WORK_REPEAT, /* of the reply to an earlier request */
+    WORK_END,    /* of a lease, which frees it and is its last item */
 };
 
-struct job {
-    struct job *next;
-    enum job_kind kind;
+struct work_item {
+    struct work_item *next;
+    enum work_kind kind;
     struct lease *lease;
     uint64_t number;
     struct route route;     /* empty if nobody waits for a reply */
     struct message message; /* a request, with its header unpacked */
 };
 
-struct job *job_new(void); /* NULL without memory */
-void job_free(struct job *job);
+struct work_item *work_item_new(void); /* NULL without memory */
+void work_item_free(struct work_item *item);
 
 struct runner;
 
@@ -31,7 +31,7 @@ struct runner *runner_new(struct offer *offer, struct lease_table *leases,
 /* Finishes the queue first. */
 void runner_free(struct runner *runner);
 
-void runner_push(struct runner *runner, struct job *job); /* takes the job */
+void runner_push(struct runner *runner, struct work_item *item); /* takes the item */
 
 /* Whether a lease that has ended still holds memory. */
 bool runner_is_freeing(const struct runner *runner);

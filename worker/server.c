@@ -18,7 +18,7 @@ struct server {
     struct offers *offers;
     struct runner *runners[MAX_WORKER_DEVICES];
     struct lease_table leases;
-    struct job *incoming; /* what the next message is received into */
+    struct work_item *incoming; /* what the next message is received into */
     struct thread thread;
     atomic_bool is_stopping;
 };
@@ -103,30 +103,30 @@ static bool greet(struct server *server, const Wire__Hello *hello, const char *a
     return true;
 }
 
-static void hand_over(struct server *server, struct lease *lease, struct job *job,
-                      enum job_kind kind) {
-    job->kind = kind;
-    job->lease = lease;
-    runner_push(server->runners[lease->device], job);
+static void hand_over(struct server *server, struct lease *lease, struct work_item *item,
+                      enum work_kind kind) {
+    item->kind = kind;
+    item->lease = lease;
+    runner_push(server->runners[lease->device], item);
 }
 
-/* Takes `job`. Its compute thread frees the lease, and only then answers a goodbye. One that has
+/* Takes `item`. Its compute thread frees the lease, and only then answers a goodbye. One that has
  * never asked for anything need not wait for that thread, which may be stuck. */
-static void end_lease(struct server *server, struct lease *lease, struct job *job,
+static void end_lease(struct server *server, struct lease *lease, struct work_item *item,
                       const char *reason) {
     log_line("the lease of %s ended: %s", lease->master, reason);
     leases_remove(&server->leases, lease);
     if (lease->n_admitted > 0) {
-        hand_over(server, lease, job, JOB_END);
+        hand_over(server, lease, item, WORK_END);
         return;
     }
     free(lease);
     struct message reply = {0};
-    if (job->route.size > 0) {
+    if (item->route.size > 0) {
         encode_done(&reply, 0);
-        listener_send(server->listener, &job->route, &reply);
+        listener_send(server->listener, &item->route, &reply);
     }
-    job_free(job);
+    work_item_free(item);
 }
 
 static void answer_ping(struct message *reply, struct server *server, const struct lease *lease) {
@@ -150,12 +150,12 @@ static bool answer_status_query(struct server *server, const Wire__StatusQuery *
     return true;
 }
 
-/* Either fills `reply` or hands the incoming job over, unless it fails. */
+/* Either fills `reply` or hands the incoming item over, unless it fails. */
 static bool dispatch(struct server *server, const Wire__Request *request, struct message *reply,
                      struct error *err) {
-    struct job *job = server->incoming;
+    struct work_item *item = server->incoming;
     if (request->kind_case == WIRE__REQUEST__KIND_HELLO)
-        return greet(server, request->hello, listener_sender(&job->message), reply, err);
+        return greet(server, request->hello, listener_sender(&item->message), reply, err);
     if (request->kind_case == WIRE__REQUEST__KIND_STATUS)
         return answer_status_query(server, request->status, reply, err);
     if (request->kind_case == WIRE__REQUEST__KIND__NOT_SET)
@@ -167,20 +167,20 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
                     "or silent for %d s",
                     LEASE_MS / 1000);
     if (request->kind_case == WIRE__REQUEST__KIND_PING) {
-        lease_note_route(lease, &job->route);
+        lease_note_route(lease, &item->route);
         answer_ping(reply, server, lease);
         return true;
     }
-    job->number = request->number;
+    item->number = request->number;
     if (request->kind_case == WIRE__REQUEST__KIND_GOODBYE) {
-        end_lease(server, lease, job, "it said goodbye");
-    } else if (lease_has_admitted(lease, job->number)) {
+        end_lease(server, lease, item, "it said goodbye");
+    } else if (lease_has_admitted(lease, item->number)) {
         if (!lease_admit_repeat(lease, err))
             return false;
-        message_clear(&job->message);
-        hand_over(server, lease, job, JOB_REPEAT);
-    } else if (lease_admit(lease, job->number, message_bytes(&job->message), err)) {
-        hand_over(server, lease, job, JOB_REQUEST);
+        message_clear(&item->message);
+        hand_over(server, lease, item, WORK_REPEAT);
+    } else if (lease_admit(lease, item->number, message_bytes(&item->message), err)) {
+        hand_over(server, lease, item, WORK_REQUEST);
     } else {
         return false;
     }
@@ -206,9 +206,9 @@ static double end_leases_until(struct server *server, double now) {
     double next = INFINITY;
     for (size_t i = server->leases.count; i-- > 0;) {
         struct lease *lease = server->leases.items[i];
-        struct job *job = lease_expiry(lease) <= now ? job_new() : NULL;
-        if (job)
-            end_lease(server, lease, job,
+        struct work_item *item = lease_expiry(lease) <= now ? work_item_new() : NULL;
+        if (item)
+            end_lease(server, lease, item,
                       server->is_stopping          ? "the worker is stopping"
                       : lease->disconnected_at > 0 ? "its connection closed"
                                                    : "it has gone silent");
@@ -226,9 +226,9 @@ static void *serve(void *argument) {
         double wait_s = end_leases_until(server, now) - now;
         int timeout_ms = isinf(wait_s) ? -1 : (int)ceil(fmax(wait_s, 0) * 1000);
         if (!server->incoming)
-            server->incoming = job_new();
-        struct job *job = server->incoming;
-        if (job && listener_receive(server->listener, timeout_ms, &job->route, &job->message))
+            server->incoming = work_item_new();
+        struct work_item *item = server->incoming;
+        if (item && listener_receive(server->listener, timeout_ms, &item->route, &item->message))
             handle_incoming(server);
     }
     end_leases_until(server, INFINITY);
@@ -271,7 +271,7 @@ void server_free(struct server *server) {
     thread_join(&server->thread);
     for (size_t i = 0; i < server->offers->count; i++)
         runner_free(server->runners[i]);
-    job_free(server->incoming);
+    work_item_free(server->incoming);
     pthread_mutex_destroy(&server->leases.lock);
     free(server);
 }

@@ -45,7 +45,7 @@ static const struct flag rows[] = {
     {0},
 };
 
-struct job {
+struct embedder {
     const struct options *options;
     struct input input;
     struct buffer text, separator; /* the first holds what is read but not yet tokenized */
@@ -88,98 +88,102 @@ static bool read_argument(const char *text, const char *encoding, bool may_be_cu
 }
 
 /* Reads a file's first piece, so that a wrong file is found before a model is fetched. */
-static bool open_text(struct job *job, struct error *err) {
-    const struct options *options = job->options;
+static bool open_text(struct embedder *embedder, struct error *err) {
+    const struct options *options = embedder->options;
     const char *path = options->path ? options->path : "-";
     const char *separator = options->separator ? options->separator : "\n";
-    if (!read_argument(separator, options->encoding, false, &job->separator, err))
+    if (!read_argument(separator, options->encoding, false, &embedder->separator, err))
         return fail_within(err, "--embd-separator");
-    if (options->text && !read_argument(options->text, options->encoding, true, &job->text, err))
+    if (options->text &&
+        !read_argument(options->text, options->encoding, true, &embedder->text, err))
         return fail_within(err, "-p");
-    if (!options->text && (!input_open(&job->input, path, options->encoding, err) ||
-                           !input_read_some(&job->input, &job->text, err)))
+    if (!options->text && (!input_open(&embedder->input, path, options->encoding, err) ||
+                           !input_read_some(&embedder->input, &embedder->text, err)))
         return false;
-    if (job->text.failed || job->separator.failed)
+    if (embedder->text.failed || embedder->separator.failed)
         return fail_no_memory(err);
-    return trimmed_size(&job->text) > 0 || input_has_more(&job->input) ||
+    return trimmed_size(&embedder->text) > 0 || input_has_more(&embedder->input) ||
            fail(err, "the text is empty");
 }
 
-static bool add_text(struct job *job, const char *text, size_t size, struct error *err) {
+static bool add_text(struct embedder *embedder, const char *text, size_t size, struct error *err) {
     struct buffer ids = {0};
     const bool ok =
-        tokenizer_encode_prompt(job->tokenizer, text, size, &ids, err) &&
+        tokenizer_encode_prompt(embedder->tokenizer, text, size, &ids, err) &&
         (ids.size > 0 || fail(err, "it is empty, and this model adds no token to it; remove it, or "
                                    "part the texts with another --embd-separator"));
-    job->longest = max_size(job->longest, BUFFER_COUNT(&ids, int32_t));
-    buffer_append(&job->tokens, ids.data, ids.size);
-    BUFFER_PUSH(&job->ends, size_t, BUFFER_COUNT(&job->tokens, int32_t));
+    embedder->longest = max_size(embedder->longest, BUFFER_COUNT(&ids, int32_t));
+    buffer_append(&embedder->tokens, ids.data, ids.size);
+    BUFFER_PUSH(&embedder->ends, size_t, BUFFER_COUNT(&embedder->tokens, int32_t));
     buffer_free(&ids);
-    return ok || fail_within(err, "text %zu", BUFFER_COUNT(&job->ends, size_t));
+    return ok || fail_within(err, "text %zu", BUFFER_COUNT(&embedder->ends, size_t));
 }
 
 /* Takes the texts that are known to be whole off the front of what has been read. */
-static bool take_texts(struct job *job, struct error *err) {
-    const char *text = buffer_text(&job->text), *last = text + trimmed_size(&job->text);
+static bool take_texts(struct embedder *embedder, struct error *err) {
+    const char *text = buffer_text(&embedder->text), *last = text + trimmed_size(&embedder->text);
     while (text < last) {
-        const char *end = strstr(text, job->separator.data);
-        const bool is_parted = end && end + job->separator.size <= last;
-        if (!is_parted && input_has_more(&job->input))
+        const char *end = strstr(text, embedder->separator.data);
+        const bool is_parted = end && end + embedder->separator.size <= last;
+        if (!is_parted && input_has_more(&embedder->input))
             break;
-        if (!add_text(job, text, (size_t)((is_parted ? end : last) - text), err))
+        if (!add_text(embedder, text, (size_t)((is_parted ? end : last) - text), err))
             return false;
-        text = is_parted ? end + job->separator.size : last;
+        text = is_parted ? end + embedder->separator.size : last;
     }
-    const size_t n_left = job->text.size - (size_t)(text - buffer_text(&job->text));
+    const size_t n_left = embedder->text.size - (size_t)(text - buffer_text(&embedder->text));
     if (n_left)
-        memmove(job->text.data, text, n_left);
-    buffer_truncate(&job->text, n_left);
-    return !(job->tokens.failed || job->ends.failed) || fail_no_memory(err);
+        memmove(embedder->text.data, text, n_left);
+    buffer_truncate(&embedder->text, n_left);
+    return !(embedder->tokens.failed || embedder->ends.failed) || fail_no_memory(err);
 }
 
 /* It stops at a whole text that is too long, which load_model then refuses. */
-static bool tokenize(struct job *job, struct error *err) {
-    struct gauge gauge = {.tokenizer = job->tokenizer,
-                          .n_context =
-                              model_file_most_context(&job->file, job->options->model.context)};
-    bool ok = take_texts(job, err);
+static bool tokenize(struct embedder *embedder, struct error *err) {
+    struct gauge gauge = {
+        .tokenizer = embedder->tokenizer,
+        .n_context = model_file_most_context(&embedder->file, embedder->options->model.context)};
+    bool ok = take_texts(embedder, err);
     for (size_t n_gauged = 0;
-         ok && input_has_more(&job->input) && job->longest <= gauge.n_context;) {
-        const size_t n_texts = BUFFER_COUNT(&job->ends, size_t);
-        ok =
-            gauge_add(&gauge, buffer_text(&job->text) + n_gauged, job->text.size - n_gauged, err) ||
-            fail_within(err, "text %zu", n_texts + 1);
-        n_gauged = job->text.size;
-        ok = ok && input_read_some(&job->input, &job->text, err) && take_texts(job, err);
-        if (BUFFER_COUNT(&job->ends, size_t) > n_texts) {
+         ok && input_has_more(&embedder->input) && embedder->longest <= gauge.n_context;) {
+        const size_t n_texts = BUFFER_COUNT(&embedder->ends, size_t);
+        ok = gauge_add(&gauge, buffer_text(&embedder->text) + n_gauged,
+                       embedder->text.size - n_gauged, err) ||
+             fail_within(err, "text %zu", n_texts + 1);
+        n_gauged = embedder->text.size;
+        ok = ok && input_read_some(&embedder->input, &embedder->text, err) &&
+             take_texts(embedder, err);
+        if (BUFFER_COUNT(&embedder->ends, size_t) > n_texts) {
             gauge_clear(&gauge);
             n_gauged = 0;
         }
     }
     gauge_clear(&gauge);
-    return ok && (job->ends.size > 0 || fail(err, "the text is empty"));
+    return ok && (embedder->ends.size > 0 || fail(err, "the text is empty"));
 }
 
-static bool load_model(struct job *job, struct error *err) {
-    const struct options *options = job->options;
+static bool load_model(struct embedder *embedder, struct error *err) {
+    const struct options *options = embedder->options;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
-    settings.n_sequences = (uint32_t)min_size(BUFFER_COUNT(&job->ends, size_t), N_SEQUENCES);
-    if (!pooling_flag_choose(options->pooling, job->file.model, &job->pooling, &settings, err) ||
-        !runtime_plan(&job->runtime, job->file.model, &settings, err))
+    settings.n_sequences = (uint32_t)min_size(BUFFER_COUNT(&embedder->ends, size_t), N_SEQUENCES);
+    if (!pooling_flag_choose(options->pooling, embedder->file.model, &embedder->pooling, &settings,
+                             err) ||
+        !runtime_plan(&embedder->runtime, embedder->file.model, &settings, err))
         return false;
-    if (!scheduler_check_length(job->file.model, cluster_longest_request(job->runtime.cluster),
-                                job->longest, err))
+    if (!scheduler_check_length(embedder->file.model,
+                                cluster_longest_request(embedder->runtime.cluster),
+                                embedder->longest, err))
         return false;
     if (!options->is_quiet)
-        runtime_print_plan(&job->runtime);
-    return runtime_load(&job->runtime, err);
+        runtime_print_plan(&embedder->runtime);
+    return runtime_load(&embedder->runtime, err);
 }
 
-static void print_vector(const struct job *job, size_t index, float *vector) {
-    const enum output_format format = job->options->format;
-    const size_t width = model_info(job->file.model)->width;
+static void print_vector(const struct embedder *embedder, size_t index, float *vector) {
+    const enum output_format format = embedder->options->format;
+    const size_t width = model_info(embedder->file.model)->width;
     const bool is_json = format >= OUTPUT_ARRAY;
-    pooling_normalise(vector, width, job->options->norm);
+    pooling_normalise(vector, width, embedder->options->norm);
     if (format == OUTPUT_TEXT)
         printf("embedding %zu: ", index);
     if (is_json)
@@ -192,61 +196,64 @@ static void print_vector(const struct job *job, size_t index, float *vector) {
     for (size_t i = 0; i < width; i++)
         printf("%s%.9g", i ? (is_json ? "," : " ") : (is_json ? "[" : ""), vector[i]);
     fputs(format == OUTPUT_JSON ? "]}" : is_json ? "]" : "\n", stdout);
-    if (is_json && index + 1 == BUFFER_COUNT(&job->ends, size_t))
+    if (is_json && index + 1 == BUFFER_COUNT(&embedder->ends, size_t))
         puts(format == OUTPUT_JSON ? "]}" : "]");
 }
 
-static bool embed_some(struct job *job, size_t first, struct pooling_request *requests,
+static bool embed_some(struct embedder *embedder, size_t first, struct pooling_request *requests,
                        float *vectors, struct error *err) {
-    const size_t *ends = BUFFER_ITEMS(&job->ends, size_t),
-                 width = model_info(job->file.model)->width;
-    const size_t count = min_size(BUFFER_COUNT(&job->ends, size_t) - first, TEXTS_AT_ONCE);
+    const size_t *ends = BUFFER_ITEMS(&embedder->ends, size_t),
+                 width = model_info(embedder->file.model)->width;
+    const size_t count = min_size(BUFFER_COUNT(&embedder->ends, size_t) - first, TEXTS_AT_ONCE);
     for (size_t i = 0; i < count; i++) {
         const size_t start = first + i ? ends[first + i - 1] : 0;
-        const struct pooled_tokens tokens = pooling_tokens(job->pooling, ends[first + i] - start);
+        const struct pooled_tokens tokens =
+            pooling_tokens(embedder->pooling, ends[first + i] - start);
         requests[i] = (struct pooling_request){
-            .request = {.prompt = BUFFER_ITEMS(&job->tokens, int32_t) + start,
+            .request = {.prompt = BUFFER_ITEMS(&embedder->tokens, int32_t) + start,
                         .n_prompt = tokens.n_read},
             .vector = vectors + i * width,
             .n_pooled = tokens.n_pooled};
-        if (!pooling_add(job->runtime.scheduler, &requests[i], err))
+        if (!pooling_add(embedder->runtime.scheduler, &requests[i], err))
             return false;
     }
-    if (!runtime_finish_requests(job->runtime.scheduler, err))
+    if (!runtime_finish_requests(embedder->runtime.scheduler, err))
         return false;
     for (size_t i = 0; i < count; i++)
-        print_vector(job, first + i, vectors + i * width);
+        print_vector(embedder, first + i, vectors + i * width);
     return true;
 }
 
-static bool embed_all(struct job *job, struct error *err) {
+static bool embed_all(struct embedder *embedder, struct error *err) {
     struct pooling_request *requests = calloc(TEXTS_AT_ONCE, sizeof *requests);
-    float *vectors = calloc(TEXTS_AT_ONCE, model_info(job->file.model)->width * sizeof *vectors);
+    float *vectors =
+        calloc(TEXTS_AT_ONCE, model_info(embedder->file.model)->width * sizeof *vectors);
     bool ok = (requests && vectors) || fail_no_memory(err);
-    for (size_t i = 0; ok && i < BUFFER_COUNT(&job->ends, size_t) && !ferror(stdout);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&embedder->ends, size_t) && !ferror(stdout);
          i += TEXTS_AT_ONCE)
-        ok = embed_some(job, i, requests, vectors, err);
-    runtime_stop(&job->runtime);
+        ok = embed_some(embedder, i, requests, vectors, err);
+    runtime_stop(&embedder->runtime);
     free(requests);
     free(vectors);
     return ok;
 }
 
 static bool run(const void *options, struct error *err) {
-    struct job job = {.options = options};
-    const struct model_options *model = &job.options->model;
-    const bool ok = open_text(&job, err) &&
-                    model_file_open(&job.file, model->path, model->repository, err) &&
-                    (job.tokenizer = tokenizer_new(job.file.gguf, err)) && tokenize(&job, err) &&
-                    load_model(&job, err) && embed_all(&job, err);
-    runtime_stop(&job.runtime);
-    tokenizer_free(job.tokenizer);
-    model_file_close(&job.file);
-    input_close(&job.input);
-    buffer_free(&job.separator);
-    buffer_free(&job.text);
-    buffer_free(&job.tokens);
-    buffer_free(&job.ends);
+    struct embedder embedder = {.options = options};
+    const struct model_options *model = &embedder.options->model;
+    const bool ok = open_text(&embedder, err) &&
+                    model_file_open(&embedder.file, model->path, model->repository, err) &&
+                    (embedder.tokenizer = tokenizer_new(embedder.file.gguf, err)) &&
+                    tokenize(&embedder, err) && load_model(&embedder, err) &&
+                    embed_all(&embedder, err);
+    runtime_stop(&embedder.runtime);
+    tokenizer_free(embedder.tokenizer);
+    model_file_close(&embedder.file);
+    input_close(&embedder.input);
+    buffer_free(&embedder.separator);
+    buffer_free(&embedder.text);
+    buffer_free(&embedder.tokens);
+    buffer_free(&embedder.ends);
     return ok;
 }
 

@@ -39,7 +39,7 @@ static const struct flag rows[] = {
     {0},
 };
 
-struct job {
+struct evaluation {
     const struct options *options;
     struct model_file file;
     struct tokenizer *tokenizer;
@@ -68,68 +68,73 @@ static bool read_text(const struct options *options, struct buffer *text, struct
                          : input_read_bytes(options->binary_path, text, err);
 }
 
-static bool open_model(struct job *job, struct error *err) {
-    const struct model_options *model = &job->options->model;
-    if (!model_file_open(&job->file, model->path, model->repository, err))
+static bool open_model(struct evaluation *evaluation, struct error *err) {
+    const struct model_options *model = &evaluation->options->model;
+    if (!model_file_open(&evaluation->file, model->path, model->repository, err))
         return false;
-    job->tokenizer = tokenizer_new(job->file.gguf, err);
-    return job->tokenizer || fail_within(err, "%s", gguf_path(job->file.gguf));
+    evaluation->tokenizer = tokenizer_new(evaluation->file.gguf, err);
+    return evaluation->tokenizer || fail_within(err, "%s", gguf_path(evaluation->file.gguf));
 }
 
-static bool tokenize(struct job *job, const struct buffer *text, struct error *err) {
+static bool tokenize(struct evaluation *evaluation, const struct buffer *text, struct error *err) {
     const bool ends_line = text->size && text->data[text->size - 1] == '\n';
     const struct tokenizer_input input = {
         .text = buffer_text(text), .size = text->size - ends_line, .add_special = true};
-    return tokenizer_encode(job->tokenizer, &input, &job->tokens, err);
+    return tokenizer_encode(evaluation->tokenizer, &input, &evaluation->tokens, err);
 }
 
-static bool cut_into_chunks(struct job *job, struct error *err) {
-    const size_t asked = (size_t)flag_value_or(job->options->model.context, DEFAULT_CHUNK_TOKENS);
-    const size_t n_tokens = BUFFER_COUNT(&job->tokens, int32_t);
-    job->chunk_tokens = asked ? asked : model_info(job->file.model)->trained_context;
-    if (job->chunk_tokens < MIN_CHUNK_TOKENS)
+static bool cut_into_chunks(struct evaluation *evaluation, struct error *err) {
+    const size_t asked =
+        (size_t)flag_value_or(evaluation->options->model.context, DEFAULT_CHUNK_TOKENS);
+    const size_t n_tokens = BUFFER_COUNT(&evaluation->tokens, int32_t);
+    evaluation->chunk_tokens = asked ? asked : model_info(evaluation->file.model)->trained_context;
+    if (evaluation->chunk_tokens < MIN_CHUNK_TOKENS)
         return fail(err, "a chunk of %zu tokens is too short to score; raise -c to %d or more",
-                    job->chunk_tokens, MIN_CHUNK_TOKENS);
-    if (n_tokens < job->chunk_tokens)
+                    evaluation->chunk_tokens, MIN_CHUNK_TOKENS);
+    if (n_tokens < evaluation->chunk_tokens)
         return fail(err, "a chunk takes %zu tokens, but the text has %zu; give more, or lower -c",
-                    job->chunk_tokens, n_tokens);
-    job->n_chunks = n_tokens / job->chunk_tokens;
-    if (job->options->max_chunks > 0)
-        job->n_chunks = min_size(job->n_chunks, (size_t)job->options->max_chunks);
-    for (size_t i = 0; i < job->n_chunks && tokenizer_adds_bos(job->tokenizer); i++)
-        BUFFER_ITEMS(&job->tokens, int32_t)[i * job->chunk_tokens] = tokenizer_bos(job->tokenizer);
-    job->scores = calloc(job->chunk_tokens, sizeof *job->scores);
-    return job->scores || fail_no_memory(err);
+                    evaluation->chunk_tokens, n_tokens);
+    evaluation->n_chunks = n_tokens / evaluation->chunk_tokens;
+    if (evaluation->options->max_chunks > 0)
+        evaluation->n_chunks =
+            min_size(evaluation->n_chunks, (size_t)evaluation->options->max_chunks);
+    for (size_t i = 0; i < evaluation->n_chunks && tokenizer_adds_bos(evaluation->tokenizer); i++)
+        BUFFER_ITEMS(&evaluation->tokens, int32_t)
+    [i * evaluation->chunk_tokens] = tokenizer_bos(evaluation->tokenizer);
+    evaluation->scores = calloc(evaluation->chunk_tokens, sizeof *evaluation->scores);
+    return evaluation->scores || fail_no_memory(err);
 }
 
-static bool load_model(struct job *job, struct error *err) {
-    const struct options *options = job->options;
+static bool load_model(struct evaluation *evaluation, struct error *err) {
+    const struct options *options = evaluation->options;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
-    settings.n_context = (int32_t)job->chunk_tokens;
+    settings.n_context = (int32_t)evaluation->chunk_tokens;
     settings.extrapolates = true;
     settings.max_step_outputs = MAX_STEP_OUTPUTS;
-    if (!runtime_plan(&job->runtime, job->file.model, &settings, err))
+    if (!runtime_plan(&evaluation->runtime, evaluation->file.model, &settings, err))
         return false;
     if (!options->is_quiet)
-        runtime_print_plan(&job->runtime);
-    return runtime_load(&job->runtime, err);
+        runtime_print_plan(&evaluation->runtime);
+    return runtime_load(&evaluation->runtime, err);
 }
 
 /* The first half is only context. The last token is only a target, so it is never computed. */
-static bool score_chunk(struct job *job, size_t index, struct losses *losses, struct error *err) {
-    const int32_t *chunk = BUFFER_ITEMS(&job->tokens, int32_t) + index * job->chunk_tokens;
-    const size_t first_target = job->chunk_tokens / 2 + 1;
+static bool score_chunk(struct evaluation *evaluation, size_t index, struct losses *losses,
+                        struct error *err) {
+    const int32_t *chunk =
+        BUFFER_ITEMS(&evaluation->tokens, int32_t) + index * evaluation->chunk_tokens;
+    const size_t first_target = evaluation->chunk_tokens / 2 + 1;
     struct scoring_request scoring = {
-        .request = {.prompt = chunk, .n_prompt = job->chunk_tokens - 1},
+        .request = {.prompt = chunk, .n_prompt = evaluation->chunk_tokens - 1},
         .targets = chunk + first_target,
-        .scores = job->scores,
-        .n_targets = job->chunk_tokens - first_target};
-    scheduler_tend(job->runtime.scheduler, true);
-    if (!scoring_add(job->runtime.scheduler, &scoring, err) ||
-        !runtime_finish_requests(job->runtime.scheduler, err))
+        .scores = evaluation->scores,
+        .n_targets = evaluation->chunk_tokens - first_target};
+    scheduler_tend(evaluation->runtime.scheduler, true);
+    if (!scoring_add(evaluation->runtime.scheduler, &scoring, err) ||
+        !runtime_finish_requests(evaluation->runtime.scheduler, err))
         return false;
     for (size_t i = 0; i < scoring.n_targets; i++) {
-        const double loss = -job->scores[i];
+        const double loss = -evaluation->scores[i];
         losses->count++;
         losses->sum += loss;
         losses->sum_of_squares += loss * loss;
@@ -148,16 +153,16 @@ static double standard_error_of(const struct losses *losses) {
     return perplexity_of(losses) * sqrt(variance / (losses->count - 1));
 }
 
-static bool score_text(struct job *job, struct error *err) {
+static bool score_text(struct evaluation *evaluation, struct error *err) {
     struct losses losses = {0};
     const double start = clock_seconds();
-    for (size_t i = 0; i < job->n_chunks; i++) {
-        if (!score_chunk(job, i, &losses, err))
+    for (size_t i = 0; i < evaluation->n_chunks; i++) {
+        if (!score_chunk(evaluation, i, &losses, err))
             return false;
-        if (!job->options->is_quiet)
-            terminal_line(STYLE_DIM, "chunk %zu of %zu: %.4f, %.1f t/s", i + 1, job->n_chunks,
-                          perplexity_of(&losses),
-                          (double)((i + 1) * job->chunk_tokens) / (clock_seconds() - start));
+        if (!evaluation->options->is_quiet)
+            terminal_line(STYLE_DIM, "chunk %zu of %zu: %.4f, %.1f t/s", i + 1,
+                          evaluation->n_chunks, perplexity_of(&losses),
+                          (double)((i + 1) * evaluation->chunk_tokens) / (clock_seconds() - start));
     }
     printf("Final estimate: PPL = %.4f +/- %.5f\n", perplexity_of(&losses),
            standard_error_of(&losses));
@@ -165,16 +170,16 @@ static bool score_text(struct job *job, struct error *err) {
 }
 
 static bool run(const void *options, struct error *err) {
-    struct job job = {.options = options};
+    struct evaluation evaluation = {.options = options};
     struct buffer text = {0};
-    const bool ok = read_text(options, &text, err) && open_model(&job, err) &&
-                    tokenize(&job, &text, err) && cut_into_chunks(&job, err) &&
-                    load_model(&job, err) && score_text(&job, err);
-    runtime_stop(&job.runtime);
-    free(job.scores);
-    buffer_free(&job.tokens);
-    tokenizer_free(job.tokenizer);
-    model_file_close(&job.file);
+    const bool ok = read_text(options, &text, err) && open_model(&evaluation, err) &&
+                    tokenize(&evaluation, &text, err) && cut_into_chunks(&evaluation, err) &&
+                    load_model(&evaluation, err) && score_text(&evaluation, err);
+    runtime_stop(&evaluation.runtime);
+    free(evaluation.scores);
+    buffer_free(&evaluation.tokens);
+    tokenizer_free(evaluation.tokenizer);
+    model_file_close(&evaluation.file);
     buffer_free(&text);
     return ok;
 }

@@ -11,7 +11,7 @@ os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 for name in [name for name in os.environ if name.startswith("LLAMA_")]:
     del os.environ[name]
 
-# Masters' notes and workers' weight caches stay out of the user's own cache.
+# Masters' cache files and workers' weight caches stay out of the user's own cache.
 CACHE = tempfile.TemporaryDirectory(prefix="shoal-cache-")
 os.environ["XDG_CACHE_HOME"] = CACHE.name
 

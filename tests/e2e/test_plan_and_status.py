@@ -90,24 +90,24 @@ def test_speeds_are_remembered_until_asked_afresh(cluster, tmp_path):
         return [node["read_bytes_per_s"] for node in nodes["nodes"]]
 
     assert speeds() == speeds() != speeds("--remeasure")
-    for note in tmp_path.glob("shoal/*/*"):
-        note.write_bytes(note.read_bytes()[:-1])
+    for file in tmp_path.glob("shoal/*/*"):
+        file.write_bytes(file.read_bytes()[:-1])
     assert all(speed > 1e6 for speed in speeds())
 
 
 def test_a_restarted_worker_is_measured_again_only_if_the_plan_depends_on_it(cluster, tmp_path):
     env = {"XDG_CACHE_HOME": str(tmp_path)}
 
-    def notes_after_a_run(*others):
+    def files_after_a_run(*others):
         with Worker("-t", 1, port=address.rpartition(":")[2]) as worker:
             nodes = rpc_list([worker, *others])
             shoal("run", "-m", model(), "-p", "Hi", "-n", 1, "--rpc", nodes, env=env)
-        return {note.name: note.read_bytes() for note in tmp_path.glob("shoal/speeds-v1/*")}
+        return {file.name: file.read_bytes() for file in tmp_path.glob("shoal/speeds-v1/*")}
 
     with vacant_port() as address:
-        first = notes_after_a_run()
-        assert notes_after_a_run() == first
-        assert not first.items() <= notes_after_a_run(cluster[0]).items()
+        first = files_after_a_run()
+        assert files_after_a_run() == first
+        assert not first.items() <= files_after_a_run(cluster[0]).items()
 
 
 def test_a_master_without_a_cache_folder_still_plans(cluster):

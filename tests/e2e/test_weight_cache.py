@@ -264,7 +264,7 @@ def test_a_missing_model_folder_is_an_error(tmp_path):
 
 def test_a_file_changed_in_place_is_hashed_anew(tmp_path):
     """Its size and modification time stay as they were."""
-    path, notes = tmp_path / "model.gguf", tmp_path / "shoal" / "hashes-v1"
+    path, hashes = tmp_path / "model.gguf", tmp_path / "shoal" / "hashes-v1"
     shutil.copy(model(), path)
 
     def run():
@@ -272,9 +272,9 @@ def test_a_file_changed_in_place_is_hashed_anew(tmp_path):
         return answer(path, "Hello", 2, *flags, env={"XDG_CACHE_HOME": str(tmp_path)})
 
     with worker(tmp_path) as node:
-        wait_until(lambda: run() and notes.exists())
+        wait_until(lambda: run() and hashes.exists())
         assert_identical(run(), answer(model(), "Hello", 2))
-        flip_last_byte(*notes.iterdir())
+        flip_last_byte(*hashes.iterdir())
         assert_identical(run(), answer(model(), "Hello", 2))
         before = path.stat()
         with path.open("r+b") as file:

@@ -5,14 +5,14 @@
 #include "engine/text/answer/message.h"
 #include "kernels/numbers.h"
 #include "master/server/http/text_routes.h"
-#include "master/server/request/order.h"
+#include "master/server/request/api_request.h"
 #include "master/server/service/stops.h"
 #include "tests/fuzz/serving.h"
 
 /* The answer must not depend on how its text is cut up. */
-static void read_answer(const struct order *order, struct input text) {
-    struct stop_watch watch = {.stops = order->stops};
-    struct chat_message pieces = {.form = &order->form}, whole = pieces;
+static void read_answer(const struct api_request *request, struct input text) {
+    struct stop_watch watch = {.stops = request->stops};
+    struct chat_message pieces = {.form = &request->form}, whole = pieces;
     struct buffer certain = {0};
     for (size_t done = 0; done < certain.size || watch.stops; done = certain.size) {
         const struct input piece = take_run(&text, 3);
@@ -31,31 +31,33 @@ static void read_answer(const struct order *order, struct input text) {
             whole.thinking.size == pieces.thinking.size);
     /* Thinking that stays in the content gets a whole header, however little of one it had. */
     REQUIRE(whole.content.size + whole.thinking.size <= certain.size ||
-            (order->form.tool_format == TOOLS_HARMONY && !order->form.splits_thinking));
+            (request->form.tool_format == TOOLS_HARMONY && !request->form.splits_thinking));
     chat_message_clear(&pieces);
     chat_message_clear(&whole);
     buffer_free(&certain);
 }
 
-static void take_order(order_reader *read, const struct call *call, struct input answer) {
-    struct order order = {0};
+static void take_request(api_request_reader *read, const struct call *call, struct input answer) {
+    struct api_request request = {0};
     struct error err = {""};
-    if (read(&order, call->served, call->body, &err)) {
-        REQUIRE(order_n_tasks(&order) >= 1 && order_n_tasks(&order) <= MAX_TASKS);
+    if (read(&request, call->served, call->body, &err)) {
+        REQUIRE(api_request_n_tasks(&request) >= 1 && api_request_n_tasks(&request) <= MAX_TASKS);
         struct buffer text = {0};
-        if (!order.pooling)
-            sample_some(&order.sampling, order.grammar.root ? &order.grammar : NULL, answer, &text);
+        if (!request.pooling)
+            sample_some(&request.sampling, request.grammar.root ? &request.grammar : NULL, answer,
+                        &text);
         buffer_free(&text);
-        read_answer(&order, answer);
+        read_answer(&request, answer);
     } else {
         REQUIRE(*err.message);
     }
-    order_clear(&order);
+    api_request_clear(&request);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static order_reader *const readers[] = {order_read_chat, order_read_text, order_read_native,
-                                            order_read_embedding};
+    static api_request_reader *const readers[] = {api_request_read_chat, api_request_read_text,
+                                                  api_request_read_native,
+                                                  api_request_read_embedding};
     static call_handler *const handlers[] = {handle_tokenize, handle_detokenize,
                                              handle_apply_template};
     struct input input = {data, size};
@@ -69,7 +71,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     buffer_append(&text, body.data, body.size);
     if (call_read_body(&call, &text)) {
         if (route < COUNT_OF(readers))
-            take_order(readers[route], &call, input);
+            take_request(readers[route], &call, input);
         else
             handlers[route - COUNT_OF(readers)](&call);
     }

@@ -10,7 +10,7 @@ enum { FIRST_PAUSE_MS = 20, LONGEST_PAUSE_MS = 1000 };
 struct reconnector {
     struct remote_origin origin;
     const struct remote_settings *settings;
-    struct doorbell *news, *cancelled;
+    struct doorbell *reconnected, *cancelled;
     struct thread thread;
     atomic_bool is_cancelled;
     _Atomic(struct device *) device;
@@ -42,17 +42,18 @@ static void *search(void *argument) {
                                            !doorbell_wait(reconnector->cancelled, (int)pause_ms);)
         pause_ms = min_size(pause_ms * 5 / 4, LONGEST_PAUSE_MS);
     reconnector->device = device;
-    doorbell_ring(reconnector->news);
+    doorbell_ring(reconnector->reconnected);
     return NULL;
 }
 
 struct reconnector *reconnector_new(const struct remote_origin *origin,
-                                    const struct remote_settings *settings, struct doorbell *news,
-                                    struct error *err) {
+                                    const struct remote_settings *settings,
+                                    struct doorbell *reconnected, struct error *err) {
     struct reconnector *reconnector = malloc(sizeof *reconnector);
     if (reconnector)
-        *reconnector = (struct reconnector){*origin, settings, news, .cancelled = doorbell_new(err),
-                                            .lock = PTHREAD_MUTEX_INITIALIZER};
+        *reconnector =
+            (struct reconnector){*origin, settings, reconnected, .cancelled = doorbell_new(err),
+                                 .lock = PTHREAD_MUTEX_INITIALIZER};
     if (reconnector
             ? reconnector->cancelled && thread_start(&reconnector->thread, search, reconnector, err)
             : fail_no_memory(err))

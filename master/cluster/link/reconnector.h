@@ -6,10 +6,10 @@
 
 struct reconnector;
 
-/* The settings outlive it. It rings `news` once it has the device. */
+/* The settings outlive it. It rings `reconnected` once it has the device. */
 struct reconnector *reconnector_new(const struct remote_origin *origin,
-                                    const struct remote_settings *settings, struct doorbell *news,
-                                    struct error *err);
+                                    const struct remote_settings *settings,
+                                    struct doorbell *reconnected, struct error *err);
 void reconnector_free(struct reconnector *reconnector); /* with the device, unless that was taken */
 
 /* NULL until it is found. The caller gives it its name. */

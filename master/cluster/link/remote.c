@@ -17,7 +17,7 @@ struct roll_call {
     const struct remote_settings *settings;
     const struct keys *keys;
     double started_at;
-    struct doorbell *news;
+    struct doorbell *doorbell;
     atomic_bool is_cancelled;
 };
 
@@ -74,7 +74,7 @@ static bool open_devices(struct callee *node) {
 static void *open_node(void *argument) {
     struct callee *node = argument;
     node->state = open_devices(node) ? NODE_OPEN : NODE_FAILED;
-    doorbell_ring(node->call->news);
+    doorbell_ring(node->call->doorbell);
     return NULL;
 }
 
@@ -98,7 +98,7 @@ static bool await_nodes(struct roll_call *call, struct callee *nodes, size_t n_n
                         struct error *err) {
     const volatile sig_atomic_t *interrupted = call->settings->interrupted;
     while (!interrupted || !*interrupted) {
-        doorbell_reset(call->news);
+        doorbell_reset(call->doorbell);
         size_t n_trying = 0;
         struct buffer failures = {0};
         for (struct callee *node = nodes; node < nodes + n_nodes; node++) {
@@ -115,7 +115,7 @@ static bool await_nodes(struct roll_call *call, struct callee *nodes, size_t n_n
         buffer_free(&failures);
         if (n_trying == 0 || (has_failed && wait_left_s(call) > 0))
             return !has_failed;
-        doorbell_wait(call->news, WATCH_MS);
+        doorbell_wait(call->doorbell, WATCH_MS);
     }
     return fail(err, "interrupted");
 }
@@ -196,12 +196,12 @@ bool remote_open_all(const char *list, const struct remote_settings *settings,
     if (!connect_load_keys(settings, &keys, &call.keys, err))
         return false;
     struct buffer endpoints = {0};
-    call.news = doorbell_new(err);
-    bool ok = call.news &&
+    call.doorbell = doorbell_new(err);
+    bool ok = call.doorbell &&
               (endpoint_parse_list(list, &endpoints, err) || fail_within(err, "--rpc")) &&
               open_endpoints(&call, &endpoints, devices, err);
     buffer_free(&endpoints);
-    doorbell_free(call.news);
+    doorbell_free(call.doorbell);
     keys_wipe(&keys);
     return ok;
 }

@@ -23,7 +23,7 @@ struct remote_lease {
     double timeout_s;
     struct link *link;
     struct thread thread;
-    struct doorbell *news; /* of stopping, or of the end of a rest */
+    struct doorbell *doorbell; /* rung for a stop, or at the end of a rest */
     bool awaits_pong;
     double pinged_at;
 
@@ -163,8 +163,9 @@ static bool keep_alive(struct remote_lease *lease, struct error *err) {
     while (!lease->is_stopping) {
         const bool rests = !lease->awaits_pong && counted_at - lease->checked_at > rest_after_s;
         lease->is_resting = rests;
-        link_wait(lease->link, doorbell_descriptor(lease->news), rests ? resting_tick_s : tick_s);
-        doorbell_reset(lease->news);
+        link_wait(lease->link, doorbell_descriptor(lease->doorbell),
+                  rests ? resting_tick_s : tick_s);
+        doorbell_reset(lease->doorbell);
         double now = clock_seconds();
         /* Time that this process spent resting or suspended is not the worker's silence. */
         lease->silence_us += rests ? 0 : (uint64_t)(fmin(now - counted_at, 2 * tick_s) * 1e6);
@@ -202,8 +203,8 @@ static bool take(struct remote_lease *lease, void *context, const struct remote_
                  uint32_t device, struct remote_grant *grant, struct error *err) {
     *grant = (struct remote_grant){0};
     lease->timeout_s = target->settings->timeout_s;
-    lease->news = doorbell_new(err);
-    lease->link = lease->news ? link_new(context, &target->address, target->keys, err) : NULL;
+    lease->doorbell = doorbell_new(err);
+    lease->link = lease->doorbell ? link_new(context, &target->address, target->keys, err) : NULL;
     struct message message = {0};
     const Wire__Welcome *welcome = lease->link && end_old_lease(lease, target, err)
                                        ? await_welcome(lease, target, device, &message, err)
@@ -248,13 +249,13 @@ void remote_lease_free(struct remote_lease *lease) {
         return;
     if (lease->thread.is_started) {
         lease->is_stopping = true;
-        doorbell_ring(lease->news);
+        doorbell_ring(lease->doorbell);
         thread_join(&lease->thread);
     }
     if (lease->id)
         say_goodbye(lease);
     link_free(lease->link);
-    doorbell_free(lease->news);
+    doorbell_free(lease->doorbell);
     free(lease);
 }
 
@@ -262,7 +263,7 @@ bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error
     if (is_needed)
         lease->checked_at = clock_seconds();
     if (is_needed && atomic_exchange(&lease->is_resting, false))
-        doorbell_ring(lease->news);
+        doorbell_ring(lease->doorbell);
     if (lease->is_lost)
         return fail(err, "%s", lease->loss.message);
     return (double)lease->silence_us < lease->timeout_s * 1e6 ||

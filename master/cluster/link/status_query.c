@@ -20,7 +20,7 @@ static const Wire__Status *ask(struct status_query *status_query, struct link *l
     return NULL;
 }
 
-static void *inquire(void *argument) {
+static void *run_query(void *argument) {
     struct status_query *status_query = argument;
     struct remote_target *target = &status_query->target;
     struct error *err = &status_query->err;
@@ -47,7 +47,7 @@ static bool run_all(struct status_queries *status_queries, const struct buffer *
         struct status_query *status_query = &status_queries->items[status_queries->count++];
         status_query->endpoint = *endpoint;
         status_query->target = *target;
-        ok = thread_start(&status_query->thread, inquire, status_query, err);
+        ok = thread_start(&status_query->thread, run_query, status_query, err);
     }
     for (size_t i = 0; i < status_queries->count; i++)
         thread_join(&status_queries->items[i].thread);

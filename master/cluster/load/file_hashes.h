@@ -8,7 +8,7 @@
 struct file_hashes;
 
 struct file_hashes *file_hashes_new(const struct gguf *file, struct error *err);
-void file_hashes_free(struct file_hashes *hashes); /* notes those that are new */
+void file_hashes_free(struct file_hashes *hashes); /* stores those that are new */
 
 bool file_hashes_find(const struct file_hashes *hashes, const struct weight_source *source,
                       const struct weight_part *part, struct hash *hash);

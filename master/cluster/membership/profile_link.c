@@ -24,7 +24,7 @@ enum {
     MAX_ECHO_BYTES = 8 << 20,
 };
 
-struct link_note {
+struct stored_link {
     struct link_speed link;
     double check_s; /* of the echo that each start repeats */
     int64_t measured_at;
@@ -68,8 +68,8 @@ static bool is_near_time(double a, double b) {
 }
 
 /* A few short echoes show whether it is still the same link. A change must show twice. */
-static bool check_link(struct device *device, size_t check_bytes, const struct link_note *old,
-                       struct link_note *found, bool *is_same, struct error *err) {
+static bool check_link(struct device *device, size_t check_bytes, const struct stored_link *old,
+                       struct stored_link *found, bool *is_same, struct error *err) {
     for (int i = 0; i < 2 && !*is_same; i++) {
         if (!time_echo(device, 0, N_ROUND_TRIPS, &found->link.round_trip_s, err) ||
             !time_echo(device, check_bytes, 1, &found->check_s, err))
@@ -84,27 +84,28 @@ bool profile_link(struct candidate *candidate, const struct model_info *model,
                   const struct cluster_settings *settings, struct error *err) {
     const size_t check_bytes =
         model->weight_bytes < SMALL_MODEL_BYTES ? SMALL_CHECK_BYTES : CHECK_BYTES;
-    struct link_note note = {0}, found = {.measured_at = time(NULL)};
+    struct stored_link stored = {0}, found = {.measured_at = time(NULL)};
     struct buffer key = {0};
     buffer_printf(&key, "%s\n%s\n%zu", candidate->info.name,
                   settings->remote.key_path ? "keyed" : "plain", check_bytes);
     const bool is_known =
-        !settings->remeasures && cache_file_recall(LINK_FOLDER, &key, &note, sizeof note);
+        !settings->remeasures && cache_file_recall(LINK_FOLDER, &key, &stored, sizeof stored);
     const bool is_shared = candidate->info.others_bytes > 0;
     bool is_same = is_known && is_shared;
-    bool ok =
-        check_link(candidate->device, check_bytes, is_known ? &note : NULL, &found, &is_same, err);
+    bool ok = check_link(candidate->device, check_bytes, is_known ? &stored : NULL, &found,
+                         &is_same, err);
     const bool is_stale =
-        is_same && !is_shared && llabs(found.measured_at - note.measured_at) > LINK_FRESH_S;
+        is_same && !is_shared && llabs(found.measured_at - stored.measured_at) > LINK_FRESH_S;
     if (ok && (!is_same || is_stale)) {
         ok = measure_rate(candidate->device, model->weight_bytes, &found.link, err);
-        if (is_stale && fabs(log(found.link.bytes_per_s / note.link.bytes_per_s)) < log(NEAR_RATE))
-            found.link = note.link;
-        note = found;
+        if (is_stale &&
+            fabs(log(found.link.bytes_per_s / stored.link.bytes_per_s)) < log(NEAR_RATE))
+            found.link = stored.link;
+        stored = found;
         if (ok && !is_shared)
-            cache_file_write(LINK_FOLDER, &key, &note, sizeof note);
+            cache_file_write(LINK_FOLDER, &key, &stored, sizeof stored);
     }
-    candidate->profile.link = note.link;
+    candidate->profile.link = stored.link;
     buffer_free(&key);
     return ok;
 }

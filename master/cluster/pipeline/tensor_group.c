@@ -129,7 +129,7 @@ static bool all_have(const struct tensor_group *group, size_t n_results) {
     return true;
 }
 
-static bool collect_member(struct tensor_group *group, size_t index, bool *has_news,
+static bool collect_member(struct tensor_group *group, size_t index, bool *has_progressed,
                            struct error *err) {
     struct group_member *member = &group->members[index];
     struct vocabulary_part *own = &group->vocabulary[index];
@@ -140,7 +140,7 @@ static bool collect_member(struct tensor_group *group, size_t index, bool *has_n
         return false;
     if (!own->result)
         return true;
-    *has_news = true;
+    *has_progressed = true;
     member->n_results++;
     if (is_sum && group->n_members == 2)
         return pass_to_other(group, index, err);
@@ -150,10 +150,10 @@ static bool collect_member(struct tensor_group *group, size_t index, bool *has_n
 bool tensor_group_collect(struct tensor_group *group, const struct step_result **result,
                           struct error *err) {
     *result = NULL;
-    for (bool has_news = true; has_news;) {
-        has_news = false;
+    for (bool has_progressed = true; has_progressed;) {
+        has_progressed = false;
         for (size_t i = 0; i < group->n_members; i++)
-            if (tensor_group_awaits(group, i) && !collect_member(group, i, &has_news, err))
+            if (tensor_group_awaits(group, i) && !collect_member(group, i, &has_progressed, err))
                 return false;
     }
     if (!all_have(group, group->n_sums + 1))

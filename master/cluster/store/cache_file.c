@@ -11,7 +11,7 @@
 #include "engine/base/folders.h"
 #include "proto/hashes.h"
 
-enum { KEPT_S = 90 * 24 * 60 * 60, MAX_NOTE_BYTES = 256 << 20 };
+enum { KEPT_S = 90 * 24 * 60 * 60, MAX_CONTENT_BYTES = 256 << 20 };
 
 static bool find_folder(const char *kind, struct buffer *path) {
     struct error ignored;
@@ -27,42 +27,43 @@ static bool add_name(struct buffer *path, const struct buffer *key) {
     return !path->failed && !key->failed;
 }
 
-/* A file is the hash of the note, and then the note. */
-static bool read_file(int descriptor, struct buffer *note) {
+/* A file is the hash of its content, and then that content. */
+static bool read_file(int descriptor, struct buffer *content) {
     struct stat status;
     struct hash hash;
-    if (fstat(descriptor, &status) != 0 || status.st_size > MAX_NOTE_BYTES ||
+    if (fstat(descriptor, &status) != 0 || status.st_size > MAX_CONTENT_BYTES ||
         read(descriptor, &hash, sizeof hash) != sizeof hash || status.st_size <= (off_t)sizeof hash)
         return false;
     const size_t size = (size_t)status.st_size - sizeof hash;
-    void *bytes = buffer_extend(note, size);
+    void *bytes = buffer_extend(content, size);
     futimens(descriptor, NULL);
     return bytes && read(descriptor, bytes, size) == (ssize_t)size &&
            hash_is_of(&hash, bytes, size);
 }
 
-bool cache_file_read(const char *kind, const struct buffer *key, struct buffer *note) {
+bool cache_file_read(const char *kind, const struct buffer *key, struct buffer *content) {
     struct buffer path = {0};
-    const size_t size_before = note->size;
+    const size_t size_before = content->size;
     const int descriptor = find_folder(kind, &path) && add_name(&path, key)
                                ? open(path.data, O_RDONLY | O_NONBLOCK | O_CLOEXEC)
                                : -1;
     buffer_free(&path);
     if (descriptor < 0)
         return false;
-    const bool is_good = read_file(descriptor, note);
+    const bool is_good = read_file(descriptor, content);
     close(descriptor);
     if (!is_good)
-        buffer_truncate(note, size_before);
+        buffer_truncate(content, size_before);
     return is_good;
 }
 
 bool cache_file_recall(const char *kind, const struct buffer *key, void *out, size_t size) {
-    struct buffer note = {0};
-    const bool is_known = cache_file_read(kind, key, &note) && note.data && note.size == size;
+    struct buffer content = {0};
+    const bool is_known =
+        cache_file_read(kind, key, &content) && content.data && content.size == size;
     if (is_known)
-        memcpy(out, note.data, size);
-    buffer_free(&note);
+        memcpy(out, content.data, size);
+    buffer_free(&content);
     return is_known;
 }
 

@@ -6,7 +6,7 @@
 #include "engine/base/buffer.h"
 
 /* Appends its bytes, if there is one. */
-bool cache_file_read(const char *kind, const struct buffer *key, struct buffer *note);
+bool cache_file_read(const char *kind, const struct buffer *key, struct buffer *content);
 /* Fills `out`, if there is one of that size. */
 bool cache_file_recall(const char *kind, const struct buffer *key, void *out, size_t size);
 

@@ -13,8 +13,8 @@ static json_t *shape_call(const struct completion *c, size_t choice_index, size_
                         json_sprintf("call_%.16s_%zu_%zu", c->id, choice_index, index), "type",
                         "function", "function", "name", shape_text_from(&call->name, 0),
                         "arguments", shape_text_from(&call->arguments, 0));
-    return c->order.streams ? json_build_set(object, "index", json_integer((json_int_t)index))
-                            : object;
+    return c->request.streams ? json_build_set(object, "index", json_integer((json_int_t)index))
+                              : object;
 }
 
 /* Adds what is unsent of a choice to a message or a delta. */
@@ -39,7 +39,8 @@ static json_t *with_unsent(json_t *object, const struct completion *c, size_t in
 }
 
 static json_t *shape_logprobs(const struct completion *c, const struct choice *choice) {
-    return c->order.wants_odds ? json_pack("{so}", "content", shape_odds(c, choice)) : json_null();
+    return c->request.wants_odds ? json_pack("{so}", "content", shape_odds(c, choice))
+                                 : json_null();
 }
 
 static json_t *whole(struct completion *c) {
@@ -75,17 +76,17 @@ static void open_stream(struct completion *c, struct buffer *out) {
 static void update(struct completion *c, size_t index, struct buffer *out) {
     const struct choice *choice = &c->choices[index];
     json_t *delta = with_unsent(json_object(), c, index);
-    if (delta && json_object_size(delta) == 0 && (choice->ending || !c->order.wants_odds))
+    if (delta && json_object_size(delta) == 0 && (choice->ending || !c->request.wants_odds))
         json_decref(delta);
     else
         append_event(out, chunk(c, index, delta, shape_logprobs(c, choice), NULL));
     if (!choice->ending)
         return;
-    const bool is_over = c->n_ended == c->job->n_tasks, has_usage = c->order.streams_usage;
+    const bool is_over = c->n_ended == c->job->n_tasks, has_usage = c->request.streams_usage;
     json_t *last = chunk(c, index, json_object(), json_null(), shape_finish_reason(choice));
     append_event(out, is_over && !has_usage ? shape_with_totals(last, c, false) : last);
     if (is_over && has_usage)
         append_event(out, shape_with_totals(chunk_of(c, json_array()), c, true));
 }
 
-const struct shapes chat_shapes = {order_read_chat, whole, open_stream, update, true};
+const struct shapes chat_shapes = {api_request_read_chat, whole, open_stream, update, true};

@@ -11,14 +11,14 @@ enum { KEEP_ALIVE_S = 15, MAX_WHOLE_ODDS = 1 << 18 /* each takes about 1 kB on i
 static void completion_free(struct stream *stream) {
     struct completion *c = (struct completion *)stream;
     service_withdraw(c->service, c->job);
-    for (size_t i = 0; c->choices && i < order_n_tasks(&c->order); i++) {
+    for (size_t i = 0; c->choices && i < api_request_n_tasks(&c->request); i++) {
         chat_message_clear(&c->choices[i].message);
         buffer_free(&c->choices[i].tokens);
         buffer_free(&c->choices[i].odds);
     }
     free(c->choices);
-    news_clear(&c->news);
-    order_clear(&c->order);
+    event_batch_clear(&c->batch);
+    api_request_clear(&c->request);
     free(c);
 }
 
@@ -34,15 +34,15 @@ static void mark_sent(struct choice *choice) {
         choice->sent.n_characters};
 }
 
-/* With `out`, each piece of news becomes a stream's events. False if memory runs out. */
-static bool take_news(struct completion *c, struct buffer *out) {
-    job_take_news(c->job, KEEP_ALIVE_S, &c->news);
-    const char *text = buffer_text(&c->news.text), *odds = buffer_text(&c->news.odds);
-    c->n_odds += BUFFER_COUNT(&c->news.odds, struct token_odds);
+/* With `out`, each of the job's events also goes to a stream. False if memory runs out. */
+static bool take_events(struct completion *c, struct buffer *out) {
+    job_take_events(c->job, KEEP_ALIVE_S, &c->batch);
+    const char *text = buffer_text(&c->batch.text), *odds = buffer_text(&c->batch.odds);
+    c->n_odds += BUFFER_COUNT(&c->batch.odds, struct token_odds);
     const size_t odds_size =
-        (c->order.wants_odds + c->order.n_likeliest) * sizeof(struct token_odds);
-    for (size_t i = 0; i < BUFFER_COUNT(&c->news.events, struct event); i++) {
-        const struct event *event = BUFFER_ITEMS(&c->news.events, struct event) + i;
+        (c->request.wants_odds + c->request.n_likeliest) * sizeof(struct token_odds);
+    for (size_t i = 0; i < BUFFER_COUNT(&c->batch.events, struct event); i++) {
+        const struct event *event = BUFFER_ITEMS(&c->batch.events, struct event) + i;
         struct choice *choice = &c->choices[event->task];
         chat_message_add(&choice->message, text, event->text_size);
         text += event->text_size;
@@ -70,44 +70,44 @@ static bool read_stream(struct stream *stream, struct buffer *out) {
     struct completion *c = (struct completion *)stream;
     if (!c->has_opened && c->shapes->open)
         c->shapes->open(c, out);
-    else if (!take_news(c, out))
+    else if (!take_events(c, out))
         out->failed = true;
-    else if (c->news.failure)
-        append_event(out, error_json(c->news.failure, c->news.cause.message));
-    else if (c->news.is_last && c->shapes->ends_with_done)
+    else if (c->batch.failure)
+        append_event(out, error_json(c->batch.failure, c->batch.cause.message));
+    else if (c->batch.is_last && c->shapes->ends_with_done)
         buffer_append_text(out, "data: [DONE]\n\n");
-    else if (!c->news.is_last && !c->news.events.size)
+    else if (!c->batch.is_last && !c->batch.events.size)
         buffer_append_text(out, ":\n\n"); /* a comment, so that a proxy sees a pause as life */
     c->has_opened = true;
-    return !c->news.is_last;
+    return !c->batch.is_last;
 }
 
 static void reply_whole(struct call *call, struct completion *c) {
-    while (!c->news.is_last && c->n_odds <= MAX_WHOLE_ODDS)
-        if (!take_news(c, NULL))
+    while (!c->batch.is_last && c->n_odds <= MAX_WHOLE_ODDS)
+        if (!take_events(c, NULL))
             return;
     if (c->n_odds > MAX_WHOLE_ODDS)
         call_refuse(call, HTTP_BAD_REQUEST,
                     "the reply would hold more than %d logprobs; stream it, or ask for fewer",
                     MAX_WHOLE_ODDS);
-    else if (c->news.failure)
-        call_refuse(call, c->news.failure, "%s", c->news.cause.message);
+    else if (c->batch.failure)
+        call_refuse(call, c->batch.failure, "%s", c->batch.cause.message);
     else
         call_reply(call, HTTP_OK, c->shapes->whole(c));
 }
 
 static bool start(struct call *call, struct completion *c) {
-    if (!service_read_order(call, c->shapes->read, &c->order))
+    if (!service_read_request(call, c->shapes->read, &c->request))
         return false;
-    c->choices = calloc(order_n_tasks(&c->order), sizeof *c->choices);
+    c->choices = calloc(api_request_n_tasks(&c->request), sizeof *c->choices);
     if (!c->choices)
         return false;
-    for (size_t i = 0; i < order_n_tasks(&c->order); i++)
-        c->choices[i].message.form = &c->order.form;
+    for (size_t i = 0; i < api_request_n_tasks(&c->request); i++)
+        c->choices[i].message.form = &c->request.form;
     unsigned char random[sizeof c->id / 2];
     randombytes_buf(random, sizeof random);
     sodium_bin2hex(c->id, sizeof c->id, random, sizeof random);
-    c->job = service_submit(call, &c->order);
+    c->job = service_submit(call, &c->request);
     return c->job;
 }
 
@@ -118,7 +118,7 @@ static void handle(struct call *call, const struct shapes *shapes) {
     *c = (struct completion){
         {read_stream, completion_free}, shapes, call->served, call->service, .created = time(NULL)};
     const bool has_started = start(call, c);
-    if (has_started && c->order.streams) {
+    if (has_started && c->request.streams) {
         call->status = HTTP_OK;
         call->content_type = "text/event-stream";
         call->stream = &c->stream;

@@ -23,18 +23,18 @@ struct completion {
     const struct shapes *shapes;
     const struct served *served;
     struct service *service;
-    struct order order;
+    struct api_request request;
     struct job *job;
     struct choice *choices; /* one for each task */
     size_t n_ended, n_odds;
     char id[25];
     time_t created;
     bool has_opened;
-    struct news news;
+    struct event_batch batch;
 };
 
 struct shapes {
-    order_reader *read;
+    api_request_reader *read;
     json_t *(*whole)(struct completion *completion);
     /* These append a stream's events: the first ones, which are optional, and those for what is
      * unsent of one choice. */

@@ -48,7 +48,7 @@ static void append_vector(struct buffer *out, const struct vector_form *form, fl
 static void reply(struct call *call, const struct vector_form *form, const struct job *job) {
     struct buffer *out = &call->content;
     if (!form->is_native) {
-        const size_t n_tokens = BUFFER_COUNT(&job->order->tokens, int32_t);
+        const size_t n_tokens = BUFFER_COUNT(&job->request->tokens, int32_t);
         buffer_printf(out,
                       "{\"object\":\"list\",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu},"
                       "\"model\":",
@@ -68,19 +68,19 @@ static void reply(struct call *call, const struct vector_form *form, const struc
 }
 
 static void await_vectors(struct call *call, const struct vector_form *form, struct job *job) {
-    struct news news = {0};
-    while (!news.is_last)
-        job_take_news(job, WAIT_S, &news);
-    news_clear(&news);
-    if (news.failure)
-        call_refuse(call, news.failure, "%s", news.cause.message);
+    struct event_batch batch = {0};
+    while (!batch.is_last)
+        job_take_events(job, WAIT_S, &batch);
+    event_batch_clear(&batch);
+    if (batch.failure)
+        call_refuse(call, batch.failure, "%s", batch.cause.message);
     else
         reply(call, form, job);
 }
 
 static void handle(struct call *call, bool is_native) {
     struct vector_form form = {.is_native = is_native};
-    struct order order = {0};
+    struct api_request request = {0};
     struct job *job = NULL;
     struct error err;
     if (call->served->pooling == POOLING_NONE)
@@ -88,11 +88,11 @@ static void handle(struct call *call, bool is_native) {
                     "this server gives no embeddings; start it with --embeddings");
     else if (!read_form(&form, call, &err))
         call_refuse(call, HTTP_BAD_REQUEST, "%s", err.message);
-    else if (service_read_order(call, order_read_embedding, &order) &&
-             (job = service_submit(call, &order)))
+    else if (service_read_request(call, api_request_read_embedding, &request) &&
+             (job = service_submit(call, &request)))
         await_vectors(call, &form, job);
     service_withdraw(call->service, job);
-    order_clear(&order);
+    api_request_clear(&request);
 }
 
 void handle_embeddings(struct call *call) {

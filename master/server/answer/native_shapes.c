@@ -4,21 +4,22 @@
 static json_t *shape_unsent(const struct completion *c, size_t index) {
     const struct choice *choice = &c->choices[index];
     const size_t n_tokens = BUFFER_COUNT(&choice->tokens, int32_t), first = choice->sent.n_tokens;
-    const bool shows_tokens = (c->order.streams || c->order.wants_tokens) && n_tokens > first;
+    const bool shows_tokens = (c->request.streams || c->request.wants_tokens) && n_tokens > first;
     json_t *object = json_pack(
         "{sI so so sb sI sI}", "index", (json_int_t)index, "content",
         shape_text_from(&choice->message.content, choice->sent.content_size), "tokens",
         shows_tokens ? shape_ids(BUFFER_ITEMS(&choice->tokens, int32_t) + first, n_tokens - first)
                      : json_array(),
         "stop", choice->ending != ENDING_NONE, "tokens_predicted", (json_int_t)n_tokens,
-        "tokens_evaluated", (json_int_t)order_prompt(&c->order, index / c->order.n_choices).count);
-    return c->order.wants_odds
+        "tokens_evaluated",
+        (json_int_t)api_request_prompt(&c->request, index / c->request.n_choices).count);
+    return c->request.wants_odds
                ? json_build_set(object, "completion_probabilities", shape_odds(c, choice))
                : object;
 }
 
 static json_t *shape_prompt(const struct completion *c, size_t index) {
-    const struct prompt prompt = order_prompt(&c->order, index / c->order.n_choices);
+    const struct prompt prompt = api_request_prompt(&c->request, index / c->request.n_choices);
     return shape_tokens_text(c->served, prompt.tokens, prompt.count);
 }
 
@@ -33,8 +34,8 @@ static json_t *shape_result(const struct completion *c, size_t index) {
         return object;
     const struct usage usage = usage_of(c, index, 1);
     const json_t *stop = c->job->tasks[index].watch.found;
-    json_t *settings = json_build_set(shape_sampling(&c->order.sampling, c->order.max_tokens),
-                                      "stop", json_deep_copy(c->order.stops));
+    json_t *settings = json_build_set(shape_sampling(&c->request.sampling, c->request.max_tokens),
+                                      "stop", json_deep_copy(c->request.stops));
     json_t *rest = json_pack("{so so sI ss so sb sI so so}", "prompt", shape_prompt(c, index),
                              "model", json_build_text(c->served->name), "tokens_predicted",
                              (json_int_t)usage.n_generated, "stop_type", stop_types[ending],
@@ -61,4 +62,4 @@ static void update(struct completion *c, size_t index, struct buffer *out) {
     append_event(out, shape_result(c, index));
 }
 
-const struct shapes native_shapes = {order_read_native, whole, NULL, update, false};
+const struct shapes native_shapes = {api_request_read_native, whole, NULL, update, false};

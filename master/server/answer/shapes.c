@@ -49,11 +49,11 @@ struct usage usage_of(const struct completion *c, size_t first, size_t count) {
     double started_at = INFINITY, answered_at = INFINITY, finished_at = 0;
     for (size_t i = first; i < first + count; i++) {
         const struct request *request = &c->job->tasks[i].request;
-        if (i == first || i % c->order.n_choices == 0) {
+        if (i == first || i % c->request.n_choices == 0) {
             usage.n_prompt += request->n_prompt;
             usage.n_cached += request->n_reused;
         }
-        const size_t n_generated = min_size(request->n_generated, c->order.max_tokens);
+        const size_t n_generated = min_size(request->n_generated, c->request.max_tokens);
         usage.n_generated += n_generated;
         usage.n_steps += n_generated - (n_generated > 0);
         started_at = fmin(started_at, request->added_at);
@@ -97,7 +97,7 @@ json_t *shape_with_totals(json_t *object, const struct completion *c, bool with_
 
 const struct token_odds *choice_odds(const struct completion *c, const struct choice *choice,
                                      size_t token) {
-    return BUFFER_ITEMS(&choice->odds, struct token_odds) + token * (1 + c->order.n_likeliest);
+    return BUFFER_ITEMS(&choice->odds, struct token_odds) + token * (1 + c->request.n_likeliest);
 }
 
 json_t *shape_token_text(const struct served *served, int32_t id) {
@@ -128,7 +128,7 @@ json_t *shape_odds(const struct completion *c, const struct choice *choice) {
     for (size_t i = choice->sent.n_tokens; i < BUFFER_COUNT(&choice->tokens, int32_t); i++) {
         const struct token_odds *odds = choice_odds(c, choice, i);
         json_t *likeliest = json_array();
-        for (size_t j = 1; j <= c->order.n_likeliest; j++)
+        for (size_t j = 1; j <= c->request.n_likeliest; j++)
             likeliest = json_build_append(likeliest, shape_one_odds(c->served, odds[j]));
         all = json_build_append(
             all, json_build_set(shape_one_odds(c->served, *odds), "top_logprobs", likeliest));

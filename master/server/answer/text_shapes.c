@@ -8,7 +8,7 @@ static size_t count_characters(const struct piece *piece) {
 
 static json_t *shape_likeliest(const struct completion *c, const struct token_odds *odds) {
     json_t *likeliest = json_object();
-    for (size_t i = c->order.n_likeliest; i > 0; i--) { /* two tokens may have one text */
+    for (size_t i = c->request.n_likeliest; i > 0; i--) { /* two tokens may have one text */
         json_t *text = shape_token_text(c->served, odds[i].id);
         likeliest = json_build_set(likeliest, json_string_value(text), json_real(odds[i].logprob));
         json_decref(text);
@@ -40,7 +40,7 @@ static json_t *shape_choices(struct completion *c, size_t first, size_t count) {
             choices,
             json_pack("{sI so so ss?}", "index", (json_int_t)i, "text",
                       shape_text_from(&choice->message.content, choice->sent.content_size),
-                      "logprobs", c->order.wants_odds ? shape_logprobs(c, choice) : json_null(),
+                      "logprobs", c->request.wants_odds ? shape_logprobs(c, choice) : json_null(),
                       "finish_reason", shape_finish_reason(choice)));
     }
     json_t *reply = shape_envelope(c, "cmpl-", "text_completion", choices);
@@ -53,9 +53,9 @@ static json_t *whole(struct completion *c) {
 
 static void update(struct completion *c, size_t index, struct buffer *out) {
     const struct choice *choice = &c->choices[index];
-    if (choice->ending || c->order.wants_odds ||
+    if (choice->ending || c->request.wants_odds ||
         choice->message.content.size > choice->sent.content_size)
         append_event(out, shape_choices(c, index, 1));
 }
 
-const struct shapes text_shapes = {order_read_text, whole, NULL, update, true};
+const struct shapes text_shapes = {api_request_read_text, whole, NULL, update, true};

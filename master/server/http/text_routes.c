@@ -77,5 +77,5 @@ void handle_detokenize(struct call *call) {
 }
 
 void handle_apply_template(struct call *call) {
-    reply_with_text(call, "prompt", order_render_chat);
+    reply_with_text(call, "prompt", api_request_render_chat);
 }

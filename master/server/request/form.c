@@ -49,20 +49,20 @@ static bool content_rule(const struct json_rules *json, const struct content_for
     return true;
 }
 
-static bool finish(struct order *order, uint32_t root, struct error *err) {
-    return grammar_finish(&order->grammar, root, err) || fail_within(err, "the schema");
+static bool finish(struct api_request *request, uint32_t root, struct error *err) {
+    return grammar_finish(&request->grammar, root, err) || fail_within(err, "the schema");
 }
 
-bool form_read_text(struct order *order, const json_t *body, struct error *err) {
+bool form_read_text(struct api_request *request, const json_t *body, struct error *err) {
     struct content_format format;
     uint32_t content;
     if (!find_format(body, &format, err))
         return false;
     if (!format.schema)
         return true;
-    grammar_init(&order->grammar);
-    const struct json_rules json = json_rules_add(&order->grammar);
-    return content_rule(&json, &format, &content, err) && finish(order, content, err);
+    grammar_init(&request->grammar);
+    const struct json_rules json = json_rules_add(&request->grammar);
+    return content_rule(&json, &format, &content, err) && finish(request, content, err);
 }
 
 static bool arguments_rule(const struct json_rules *json, const json_t *function, bool is_required,
@@ -162,9 +162,9 @@ static uint32_t llama_calls(struct grammar *g, uint32_t call, bool allows_text) 
                   allows_text ? llama_text(g) : RULE_NOTHING);
 }
 
-static bool prompt_ends_with(const struct order *order, const struct served *served,
+static bool prompt_ends_with(const struct api_request *request, const struct served *served,
                              const char *marker) {
-    const struct prompt prompt = order_prompt(order, 0);
+    const struct prompt prompt = api_request_prompt(request, 0);
     struct buffer tail = {0};
     for (size_t i = prompt.count - min_size(prompt.count, TAIL_TOKENS); i < prompt.count; i++)
         tokenizer_decode(served->tokenizer, prompt.tokens[i], true, &tail);
@@ -177,21 +177,22 @@ static bool prompt_ends_with(const struct order *order, const struct served *ser
     return does;
 }
 
-static uint32_t after_thinking(struct order *order, const struct served *served, uint32_t answer) {
-    struct grammar *g = &order->grammar;
+static uint32_t after_thinking(struct api_request *request, const struct served *served,
+                               uint32_t answer) {
+    struct grammar *g = &request->grammar;
     const uint32_t thinking = grammar_until(g, THINK_CLOSE, answer, false);
-    if (order->form.starts_in_thinking)
+    if (request->form.starts_in_thinking)
         return thinking;
-    if (order->skips_thinking || !chat_template_mentions(served->template, THINK_CLOSE) ||
-        prompt_ends_with(order, served, THINK_CLOSE))
+    if (request->skips_thinking || !chat_template_mentions(served->template, THINK_CLOSE) ||
+        prompt_ends_with(request, served, THINK_CLOSE))
         return answer;
     return CHOICE(g, answer, SEQUENCE(g, gap(g), grammar_text(g, THINK_OPEN), thinking));
 }
 
-static bool build_grammar(struct order *order, const struct served *served,
+static bool build_grammar(struct api_request *request, const struct served *served,
                           const struct tools *tools, const struct content_format *format,
                           struct error *err) {
-    struct grammar *g = &order->grammar;
+    struct grammar *g = &request->grammar;
     grammar_init(g);
     const struct json_rules json = json_rules_add(g);
     uint32_t content = RULE_NOTHING, calls = RULE_NOTHING;
@@ -199,16 +200,16 @@ static bool build_grammar(struct order *order, const struct served *served,
         return false;
     const bool allows_text = !format->schema && !tools->is_required;
     const bool allows_calls = tools->all && !tools->are_barred;
-    if (allows_calls && !named_calls(&json, tools, &order->form, &calls, err))
+    if (allows_calls && !named_calls(&json, tools, &request->form, &calls, err))
         return false;
     if (served->tool_format == TOOLS_HARMONY)
-        return finish(order,
-                      harmony_answer_rule(g, &order->form, content, calls, allows_text,
-                                          !order->skips_thinking),
+        return finish(request,
+                      harmony_answer_rule(g, &request->form, content, calls, allows_text,
+                                          !request->skips_thinking),
                       err);
     if (allows_calls) {
         const bool knows_thinking =
-            order->skips_thinking || chat_template_mentions(served->template, THINK_CLOSE);
+            request->skips_thinking || chat_template_mentions(served->template, THINK_CLOSE);
         calls = call_object(&json, served->tool_format, calls);
         calls = served->tool_format == TOOLS_LLAMA
                     ? llama_calls(g, calls, allows_text)
@@ -217,32 +218,32 @@ static bool build_grammar(struct order *order, const struct served *served,
         content = after_space(g, (struct branch){.text = THINK_OPEN, .then = RULE_NOTHING},
                               (struct branch){0}, any_text(g));
     }
-    return finish(order, after_thinking(order, served, CHOICE(g, content, calls)), err);
+    return finish(request, after_thinking(request, served, CHOICE(g, content, calls)), err);
 }
 
-static struct answer_form find_form(const struct order *order, const struct served *served,
+static struct answer_form find_form(const struct api_request *request, const struct served *served,
                                     const json_t *body, bool is_json) {
     const bool has_own_format = field(body, "reasoning_format") != NULL;
     struct answer_form form = {has_own_format ? !field_is(body, "reasoning_format", "none")
                                               : served->splits_thinking,
                                .tool_format = served->tool_format, .has_json_content = is_json,
                                .thinking_open = HARMONY_THINKING, .thinking_close = HARMONY_END};
-    const struct prompt prompt = order_prompt(order, 0);
+    const struct prompt prompt = api_request_prompt(request, 0);
     if (served->tool_format == TOOLS_HARMONY)
         harmony_find_start(&form, served->tokenizer, prompt.tokens, prompt.count);
     else
-        form.starts_in_thinking = prompt_ends_with(order, served, THINK_OPEN);
+        form.starts_in_thinking = prompt_ends_with(request, served, THINK_OPEN);
     return form;
 }
 
-bool form_read_chat(struct order *order, const struct served *served, const json_t *body,
+bool form_read_chat(struct api_request *request, const struct served *served, const json_t *body,
                     const struct tools *tools, struct error *err) {
     struct content_format format;
     if (!find_format(body, &format, err) ||
         !field_check(body, "reasoning_format", JSON_STRING, err))
         return false;
     const json_t *schema = format.schema;
-    order->form = find_form(order, served, body, schema && !tools->is_required);
+    request->form = find_form(request, served, body, schema && !tools->is_required);
     const json_t *messages = field(body, "messages");
     if ((schema || tools->is_required) && chat_can_continue(messages) &&
         !json_is_false(field(body, "add_generation_prompt")))
@@ -250,7 +251,7 @@ bool form_read_chat(struct order *order, const struct served *served, const json
                          "an answer that continues it");
     /* Elsewhere a call that is barred is only text, but in a channel it would lose its name. */
     const bool ignores_tools = tools->are_barred && served->tool_format != TOOLS_HARMONY;
-    const bool bars_thinking = order->skips_thinking && !order->form.starts_in_thinking;
+    const bool bars_thinking = request->skips_thinking && !request->form.starts_in_thinking;
     return (!schema && (!tools->all || ignores_tools) && !bars_thinking) ||
-           build_grammar(order, served, tools, &format, err);
+           build_grammar(request, served, tools, &format, err);
 }

@@ -1,17 +1,17 @@
 /* What the files of this folder share. */
 #pragma once
 
+#include "master/server/request/api_request.h"
 #include "master/server/request/fields.h"
-#include "master/server/request/order.h"
 
 /* prompts.c. The member `name` is a text, token ids, a mix of both, or a list of prompts. */
-MUST_CHECK bool prompts_read(struct order *order, const struct served *served, const json_t *body,
-                             const char *name, struct error *err);
-MUST_CHECK bool prompts_end_one(struct order *order, struct error *err);
+MUST_CHECK bool prompts_read(struct api_request *request, const struct served *served,
+                             const json_t *body, const char *name, struct error *err);
+MUST_CHECK bool prompts_end_one(struct api_request *request, struct error *err);
 
 /* sampling.c: the settings that all kinds of completion share. */
-MUST_CHECK bool sampling_read(struct order *order, const struct served *served, const json_t *body,
-                              struct error *err);
+MUST_CHECK bool sampling_read(struct api_request *request, const struct served *served,
+                              const json_t *body, struct error *err);
 
 /* tools.c. It borrows from the body. */
 struct tools {
@@ -41,7 +41,7 @@ uint32_t harmony_call_rule(struct grammar *grammar, const char *name, uint32_t a
 uint32_t harmony_answer_rule(struct grammar *grammar, const struct answer_form *form, uint32_t json,
                              uint32_t calls, bool allows_text, bool may_think);
 
-/* form.c: sets the order's grammar, and for a chat its form. The order has its prompt. */
-MUST_CHECK bool form_read_chat(struct order *order, const struct served *served, const json_t *body,
-                               const struct tools *tools, struct error *err);
-MUST_CHECK bool form_read_text(struct order *order, const json_t *body, struct error *err);
+/* form.c: sets the request's grammar, and for a chat its form. The request has its prompt. */
+MUST_CHECK bool form_read_chat(struct api_request *request, const struct served *served,
+                               const json_t *body, const struct tools *tools, struct error *err);
+MUST_CHECK bool form_read_text(struct api_request *request, const json_t *body, struct error *err);

@@ -4,50 +4,51 @@
 
 #include "master/server/request/parts.h"
 
-bool prompts_end_one(struct order *order, struct error *err) {
-    BUFFER_PUSH(&order->prompt_ends, size_t, BUFFER_COUNT(&order->tokens, int32_t));
-    if (order->tokens.failed || order->prompt_ends.failed)
+bool prompts_end_one(struct api_request *request, struct error *err) {
+    BUFFER_PUSH(&request->prompt_ends, size_t, BUFFER_COUNT(&request->tokens, int32_t));
+    if (request->tokens.failed || request->prompt_ends.failed)
         return fail_no_memory(err);
-    return (order->tokens.size > 0 && order_prompt(order, order_n_prompts(order) - 1).count > 0) ||
+    return (request->tokens.size > 0 &&
+            api_request_prompt(request, api_request_n_prompts(request) - 1).count > 0) ||
            fail(err, "the prompt is empty, and the model has no token to start from");
 }
 
-static bool add_text(struct order *order, const struct served *served, const json_t *string,
+static bool add_text(struct api_request *request, const struct served *served, const json_t *string,
                      bool is_first, struct error *err) {
     const struct tokenizer_input input = {json_string_value(string), json_string_length(string),
                                           .parse_special = true};
     if (!is_first)
-        return tokenizer_encode(served->tokenizer, &input, &order->tokens, err);
+        return tokenizer_encode(served->tokenizer, &input, &request->tokens, err);
     struct buffer ids = {0};
     const bool ok = tokenizer_encode_prompt(served->tokenizer, input.text, input.size, &ids, err);
-    buffer_append(&order->tokens, ids.data, ids.size);
+    buffer_append(&request->tokens, ids.data, ids.size);
     buffer_free(&ids);
     return ok;
 }
 
-static bool add_part(struct order *order, const struct served *served, const json_t *part,
+static bool add_part(struct api_request *request, const struct served *served, const json_t *part,
                      bool is_first, struct error *err) {
     if (json_is_string(part))
-        return add_text(order, served, part, is_first, err);
+        return add_text(request, served, part, is_first, err);
     if (!json_is_integer(part))
         return fail(err, "it must be a text, token ids, or a list of those");
     const json_int_t id = json_integer_value(part);
     if (id < 0 || (size_t)id >= served->lexicon.count)
         return fail(err, "there is no token %lld: ids go from 0 to %zu", (long long)id,
                     served->lexicon.count - 1);
-    BUFFER_PUSH(&order->tokens, int32_t, (int32_t)id);
+    BUFFER_PUSH(&request->tokens, int32_t, (int32_t)id);
     return true;
 }
 
-static bool add_prompt(struct order *order, const struct served *served, const json_t *prompt,
-                       struct error *err) {
+static bool add_prompt(struct api_request *request, const struct served *served,
+                       const json_t *prompt, struct error *err) {
     if (!json_is_array(prompt) &&
-        !add_part(order, served, json_is_string(prompt) ? prompt : NULL, true, err))
+        !add_part(request, served, json_is_string(prompt) ? prompt : NULL, true, err))
         return false;
     for (size_t i = 0; i < json_array_size(prompt); i++)
-        if (!add_part(order, served, json_array_get(prompt, i), i == 0, err))
+        if (!add_part(request, served, json_array_get(prompt, i), i == 0, err))
             return false;
-    return prompts_end_one(order, err);
+    return prompts_end_one(request, err);
 }
 
 static bool is_list_of_prompts(const json_t *value) {
@@ -57,18 +58,18 @@ static bool is_list_of_prompts(const json_t *value) {
     return json_array_size(value) > 0;
 }
 
-bool prompts_read(struct order *order, const struct served *served, const json_t *body,
+bool prompts_read(struct api_request *request, const struct served *served, const json_t *body,
                   const char *name, struct error *err) {
     const json_t *value = field(body, name);
     if (!value)
         return fail(err, "\"%s\" is missing", name);
     if (!is_list_of_prompts(value))
-        return add_prompt(order, served, value, err) || fail_within(err, "\"%s\"", name);
+        return add_prompt(request, served, value, err) || fail_within(err, "\"%s\"", name);
     if (json_array_size(value) > MAX_TASKS)
         return fail(err, "\"%s\" has %zu items, but may have %d", name, json_array_size(value),
                     MAX_TASKS);
     for (size_t i = 0; i < json_array_size(value); i++)
-        if (!add_prompt(order, served, json_array_get(value, i), err))
+        if (!add_prompt(request, served, json_array_get(value, i), err))
             return fail_within(err, "%s[%zu]", name, i);
     return true;
 }
@@ -112,10 +113,11 @@ static bool gauge_prompts(const json_t *value, struct gauge *gauge, struct error
     return true;
 }
 
-bool prompts_gauge(order_reader *read, const json_t *body, struct gauge *gauge, struct error *err) {
-    if (read == order_read_chat)
+bool prompts_gauge(api_request_reader *read, const json_t *body, struct gauge *gauge,
+                   struct error *err) {
+    if (read == api_request_read_chat)
         return gauge_messages(field(body, "messages"), gauge, err);
-    if (read != order_read_embedding)
+    if (read != api_request_read_embedding)
         return gauge_prompts(field(body, "prompt"), gauge, err);
     return gauge_prompts(field(body, field(body, "input") ? "input" : "content"), gauge, err);
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "engine/text/tokenizer/gauge.h"
-#include "master/server/request/order.h"
+#include "master/server/request/api_request.h"
 
 /* Fails if a prompt that `read` would make of the body is far too long for the gauge's context.
  * What is malformed is left for `read` to refuse. */
-MUST_CHECK bool prompts_gauge(order_reader *read, const json_t *body, struct gauge *gauge,
+MUST_CHECK bool prompts_gauge(api_request_reader *read, const json_t *body, struct gauge *gauge,
                               struct error *err);

@@ -64,7 +64,7 @@ static bool read_sampler(struct sampler_settings *s, const json_t *body, struct 
 }
 
 /* It is for the tokens of `text`, or if that is NULL for `id`. */
-static bool add_bias(struct order *order, const struct served *served, const char *text,
+static bool add_bias(struct api_request *request, const struct served *served, const char *text,
                      long long id, const json_t *value, struct error *err) {
     if (!json_is_false(value) &&
         !(json_is_number(value) && fabs(json_number_value(value)) <= MAX_BIAS))
@@ -79,14 +79,14 @@ static bool add_bias(struct order *order, const struct served *served, const cha
         !text || tokenizer_encode(served->tokenizer,
                                   &(struct tokenizer_input){text, .size = strlen(text)}, &ids, err);
     for (size_t i = 0; i < BUFFER_COUNT(&ids, int32_t); i++)
-        BUFFER_PUSH(&order->biases, struct token_bias, BUFFER_ITEMS(&ids, int32_t)[i],
+        BUFFER_PUSH(&request->biases, struct token_bias, BUFFER_ITEMS(&ids, int32_t)[i],
                     json_is_false(value) ? -INFINITY : (float)json_number_value(value));
     buffer_free(&ids);
-    return ok && (BUFFER_COUNT(&order->biases, struct token_bias) <= MAX_BIASES ||
+    return ok && (BUFFER_COUNT(&request->biases, struct token_bias) <= MAX_BIASES ||
                   fail(err, "it names more than %d tokens", MAX_BIASES));
 }
 
-static bool read_biases(struct order *order, const struct served *served, json_t *biases,
+static bool read_biases(struct api_request *request, const struct served *served, json_t *biases,
                         struct error *err) {
     if (biases && !json_is_object(biases) && !json_is_array(biases))
         return fail(err, "it must be an object, or a list of pairs");
@@ -96,40 +96,40 @@ static bool read_biases(struct order *order, const struct served *served, json_t
     json_object_foreach(biases, key, value) {
         char *end;
         const long long id = strtoll(key, &end, 10);
-        if (!add_bias(order, served, *end || end == key ? key : NULL, id, value, err))
+        if (!add_bias(request, served, *end || end == key ? key : NULL, id, value, err))
             return false;
     }
     json_array_foreach(biases, index, value) {
         const json_t *token = json_array_get(value, 0);
         if (!json_is_string(token) && !json_is_integer(token))
             return fail(err, "each pair must have a token's id or a text, and a bias");
-        if (!add_bias(order, served, json_string_value(token), json_integer_value(token),
+        if (!add_bias(request, served, json_string_value(token), json_integer_value(token),
                       json_array_get(value, 1), err))
             return false;
     }
-    order->sampling.biases = BUFFER_ITEMS(&order->biases, struct token_bias);
-    order->sampling.n_biases = BUFFER_COUNT(&order->biases, struct token_bias);
-    return !order->biases.failed || fail_no_memory(err);
+    request->sampling.biases = BUFFER_ITEMS(&request->biases, struct token_bias);
+    request->sampling.n_biases = BUFFER_COUNT(&request->biases, struct token_bias);
+    return !request->biases.failed || fail_no_memory(err);
 }
 
-static bool read_stops(struct order *order, json_t *given, struct error *err) {
+static bool read_stops(struct api_request *request, json_t *given, struct error *err) {
     const size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
     if (count > MAX_STOPS)
         return fail(err, "\"stop\" has %zu strings, but may have %d", count, MAX_STOPS);
-    order->stops = json_array();
+    request->stops = json_array();
     for (size_t i = 0; i < count; i++) {
         const json_t *stop = json_is_array(given) ? json_array_get(given, i) : given;
         if (!json_is_string(stop) || json_string_length(stop) > MAX_STOP_BYTES)
             return fail(err, "\"stop\" must be a string of up to %d bytes, or a list of them",
                         MAX_STOP_BYTES);
-        if (json_string_length(stop) && json_array_append_new(order->stops, json_deep_copy(stop)))
+        if (json_string_length(stop) && json_array_append_new(request->stops, json_deep_copy(stop)))
             return fail_no_memory(err);
     }
     return true;
 }
 
-static bool read_counts(struct order *order, const struct served *served, const json_t *body,
-                        struct error *err) {
+static bool read_counts(struct api_request *request, const struct served *served,
+                        const json_t *body, struct error *err) {
     int64_t max_tokens = -1, n_choices = 1;
     if (!field_whole(body, "max_tokens", -2, INT64_MAX, &max_tokens, err) ||
         !field_whole(body, "max_completion_tokens", -2, INT64_MAX, &max_tokens, err) ||
@@ -137,30 +137,31 @@ static bool read_counts(struct order *order, const struct served *served, const 
         !field_whole(body, "n", 1, MAX_CHOICES, &n_choices, err) ||
         !field_whole(body, "n_cmpl", 1, MAX_CHOICES, &n_choices, err))
         return false;
-    order->max_tokens =
+    request->max_tokens =
         min_size(max_tokens < 0 ? SIZE_MAX : (size_t)max_tokens, served->max_tokens);
-    order->n_choices = (size_t)n_choices;
-    return order_n_tasks(order) <= MAX_TASKS ||
-           fail(err, "the request asks for %zu answers, but may ask for %d", order_n_tasks(order),
-                MAX_TASKS);
+    request->n_choices = (size_t)n_choices;
+    return api_request_n_tasks(request) <= MAX_TASKS ||
+           fail(err, "the request asks for %zu answers, but may ask for %d",
+                api_request_n_tasks(request), MAX_TASKS);
 }
 
-bool sampling_read(struct order *order, const struct served *served, const json_t *body,
+bool sampling_read(struct api_request *request, const struct served *served, const json_t *body,
                    struct error *err) {
-    struct sampler_settings *sampling = &order->sampling;
+    struct sampler_settings *sampling = &request->sampling;
     *sampling = served->sampling;
     bool ignores_end = sampling->n_banned_ids > 0, uses_cache = true;
     if (!refuse_others(body, err) || !read_sampler(sampling, body, err) ||
-        !read_counts(order, served, body, err) || !read_stops(order, field(body, "stop"), err) ||
+        !read_counts(request, served, body, err) ||
+        !read_stops(request, field(body, "stop"), err) ||
         !field_flag(body, "ignore_eos", &ignores_end, err) ||
         !field_flag(body, "cache_prompt", &uses_cache, err) ||
-        !field_flag(body, "stream", &order->streams, err) ||
+        !field_flag(body, "stream", &request->streams, err) ||
         !field_check(body, "stream_options", JSON_OBJECT, err) ||
-        !field_flag(field(body, "stream_options"), "include_usage", &order->streams_usage, err))
+        !field_flag(field(body, "stream_options"), "include_usage", &request->streams_usage, err))
         return false;
-    order->ignores_cache = !uses_cache;
+    request->ignores_cache = !uses_cache;
     sampling->banned_ids = served->lexicon.end_ids;
     sampling->n_banned_ids = ignores_end ? served->lexicon.n_end_ids : 0;
-    return read_biases(order, served, field(body, "logit_bias"), err) ||
+    return read_biases(request, served, field(body, "logit_bias"), err) ||
            fail_within(err, "\"logit_bias\"");
 }

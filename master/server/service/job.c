@@ -4,103 +4,104 @@
 
 #include "kernels/numbers.h"
 
-struct job *job_new(const struct order *order, const struct call *call) {
+struct job *job_new(const struct api_request *request, const struct call *call) {
     struct job *job = malloc(sizeof *job);
     if (!job)
         return NULL;
-    const size_t n_tasks = order_n_tasks(order), width = model_info(call->served->model)->width;
-    *job = (struct job){.order = order,
+    const size_t n_tasks = api_request_n_tasks(request),
+                 width = model_info(call->served->model)->width;
+    *job = (struct job){.request = request,
                         .served = call->served,
                         .tasks = calloc(n_tasks, sizeof *job->tasks),
                         .n_tasks = n_tasks,
                         .vectors =
-                            order->pooling ? calloc(n_tasks, width * sizeof *job->vectors) : NULL,
+                            request->pooling ? calloc(n_tasks, width * sizeof *job->vectors) : NULL,
                         .key_number = call->key_number,
                         .socket = call->socket,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                        .has_news = PTHREAD_COND_INITIALIZER};
-    if (!job->tasks || (order->pooling && !job->vectors)) {
+                        .has_events = PTHREAD_COND_INITIALIZER};
+    if (!job->tasks || (request->pooling && !job->vectors)) {
         job_free(job);
         return NULL;
     }
     for (size_t i = 0; i < n_tasks; i++)
-        job->tasks[i] = (struct task){job, .watch.stops = order->stops};
+        job->tasks[i] = (struct task){job, .watch.stops = request->stops};
     return job;
 }
 
-void news_clear(struct news *news) {
-    buffer_free(&news->events);
-    buffer_free(&news->text);
-    buffer_free(&news->odds);
+void event_batch_clear(struct event_batch *batch) {
+    buffer_free(&batch->events);
+    buffer_free(&batch->text);
+    buffer_free(&batch->odds);
 }
 
 void job_free(struct job *job) {
     if (!job)
         return;
-    news_clear(&job->news);
-    pthread_cond_destroy(&job->has_news);
+    event_batch_clear(&job->batch);
+    pthread_cond_destroy(&job->has_events);
     pthread_mutex_destroy(&job->lock);
     free(job->tasks);
     free(job->vectors);
     free(job);
 }
 
-void job_take_news(struct job *job, int timeout_s, struct news *news) {
+void job_take_events(struct job *job, int timeout_s, struct event_batch *batch) {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += timeout_s;
-    news_clear(news);
+    event_batch_clear(batch);
     pthread_mutex_lock(&job->lock);
-    while (!job->news.is_last && !job->news.events.size &&
-           pthread_cond_timedwait(&job->has_news, &job->lock, &deadline) == 0)
+    while (!job->batch.is_last && !job->batch.events.size &&
+           pthread_cond_timedwait(&job->has_events, &job->lock, &deadline) == 0)
         continue;
-    *news = job->news;
-    job->news.events = job->news.text = job->news.odds = (struct buffer){0};
+    *batch = job->batch;
+    job->batch.events = job->batch.text = job->batch.odds = (struct buffer){0};
     pthread_mutex_unlock(&job->lock);
-    if (news->events.failed || news->text.failed || news->odds.failed) {
-        news_clear(news);
-        *news = (struct news){.is_last = true, HTTP_SERVER_ERROR, {"out of memory"}};
+    if (batch->events.failed || batch->text.failed || batch->odds.failed) {
+        event_batch_clear(batch);
+        *batch = (struct event_batch){.is_last = true, HTTP_SERVER_ERROR, {"out of memory"}};
     }
 }
 
 void job_fail(struct job *job, enum http_status status, const char *message) {
     pthread_mutex_lock(&job->lock);
-    if (!job->news.is_last) {
-        job->news.is_last = true;
-        job->news.failure = status;
-        error_set(&job->news.cause, "%s", message);
+    if (!job->batch.is_last) {
+        job->batch.is_last = true;
+        job->batch.failure = status;
+        error_set(&job->batch.cause, "%s", message);
     }
-    pthread_cond_signal(&job->has_news);
+    pthread_cond_signal(&job->has_events);
     pthread_mutex_unlock(&job->lock);
 }
 
 /* A token, or with TOKEN_NONE the task's end. */
 static void publish(struct task *task, int32_t token) {
     struct job *job = task->job;
-    struct news *news = &job->news;
+    struct event_batch *batch = &job->batch;
     pthread_mutex_lock(&job->lock);
-    const size_t start = news->text.size;
+    const size_t start = batch->text.size;
     if (token == TOKEN_NONE) {
-        stop_watch_end(&task->watch, &news->text);
-        news->is_last |= ++job->n_ended == job->n_tasks;
+        stop_watch_end(&task->watch, &batch->text);
+        batch->is_last |= ++job->n_ended == job->n_tasks;
     } else {
         const struct piece *piece = lexicon_piece(&job->served->lexicon, token);
-        stop_watch_add(&task->watch, piece->text, piece->size, &news->text);
+        stop_watch_add(&task->watch, piece->text, piece->size, &batch->text);
         if (task->generation.odds)
-            buffer_append(&news->odds, task->generation.odds,
-                          (1 + job->order->n_likeliest) * sizeof *task->generation.odds);
+            buffer_append(&batch->odds, task->generation.odds,
+                          (1 + job->request->n_likeliest) * sizeof *task->generation.odds);
     }
-    BUFFER_PUSH(&news->events, struct event, (size_t)(task - job->tasks), token,
-                news->text.size - start, token == TOKEN_NONE ? task->ending : ENDING_NONE);
-    if (job->order->streams || news->is_last)
-        pthread_cond_signal(&job->has_news);
+    BUFFER_PUSH(&batch->events, struct event, (size_t)(task - job->tasks), token,
+                batch->text.size - start, token == TOKEN_NONE ? task->ending : ENDING_NONE);
+    if (job->request->streams || batch->is_last)
+        pthread_cond_signal(&job->has_events);
     pthread_mutex_unlock(&job->lock);
 }
 
 static bool on_token(void *context, int32_t token, const float *logits) {
     (void)logits;
     struct task *task = context;
-    if (task->job->order->max_tokens == 0) /* it only fills the cache */
+    if (task->job->request->max_tokens == 0) /* it only fills the cache */
         task->ending = ENDING_LENGTH;
     else if (lexicon_is_end(&task->job->served->lexicon, token))
         task->ending = ENDING_TOKEN;
@@ -113,22 +114,22 @@ static bool on_token(void *context, int32_t token, const float *logits) {
 
 /* Each choice has the seed after that of the choice before. */
 static bool prepare_sampling(struct task *task, size_t choice, struct error *err) {
-    const struct order *order = task->job->order;
+    const struct api_request *request = task->job->request;
     const struct lexicon *lexicon = &task->job->served->lexicon;
     struct generation_request *generation = &task->generation;
-    struct sampler_settings settings = order->sampling;
+    struct sampler_settings settings = request->sampling;
     if (settings.seed != SAMPLER_RANDOM_SEED)
         settings.seed = (uint32_t)((settings.seed + (uint64_t)choice) % SAMPLER_RANDOM_SEED);
-    if (order->grammar.root &&
-        !(settings.constraint = task->constraint = constraint_new(&order->grammar, lexicon, err)))
+    if (request->grammar.root &&
+        !(settings.constraint = task->constraint = constraint_new(&request->grammar, lexicon, err)))
         return false;
-    generation->max_tokens = max_size(order->max_tokens, 1);
-    generation->request.ignores_cache = order->ignores_cache;
+    generation->max_tokens = max_size(request->max_tokens, 1);
+    generation->request.ignores_cache = request->ignores_cache;
     generation->on_token = on_token;
     generation->context = task;
-    generation->n_likeliest = order->n_likeliest;
-    if (order->wants_odds &&
-        !(generation->odds = calloc(1 + order->n_likeliest, sizeof *generation->odds)))
+    generation->n_likeliest = request->n_likeliest;
+    if (request->wants_odds &&
+        !(generation->odds = calloc(1 + request->n_likeliest, sizeof *generation->odds)))
         return fail_no_memory(err);
     generation->sampler = sampler_new(&settings, lexicon->count, err);
     return generation->sampler;
@@ -136,19 +137,19 @@ static bool prepare_sampling(struct task *task, size_t choice, struct error *err
 
 bool task_start(struct task *task, struct scheduler *scheduler, struct error *err) {
     const struct job *job = task->job;
-    const size_t index = (size_t)(task - job->tasks), n_choices = job->order->n_choices;
-    const struct prompt prompt = order_prompt(job->order, index / n_choices);
-    struct request request = {
+    const size_t index = (size_t)(task - job->tasks), n_choices = job->request->n_choices;
+    const struct prompt prompt = api_request_prompt(job->request, index / n_choices);
+    struct request common = {
         .prompt = prompt.tokens, .n_prompt = prompt.count, .cache_owner = job->key_number};
-    if (!job->order->pooling) {
-        task->generation = (struct generation_request){.request = request};
+    if (!job->request->pooling) {
+        task->generation = (struct generation_request){.request = common};
         return prepare_sampling(task, index % n_choices, err) &&
                generation_add(scheduler, &task->generation, err);
     }
-    const struct pooled_tokens tokens = pooling_tokens(job->order->pooling, prompt.count);
-    request.n_prompt = tokens.n_read;
+    const struct pooled_tokens tokens = pooling_tokens(job->request->pooling, prompt.count);
+    common.n_prompt = tokens.n_read;
     task->pooling = (struct pooling_request){
-        .request = request,
+        .request = common,
         .vector = job->vectors + index * model_info(job->served->model)->width,
         .n_pooled = tokens.n_pooled};
     return pooling_add(scheduler, &task->pooling, err);
@@ -171,7 +172,7 @@ static bool find_ending(struct task *task, struct error *err) {
 
 bool task_end(struct task *task, struct error *err) {
     const bool ok = find_ending(task, err);
-    if (!task->job->order->pooling) {
+    if (!task->job->request->pooling) {
         sampler_free(task->generation.sampler);
         free(task->generation.odds);
     }

@@ -1,4 +1,4 @@
-/* An order under way. Its connection's thread owns it and reads its news, which the service's
+/* A request under way. Its connection's thread owns it and reads its events, which the service's
  * thread writes. Each answer or vector is a task. */
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "master/scheduler/generation.h"
 #include "master/scheduler/pooling.h"
 #include "master/server/call.h"
-#include "master/server/request/order.h"
+#include "master/server/request/api_request.h"
 #include "master/server/service/stops.h"
 
 enum ending { ENDING_NONE, ENDING_TOKEN, ENDING_STOP_STRING, ENDING_LENGTH, ENDING_CONTEXT };
@@ -21,20 +21,20 @@ struct event {
 };
 
 /* Text and odds are in the order of their events. A token has `1 + n_likeliest` odds, or none. */
-struct news {
+struct event_batch {
     struct buffer events, text, odds;
     bool is_last;
     enum http_status failure; /* or 0 */
     struct error cause;
 };
 
-/* Once its end is in the news, the owner may read it. */
+/* Once its end is among the events, the owner may read it. */
 struct task {
     struct job *job;
     union {
         struct request request; /* what both start with */
         struct generation_request generation;
-        struct pooling_request pooling; /* if its order has pooling */
+        struct pooling_request pooling; /* if its job has pooling */
     };
     struct constraint *constraint;
     struct stop_watch watch;
@@ -42,11 +42,11 @@ struct task {
 };
 
 struct job {
-    const struct order *order;
+    const struct api_request *request;
     const struct served *served;
     struct task *tasks;
     size_t n_tasks;
-    float *vectors;    /* of an order with pooling: one for each task */
+    float *vectors;    /* of a request with pooling: one for each task */
     size_t key_number; /* a hit in the cache shows what was asked before, so keys share none */
 
     /* The service's, under its lock. */
@@ -55,18 +55,18 @@ struct job {
     bool is_closed; /* it needs no more work */
 
     pthread_mutex_t lock; /* for these */
-    pthread_cond_t has_news;
-    struct news news;
+    pthread_cond_t has_events;
+    struct event_batch batch;
     size_t n_ended;
 };
 
-/* It borrows the order, and may outlive the call. NULL if memory runs out. */
-struct job *job_new(const struct order *order, const struct call *call);
+/* It borrows the request, and may outlive the call. NULL if memory runs out. */
+struct job *job_new(const struct api_request *request, const struct call *call);
 void job_free(struct job *job);
 
-/* For the owner: replaces `news` with what has come since, after waiting a while for some. */
-void job_take_news(struct job *job, int timeout_s, struct news *news);
-void news_clear(struct news *news);
+/* For the owner: replaces `batch` with the events that have come since, after a wait for some. */
+void job_take_events(struct job *job, int timeout_s, struct event_batch *batch);
+void event_batch_clear(struct event_batch *batch);
 
 /* For the service. A task that was started, well or not, must be ended once its request has. The
  * second fails if the task has. */

@@ -21,7 +21,7 @@ static const char stopping[] = "the server is stopping";
 struct service {
     struct service_settings settings;
     struct monitor *monitor;
-    struct doorbell *news;
+    struct doorbell *doorbell;
 
     /* The running thread's own. */
     struct cluster *cluster;
@@ -54,7 +54,7 @@ struct service *service_new(const struct service_settings *settings, struct erro
     }
     if (!service || !service->monitor || !service->running || !service->sockets || !service->jobs)
         error_set(err, "out of memory");
-    else if ((service->news = doorbell_new(err)))
+    else if ((service->doorbell = doorbell_new(err)))
         return service;
     service_free(service);
     return NULL;
@@ -64,7 +64,7 @@ void service_free(struct service *service) {
     if (!service)
         return;
     monitor_free(service->monitor);
-    doorbell_free(service->news);
+    doorbell_free(service->doorbell);
     free(service->running);
     free(service->sockets);
     free(service->jobs);
@@ -121,7 +121,7 @@ static bool has_left(const struct pollfd *socket) {
     return size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR);
 }
 
-/* Their threads are waiting for news, and would notice only at their next write. */
+/* Their threads are waiting for events, and would notice only at their next write. */
 static void notice_departures(struct service *service) {
     const short events = (short)(POLLIN | platform_poll_peer_closed());
     for (size_t i = 0; i < service->n_jobs; i++)
@@ -135,10 +135,10 @@ static void notice_departures(struct service *service) {
         }
 }
 
-static size_t longest_prompt(const struct order *order) {
+static size_t longest_prompt(const struct api_request *request) {
     size_t longest = 0;
-    for (size_t i = 0; i < order_n_prompts(order); i++)
-        longest = max_size(longest, order_prompt(order, i).count);
+    for (size_t i = 0; i < api_request_n_prompts(request); i++)
+        longest = max_size(longest, api_request_prompt(request, i).count);
     return longest;
 }
 
@@ -153,14 +153,15 @@ static bool refuse_length(struct call *call, size_t n_prompt, size_t n_context,
     return false;
 }
 
-static bool check_length(struct call *call, const struct order *order, uint32_t n_context) {
-    const size_t longest = longest_prompt(order);
+static bool check_length(struct call *call, const struct api_request *request, uint32_t n_context) {
+    const size_t longest = longest_prompt(request);
     struct error err;
     return scheduler_check_length(call->served->model, n_context, longest, &err) ||
            refuse_length(call, longest, n_context, &err);
 }
 
-bool service_read_order(struct call *call, order_reader *read, struct order *order) {
+bool service_read_request(struct call *call, api_request_reader *read,
+                          struct api_request *request) {
     pthread_mutex_lock(&call->service->lock);
     struct gauge gauge = {.tokenizer = call->served->tokenizer,
                           .n_context = call->service->tally.n_context};
@@ -169,14 +170,14 @@ bool service_read_order(struct call *call, order_reader *read, struct order *ord
     const bool may_fit = prompts_gauge(read, call->body, &gauge, &err) ||
                          refuse_length(call, gauge.n_tokens, gauge.n_context, &err);
     gauge_clear(&gauge);
-    return may_fit && (read(order, call->served, call->body, &err) ||
+    return may_fit && (read(request, call->served, call->body, &err) ||
                        call_refuse(call, HTTP_BAD_REQUEST, "%s", err.message));
 }
 
 static bool admit(struct service *service, struct call *call, struct job *job) {
     if (service->tally.phase == PHASE_STOPPING)
         return call_refuse(call, HTTP_UNAVAILABLE, "%s", stopping);
-    if (!check_length(call, job->order, service->tally.n_context))
+    if (!check_length(call, job->request, service->tally.n_context))
         return false;
     if (service->n_jobs == max_jobs(service))
         notice_departures(service); /* the running thread may be deep in a recovery */
@@ -187,13 +188,13 @@ static bool admit(struct service *service, struct call *call, struct job *job) {
                            plural(service->n_jobs));
     }
     service->jobs[service->n_jobs++] = job;
-    doorbell_ring(service->news);
+    doorbell_ring(service->doorbell);
     return true;
 }
 
-struct job *service_submit(struct call *call, const struct order *order) {
+struct job *service_submit(struct call *call, const struct api_request *request) {
     call_drop_body(call);
-    struct job *job = job_new(order, call);
+    struct job *job = job_new(request, call);
     if (!job)
         return NULL;
     pthread_mutex_lock(&call->service->lock);
@@ -208,13 +209,13 @@ struct job *service_submit(struct call *call, const struct order *order) {
 static void count_work(struct tally *tally, const struct task *task, double now) {
     const struct request *request = &task->request;
     const double end = request->finish ? request->finished_at : now;
-    const bool is_pooling = task->job->order->pooling;
+    const bool is_pooling = task->job->request->pooling;
     if (is_pooling ? request->finish != FINISH_LENGTH : request->n_generated == 0)
         return;
     const double prompt_end = is_pooling ? end : request->first_token_at;
     tally->n_prompt_tokens += request->n_prompt - request->n_reused;
     tally->n_cached_tokens += request->n_reused;
-    if (!is_pooling && task->job->order->max_tokens > 0)
+    if (!is_pooling && task->job->request->max_tokens > 0)
         tally->n_generated_tokens += request->n_generated;
     tally->prompt_seconds += prompt_end - request->added_at;
     tally->generation_seconds += end - prompt_end;
@@ -262,7 +263,7 @@ static void start_tasks(struct service *service) {
     struct job *job;
     while (service->n_running < service->settings.n_parallel && (job = next_job(service))) {
         struct error err;
-        if (!scheduler_check_remains(service->scheduler, longest_prompt(job->order), &err)) {
+        if (!scheduler_check_remains(service->scheduler, longest_prompt(job->request), &err)) {
             fail_job(service, job, HTTP_UNAVAILABLE, err.message);
             continue;
         }
@@ -331,7 +332,7 @@ static void heed_interrupts(struct service *service) {
 
 /* Between two steps. False once it has stopped. */
 static bool review(struct service *service) {
-    doorbell_reset(service->news);
+    doorbell_reset(service->doorbell);
     pthread_mutex_lock(&service->lock);
     heed_interrupts(service);
     notice_departures(service);
@@ -354,7 +355,7 @@ void service_run(struct service *service, struct cluster *cluster, struct schedu
             scheduler_tend(scheduler, false);
             worked_at = clock_seconds();
         } else {
-            doorbell_wait(service->news, IDLE_WAIT_MS);
+            doorbell_wait(service->doorbell, IDLE_WAIT_MS);
         }
     }
     service->cluster = NULL;

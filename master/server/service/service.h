@@ -31,12 +31,13 @@ void service_note_change(void *service);
 
 struct monitor *service_monitor(struct service *service);
 
-/* Reads the call's body into `order`, or refuses the call. A prompt that is far too long for the
+/* Reads the call's body into `request`, or refuses the call. A prompt that is far too long for the
  * context is refused before it is made. */
-MUST_CHECK bool service_read_order(struct call *call, order_reader *read, struct order *order);
+MUST_CHECK bool service_read_request(struct call *call, api_request_reader *read,
+                                     struct api_request *request);
 
-/* Makes a job of the order and queues it, or refuses the call and returns NULL. It drops the
+/* Makes a job of the request and queues it, or refuses the call and returns NULL. It drops the
  * call's body. */
-struct job *service_submit(struct call *call, const struct order *order);
+struct job *service_submit(struct call *call, const struct api_request *request);
 /* Stops what is left of a job's work, waits until it is let go, and frees it. Accepts NULL. */
 void service_withdraw(struct service *service, struct job *job);
