@@ -65,7 +65,7 @@ struct link *link_new(void *context, const struct address *address, const struct
                       struct error *err) {
     struct link *link = malloc(sizeof *link);
     if (link)
-        *link = (struct link){context, .address = *address, .is_keyed = keys};
+        *link = (struct link){.context = context, .address = *address, .is_keyed = keys};
     if (link && keys)
         link->keys = *keys;
     if (link ? open_sockets(link, err) : fail_no_memory(err))

@@ -95,8 +95,11 @@ static struct open_weight *open_weight(struct loading *loading, uint32_t handle,
         free(weight);
         return NULL;
     }
-    *weight =
-        (struct open_weight){handle, *shape, hash_of_weight(shape, content), n_strips, n_strips};
+    *weight = (struct open_weight){.handle = handle,
+                                   .shape = *shape,
+                                   .name = hash_of_weight(shape, content),
+                                   .n_strips = n_strips,
+                                   .n_missing = n_strips};
     for (uint32_t i = 0, first = 0; i < n_strips; first += content->strips[i++].length)
         weight->strips[i] = (struct placed_strip){
             strip_part(shape, content->by_columns, first, content->strips[i].length),
@@ -170,7 +173,10 @@ static bool fetch_all(struct loading *loading, struct open_weight *weight,
     const size_t batch = min_size(1 + BATCH_BYTES / strip_bytes, (size_t)2 * n_readers);
     for (size_t first = 0; first < weight->n_strips; first += batch) {
         const size_t count = min_size(batch, weight->n_strips - first);
-        fetch_batch(&(struct fetch_job){loading, weight, origin, first}, count);
+        fetch_batch(
+            &(struct fetch_job){
+                .loading = loading, .weight = weight, .origin = origin, .first = first},
+            count);
         for (size_t i = 0; i < count; i++) {
             const struct fetched *fetched = &loading->fetched[i];
             if (fetched->source == FROM_MASTER)

@@ -177,7 +177,8 @@ bool request_carry_out(struct offer *offer, struct lease_table *leases, struct l
                        const Wire__Request *request, struct message *message,
                        struct message *reply) {
     const struct handler *handler = &handlers[request->kind_case];
-    struct exchange exchange = {offer, lease, request, message, .reply = reply};
+    struct exchange exchange = {
+        .offer = offer, .lease = lease, .request = request, .message = message, .reply = reply};
     struct error err;
     if (!lease->executor) {
         lease->executor = executor_new(offer->backend, &offer->budget, lease->max_threads, &err);

@@ -26,7 +26,9 @@ static struct strip_cache *open_cache(const struct source_choice *choice) {
 }
 
 bool sources_open(struct sources *sources, const struct source_choice *choice, struct error *err) {
-    *sources = (struct sources){NULL, choice->model_folder, !choice->drops_weights};
+    *sources = (struct sources){.cache = NULL,
+                                .model_folder = choice->model_folder,
+                                .keeps_weights = !choice->drops_weights};
     DIR *models = choice->model_folder ? opendir(choice->model_folder) : NULL;
     if (choice->model_folder && !models)
         return fail(err, "--model-dir %s: %s", choice->model_folder, strerror(errno));

@@ -33,7 +33,8 @@ struct strip_cache {
 };
 
 static struct entry_header header_of(const struct hash *hash, const void *data, size_t bytes) {
-    struct entry_header header = {"SHOALW1", bytes, *hash, {{0}}};
+    struct entry_header header = {
+        .magic = "SHOALW1", .bytes = bytes, .hash = *hash, .checksum = {{0}}};
     XXH128_canonicalFromHash(&header.checksum, XXH3_128bits(data, bytes));
     return header;
 }

@@ -227,7 +227,8 @@ static bool check_support(const struct backend *backend, const struct segment *s
 
 static bool load_segment(struct executor *executor, struct loaded_segment *loaded,
                          const struct segment *segment, struct error *err) {
-    const struct shape_source shapes = {find_weight_shape, find_state_shape, executor};
+    const struct shape_source shapes = {
+        .weight = find_weight_shape, .state = find_state_shape, .context = executor};
     if (!layout_init(&loaded->layout, segment, &shapes, err) ||
         !check_support(executor->backend, segment, err) ||
         !make_room(executor, loaded->layout.work_bytes, err))
@@ -245,8 +246,10 @@ static bool load_segment(struct executor *executor, struct loaded_segment *loade
     if (!step_tracker_init(&loaded->tracker, &loaded->segment,
                            layout_n_logits(&loaded->layout, segment), err))
         return false;
-    loaded->source = (struct program_source){&loaded->segment, &loaded->layout, loaded->bindings,
-                                             executor->max_threads};
+    loaded->source = (struct program_source){.segment = &loaded->segment,
+                                             .layout = &loaded->layout,
+                                             .bindings = loaded->bindings,
+                                             .max_threads = executor->max_threads};
     loaded->program = executor->backend->ops->program_new(executor->backend, &loaded->source, err);
     return loaded->program;
 }

@@ -193,7 +193,9 @@ static int descriptor(struct device *device) {
 }
 
 static struct device_stats stats(struct device *device) {
-    return (struct device_stats){local(device)->busy_seconds, 0, platform_rss_bytes(),
+    return (struct device_stats){.busy_seconds = local(device)->busy_seconds,
+                                 .wire_bytes = 0,
+                                 .rss_bytes = platform_rss_bytes(),
                                  .peak_rss_bytes = platform_peak_rss_bytes()};
 }
 

@@ -55,12 +55,13 @@ static uint32_t add_op(struct segment *segment, struct op op) {
  * of 1 win. */
 static uint32_t add_experts(struct segment *segment) {
     const uint32_t matrix = FIRST_MATRIX + FORMAT_F16;
-    const uint32_t routes = add_op(segment, (struct op){OP_ROUTE, .route.n_used = 2});
+    const uint32_t routes = add_op(segment, (struct op){.kind = OP_ROUTE, .route.n_used = 2});
     const struct op experts = {
-        OP_EXPERTS, {0, routes}, .weights = {matrix, 0, matrix, 0, DOWN_WEIGHT}};
-    return add_op(
-        segment,
-        (struct op){OP_NORM, {add_op(segment, experts)}, {NORM_WEIGHT}, .norm.epsilon = 1e-20F});
+        .kind = OP_EXPERTS, .inputs = {0, routes}, .weights = {matrix, 0, matrix, 0, DOWN_WEIGHT}};
+    return add_op(segment, (struct op){.kind = OP_NORM,
+                                       .inputs = {add_op(segment, experts)},
+                                       .weights = {NORM_WEIGHT},
+                                       .norm.epsilon = 1e-20F});
 }
 
 /* The sum of each format's normalised product and of some experts, plus its attention to itself. */
@@ -76,35 +77,42 @@ static bool build(struct executor *executor, struct trial *trial, struct error *
         if (!format_get(id) || !format_is_runnable(format_get(id)) ||
             trial->lacking_formats >> id & 1)
             continue;
-        const struct weight_shape shape = {WEIGHT_MATRIX, id, WIDTH, WIDTH};
+        const struct weight_shape shape = {
+            .kind = WEIGHT_MATRIX, .format = id, .n_rows = WIDTH, .n_cols = WIDTH};
         flip_exponents(trial, format_get(id));
         if (!add_weight(executor, FIRST_MATRIX + id, shape, trial->weights, err))
             return false;
         flip_exponents(trial, format_get(id));
-        uint32_t x = add_op(&segment, (struct op){OP_MATMUL, .weights = {FIRST_MATRIX + id}});
-        x = add_op(&segment, (struct op){OP_NORM, {x}, .weights = {NORM_WEIGHT}});
-        sum = add_op(&segment, (struct op){OP_ADD, .inputs = {sum, x}});
+        uint32_t x =
+            add_op(&segment, (struct op){.kind = OP_MATMUL, .weights = {FIRST_MATRIX + id}});
+        x = add_op(&segment, (struct op){.kind = OP_NORM, .inputs = {x}, .weights = {NORM_WEIGHT}});
+        sum = add_op(&segment, (struct op){.kind = OP_ADD, .inputs = {sum, x}});
     }
     const uint32_t routed = add_experts(&segment);
-    sum = add_op(&segment, (struct op){OP_ADD, .inputs = {sum, routed}});
-    const uint32_t turned = add_op(&segment, (struct op){OP_ROPE, .inputs = {sum}});
-    const struct op attention = {OP_ATTENTION,
-                                 {turned, turned, sum},
-                                 {SINKS},
-                                 CACHE,
+    sum = add_op(&segment, (struct op){.kind = OP_ADD, .inputs = {sum, routed}});
+    const uint32_t turned = add_op(&segment, (struct op){.kind = OP_ROPE, .inputs = {sum}});
+    const struct op attention = {.kind = OP_ATTENTION,
+                                 .inputs = {turned, turned, sum},
+                                 .weights = {SINKS},
+                                 .state = CACHE,
                                  .attention = {.scale = 0.25F / HEAD_SIZE, .window = WINDOW}};
     const uint32_t mixed = add_op(&segment, attention);
-    segment.outputs[PORT_RESIDUAL] = add_op(&segment, (struct op){OP_ADD, .inputs = {sum, mixed}});
-    const struct weight_shape vector = {WEIGHT_VECTOR, FORMAT_F32, 1, WIDTH};
+    segment.outputs[PORT_RESIDUAL] =
+        add_op(&segment, (struct op){.kind = OP_ADD, .inputs = {sum, mixed}});
+    const struct weight_shape vector = {
+        .kind = WEIGHT_VECTOR, .format = FORMAT_F32, .n_rows = 1, .n_cols = WIDTH};
     const struct state_shape cache = {.kind = STATE_PAGED,
                                       .format = FORMAT_F16,
                                       .n_heads = WIDTH / HEAD_SIZE,
                                       .key_size = HEAD_SIZE,
                                       .value_size = HEAD_SIZE,
                                       .n_blocks = 1};
-    const struct weight_shape sinks = {WEIGHT_VECTOR, FORMAT_F32, 1, WIDTH / HEAD_SIZE};
-    const struct weight_shape down = {WEIGHT_MATRIX, FORMAT_F16, N_EXPERTS * WIDTH,
-                                      WIDTH / N_EXPERTS};
+    const struct weight_shape sinks = {
+        .kind = WEIGHT_VECTOR, .format = FORMAT_F32, .n_rows = 1, .n_cols = WIDTH / HEAD_SIZE};
+    const struct weight_shape down = {.kind = WEIGHT_MATRIX,
+                                      .format = FORMAT_F16,
+                                      .n_rows = N_EXPERTS * WIDTH,
+                                      .n_cols = WIDTH / N_EXPERTS};
     return add_weight(executor, NORM_WEIGHT, vector, trial->input, err) &&
            add_weight(executor, SINKS, sinks, trial->input, err) &&
            add_weight(executor, DOWN_WEIGHT, down, trial->weights, err) &&

@@ -58,13 +58,18 @@ static bool add_blank(struct rig *rig, uint32_t handle, struct weight_shape shap
 
 static bool add_block(struct rig *rig, uint32_t block, struct error *err) {
     const uint32_t x = block * OPS_PER_BLOCK, gate = FIRST_MATRIX + 3 * block;
-    rig->ops[x] = (struct op){OP_NORM, {x}, {NORM_WEIGHT}, .norm.epsilon = 1};
-    rig->ops[x + 1] = (struct op){OP_GATE, {x + 1}, .weights = {gate, HANDLE_NONE, gate + 1}};
-    rig->ops[x + 2] = (struct op){OP_MATMUL, {x + 2}, .weights = {gate + 2}};
-    rig->ops[x + 3] = (struct op){OP_ADD, .inputs = {x, x + 3}};
-    const struct weight_shape up = {WEIGHT_MATRIX, rig->format, FFN_FACTOR * rig->width,
-                                    rig->width};
-    const struct weight_shape down = {WEIGHT_MATRIX, rig->format, up.n_cols, up.n_rows};
+    rig->ops[x] =
+        (struct op){.kind = OP_NORM, .inputs = {x}, .weights = {NORM_WEIGHT}, .norm.epsilon = 1};
+    rig->ops[x + 1] =
+        (struct op){.kind = OP_GATE, .inputs = {x + 1}, .weights = {gate, HANDLE_NONE, gate + 1}};
+    rig->ops[x + 2] = (struct op){.kind = OP_MATMUL, .inputs = {x + 2}, .weights = {gate + 2}};
+    rig->ops[x + 3] = (struct op){.kind = OP_ADD, .inputs = {x, x + 3}};
+    const struct weight_shape up = {.kind = WEIGHT_MATRIX,
+                                    .format = rig->format,
+                                    .n_rows = FFN_FACTOR * rig->width,
+                                    .n_cols = rig->width};
+    const struct weight_shape down = {
+        .kind = WEIGHT_MATRIX, .format = rig->format, .n_rows = up.n_cols, .n_cols = up.n_rows};
     return add_blank(rig, gate, up, err) && add_blank(rig, gate + 1, up, err) &&
            add_blank(rig, gate + 2, down, err);
 }
@@ -118,15 +123,20 @@ static bool run_trial(struct rig *rig, struct speed *speed, struct error *err) {
     const double bytes = (double)block_bytes(rig->format, rig->width);
     const double n_weights = (double)block_weights(rig->width);
     double seconds;
-    if (!add_blank(rig, NORM_WEIGHT,
-                   (struct weight_shape){WEIGHT_VECTOR, FORMAT_F32, 1, rig->width}, err) ||
+    if (!add_blank(
+            rig, NORM_WEIGHT,
+            (struct weight_shape){
+                .kind = WEIGHT_VECTOR, .format = FORMAT_F32, .n_rows = 1, .n_cols = rig->width},
+            err) ||
         !add_block(rig, 0, err) || !add_segment(rig, ONE_BLOCK, 1, rig->n_prompt_rows, err) ||
         !time_steps(rig, ONE_BLOCK, 1, SHORTEST_TIMING_S, &seconds, err))
         return false;
     if (bytes / seconds < SLOW_BYTES_PER_S && /* or it was only held up */
         !time_steps(rig, ONE_BLOCK, 1, LONGEST_TIMING_S, &seconds, err))
         return false;
-    *speed = (struct speed){bytes / seconds, n_weights / seconds, 0};
+    *speed = (struct speed){.read_bytes_per_s = bytes / seconds,
+                            .multiplies_per_s = n_weights / seconds,
+                            .contention = 0};
     if (speed->read_bytes_per_s < SLOW_BYTES_PER_S)
         return true;
     speed->multiplies_per_s = 0;
@@ -172,8 +182,10 @@ static bool size_rig(struct rig *rig, const struct backend *backend,
 bool speed_measure(struct backend *backend, struct memory_budget *budget, uint32_t max_threads,
                    const struct speed_trial *trial, struct speed *speed, struct error *err) {
     *speed = (struct speed){0};
-    if (!weight_shape_check(&(struct weight_shape){WEIGHT_MATRIX, trial->format, 1, MIN_WIDTH},
-                            err))
+    if (!weight_shape_check(
+            &(struct weight_shape){
+                .kind = WEIGHT_MATRIX, .format = trial->format, .n_rows = 1, .n_cols = MIN_WIDTH},
+            err))
         return false;
     struct rig rig = {.format = trial->format};
     if (!size_rig(&rig, backend, budget, trial->model_bytes))

@@ -72,7 +72,10 @@ static void allow_for_experts(struct layout *layout, const struct segment *segme
 static bool find_shapes(struct layout *layout, const struct segment *segment,
                         const struct shape_source *shapes, struct error *err) {
     struct value_layout *values = layout->values;
-    values[0] = (struct value_layout){segment->input_width, segment->input_is_picked, 0, 0};
+    values[0] = (struct value_layout){.width = segment->input_width,
+                                      .is_picked = segment->input_is_picked,
+                                      .last_use = 0,
+                                      .offset = 0};
     for (uint32_t i = 0; i < segment->n_ops; i++) {
         const struct op *op = &segment->ops[i];
         if (!operation_check(segment, i, shapes, values, err))

@@ -87,7 +87,13 @@ static inline size_t step_output_values(const struct step_output *output, size_t
 
 /* The sizes of a finished step's result, given the width of the segment's last value. */
 static inline struct step_result step_logits_size(const struct step *step, size_t n_logits) {
-    struct step_result size = {false, NULL, NULL, 0, 0, false, 0};
+    struct step_result size = {.suspended = false,
+                               .values = NULL,
+                               .ids = NULL,
+                               .n_values = 0,
+                               .n_ids = 0,
+                               .is_narrow = false,
+                               .nan_value = 0};
     for (uint32_t i = 0; i < step->n_outputs; i++) {
         const struct step_output *output = &step->outputs[i];
         size.n_values += step_output_values(output, n_logits);

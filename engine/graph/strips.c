@@ -4,8 +4,13 @@
 
 struct weight_part strip_part(const struct weight_shape *shape, bool by_columns, uint32_t first,
                               uint32_t length) {
-    return by_columns ? (struct weight_part){0, shape->n_rows, first, length}
-                      : (struct weight_part){first, length, 0, shape->n_cols};
+    return by_columns
+               ? (struct weight_part){.first_row = 0,
+                                      .n_rows = shape->n_rows,
+                                      .first_col = first,
+                                      .n_cols = length}
+               : (struct weight_part){
+                     .first_row = first, .n_rows = length, .first_col = 0, .n_cols = shape->n_cols};
 }
 
 size_t weight_part_bytes(const struct weight_shape *shape, const struct weight_part *part) {

@@ -248,8 +248,12 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
                        p->settings->cache_format, err))
         return false;
     const uint64_t work_bytes = made->work_bytes;
-    node->summary = (struct cluster_node){&candidate->info,   &candidate->profile, share,
-                                          made->weight_bytes, made->state_bytes,   work_bytes};
+    node->summary = (struct cluster_node){.device = &candidate->info,
+                                          .profile = &candidate->profile,
+                                          .share = share,
+                                          .weight_bytes = made->weight_bytes,
+                                          .cache_bytes = made->state_bytes,
+                                          .work_bytes = work_bytes};
     /* A partial share also has whole norms, and the blocks that its cuts fall in. */
     const uint64_t needed = made->weight_bytes + made->state_bytes + work_bytes;
     const uint64_t counted =
@@ -284,8 +288,9 @@ static void conclude(struct planner *p, bool is_measured) {
         is_tensor_split |= node->is_partial;
     }
     placement->pacing = plan_pacing(&p->plan);
-    placement->forecast = (struct forecast){is_tensor_split ? SPLIT_TENSOR : SPLIT_LAYER,
-                                            is_measured, .prediction = plan_predict(&p->plan)};
+    placement->forecast = (struct forecast){.mode = is_tensor_split ? SPLIT_TENSOR : SPLIT_LAYER,
+                                            .is_measured = is_measured,
+                                            .prediction = plan_predict(&p->plan)};
     if (p->again)
         return;
     explain_plan(&p->plan, p->candidates, p->settings, model_info(p->model), placement->n_context);

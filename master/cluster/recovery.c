@@ -44,7 +44,10 @@ struct repair {
 };
 
 static struct repair repair_of(struct cluster *cluster, double wait_s) {
-    return (struct repair){cluster, &cluster->replanning, wait_s, cluster_user(&cluster->settings),
+    return (struct repair){.cluster = cluster,
+                           .again = &cluster->replanning,
+                           .wait_s = wait_s,
+                           .user = cluster_user(&cluster->settings),
                            .lost_bytes = 0};
 }
 

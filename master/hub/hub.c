@@ -110,7 +110,9 @@ static bool fetch(struct pull *pull, const char *output, struct error *err) {
 }
 
 static bool quantise(const struct pull *pull, const char *source, struct error *err) {
-    const struct quantise_job job = {source, pull->model.text, .mix = pull->choice.mix,
+    const struct quantise_job job = {.input = source,
+                                     .output = pull->model.text,
+                                     .mix = pull->choice.mix,
                                      .isa = getenv("SHOAL_ISA")};
     return quantise_model(&job, pull->observer, err);
 }

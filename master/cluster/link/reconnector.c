@@ -51,9 +51,11 @@ struct reconnector *reconnector_new(const struct remote_origin *origin,
                                     struct doorbell *reconnected, struct error *err) {
     struct reconnector *reconnector = malloc(sizeof *reconnector);
     if (reconnector)
-        *reconnector =
-            (struct reconnector){*origin, settings, reconnected, .cancelled = doorbell_new(err),
-                                 .lock = PTHREAD_MUTEX_INITIALIZER};
+        *reconnector = (struct reconnector){.origin = *origin,
+                                            .settings = settings,
+                                            .reconnected = reconnected,
+                                            .cancelled = doorbell_new(err),
+                                            .lock = PTHREAD_MUTEX_INITIALIZER};
     if (reconnector
             ? reconnector->cancelled && thread_start(&reconnector->thread, search, reconnector, err)
             : fail_no_memory(err))

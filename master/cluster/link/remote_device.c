@@ -60,8 +60,9 @@ static bool conclude(struct remote *remote, bool ok, struct error *err) {
 static bool accept_speed(struct remote *remote, const Wire__Speed *wire, struct error *err) {
     const double slower = fmin(wire->read_bytes_per_s, wire->multiplies_per_s);
     const double sum = wire->read_bytes_per_s + wire->multiplies_per_s;
-    remote->speed =
-        (struct speed){wire->read_bytes_per_s, wire->multiplies_per_s, wire->contention};
+    remote->speed = (struct speed){.read_bytes_per_s = wire->read_bytes_per_s,
+                                   .multiplies_per_s = wire->multiplies_per_s,
+                                   .contention = wire->contention};
     const bool are_rates = (slower == 0 && sum == 0) || (slower >= least_speed && sum < most_speed);
     return (are_rates && wire->contention >= 0 && wire->contention <= 1) ||
            fail(err, "it reports a speed that cannot be");
@@ -359,8 +360,10 @@ static bool connect_remote(struct remote *remote, const struct remote_target *ta
         return false;
     doorbell_ring(remote->always_ready);
     remote->device.info = grant->device;
-    remote->origin =
-        (struct remote_origin){target->endpoint, index, grant->lease, .is_keyed = target->keys};
+    remote->origin = (struct remote_origin){.endpoint = target->endpoint,
+                                            .index = index,
+                                            .lease = grant->lease,
+                                            .is_keyed = target->keys};
     if (target->keys)
         remote->origin.keys = *target->keys;
     return channel_open(&remote->channel, remote->context, target, grant->lease, err);

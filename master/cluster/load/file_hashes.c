@@ -98,10 +98,11 @@ void file_hashes_free(struct file_hashes *hashes) {
 
 static struct place place_of(const struct file_hashes *hashes, const struct weight_source *source,
                              const struct weight_part *part) {
-    return (struct place){(uint32_t)(source->tensor - gguf_tensors(hashes->file, &(size_t){0})),
-                          source->shape.kind,
-                          {source->first_row + part->first_row, part->n_rows,
-                           source->first_col + part->first_col, part->n_cols}};
+    return (struct place){.tensor =
+                              (uint32_t)(source->tensor - gguf_tensors(hashes->file, &(size_t){0})),
+                          .kind = source->shape.kind,
+                          .part = {source->first_row + part->first_row, part->n_rows,
+                                   source->first_col + part->first_col, part->n_cols}};
 }
 
 bool file_hashes_find(const struct file_hashes *hashes, const struct weight_source *source,

@@ -78,7 +78,9 @@ static struct strip_grid grid_of(const struct weight_source *source) {
     const uint32_t n_skipped =
         first % STRIP_LENGTH - (by_columns ? 0 : first % WEIGHT_ROW_ALIGNMENT);
     const uint32_t total = by_columns ? source->shape.n_cols : source->shape.n_rows;
-    return (struct strip_grid){n_skipped, total, divide_up(n_skipped + total, STRIP_LENGTH)};
+    return (struct strip_grid){.n_skipped = n_skipped,
+                               .total = total,
+                               .count = divide_up(n_skipped + total, STRIP_LENGTH)};
 }
 
 static struct weight_part strip_of(const struct weight_source *source, size_t index) {
@@ -122,10 +124,10 @@ static bool offer(struct sender *sender, const struct weight_source *source, str
         if (!hash_next_strip(sender, err))
             return false;
     const struct weight_content content = {
-        is_cut_by_columns(source),
-        BUFFER_ITEMS(&sender->strips, struct strip) + sender->n_offered_strips,
-        grid_of(source).count,
-        {source->tensor->name, source->first_row, source->first_col}};
+        .by_columns = is_cut_by_columns(source),
+        .strips = BUFFER_ITEMS(&sender->strips, struct strip) + sender->n_offered_strips,
+        .n_strips = grid_of(source).count,
+        .origin = {source->tensor->name, source->first_row, source->first_col}};
     sender->n_offered_strips += content.n_strips;
     return sender->device->ops->offer_weight(sender->device, source->handle, &source->shape,
                                              &content, err);

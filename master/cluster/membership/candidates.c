@@ -55,8 +55,8 @@ static bool open_listed(const struct cluster_settings *settings, struct buffer *
 
 static void add(struct candidates *candidates, struct device *device, bool is_listed) {
     struct device *real = device ? device : candidates->master;
-    candidates->items[candidates->count++] =
-        (struct candidate){real, real->info, .is_master = !device, .is_listed = is_listed};
+    candidates->items[candidates->count++] = (struct candidate){
+        .device = real, .info = real->info, .is_master = !device, .is_listed = is_listed};
 }
 
 /* Takes the listed devices, whatever happens. */
@@ -80,8 +80,10 @@ void candidates_suppose(struct candidates *candidates, const struct supposed_wor
     const struct candidate like = candidates->items[candidates->count - 1];
     for (uint32_t i = 0; i < supposed->count; i++) {
         struct candidate *added = &candidates->items[candidates->count++];
-        *added = (struct candidate){
-            NULL, like.info, {like.profile.speed, supposed->link}, .is_listed = true};
+        *added = (struct candidate){.device = NULL,
+                                    .info = like.info,
+                                    .profile = {like.profile.speed, supposed->link},
+                                    .is_listed = true};
         added->profile.speed.contention = 0;
         snprintf(added->info.name, sizeof added->info.name, "supposed-%u", i + 1);
     }

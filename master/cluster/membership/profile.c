@@ -28,15 +28,18 @@ static bool falls_short(struct speed speed, struct speed of) {
 }
 
 static struct speed faster_of(struct speed a, struct speed b) {
-    return (struct speed){fmax(a.read_bytes_per_s, b.read_bytes_per_s),
-                          fmax(a.multiplies_per_s, b.multiplies_per_s),
-                          (a.read_bytes_per_s > b.read_bytes_per_s ? a : b).contention};
+    return (struct speed){.read_bytes_per_s = fmax(a.read_bytes_per_s, b.read_bytes_per_s),
+                          .multiplies_per_s = fmax(a.multiplies_per_s, b.multiplies_per_s),
+                          .contention =
+                              (a.read_bytes_per_s > b.read_bytes_per_s ? a : b).contention};
 }
 
 /* What it would do with its cores to itself. */
 static struct speed unhindered(struct speed speed) {
     const double own = fmax(1 - speed.contention, LEAST_OWN_TIME);
-    return (struct speed){speed.read_bytes_per_s / own, speed.multiplies_per_s / own, 0};
+    return (struct speed){.read_bytes_per_s = speed.read_bytes_per_s / own,
+                          .multiplies_per_s = speed.multiplies_per_s / own,
+                          .contention = 0};
 }
 
 /* How much hangs on a speed. */
@@ -156,8 +159,10 @@ static void finish_reading(struct reading *reading, bool is_provisional) {
     if (!reading->is_measured || speeds_are_near(candidate->trial, reading->old))
         candidate->trial = reading->old;
     const int64_t measured_at = time(NULL) - (is_provisional ? SPEED_FRESH_S - SUSPECT_FRESH_S : 0);
-    const struct stored_speed stored = {candidate->trial, candidate->info.worker,
-                                        candidate->info.others_bytes > 0 ? 0 : measured_at};
+    const struct stored_speed stored = {.speed = candidate->trial,
+                                        .worker = candidate->info.worker,
+                                        .measured_at =
+                                            candidate->info.others_bytes > 0 ? 0 : measured_at};
     if (reading->is_measured)
         cache_file_write(SPEED_FOLDER, &reading->key, &stored, sizeof stored);
 }
@@ -172,7 +177,7 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
         return fail_no_memory(err);
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
-        readings[i] = (struct reading){&candidates[i], .stake = stake};
+        readings[i] = (struct reading){.candidate = &candidates[i], .stake = stake};
         ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
     }
     ok = ok && retry_suspect(readings, count, &trial, &user, err);

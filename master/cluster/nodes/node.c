@@ -48,7 +48,7 @@ static struct step_result expected_size(const struct subgraph *subgraph, const s
                          : reduce->is_silent ? 0
                                              : subgraph->segment.input_width;
     const size_t n_rows = is_picked(subgraph, reduce) ? step->n_outputs : step->n_rows;
-    return (struct step_result){reduce != NULL, .n_values = n_rows * width};
+    return (struct step_result){.suspended = reduce != NULL, .n_values = n_rows * width};
 }
 
 static bool check_result(const struct subgraph *subgraph, struct step_result size,

@@ -189,7 +189,8 @@ static bool drain(struct pipeline *pipeline, size_t index, struct finished_step 
         stage->n_done++;
         time_stage(pipeline, index, flight);
         if (index + 1 == pipeline->n_stages) {
-            *finished = (struct finished_step){stage->n_done, &flight->step, result};
+            *finished = (struct finished_step){
+                .serial = stage->n_done, .step = &flight->step, .result = result};
             return true;
         }
         buffer_truncate(&flight->activations, 0);

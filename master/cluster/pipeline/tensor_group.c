@@ -78,8 +78,10 @@ bool tensor_group_submit(struct tensor_group *group, const struct step *step,
 
 static bool resume(struct group_member *member, const struct buffer *values, bool lacks_own_part,
                    bool is_narrow, struct error *err) {
-    const struct sum sum = {BUFFER_ITEMS(values, float), BUFFER_COUNT(values, float),
-                            lacks_own_part, is_narrow};
+    const struct sum sum = {.values = BUFFER_ITEMS(values, float),
+                            .n_values = BUFFER_COUNT(values, float),
+                            .lacks_own_part = lacks_own_part,
+                            .is_narrow = is_narrow};
     member->n_asked++;
     if (values->failed)
         return fail_no_memory(err);

@@ -13,7 +13,9 @@ bool vocabulary_part_ask(struct vocabulary_part *part, const struct step *step, 
     buffer_truncate(&part->named_ids, 0);
     for (size_t i = 0, at = 0; i < step->n_outputs; i++) {
         const struct step_output *whole = &step->outputs[i];
-        struct step_output own = {whole->row, (uint32_t)min_size(whole->k, part->tokens.count), 0};
+        struct step_output own = {.row = whole->row,
+                                  .k = (uint32_t)min_size(whole->k, part->tokens.count),
+                                  .n_named_ids = 0};
         for (const size_t end = at + whole->n_named_ids; at < end; at++)
             if (holds(part, step->named_ids[at])) {
                 BUFFER_PUSH(&part->named_ids, int32_t, step->named_ids[at]);
@@ -77,7 +79,7 @@ static void merge_named(const struct merging *m, int32_t token) {
 
 bool merged_logits_fill(struct merged_logits *merged, const struct step *step,
                         struct vocabulary_part *parts, size_t n_parts, struct error *err) {
-    struct merging m = {merged, parts, parts + n_parts, 0};
+    struct merging m = {.merged = merged, .parts = parts, .end = parts + n_parts, .output = 0};
     buffer_truncate(&merged->values, 0);
     buffer_truncate(&merged->ids, 0);
     for (size_t n_named = 0; m.output < step->n_outputs; m.output++) {
@@ -97,9 +99,11 @@ bool merged_logits_fill(struct merged_logits *merged, const struct step *step,
             part->n_taken = part->n_named = 0;
         }
     }
-    merged->result = (struct step_result){
-        false, BUFFER_ITEMS(&merged->values, float), BUFFER_ITEMS(&merged->ids, int32_t),
-        BUFFER_COUNT(&merged->values, float), .n_ids = BUFFER_COUNT(&merged->ids, int32_t)};
+    merged->result = (struct step_result){.suspended = false,
+                                          .values = BUFFER_ITEMS(&merged->values, float),
+                                          .ids = BUFFER_ITEMS(&merged->ids, int32_t),
+                                          .n_values = BUFFER_COUNT(&merged->values, float),
+                                          .n_ids = BUFFER_COUNT(&merged->ids, int32_t)};
     return (!merged->values.failed && !merged->ids.failed) || fail_no_memory(err);
 }
 

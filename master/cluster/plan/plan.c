@@ -53,7 +53,8 @@ uint32_t plan_least_kept(const struct plan *plan) {
 }
 
 struct speed plan_speed(const struct plan_node *node) {
-    static const struct speed slow_core = {5e9, 2e10, 0};
+    static const struct speed slow_core = {
+        .read_bytes_per_s = 5e9, .multiplies_per_s = 2e10, .contention = 0};
     return node->profile.speed.read_bytes_per_s > 0 ? node->profile.speed : slow_core;
 }
 

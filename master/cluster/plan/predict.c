@@ -253,13 +253,17 @@ struct pacing plan_pacing(const struct plan *plan) {
         time_step(plan, (struct step_load){.n_rows = MANY, .n_sequences = 1});
     for (size_t i = 0; plan->is_batch_sensitive && i < plan->n_nodes; i++)
         if (plan->nodes[i].n_units && plan->nodes[i].is_cpu)
-            return (struct pacing){once.n_stages, FIXED_MIN_ROWS, plan->max_step_rows,
-                                   FIXED_OVERHEAD_ROWS};
+            return (struct pacing){.n_stages = once.n_stages,
+                                   .min_rows = FIXED_MIN_ROWS,
+                                   .max_rows = plan->max_step_rows,
+                                   .overhead_rows = FIXED_OVERHEAD_ROWS};
     const struct step_time twice =
         time_step(plan, (struct step_load){.n_rows = 2 * MANY, .n_sequences = 1});
     const double row_s = (twice.period_s - once.period_s) / MANY;
-    return (struct pacing){once.n_stages, 1, plan->max_step_rows,
-                           row_s > 0 ? fmax(once.period_s / row_s - MANY, 0) : 0};
+    return (struct pacing){.n_stages = once.n_stages,
+                           .min_rows = 1,
+                           .max_rows = plan->max_step_rows,
+                           .overhead_rows = row_s > 0 ? fmax(once.period_s / row_s - MANY, 0) : 0};
 }
 
 /* Filling the pipeline costs a chunk for each further stage, and each chunk has its overhead. */
@@ -302,7 +306,8 @@ static struct rate predict_answers(const struct plan *plan, uint32_t n_sequences
 }
 
 struct prediction plan_predict(const struct plan *plan) {
-    struct prediction all = {predict_prompt(plan), predict_answers(plan, 1),
+    struct prediction all = {.prompt = predict_prompt(plan),
+                             .answer = predict_answers(plan, 1),
                              .sequences = predict_answers(plan, USUAL_SEQUENCES)};
     all.seconds = USUAL_PROMPT / all.prompt.tokens_per_s + USUAL_ANSWER / all.answer.tokens_per_s;
     return all;

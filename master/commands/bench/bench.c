@@ -116,8 +116,11 @@ static bool report_test(struct bench *bench, const struct measurement *measureme
     json_t *records = json_array();
     bool ok = true;
     for (enum side side = LOCAL; ok && side < N_SIDES; side++) {
-        const struct record_context context = {&bench->file, &bench->setup, side_names[side],
-                                               side == RPC ? &measurements[LOCAL] : NULL};
+        const struct record_context context = {.file = &bench->file,
+                                               .setup = &bench->setup,
+                                               .backend = side_names[side],
+                                               .baseline =
+                                                   side == RPC ? &measurements[LOCAL] : NULL};
         if (is_measured(bench, side))
             ok = json_array_append_new(records, record_new(&context, &measurements[side])) == 0;
     }
@@ -130,7 +133,7 @@ static bool report_test(struct bench *bench, const struct measurement *measureme
 static bool run_test(struct bench *bench, const struct bench_test *test, struct error *err) {
     struct measurement measurements[N_SIDES];
     for (enum side side = LOCAL; side < N_SIDES; side++)
-        measurements[side] = (struct measurement){&bench->runtimes[side], .test = *test};
+        measurements[side] = (struct measurement){.runtime = &bench->runtimes[side], .test = *test};
     wait_seconds(bench->options->delay_s);
     bool ok = measure_in_turn(bench, measurements, err);
     if (!interrupt_is_pending())
@@ -200,7 +203,7 @@ static bool run_models(struct bench *bench, struct error *err) {
 
 static bool run(const void *parsed, struct error *err) {
     const struct bench_options *options = parsed;
-    struct bench bench = {options, .report = {options->output, .options = options}};
+    struct bench bench = {.options = options, .report = {options->output, .options = options}};
     bool ok = run_models(&bench, err);
     ok &= report_finish(&bench.report, ok ? err : &(struct error){""});
     model_file_close(&bench.file);

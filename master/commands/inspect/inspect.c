@@ -66,7 +66,8 @@ static bool run(const void *parsed, struct error *err) {
     struct error problem;
     struct model *model = model_new(file, &problem);
     struct tokenizer *tokenizer = model ? tokenizer_new(file, &problem) : NULL;
-    struct summary summary = {file, .problem = tokenizer ? NULL : problem.message,
+    struct summary summary = {.file = file,
+                              .problem = tokenizer ? NULL : problem.message,
                               .shape = model ? model_info(model) : NULL};
     count_weights(&summary);
     if (summary.shape)

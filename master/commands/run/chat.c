@@ -229,7 +229,8 @@ bool chat_run(const struct generator *generator, struct conversation *conversati
     terminal_line(STYLE_DIM, "Ctrl-C stops an answer, and at the prompt it leaves. A \\ at the end "
                              "continues a line.\n/regen answers again, /clear starts over, /exit "
                              "leaves, and /help tells more.");
-    struct chat chat = {generator, conversation, .is_single_turn = is_single_turn};
+    struct chat chat = {
+        .generator = generator, .conversation = conversation, .is_single_turn = is_single_turn};
     struct buffer message = {0};
     bool ok = conversation_n_turns(conversation) == 0 || answer_question(&chat, err);
     while (ok && !chat.is_over) {

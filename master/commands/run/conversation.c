@@ -20,7 +20,8 @@ struct conversation *conversation_new(const struct chat_template *template, cons
                                       struct error *err) {
     struct conversation *conversation = malloc(sizeof *conversation);
     if (conversation)
-        *conversation = (struct conversation){template, json_array(), system != NULL};
+        *conversation = (struct conversation){
+            .template = template, .messages = json_array(), .n_kept = system != NULL};
     if (conversation && conversation->messages &&
         (!system || add_message(conversation, "system", system, err)))
         return conversation;

@@ -89,4 +89,8 @@ static void update(struct completion *c, size_t index, struct buffer *out) {
         append_event(out, shape_with_totals(chunk_of(c, json_array()), c, true));
 }
 
-const struct shapes chat_shapes = {api_request_read_chat, whole, open_stream, update, true};
+const struct shapes chat_shapes = {.read = api_request_read_chat,
+                                   .whole = whole,
+                                   .open = open_stream,
+                                   .update = update,
+                                   .ends_with_done = true};

@@ -26,12 +26,14 @@ static void mark_sent(struct choice *choice) {
     const struct chat_message *message = &choice->message;
     const size_t n_calls = chat_message_n_calls(message);
     choice->sent = (struct sent){
-        message->thinking.size,
-        message->content.size,
-        BUFFER_COUNT(&choice->tokens, int32_t),
-        n_calls,
-        n_calls ? BUFFER_ITEMS(&message->calls, struct tool_call)[n_calls - 1].arguments.size : 0,
-        choice->sent.n_characters};
+        .thinking_size = message->thinking.size,
+        .content_size = message->content.size,
+        .n_tokens = BUFFER_COUNT(&choice->tokens, int32_t),
+        .n_calls = n_calls,
+        .arguments_size =
+            n_calls ? BUFFER_ITEMS(&message->calls, struct tool_call)[n_calls - 1].arguments.size
+                    : 0,
+        .n_characters = choice->sent.n_characters};
 }
 
 /* With `out`, each of the job's events also goes to a stream. False if memory runs out. */
@@ -115,8 +117,11 @@ static void handle(struct call *call, const struct shapes *shapes) {
     struct completion *c = malloc(sizeof *c);
     if (!c)
         return;
-    *c = (struct completion){
-        {read_stream, completion_free}, shapes, call->served, call->service, .created = time(NULL)};
+    *c = (struct completion){.stream = {read_stream, completion_free},
+                             .shapes = shapes,
+                             .served = call->served,
+                             .service = call->service,
+                             .created = time(NULL)};
     const bool has_started = start(call, c);
     if (has_started && c->request.streams) {
         call->status = HTTP_OK;

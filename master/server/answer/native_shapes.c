@@ -62,4 +62,8 @@ static void update(struct completion *c, size_t index, struct buffer *out) {
     append_event(out, shape_result(c, index));
 }
 
-const struct shapes native_shapes = {api_request_read_native, whole, NULL, update, false};
+const struct shapes native_shapes = {.read = api_request_read_native,
+                                     .whole = whole,
+                                     .open = NULL,
+                                     .update = update,
+                                     .ends_with_done = false};

@@ -58,4 +58,8 @@ static void update(struct completion *c, size_t index, struct buffer *out) {
         append_event(out, shape_choices(c, index, 1));
 }
 
-const struct shapes text_shapes = {api_request_read_text, whole, NULL, update, true};
+const struct shapes text_shapes = {.read = api_request_read_text,
+                                   .whole = whole,
+                                   .open = NULL,
+                                   .update = update,
+                                   .ends_with_done = true};

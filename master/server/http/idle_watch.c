@@ -44,8 +44,8 @@ static void *make_rounds(void *argument) {
 struct idle_watch *idle_watch_new(double timeout_s, struct error *err) {
     struct idle_watch *watch = malloc(sizeof *watch);
     if (watch)
-        *watch =
-            (struct idle_watch){timeout_s, doorbell_new(err), .lock = PTHREAD_MUTEX_INITIALIZER};
+        *watch = (struct idle_watch){
+            .timeout_s = timeout_s, .stop = doorbell_new(err), .lock = PTHREAD_MUTEX_INITIALIZER};
     if (watch ? watch->stop && thread_start(&watch->thread, make_rounds, watch, err)
               : fail_no_memory(err))
         return watch;

@@ -29,7 +29,7 @@ static bool listen_at(struct port *port, struct address *address) {
 bool port_open(struct port *port, const char *host, uint16_t number, struct error *err) {
     const size_t size = strlen(host),
                  n_brackets = size > 2 && *host == '[' && host[size - 1] == ']';
-    *port = (struct port){-1, .endpoint.port = number};
+    *port = (struct port){.socket = -1, .endpoint.port = number};
     snprintf(port->endpoint.host, sizeof port->endpoint.host, "%.*s", (int)(size - 2 * n_brackets),
              host + n_brackets);
     struct addresses addresses;

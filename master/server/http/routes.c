@@ -87,7 +87,8 @@ static void handle_page(struct call *call) {
     call->status = HTTP_OK;
 }
 
-static const struct route page = {"/", handle_page, ROUTE_PUBLIC | ROUTE_EARLY | ROUTE_PAGE};
+static const struct route page = {
+    .path = "/", .handle = handle_page, .traits = ROUTE_PUBLIC | ROUTE_EARLY | ROUTE_PAGE};
 static const struct route routes[] = {
     {"/v1/chat/completions", handle_chat_completion, ROUTE_POST},
     {"/chat/completions", handle_chat_completion, ROUTE_POST},

@@ -30,7 +30,8 @@ static void reply_with_tokens(struct call *call, const struct buffer *ids, bool 
 void handle_tokenize(struct call *call) {
     const struct tokenizer *tokenizer = call->served->tokenizer;
     const json_t *content = field(call->body, "content");
-    struct tokenizer_input input = {json_string_value(content), json_string_length(content),
+    struct tokenizer_input input = {.text = json_string_value(content),
+                                    .size = json_string_length(content),
                                     .parse_special = true};
     struct buffer ids = {0};
     struct error err;

@@ -224,10 +224,13 @@ static bool build_grammar(struct api_request *request, const struct served *serv
 static struct answer_form find_form(const struct api_request *request, const struct served *served,
                                     const json_t *body, bool is_json) {
     const bool has_own_format = field(body, "reasoning_format") != NULL;
-    struct answer_form form = {has_own_format ? !field_is(body, "reasoning_format", "none")
-                                              : served->splits_thinking,
-                               .tool_format = served->tool_format, .has_json_content = is_json,
-                               .thinking_open = HARMONY_THINKING, .thinking_close = HARMONY_END};
+    struct answer_form form = {.splits_thinking = has_own_format
+                                                      ? !field_is(body, "reasoning_format", "none")
+                                                      : served->splits_thinking,
+                               .tool_format = served->tool_format,
+                               .has_json_content = is_json,
+                               .thinking_open = HARMONY_THINKING,
+                               .thinking_close = HARMONY_END};
     const struct prompt prompt = api_request_prompt(request, 0);
     if (served->tool_format == TOOLS_HARMONY)
         harmony_find_start(&form, served->tokenizer, prompt.tokens, prompt.count);

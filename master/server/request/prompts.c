@@ -15,7 +15,8 @@ bool prompts_end_one(struct api_request *request, struct error *err) {
 
 static bool add_text(struct api_request *request, const struct served *served, const json_t *string,
                      bool is_first, struct error *err) {
-    const struct tokenizer_input input = {json_string_value(string), json_string_length(string),
+    const struct tokenizer_input input = {.text = json_string_value(string),
+                                          .size = json_string_length(string),
                                           .parse_special = true};
     if (!is_first)
         return tokenizer_encode(served->tokenizer, &input, &request->tokens, err);

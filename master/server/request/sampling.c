@@ -76,8 +76,9 @@ static bool add_bias(struct api_request *request, const struct served *served, c
     if (!text)
         BUFFER_PUSH(&ids, int32_t, (int32_t)id);
     const bool ok =
-        !text || tokenizer_encode(served->tokenizer,
-                                  &(struct tokenizer_input){text, .size = strlen(text)}, &ids, err);
+        !text ||
+        tokenizer_encode(served->tokenizer,
+                         &(struct tokenizer_input){.text = text, .size = strlen(text)}, &ids, err);
     for (size_t i = 0; i < BUFFER_COUNT(&ids, int32_t); i++)
         BUFFER_PUSH(&request->biases, struct token_bias, BUFFER_ITEMS(&ids, int32_t)[i],
                     json_is_false(value) ? -INFINITY : (float)json_number_value(value));

@@ -56,7 +56,7 @@ static bool read_choice(struct tools *tools, const json_t *body, struct error *e
 
 bool tools_read(struct tools *tools, const json_t *body, struct error *err) {
     json_t *all = field(body, "tools");
-    *tools = (struct tools){json_array_size(all) ? all : NULL, .may_repeat = true};
+    *tools = (struct tools){.all = json_array_size(all) ? all : NULL, .may_repeat = true};
     if (json_array_size(all) > MAX_TOOLS)
         return fail(err, "\"tools\" has %zu items, but may have %d", json_array_size(all),
                     MAX_TOOLS);

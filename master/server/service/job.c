@@ -25,7 +25,7 @@ struct job *job_new(const struct api_request *request, const struct call *call) 
         return NULL;
     }
     for (size_t i = 0; i < n_tasks; i++)
-        job->tasks[i] = (struct task){job, .watch.stops = request->stops};
+        job->tasks[i] = (struct task){.job = job, .watch.stops = request->stops};
     return job;
 }
 
@@ -60,7 +60,8 @@ void job_take_events(struct job *job, int timeout_s, struct event_batch *batch) 
     pthread_mutex_unlock(&job->lock);
     if (batch->events.failed || batch->text.failed || batch->odds.failed) {
         event_batch_clear(batch);
-        *batch = (struct event_batch){.is_last = true, HTTP_SERVER_ERROR, {"out of memory"}};
+        *batch = (struct event_batch){
+            .is_last = true, .failure = HTTP_SERVER_ERROR, .cause = {"out of memory"}};
     }
 }
 
@@ -91,8 +92,9 @@ static void publish(struct task *task, int32_t token) {
             buffer_append(&batch->odds, task->generation.odds,
                           (1 + job->request->n_likeliest) * sizeof *task->generation.odds);
     }
-    BUFFER_PUSH(&batch->events, struct event, (size_t)(task - job->tasks), token,
-                batch->text.size - start, token == TOKEN_NONE ? task->ending : ENDING_NONE);
+    BUFFER_PUSH(&batch->events, struct event, .task = (size_t)(task - job->tasks), .token = token,
+                .text_size = batch->text.size - start,
+                .ending = token == TOKEN_NONE ? task->ending : ENDING_NONE);
     if (job->request->streams || batch->is_last)
         pthread_cond_signal(&job->has_events);
     pthread_mutex_unlock(&job->lock);

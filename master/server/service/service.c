@@ -46,7 +46,9 @@ static size_t max_jobs(const struct service *service) {
 struct service *service_new(const struct service_settings *settings, struct error *err) {
     struct service *service = malloc(sizeof *service);
     if (service) {
-        *service = (struct service){*settings, monitor_new(), .lock = PTHREAD_MUTEX_INITIALIZER,
+        *service = (struct service){.settings = *settings,
+                                    .monitor = monitor_new(),
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
                                     .has_let_go = PTHREAD_COND_INITIALIZER};
         service->running = calloc(settings->n_parallel, sizeof(struct task *));
         service->sockets = calloc(max_jobs(service), sizeof *service->sockets);
