@@ -148,6 +148,17 @@ def sparse_file(path, shape, keys, **sizes):
     return path
 
 
+@pytest.mark.parametrize(("n_experts", "is_accepted"), [(512, True), (513, False)])
+def test_the_largest_qwen35_has_the_tallest_stack_of_experts(tmp_path, n_experts, is_accepted):
+    """These are the 397B's sizes. Its 512 down matrices have 2**21 rows in all."""
+    sizes = {"width": 4096, "heads": 32, "head_size": 256, "rotated": 64, "layers": 60}
+    sizes |= {"key_heads": 16, "value_heads": 64, "state_size": 128}
+    sizes |= {"experts": n_experts, "used_experts": 10, "ffn": 1024, "shared_ffn": 1024}
+    path = sparse_file(tmp_path / "m.gguf", "qwen35moe", {}, **sizes)
+    problem = json.loads(shoal("inspect", path, "--json").stdout)["problem"]
+    assert problem is None if is_accepted else "must be from 1 to 2097152" in problem
+
+
 PHI3_MINI = {"layers": 32, "width": 3072, "ffn": 8192, "heads": 32, "kv_heads": 32, "head_size": 96}
 MISTRAL = {"layers": 32, "width": 4096, "ffn": 14336, "heads": 32, "kv_heads": 8, "head_size": 128}
 
