@@ -13,7 +13,7 @@ enum { WATCH_MS = 50 };
 static const double patience_s = 0.5; /* before the user is told of a wait */
 
 /* What the threads share. */
-struct roll_call {
+struct connect_state {
     const struct remote_settings *settings;
     const struct keys *keys;
     double started_at;
@@ -23,8 +23,8 @@ struct roll_call {
 
 enum node_state { NODE_TRYING, NODE_OPEN, NODE_FAILED };
 
-struct callee {
-    struct roll_call *call;
+struct listed_node {
+    struct connect_state *shared;
     struct endpoint endpoint;
     struct thread thread;
     _Atomic enum node_state state;
@@ -37,26 +37,26 @@ struct callee {
     struct error err;
 };
 
-static bool is_local(const struct callee *node) {
+static bool is_local(const struct listed_node *node) {
     return connect_is_local(&node->endpoint);
 }
 
-static double wait_left_s(const struct roll_call *call) {
-    return call->started_at + call->settings->wait_s - clock_seconds();
+static double wait_left_s(const struct connect_state *shared) {
+    return shared->started_at + shared->settings->wait_s - clock_seconds();
 }
 
-static void name_device(const struct callee *node, struct device *device) {
+static void name_device(const struct listed_node *node, struct device *device) {
     struct device_info *info = &device->info;
     bool is_alone = node->grants[0].n_devices == 1;
     snprintf(info->name, sizeof info->name, "%s%s%s", endpoint_name(&node->endpoint).text,
              is_alone ? "" : "/", is_alone ? "" : info->hardware.name);
 }
 
-static bool open_devices(struct callee *node) {
-    const struct roll_call *call = node->call;
+static bool open_devices(struct listed_node *node) {
+    const struct connect_state *shared = node->shared;
     struct remote_target target = {
-        .keys = call->keys, .settings = call->settings, .is_cancelled = &call->is_cancelled};
-    if (!connect_find(&target, &node->endpoint, call->started_at + call->settings->wait_s,
+        .keys = shared->keys, .settings = shared->settings, .is_cancelled = &shared->is_cancelled};
+    if (!connect_find(&target, &node->endpoint, shared->started_at + shared->settings->wait_s,
                       &node->err))
         return false;
     do {
@@ -72,9 +72,9 @@ static bool open_devices(struct callee *node) {
 }
 
 static void *open_node(void *argument) {
-    struct callee *node = argument;
+    struct listed_node *node = argument;
     node->state = open_devices(node) ? NODE_OPEN : NODE_FAILED;
-    doorbell_ring(node->call->doorbell);
+    doorbell_ring(node->shared->doorbell);
     return NULL;
 }
 
@@ -83,25 +83,25 @@ static void tell(const struct remote_settings *settings, const struct error *lin
         settings->notice(settings->context, line->message);
 }
 
-static void announce_wait(struct callee *node) {
-    const struct roll_call *call = node->call;
-    if (node->is_announced || clock_seconds() - call->started_at < patience_s)
+static void announce_wait(struct listed_node *node) {
+    const struct connect_state *shared = node->shared;
+    if (node->is_announced || clock_seconds() - shared->started_at < patience_s)
         return;
     node->is_announced = true;
     struct error line;
     error_set(&line, "waiting for %s", endpoint_name(&node->endpoint).text);
-    tell(call->settings, &line);
+    tell(shared->settings, &line);
 }
 
 /* Returns at the first failure, but once the wait is over it names all who are missing. */
-static bool await_nodes(struct roll_call *call, struct callee *nodes, size_t n_nodes,
+static bool await_nodes(struct connect_state *shared, struct listed_node *nodes, size_t n_nodes,
                         struct error *err) {
-    const volatile sig_atomic_t *interrupted = call->settings->interrupted;
+    const volatile sig_atomic_t *interrupted = shared->settings->interrupted;
     while (!interrupted || !*interrupted) {
-        doorbell_reset(call->doorbell);
+        doorbell_reset(shared->doorbell);
         size_t n_trying = 0;
         struct buffer failures = {0};
-        for (struct callee *node = nodes; node < nodes + n_nodes; node++) {
+        for (struct listed_node *node = nodes; node < nodes + n_nodes; node++) {
             enum node_state state = node->state;
             if (state == NODE_FAILED)
                 buffer_printf(&failures, "%s%s: %s", failures.size ? "\n" : "",
@@ -113,14 +113,14 @@ static bool await_nodes(struct roll_call *call, struct callee *nodes, size_t n_n
         bool has_failed = failures.size > 0 || failures.failed;
         error_set(err, "%s", buffer_text(&failures));
         buffer_free(&failures);
-        if (n_trying == 0 || (has_failed && wait_left_s(call) > 0))
+        if (n_trying == 0 || (has_failed && wait_left_s(shared) > 0))
             return !has_failed;
-        doorbell_wait(call->doorbell, WATCH_MS);
+        doorbell_wait(shared->doorbell, WATCH_MS);
     }
     return fail(err, "interrupted");
 }
 
-static bool check_distinct(const struct callee *node, const struct callee *earlier,
+static bool check_distinct(const struct listed_node *node, const struct listed_node *earlier,
                            struct error *err) {
     if (is_local(node) || is_local(earlier))
         return is_local(node) != is_local(earlier) || fail(err, NODE_LOCAL " is listed twice");
@@ -129,16 +129,16 @@ static bool check_distinct(const struct callee *node, const struct callee *earli
                 endpoint_name(&earlier->endpoint).text, endpoint_name(&node->endpoint).text);
 }
 
-static bool call_roll(struct roll_call *call, struct callee *nodes, size_t n_nodes,
+static bool connect_nodes(struct connect_state *shared, struct listed_node *nodes, size_t n_nodes,
                       struct error *err) {
     bool ok = true;
-    for (struct callee *node = nodes; ok && node < nodes + n_nodes; node++) {
-        node->call = call;
+    for (struct listed_node *node = nodes; ok && node < nodes + n_nodes; node++) {
+        node->shared = shared;
         node->state = is_local(node) ? NODE_OPEN : NODE_TRYING;
         ok = is_local(node) || thread_start(&node->thread, open_node, node, err);
     }
-    ok = ok && await_nodes(call, nodes, n_nodes, err);
-    call->is_cancelled = true;
+    ok = ok && await_nodes(shared, nodes, n_nodes, err);
+    shared->is_cancelled = true;
     for (size_t i = 0; i < n_nodes; i++)
         thread_join(&nodes[i].thread);
     for (size_t i = 0; ok && i < n_nodes; i++)
@@ -147,20 +147,20 @@ static bool call_roll(struct roll_call *call, struct callee *nodes, size_t n_nod
     return ok;
 }
 
-static void tell_of_other_masters(const struct callee *node) {
+static void tell_of_other_masters(const struct listed_node *node) {
     for (size_t i = 0; i < node->n_devices; i++) {
         struct error line = {""};
         if (*node->grants[i].holders)
             error_set(&line, "%s is shared: %s", node->devices[i]->info.name,
                       node->grants[i].holders);
-        tell(node->call->settings, &line);
+        tell(node->shared->settings, &line);
     }
 }
 
-static bool hand_out(const struct callee *nodes, size_t n_nodes, struct buffer *devices,
+static bool hand_out(const struct listed_node *nodes, size_t n_nodes, struct buffer *devices,
                      struct error *err) {
     size_t size_before = devices->size;
-    for (const struct callee *node = nodes; node < nodes + n_nodes; node++) {
+    for (const struct listed_node *node = nodes; node < nodes + n_nodes; node++) {
         tell_of_other_masters(node);
         buffer_append(devices, node->devices,
                       (is_local(node) ? 1 : node->n_devices) * sizeof(struct device *));
@@ -171,17 +171,17 @@ static bool hand_out(const struct callee *nodes, size_t n_nodes, struct buffer *
     return fail_no_memory(err);
 }
 
-static bool open_endpoints(struct roll_call *call, const struct buffer *endpoints,
+static bool open_endpoints(struct connect_state *shared, const struct buffer *endpoints,
                            struct buffer *devices, struct error *err) {
     size_t n_nodes = BUFFER_COUNT(endpoints, struct endpoint);
     if (n_nodes == 0)
         return true;
-    struct callee *nodes = calloc(n_nodes, sizeof *nodes);
+    struct listed_node *nodes = calloc(n_nodes, sizeof *nodes);
     if (!nodes)
         return fail_no_memory(err);
     for (size_t i = 0; i < n_nodes; i++)
         nodes[i].endpoint = BUFFER_ITEMS(endpoints, struct endpoint)[i];
-    bool ok = call_roll(call, nodes, n_nodes, err) && hand_out(nodes, n_nodes, devices, err);
+    bool ok = connect_nodes(shared, nodes, n_nodes, err) && hand_out(nodes, n_nodes, devices, err);
     for (size_t i = 0; !ok && i < n_nodes; i++)
         for (size_t j = 0; j < nodes[i].n_devices; j++)
             device_free(nodes[i].devices[j]);
@@ -192,16 +192,16 @@ static bool open_endpoints(struct roll_call *call, const struct buffer *endpoint
 bool remote_open_all(const char *list, const struct remote_settings *settings,
                      struct buffer *devices, struct error *err) {
     struct keys keys;
-    struct roll_call call = {.settings = settings, .started_at = clock_seconds()};
-    if (!connect_load_keys(settings, &keys, &call.keys, err))
+    struct connect_state shared = {.settings = settings, .started_at = clock_seconds()};
+    if (!connect_load_keys(settings, &keys, &shared.keys, err))
         return false;
     struct buffer endpoints = {0};
-    call.doorbell = doorbell_new(err);
-    bool ok = call.doorbell &&
+    shared.doorbell = doorbell_new(err);
+    bool ok = shared.doorbell &&
               (endpoint_parse_list(list, &endpoints, err) || fail_within(err, "--rpc")) &&
-              open_endpoints(&call, &endpoints, devices, err);
+              open_endpoints(&shared, &endpoints, devices, err);
     buffer_free(&endpoints);
-    doorbell_free(call.doorbell);
+    doorbell_free(shared.doorbell);
     keys_wipe(&keys);
     return ok;
 }
