@@ -7,6 +7,9 @@ from programs import SANITIZER
 # The tests are of the CPU unless they say otherwise, and many expect the same bits everywhere.
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
+# OpenBLAS starts threads that Shoal never uses, and they would spin for longer than most tests run.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 # A developer's settings for llama.cpp would reach the programs as flags.
 for name in [name for name in os.environ if name.startswith("LLAMA_")]:
     del os.environ[name]
@@ -31,14 +34,18 @@ if SANITIZER:
     collect_ignore += ["test_oracle_real.py", "test_planner.py", "test_same_answer.py"]
 
 TRAINED = ("test_the_real_hub_gives_a_whole_model", "test_a_real_models_vectors_agree")
+ONLY_SANITIZED = ("test_the_corpus_runs_clean",)
 
 
 def pytest_collection_modifyitems(items):
     """A sanitized program is slow, above all to start. So under a sanitizer, a test runs its first
-    case and every fifth after it, and none runs a trained model."""
+    case and every fifth after it, and none runs a trained model. A test that the plain pass
+    skips keeps all of its cases."""
     counts = Counter()
 
     def is_kept(item):
+        if item.originalname in ONLY_SANITIZED:
+            return True
         counts[item.path, item.originalname] += 1
         return counts[item.path, item.originalname] % 5 == 1 and item.originalname not in TRAINED
 

@@ -1,4 +1,4 @@
-"""A small real model, pulled into the user's own cache, where it stays between runs.
+"""A small real model, pulled once into the cache that conftest.py gives the tests.
 
 Each function skips the calling test if the model is not there and the hub refuses it or is absent.
 """

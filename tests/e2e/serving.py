@@ -4,6 +4,7 @@ import http.client
 import json
 import socket
 from contextlib import closing, contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import openai
@@ -51,7 +52,11 @@ class Server(Worker):
 
     def wait_for_port(self):
         super().wait_until_ready()
-        self.client = openai.OpenAI(
+
+    @cached_property
+    def client(self):
+        """Making one takes longer than starting the server, and many tests need none."""
+        return openai.OpenAI(
             base_url=f"{self.address}/v1",
             api_key="any",
             max_retries=0,

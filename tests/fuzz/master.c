@@ -27,12 +27,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two */
 static struct input changes;
 static size_t n_replies[N_WORKERS];
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 void __real_listener_send(struct listener *listener, const struct route *route,
                           struct message *message);
 void __wrap_listener_send(struct listener *listener, const struct route *route,
                           struct message *message);
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(bugprone-reserved-identifier)
 
 static void change_frame(struct buffer *frame, enum change change, size_t at, struct input data) {
     if (change == CUT || change == REPLACE)

@@ -5,6 +5,7 @@ endif
 
 variables = {
     'CUDA_VISIBLE_DEVICES': '',
+    'OPENBLAS_THREAD_TIMEOUT': '4', # its idle threads sleep at once
     'RPC_SERVER': rpc_server.full_path(),
     'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
 }
