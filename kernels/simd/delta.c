@@ -1,7 +1,7 @@
 /* One pass over a strip updates it for a token, reads it, and recalls for the next token. */
 #include "kernels/simd/exp.h"
 
-enum { MAX_STRIPS = N_REGISTERS >= 32 ? 2 : 1 }; /* enough sums to hide a multiply's latency */
+enum { MAX_STRIPS = N_REGISTERS >= 32 ? 4 : 1 }; /* they share the loads of keys and queries */
 
 INLINE void run_strips(const struct delta_rule *rule, size_t first, int n_strips) {
     const size_t n = rule->key_size, strip_floats = n * DELTA_STRIP;
@@ -29,16 +29,23 @@ INLINE void run_strips(const struct delta_rule *rule, size_t first, int n_strips
                                 floats_subtract(floats_load(rule->values + at + s * DELTA_STRIP),
                                                 floats_multiply(decay, recalled[s])));
             recalled[s] = outs[s] = floats_splat(0);
+            /* Tokens lie too far apart for the processor to foresee. */
+            __builtin_prefetch(rule->values + at + rule->stride + s * DELTA_STRIP);
+            __builtin_prefetch(rule->out + at + s * DELTA_STRIP);
         }
         for (size_t i = 0; i < n; i++) {
             const floats k = floats_splat(key[i]), q = floats_splat(query[i]);
             const floats next_k = floats_splat(next_key[i]);
+            /* Strips may lie whole pages apart, and then a load would wait for another's store. */
+            floats faded[MAX_STRIPS];
+            UNROLL
+            for (int s = 0; s < n_strips; s++)
+                faded[s] =
+                    floats_multiply(decay, floats_load(from + s * strip_floats + i * DELTA_STRIP));
             UNROLL
             for (int s = 0; s < n_strips; s++) {
-                const size_t place = s * strip_floats + i * DELTA_STRIP;
-                const floats state =
-                    floats_fma(k, deltas[s], floats_multiply(decay, floats_load(from + place)));
-                floats_store(to + place, state);
+                const floats state = floats_fma(k, deltas[s], faded[s]);
+                floats_store(to + s * strip_floats + i * DELTA_STRIP, state);
                 outs[s] = floats_fma(state, q, outs[s]);
                 recalled[s] = floats_fma(state, next_k, recalled[s]);
             }
@@ -54,7 +61,7 @@ static void delta_rule(const struct delta_rule *rule) {
     size_t first = 0;
     for (; first + MAX_STRIPS <= n_strips; first += MAX_STRIPS)
         run_strips(rule, first, MAX_STRIPS);
-    if (first < n_strips)
+    for (; first < n_strips; first++)
         run_strips(rule, first, 1);
 }
 

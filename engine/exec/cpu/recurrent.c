@@ -8,9 +8,8 @@
 #include "kernels/numbers.h"
 
 enum { CONVOLVED_COLS = 512, CHUNK_TOKENS = 64 };
-#define LENGTH_EPSILON                                                        \
-    1e-6F /* under the root, as in the publishers' code, whatever the model's \
-           */
+/* Under the root, as in the publishers' code, whatever the model's own epsilon is. */
+#define LENGTH_EPSILON 1e-6F
 
 static_assert((int)HEAD_SIZE_MULTIPLE == DELTA_STRIP, "a state's rows are whole strips");
 
