@@ -3,6 +3,7 @@
 #pragma once
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "kernels/format.h"
 
@@ -21,7 +22,33 @@ struct input_256 {
     int32_t centres[16];
     int16_t half_centres[16][2];
     float d;
+    uint32_t mildness;
 };
+
+/* A block is mild if no weights can take a sub-block's products with it out of int16. Nearly all
+ * blocks are, since few quants come near the largest. */
+enum mildness {
+    MILD_SIXTEENS = 1,   /* for 16 weights from -32 to 31, and so for 32 from 0 to 15 */
+    MILD_THIRTY_TWOS = 2 /* for 32 weights from 0 to 31, which at worst meet those of one sign */
+};
+enum { MILD_SUM_OF_MAGNITUDES = INT16_MAX / 32, MILD_SUM_OF_ONE_SIGN = INT16_MAX / 31 };
+
+static inline uint32_t input_mildness(const int8_t quants[256]) {
+    uint32_t mildness = MILD_SIXTEENS | MILD_THIRTY_TWOS;
+    for (size_t first = 0; first < 256; first += 32) {
+        int low = 0, high = 0, sum = 0;
+        for (size_t i = first; i < first + 16; i++) {
+            low += abs(quants[i]);
+            high += abs(quants[i + 16]);
+            sum += quants[i] + quants[i + 16];
+        }
+        if (low > MILD_SUM_OF_MAGNITUDES || high > MILD_SUM_OF_MAGNITUDES)
+            mildness &= ~MILD_SIXTEENS;
+        if (low + high + abs(sum) > 2 * MILD_SUM_OF_ONE_SIGN)
+            mildness &= ~MILD_THIRTY_TWOS;
+    }
+    return mildness;
+}
 
 /* For the prompt kernel that multiplies 16-bit integers. In each 32 columns, column i is the lower
  * half of a pair and column i + 16 the upper. A row's last block is padded with zeros. */

@@ -41,6 +41,7 @@ struct prompt_kernel {
 struct kernels {
     const char *name;
     void (*multiply[FORMAT_ID_LIMIT])(const struct product *product);
+    size_t panel_groups; /* a quantised product of many tokens is fastest on a multiple of these */
     struct prompt_kernel prompts[FORMAT_ID_LIMIT]; /* optional, for unquantised formats */
     /* For unquantised formats: one group's columns as floats, `out_stride` apart. */
     void (*widen[FORMAT_ID_LIMIT])(const void *group, size_t n_cols, float *out, size_t out_stride);

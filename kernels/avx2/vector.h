@@ -13,8 +13,11 @@ enum {
     TILE_GROUPS = 1,
     TILE_TOKENS = 3, /* the multiply pipes set the pace, so a larger tile is no faster */
     PANEL_COLS = 1024,
+    NARROW_PANEL_TOKENS = 0,
     PREFETCH_STREAMS = 4,
     PREFETCH_BYTES = 16384,
+    PREFETCH_LOCALITY = 2,
+    SHORT_RUNS_PAY = 0,
     FLOAT_ACCUMULATORS = 6,
     SIGNED_OFFSET = 0,
     RUNS_ARE_WIDE = 0,

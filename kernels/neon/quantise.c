@@ -45,6 +45,7 @@ static void quantise_256(const float *x, size_t n, void *out) {
             block->centres[i] = -32 * vaddv_s32(sums);
             block->sums[i / 2] = (int16_t)(vaddv_s32(sums) + (i % 2 ? block->sums[i / 2] : 0));
         }
+        block->mildness = input_mildness(block->quants);
     }
 }
 

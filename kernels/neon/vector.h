@@ -11,8 +11,11 @@ enum {
     TILE_GROUPS = 1,
     TILE_TOKENS = 4,
     PANEL_COLS = 1024,
+    NARROW_PANEL_TOKENS = 0,
     PREFETCH_STREAMS = 1,
     PREFETCH_BYTES = 8192,
+    PREFETCH_LOCALITY = 3,
+    SHORT_RUNS_PAY = 0,
     FLOAT_ACCUMULATORS = 6,
     SIGNED_OFFSET = 0, /* both sides of the dot product are signed */
 };

@@ -8,6 +8,9 @@ enum {
     NARROW_QUADS = 4,
 };
 
+#define MILDNESS MILD_SIXTEENS
+#define SIGNED_SCALES
+
 typedef struct input_256 input;
 
 struct header {

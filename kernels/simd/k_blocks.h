@@ -6,6 +6,8 @@ enum {
     QUANT_WORD = 3,
 };
 
+#define MILDNESS (N_BITS == 4 ? MILD_SIXTEENS : MILD_THIRTY_TWOS)
+
 typedef struct input_256 input;
 
 struct header {

@@ -10,6 +10,8 @@ enum {
     LOW_WORD = 4,
 };
 
+#define MILDNESS MILD_SIXTEENS
+
 typedef struct input_256 input;
 
 struct header {

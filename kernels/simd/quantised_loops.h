@@ -11,7 +11,11 @@
  *     start_run(weights, activations, x, sub), for a run's first quad
  *     sub_scale(header, sub)
  *     block_value(header, dot, x), the block's product before the activations' scale
- */
+ *
+ * It may define MILDNESS, the kind of activations with which a sub-block's products fit in int16
+ * (kernels/inputs.h). It then also defines SIGNED_SCALES if a scale may be negative. */
+#include "kernels/numbers.h"
+
 enum {
     SUB_QUADS = BLOCK_SIZE / N_SUBS / 4,
     RUN_QUADS = RUNS_ARE_WIDE ? SUB_QUADS : NARROW_QUADS,
@@ -55,6 +59,8 @@ struct operands {
  * memory is read in order, the next is fetched as PREFETCH_STREAMS parts side by side. */
 INLINE void prefetch_for_sub(const uint8_t *block, int sub) {
     enum { SUB_BYTES = PACKED_BYTES / N_SUBS, WINDOW_BYTES = PREFETCH_STREAMS * PREFETCH_BYTES };
+    if (sub % 2 && 2 * SUB_BYTES <= PREFETCH_STREAMS * LINE_BYTES)
+        return; /* a line of each stream lasts for two sub-blocks */
     const uint8_t *at = block + sub * SUB_BYTES;
     const size_t in_window = (uintptr_t)at % WINDOW_BYTES;
     const uint8_t *ahead = at - in_window + WINDOW_BYTES + in_window / PREFETCH_STREAMS;
@@ -62,12 +68,33 @@ INLINE void prefetch_for_sub(const uint8_t *block, int sub) {
     for (int stream = 0; stream < PREFETCH_STREAMS; stream++) {
         UNROLL
         for (int line = 0; line < SUB_BYTES / PREFETCH_STREAMS; line += LINE_BYTES)
-            __builtin_prefetch(ahead + stream * PREFETCH_BYTES + line, 0,
-                               PREFETCH_STREAMS > 1 ? 2 : 3);
+            __builtin_prefetch(ahead + stream * PREFETCH_BYTES + line, 0, PREFETCH_LOCALITY);
     }
 }
 
-INLINE void add_sub(const struct operands *o, const struct header *headers, int sub,
+/* As a pair of int16 whose upper one is 0, so that a run's upper half does not count. */
+INLINE ints short_scale(ints scale) {
+#ifdef SIGNED_SCALES
+    scale = ints_and(scale, ints_splat(0xFFFF));
+#endif
+    return scale;
+}
+
+/* Whether each run can be scaled and added as an int16, in one instruction instead of three. */
+INLINE bool has_short_runs(const struct operands *o) {
+#ifdef MILDNESS
+    uint32_t mildness = SHORT_RUNS_PAY ? MILDNESS : 0;
+    EACH_TOKEN(o) {
+        mildness &= o->x[t]->mildness;
+    }
+    return __builtin_expect(mildness != 0, SHORT_RUNS_PAY);
+#else
+    (void)o;
+    return false;
+#endif
+}
+
+INLINE void add_sub(const struct operands *o, const struct header *headers, int sub, bool is_short,
                     ints dots[][TILE_GROUPS]) {
     UNROLL
     for (int first = 0; first < SUB_QUADS; first += RUN_QUADS) {
@@ -87,9 +114,11 @@ INLINE void add_sub(const struct operands *o, const struct header *headers, int 
             }
         }
         EACH_GROUP(o) {
+            const ints scale = sub_scale(&headers[g], sub);
             EACH_TOKEN(o) {
                 dots[t][g] =
-                    ints_pin(run_finish(dots[t][g], runs[t][g], sub_scale(&headers[g], sub)));
+                    ints_pin(is_short ? pairs_dot_add(dots[t][g], runs[t][g], short_scale(scale))
+                                      : run_finish(dots[t][g], runs[t][g], scale));
                 PARK(o, 2, dots[t][g]);
             }
         }
@@ -106,9 +135,15 @@ INLINE void add_block(struct operands *o, floats totals[][TILE_GROUPS]) {
         }
     }
     if (o->is_panel) {
-        NO_UNROLL
-        for (int sub = 0; sub < N_SUBS; sub++)
-            add_sub(o, headers, sub, dots);
+        if (has_short_runs(o)) {
+            NO_UNROLL
+            for (int sub = 0; sub < N_SUBS; sub++)
+                add_sub(o, headers, sub, true, dots);
+        } else {
+            NO_UNROLL
+            for (int sub = 0; sub < N_SUBS; sub++)
+                add_sub(o, headers, sub, false, dots);
+        }
         o->panel++;
     } else {
         read_header(o->packed, &fresh);
@@ -121,7 +156,7 @@ INLINE void add_block(struct operands *o, floats totals[][TILE_GROUPS]) {
             for (int i = 0; i < step; i++) {
                 prefetch_for_sub(o->packed, first * step + i);
                 __asm__("" : "+r"(o->packed)); /* loading a word again is cheaper than keeping it */
-                add_sub(o, headers, first * step + i, dots);
+                add_sub(o, headers, first * step + i, false, dots);
             }
         }
         o->packed += PACKED_BYTES;
@@ -220,6 +255,12 @@ static void unpack(const uint8_t *block, struct panel *panel, int g) {
     }
 }
 
+/* A panel that few tokens use waits for memory more than for multiplies. A narrow one spreads its
+ * reads more evenly. */
+INLINE size_t panel_blocks(const struct product *p) {
+    return p->n_tokens <= NARROW_PANEL_TOKENS ? PANEL_BLOCKS / 2 : PANEL_BLOCKS;
+}
+
 /* While one panel is in use, the next one's weights are fetched, a few lines for each tile. */
 static void run_panel(struct tile tile, const uint8_t *next) {
     const struct product *p = tile.product;
@@ -228,7 +269,7 @@ static void run_panel(struct tile tile, const uint8_t *next) {
         for (size_t block = tile.first; block < tile.end; block++)
             unpack(packed_at(p, tile.group + g, block), &panel[block - tile.first], g);
     tile.panel = panel;
-    const size_t n_lines = (size_t)PANEL_BLOCKS * PACKED_BYTES / LINE_BYTES;
+    const size_t n_lines = panel_blocks(p) * PACKED_BYTES / LINE_BYTES;
     const size_t lines_per_tile = n_lines * TILE_TOKENS / p->n_tokens + 1;
     for (size_t line = 0; tile.token < p->n_tokens; tile.token += TILE_TOKENS) {
         for (size_t i = 0; i < lines_per_tile && line < n_lines; i++, line++) {
@@ -243,8 +284,8 @@ static void run_panel(struct tile tile, const uint8_t *next) {
 /* Columns are the outer loop, so that their activations stay in cache from group to group. */
 static void multiply_many(const struct product *p, size_t n_groups) {
     const size_t n_blocks = p->n_cols / BLOCK_SIZE;
-    for (size_t first = 0; first < n_blocks; first += PANEL_BLOCKS) {
-        const size_t end = first + PANEL_BLOCKS < n_blocks ? first + PANEL_BLOCKS : n_blocks;
+    for (size_t first = 0, end; first < n_blocks; first = end) {
+        end = min_size(first + panel_blocks(p), n_blocks);
         for (size_t group = 0; group < n_groups; group += TILE_GROUPS) {
             const uint8_t *next = group + TILE_GROUPS < n_groups
                                       ? packed_at(p, group + TILE_GROUPS, first)

@@ -2,7 +2,9 @@
  * set's header. It gives:
  *
  * - TIER(), to name what is exported, and the sizes of tiles that suit its registers.
- * - How many streams, of how many bytes each, to prefetch ahead of weights that are read once.
+ * - How many streams, of how many bytes each, to prefetch ahead of weights that are read once, and
+ *   with what locality.
+ * - SHORT_RUNS_PAY, if pairs_dot_add is cheaper than run_finish.
  * - Sixteen-lane `ints` and `floats`. ints_load_shorts widens unsigned values and ints_load_bytes
  *   signed ones. ints_load_table repeats 16 bytes, and bytes_shuffle picks within each 16.
  *   floats_min and floats_max give their second operand where either is NaN. floats_fma is a b + c

@@ -4,6 +4,7 @@
 void TIER(add_kernels)(struct kernels *kernels) {
 #define ADD_PRODUCT(id) kernels->multiply[FORMAT_##id] = TIER(multiply_##id);
     FOR_EACH_RUNNABLE_FORMAT(ADD_PRODUCT)
+    kernels->panel_groups = TILE_GROUPS;
     TIER(add_rows)(kernels);
     TIER(add_delta)(kernels);
     TIER(add_conversions)(kernels);

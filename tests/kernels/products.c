@@ -17,9 +17,27 @@ struct problem {
     float *x;
 };
 
-/* With a `fill`, operands take extreme values, which would overflow a narrow sum. */
+/* Operands of extreme values, which would overflow a narrow sum. */
+struct extreme {
+    int fill;  /* each byte of the weights' quants; -1: everything is random */
+    int total; /* of each sixteen activations' quants, which have one sign */
+};
+#define RANDOM ((struct extreme){.fill = -1})
+
+static float extreme_activation(int total, size_t token, size_t column) {
+    const int quant = column % 16 ? (total - 127 + (int)(column % 16) - 1) / 15 : 127;
+    return (float)(token % 2 ? -quant : quant) / 127;
+}
+
+/* Most blocks of 256 are mild, as a model's are, and a few are spread evenly, and so are not. */
+static float random_activation(uint64_t *seed, enum input_kind kind, size_t index) {
+    const float x = random_float(seed);
+    return kind != INPUT_256 || index / 256 % 101 == 12 ? x : x * x * x;
+}
+
 static struct problem problem_new(const struct kernels *tier, const struct format *format,
-                                  size_t n_rows, size_t n_cols, size_t n_tokens, int fill) {
+                                  size_t n_rows, size_t n_cols, size_t n_tokens,
+                                  struct extreme extreme) {
     uint64_t seed = n_rows * n_cols + n_tokens;
     const enum input_kind kind = input_kind_for(format);
     const size_t n_groups = divide_up(n_rows, GROUP_ROWS), row_bytes = format_bytes(format, n_cols);
@@ -29,12 +47,13 @@ static struct problem problem_new(const struct kernels *tier, const struct forma
     float *x = allocate(n_tokens * n_cols * sizeof *x);
     char *inputs = allocate(n_tokens * input_stride);
 
-    random_weights(&seed, format, n_rows * n_cols, 1, fill, rows);
+    random_weights(&seed, format, n_rows * n_cols, 1, extreme.fill, rows);
     for (size_t row = 0; row < n_rows; row += GROUP_ROWS)
         packed_write_group(format, rows + row * row_bytes, min_size(n_rows - row, GROUP_ROWS),
                            n_cols, packed + row * row_bytes);
     for (size_t i = 0; i < n_tokens * n_cols; i++)
-        x[i] = fill < 0 ? random_float(&seed) : i / n_cols % 2 ? -1.0F : 1.0F;
+        x[i] = extreme.fill < 0 ? random_activation(&seed, kind, i)
+                                : extreme_activation(extreme.total, i / n_cols, i % n_cols);
     if (kind == INPUT_FLOAT)
         memcpy(inputs, x, n_tokens * input_stride);
     else
@@ -103,9 +122,9 @@ static bool agrees_with_doubles(const struct problem *problem) {
 
 static int check_product(const struct kernels *tier, const struct kernels *scalar,
                          const struct format *format, size_t n_rows, size_t n_cols, size_t n_tokens,
-                         int fill) {
-    struct problem ours = problem_new(tier, format, n_rows, n_cols, n_tokens, fill);
-    struct problem reference = problem_new(scalar, format, n_rows, n_cols, n_tokens, fill);
+                         struct extreme extreme) {
+    struct problem ours = problem_new(tier, format, n_rows, n_cols, n_tokens, extreme);
+    struct problem reference = problem_new(scalar, format, n_rows, n_cols, n_tokens, extreme);
     solve(&ours);
     bool holds = agrees_with_doubles(&ours);
     solve(&reference);
@@ -118,8 +137,8 @@ static int check_product(const struct kernels *tier, const struct kernels *scala
     }
     problem_free(&ours);
     problem_free(&reference);
-    return expect(holds, tier, "%s product, %zu rows, %zu columns, %zu tokens, fill %d",
-                  format->name, n_rows, n_cols, n_tokens, fill);
+    return expect(holds, tier, "%s product, %zu rows, %zu columns, %zu tokens, fill %d, total %d",
+                  format->name, n_rows, n_cols, n_tokens, extreme.fill, extreme.total);
 }
 
 /* The relative error must be under that of rounding the activations to F16. One
@@ -127,7 +146,7 @@ static int check_product(const struct kernels *tier, const struct kernels *scala
 static int check_prompt(const struct kernels *tier, const struct format *format, size_t n_cols,
                         float peak) {
     const struct prompt_kernel *kernel = &tier->prompts[format_id(format)];
-    struct problem problem = problem_new(tier, format, 100, n_cols, 33, -1);
+    struct problem problem = problem_new(tier, format, 100, n_cols, 33, RANDOM);
     struct product p = problem.product;
     float *x = (float *)p.inputs;
     void *scratch = allocate(PROMPT_SCRATCH_BYTES);
@@ -161,6 +180,8 @@ static int check_prompt(const struct kernels *tier, const struct format *format,
 int check_products(const struct kernels *tier, const struct kernels *scalar) {
     static const size_t token_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 17, 35};
     static const int fills[] = {0x00, 0x7F, 0x80, 0xFF};
+    /* The largest, and those on both sides of each limit of mildness. */
+    static const int totals[] = {16 * 127, 528, 529, 1023, 1024};
     int n_failures = 0;
     for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++) {
         const struct format *format = format_get(id);
@@ -169,13 +190,16 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
         const size_t block = format->block_size;
         for (size_t i = 0; i < COUNT_OF(token_counts); i++) {
             n_failures += check_product(tier, scalar, format, 1 + 9 * i, block * (1 + i % 3),
-                                        token_counts[i], -1);
+                                        token_counts[i], RANDOM);
             n_failures +=
-                check_product(tier, scalar, format, 40, 2048 + block, token_counts[i], -1);
+                check_product(tier, scalar, format, 40, 2048 + block, token_counts[i], RANDOM);
         }
         for (size_t i = 0; i < COUNT_OF(fills); i++)
-            for (size_t n_tokens = 2; n_tokens < 30; n_tokens += 19)
-                n_failures += check_product(tier, scalar, format, 32, 512, n_tokens, fills[i]);
+            for (size_t j = 0; j < (block == 256 ? COUNT_OF(totals) : 1); j++)
+                for (size_t n_tokens = 2; n_tokens < 30; n_tokens += 19)
+                    n_failures +=
+                        check_product(tier, scalar, format, 48, 512, n_tokens,
+                                      (struct extreme){.fill = fills[i], .total = totals[j]});
         if (tier->prompts[id].multiply)
             n_failures += check_prompt(tier, format, 512, 1) + check_prompt(tier, format, 549, 1) +
                           check_prompt(tier, format, 200, -1024);
@@ -186,7 +210,7 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
 /* One token's rate, on copies of a matrix that together are far larger than any cache. */
 static double streamed_bytes_per_second(const struct kernels *tier, const struct format *format,
                                         size_t n_copies) {
-    struct problem problem = problem_new(tier, format, 256, 4096, 1, -1), streamed = problem;
+    struct problem problem = problem_new(tier, format, 256, 4096, 1, RANDOM), streamed = problem;
     const size_t bytes = problem.product.n_groups * problem.product.group_stride;
     char *copies = platform_map(n_copies * bytes, PAGES_HUGE);
     if (!copies)
@@ -213,7 +237,7 @@ void time_products(const struct kernels *tier, const char *filter) {
         printf("%-7s %-8s streamed %5.1f GB/s; cached, GMAC/s by tokens:", tier->name, format->name,
                streamed_bytes_per_second(tier, format, is_scalar ? 8 : 400) / 1e9);
         for (size_t i = 0; i < COUNT_OF(token_counts); i++) {
-            struct problem problem = problem_new(tier, format, 128, 2048, token_counts[i], -1);
+            struct problem problem = problem_new(tier, format, 128, 2048, token_counts[i], RANDOM);
             printf("  %zu: %5.1f", token_counts[i],
                    128 * 2048 * (double)token_counts[i] / best_seconds(solve, &problem) / 1e9);
             problem_free(&problem);

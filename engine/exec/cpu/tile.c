@@ -72,12 +72,14 @@ size_t tile_choose_rows(const struct cpu_program *program, const struct factor *
                         size_t n_groups, size_t n_tokens) {
     const struct format *format = factor->matrix->format;
     size_t wanted = n_groups / ((size_t)TASKS_PER_THREAD * program->n_threads);
-    size_t multiple = format_is_quantised(format) ? 2 : 4; /* that the kernels run at once */
+    /* The groups that the kernels run at once. */
+    size_t multiple = format_is_quantised(format) ? program->cpu->kernels.panel_groups : 4;
     if (factor->prompt) {
         wanted = PROMPT_MAX_GROUPS;
     } else if (n_tokens <= FEW_TOKENS) {
         wanted = STREAMED_BYTES / packed_group_bytes(format, factor->matrix->shape.n_cols);
         multiple = format_is_quantised(format) ? 1 : multiple;
     }
-    return GROUP_ROWS * round_up(max_size(1, min_size(wanted, PROMPT_MAX_GROUPS)), multiple);
+    return GROUP_ROWS * min_size(round_up(max_size(1, wanted), multiple),
+                                 PROMPT_MAX_GROUPS / multiple * multiple);
 }
