@@ -130,7 +130,7 @@ static bool check_distinct(const struct listed_node *node, const struct listed_n
 }
 
 static bool connect_nodes(struct connect_state *shared, struct listed_node *nodes, size_t n_nodes,
-                      struct error *err) {
+                          struct error *err) {
     bool ok = true;
     for (struct listed_node *node = nodes; ok && node < nodes + n_nodes; node++) {
         node->shared = shared;
