@@ -87,7 +87,9 @@ class IkEngine(Engine):
     """ik_llama.cpp's llama-bench, which has no -d."""
 
     def measure(self, run: Run) -> dict[Test, float]:
-        warm_up = ["-w", str(int(run.needs_warm_up))]
+        # Its warm-up is one token, for which it runs every expert. Without one it takes the first
+        # generated token for the warm-up, and generates from a mixture many times more slowly.
+        warm_up = ["-w", "1"]
         depth = run.row.depth
         if not depth:
             timings = self.timings(run, *run.test_flags, *warm_up)

@@ -106,6 +106,12 @@ def test_a_depth_is_not_timed(machine):
     assert (ours["d"], ours["no_warmup"]) == ("4096", True)
 
 
+@pytest.mark.parametrize("row", [SMALL, DEEP])
+def test_ik_has_its_warm_up_token_before_a_prompt_too(machine, row):
+    machine.compare(f"--ik ik --rows {row} --rounds 1")
+    assert [call["w"] for call in machine.calls()[1:]] == ["1", "1"]
+
+
 def test_without_peers_every_row_has_its_share_of_the_roofline(machine):
     done = machine.compare("--rounds 1")
     assert len(table(done)) == 2 * len(cells.ROWS)
