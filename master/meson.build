@@ -2,6 +2,7 @@ master_sources = []
 master_libraries = [engine, proto]
 subdir('cluster')
 subdir('scheduler')
+subdir('drafters')
 subdir('hub')
 subdir('terminal')
 subdir('server')

@@ -11,9 +11,14 @@
 
 /* The first row that matches counts. */
 static const struct llama_gap gaps[] = {
-    {"--draft* --spec-* --*-draft -md -hfd -hfrd -td -tbd -Cd -Crd -Cbd -otd -cmoed -ncmoed -devd "
-     "-ngld -ctkd -ctvd -cd -lcs -lcd --lookup-cache-*",
-     .advice = "there is no speculative decoding; leave it out, and the answers are the same"},
+    {"--spec-type --spec-default -md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft "
+     "--spec-draft-hf --draft* --spec-draft-n-m* --spec-draft-p-* -cd --ctx-size-draft -td -tbd "
+     "--threads*-draft --spec-draft-threads*",
+     .advice = "`shoal run` and `shoal serve` take it"},
+    {"--spec-ngram-* -lcs -lcd --lookup-cache-*",
+     .advice = "lookup uses the context alone, and tunes itself; leave it out"},
+    {"--spec-* --no-spec-* --*-draft -Cd -Crd -Cbd -otd -cmoed -ncmoed -devd -ngld -ctkd -ctvd",
+     .advice = "a draft model runs on this machine's CPU, with an F16 cache; leave it out"},
     {"-ot --override-tensor -cmoe --cpu-moe -ncmoe --n-cpu-moe -ncffn --n-cpu-ffn -kvo -nkvo "
      "--kv-offload --no-kv-offload --op-offload --no-op-offload -nopo --no-host",
      .advice = "each layer stays whole, with its cache; place layers with -ngl and -ts"},
@@ -201,6 +206,10 @@ static const struct alias {
     {.name = PREFIX "PRESENCE_PENALTY"},
     {.name = PREFIX "REPEAT_PENALTY"},
     {.name = PREFIX "RPC"},
+    {PREFIX "SPEC_DRAFT_HF_REPO", .flag = "--spec-draft-hf", .rival = "--spec-draft-model"},
+    {PREFIX "SPEC_DRAFT_MODEL", .rival = "--spec-draft-hf"},
+    {.name = PREFIX "SPEC_DRAFT_N_MAX"},
+    {.name = PREFIX "SPEC_TYPE"},
     {.name = PREFIX "SPLIT_MODE"},
     {.name = PREFIX "SWA_FULL"},
     {.name = PREFIX "TEMPERATURE"},

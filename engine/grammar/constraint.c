@@ -2,12 +2,17 @@
 
 #include <stdlib.h>
 
+#include "engine/base/buffer.h"
 #include "engine/grammar/matcher.h"
 
 struct constraint {
+    const struct grammar *grammar;
     const struct lexicon *lexicon;
     struct matcher *matcher;
-    uint32_t states[]; /* now, and during a search after each byte of a piece */
+    /* Looking ahead must not use up this matcher's allowance of work, so a second one does it. */
+    struct constraint *lookahead; /* NULL until it is needed */
+    struct buffer unseen;         /* of int32_t: the tokens that it has yet to be given */
+    uint32_t states[];            /* now, and during a search after each byte of a piece */
 };
 
 struct constraint *constraint_new(const struct grammar *grammar, const struct lexicon *lexicon,
@@ -19,15 +24,20 @@ struct constraint *constraint_new(const struct grammar *grammar, const struct le
         error_set(err, "out of memory");
         return NULL;
     }
+    constraint->grammar = grammar;
     constraint->lexicon = lexicon;
     constraint->states[0] = matcher_start(constraint->matcher);
     return constraint;
 }
 
 void constraint_free(struct constraint *constraint) {
-    if (constraint)
+    while (constraint) {
+        struct constraint *lookahead = constraint->lookahead;
         matcher_free(constraint->matcher);
-    free(constraint);
+        buffer_free(&constraint->unseen);
+        free(constraint);
+        constraint = lookahead;
+    }
 }
 
 bool constraint_is_met(const struct constraint *constraint) {
@@ -73,9 +83,33 @@ size_t constraint_list(struct constraint *constraint, int32_t *ids, size_t room)
     return count;
 }
 
-void constraint_advance(struct constraint *constraint, int32_t id) {
+static void advance(struct constraint *constraint, int32_t id) {
     const uint32_t state = state_after(constraint, lexicon_piece(constraint->lexicon, id));
     constraint->states[0] = matcher_settle(constraint->matcher, state);
+}
+
+size_t constraint_list_after(struct constraint *constraint, const int32_t *ahead, size_t n_ahead,
+                             int32_t *ids, size_t room) {
+    if (!constraint->lookahead)
+        constraint->lookahead =
+            constraint_new(constraint->grammar, constraint->lexicon, &(struct error){""});
+    struct constraint *lookahead = constraint->lookahead;
+    if (!lookahead)
+        return 0;
+    for (size_t i = 0; i < BUFFER_COUNT(&constraint->unseen, int32_t); i++)
+        advance(lookahead, BUFFER_ITEMS(&constraint->unseen, int32_t)[i]);
+    buffer_truncate(&constraint->unseen, 0);
+    const uint32_t now = lookahead->states[0];
+    for (size_t i = 0; i < n_ahead; i++)
+        lookahead->states[0] = state_after(lookahead, lexicon_piece(lookahead->lexicon, ahead[i]));
+    const size_t count = constraint_list(lookahead, ids, room);
+    lookahead->states[0] = matcher_settle(lookahead->matcher, now);
+    return count;
+}
+
+void constraint_advance(struct constraint *constraint, int32_t id) {
+    advance(constraint, id);
+    BUFFER_PUSH(&constraint->unseen, int32_t, id);
 }
 
 bool constraint_check(const struct constraint *constraint, struct error *err) {

@@ -29,6 +29,7 @@ enum {
     MAX_ROPES = 4,
     MAX_EXPERTS = 1 << 10,
     MAX_USED_EXPERTS = 32,
+    PROMPT_KERNEL_ROWS = 32, /* the fewest for which a CPU takes them, where a segment allows it */
 };
 
 enum weight_kind {

@@ -130,9 +130,9 @@ static size_t penalty_window(const struct sampler_settings *settings, size_t n_h
 
 /* Whatever becomes of the named ids, this many raw logits hold the top k of the others, unless a
  * constraint rules out most of them. */
-static size_t n_logits_needed(const struct sampler *sampler) {
+static size_t n_logits_needed(const struct sampler *sampler, bool needs_all) {
     const size_t n_spare = sampler->settings.constraint ? SPARE_LOGITS : 0;
-    return sampler->top_k && !sampler->needs_all
+    return sampler->top_k && !needs_all
                ? min_size(sampler->top_k + sampler->n_named + n_spare, sampler->n_vocab)
                : sampler->n_vocab;
 }
@@ -151,15 +151,30 @@ static void count_uses(struct sampler *sampler, const int32_t *history, size_t n
     }
 }
 
+static struct sampler_needs needs_of(const struct sampler *sampler, bool needs_all) {
+    if (sampler->n_allowed <= MAX_LISTED)
+        return (struct sampler_needs){1, sampler->allowed_ids, sampler->n_allowed};
+    return (struct sampler_needs){n_logits_needed(sampler, needs_all), sampler->named_ids,
+                                  sampler->n_named};
+}
+
 struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *history,
                                      size_t n_history) {
     count_uses(sampler, history, n_history);
     if (sampler->settings.constraint)
         sampler->n_allowed =
             constraint_list(sampler->settings.constraint, sampler->allowed_ids, MAX_LISTED);
-    if (sampler->n_allowed <= MAX_LISTED)
-        return (struct sampler_needs){1, sampler->allowed_ids, sampler->n_allowed};
-    return (struct sampler_needs){n_logits_needed(sampler), sampler->named_ids, sampler->n_named};
+    return needs_of(sampler, sampler->needs_all);
+}
+
+struct sampler_needs sampler_foresee(struct sampler *sampler, const int32_t *history,
+                                     size_t n_history, size_t n_ahead) {
+    count_uses(sampler, history, n_history);
+    if (sampler->settings.constraint)
+        sampler->n_allowed =
+            constraint_list_after(sampler->settings.constraint, history + n_history - n_ahead,
+                                  n_ahead, sampler->allowed_ids, MAX_LISTED);
+    return needs_of(sampler, false);
 }
 
 static float penalise(const struct sampler_settings *settings, float logit, uint32_t count) {
@@ -221,7 +236,7 @@ int32_t sampler_pick_from_top(struct sampler *sampler, const int32_t *top_ids,
             add_candidate(sampler, &candidates, sampler->allowed_ids[i], named_logits[i]);
         return pick(sampler, &candidates);
     }
-    const size_t k = n_logits_needed(sampler);
+    const size_t k = n_logits_needed(sampler, sampler->needs_all);
     if (k == sampler->n_vocab)
         return pick_from_all_sorted(sampler, top_ids, top_logits);
     for (size_t i = 0; i < k && candidates.count < sampler->top_k; i++)

@@ -60,6 +60,11 @@ struct sampler_needs {
 struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *history,
                                      size_t n_history);
 
+/* What sampler_prepare is likely to say once the last `n_ahead` tokens of `history` have been
+ * picked too. Prepare again before the next pick. */
+struct sampler_needs sampler_foresee(struct sampler *sampler, const int32_t *history,
+                                     size_t n_history, size_t n_ahead);
+
 /* What a constraint can make a pick return in place of a token. */
 enum {
     PICK_NONE = -1,      /* it allows no token */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/numbers.h"
 #include "master/cluster/membership/profile.h"
 #include "master/cluster/state.h"
 
@@ -90,6 +91,21 @@ const struct forecast *cluster_forecast(const struct cluster *cluster) {
 
 const struct pacing *cluster_pacing(const struct cluster *cluster) {
     return &cluster->placement.pacing;
+}
+
+/* A GPU picks its kernels by the number of rows. A CPU does so only for unquantised models. */
+static uint32_t exact_rows_on(const struct backend_info *hardware, const struct model_info *model) {
+    if (!backend_info_is_cpu(hardware))
+        return 1;
+    return model->is_quantised ? MAX_STEP_ROWS : PROMPT_KERNEL_ROWS - 1;
+}
+
+uint32_t cluster_exact_rows(const struct cluster *cluster) {
+    size_t n_rows = MAX_STEP_ROWS;
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
+        n_rows = min_size(n_rows, exact_rows_on(&cluster_node(cluster, i)->device->hardware,
+                                                model_info(cluster->model)));
+    return (uint32_t)n_rows;
 }
 
 const struct candidate *cluster_candidates(const struct cluster *cluster, size_t *count) {

@@ -21,8 +21,6 @@ struct forecast {
     struct error advice; /* a line, if another plan would be clearly faster; else empty */
 };
 
-struct cluster;
-
 /* Connects and plans, but moves no weights. The model must outlive the cluster. */
 struct cluster *cluster_new(const struct model *model, const struct cluster_settings *settings,
                             struct error *err);
@@ -51,6 +49,8 @@ uint32_t cluster_context(const struct cluster *cluster);         /* tokens in th
 uint32_t cluster_longest_request(const struct cluster *cluster); /* that, or the model's limit */
 const struct forecast *cluster_forecast(const struct cluster *cluster);
 const struct pacing *cluster_pacing(const struct cluster *cluster);
+/* The most rows of a step in which each still gets the bits that it would get alone. */
+uint32_t cluster_exact_rows(const struct cluster *cluster);
 struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is ready to run */
 
 /* The first stands for the master where it takes what the others cannot hold. Unless it is

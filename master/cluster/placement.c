@@ -79,10 +79,17 @@ static bool take_shares(struct planner *p, struct error *err) {
     return total > 0 || p->has_absentees || fail(err, "-ts needs a share above 0");
 }
 
+static uint64_t neighbours_bytes(const struct planner *p, const struct candidate *candidate) {
+    const struct cluster *neighbour = p->settings->neighbour;
+    const struct cluster_node *node = neighbour ? cluster_find_node(neighbour, candidate) : NULL;
+    return node ? node->weight_bytes + node->cache_bytes + node->work_bytes : 0;
+}
+
 /* A GPU pads its rows, which the sizes in a plan leave out. */
 static uint64_t usable_bytes(const struct planner *p, const struct candidate *candidate) {
     const struct model_info *info = model_info(p->model);
-    const uint64_t bytes = candidate->info.hardware.free_bytes;
+    const uint64_t free_bytes = candidate->info.hardware.free_bytes;
+    const uint64_t bytes = free_bytes - min_size(neighbours_bytes(p, candidate), free_bytes);
     if (!backend_info_is_cpu(&candidate->info.hardware))
         return bytes / 1024 * (info->weight_bytes * 1024 / info->padded_bytes);
     return bytes - (candidate->is_master ? min_size(MASTER_RESERVE_BYTES, bytes) : 0);

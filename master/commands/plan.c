@@ -20,6 +20,7 @@ struct options {
     struct model_options model;
     struct cluster_options cluster;
     struct serving_options serving;
+    struct draft_options drafts;
     uint32_t purpose, n_supposed;
     double supposed_mbit, supposed_round_trip_ms;
     bool as_json;
@@ -41,7 +42,8 @@ static const struct flag rows[] = {
 
 static bool check(const void *parsed, struct error *err) {
     const struct options *options = parsed;
-    return model_options_check(&options->model, &options->cluster, err);
+    return model_options_check(&options->model, &options->cluster, err) &&
+           draft_options_check(&options->drafts, err);
 }
 
 /* The master is among the candidates twice, unless it is alone. */
@@ -83,7 +85,8 @@ static void append_rate(const char *what, int count, struct rate rate, struct bu
     buffer_append_text(out, "\n");
 }
 
-static bool print_text(const struct cluster *cluster, struct error *err) {
+static bool print_text(const struct runtime *runtime, struct error *err) {
+    const struct cluster *cluster = runtime->cluster;
     const struct forecast *forecast = cluster_forecast(cluster);
     struct buffer out = {0};
     size_t count, name_width = strlen("node");
@@ -96,6 +99,7 @@ static bool print_text(const struct cluster *cluster, struct error *err) {
         append_candidate(&candidates[i], (int)name_width, &out);
     buffer_append_text(&out, "\n");
     plan_text_holdings(cluster, &out);
+    drafts_describe(&runtime->drafts, &out);
     buffer_append_text(&out, "\npredicted\n");
     append_rate("tokens of prompt", USUAL_PROMPT, forecast->prediction.prompt, &out);
     append_rate("generated tokens", USUAL_ANSWER, forecast->prediction.answer, &out);
@@ -153,7 +157,17 @@ static json_t *make_rate(struct rate rate) {
     return json_pack("{sf sf}", "ts", rate.tokens_per_s, "master_link_fraction", rate.link_share);
 }
 
-static bool print_json(const struct cluster *cluster, struct error *err) {
+static json_t *make_draft(const struct cluster *cluster) {
+    if (!cluster)
+        return json_null();
+    const struct cluster_node *node = cluster_node(cluster, 0);
+    return json_pack("{ss si so}", "node", node->device->name, "n_ctx",
+                     (int)cluster_context(cluster), "share",
+                     make_share(node, model_info(cluster_model(cluster))));
+}
+
+static bool print_json(const struct runtime *runtime, struct error *err) {
+    const struct cluster *cluster = runtime->cluster;
     const struct forecast *forecast = cluster_forecast(cluster);
     size_t count;
     const struct candidate *candidates = shown_candidates(cluster, &count);
@@ -162,11 +176,12 @@ static bool print_json(const struct cluster *cluster, struct error *err) {
         nodes = json_build_append(nodes, make_node(cluster, &candidates[i]));
     const uint32_t n_slots = cluster_limits(cluster)->n_slots;
     return json_output_print(
-        json_pack("{ss si si so so s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
-                  "n_ctx", (int)cluster_context(cluster), "n_parallel",
-                  (int)max_size(serving_planned_parallel(cluster), 1), "n_recurrent_slots",
-                  n_slots ? json_integer(n_slots) : json_null(), "nodes", nodes, "predicted",
-                  "pp512", make_rate(forecast->prediction.prompt), "tg128",
+        json_pack("{ss si si so so so s{so so so} so}", "split_mode",
+                  split_mode_name(forecast->mode), "n_ctx", (int)cluster_context(cluster),
+                  "n_parallel", (int)max_size(serving_planned_parallel(cluster), 1),
+                  "n_recurrent_slots", n_slots ? json_integer(n_slots) : json_null(), "nodes",
+                  nodes, "draft", make_draft(runtime->drafts.cluster), "predicted", "pp512",
+                  make_rate(forecast->prediction.prompt), "tg128",
                   make_rate(forecast->prediction.answer), "tg128x16",
                   make_rate(forecast->prediction.sequences), "advice",
                   json_build_text(*forecast->advice.message ? forecast->advice.message : NULL)),
@@ -188,8 +203,9 @@ static bool run(const void *parsed, struct error *err) {
         model_file_open(&file, options->model.path, options->model.repository, err) &&
         (options->purpose == FOR_RUN ||
          serving_options_apply(&options->serving, file.model, &pooling, &settings, err)) &&
+        drafts_plan(&runtime.drafts, &options->drafts, file.model, &settings, err) &&
         runtime_plan(&runtime, file.model, &settings, err) &&
-        (options->as_json ? print_json : print_text)(runtime.cluster, err);
+        (options->as_json ? print_json : print_text)(&runtime, err);
     runtime_stop(&runtime);
     model_file_close(&file);
     return ok;
@@ -206,6 +222,7 @@ const struct command plan_command = {
                   {"As for `shoal serve`", serving_flags, offsetof(struct options, serving)},
                   {NULL, pooling_flags, offsetof(struct options, serving.pooling)},
                   {"Model", model_flags, offsetof(struct options, model)},
+                  {"Drafts", draft_flags, offsetof(struct options, drafts)},
                   {"Cluster", cluster_flags, offsetof(struct options, cluster)},
                   {"Plan", rows, 0},
                   {0}},

@@ -1,4 +1,7 @@
-/* A request that answers its prompt, one sampled token after another. */
+/* A request that answers its prompt, one sampled token after another.
+ *
+ * Drafts cannot change its answer. Its sampler picks each token in turn, from just the logits that
+ * it would have asked for without them, and never learns what was drafted. */
 #pragma once
 
 #include "engine/sampling/sampler.h"
@@ -8,7 +11,7 @@ struct generation_request {
     struct request request;
     size_t max_tokens; /* at least 1; SIZE_MAX: no limit */
     struct sampler *sampler;
-    bool wants_logits;
+    bool wants_logits, refuses_drafts;
     /* Optional. `logits` is the whole raw vocabulary if it was asked for, else NULL. Returning
      * false stops the request. */
     bool (*on_token)(void *context, int32_t token, const float *logits);
@@ -18,7 +21,9 @@ struct generation_request {
     struct token_odds *odds;
     size_t n_likeliest; /* at most MAX_LIKELIEST, and the size of the vocabulary */
 
-    int32_t latest_token; /* set by its driver */
+    /* Set by its driver. */
+    int32_t latest_token;
+    bool is_prepared; /* its sampler is, for the next result */
 };
 
 /* As scheduler_add. */

@@ -1,7 +1,11 @@
 master_sources += files(
     'batch.c',
+    'drafting.c',
     'generation.c',
+    'guesses.c',
+    'hit_rates.c',
     'pooling.c',
+    'row_costs.c',
     'scheduler.c',
     'scoring.c',
     'selection.c',

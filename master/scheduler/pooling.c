@@ -5,7 +5,9 @@ static struct row_needs ask(struct request *request, const int32_t *tokens, size
     return (struct row_needs){0};
 }
 
-static struct proposal take(struct request *request, const struct logits *hidden) {
+static struct proposal take(struct request *request, const int32_t *tokens,
+                            const struct logits *hidden) {
+    (void)tokens;
     const struct pooling_request *pooling = (struct pooling_request *)request;
     for (size_t i = 0; i < hidden->count; i++)
         pooling->vector[i] = (request->n_generated ? pooling->vector[i] : 0) +

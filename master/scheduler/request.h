@@ -29,10 +29,12 @@ struct request {
     const struct driver *driver;
     size_t first_output; /* the position of the first row with a result; all later ones have one */
     size_t n_generated;  /* results that it has taken: tokens, scores or hidden states */
+    size_t draft_limit;  /* the most results that it can take, if it may have drafts; else 0 */
 
     /* Set by the scheduler. Times are from clock_seconds. */
     enum finish finish;
     size_t n_reused; /* prompt tokens that were in the cache, of those that give no result */
+    size_t n_drafted, n_accepted; /* drafted rows that were run, and those of them that counted */
     double added_at, first_token_at, finished_at;
 };
 
@@ -59,8 +61,10 @@ struct driver {
     /* It proposes rows past its prompt. Somebody waits for each, and a later request may well go on
      * from them, so its rows come first and its cache is worth keeping. */
     bool extends_prompt;
-    /* For the row at `position` of `tokens`. It may be asked again if the row's state is lost. */
+    /* For the row at `position` of `tokens`. It may be asked again if the row's state is lost. Past
+     * the next result of a request that extends its prompt, the tokens are only drafts. */
     struct row_needs (*ask)(struct request *request, const int32_t *tokens, size_t position);
     /* The result for request_next_output. It raises `n_generated`, or has the row repeated. */
-    struct proposal (*take)(struct request *request, const struct logits *result);
+    struct proposal (*take)(struct request *request, const int32_t *tokens,
+                            const struct logits *result);
 };

@@ -9,12 +9,22 @@
 struct scheduler {
     struct cluster *cluster;
     struct sequences sequences;
+    struct drafting *drafting;   /* NULL without drafters */
     struct buffer waiting;       /* of struct request *, oldest first */
     struct buffer running;       /* of struct sequence *, oldest first */
     enum segment_port last_port; /* of the latest step */
 };
 
-struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
+static bool start_drafting(struct scheduler *scheduler, const struct draft_settings *drafts,
+                           struct error *err) {
+    if (!drafts || drafts->n_drafters == 0)
+        return true;
+    scheduler->drafting = drafting_new(drafts, scheduler->cluster, &scheduler->sequences);
+    return scheduler->drafting || fail_no_memory(err);
+}
+
+struct scheduler *scheduler_new(struct cluster *cluster, const struct draft_settings *drafts,
+                                struct error *err) {
     struct scheduler *scheduler = calloc(1, sizeof *scheduler);
     if (!scheduler) {
         error_set(err, "out of memory");
@@ -22,7 +32,8 @@ struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
     }
     scheduler->cluster = cluster;
     if (sequences_init(&scheduler->sequences, cluster_limits(cluster),
-                       model_info(cluster_model(cluster)), err))
+                       model_info(cluster_model(cluster)), err) &&
+        start_drafting(scheduler, drafts, err))
         return scheduler;
     scheduler_free(scheduler);
     return NULL;
@@ -31,6 +42,7 @@ struct scheduler *scheduler_new(struct cluster *cluster, struct error *err) {
 void scheduler_free(struct scheduler *scheduler) {
     if (!scheduler)
         return;
+    drafting_free(scheduler->drafting);
     sequences_clear(&scheduler->sequences);
     buffer_free(&scheduler->waiting);
     buffer_free(&scheduler->running);
@@ -71,7 +83,7 @@ bool scheduler_add(struct scheduler *scheduler, struct request *request,
     request->driver = driver;
     request->first_output = request->n_prompt - n_outputs;
     request->finish = FINISH_NONE;
-    request->n_reused = request->n_generated = 0;
+    request->n_reused = request->n_generated = request->n_drafted = request->n_accepted = 0;
     request->first_token_at = request->finished_at = 0;
     request->added_at = clock_seconds();
     BUFFER_PUSH(&scheduler->waiting, void *, request);
@@ -86,12 +98,26 @@ static void remove_pointer(struct buffer *list, const void *pointer) {
     buffer_truncate(list, n_kept * sizeof(void *));
 }
 
+/* No result that is still to come is of any use to it. */
+static void drop_drafts(struct scheduler *scheduler, struct sequence *sequence) {
+    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
+    if (sequence->n_drafts && pipeline)
+        pipeline_cancel(pipeline, sequence->first_step,
+                        sequence_id(&scheduler->sequences, sequence), sequence_n_known(sequence));
+    if (sequence->n_drafts)
+        sequences_rewind(&scheduler->sequences, sequence, sequence_n_known(sequence));
+    sequence->awaited_step = sequence->first_step = 0;
+}
+
 static void finish(struct scheduler *scheduler, struct request *request, enum finish reason) {
     remove_pointer(&scheduler->waiting, request);
     for (size_t i = 0; i < scheduler->sequences.count; i++) {
         struct sequence *sequence = &scheduler->sequences.all[i];
         if (sequence->request == request) {
             remove_pointer(&scheduler->running, sequence);
+            drop_drafts(scheduler, sequence);
+            if (scheduler->drafting)
+                drafting_stop(scheduler->drafting, sequence);
             sequences_stop(&scheduler->sequences, sequence);
         }
     }
@@ -124,6 +150,8 @@ static void admit(struct scheduler *scheduler) {
             return;
         remove_pointer(&scheduler->waiting, request);
         BUFFER_PUSH(&scheduler->running, void *, sequence);
+        if (scheduler->drafting)
+            drafting_start(scheduler->drafting, sequence);
     }
 }
 
@@ -140,17 +168,21 @@ static size_t position_of(const struct step *step, size_t output) {
 static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct error *err) {
     struct batch batch = {0};
     struct step step;
+    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
     *serial = 0;
     const struct selection selection = {.sequences = &scheduler->sequences,
                                         .running = &scheduler->running,
                                         .pacing = cluster_pacing(scheduler->cluster),
-                                        .room = pipeline_room(cluster_pipeline(scheduler->cluster)),
+                                        .drafting = scheduler->drafting,
+                                        .room = pipeline_room(pipeline),
+                                        .is_first_stage_idle =
+                                            pipeline_is_first_stage_idle(pipeline),
                                         .last_port = scheduler->last_port};
     const bool ok =
         selection_fill(&selection, &batch, err) &&
         batch_step(&batch, &scheduler->sequences, &step, err) &&
-        (step.n_rows == 0 || pipeline_start(cluster_pipeline(scheduler->cluster), &step,
-                                            BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
+        (step.n_rows == 0 ||
+         pipeline_start(pipeline, &step, BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
     for (size_t i = 0; ok && i < step.n_outputs; i++) {
         struct sequence *sequence = sequence_of(scheduler, &step, i);
         if (!sequence->first_step)
@@ -166,6 +198,11 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
     return ok;
 }
 
+static bool confirms_draft(const struct sequence *sequence, const struct proposal *proposal) {
+    return sequence->n_drafts > 0 && proposal->finish == FINISH_NONE && proposal->n_tokens == 1 &&
+           proposal->tokens[0] == sequence_tokens(sequence)[sequence_n_known(sequence)];
+}
+
 /* A position comes twice if its state was taken away while its step was under way. */
 static void take_output(struct scheduler *scheduler, struct sequence *sequence, size_t position,
                         const struct logits *output) {
@@ -175,12 +212,22 @@ static void take_output(struct scheduler *scheduler, struct sequence *sequence, 
     if (position + 1 == sequence_length(sequence))
         sequence->awaited_step = 0;
     const double now = clock_seconds();
-    const struct proposal proposal = request->driver->take(request, output);
+    const struct proposal proposal =
+        request->driver->take(request, sequence_tokens(sequence), output);
     if (request_next_output(request) > position) {
         if (position == request->first_output)
             request->first_token_at = now;
         cluster_note_progress(scheduler->cluster);
     }
+    for (size_t i = 0; scheduler->drafting && i < proposal.n_tokens; i++)
+        drafting_take_token(scheduler->drafting, sequence, proposal.tokens[i]);
+    if (confirms_draft(sequence, &proposal)) {
+        sequence->n_drafts--;
+        request->n_accepted++;
+        return;
+    }
+    if (request->driver->extends_prompt)
+        drop_drafts(scheduler, sequence);
     if (proposal.repeats_row)
         sequences_rewind(&scheduler->sequences, sequence, position);
     sequences_append(&scheduler->sequences, sequence, proposal.tokens, proposal.n_tokens);
@@ -221,24 +268,36 @@ static bool check_file(const struct scheduler *scheduler, struct error *err) {
     return gguf_check_unchanged(model_gguf(cluster_model(scheduler->cluster)), err);
 }
 
-static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, struct error *err) {
+/* With a `descriptor` to set, it does not wait. */
+static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, int *descriptor,
+                    struct error *err) {
     for (uint64_t serial = 1; serial && pipeline_room(pipeline) != ROOM_NONE;)
         if (!start_step(scheduler, &serial, err))
             return false;
+    struct pipeline_wait wait = {.descriptor = -1};
+    if (scheduler->drafting)
+        wait = drafting_work_ahead(scheduler->drafting);
+    wait.is_skipped |= descriptor != NULL;
     struct finished_step finished;
-    if (!pipeline_advance(pipeline, &finished, err))
+    if (!pipeline_advance(pipeline, wait, &finished, err))
         return false;
-    if (finished.serial && !check_file(scheduler, err))
+    if (!finished.serial) {
+        if (descriptor)
+            *descriptor = pipeline_descriptor(pipeline);
+        return true;
+    }
+    if (!check_file(scheduler, err))
         return false;
-    if (finished.serial)
-        take_outputs(scheduler, &finished);
+    if (scheduler->drafting)
+        drafting_time_step(scheduler->drafting, finished.step, finished.seconds);
+    take_outputs(scheduler, &finished);
     return true;
 }
 
 static uint32_t longest_request(const struct scheduler *scheduler) {
     size_t longest = 0;
     for (size_t i = 0; i < BUFFER_COUNT(&scheduler->running, void *); i++)
-        longest = max_size(longest, sequence_length(BUFFER_ITEMS(&scheduler->running, void *)[i]));
+        longest = max_size(longest, sequence_n_known(BUFFER_ITEMS(&scheduler->running, void *)[i]));
     for (size_t i = 0; i < BUFFER_COUNT(&scheduler->waiting, void *); i++)
         longest =
             max_size(longest, BUFFER_ITEMS(&scheduler->waiting, struct request *)[i]->n_prompt);
@@ -247,6 +306,8 @@ static uint32_t longest_request(const struct scheduler *scheduler) {
 
 static void forget_cache(struct scheduler *scheduler) {
     sequences_restart(&scheduler->sequences, cluster_limits(scheduler->cluster));
+    if (scheduler->drafting)
+        drafting_restart(scheduler->drafting);
 }
 
 /* After the context has shrunk. */
@@ -293,14 +354,24 @@ static bool give_up_if_changed(struct scheduler *scheduler, struct error *err) {
     return false;
 }
 
-bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
+static bool advance_or_recover(struct scheduler *scheduler, int *descriptor, struct error *err) {
     cluster_watch(scheduler->cluster);
     struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
     if (!give_up_if_changed(scheduler, err))
         return false;
     admit(scheduler);
-    return (pipeline ? advance(scheduler, pipeline, err) : !scheduler_is_busy(scheduler)) ||
+    return (pipeline ? advance(scheduler, pipeline, descriptor, err)
+                     : !scheduler_is_busy(scheduler)) ||
            (give_up_if_changed(scheduler, err) && recover(scheduler, err));
+}
+
+bool scheduler_advance(struct scheduler *scheduler, struct error *err) {
+    return advance_or_recover(scheduler, NULL, err);
+}
+
+bool scheduler_poll(struct scheduler *scheduler, int *descriptor, struct error *err) {
+    *descriptor = -1;
+    return advance_or_recover(scheduler, descriptor, err);
 }
 
 void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {

@@ -3,15 +3,18 @@
  * It only packs steps. What a request's rows return, and what follows from that, is up to its
  * driver (request.h). Requests that start with the same tokens share that part of the cache, and a
  * finished request's is kept until its room is needed (sequences.h). One thread drives a scheduler,
- * and drivers run on it. */
+ * and drivers run on it. Answers may run ahead on guessed tokens (drafting.h). */
 #pragma once
 
 #include "master/cluster/cluster.h"
+#include "master/scheduler/drafter.h"
 #include "master/scheduler/request.h"
 
 struct scheduler;
 
-struct scheduler *scheduler_new(struct cluster *cluster, struct error *err);
+/* `drafts` is optional, and its drafters outlive the scheduler. */
+struct scheduler *scheduler_new(struct cluster *cluster, const struct draft_settings *drafts,
+                                struct error *err);
 void scheduler_free(struct scheduler *scheduler); /* before its cluster; drops what is under way */
 
 /* Whether a prompt fits in `n_context`, which is from cluster_longest_request. */
@@ -38,6 +41,10 @@ bool scheduler_is_busy(const struct scheduler *scheduler);
  * again. It fails when it gives requests up. The others, and new ones, can still go on,
  * unless the model's file has changed. */
 MUST_CHECK bool scheduler_advance(struct scheduler *scheduler, struct error *err);
+
+/* As scheduler_advance, but it waits for no step. It sets a descriptor that turns readable when it
+ * should be called again, or -1 if that is at once or it is not busy. */
+MUST_CHECK bool scheduler_poll(struct scheduler *scheduler, int *descriptor, struct error *err);
 
 /* While it is not busy: as cluster_tend. With `keeps_room`, it takes no plan in which a finished
  * request could not go on. */

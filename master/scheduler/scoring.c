@@ -8,7 +8,9 @@ static struct row_needs ask(struct request *request, const int32_t *tokens, size
         .k = 1, .n_named_ids = 1, .named_ids = &scoring->targets[position - request->first_output]};
 }
 
-static struct proposal take(struct request *request, const struct logits *logits) {
+static struct proposal take(struct request *request, const int32_t *tokens,
+                            const struct logits *logits) {
+    (void)tokens;
     const struct scoring_request *scoring = (struct scoring_request *)request;
     scoring->scores[request->n_generated++] = logits->named_values[0] - logits->log_denominator;
     return (struct proposal){.finish = request->n_generated == scoring->n_targets ? FINISH_LENGTH

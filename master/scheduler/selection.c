@@ -87,6 +87,32 @@ static size_t n_unsent(const struct sequence *sequence) {
     return sequence_length(sequence) - sequence->n_sent;
 }
 
+static bool has_prompts(const struct selection *s) {
+    for (size_t i = 0; i < n_running(s); i++)
+        if (sequence_is_in_prompt(running(s, i)))
+            return true;
+    return false;
+}
+
+/* For when there are only answers to run. A stage that none of them needs takes more drafts. */
+static void fill_with_drafts(const struct selection *s, struct batch *batch, size_t n_answers) {
+    struct sequence *members[MAX_SEQUENCES];
+    size_t n_members = 0;
+    for (size_t i = 0; i < n_running(s) && n_members < n_answers; i++)
+        if (is_eligible(batch, running(s, i), false))
+            members[n_members++] = running(s, i);
+    if (n_members > 0 && !drafting_join_step(s->drafting, members, n_members))
+        return;
+    if (n_members == 0 && s->is_first_stage_idle &&
+        (members[0] = drafting_follow_up(s->drafting))) {
+        batch->port = port_of(members[0]);
+        n_members = 1;
+    }
+    for (size_t i = 0; i < n_members; i++)
+        if (members[i]->is_ready)
+            batch_add(batch, s->sequences, members[i], SIZE_MAX);
+}
+
 /* Rows go to those that are generating, so that nobody's prompt holds up their text. The oldest
  * prompts get the rest, but a shorter one may take half of that. */
 bool selection_fill(const struct selection *s, struct batch *batch, struct error *err) {
@@ -103,6 +129,10 @@ bool selection_fill(const struct selection *s, struct batch *batch, struct error
     if (s->room != ROOM_FREE && !oldest)
         return true;
     const struct quotas quotas = find_quotas(s);
+    if (s->drafting && !has_prompts(s)) {
+        fill_with_drafts(s, batch, quotas.n_generating);
+        return true;
+    }
     for (size_t i = 0; i < n_running(s); i++)
         if (is_eligible(batch, running(s, i), false))
             batch_add(batch, s->sequences, running(s, i), quotas.n_generating);

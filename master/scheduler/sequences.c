@@ -86,10 +86,13 @@ static void move_to(struct sequence *sequence, size_t n_tokens) {
 }
 
 void sequences_rewind(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
-    n_tokens = sequences_resume_point(sequences, sequence, n_tokens);
+    n_tokens =
+        sequences_resume_point(sequences, sequence, min_size(n_tokens, sequence_n_known(sequence)));
     for (enum state_kind kind = 0; kind < STATE_KIND_COUNT; kind++)
         if (has_kind(sequences, kind))
             kinds[kind]->rewind(sequences, sequence, n_tokens);
+    buffer_truncate(&sequence->tokens, sequence_n_known(sequence) * sizeof(int32_t));
+    sequence->n_drafts = 0;
     move_to(sequence, n_tokens);
 }
 
@@ -116,6 +119,7 @@ bool sequences_reserve(struct sequences *sequences, struct sequence *sequence) {
 void sequences_commit(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
     assert(sequence->is_ready);
     assert(n_tokens > sequence->n_sent && n_tokens <= sequence_length(sequence));
+    assert(sequence->n_drafts == 0 || n_tokens == sequence_length(sequence));
     for (enum state_kind kind = 0; kind < STATE_KIND_COUNT; kind++)
         if (has_kind(sequences, kind))
             kinds[kind]->commit(sequences, sequence, n_tokens);
@@ -199,11 +203,30 @@ struct sequence *sequences_start(struct sequences *sequences, struct request *re
 
 void sequences_append(struct sequences *sequences, struct sequence *sequence, const int32_t *tokens,
                       size_t n_tokens) {
+    assert(sequence->n_drafts == 0);
     buffer_append(&sequence->tokens, tokens, n_tokens * sizeof *tokens);
     const struct cache_key key = key_for(sequences, sequence->request, sequence_length(sequence));
     if (!cache_keys_match(key, sequence->key))
         sequences_rewind(sequences, sequence, 0);
     sequence->key = key;
+}
+
+/* A draft must not be the token that makes it long. */
+size_t sequences_draft_room(const struct sequences *sequences, const struct sequence *sequence) {
+    size_t room = sequence->key.is_long
+                      ? SIZE_MAX
+                      : sequences->model->longest_short_sequence - sequence_length(sequence);
+    for (enum state_kind kind = 0; kind < STATE_KIND_COUNT; kind++)
+        if (has_kind(sequences, kind))
+            room = min_size(room, kinds[kind]->draft_room(sequences, sequence));
+    return room;
+}
+
+void sequences_draft(struct sequences *sequences, struct sequence *sequence, int32_t token) {
+    assert(!sequence_is_in_prompt(sequence) && sequences_draft_room(sequences, sequence) > 0);
+    BUFFER_PUSH(&sequence->tokens, int32_t, token);
+    sequence->n_drafts += !sequence->tokens.failed;
+    sequence->is_ready = !sequence->tokens.failed && sequences_reserve(sequences, sequence);
 }
 
 void sequences_stop(struct sequences *sequences, struct sequence *sequence) {

@@ -6,7 +6,11 @@
  * while steps that use it are under way.
  *
  * A step is put together in two rounds. First sequences fork and reserve, so all that they take
- * from each other is from earlier steps. Then they commit their rows. */
+ * from each other is from earlier steps. Then they commit their rows.
+ *
+ * A running sequence may end in drafts: tokens that are only guessed. They join it between the two
+ * rounds, take only room that is free, and are all sent at once. Nobody forks from them, and any
+ * rewind drops them. */
 #pragma once
 
 #include "engine/base/buffer.h"
@@ -28,13 +32,14 @@ struct sequence {
     struct request *request; /* NULL while it only keeps a finished request's cache */
     uint64_t turn;           /* when its request started or, later, finished */
     uint64_t awaited_step;   /* the serial of the step with its last token's result, or 0 */
-    uint64_t first_step;     /* the serial of the first step with a result for its request, or 0 */
+    uint64_t first_step;     /* the serial of the first step whose results still count, or 0 */
     bool is_ready;           /* it can have rows in the step being put together, and has none yet */
     struct cache_key key;
-    struct buffer tokens; /* of int32_t: all that are known */
-    size_t n_sent;        /* tokens that are in the cache, or on their way there */
-    size_t n_prompt;      /* of its latest request */
-    size_t n_inherited;   /* tokens that this prompt has in common with the sequence's last text */
+    struct buffer tokens; /* of int32_t: all that are known, and then the drafts */
+    size_t n_drafts;
+    size_t n_sent;      /* tokens that are in the cache, or on their way there */
+    size_t n_prompt;    /* of its latest request */
+    size_t n_inherited; /* tokens that this prompt has in common with the sequence's last text */
 
     struct buffer pages;   /* paged state: its table, of uint32_t */
     size_t n_announced;    /* entries of that table which the nodes have */
@@ -73,9 +78,13 @@ static inline size_t sequence_length(const struct sequence *sequence) {
     return BUFFER_COUNT(&sequence->tokens, int32_t);
 }
 
+static inline size_t sequence_n_known(const struct sequence *sequence) {
+    return sequence_length(sequence) - sequence->n_drafts;
+}
+
 /* Of a running sequence. If not, it has only the next row of an answer to run. */
 static inline bool sequence_is_in_prompt(const struct sequence *sequence) {
-    return sequence_length(sequence) - sequence->n_sent > 1 ||
+    return sequence_n_known(sequence) > sequence->n_sent + 1 ||
            !sequence->request->driver->extends_prompt;
 }
 
@@ -90,6 +99,11 @@ void sequences_stop(struct sequences *sequences, struct sequence *sequence);
 /* Adds proposed tokens. With the one that makes it long, a sequence loses its cache. */
 void sequences_append(struct sequences *sequences, struct sequence *sequence, const int32_t *tokens,
                       size_t n_tokens);
+
+/* How many more drafts a sequence can take, which has reserved and is past its prompt. */
+size_t sequences_draft_room(const struct sequences *sequences, const struct sequence *sequence);
+/* Adds one, and makes it ready. Before any sequence has committed rows to the step. */
+void sequences_draft(struct sequences *sequences, struct sequence *sequence, int32_t token);
 
 /* The most of its first `n_tokens` that a sequence has the state to go on from. */
 size_t sequences_resume_point(const struct sequences *sequences, const struct sequence *sequence,

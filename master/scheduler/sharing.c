@@ -2,7 +2,8 @@
 
 /* How many of the other's first `most` tokens the sequence could do without computing. */
 static size_t n_useful(const struct sequence *sequence, const struct sequence *other, size_t most) {
-    most = min_size(most, request_next_output(sequence->request));
+    most =
+        min_size(min_size(most, sequence_n_known(other)), request_next_output(sequence->request));
     if (other == sequence || most <= sequence->n_sent || sequence->request->ignores_cache ||
         !cache_keys_match(sequence->key, other->key))
         return 0;

@@ -16,6 +16,8 @@ struct state_ops {
                  const struct sequence *donor, size_t n_tokens);
     /* Optional, for a kind that can run out. */
     bool (*reserve)(struct sequences *sequences, struct sequence *sequence);
+    /* The further drafts that it could reserve for, and later rewind past, at nobody's cost. */
+    size_t (*draft_room)(const struct sequences *sequences, const struct sequence *sequence);
     /* Adds what the nodes must know about the new rows to the next step. */
     void (*commit)(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
     /* Optional. Its request has ended, so it lets go of what only that needed. */

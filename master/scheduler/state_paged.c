@@ -84,9 +84,13 @@ static bool fork_pages(struct sequences *sequences, struct sequence *sequence,
 }
 
 /* Whether its next row would go to a page that another holds. */
-static bool needs_copy(const struct page_pool *pool, const struct sequence *sequence) {
-    return sequence->n_sent % PAGE_TOKENS && sequence->n_sent < sequence_length(sequence) &&
+static bool is_next_page_shared(const struct page_pool *pool, const struct sequence *sequence) {
+    return sequence->n_sent % PAGE_TOKENS &&
            pool->n_holders[*page_at(sequence, sequence->n_sent / PAGE_TOKENS)] > 1;
+}
+
+static bool needs_copy(const struct page_pool *pool, const struct sequence *sequence) {
+    return sequence->n_sent < sequence_length(sequence) && is_next_page_shared(pool, sequence);
 }
 
 static size_t n_missing(const struct page_pool *pool, const struct sequence *sequence) {
@@ -163,6 +167,14 @@ static bool reserve_pages(struct sequences *sequences, struct sequence *sequence
     return true;
 }
 
+/* Drafts copy no page, so a cancelled step of them announces only pages that are let go. */
+static size_t paged_draft_room(const struct sequences *sequences, const struct sequence *sequence) {
+    const struct page_pool *pool = sequences->pages;
+    if (is_next_page_shared(pool, sequence))
+        return 0;
+    return (n_pages_of(sequence) + pool->n_free) * PAGE_TOKENS - sequence_length(sequence);
+}
+
 static void commit_pages(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
     for (; sequence->n_announced * PAGE_TOKENS < n_tokens; sequence->n_announced++)
         BUFFER_PUSH(&sequences->changes, struct page_change,
@@ -175,5 +187,6 @@ const struct state_ops paged_state = {
     .rewind = rewind_pages,
     .fork = fork_pages,
     .reserve = reserve_pages,
+    .draft_room = paged_draft_room,
     .commit = commit_pages,
 };

@@ -21,7 +21,10 @@
  * A sequence always keeps its head. A running one needs a second slot: first to write, and then for
  * the old head until its result is in. No slot is handed out twice in a step, so a step cuts only
  * as many more runs as there are further slots. Hence every running sequence can always go on, and
- * nothing has to be reserved. */
+ * nothing has to be reserved.
+ *
+ * Any draft may be the first wrong one, so each has a run to itself, whose snapshot stays until the
+ * draft is judged. Drafts take only the slots that no sequence could need for the above. */
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -109,6 +112,10 @@ static void add_losses(const struct sequences *sequences, const struct sequence 
         if (sequence->awaited_step && sequence->head->previous)
             sequence->head->previous->loss = INFINITY;
     }
+    for (struct snapshot *at = sequence->head;
+         at && sequence->n_drafts && at->position + 1 >= sequence_n_known(sequence);
+         at = at->previous)
+        at->loss = INFINITY;
 }
 
 static struct snapshot *choose_victim(struct sequences *sequences) {
@@ -184,12 +191,23 @@ static void count_cuts(struct sequences *sequences) {
     struct slot_pool *pool = sequences->slots;
     pool->step = sequences->n_steps;
     pool->n_running = 0;
-    size_t n_idle_heads = 0;
+    size_t n_idle_heads = 0, n_drafts = 0;
     for (size_t i = 0; i < sequences->count; i++) {
         pool->n_running += sequences->all[i].request != NULL;
         n_idle_heads += !sequences->all[i].request && sequences->all[i].head;
+        n_drafts += sequences->all[i].n_drafts;
     }
-    pool->n_cuts = pool->n_slots - 2 * pool->n_running - n_idle_heads;
+    assert(2 * pool->n_running + n_idle_heads + n_drafts <= pool->n_slots);
+    pool->n_cuts = pool->n_slots - 2 * pool->n_running - n_idle_heads - n_drafts;
+}
+
+/* They also leave a snapshot for the tail of each running prompt, and one for a parting. */
+static size_t slots_draft_room(const struct sequences *sequences, const struct sequence *sequence) {
+    (void)sequence;
+    size_t n_taken = 2 * sequences->count + 1;
+    for (size_t i = 0; i < sequences->count; i++)
+        n_taken += (sequences->all[i].request != NULL) + sequences->all[i].n_drafts;
+    return sequences->slots->n_slots - min_size(sequences->slots->n_slots, n_taken);
 }
 
 static void commit_slots(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
@@ -200,7 +218,12 @@ static void commit_slots(struct sequences *sequences, struct sequence *sequence,
         count_cuts(sequences);
     if (sequence->head && sequence->n_sent == request->n_reused)
         sequence->head->is_kept = true;
-    drop_passing(pool, sequence->head);
+    drop_passing(pool, latest_within(sequence, sequence_n_known(sequence) - 1));
+    if (sequence->n_drafts) {
+        for (size_t end = sequence->n_sent + 1; end <= n_tokens; end++)
+            add_run(sequences, sequence, end, false);
+        return;
+    }
 
     size_t stop;
     for (; (stop = next_stop(sequences, sequence)) < n_tokens; pool->n_cuts--)
@@ -235,6 +258,7 @@ const struct state_ops recurrent_state = {
     .resume_point = slots_resume_point,
     .rewind = rewind_slots,
     .fork = fork_slots,
+    .draft_room = slots_draft_room,
     .commit = commit_slots,
     .release = release_slots,
 };

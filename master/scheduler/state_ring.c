@@ -23,6 +23,13 @@ static void rewind_ring(struct sequences *sequences, struct sequence *sequence, 
     assert(window_start(sequences, n_tokens) >= sequence->n_overwritten);
 }
 
+/* The window of its last known token must stay in the ring. */
+static size_t ring_draft_room(const struct sequences *sequences, const struct sequence *sequence) {
+    const size_t end = window_start(sequences, sequence_n_known(sequence) - 1) +
+                       (size_t)sequences->limits.n_ring_pages * PAGE_TOKENS;
+    return end - min_size(end, sequence_length(sequence));
+}
+
 static void commit_ring(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
     const size_t n_in_ring = (size_t)sequences->limits.n_ring_pages * PAGE_TOKENS;
     if (n_tokens > n_in_ring + sequence->n_overwritten)
@@ -50,5 +57,6 @@ const struct state_ops ring_state = {
     .resume_point = ring_resume_point,
     .rewind = rewind_ring,
     .fork = fork_ring,
+    .draft_room = ring_draft_room,
     .commit = commit_ring,
 };

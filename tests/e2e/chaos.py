@@ -32,6 +32,8 @@ PROMPT, ROW_BYTES = "Hello, world. " * 20, 1024
 TIMEOUT_S, HANG_S = 1 if SANITIZER else 0.5, 90 * SLOWNESS
 PASSING = ("restarted", "dozing", "unplugged", "reset", "stuck", "master dozing")
 LASTING = ("killed", "stopped", "frozen", "cut off")
+# The model is right for itself as often as it samples its likeliest token, and a stranger never.
+DRAFTERS = ("none", "lookup", "itself", "stranger")
 
 
 def model(mode):
@@ -49,7 +51,7 @@ def arguments(mode, logits):
 def undisturbed(mode):
     with tempfile.TemporaryDirectory() as folder:
         logits = Path(folder) / "logits.npy"
-        return shoal(*arguments(mode, logits)).stdout, np.load(logits)
+        return shoal(*arguments(mode, logits), "--spec-type", "none").stdout, np.load(logits)
 
 
 class Node:
@@ -122,6 +124,7 @@ class Run:
             )
             for _ in range(chance.randint(1, 2 if self.is_cramped else 3))
         )
+        self.drafter = chance.choice(DRAFTERS)
         self.landed = []  # the phase and kind of each fault that found the master still running
         self.text, self.log = folder / "text", folder / "log"
 
@@ -136,11 +139,23 @@ class Run:
         caches = [self.folder / f"cache-{index}" for index in range(self.n_workers)]
         self.nodes = [Node(stack, [*flags, "--cache-dir", cache]) for cache in caches]
 
+    def draft_flags(self):
+        if self.is_cramped and self.drafter != "none":  # the master has no room for a model
+            self.drafter = "lookup"
+        fixed = ["--spec-fixed-depth", "--spec-draft-n-max", 3]
+        return {
+            "none": ["--spec-type", "none"],
+            "lookup": [],
+            "itself": [*fixed, "-md", model(self.mode)],
+            "stranger": [*fixed, "-md", tiny_model(layers=1, seed=2)],
+        }[self.drafter]
+
     def start_master(self, stack):
         listed = ["local"] * self.has_local + [node.cable.address for node in self.nodes]
         flags = ["--rpc", ",".join(listed), "-sm", self.mode, "--rpc-timeout", TIMEOUT_S]
         flags += ["--rpc-wait", 30, *(["--key", self.folder / "master.key"] * self.is_keyed)]
         words = arguments(self.mode, self.checks_logits and self.folder / "logits.npy")
+        flags += self.draft_flags()
         prefix = without_room(self.folder) if self.is_cramped else []
         with self.text.open("wb") as text, self.log.open("wb") as log:
             self.master = subprocess.Popen(
@@ -199,7 +214,7 @@ class Run:
 
     def describe(self):
         log = self.log.read_text(errors="replace") if self.log.exists() else ""
-        return f"{self.mode} split, {self.n_workers} workers, {self.landed}\n{log}"
+        return f"{self.mode} split, {self.n_workers} workers, {self.drafter}, {self.landed}\n{log}"
 
 
 def main():

@@ -58,8 +58,8 @@ def test_the_workers_flags_repeat_in_the_same_way():
     ("command", "flag", "advice"),
     [
         ("serve", "-ot", "-ngl and -ts"),
-        ("serve", "--model-draft", "no speculative decoding"),
-        ("serve", "--spec_draft_n_max=3", "no speculative decoding"),
+        ("serve", "--gpu-layers-draft", "a draft model runs on this machine's CPU"),
+        ("serve", "--spec_ngram_mod_n_max=3", "tunes itself"),
         ("serve", "--ssl-key-file", "reverse proxy"),
         ("serve", "--chat-template", "--chat-template-file"),
         ("serve", "-sp", "`shoal run` takes it"),

@@ -106,7 +106,7 @@ static void generate(struct cluster *cluster, bool wants_logits) {
     sampling.seed = 1;
     sampling.top_k = 4;
     sampling.repeat_penalty = 1.5F;
-    struct scheduler *scheduler = scheduler_new(cluster, &err);
+    struct scheduler *scheduler = scheduler_new(cluster, NULL, &err);
     const struct model *model = cluster_model(cluster);
     struct generation_request generation = {
         .request = {.prompt = (int32_t[]){1, 2, 3}, .n_prompt = 3},

@@ -15,6 +15,8 @@ foreach name : [
     'access',
     'attention',
     'base',
+    'drafts',
+    'draft_learning',
     'encoding',
     'endpoint',
     'executor',

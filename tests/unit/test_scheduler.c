@@ -42,7 +42,7 @@ static struct rig rig_over(void **state, const char *nodes, uint32_t n_sequences
     assert_ok(rig.cluster = cluster_new(((struct tiny_model *)*state)->model, &settings, &err),
               err);
     assert_ok(cluster_load(rig.cluster, &err), err);
-    assert_ok(rig.scheduler = scheduler_new(rig.cluster, &err), err);
+    assert_ok(rig.scheduler = scheduler_new(rig.cluster, NULL, &err), err);
     return rig;
 }
 
@@ -411,7 +411,9 @@ static struct row_needs ask_for_all(struct request *request, const int32_t *toke
     return (struct row_needs){0};
 }
 
-static struct proposal take_second(struct request *request, const struct logits *result) {
+static struct proposal take_second(struct request *request, const int32_t *tokens,
+                                   const struct logits *result) {
+    (void)tokens;
     struct repeater *repeater = (struct repeater *)request;
     if ((repeater->has_seen_row = !repeater->has_seen_row)) {
         memcpy(repeater->logits, result->values, sizeof repeater->logits);

@@ -21,7 +21,7 @@ struct world {
     struct request requests[N_SEQUENCES];
     struct buffer running;
     uint64_t seed;
-    size_t n_finished, n_reused;
+    size_t n_finished, n_reused, n_drafted;
 };
 
 static struct row_needs ask(struct request *request, const int32_t *tokens, size_t position) {
@@ -127,13 +127,23 @@ static void stop(struct world *w, size_t index) {
     buffer_truncate(&w->running, w->running.size - sizeof(void *));
 }
 
-/* A result comes late, or has its row repeated, or gives a token; or the request is cancelled. */
+/* A result comes late, or has its row repeated, or gives a token, which may be the next draft; or
+ * the request is cancelled. A miss costs no known token its state. */
 static bool goes_on(struct world *w, struct sequence *sequence) {
     struct request *request = sequence->request;
     const uint32_t chance = (uint32_t)random_below(&w->seed, 60);
     if (!sequence->awaited_step || chance < 20)
         return chance > 0;
+    if (sequence->n_drafts && chance >= 26 && chance < 45) {
+        sequence->n_drafts--;
+        request->n_generated++;
+        return true;
+    }
     sequence->awaited_step = 0;
+    if (sequence->n_drafts) {
+        sequences_rewind(&w->sequences, sequence, SIZE_MAX);
+        assert_int_equal(sequence->n_sent, sequence_length(sequence));
+    }
     if (chance < 26) {
         sequences_rewind(&w->sequences, sequence, sequence_length(sequence) - 1);
         return true;
@@ -174,6 +184,40 @@ static void try_step(struct world *w) {
     batch_free(&batch);
 }
 
+/* A step of nothing but drafts, as many as there is room for. */
+static void try_drafts(struct world *w) {
+    struct sequences *sequences = &w->sequences;
+    size_t n_rows = 0;
+    bool has_drafted[N_SEQUENCES] = {false};
+    for (size_t i = 0; i < N_SEQUENCES; i++) {
+        struct sequence *sequence = &sequences->all[i];
+        if (!sequence->awaited_step || sequence->n_sent < sequence_length(sequence))
+            continue;
+        for (size_t n = random_below(&w->seed, 2) * random_below(&w->seed, 12);
+             n > 0 && n_rows < sequences->limits.n_outputs &&
+             sequence->request->n_generated + sequence->n_drafts + 1 < MAX_ANSWER &&
+             sequences_draft_room(sequences, sequence) > 0;
+             n--, n_rows++) {
+            sequences_draft(sequences, sequence, (int32_t)random_below(&w->seed, 9));
+            has_drafted[i] = true;
+        }
+    }
+    struct batch batch = {0};
+    struct step step;
+    struct error err;
+    for (size_t i = 0; i < N_SEQUENCES; i++)
+        if (has_drafted[i])
+            batch_add(&batch, sequences, &sequences->all[i], SIZE_MAX);
+    assert_ok(batch_step(&batch, sequences, &step, &err), err);
+    assert_int_equal(step.n_rows, n_rows);
+    if (n_rows) {
+        run_step(w, &step);
+        sequences_end_step(sequences);
+    }
+    w->n_drafted += n_rows;
+    batch_free(&batch);
+}
+
 static void churn(struct segment_limits limits, uint32_t longest_short_sequence) {
     const struct model_info model = {.window = WINDOW,
                                      .longest_short_sequence = longest_short_sequence};
@@ -185,6 +229,7 @@ static void churn(struct segment_limits limits, uint32_t longest_short_sequence)
             if (!w.requests[i].driver && random_below(&w.seed, 12) == 0)
                 start(&w, &w.requests[i]);
         try_step(&w);
+        try_drafts(&w);
         for (size_t i = BUFFER_COUNT(&w.running, void *); i-- > 0;)
             if (!goes_on(&w, BUFFER_ITEMS(&w.running, struct sequence *)[i]))
                 stop(&w, i);
@@ -194,6 +239,7 @@ static void churn(struct segment_limits limits, uint32_t longest_short_sequence)
         }
     }
     assert_true(w.n_finished > 50 && w.n_reused > 20 * w.n_finished);
+    assert_true(limits.n_slots == 2 * N_SEQUENCES ? w.n_drafted == 0 : w.n_drafted > N_ROUNDS / 3);
     buffer_free(&w.running);
     sequences_clear(&w.sequences);
 }
@@ -203,7 +249,7 @@ static void every_row_sees_its_own_history(void **state) {
     const uint32_t slots[] = {0, 2 * N_SEQUENCES, MOST_SLOTS};
     for (uint32_t i = 0; i < 3 * 8; i++)
         churn((struct segment_limits){.n_rows = MAX_ROWS,
-                                      .n_outputs = N_SEQUENCES,
+                                      .n_outputs = 4 * N_SEQUENCES,
                                       .n_sequences = N_SEQUENCES,
                                       .n_pages = i & 1 ? N_PAGES : 11,
                                       .n_ring_pages = i & 2 ? N_RING_PAGES : 0,

@@ -16,6 +16,8 @@ struct supposed_workers {
 /* What the devices' speeds serve for. All but the first have them measured in any case. */
 enum speed_use { SPEEDS_TO_CHOOSE, SPEEDS_TO_PACE, SPEEDS_TO_PREDICT };
 
+struct cluster;
+
 struct cluster_settings {
     const char *nodes;             /* optional: as --rpc takes them */
     struct remote_settings remote; /* its `notice` and `interrupted` serve the whole load */
@@ -39,6 +41,9 @@ struct cluster_settings {
     bool remeasures; /* take nothing from earlier measurements */
     bool recovers;   /* a lost worker's part moves to the others; if not, it is an error */
     struct supposed_workers supposed;
+    /* Optional: another model in this process, planned but not yet loaded, whose memory is kept
+     * free. It outlives this cluster. */
+    const struct cluster *neighbour;
     /* Optional: called some ten times a second while weights load, and once at the end with the
      * total, on the caller's thread, with `remote.context`. */
     void (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);

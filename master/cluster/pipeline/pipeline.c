@@ -17,11 +17,15 @@ struct flight {
     struct buffer arrays;      /* the step's */
     struct buffer activations; /* the input of the stage that has it */
     struct buffer timings;     /* of struct step_timing: one for each node that it has passed */
+    size_t n_stages;           /* that run it: fewer than all once it is cancelled */
+    double submitted_at;       /* to the stage that has it */
+    double seconds;            /* in the stages so far */
 };
 
 /* Counts of steps, which pass each stage in the order of starting. */
 struct stage {
     uint64_t n_arrived, n_submitted, n_done;
+    double done_at; /* with the latest one that it ran */
 };
 
 struct pipeline {
@@ -30,8 +34,8 @@ struct pipeline {
     size_t n_nodes, n_stages, n_flights;
     struct stage *stages;
     struct tensor_group *group; /* the last stage, if it has several nodes */
-    struct flight *flights;     /* a ring */
-    struct pollfd *descriptors;
+    struct flight *flights;     /* a ring, with places for cancelled steps too */
+    struct pollfd *descriptors; /* the nodes', and the caller's */
     struct paces *paces;
 };
 
@@ -40,9 +44,9 @@ static bool make_stages(struct pipeline *pipeline, struct error *err) {
     while (n_whole < pipeline->n_nodes && !pipeline->nodes[n_whole].summary.share.is_partial)
         n_whole++;
     pipeline->n_stages = n_whole + (n_whole < pipeline->n_nodes);
-    pipeline->n_flights = pipeline->n_stages + (pipeline->n_stages > 1);
+    pipeline->n_flights = pipeline->n_stages > 1 ? 2 * pipeline->n_stages + 1 : 1;
     pipeline->stages = calloc(pipeline->n_nodes + 1, sizeof *pipeline->stages);
-    pipeline->flights = calloc(pipeline->n_nodes + 1, sizeof *pipeline->flights);
+    pipeline->flights = calloc(pipeline->n_flights, sizeof *pipeline->flights);
     pipeline->descriptors = calloc(pipeline->n_nodes + 1, sizeof *pipeline->descriptors);
     pipeline->paces = paces_new(pipeline->n_nodes);
     if (!pipeline->stages || !pipeline->flights || !pipeline->descriptors || !pipeline->paces)
@@ -87,10 +91,43 @@ static uint64_t n_under_way(const struct pipeline *pipeline) {
     return pipeline->stages[0].n_arrived - pipeline->stages[pipeline->n_stages - 1].n_done;
 }
 
+static struct flight *flight_of(const struct pipeline *pipeline, uint64_t count) {
+    return &pipeline->flights[count % pipeline->n_flights];
+}
+
 enum pipeline_room pipeline_room(const struct pipeline *pipeline) {
-    if (n_under_way(pipeline) < pipeline->n_stages)
+    if (n_under_way(pipeline) == pipeline->n_flights)
+        return ROOM_NONE;
+    size_t n_wanted = 0;
+    for (uint64_t age = 1; age <= n_under_way(pipeline); age++)
+        n_wanted += flight_of(pipeline, pipeline->stages[0].n_arrived - age)->n_stages ==
+                    pipeline->n_stages;
+    if (n_wanted < pipeline->n_stages)
         return ROOM_FREE;
-    return n_under_way(pipeline) < pipeline->n_flights ? ROOM_SPARE : ROOM_NONE;
+    return n_wanted == pipeline->n_stages ? ROOM_SPARE : ROOM_NONE;
+}
+
+bool pipeline_is_first_stage_idle(const struct pipeline *pipeline) {
+    return pipeline->stages[0].n_done == pipeline->stages[0].n_arrived;
+}
+
+static bool only_runs(const struct step *step, uint32_t sequence, size_t position) {
+    for (size_t i = 0; i < step->n_rows; i++)
+        if (step->rows[i].sequence != sequence || step->rows[i].position < position)
+            return false;
+    return step->n_copies == 0;
+}
+
+void pipeline_cancel(struct pipeline *pipeline, uint64_t serial, uint32_t sequence,
+                     size_t position) {
+    for (uint64_t count = max_size(serial, pipeline->stages[pipeline->n_stages - 1].n_done);
+         count < pipeline->stages[0].n_arrived; count++) {
+        struct flight *flight = flight_of(pipeline, count);
+        if (!only_runs(&flight->step, sequence, position))
+            continue;
+        while (flight->n_stages > 0 && pipeline->stages[flight->n_stages - 1].n_submitted <= count)
+            flight->n_stages--;
+    }
 }
 
 /* Every array is of 32-bit fields, so they can lie end to end. */
@@ -122,10 +159,6 @@ static bool copy_step(struct flight *flight, const struct step *step) {
     return true;
 }
 
-static struct flight *flight_of(const struct pipeline *pipeline, uint64_t count) {
-    return &pipeline->flights[count % pipeline->n_flights];
-}
-
 static bool is_group(const struct pipeline *pipeline, size_t stage) {
     return pipeline->group && stage + 1 == pipeline->n_stages;
 }
@@ -136,7 +169,10 @@ static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
     const bool to_group = is_group(pipeline, index);
     while (stage->n_submitted <
            min_size(stage->n_arrived, stage->n_done + (to_group ? 1 : DEVICE_MAX_STEPS))) {
-        const struct flight *flight = flight_of(pipeline, stage->n_submitted++);
+        struct flight *flight = flight_of(pipeline, stage->n_submitted++);
+        if (index >= flight->n_stages)
+            continue;
+        flight->submitted_at = clock_seconds();
         if (to_group
                 ? !tensor_group_submit(pipeline->group, &flight->step, &flight->activations, err)
                 : !node_submit(&pipeline->nodes[index], &flight->step, &flight->activations, err))
@@ -151,6 +187,8 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
     const size_t width = model_info(pipeline->model)->width;
     buffer_truncate(&flight->activations, 0);
     buffer_truncate(&flight->timings, 0);
+    flight->n_stages = pipeline->n_stages;
+    flight->seconds = 0;
     float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
     if (!rows || !copy_step(flight, step))
         return fail_no_memory(err);
@@ -162,6 +200,10 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
 }
 
 static void time_stage(struct pipeline *pipeline, size_t index, struct flight *flight) {
+    struct stage *stage = &pipeline->stages[index];
+    const double started_at = fmax(flight->submitted_at, stage->done_at);
+    stage->done_at = clock_seconds();
+    flight->seconds += stage->done_at - started_at;
     const size_t end = is_group(pipeline, index) ? pipeline->n_nodes : index + 1;
     for (size_t i = index; i < end; i++) {
         const struct step_timing timing = node_take_timing(&pipeline->nodes[i], &flight->step);
@@ -179,6 +221,12 @@ static bool drain(struct pipeline *pipeline, size_t index, struct finished_step 
         if (stage->n_done == stage->n_submitted)
             return true;
         struct flight *flight = flight_of(pipeline, stage->n_done);
+        if (index >= flight->n_stages) {
+            stage->n_done++;
+            if (index + 1 < pipeline->n_stages)
+                stage[1].n_arrived++;
+            continue;
+        }
         const struct step_result *result;
         if (is_group(pipeline, index)
                 ? !tensor_group_collect(pipeline->group, &result, err)
@@ -189,8 +237,10 @@ static bool drain(struct pipeline *pipeline, size_t index, struct finished_step 
         stage->n_done++;
         time_stage(pipeline, index, flight);
         if (index + 1 == pipeline->n_stages) {
-            *finished = (struct finished_step){
-                .serial = stage->n_done, .step = &flight->step, .result = result};
+            *finished = (struct finished_step){.serial = stage->n_done,
+                                               .step = &flight->step,
+                                               .result = result,
+                                               .seconds = flight->seconds};
             return true;
         }
         buffer_truncate(&flight->activations, 0);
@@ -208,7 +258,20 @@ static bool is_awaited(const struct pipeline *pipeline, size_t node) {
                : pipeline->stages[index].n_done < pipeline->stages[index].n_submitted;
 }
 
-static bool wait_for_nodes(struct pipeline *pipeline, double deadline) {
+int pipeline_descriptor(const struct pipeline *pipeline) {
+    for (size_t i = pipeline->n_nodes; i-- > 0;)
+        if (is_awaited(pipeline, i))
+            return node_device(&pipeline->nodes[i])
+                ->ops->descriptor(node_device(&pipeline->nodes[i]));
+    return -1;
+}
+
+/* Returns whether a node has something, and the caller's descriptor has not. */
+static bool wait_for_nodes(struct pipeline *pipeline, int descriptor, double deadline) {
+    if (n_under_way(pipeline) == 0 && descriptor < 0)
+        return false;
+    struct pollfd *callers = &pipeline->descriptors[pipeline->n_nodes];
+    *callers = (struct pollfd){descriptor, POLLIN, 0};
     for (size_t i = 0; i < pipeline->n_nodes; i++) {
         struct device *device = node_device(&pipeline->nodes[i]);
         pipeline->descriptors[i] = (struct pollfd){
@@ -216,18 +279,21 @@ static bool wait_for_nodes(struct pipeline *pipeline, double deadline) {
     }
     const double seconds = deadline - clock_seconds();
     return seconds > 0 &&
-           poll(pipeline->descriptors, pipeline->n_nodes, (int)ceil(seconds * 1000)) > 0;
+           poll(pipeline->descriptors, pipeline->n_nodes + 1, (int)ceil(seconds * 1000)) > 0 &&
+           !callers->revents;
 }
 
-bool pipeline_advance(struct pipeline *pipeline, struct finished_step *finished,
-                      struct error *err) {
-    const double deadline = clock_seconds() + WAIT_SECONDS;
+bool pipeline_advance(struct pipeline *pipeline, struct pipeline_wait wait,
+                      struct finished_step *finished, struct error *err) {
+    const double deadline = clock_seconds() + (wait.is_skipped ? 0 : WAIT_SECONDS);
+    const bool awaits_idle = wait.ends_at_idle_stage && !pipeline_is_first_stage_idle(pipeline);
     *finished = (struct finished_step){0};
     do {
         for (size_t i = 0; i < pipeline->n_stages; i++)
             if (!drain(pipeline, i, finished, err))
                 return false;
-    } while (!finished->serial && n_under_way(pipeline) > 0 && wait_for_nodes(pipeline, deadline));
+    } while (!finished->serial && !(awaits_idle && pipeline_is_first_stage_idle(pipeline)) &&
+             wait_for_nodes(pipeline, wait.descriptor, deadline));
     /* During a long step, a node may be lost before its turn comes. */
     for (size_t i = 0; !finished->serial && n_under_way(pipeline) > 0 && i < pipeline->n_nodes; i++)
         if (!node_check(&pipeline->nodes[i], err))

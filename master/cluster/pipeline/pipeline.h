@@ -22,21 +22,44 @@ const struct paces *pipeline_paces(const struct pipeline *pipeline);
 enum pipeline_room { ROOM_NONE, ROOM_SPARE, ROOM_FREE };
 enum pipeline_room pipeline_room(const struct pipeline *pipeline);
 
+/* Whether a step that started now would have nothing to wait for. */
+bool pipeline_is_first_stage_idle(const struct pipeline *pipeline);
+
 /* Starts a copy of `step`, with a token for each row, and gives it a serial number above 0. */
 MUST_CHECK bool pipeline_start(struct pipeline *pipeline, const struct step *step,
                                const int32_t *tokens, uint64_t *serial, struct error *err);
 
-/* Valid until the next call on the pipeline. The result's sizes and ids have been checked. */
+/* Cancels the steps after `serial` that do nothing but run rows of `sequence` from `position` on.
+ * A node that has one finishes it, but it goes no further, and takes no room from then on.
+ * The nodes may or may not have seen their changes to that sequence's table of pages. */
+void pipeline_cancel(struct pipeline *pipeline, uint64_t serial, uint32_t sequence,
+                     size_t position);
+
+/* Valid until the pipeline next starts a step or advances. The result's sizes and ids have been
+ * checked. */
 struct finished_step {
     uint64_t serial; /* 0 if no step has finished */
     const struct step *step;
     const struct step_result *result;
+    double seconds; /* that its stages and their links took, without its waits for other steps */
+};
+
+/* What ends a wait early. */
+struct pipeline_wait {
+    bool is_skipped;
+    bool ends_at_idle_stage; /* when the first stage runs out of work */
+    int descriptor;          /* when this turns readable; or -1 */
 };
 
 /* Moves steps along until one finishes, a signal comes, or a tenth of a second has passed. With no
- * step under way it returns at once. Messages name the node, and it keeps its fault. */
-MUST_CHECK bool pipeline_advance(struct pipeline *pipeline, struct finished_step *finished,
-                                 struct error *err);
+ * step under way and no descriptor it returns at once. Messages name the node, and it keeps its
+ * fault. */
+MUST_CHECK bool pipeline_advance(struct pipeline *pipeline, struct pipeline_wait wait,
+                                 struct finished_step *finished, struct error *err);
+
+/* After an advance in which no step has finished: this turns readable when the oldest step has got
+ * further. -1 if none is under way. */
+int pipeline_descriptor(const struct pipeline *pipeline);
 
 /* Gives up the steps under way, after which it can only be freed. Returns whether the nodes are
  * done with them; if not, it has waited a tenth of a second at most. */

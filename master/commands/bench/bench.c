@@ -5,6 +5,7 @@
 
 #include "engine/base/clock.h"
 #include "kernels/numbers.h"
+#include "master/commands/bench/prompts.h"
 #include "master/commands/bench/record.h"
 #include "master/commands/bench/report.h"
 #include "master/commands/command.h"
@@ -204,7 +205,9 @@ static bool run_models(struct bench *bench, struct error *err) {
 static bool run(const void *parsed, struct error *err) {
     const struct bench_options *options = parsed;
     struct bench bench = {.options = options, .report = {options->output, .options = options}};
-    bool ok = run_models(&bench, err);
+    bool ok = options->prompts_path ? open_model(&bench, 0, err) &&
+                                          bench_prompts(options, &bench.file, &bench.report, err)
+                                    : run_models(&bench, err);
     ok &= report_finish(&bench.report, ok ? err : &(struct error){""});
     model_file_close(&bench.file);
     return ok;
@@ -219,7 +222,8 @@ const struct command bench_command = {
               "0-512+128, 1-16*2. Every combination runs.",
               bench_flag_groups,
               "shoal bench -m model.gguf -p 512 -n 128 -t 4,8\n"
-              "shoal bench -m model.gguf --rpc 192.168.1.20,192.168.1.21 -np 1,4,16 -o json"},
+              "shoal bench -m model.gguf --rpc 192.168.1.20,192.168.1.21 -np 1,4,16 -o json\n"
+              "shoal bench -m model.gguf -md small.gguf --prompts prompts.json -r 3"},
     .options_size = sizeof(struct bench_options),
     .check = bench_options_check,
     .run = run,

@@ -58,8 +58,21 @@ static const struct flag method_rows[] = {
     {0},
 };
 
+static const struct flag prompt_rows[] = {
+    {"--prompts", "FILE",
+     "in place of those tests, answer the prompts of a JSON file such as {\"chat\": [\"Hi\"]}, "
+     "with "
+     "and without drafts",
+     FLAG_TEXT(struct bench_options, prompts_path)},
+    {"--temp, --temperature", "T", "their temperature; 0 takes the most likely token",
+     FLAG_DOUBLE(struct bench_options, temperature, 0, 100), .initial = "0"},
+    {0},
+};
+
 const struct flag_group bench_flag_groups[] = {
     {"Tests (each flag takes a list)", test_rows, 0},
+    {"Real prompts, and drafts", prompt_rows, 0},
+    {NULL, draft_flags, offsetof(struct bench_options, drafts)},
     {"Method and output", method_rows, 0},
     {"Cluster", cluster_flags, offsetof(struct bench_options, cluster)},
     {0},
@@ -67,6 +80,18 @@ const struct flag_group bench_flag_groups[] = {
 
 static bool is_same_list(const struct number_list *a, const struct number_list *b) {
     return a->count == b->count && memcmp(a->items, b->items, a->count * sizeof *a->items) == 0;
+}
+
+static bool check_prompts(const struct bench_options *options, struct error *err) {
+    const bool has_lists = options->paths.count + options->repositories.count > 1 ||
+                           options->n_generated.count > 1 || options->n_parallel.count > 1 ||
+                           bench_options_setup(options, 1, &(struct model_options){0});
+    if (has_lists || options->pairs.count || options->depths.count > 1 || options->depths.items[0])
+        return fail(err, "--prompts measures one model in one way; give each flag one value, and "
+                         "leave out -pg and -d");
+    if (options->n_generated.items[0] < 2)
+        return fail(err, "--prompts times the tokens after the first; give -n at least 2");
+    return draft_options_check(&options->drafts, err);
 }
 
 bool bench_options_check(const void *values, struct error *err) {
@@ -80,6 +105,10 @@ bool bench_options_check(const void *values, struct error *err) {
         return false;
     if (options->skips_local && !cluster_options_has_nodes(&options->cluster))
         return fail(err, "--no-local leaves nothing to measure; name workers with --rpc");
+    if (options->prompts_path)
+        return check_prompts(options, err);
+    if (draft_options_are_explicit(&options->drafts) && !(options->drafts.types & DRAFT_NONE))
+        return fail(err, "made-up tokens are never drafted; give real prompts with --prompts FILE");
     return bench_options_test(options, 0, &(struct bench_test){0}) ||
            fail(err, "there is nothing to measure; give -p, -n or -pg a number above 0");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "master/commands/bench/lists.h"
+#include "master/commands/shared/draft_flags.h"
 #include "master/commands/shared/model_flags.h"
 
 struct bench_options {
@@ -12,6 +13,9 @@ struct bench_options {
     uint32_t n_repetitions, output; /* enum report_format */
     double delay_s;
     bool skips_local, skips_warm_up, shows_progress, is_verbose;
+    const char *prompts_path;
+    double temperature;
+    struct draft_options drafts;
     struct cluster_options cluster;
 };
 

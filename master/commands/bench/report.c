@@ -45,11 +45,36 @@ static void append_csv_line(struct buffer *out, json_t *record, bool is_header) 
     buffer_append_text(out, "\n");
 }
 
+static double number(const json_t *record, const char *name) {
+    return json_number_value(json_object_get(record, name));
+}
+
+static void append_prompts_row(const json_t *record, bool is_first, struct buffer *out) {
+    if (is_first)
+        buffer_append_text(
+            out,
+            "| prompts          | plain t/s | drafted t/s | ratio | drafts |  right | same text |\n"
+            "| ---------------- | --------: | ----------: | ----: | -----: | -----: | --------- "
+            "|\n");
+    buffer_printf(out, "| %-16s | %9.2f | %11.2f | %5.2f | %6.0f | %6.0f | %-9s |\n",
+                  json_string_value(json_object_get(record, "prompts")), number(record, "plain_ts"),
+                  number(record, "drafted_ts"), number(record, "ratio"), number(record, "draft_n"),
+                  number(record, "draft_n_accepted"),
+                  json_is_true(json_object_get(record, "is_same_text")) ? "yes" : "no");
+}
+
+static bool has_table_of_tests(const struct report *report) {
+    return report->format == REPORT_MARKDOWN && !report->options->prompts_path;
+}
+
 static void append_record(const struct report *report, json_t *record, struct buffer *out) {
     const bool is_first = json_array_size(report->records) == 0;
     switch (report->format) {
     case REPORT_MARKDOWN:
-        markdown_append_row(&report->markdown, record, out);
+        if (has_table_of_tests(report))
+            markdown_append_row(&report->markdown, record, out);
+        else
+            append_prompts_row(record, is_first, out);
         break;
     case REPORT_JSON:
         buffer_append_text(out, is_first ? "[\n" : ",\n");
@@ -79,7 +104,7 @@ bool report_add(struct report *report, json_t *records, struct error *err) {
     struct buffer text = {0};
     if (!report->records) {
         report->records = json_array();
-        if (report->format == REPORT_MARKDOWN)
+        if (has_table_of_tests(report))
             markdown_start(&report->markdown, report->options, records, &text);
     }
     for (size_t i = 0; i < json_array_size(records); i++) {
@@ -93,7 +118,7 @@ bool report_finish(struct report *report, struct error *err) {
     struct buffer text = {0};
     if (report->records && report->format == REPORT_JSON)
         buffer_append_text(&text, "\n]\n");
-    if (report->records && report->format == REPORT_MARKDOWN)
+    if (report->records && has_table_of_tests(report))
         markdown_append_nodes(&report->markdown, report->records, &text);
     json_decref(report->records);
     report->records = NULL;

@@ -87,6 +87,8 @@ static void add_statistics(struct answer *answer, const struct request *request)
     }
     answer->n_generated += request->n_generated;
     answer->n_steps += request->n_generated - 1;
+    answer->n_drafted += request->n_drafted;
+    answer->n_accepted += request->n_accepted;
     answer->step_seconds += request->finished_at - request->first_token_at;
 }
 
@@ -148,6 +150,11 @@ static void print_statistics(const struct answer *answer) {
                   answer->n_generated, plural(answer->n_generated));
     if (answer->n_steps)
         buffer_printf(&line, ", %.1f t/s", (double)answer->n_steps / answer->step_seconds);
+    if (answer->n_drafted)
+        buffer_printf(&line, "; drafts: %zu of %zu right, %.2f tokens a pass", answer->n_accepted,
+                      answer->n_drafted,
+                      (double)answer->n_generated /
+                          (double)(answer->n_generated - answer->n_accepted));
     terminal_line(STYLE_DIM, "%s", buffer_text(&line));
     buffer_free(&line);
 }

@@ -28,7 +28,7 @@ struct answer {
     struct chat_message shown; /* its content is what has been printed */
     enum finish finish;        /* FINISH_CANCELLED if the user interrupted it */
     bool is_output_closed;
-    size_t n_prompt, n_reused, n_generated, n_steps;
+    size_t n_prompt, n_reused, n_generated, n_steps, n_drafted, n_accepted;
     double prompt_seconds, step_seconds;
 };
 

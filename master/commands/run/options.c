@@ -45,6 +45,7 @@ const struct flag_group run_flag_groups[] = {
     {"Model", model_flags, offsetof(struct run_options, model)},
     {"Sampling (a model's file may set other defaults)", sampling_flags,
      offsetof(struct run_options, sampling)},
+    {"Drafts", draft_flags, offsetof(struct run_options, drafts)},
     {"Cluster", cluster_flags, offsetof(struct run_options, cluster)},
     {0},
 };
@@ -60,7 +61,8 @@ static bool check_raw_text(const struct run_options *options, struct error *err)
 
 bool run_options_check(const void *values, struct error *err) {
     const struct run_options *options = values;
-    if (!model_options_check(&options->model, &options->cluster, err))
+    if (!model_options_check(&options->model, &options->cluster, err) ||
+        !draft_options_check(&options->drafts, err))
         return false;
     if (options->prompt.text && options->prompt.path)
         return fail(err, "-p and -f both give the prompt; use one of them");

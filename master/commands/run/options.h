@@ -1,6 +1,7 @@
 /* What `shoal run` is asked to do. */
 #pragma once
 
+#include "master/commands/shared/draft_flags.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/sampling_flags.h"
 
@@ -19,6 +20,7 @@ struct run_options {
     bool is_single_turn, shows_control_tokens, is_quiet;
     struct model_options model;
     struct sampling_options sampling;
+    struct draft_options drafts;
     struct cluster_options cluster;
 };
 

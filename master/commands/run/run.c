@@ -105,9 +105,9 @@ static bool start_conversation(struct run *run, struct error *err) {
 
 static bool load_model(struct run *run, struct error *err) {
     const struct run_options *options = run->options;
-    const struct cluster_settings settings =
-        model_options_settings(&options->model, &options->cluster);
-    if (!runtime_plan(&run->runtime, run->file.model, &settings, err))
+    struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
+    if (!drafts_plan(&run->runtime.drafts, &options->drafts, run->file.model, &settings, err) ||
+        !runtime_plan(&run->runtime, run->file.model, &settings, err))
         return false;
     const size_t n_prompt = BUFFER_COUNT(&run->prompt, int32_t);
     if (!scheduler_check_length(run->file.model, cluster_longest_request(run->runtime.cluster),

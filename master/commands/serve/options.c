@@ -77,6 +77,7 @@ const struct flag_group serve_flag_groups[] = {
     {"Model", model_flags, offsetof(struct serve_options, model)},
     {"Sampling, where a request does not say (a model's file may set other defaults)",
      sampling_flags, offsetof(struct serve_options, sampling)},
+    {"Drafts", draft_flags, offsetof(struct serve_options, drafts)},
     {"Cluster", cluster_flags, offsetof(struct serve_options, cluster)},
     {0},
 };
@@ -85,5 +86,6 @@ bool serve_options_check(const void *values, struct error *err) {
     const struct serve_options *options = values;
     if (options->allowed_hosts && strchr(options->allowed_hosts, '/'))
         return fail(err, "--allow-host takes names, not URLs; write it like llm.example.org");
-    return model_options_check(&options->model, &options->cluster, err);
+    return model_options_check(&options->model, &options->cluster, err) &&
+           draft_options_check(&options->drafts, err);
 }

@@ -1,6 +1,7 @@
 /* The flags of `shoal serve`. */
 #pragma once
 
+#include "master/commands/shared/draft_flags.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/sampling_flags.h"
 #include "master/commands/shared/serving_flags.h"
@@ -21,6 +22,7 @@ struct serve_options {
     struct serving_options serving;
     struct model_options model;
     struct sampling_options sampling;
+    struct draft_options drafts;
     struct cluster_options cluster;
 };
 

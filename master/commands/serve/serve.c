@@ -127,6 +127,8 @@ static bool load_model(struct server *server, struct error *err) {
     settings.on_change.context = server->service;
     if (!serving_options_apply(&options->serving, server->file.model, &server->served.pooling,
                                &settings, err) ||
+        !drafts_plan(&server->runtime.drafts, &options->drafts, server->file.model, &settings,
+                     err) ||
         !runtime_plan(&server->runtime, server->file.model, &settings, err))
         return false;
     server->served.n_parallel = serving_planned_parallel(server->runtime.cluster);

@@ -66,6 +66,7 @@ bool runtime_plan(struct runtime *runtime, const struct model *model,
 void runtime_print_plan(const struct runtime *runtime) {
     struct buffer text = {0};
     plan_text_holdings(runtime->cluster, &text);
+    drafts_describe(&runtime->drafts, &text);
     const char *line = buffer_text(&text);
     for (size_t i = 0, length; *line; i++, line += length + 1) {
         length = strcspn(line, "\n");
@@ -82,8 +83,9 @@ void runtime_print_plan(const struct runtime *runtime) {
 
 bool runtime_load(struct runtime *runtime, struct error *err) {
     const double start = clock_seconds();
-    if (cluster_load(runtime->cluster, err))
-        runtime->scheduler = scheduler_new(runtime->cluster, err);
+    const struct observer user = {.notice = on_notice, .context = runtime};
+    if (cluster_load(runtime->cluster, err) && drafts_load(&runtime->drafts, user, err))
+        runtime->scheduler = scheduler_new(runtime->cluster, &runtime->drafts.settings, err);
     runtime->load_seconds += clock_seconds() - start;
     return runtime->scheduler != NULL;
 }
@@ -91,6 +93,7 @@ bool runtime_load(struct runtime *runtime, struct error *err) {
 void runtime_stop(struct runtime *runtime) {
     scheduler_free(runtime->scheduler);
     cluster_free(runtime->cluster);
+    drafts_clear(&runtime->drafts);
     *runtime = (struct runtime){0};
 }
 

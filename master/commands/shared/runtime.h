@@ -3,11 +3,13 @@
 
 #include "engine/base/doorbell.h"
 #include "engine/base/thread.h"
+#include "master/commands/shared/drafts.h"
 #include "master/scheduler/scheduler.h"
 #include "master/terminal/terminal.h"
 
 /* `{0}` is a stopped one. It must not move once planned, and be stopped even after a failure. */
 struct runtime {
+    struct drafts drafts; /* a command that wants some plans them first */
     struct cluster *cluster;
     struct scheduler *scheduler;
     double load_seconds; /* of connecting, planning and loading */

@@ -56,6 +56,8 @@ struct usage usage_of(const struct completion *c, size_t first, size_t count) {
         const size_t n_generated = min_size(request->n_generated, c->request.max_tokens);
         usage.n_generated += n_generated;
         usage.n_steps += n_generated - (n_generated > 0);
+        usage.n_drafted += request->n_drafted;
+        usage.n_accepted += request->n_accepted;
         started_at = fmin(started_at, request->added_at);
         answered_at = fmin(answered_at,
                            request->n_generated ? request->first_token_at : request->finished_at);
@@ -73,13 +75,18 @@ static double ratio(double amount, double per) {
 /* An answer's first token comes with its prompt, so it does not count in the rate. */
 json_t *shape_timings(struct usage u) {
     const size_t n_computed = u.n_prompt - u.n_cached;
-    return json_pack("{sI sI sf sf sf sI sf sf sf}", "cache_n", (json_int_t)u.n_cached, "prompt_n",
-                     (json_int_t)n_computed, "prompt_ms", u.prompt_s * 1e3, "prompt_per_token_ms",
-                     ratio(u.prompt_s * 1e3, (double)n_computed), "prompt_per_second",
-                     ratio((double)n_computed, u.prompt_s), "predicted_n",
-                     (json_int_t)u.n_generated, "predicted_ms", u.generation_s * 1e3,
-                     "predicted_per_token_ms", ratio(u.generation_s * 1e3, (double)u.n_steps),
-                     "predicted_per_second", ratio((double)u.n_steps, u.generation_s));
+    json_t *timings =
+        json_pack("{sI sI sf sf sf sI sf sf sf}", "cache_n", (json_int_t)u.n_cached, "prompt_n",
+                  (json_int_t)n_computed, "prompt_ms", u.prompt_s * 1e3, "prompt_per_token_ms",
+                  ratio(u.prompt_s * 1e3, (double)n_computed), "prompt_per_second",
+                  ratio((double)n_computed, u.prompt_s), "predicted_n", (json_int_t)u.n_generated,
+                  "predicted_ms", u.generation_s * 1e3, "predicted_per_token_ms",
+                  ratio(u.generation_s * 1e3, (double)u.n_steps), "predicted_per_second",
+                  ratio((double)u.n_steps, u.generation_s));
+    if (u.n_drafted == 0)
+        return timings;
+    timings = json_build_set(timings, "draft_n", json_integer((json_int_t)u.n_drafted));
+    return json_build_set(timings, "draft_n_accepted", json_integer((json_int_t)u.n_accepted));
 }
 
 json_t *shape_with_totals(json_t *object, const struct completion *c, bool with_usage) {

@@ -18,7 +18,7 @@ const char *shape_finish_reason(const struct choice *choice);
 
 /* Of `count` tasks from `first` on, which have ended. */
 struct usage {
-    size_t n_prompt, n_cached, n_generated, n_steps;
+    size_t n_prompt, n_cached, n_generated, n_steps, n_drafted, n_accepted;
     double prompt_s, generation_s;
 };
 struct usage usage_of(const struct completion *completion, size_t first, size_t count);

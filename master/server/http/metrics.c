@@ -23,6 +23,7 @@ static void append_labelled(struct buffer *out, const char *name, const char *la
 /* Those that llama-server has keep its names, for the dashboards that exist. */
 static void append_totals(struct buffer *out, const struct tally *t) {
     const double n_prompt = (double)t->n_prompt_tokens, n_generated = (double)t->n_generated_tokens;
+    const double n_accepted = (double)t->n_accepted_tokens;
     const struct {
         const char *name, *help;
         double value;
@@ -39,6 +40,12 @@ static void append_totals(struct buffer *out, const struct tally *t) {
          t->generation_seconds > 0 ? n_generated / t->generation_seconds : 0},
         {"llamacpp:requests_processing", "Sequences under way.", (double)t->n_running},
         {"llamacpp:requests_deferred", "Requests in the queue.", (double)t->n_queued},
+        {"llamacpp:spec_decode_num_draft_tokens_total", "Drafted tokens that were run.",
+         (double)t->n_drafted_tokens},
+        {"llamacpp:spec_decode_num_accepted_tokens_total", "Those of them that were right.",
+         n_accepted},
+        {"shoal_tokens_per_pass", "The mean gain from drafts: 1 without any.",
+         n_generated > n_accepted ? n_generated / (n_generated - n_accepted) : 1},
         {"shoal_cached_tokens_total", "Prompt tokens that came from the cache.",
          (double)t->n_cached_tokens},
         {"shoal_recoveries_total", "Pauses for a new plan.", (double)t->n_recoveries},

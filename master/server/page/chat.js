@@ -16,10 +16,12 @@ function save(changed) {
   changes.dispatchEvent(new Event("save"));
 }
 
-function describeSpeed({ predicted_n, predicted_per_second, prompt_n, cache_n, prompt_ms }) {
+function describeSpeed({ predicted_n, predicted_per_second, prompt_n, cache_n, prompt_ms, draft_n, draft_n_accepted }) {
   const cached = cache_n ? ` (${cache_n} cached)` : "";
   const rate = predicted_n > 1 ? `${predicted_per_second.toFixed(1)} t/s · ` : "";
-  return `${rate}${predicted_n} tokens · prompt of ${prompt_n + cache_n}${cached} in ${(prompt_ms / 1000).toFixed(2)} s`;
+  const gain = (predicted_n / (predicted_n - draft_n_accepted)).toFixed(2);
+  const drafts = draft_n ? ` · ${draft_n_accepted} of ${draft_n} drafts right, ${gain} tokens a pass` : "";
+  return `${rate}${predicted_n} tokens · prompt of ${prompt_n + cache_n}${cached} in ${(prompt_ms / 1000).toFixed(2)} s${drafts}`;
 }
 
 // Keeps the blocks that have not changed, so that a selection or a focus in them survives.

@@ -24,6 +24,7 @@ struct tally {
     /* Since the start. The prompt's tokens are those that were computed. */
     uint64_t n_requests[N_OUTCOMES];
     uint64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens, n_recoveries;
+    uint64_t n_drafted_tokens, n_accepted_tokens;
     double prompt_seconds, generation_seconds;
 };
 

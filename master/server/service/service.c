@@ -219,6 +219,8 @@ static void count_work(struct tally *tally, const struct task *task, double now)
     tally->n_cached_tokens += request->n_reused;
     if (!is_pooling && task->job->request->max_tokens > 0)
         tally->n_generated_tokens += request->n_generated;
+    tally->n_drafted_tokens += request->n_drafted;
+    tally->n_accepted_tokens += request->n_accepted;
     tally->prompt_seconds += prompt_end - request->added_at;
     tally->generation_seconds += end - prompt_end;
 }

@@ -1,0 +1,24 @@
+/* From the flags to the drafters that a scheduler is given. */
+#pragma once
+
+#include "master/cluster/cluster.h"
+#include "master/commands/shared/draft_flags.h"
+#include "master/commands/shared/model_file.h"
+#include "master/scheduler/drafter.h"
+
+/* `{0}` has none. Clear it even after a failure, and after the cluster that it drafts for. */
+struct drafts {
+    struct draft_settings settings;
+    struct model_file file;  /* of the draft model, if there is one */
+    struct cluster *cluster; /* likewise */
+};
+
+/* Plans the draft model, and makes room for it and for drafted rows in the target's settings. */
+MUST_CHECK bool drafts_plan(struct drafts *drafts, const struct draft_options *options,
+                            const struct model *target, struct cluster_settings *settings,
+                            struct error *err);
+MUST_CHECK bool drafts_load(struct drafts *drafts, struct observer user, struct error *err);
+void drafts_clear(struct drafts *drafts);
+
+/* A line on what the draft model takes, if there is one. */
+void drafts_describe(const struct drafts *drafts, struct buffer *out);

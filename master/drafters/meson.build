@@ -1,0 +1,1 @@
+master_sources += files('lookup.c', 'second_model.c')

@@ -1,0 +1,115 @@
+/* What drafting goes by: lookups, hit rates and the cost of rows. */
+#include <math.h>
+
+#include "kernels/numbers.h"
+#include "master/drafters/lookup.h"
+#include "master/scheduler/hit_rates.h"
+#include "master/scheduler/row_costs.h"
+#include "tests/random.h"
+#include "tests/unit/unit.h"
+
+static struct guess look_up(const char *letters) {
+    int32_t tokens[64];
+    size_t count = 0;
+    for (; letters[count]; count++)
+        tokens[count] = (unsigned char)letters[count];
+    struct drafter *drafter = lookup_drafter();
+    return drafter->ops->guess(drafter, &(struct draft_text){.tokens = tokens, .n_tokens = count});
+}
+
+static void lookup_follows_the_longest_match_and_then_the_latest(void **state) {
+    (void)state;
+    assert_int_equal(look_up("a").state, GUESS_NONE);
+    assert_int_equal(look_up("abcd").state, GUESS_NONE);
+    assert_int_equal(look_up("aa").token, 'a');
+    assert_int_equal(look_up("abcX bcY cZ abc").token, 'X');
+    assert_int_equal(look_up("-bcX +bcY abc").token, 'Y');
+    assert_true(look_up("abcdefX abcdef").odds > look_up("efX abcdef").odds);
+    assert_int_equal(look_up("abababababababababababababababababababab").token, 'a');
+}
+
+static void assert_near(double value, double expected, double tolerance) {
+    if (!(fabs(value - expected) <= tolerance))
+        fail_msg("%g is not within %g of %g", value, tolerance, expected);
+}
+
+static void hit_rates_replace_a_drafters_word_with_its_record(void **state) {
+    (void)state;
+    struct hit_record common = {0}, first = {0}, second = {0};
+    const struct hit_rates one = {.own = &first, .common = &common},
+                           other = {.own = &second, .common = &common};
+    assert_near(hit_rates_odds(one, 0.9), 0.9, 1e-9);
+    for (size_t i = 0; i < 200; i++) {
+        hit_rates_add(one, 0.9, i % 4 == 0);
+        hit_rates_add(one, 0.2, i % 4 != 0);
+    }
+    assert_near(hit_rates_odds(one, 0.9), 0.25, 0.03);
+    assert_near(hit_rates_odds(one, 0.2), 0.75, 0.03);
+    assert_near(hit_rates_mean(one), 0.5, 0.03);
+    assert_near(hit_rates_odds(other, 0.9), 0.25, 0.05);
+    for (size_t i = 0; i < 30; i++)
+        hit_rates_add(other, 0.9, true);
+    assert_true(hit_rates_odds(other, 0.9) > 0.8 && hit_rates_odds(one, 0.9) < 0.3);
+}
+
+static void a_drafter_that_was_given_up_gets_another_chance(void **state) {
+    (void)state;
+    struct hit_record common = {0}, own = {0};
+    const struct hit_rates rates = {.own = &own, .common = &common};
+    for (size_t i = 0; i < 100; i++)
+        hit_rates_add(rates, 0.5, false);
+    assert_true(hit_rates_mean(rates) < 0.05);
+    for (size_t i = 0; i < 300; i++)
+        hit_rates_skip(rates);
+    assert_true(hit_rates_mean(rates) > 0.7);
+}
+
+/* With a cliff at nine rows. */
+static double true_multiple(size_t n_rows) {
+    return 1 + 0.15 * (double)(n_rows - 1) + (n_rows > 8 ? 2 : 0);
+}
+
+static double multiple_in(const struct row_costs *costs, size_t n_rows) {
+    return row_costs_seconds(costs, n_rows) / row_costs_seconds(costs, 1);
+}
+
+static void row_costs_find_a_cliff_through_noise_and_drift(void **state) {
+    (void)state;
+    static const size_t counts[] = {1, 1, 3, 8, 9};
+    struct row_costs costs = {0};
+    uint64_t seed = 1;
+    assert_true(row_costs_seconds(&costs, 1) == 0);
+    for (size_t i = 0; i < 300; i++) {
+        const size_t n_rows = counts[random_below(&seed, COUNT_OF(counts))];
+        const double level_s = 0.02 * (1 + (double)i / 300);
+        const double noise = i % 50 == 20 ? 10 : 0.95 + (double)random_below(&seed, 100) / 1000;
+        row_costs_add(&costs, n_rows, level_s * true_multiple(n_rows) * noise);
+    }
+    assert_near(row_costs_seconds(&costs, 1), 0.04, 0.003);
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        assert_near(multiple_in(&costs, counts[i]) / true_multiple(counts[i]), 1, 0.08);
+    assert_true(multiple_in(&costs, 5) < true_multiple(5));
+    assert_true(multiple_in(&costs, 12) > multiple_in(&costs, 9));
+}
+
+static void a_count_of_rows_that_was_dear_once_is_tried_again(void **state) {
+    (void)state;
+    struct row_costs costs = {0};
+    row_costs_add(&costs, 1, 0.01);
+    row_costs_add(&costs, 2, 1);
+    assert_true(multiple_in(&costs, 2) > 2);
+    for (size_t i = 0; i < 500; i++)
+        row_costs_add(&costs, 1, 0.01);
+    assert_true(multiple_in(&costs, 2) < 1.2);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
+        cmocka_unit_test(hit_rates_replace_a_drafters_word_with_its_record),
+        cmocka_unit_test(a_drafter_that_was_given_up_gets_another_chance),
+        cmocka_unit_test(row_costs_find_a_cliff_through_noise_and_drift),
+        cmocka_unit_test(a_count_of_rows_that_was_dear_once_is_tried_again),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
