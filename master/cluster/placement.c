@@ -310,8 +310,9 @@ static void conclude(struct planner *p, bool is_measured) {
 static bool place(struct planner *p, size_t n_candidates, struct error *err) {
     const struct cluster_settings *settings = p->settings;
     const uint32_t n_rows = (uint32_t)min_size(settings->max_step_rows, MAX_STEP_ROWS);
-    const uint32_t n_outputs =
-        (uint32_t)min_size(max_size(settings->n_sequences, settings->max_step_outputs), n_rows);
+    const uint32_t n_outputs = (uint32_t)min_size(
+        max_size(settings->n_sequences + settings->n_draft_outputs, settings->max_step_outputs),
+        n_rows);
     *p->placement = (struct placement){
         .limits = {.n_rows = n_rows, .n_outputs = n_outputs, .n_sequences = settings->n_sequences}};
     const bool ok = prepare(p, n_candidates, err) && settle(p, err);
@@ -345,7 +346,15 @@ bool placement_init(struct placement *placement, const struct model *model,
     else if (settings->sequences_each && model_is_recurrent(model_info(model)))
         fitted.n_sequences = count_fitting_sequences(planner, candidates->count);
     planner.least_sequences = fitted.n_sequences;
-    const bool ok = place(&planner, candidates->count, err);
+    const struct planner unused = planner;
+    bool ok = place(&planner, candidates->count, err);
+    if (!ok && fitted.n_draft_outputs) {
+        placement_clear(placement);
+        free(planner.plan.nodes);
+        planner = unused;
+        fitted.n_draft_outputs = 0;
+        ok = place(&planner, candidates->count, err);
+    }
     if (ok && !again)
         explain_fewer_answers(settings, fitted.n_sequences);
     if (ok)

@@ -1,5 +1,6 @@
 """A switched LAN of network namespaces. It has no route to anything else, and ends with us."""
 
+import ctypes
 import os
 import shutil
 import subprocess
@@ -66,6 +67,12 @@ class Namespace:
     def run(self, line: str) -> None:
         name, *words = line.split()
         run_program(self.command(tool(name), *words))
+
+    def enter(self) -> None:
+        """Moves this thread there for good, with the threads and programs that it starts later."""
+        with open(f"/proc/{self.pid}/ns/net") as file:
+            if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0) != 0:
+                raise ToolError(f"cannot enter a namespace: {os.strerror(ctypes.get_errno())}")
 
     def bytes_moved(self) -> tuple[int, int]:
         """Received and sent, with Ethernet's and TCP's own."""

@@ -23,6 +23,7 @@ if SANITIZER:
     collect_ignore = [
         "test_check_includes.py",
         "test_compare.py",
+        "test_compare_drafts.py",
         "test_compare_lan.py",
         "test_docs.py",
         "test_gpu.py",

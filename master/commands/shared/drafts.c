@@ -53,8 +53,7 @@ bool drafts_plan(struct drafts *drafts, const struct draft_options *options,
         return fail_within(err, "the draft model");
     settings->neighbour = drafts->cluster;
     if (drafts->settings.n_drafters || drafts->cluster)
-        settings->max_step_outputs = (uint32_t)max_size(
-            settings->max_step_outputs, settings->n_sequences + options->max_drafts);
+        settings->n_draft_outputs = options->max_drafts;
     return true;
 }
 

@@ -1,0 +1,246 @@
+"""Measure what drafts gain, and print a Markdown table.
+
+    scripts/compare-drafts model.gguf small.gguf prompts.json --llama PATH/llama-server
+    scripts/compare-drafts model.gguf small.gguf prompts.json --rows node,paced-4 --rounds 3
+
+The prompts are as `shoal bench --prompts` takes them. Each figure is a server's speed over that of
+one such node without drafts, which answers the same prompts in turn with it.
+
+The paced rows are simulated. Each node, and the draft model, does its real work on one thread and
+then sleeps, so that it seems some times slower and all of them fit on this machine's cores. Their
+links are slowed alike. `--rows two-workers,paced-2` shows how near that comes to real nodes.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from lan.engines import PORT, on_core
+from lan.network import GIGABIT, USUAL_BURST, Lan, Word, background, tool, wait_until
+from servers import ask, started
+from tooling import BUILD, ToolError, choose, markdown_table, positive, run_program
+
+N_CLIENTS, CONTEXT = 8, 8192
+MESSAGE_MS = 0.3  # a step's way to a worker and back, with the processor's time for it
+PACED_BASELINE_TOKENS = 24  # it is slow and steady, and a short answer only flatters it
+NONE: list[Word] = ["--spec-type", "none"]
+
+
+@dataclass
+class Comparison:
+    """Running servers, by their ports."""
+
+    baseline: int
+    rows: dict[str, int]
+    n_clients: int = 1
+    baseline_tokens: int = sys.maxsize
+
+
+class Rig:
+    """Host 0 of the LAN has this script and every master. The others are workers."""
+
+    def __init__(self, args: argparse.Namespace, stack: ExitStack) -> None:
+        self.args = args
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ["XDG_CACHE_HOME"] = str(self.folder)  # a paced node's speed must not be kept
+        self.master = args.build / "master" / "shoal"
+        run_program([self.master, "keygen", self.folder])
+        self.lan = Lan(stack, 9)
+        self.lan.hosts[0].enter()
+        self.draft: list[Word] = ["-md", args.draft]
+
+    def serve(self, stack: ExitStack, *flags: Word, program: list[Word] | None = None) -> int:
+        words = [*(program or [self.master]), "serve", "-m", self.args.model, "-dev", "none"]
+        return stack.enter_context(started([*words, "-c", CONTEXT, *flags]))
+
+    def workers(self, stack: ExitStack, programs: list[list[Word]]) -> list[Word]:
+        """Returns the flags for a master."""
+        hosts = range(1, len(programs) + 1)
+        for host, program in zip(hosts, programs, strict=True):
+            place = self.lan.hosts[host]
+            flags: list[Word] = ["-H", Lan.address(host), "-t", 1, "-d", "CPU", "--no-cache"]
+            flags += ["--key", self.folder / "worker.key", "-p", PORT]
+            stack.enter_context(background(place.command(*program, *flags)))
+            wait_until(partial(is_listening, place.pid), "starting a worker")
+        listed, shares = ",".join(map(Lan.address, hosts)), ",".join("1" * len(hosts))
+        return ["--rpc", listed, "-ts", shares, "--key", self.folder / "master.key"]
+
+    def one_node(self, stack: ExitStack) -> Comparison:
+        rows = {
+            "one node, default settings": self.serve(stack),
+            "one node, with the draft model": self.serve(stack, *self.draft),
+        }
+        return Comparison(self.serve(stack, *NONE), rows)
+
+    def llama(self, stack: ExitStack) -> Comparison:
+        words = [self.args.llama, "-m", self.args.model, "-c", CONTEXT, "-ngl", 0, "--spec-type"]
+        plain, lookup, drafted = (
+            stack.enter_context(started([*words, *flags]))
+            for flags in (["none"], ["ngram-simple"], ["draft-simple", *self.draft])
+        )
+        name = "llama.cpp over itself, with"
+        return Comparison(plain, {f"{name} lookup": lookup, f"{name} the draft model": drafted})
+
+    def two_workers(self, stack: ExitStack) -> Comparison:
+        worker = self.args.build / "worker" / "rpc-server"
+        self.lan.shape(GIGABIT, USUAL_BURST)
+        cluster = self.workers(stack, [[*on_core(host), worker] for host in (1, 2)])
+        split = self.serve(stack, "-t", 1, *cluster, *self.draft)
+        baseline = self.serve(stack, "-t", 1, *NONE)
+        return Comparison(baseline, {"two 1-core workers at 1 Gbit, layer split": split})
+
+    def paced(self, stack: ExitStack, n_nodes: int) -> Comparison:
+        factor = max(2, math.ceil((n_nodes + 1) / len(os.sched_getaffinity(0))))
+        slowed: list[Word] = [tool("env"), f"PACE_FACTOR={factor}"]
+        master = [*slowed, self.args.build / "scripts" / "paced-master"]
+        worker = [*slowed, f"PACE_MESSAGE_MS={(factor - 1) * MESSAGE_MS}"]
+        worker += [self.args.build / "scripts" / "paced-worker"]
+        self.lan.shape(GIGABIT, USUAL_BURST)
+        cluster = self.workers(stack, [worker] * n_nodes)
+        split = self.serve(stack, "-t", 1, *cluster, *self.draft, program=master)
+        self.lan.shape(GIGABIT // factor, USUAL_BURST)  # now that the weights have moved
+        baseline = self.serve(stack, "-t", 1, *NONE, program=master)
+        rows = {f"{n_nodes} paced nodes, simulated": split}
+        return Comparison(baseline, rows, baseline_tokens=PACED_BASELINE_TOKENS)
+
+    def clients(self, stack: ExitStack) -> Comparison:
+        rows = {f"{N_CLIENTS} clients at once, default settings": self.serve(stack)}
+        return Comparison(self.serve(stack, *NONE), rows, N_CLIENTS)
+
+
+SETUPS: dict[str, Callable[[Rig, ExitStack], Comparison]] = {
+    "node": Rig.one_node,
+    "llama": Rig.llama,
+    "two-workers": Rig.two_workers,
+    **{f"paced-{n}": partial(Rig.paced, n_nodes=n) for n in (2, 4, 8)},
+    "clients": Rig.clients,
+}
+
+
+def is_listening(pid: int) -> bool:
+    return f":{PORT:04X} 00000000:0000 0A" in Path(f"/proc/{pid}/net/tcp").read_text()
+
+
+@dataclass
+class Answer:
+    text: str
+    n_steps: int  # the first token comes with the prompt
+    seconds: float
+
+
+def answer(port: int, n_tokens: int, temperature: float, seed: int, prompt: str) -> Answer:
+    body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": n_tokens}
+    reply = ask(port, "/v1/chat/completions", body | {"temperature": temperature, "seed": seed})
+    timings = reply["timings"]
+    text = reply["choices"][0]["message"]["content"] or ""
+    return Answer(text, timings["predicted_n"] - 1, timings["predicted_ms"] / 1e3)
+
+
+def answer_at_once(port: int, n_tokens: int, heat: float, prompts: dict[int, str]) -> list[Answer]:
+    """The keys are the seeds."""
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        return list(pool.map(partial(answer, port, n_tokens, heat), prompts, prompts.values()))
+
+
+def speed(answers: list[Answer]) -> float:
+    if not any(each.n_steps for each in answers):
+        raise ToolError("no answer of a group has more than one token")
+    return sum(each.n_steps for each in answers) / sum(each.seconds for each in answers)
+
+
+def compare_group(
+    setup: Comparison, prompts: list[str], n_tokens: int, heat: float
+) -> Iterator[tuple[str, float, int]]:
+    """Each row's ratio, and how many of its texts differ from the baseline's."""
+    answers: dict[int, list[Answer]] = defaultdict(list)
+    n_plain = min(n_tokens, setup.baseline_tokens)
+    for first in range(0, len(prompts), setup.n_clients):
+        wave = {
+            seed: prompts[seed % len(prompts)] for seed in range(first, first + setup.n_clients)
+        }
+        for port in (setup.baseline, *setup.rows.values()):
+            if setup.n_clients > 1:  # so that nobody's prompt is in another's time
+                answer_at_once(port, 1, heat, wave)
+            most = n_plain if port == setup.baseline else n_tokens
+            answers[port] += answer_at_once(port, most, heat, wave)
+    plain = answers[setup.baseline]
+    for name, port in setup.rows.items():
+        n_changed = sum(
+            own.text != other.text
+            if n_plain == n_tokens
+            else not own.text.startswith(other.text.rstrip("\ufffd"))
+            for own, other in zip(answers[port], plain, strict=True)
+        )
+        yield name, speed(answers[port]) / speed(plain), n_changed
+
+
+def compare(args: argparse.Namespace, stack: ExitStack) -> str:
+    groups: dict[str, list[str]] = json.loads(args.prompts.read_text())
+    cells = [(heat, group) for heat in args.temperatures for group in groups]
+    ratios: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(lambda: defaultdict(list))
+    changed: dict[str, int] = defaultdict(int)
+    rig = Rig(args, stack)
+    for start in (start for name, start in SETUPS.items() if name in args.rows):
+        with ExitStack() as running:
+            setup = start(rig, running)
+            for heat, group in cells * args.rounds:
+                for name, ratio, count in compare_group(setup, groups[group], args.tokens, heat):
+                    print(f"{name}; {group} at {heat:g}: {ratio:.2f}", file=sys.stderr)
+                    ratios[name][heat, group].append(ratio)
+                    changed[name] += count
+    head = ["set-up", *(f"{group} at {heat:g}" for heat, group in cells), "changed texts"]
+    lines = [
+        [name, *(f"{statistics.median(row[cell]):.2f}" for cell in cells), str(changed[name])]
+        for name, row in ratios.items()
+    ]
+    return markdown_table(head, lines)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "scripts/compare-drafts",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add, names = parser.add_argument, list(SETUPS)
+    add("model", type=Path)
+    add("draft", type=Path, help="its draft model")
+    add("prompts", type=Path)
+    add("--llama", type=Path, metavar="PATH", help="llama-server")
+    add("--rows", type=lambda text: choose(text, names), help=f"of {','.join(names)}")
+    add("--rounds", type=positive, default=1, metavar="N", help="to take the median of; default: 1")
+    add("--tokens", type=positive, default=128, metavar="N", help="in an answer; default: 128")
+    add("--temperatures", type=float, nargs="+", default=[0, 0.8], help="default: 0 0.8")
+    add("--build", type=Path, metavar="FOLDER", default=BUILD, help="Shoal's")
+    return parser
+
+
+def main() -> None:
+    parser = make_parser()
+    args = parser.parse_args()
+    args.build = args.build.resolve()
+    args.rows = args.rows or set(SETUPS) - {"paced-2"} - (set() if args.llama else {"llama"})
+    if "llama" in args.rows and not args.llama:
+        parser.error("the llama rows need --llama")
+    try:
+        with ExitStack() as stack:
+            print(compare(args, stack))
+    except (ToolError, OSError, json.JSONDecodeError) as error:
+        parser.exit(1, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130)
+
+
+if __name__ == "__main__":
+    main()
