@@ -332,6 +332,26 @@ static uint32_t count_fitting_sequences(struct planner p, size_t n_candidates) {
     return (uint32_t)min_size(n_answers * each, p.settings->n_sequences);
 }
 
+/* The units that the listed nodes leave to the master, or UINT32_MAX if the model does not fit. */
+static uint32_t count_left_over(struct planner p, size_t n_candidates) {
+    uint32_t n_units = UINT32_MAX;
+    if (place(&p, n_candidates, &(struct error){""}))
+        n_units = n_candidates > 1 ? p.plan.nodes[0].n_units : 0;
+    placement_clear(p.placement);
+    free(p.plan.nodes);
+    return n_units;
+}
+
+/* Their logits must neither keep the model from fitting, nor push a layer on to the master. */
+static bool has_room_for_drafts(struct planner p, size_t n_candidates) {
+    const uint32_t n_with_drafts = count_left_over(p, n_candidates);
+    struct cluster_settings plain = *p.settings;
+    plain.n_draft_outputs = 0;
+    p.settings = &plain;
+    return n_with_drafts == 0 ||
+           (n_with_drafts < UINT32_MAX && n_with_drafts <= count_left_over(p, n_candidates));
+}
+
 bool placement_init(struct placement *placement, const struct model *model,
                     const struct cluster_settings *settings, struct candidates *candidates,
                     const struct replanning *again, struct error *err) {
@@ -346,15 +366,9 @@ bool placement_init(struct placement *placement, const struct model *model,
     else if (settings->sequences_each && model_is_recurrent(model_info(model)))
         fitted.n_sequences = count_fitting_sequences(planner, candidates->count);
     planner.least_sequences = fitted.n_sequences;
-    const struct planner unused = planner;
-    bool ok = place(&planner, candidates->count, err);
-    if (!ok && fitted.n_draft_outputs) {
-        placement_clear(placement);
-        free(planner.plan.nodes);
-        planner = unused;
+    if (fitted.n_draft_outputs && !has_room_for_drafts(planner, candidates->count))
         fitted.n_draft_outputs = 0;
-        ok = place(&planner, candidates->count, err);
-    }
+    const bool ok = place(&planner, candidates->count, err);
     if (ok && !again)
         explain_fewer_answers(settings, fitted.n_sequences);
     if (ok)

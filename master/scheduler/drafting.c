@@ -121,6 +121,11 @@ static double added_seconds(const struct drafting *d, size_t n_rows, size_t n_ad
     return fmax(seconds_of(d, n_rows + n_added) - before, CHEAPEST_ROW * before * (double)n_added);
 }
 
+/* Not before a step has been timed. */
+static bool can_price_rows(const struct drafting *d) {
+    return d->costs.n_steps > 0 || d->settings.ignores_cost;
+}
+
 /* What a second is worth, in a step that has that many rows in any case. */
 static double tokens_per_second(const struct drafting *d, size_t n_firm) {
     if (d->settings.ignores_cost)
@@ -234,12 +239,13 @@ static void add_drafts(struct drafting *d, struct step_plan *plan) {
             if (!m->sequence->is_ready)
                 return;
         }
-    note_step(d, plan);
+    if (!d->settings.ignores_cost)
+        note_step(d, plan);
 }
 
 bool drafting_join_step(struct drafting *d, struct sequence *const *members, size_t n_members) {
     struct step_plan plan = {.n_members = n_members, .max_rows = most_rows(d)};
-    if (n_members >= plan.max_rows || d->costs.n_steps == 0)
+    if (n_members >= plan.max_rows || !can_price_rows(d))
         return true;
     bool is_pending = false;
     for (size_t i = 0; i < n_members; i++) {
@@ -254,7 +260,7 @@ bool drafting_join_step(struct drafting *d, struct sequence *const *members, siz
 }
 
 static bool has_spare_stages(const struct drafting *d) {
-    return d->n_answers < n_stages(d) && most_rows(d) > 1 && d->costs.n_steps > 0;
+    return d->n_answers < n_stages(d) && most_rows(d) > 1 && can_price_rows(d);
 }
 
 static bool can_be_followed_up(const struct sequence *sequence) {
@@ -309,7 +315,7 @@ static void guess_first_token(struct drafting *d, const struct sequence *sequenc
     if (guesses_of(d, sequence)->count > 0 || most_drafts(d, sequence) == 0 ||
         n_firm >= most_rows(d))
         return;
-    if (d->costs.n_steps > 0)
+    if (can_price_rows(d))
         price.least_odds =
             tokens_per_second(d, n_firm) * seconds_of_further_row(d, n_firm, most_rows(d));
     guesses_extend(guesses_of(d, sequence), &d->guessers, price);

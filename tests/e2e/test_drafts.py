@@ -11,10 +11,11 @@ from dataclasses import replace
 
 import make_model
 import pytest
+import test_gpu
 from logits import answer, assert_identical
 from models import model_file, tiny_model
 from oracle_cases import Case, build
-from programs import shoal
+from programs import SANITIZER, shoal
 from scripted import chat_model
 from serving import HELLO, Server, serving
 from workers import rpc_list, workers
@@ -83,6 +84,21 @@ def test_lookup_is_on_by_default():
         plain = answer(model_file(model), PROMPT, 300, "-t", 1, *flags)
         assert drafts_in(plain.log) == (0, 0)
         assert_identical(drafted, plain)
+
+
+@test_gpu.pytestmark
+@pytest.mark.skipif(bool(SANITIZER), reason="the emulation brings a sanitizer of its own")
+def test_a_gpu_drafts_only_when_it_is_asked_to():
+    """The penalty makes it repeat its prompt's tokens, so lookup always has a guess."""
+    words = ["run", "-m", tiny_model(mix="q8_0", layers=1), "-p", "a", "-no-cnv", "-n", 3]
+    words += ["-c", 64, "--presence-penalty", -100, "--ignore-eos", FIXED]
+    for flags, has_drafts in (
+        ((), False),
+        (("--spec-type", "ngram-simple"), True),
+        (("-dev", "none"), True),
+    ):
+        log = shoal(*words, *flags, env=test_gpu.emulated()).stderr
+        assert (drafts_in(log)[1] > 0) == has_drafts, log
 
 
 def requests():

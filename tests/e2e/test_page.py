@@ -72,6 +72,15 @@ def photograph(page, name):
         page.screenshot(path=Path(folder) / f"{name}.png")
 
 
+def test_an_answer_shows_its_drafts(browser):
+    with (
+        Server(model(), "-md", model(), "--spec-fixed-depth") as drafting,
+        opened(browser, drafting) as page,
+    ):
+        ask(page, "Well!")
+        expect(page.locator(".speed")).to_contain_text("1 of 15 drafts right, 1.50 tokens a pass")
+
+
 def test_markdown_is_rendered_and_no_text_becomes_html(browser, server):
     with opened(browser, server) as page:
         ask(page, f"**{HOSTILE}**?")

@@ -132,6 +132,17 @@ static int find_expected(void **state) {
     return 0;
 }
 
+static uint64_t next_finished(struct pipeline *pipeline) {
+    struct error err;
+    struct finished_step finished;
+    do
+        assert_ok(
+            pipeline_advance(pipeline, (struct pipeline_wait){.descriptor = -1}, &finished, &err),
+            err);
+    while (!finished.serial && pipeline_descriptor(pipeline) >= 0);
+    return finished.serial;
+}
+
 struct totals {
     size_t n_generated, n_drafted, n_accepted;
 };
@@ -156,11 +167,8 @@ static struct totals check_clients(struct cluster *cluster, struct draft_setting
         advance(scheduler, most_gap == SIZE_MAX ? most_gap : random_below(&seed, most_gap));
     }
     finish_all(scheduler);
-    struct finished_step finished;
-    while (pipeline_descriptor(cluster_pipeline(cluster)) >= 0) /* before the next scheduler */
-        assert_ok(pipeline_advance(cluster_pipeline(cluster),
-                                   (struct pipeline_wait){.descriptor = -1}, &finished, &err),
-                  err);
+    while (next_finished(cluster_pipeline(cluster))) /* before the next scheduler */
+        continue;
     scheduler_free(scheduler);
     struct totals totals = {0};
     for (size_t i = 0; i < N_CLIENTS; i++) {
@@ -197,7 +205,37 @@ static void drafts_change_no_bit_when_pages_run_out(void **state) {
     check_oracles(local_cluster(state, 4, 200));
 }
 
-/* With few rows in a step, most drafts are in follow-ups. */
+static uint64_t start_row(struct cluster *cluster, uint16_t sequence, uint32_t position) {
+    const struct step step = {
+        .rows = &(struct step_row){.sequence = sequence, .position = position},
+        .changes = &(struct page_change){.sequence = sequence, .page = sequence},
+        .runs = &(struct state_run){.n_rows = 1, .from = SLOT_NONE},
+        .n_rows = 1,
+        .n_changes = 1,
+        .n_runs = cluster_limits(cluster)->n_slots > 0,
+        .port = PORT_LOGITS};
+    struct error err;
+    uint64_t serial;
+    assert_int_equal(pipeline_room(cluster_pipeline(cluster)), ROOM_FREE);
+    assert_ok(pipeline_start(cluster_pipeline(cluster), &step, &(int32_t){1}, &serial, &err), err);
+    return serial;
+}
+
+/* Of three stages. */
+static void check_cancelling(struct cluster *cluster) {
+    struct pipeline *pipeline = cluster_pipeline(cluster);
+    const uint64_t real = start_row(cluster, 0, 0);
+    start_row(cluster, 0, 1);
+    const uint64_t anothers = start_row(cluster, 1, 1);
+    assert_int_equal(pipeline_room(pipeline), ROOM_SPARE);
+    pipeline_cancel(pipeline, 0, 0, 1);
+    const uint64_t corrected = start_row(cluster, 0, 1);
+    assert_int_equal(next_finished(pipeline), real);
+    assert_int_equal(next_finished(pipeline), anothers);
+    assert_int_equal(next_finished(pipeline), corrected);
+    assert_int_equal(next_finished(pipeline), 0);
+}
+
 static void drafts_in_flight_change_no_bit(void **state) {
     struct worker_process workers[] = {worker_process_start(), worker_process_start()};
     char nodes[160];
@@ -209,6 +247,7 @@ static void drafts_in_flight_change_no_bit(void **state) {
                                                     .n_sequences = 4,
                                                     .n_context = 300});
     assert_int_equal(cluster_pacing(cluster)->n_stages, 3);
+    check_cancelling(cluster);
     for (uint32_t percent = 70; percent <= 100; percent += 15) {
         struct oracle oracle = oracle_of(percent);
         struct draft_settings drafts = every_guess_of(&oracle.drafter);

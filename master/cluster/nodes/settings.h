@@ -36,7 +36,7 @@ struct cluster_settings {
      * recurrent state does not fit. It is the sequences of one of a server's answers. */
     uint32_t sequences_each;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
-    uint32_t n_draft_outputs;  /* more for drafts, unless the model fits only without them */
+    uint32_t n_draft_outputs;  /* more for drafts, if they leave the layers their room */
     bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
     enum speed_use speed_use;
     bool remeasures; /* take nothing from earlier measurements */
