@@ -33,7 +33,7 @@ from tooling import BUILD, ToolError, choose, markdown_table, positive, run_prog
 
 N_CLIENTS, CONTEXT = 8, 8192
 MESSAGE_MS = 0.3  # a step's way to a worker and back, with the processor's time for it
-PACED_BASELINE_TOKENS = 24  # it is slow and steady, and a short answer only flatters it
+PACED_BASELINE_TOKENS = 12  # it is slow and steady, and a short answer only flatters it
 NONE: list[Word] = ["--spec-type", "none"]
 
 

@@ -65,7 +65,6 @@ class Node:
 
     def suffer(self, kind, chance, master):
         """A generator of the seconds to pause for. It may be closed early."""
-        self.is_busy = True
         process, pause = self.worker.process, chance.uniform(0, 3 * TIMEOUT_S)
         if kind in ("killed", "restarted"):
             self.worker.kill()
@@ -190,6 +189,7 @@ class Run:
             position = self.position()
             for fault in [each for each in waiting if (each.phase, each.fraction) <= position]:
                 if not (node := self.nodes[fault.victim]).is_busy:
+                    node.is_busy = True
                     waiting.remove(fault)
                     self.landed.append((PHASES[position[0]], fault.kind))
                     under_way.append((0, node.suffer(fault.kind, self.chance, self.master)))

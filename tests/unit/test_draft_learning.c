@@ -1,6 +1,8 @@
-/* What drafting goes by: lookups, hit rates and the cost of rows. */
+/* What drafting goes by: lookups, hit rates, the cost of rows, and what a sampler will need. */
 #include <math.h>
+#include <string.h>
 
+#include "engine/sampling/sampler.h"
 #include "kernels/numbers.h"
 #include "master/drafters/lookup.h"
 #include "master/scheduler/hit_rates.h"
@@ -103,6 +105,51 @@ static void a_count_of_rows_that_was_dear_once_is_tried_again(void **state) {
     assert_true(multiple_in(&costs, 2) < 1.2);
 }
 
+enum { N_LETTERS = 26 };
+
+/* The letters that it names are those that its grammar allows. */
+static void assert_names(struct sampler_needs needs, const char *letters) {
+    assert_int_equal(needs.n_named_ids, strlen(letters));
+    for (size_t i = 0; letters[i]; i++)
+        assert_int_equal(needs.named_ids[i], letters[i] - 'a');
+}
+
+static void a_sampler_foresees_what_its_grammar_will_allow(void **state) {
+    (void)state;
+    static const char alphabet[] = "abcdefghijklmnopqrstuvwxyz", text[] = "zabdxyabcxy";
+    static const char *const allowed[] = {"ax", "b", "cd", "ax", "y", "ax", "b", "cd", "ax", "y"};
+    struct piece pieces[N_LETTERS];
+    uint32_t places[N_LETTERS];
+    for (uint32_t i = 0; i < N_LETTERS; i++)
+        pieces[places[i] = i] = (struct piece){.text = alphabet + i, .size = 1, .id = (int32_t)i};
+    const struct lexicon lexicon = {
+        .pieces = pieces, .places = places, .count = N_LETTERS, .longest = 1};
+    struct error err;
+    struct grammar g;
+    grammar_init(&g);
+    const uint32_t word =
+        CHOICE(&g, grammar_text(&g, "abc"), grammar_text(&g, "abd"), grammar_text(&g, "xy"));
+    assert_ok(grammar_finish(&g, grammar_repeat(&g, word, 9, 9), &err), err);
+    struct sampler_settings settings = sampler_defaults();
+    settings.temperature = 0;
+    settings.constraint = constraint_new(&g, &lexicon, &err);
+    struct sampler *sampler = sampler_new(&settings, N_LETTERS, &err);
+    int32_t tokens[sizeof text];
+    for (size_t i = 0; text[i]; i++)
+        tokens[i] = text[i] - 'a';
+    for (size_t n_known = 1; n_known <= COUNT_OF(allowed); n_known++) {
+        for (size_t n = n_known + 1; n_known % 3 == 0 && n <= COUNT_OF(allowed); n++)
+            assert_names(sampler_foresee(sampler, tokens, n, n - n_known), allowed[n - 1]);
+        assert_names(sampler_prepare(sampler, tokens, n_known), allowed[n_known - 1]);
+        float logits[N_LETTERS] = {0};
+        logits[tokens[n_known]] = 1;
+        assert_int_equal(sampler_pick(sampler, logits), tokens[n_known]);
+    }
+    sampler_free(sampler);
+    constraint_free(settings.constraint);
+    grammar_clear(&g);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
@@ -110,6 +157,7 @@ int main(void) {
         cmocka_unit_test(a_drafter_that_was_given_up_gets_another_chance),
         cmocka_unit_test(row_costs_find_a_cliff_through_noise_and_drift),
         cmocka_unit_test(a_count_of_rows_that_was_dear_once_is_tried_again),
+        cmocka_unit_test(a_sampler_foresees_what_its_grammar_will_allow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
