@@ -128,7 +128,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
                              ? UINT32_MAX
                              : (uint32_t)settings->max_offloaded_layers,
         .mode = settings->mode == SPLIT_TENSOR ? SPLIT_TENSOR : SPLIT_LAYER,
-        .bars_tensor = keeps_context(p) && p->again->bars_tensor,
+        .bars_tensor = p->again && p->again->bars_tensor && keeps_context(p),
         .n_nodes = n_candidates,
     };
     memcpy(p->plan.axis_sizes, info->axis_sizes, sizeof info->axis_sizes);
