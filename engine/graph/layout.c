@@ -7,8 +7,6 @@
 #include "kernels/numbers.h"
 
 enum {
-    VALUE_ALIGNMENT = 64,
-    MAX_LIVE_VALUES = 64,
     BYTES_PER_OP = 256, /* the operation, its value's layout, its bindings */
     BYTES_PER_SEGMENT = 1 << 16,
     MAX_FREQUENCY = 32, /* times any position, the angle stays below 2^30 */
@@ -55,7 +53,7 @@ static bool check_header(const struct segment *segment, struct error *err) {
 }
 
 static size_t value_floats(const struct segment *segment, const struct value_layout *value) {
-    return round_up(layout_max_rows(segment, value) * value->width, VALUE_ALIGNMENT);
+    return arena_value_floats(value, layout_max_rows(segment, value));
 }
 
 static void allow_for_experts(struct layout *layout, const struct segment *segment,
@@ -109,32 +107,6 @@ static bool check_outputs(const struct layout *layout, const struct segment *seg
            fail(err, "logits must come from picked rows");
 }
 
-/* Each value takes the lowest gap that fits it. */
-static bool place_values(struct layout *layout, const struct segment *segment, struct error *err) {
-    const struct value_layout *live[MAX_LIVE_VALUES]; /* by offset */
-    size_t n_live = 0;
-    for (uint32_t index = 0; index <= segment->n_ops; index++) {
-        size_t n_kept = 0;
-        for (size_t i = 0; i < n_live; i++)
-            if (live[i]->last_use + 1 >= index)
-                live[n_kept++] = live[i];
-        if (n_kept == MAX_LIVE_VALUES)
-            return fail(err, "more than %d values are in use at once", MAX_LIVE_VALUES);
-
-        struct value_layout *value = &layout->values[index];
-        const size_t n_floats = value_floats(segment, value);
-        size_t at = 0;
-        for (; at < n_kept && value->offset + n_floats > live[at]->offset; at++)
-            value->offset = live[at]->offset + value_floats(segment, live[at]);
-        for (size_t i = n_kept; i > at; i--)
-            live[i] = live[i - 1];
-        live[at] = value;
-        n_live = n_kept + 1;
-        layout->arena_floats = max_size(layout->arena_floats, value->offset + n_floats);
-    }
-    return true;
-}
-
 /* Besides the arena: rounded copies of a product's input, a sum, each row's place and turns, the
  * page tables, the experts' routes and rows, and the outputs with their requests. */
 static uint64_t count_work_bytes(const struct layout *layout, const struct segment *segment) {
@@ -161,7 +133,7 @@ bool layout_init(struct layout *layout, const struct segment *segment,
     if (!layout->values)
         return fail_no_memory(err);
     if (!find_shapes(layout, segment, shapes, err) || !check_outputs(layout, segment, err) ||
-        !place_values(layout, segment, err)) {
+        !arena_place(layout->values, segment, MAX_STEP_ROWS, 0, &layout->arena_floats, err)) {
         layout_clear(layout);
         return false;
     }

@@ -1,7 +1,7 @@
 /* Checks a segment, and works out its values' shapes and where they live. */
 #pragma once
 
-#include "engine/graph/shapes.h"
+#include "engine/graph/arena.h"
 #include "engine/graph/step.h"
 
 /* Values share the arena, but never one that an operation writes with one that it reads. */
@@ -19,11 +19,6 @@ struct layout {
 MUST_CHECK bool layout_init(struct layout *layout, const struct segment *segment,
                             const struct shape_source *shapes, struct error *err);
 void layout_clear(struct layout *layout);
-
-static inline size_t layout_max_rows(const struct segment *segment,
-                                     const struct value_layout *value) {
-    return value->is_picked ? segment->limits.n_outputs : segment->limits.n_rows;
-}
 
 /* Of a segment that has logits. */
 static inline uint32_t layout_n_logits(const struct layout *layout, const struct segment *segment) {

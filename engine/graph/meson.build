@@ -1,4 +1,5 @@
 core_sources += files(
+    'arena.c',
     'layout.c',
     'operations.c',
     'shapes.c',
