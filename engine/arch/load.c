@@ -6,6 +6,7 @@
 
 #include "engine/arch/architectures.h"
 #include "engine/arch/subgraph.h"
+#include "kernels/delta.h"
 #include "kernels/numbers.h"
 
 static bool read_embedding(struct model *model, struct error *err) {
@@ -71,8 +72,7 @@ static bool count_tensors(struct model *model, struct error *err) {
         const struct format *format = tensors[i].format;
         model->info.weight_bytes += tensors[i].bytes;
         const size_t n_cols = max_size(tensors[i].dims[0], format->block_size);
-        const size_t n_padded =
-            format_is_quantised(format) ? round_up(n_cols, MAX_BLOCK_SIZE) : n_cols;
+        const size_t n_padded = n_cols > MAX_TAPS ? round_up(n_cols, MAX_BLOCK_SIZE) : n_cols;
         model->info.padded_bytes +=
             tensors[i].bytes / format_bytes(format, n_cols) * format_bytes(format, n_padded);
         model->info.n_parameters += gguf_tensor_n_values(&tensors[i]);

@@ -68,7 +68,6 @@ bool cuda_list(struct cuda_gpus *list, struct error *err) {
     list->count = 0;
     if (visible && !*visible)
         return fail(err, "CUDA_VISIBLE_DEVICES is empty");
-    /* cuBLAS is large: do not load it in vain. */
     if ((!path || !*path) && !dlopen(DRIVER_FILE, RTLD_LAZY | RTLD_LOCAL))
         return fail(err, "this machine has no NVIDIA driver (" DRIVER_FILE ")");
     list->has_driver = true;

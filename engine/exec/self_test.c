@@ -10,15 +10,17 @@
 
 enum { WIDTH = 256, HEAD_SIZE = 64, PROMPT_ROWS = 33, BATCH_ROWS = 6 };
 enum { N_ROWS = PROMPT_ROWS + BATCH_ROWS + 1, N_VALUES = N_ROWS * WIDTH };
-enum { N_EXPERTS = 2, WINDOW = 20 };
-enum { NORM_WEIGHT = 1, SINKS, DOWN_WEIGHT, FIRST_MATRIX, CACHE = 1, SEGMENT = 1 };
+enum { N_EXPERTS = 2, WINDOW = 20, N_HEADS = WIDTH / HEAD_SIZE, N_TAPS = 4, N_SLOTS = 2 };
+enum { NORM_WEIGHT = 1, SINKS, DOWN_WEIGHT, TAPS, RATES, FIRST_MATRIX };
+enum { CACHE = 1, TAP_SLOTS, DELTA_SLOTS, SEGMENT = 1 };
 #define TOLERANCE 0.01
 
 struct trial {
     uint64_t lacking_formats;
+    bool has_delta_net;
     uint8_t weights[sizeof(float) * WIDTH * WIDTH];
     float input[N_VALUES], expected[N_VALUES], found[N_VALUES];
-    struct op ops[3 * FORMAT_ID_LIMIT + 7];
+    struct op ops[3 * FORMAT_ID_LIMIT + 12];
 };
 
 /* With its top two bits clear, a byte is part of a small number in every format. The inputs have
@@ -64,7 +66,48 @@ static uint32_t add_experts(struct segment *segment) {
                                        .norm.epsilon = 1e-20F});
 }
 
-/* The sum of each format's normalised product and of some experts, plus its attention to itself. */
+static bool add_slots(struct executor *executor, uint32_t handle, struct state_shape shape,
+                      struct error *err) {
+    shape.kind = STATE_RECURRENT;
+    shape.format = FORMAT_F32;
+    shape.n_blocks = N_SLOTS;
+    return executor_add_state(executor, handle, &shape, err);
+}
+
+static struct weight_shape vector_of(uint32_t length) {
+    return (struct weight_shape){
+        .kind = WEIGHT_VECTOR, .format = FORMAT_F32, .n_rows = 1, .n_cols = length};
+}
+
+/* Adds a delta net of the convolved input to `sum`. */
+static bool add_delta_net(struct executor *executor, struct segment *segment,
+                          const struct trial *trial, uint32_t *sum, struct error *err) {
+    static const float rates[N_HEADS] = {-0.01F, -0.1F, -0.5F, -1};
+    segment->limits.n_slots = N_SLOTS;
+    const uint32_t x =
+        add_op(segment, (struct op){.kind = OP_CONVOLVE, .weights = {TAPS}, .state = TAP_SLOTS});
+    const uint32_t gates =
+        add_op(segment, (struct op){.kind = OP_SLICE, .slice = {.period = HEAD_SIZE, .count = 1}});
+    uint32_t y = add_op(segment, (struct op){.kind = OP_DELTA_NET,
+                                             .inputs = {x, x, 0, gates, gates},
+                                             .weights = {RATES, SINKS},
+                                             .state = DELTA_SLOTS});
+    y = add_op(segment, (struct op){.kind = OP_NORM, .inputs = {y}, .weights = {NORM_WEIGHT}});
+    *sum = add_op(segment, (struct op){.kind = OP_ADD, .inputs = {*sum, y}});
+    return add_weight(executor, TAPS, vector_of(N_TAPS * WIDTH), trial->input, err) &&
+           add_weight(executor, RATES, vector_of(N_HEADS), rates, err) &&
+           add_slots(
+               executor, TAP_SLOTS,
+               (struct state_shape){.n_heads = 1, .key_size = N_TAPS - 1, .value_size = WIDTH},
+               err) &&
+           add_slots(executor, DELTA_SLOTS,
+                     (struct state_shape){
+                         .n_heads = N_HEADS, .key_size = HEAD_SIZE, .value_size = HEAD_SIZE},
+                     err);
+}
+
+/* The sum of each format's normalised product, of some experts and of a delta net, plus its
+ * attention to itself. */
 static bool build(struct executor *executor, struct trial *trial, struct error *err) {
     struct segment segment = {
         .limits = {.n_rows = PROMPT_ROWS, .n_outputs = 1, .n_sequences = 1, .n_pages = 1},
@@ -90,6 +133,8 @@ static bool build(struct executor *executor, struct trial *trial, struct error *
     }
     const uint32_t routed = add_experts(&segment);
     sum = add_op(&segment, (struct op){.kind = OP_ADD, .inputs = {sum, routed}});
+    if (trial->has_delta_net && !add_delta_net(executor, &segment, trial, &sum, err))
+        return false;
     const uint32_t turned = add_op(&segment, (struct op){.kind = OP_ROPE, .inputs = {sum}});
     const struct op attention = {.kind = OP_ATTENTION,
                                  .inputs = {turned, turned, sum},
@@ -99,22 +144,18 @@ static bool build(struct executor *executor, struct trial *trial, struct error *
     const uint32_t mixed = add_op(&segment, attention);
     segment.outputs[PORT_RESIDUAL] =
         add_op(&segment, (struct op){.kind = OP_ADD, .inputs = {sum, mixed}});
-    const struct weight_shape vector = {
-        .kind = WEIGHT_VECTOR, .format = FORMAT_F32, .n_rows = 1, .n_cols = WIDTH};
     const struct state_shape cache = {.kind = STATE_PAGED,
                                       .format = FORMAT_F16,
-                                      .n_heads = WIDTH / HEAD_SIZE,
+                                      .n_heads = N_HEADS,
                                       .key_size = HEAD_SIZE,
                                       .value_size = HEAD_SIZE,
                                       .n_blocks = 1};
-    const struct weight_shape sinks = {
-        .kind = WEIGHT_VECTOR, .format = FORMAT_F32, .n_rows = 1, .n_cols = WIDTH / HEAD_SIZE};
     const struct weight_shape down = {.kind = WEIGHT_MATRIX,
                                       .format = FORMAT_F16,
                                       .n_rows = N_EXPERTS * WIDTH,
                                       .n_cols = WIDTH / N_EXPERTS};
-    return add_weight(executor, NORM_WEIGHT, vector, trial->input, err) &&
-           add_weight(executor, SINKS, sinks, trial->input, err) &&
+    return add_weight(executor, NORM_WEIGHT, vector_of(WIDTH), trial->input, err) &&
+           add_weight(executor, SINKS, vector_of(N_HEADS), trial->input, err) &&
            add_weight(executor, DOWN_WEIGHT, down, trial->weights, err) &&
            executor_add_state(executor, CACHE, &cache, err) &&
            executor_add_segment(executor, SEGMENT, &segment, err);
@@ -125,8 +166,14 @@ static bool run_rows(struct executor *executor, const struct trial *trial, uint3
     struct step_row rows[PROMPT_ROWS];
     for (uint32_t i = 0; i < n_rows; i++)
         rows[i] = (struct step_row){.position = first + i};
-    const struct step step = {
-        .rows = rows, .n_rows = n_rows, .changes = &(struct page_change){0}, .n_changes = 1};
+    const uint32_t slot = first == PROMPT_ROWS; /* the three steps take turns */
+    const struct state_run run = {.n_rows = n_rows, .from = first ? !slot : SLOT_NONE, .to = slot};
+    const struct step step = {.runs = &run,
+                              .n_runs = trial->has_delta_net,
+                              .rows = rows,
+                              .n_rows = n_rows,
+                              .changes = &(struct page_change){0},
+                              .n_changes = 1};
     const size_t at = (size_t)first * WIDTH, n = (size_t)n_rows * WIDTH;
     struct step_result result;
     if (!executor_run(executor, SEGMENT, &step, trial->input + at, n, &result, err))
@@ -165,6 +212,7 @@ bool self_test(struct backend *backend, struct error *err) {
     if (!trial)
         return fail_no_memory(err);
     trial->lacking_formats = backend->info.lacking_formats;
+    trial->has_delta_net = backend->info.features & FEATURE(OP_DELTA_NET);
     draw_numbers(trial);
     struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.n_threads = 1}, err);
     const bool agrees = cpu && run_on(cpu, trial, trial->expected, err) &&

@@ -1,9 +1,8 @@
 /* Chooses attention's kernel and its splits, and merges them. */
 #include "kernels/cuda/attention.cuh"
 
-#include "kernels/cuda/input.cuh"
-
 constexpr uint32_t MAX_SPLITS = 64, MERGE_WARPS = 8, MERGE_LOADS = 8;
+constexpr uint32_t FEW_ROWS_BLOCKS = 4; /* on each multiprocessor, for each run */
 
 /* One column's share of a softmax. */
 struct share {
@@ -21,7 +20,7 @@ DEVICE share combine(share a, share b) {
 
 /* A block takes 32 columns of a row, and its warps divide the splits. */
 static __global__ void __launch_bounds__(MERGE_WARPS *WARP)
-    merge(gpu_attention attention, partials parts, gpu_input prepared) {
+    merge(gpu_attention attention, partials parts) {
     __shared__ share of_warp[MERGE_WARPS][WARP];
     let_next_start();
     const uint32_t size = attention.cache.head_size, width = attention.n_heads * size;
@@ -53,19 +52,21 @@ static __global__ void __launch_bounds__(MERGE_WARPS *WARP)
         return;
     for (uint32_t i = 1; i < min(n_warps, n_used); i++)
         all = combine(all, of_warp[i][lane]);
-    float value = 0;
     if (col < width)
-        attention.out[(size_t)row * width + col] = value = all.sum / all.of_scores.total;
-    store_input(prepared, row, col, value);
+        attention.out[(size_t)row * width + col] = all.sum / all.of_scores.total;
 }
 
+/* A step of few rows is split as one of a single row is, so that each row keeps its bits. */
 partials plan_splits(const gpu_queue *queue, const gpu_attention &attention, uint32_t n_tiles,
                      uint32_t n_wanted, dim3 *blocks) {
-    *blocks = dim3(n_tiles * attention.cache.n_kv_heads, attention.n_runs);
-    const size_t n_heads = (size_t)attention.rows.n_rows * attention.n_heads;
+    const uint32_t n_kv_heads = attention.cache.n_kv_heads;
+    *blocks = dim3(n_tiles * n_kv_heads, attention.n_runs);
+    const size_t n_heads = max_size(attention.rows.n_rows, GPU_BATCH_ROWS) * attention.n_heads;
     const size_t split_bytes =
         n_heads * (attention.cache.head_size * sizeof(float) + sizeof(softmax));
-    const size_t n_filling = n_wanted * queue->n_multiprocessors / blocks->x / blocks->y;
+    const size_t n_filling = attention.rows.n_rows > GPU_BATCH_ROWS
+                                 ? n_wanted * queue->n_multiprocessors / blocks->x / blocks->y
+                                 : FEW_ROWS_BLOCKS * queue->n_multiprocessors / n_kv_heads;
     blocks->z =
         max_size(1, min_size(min_size(n_filling, MAX_SPLITS), queue->scratch_bytes / split_bytes));
     softmax *softmaxes = (softmax *)queue->scratch;
@@ -73,14 +74,14 @@ partials plan_splits(const gpu_queue *queue, const gpu_attention &attention, uin
             attention.cache.is_for_tensor_cores ? TENSOR_STRIP : PAGE};
 }
 
-void gpu_attend(gpu_queue *queue, const gpu_attention *attention, const gpu_input *prepared) {
+void gpu_attend(gpu_queue *queue, const gpu_attention *attention) {
     const uint32_t size = attention->cache.head_size;
     const partials parts = attention->cache.is_for_tensor_cores
                                ? attend_on_tensor_cores(queue, *attention)
                                : attend_plainly(queue, *attention);
     if (parts.n_splits == 1)
-        return gpu_prepare(queue, attention->out, prepared);
-    const dim3 groups(padded_cols(attention->n_heads * size) / WARP, attention->rows.n_rows);
+        return;
+    const dim3 groups(divide_up(attention->n_heads * size, WARP), attention->rows.n_rows);
     const uint32_t n_warps = min_size(MERGE_WARPS, divide_up(parts.n_splits, MERGE_LOADS));
-    launch(queue, merge, {groups, n_warps * WARP}, *attention, parts, *prepared);
+    launch(queue, merge, {groups, n_warps * WARP}, *attention, parts);
 }

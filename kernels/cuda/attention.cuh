@@ -37,7 +37,8 @@ struct query_range {
     /* Part `index` of those of `n_tiles` blocks, each of which has `n_parts` of `capacity`. */
     __device__ query_range(const gpu_attention &attention, uint32_t n_tiles, uint32_t n_parts,
                            uint32_t index, uint32_t capacity)
-        : run(attention.runs[blockIdx.y]), kv_head(blockIdx.x / n_tiles),
+        : run(attention.runs[blockIdx.y]),
+          kv_head(blockIdx.x / n_tiles % attention.cache.n_kv_heads),
           group(attention.n_heads / attention.cache.n_kv_heads),
           first((blockIdx.x % n_tiles * n_parts + index) * capacity),
           n_queries(min(max(run.n_rows * group, first) - first, capacity)) {}

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/cuda/cache.h"
-#include "kernels/cuda/input.h"
 
 enum { GPU_RUN_ROWS = 32 };
 
@@ -26,7 +25,6 @@ struct gpu_attention {
     const float *sinks; /* optional: for each head, a score that has no value */
 };
 
-/* Each query attends up to its own position. Also fills the forms that `prepared` has. What is
- * queued does not depend on positions, so a captured graph serves at any depth. */
-void gpu_attend(struct gpu_queue *queue, const struct gpu_attention *attention,
-                const struct gpu_input *prepared);
+/* Each query attends up to its own position. What is queued does not depend on positions, so a
+ * captured graph serves at any depth. */
+void gpu_attend(struct gpu_queue *queue, const struct gpu_attention *attention);

@@ -3,20 +3,19 @@
 #include "kernels/cuda/attention.cuh"
 
 constexpr uint32_t MAX_WARPS = 4, WARP_QUERIES = 16, WARPS_PER_MULTIPROCESSOR = 8;
-constexpr uint32_t TERMS = TENSOR_STRIP, COLUMNS = 8, QUAD = 4;
+constexpr uint32_t TERMS = TENSOR_STRIP, COLUMNS = 8;
+
+/* The dimensions of the values that one block takes. Large heads take several blocks, each of
+ * which finds the scores for itself. */
+template <uint32_t size> constexpr uint32_t block_values = size < 128 ? size : 128;
 
 /* One of a lane's two queries. */
 template <uint32_t size> struct lane_query {
     uint4 halves[size / TERMS];
-    float2 sums[size / COLUMNS];
+    float2 sums[block_values<size> / COLUMNS];
     softmax so_far; /* the total is of this lane's tokens */
     uint32_t position;
 };
-
-template <typename Combine> DEVICE float quad_reduce(float value, Combine combine) {
-    value = combine(value, __shfl_xor_sync(ALL_LANES, value, 1));
-    return combine(value, __shfl_xor_sync(ALL_LANES, value, 2));
-}
 
 template <uint32_t size>
 DEVICE void load_query(lane_query<size> &query, const float *head, float scale) {
@@ -38,7 +37,7 @@ DEVICE uint4 weigh(lane_query<size> &query, float2 *scores, uint32_t position, u
             is_seen(position + 2 * i + 1, query.position, window) ? scores[i].y : -INFINITY;
         largest = fmaxf(largest, fmaxf(scores[i].x, scores[i].y));
     }
-    largest = quad_reduce(largest, keep_larger());
+    largest = reduce_lanes<QUAD>(largest, keep_larger());
     const float decay = __expf(query.so_far.largest - largest);
     query.so_far = {largest, query.so_far.total * decay};
     UNROLL
@@ -54,6 +53,17 @@ DEVICE uint4 weigh(lane_query<size> &query, float2 *scores, uint32_t position, u
     return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
+/* Eight signed bytes, each times its scale. All else is in pairs of halves. */
+DEVICE uint4 bytes_to_halves(uint2 bytes, uint4 scales) {
+    constexpr uint32_t top = 0x64; /* under this byte, a half is 1024 plus its low byte */
+    constexpr uint32_t lift = 128, centre = (top << 8 | lift) * 0x00010001;
+    const auto pair = [=](uint32_t word, uint32_t choices, uint32_t scale) {
+        return scale_halves(__byte_perm(word ^ lift * EACH_BYTE, top, choices), centre, scale, 0);
+    };
+    return {pair(bytes.x, 0x4140, scales.x), pair(bytes.x, 0x4342, scales.y),
+            pair(bytes.y, 0x4140, scales.z), pair(bytes.y, 0x4342, scales.w)};
+}
+
 /* A lane's part of a strip's operand number `index`: size / 8 of keys, and as many of values. */
 template <uint32_t size> DEVICE uint4 load_operand(const __half *strip, uint32_t index) {
     return ((const uint4 *)strip)[index * WARP + threadIdx.x % WARP];
@@ -64,10 +74,10 @@ template <uint32_t size> DEVICE uint4 load_operand(const int8_t *strip, uint32_t
     const uint2 bytes = ((const uint2 *)strip)[index * WARP + lane];
     const __half *scales = tensor_layout<int8_t>::scales(strip, size, index * COLUMNS);
     if (index >= size / COLUMNS)
-        return bytes_to_halves<true>(bytes, ((const uint4 *)scales)[lane % QUAD], 0);
+        return bytes_to_halves(bytes, ((const uint4 *)scales)[lane % QUAD]);
     const uint32_t pair =
         ((const uint16_t *)scales)[index % QUAD * COLUMNS + lane / QUAD] * 0x10001U;
-    return bytes_to_halves<true>(bytes, {pair, pair, pair, pair}, 0);
+    return bytes_to_halves(bytes, {pair, pair, pair, pair});
 }
 
 /* Keeps those of two neighbouring halves that were stored; the others may hold anything. */
@@ -77,7 +87,7 @@ DEVICE uint32_t stored_mask(uint32_t position, uint32_t last) {
 
 template <uint32_t size, typename T>
 DEVICE void attend_tokens(lane_query<size> *queries, const T *strip, uint32_t position,
-                          uint32_t last_position, uint32_t window) {
+                          uint32_t last_position, uint32_t window, uint32_t first_value) {
     float2 scores[2][QUAD] = {};
     UNROLL
     for (uint32_t i = 0; i < size / TERMS; i++) {
@@ -90,8 +100,8 @@ DEVICE void attend_tokens(lane_query<size> *queries, const T *strip, uint32_t po
     const uint4 upper = weigh(queries[0], scores[0], position, window);
     const uint4 lower = weigh(queries[1], scores[1], position, window);
     UNROLL
-    for (uint32_t j = 0; j < size / COLUMNS; j++) {
-        const uint4 terms = load_operand<size>(strip, size / COLUMNS + j);
+    for (uint32_t j = 0; j < block_values<size> / COLUMNS; j++) {
+        const uint4 terms = load_operand<size>(strip, (size + first_value) / COLUMNS + j);
         multiply_halves(upper, lower,
                         {terms.x & stored_mask(position, last_position),
                          terms.y & stored_mask(position + 2, last_position),
@@ -102,16 +112,17 @@ DEVICE void attend_tokens(lane_query<size> *queries, const T *strip, uint32_t po
 }
 
 template <uint32_t size>
-DEVICE void store_query(const lane_query<size> &query, size_t head, float *out,
-                        const partials &parts) {
+DEVICE void store_query(const lane_query<size> &query, size_t head, uint32_t first_value,
+                        float *out, const partials &parts) {
     const bool is_final = parts.n_splits == 1;
     const size_t index = head * parts.n_splits + blockIdx.z;
-    float2 *sums = (float2 *)((is_final ? out : parts.sums) + index * size) + threadIdx.x % QUAD;
+    float2 *sums =
+        (float2 *)((is_final ? out : parts.sums) + index * size + first_value) + threadIdx.x % QUAD;
     const float factor = is_final ? 1 / query.so_far.total : 1;
     UNROLL
-    for (uint32_t j = 0; j < size / COLUMNS; j++)
+    for (uint32_t j = 0; j < block_values<size> / COLUMNS; j++)
         sums[j * QUAD] = {query.sums[j].x * factor, query.sums[j].y * factor};
-    if (!is_final && threadIdx.x % QUAD == 0)
+    if (!is_final && threadIdx.x % QUAD == 0 && first_value == 0)
         parts.softmaxes[index] = query.so_far;
 }
 
@@ -125,8 +136,12 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
         return;
     uint32_t position = range.first_strip(attention.window, TERMS);
     const auto *strip = range.fetch_strip<Layout>(attention, position);
+    const uint32_t first_value =
+        size > block_values<size>
+            ? blockIdx.x / n_tiles / attention.cache.n_kv_heads * block_values<size>
+            : 0;
     lane_query<size> queries[2] = {};
-    size_t heads[2];
+    uint32_t heads[2];
     UNROLL
     for (uint32_t i = 0; i < 2; i++) {
         const uint32_t query = min(threadIdx.x % WARP / QUAD + i * COLUMNS, range.n_queries - 1);
@@ -137,19 +152,20 @@ static __global__ void __launch_bounds__(MAX_WARPS *WARP, WARPS_PER_MULTIPROCESS
     await_earlier();
     UNROLL
     for (uint32_t i = 0; i < 2; i++)
-        load_query(queries[i], attention.queries + heads[i] * size, attention.scale);
+        load_query(queries[i], attention.queries + (size_t)heads[i] * size, attention.scale);
 
     NO_UNROLL
     for (; strip; position += parts.n_splits * TERMS) {
         const auto *next = range.fetch_strip<Layout>(attention, position + parts.n_splits * TERMS);
-        attend_tokens(queries, strip, position, range.run.last_position, attention.window);
+        attend_tokens(queries, strip, position, range.run.last_position, attention.window,
+                      first_value);
         strip = next;
     }
     UNROLL
     for (uint32_t i = 0; i < 2; i++) {
-        queries[i].so_far.total = quad_reduce(queries[i].so_far.total, add_values());
+        queries[i].so_far.total = reduce_lanes<QUAD>(queries[i].so_far.total, add_values());
         if (threadIdx.x % WARP / QUAD + i * COLUMNS < range.n_queries)
-            store_query(queries[i], heads[i], attention.out, parts);
+            store_query(queries[i], heads[i], first_value, attention.out, parts);
     }
 }
 
@@ -160,9 +176,11 @@ partials attend_on_tensor_cores(gpu_queue *queue, const gpu_attention &attention
     const partials parts =
         plan_splits(queue, attention, n_tiles, WARPS_PER_MULTIPROCESSOR / n_warps, &blocks);
     const auto kernel = with_tensor_layout(attention.cache, [&](auto layout) {
-        return attention.cache.head_size == 64 ? attend_in_registers<64, decltype(layout)>
-                                               : attend_in_registers<128, decltype(layout)>;
+        return attention.cache.head_size == 64    ? attend_in_registers<64, decltype(layout)>
+               : attention.cache.head_size == 128 ? attend_in_registers<128, decltype(layout)>
+                                                  : attend_in_registers<256, decltype(layout)>;
     });
+    blocks.x *= divide_up(attention.cache.head_size, block_values<256>);
     launch(queue, kernel, {blocks, n_warps * WARP}, attention, n_tiles, parts);
     return parts;
 }

@@ -6,10 +6,6 @@ constexpr uint32_t THREADS = 256;
 struct turn {
     uint32_t col, partner;
     float own, other;
-
-    __device__ float of(const float *x) const {
-        return partner == col ? x[col] : __fmul_rn(own, x[col]) + __fmul_rn(other, x[partner]);
-    }
 };
 
 DEVICE turn find_turn(const gpu_rope &rope, const gpu_row &row, uint32_t col) {
@@ -26,12 +22,32 @@ DEVICE turn find_turn(const gpu_rope &rope, const gpu_row &row, uint32_t col) {
     return {col, col + distance, cosine * rope.magnitude, -sine * rope.magnitude};
 }
 
-DEVICE void rotate_element(const gpu_rotation &rotation, const gpu_row &row, uint32_t col) {
+/* Awaits the earlier kernels. With a norm, a warp's columns are of one head. */
+DEVICE float rotated(const gpu_rotation &rotation, const gpu_row &row, uint32_t col) {
     const turn turn = find_turn(rotation.rope, row, col);
-    const size_t start = (size_t)blockIdx.y * rotation.width;
+    const float *x = rotation.x + (size_t)blockIdx.y * rotation.width,
+                *weight = rotation.norm.weight;
+    const uint32_t size = rotation.rope.head_size;
+    const float2 weights =
+        weight ? float2{weight[col % size], weight[turn.partner % size]} : float2{1, 1};
     await_earlier();
+    const float own = x[col], other = x[turn.partner];
+    float scale = 1;
+    if (weight) {
+        float squares = 0;
+        for (uint32_t i = col / size * size + col % WARP; i < (col / size + 1) * size; i += WARP)
+            squares = fmaf(x[i], x[i], squares);
+        scale = 1 / sqrtf(warp_reduce(squares, add_values()) / size + rotation.norm.epsilon);
+    }
+    const float normed = own * scale * weights.x;
+    return turn.partner == col
+               ? normed
+               : __fmul_rn(turn.own, normed) + __fmul_rn(turn.other, other * scale * weights.y);
+}
+
+DEVICE void rotate_element(const gpu_rotation &rotation, const gpu_row &row, uint32_t col) {
     if (col < rotation.width)
-        rotation.out[start + col] = turn.of(rotation.x + start);
+        rotation.out[(size_t)blockIdx.y * rotation.width + col] = rotated(rotation, row, col);
 }
 
 static __global__ void rotate(gpu_rows rows, gpu_rotation rotation) {
@@ -48,11 +64,13 @@ template <typename T> DEVICE void put(float value, T *place, __half *) {
     *place = T(value);
 }
 
+/* A warp's 32 values become 8 bits with one scale. Magnitudes sort as their bits do, with NaN on
+ * top, so that it reaches the scale. */
 DEVICE void put(float value, int8_t *place, __half *scale) {
-    const rounded own = round_in_warp(value);
-    *place = (int8_t)own.quant;
+    const float largest = __int_as_float(warp_reduce(__float_as_int(fabsf(value)), keep_larger()));
+    *place = (int8_t)(largest > 1e-34F ? __float2int_rn(value * (127 / largest)) : 0);
     if (threadIdx.x % WARP == 0)
-        *scale = __half(own.scale);
+        *scale = __half(largest / 127);
 }
 
 /* A row's first threads take a key and a value each, and the rest a query. */
@@ -66,9 +84,7 @@ template <typename Layout> static __global__ void store_row(gpu_rows rows, gpu_s
     const uint32_t page = page_at(rows, row.sequence, row.table, row.position);
     const uint32_t token = row.position % Layout::strip;
     const uint32_t head = col / head_size, dimension = col % head_size;
-    const turn turn = find_turn(store.key_rope, row, col);
-    await_earlier();
-    const float key = turn.of(store.keys + (size_t)blockIdx.y * width);
+    const float key = rotated(store.keys, row, col);
     const float value = store.values[(size_t)blockIdx.y * width + col];
     auto *keys = Layout::keys(store.cache, page, head, row.position);
     const uint32_t column = Layout::key_column(token);

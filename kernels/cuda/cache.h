@@ -1,7 +1,7 @@
 /* Positions: rotating by them, and keeping keys and values at them. */
 #pragma once
 
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/input.h"
 #include "kernels/format.h"
 
 enum { GPU_PAGE_TOKENS = 64 };
@@ -17,7 +17,7 @@ struct gpu_cache {
 static inline bool gpu_suits_tensor_cores(const struct gpu_queue *queue,
                                           const struct gpu_cache *cache) {
     return queue->has_tensor_cores && cache->format != FORMAT_F32 &&
-           (cache->head_size == 64 || cache->head_size == 128);
+           (cache->head_size == 64 || cache->head_size == 128 || cache->head_size == 256);
 }
 
 static inline size_t gpu_page_bytes(const struct gpu_cache *cache) {
@@ -52,6 +52,7 @@ struct gpu_rotation {
     float *out;
     uint32_t width; /* 0: there is nothing to rotate */
     struct gpu_rope rope;
+    struct gpu_norm norm; /* of each head, before it turns; its size is a multiple of 32 */
 };
 
 void gpu_rotate(struct gpu_queue *queue, const struct gpu_rows *rows,
@@ -60,9 +61,8 @@ void gpu_rotate(struct gpu_queue *queue, const struct gpu_rows *rows,
 /* Stores each row's keys, rotated, and values. It rotates the queries in the same kernel. */
 struct gpu_store_args {
     struct gpu_cache cache;
-    const float *keys, *values;
-    struct gpu_rope key_rope;
-    struct gpu_rotation queries;
+    struct gpu_rotation keys, queries; /* the former has no `out` */
+    const float *values;
 };
 
 void gpu_store(struct gpu_queue *queue, const struct gpu_rows *rows,

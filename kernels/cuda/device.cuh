@@ -15,7 +15,8 @@ extern "C" {
 #include "kernels/cuda/instructions.cuh"
 #endif
 
-constexpr uint32_t WARP = 32, ALL_LANES = 0xFFFFFFFF, EACH_BYTE = 0x01010101;
+constexpr size_t FREE_SHARED_BYTES = 46 << 10; /* a launch must ask for more beforehand */
+constexpr uint32_t WARP = 32, QUAD = 4, ALL_LANES = 0xFFFFFFFF, EACH_BYTE = 0x01010101;
 
 struct launch_shape {
     dim3 blocks, threads;
@@ -30,6 +31,9 @@ static void launch(gpu_queue *queue, void (*kernel)(Parameters...), launch_shape
     overlap.val.programmaticStreamSerializationAllowed = 1;
     const cudaLaunchConfig_t config = {shape.blocks,  shape.threads, shape.shared_bytes,
                                        queue->stream, &overlap,      queue->overlaps};
+    if (shape.shared_bytes > FREE_SHARED_BYTES)
+        gpu_check(queue, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                              (int)queue->shared_bytes));
     if (!queue->failure && shape.blocks.x && shape.blocks.y)
         gpu_check(queue, cudaLaunchKernelEx(&config, kernel, arguments...));
 }
@@ -43,6 +47,11 @@ DEVICE uint32_t grid_thread() {
     return blockIdx.x * blockDim.x + threadIdx.x;
 }
 
+/* Through a shuffle, the compiler knows that all lanes agree, and saves their registers. */
+DEVICE uint32_t block_warp() {
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+}
+
 struct add_values {
     template <typename T> __device__ T operator()(T a, T b) const { return a + b; }
 };
@@ -52,19 +61,21 @@ struct keep_larger {
     __device__ int operator()(int a, int b) const { return max(a, b); }
 };
 
-/* All threads of the warp, or of the block, take part and get the result. */
-template <typename T, typename Combine> DEVICE T warp_reduce(T value, Combine combine) {
+/* All threads of the warp, or of the block, take part and get the result. The first has one result
+ * for every `n_lanes`. */
+template <uint32_t n_lanes, typename T, typename Combine>
+DEVICE T reduce_lanes(T value, Combine combine) {
     UNROLL
-    for (uint32_t distance = WARP / 2; distance; distance /= 2)
+    for (uint32_t distance = n_lanes / 2; distance; distance /= 2)
         value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
 
-#if __CUDA_ARCH__ >= 800
-DEVICE int warp_reduce(int value, add_values) {
-    return __reduce_add_sync(ALL_LANES, value);
+template <typename T, typename Combine> DEVICE T warp_reduce(T value, Combine combine) {
+    return reduce_lanes<WARP>(value, combine);
 }
 
+#if __CUDA_ARCH__ >= 800
 DEVICE int warp_reduce(int value, keep_larger) {
     return __reduce_max_sync(ALL_LANES, value);
 }
@@ -103,27 +114,6 @@ DEVICE uint4 to_half_octet(const float *x, float factor) {
             to_half_pair(x[4] * factor, x[5] * factor), to_half_pair(x[6] * factor, x[7] * factor)};
 }
 
-/* Eight bytes, each times its scale and plus the offset. All else is in pairs of halves. */
-template <bool is_signed> DEVICE uint4 bytes_to_halves(uint2 bytes, uint4 scales, uint32_t offset) {
-    constexpr uint32_t top = 0x64; /* under this byte, a half is 1024 plus its low byte */
-    constexpr uint32_t lift = is_signed ? 128 : 0, centre = (top << 8 | lift) * 0x00010001;
-    const auto pair = [=](uint32_t word, uint32_t choices, uint32_t scale) {
-        return scale_halves(__byte_perm(word ^ lift * EACH_BYTE, top, choices), centre, scale,
-                            offset);
-    };
-    return {pair(bytes.x, 0x4140, scales.x), pair(bytes.x, 0x4342, scales.y),
-            pair(bytes.y, 0x4140, scales.z), pair(bytes.y, 0x4342, scales.w)};
-}
-
-/* A warp's 32 values as 8 bits with one scale. */
-struct rounded {
-    int quant;
-    float scale;
-};
-
-DEVICE rounded round_in_warp(float value) {
-    /* Magnitudes sort as their bits do, with NaN on top, so that it reaches the scale. */
-    const float largest = __int_as_float(warp_reduce(__float_as_int(fabsf(value)), keep_larger()));
-    const float scale = largest / 127;
-    return {scale > 1e-36F ? __float2int_rn(value * (127 / largest)) : 0, scale};
+DEVICE float sigmoid(float x) {
+    return 1 / (1 + expf(-x));
 }

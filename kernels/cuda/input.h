@@ -1,36 +1,28 @@
-/* Activations in the forms that products read. */
+/* What a product multiplies: rows of floats, which it may normalise on the way. */
 #pragma once
 
 #include "kernels/cuda/queue.h"
 
-/* The most rows of a gpu_input, the most for which dots beat tensor cores, and the most of
- * interleaved halves. */
-enum { GPU_FEW_ROWS = 16, GPU_FEWEST_ROWS = 4, GPU_BATCH_ROWS = 32 };
+/* In a step of up to so many rows, a row's result has the same bits whatever the others are. */
+enum { GPU_BATCH_ROWS = 32 };
 
-/* Each form is NULL if no matrix needs it, and otherwise has gpu_input_bytes of room. */
+/* With a `weight`, x stands for x / sqrt(mean(x^2) + epsilon) * weight. */
+struct gpu_norm {
+    const float *weight;
+    float epsilon;
+};
+
 struct gpu_input {
-    void *quants;  /* for quantised matrices: 8 bits, with a scale for every 32 */
-    float *floats; /* for the others */
+    const float *x;
     uint32_t n_rows, n_cols;
+    struct gpu_norm norm;
+    bool outlasts_product; /* no result takes the place of x, so it need not be copied first */
 };
 
-size_t gpu_input_bytes(size_t n_rows, size_t n_cols, bool is_quantised);
-
-void gpu_prepare(struct gpu_queue *queue, const float *rows, const struct gpu_input *input);
-
-/* Rows as halves, each divided by its own power of two, so that no activation overflows. */
-struct gpu_halves {
-    void *halves;  /* gpu_halves_bytes of room */
-    float *scales; /* n_rows */
-    uint32_t n_rows, n_cols;
-    bool is_interleaved; /* otherwise the rows are gpu_halves_stride apart */
+/* Where a product may put its input in the form that it reads. */
+struct gpu_input_room {
+    void *values;  /* gpu_input_bytes */
+    float *scales; /* one for each row */
 };
 
-static inline size_t gpu_halves_stride(size_t n_cols) {
-    return (n_cols + 7) / 8 * 8;
-}
-
-/* Enough for either layout. */
-size_t gpu_halves_bytes(size_t n_rows, size_t n_cols);
-
-void gpu_to_halves(struct gpu_queue *queue, const float *rows, const struct gpu_halves *input);
+size_t gpu_input_bytes(size_t n_rows, size_t n_cols);

@@ -2,16 +2,18 @@ cuda_sources = files(
     'attention.cu',
     'attention_plain.cu',
     'attention_tensor.cu',
-    'blas.cu',
     'cache.cu',
     'experts.cu',
-    'input.cu',
     'logits.cu',
     'matrix.cu',
     'product.cu',
-    'product_dots.cu',
-    'product_tensors.cu',
+    'recurrent.cu',
     'rows.cu',
+    'staged.cu',
+    'staged_many.cu',
+    'streamed.cu',
+    'streamed_floats.cu',
+    'streamed_halves.cu',
 )
 
 # nvcc runs as a plain program, since Meson's own CUDA support lags behind the toolkit's releases.
@@ -41,8 +43,7 @@ fs = import('fs')
 toolkit = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()))
 cuda_library_folders = [toolkit / 'lib64', toolkit / 'lib']
 cudart = cc.find_library('cudart_static', dirs: cuda_library_folders, required: get_option('cuda'))
-cublas = cc.find_library('cublas', dirs: cuda_library_folders, required: get_option('cuda'))
-has_cuda = cudart.found() and cublas.found()
+has_cuda = cudart.found()
 if not has_cuda
     subdir_done()
 endif
@@ -53,13 +54,16 @@ if get_option('werror')
     nvcc_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
 architectures = get_option('gpu_architectures')
-if architectures == ['90'] # the one that the kernels are tuned for
+if architectures == ['90a'] # the one that the kernels are tuned for
     nvcc_flags += '-Xptxas=--warn-on-spills'
 endif
 foreach architecture : architectures
-    nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+    target = architecture == '90' ? '90a' : architecture # with the instructions that only it has
+    nvcc_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(target)
 endforeach
-nvcc_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+if not architectures[-1].endswith('a') # such code is for one GPU alone
+    nvcc_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+endif
 
 ccache = find_program('ccache', required: false) # as Meson does for C
 if ccache.found()
@@ -79,5 +83,5 @@ cuda_runtime = declare_dependency(
 )
 cuda_kernels = declare_dependency(
     sources: compile_cuda.process(cuda_sources),
-    dependencies: [cuda_runtime, cublas],
+    dependencies: cuda_runtime,
 )

@@ -11,6 +11,7 @@ struct gpu_queue {
     cudaStream_t stream;
     uint32_t n_multiprocessors;
     size_t l2_bytes;
+    size_t shared_bytes; /* the most that a launch may ask for */
     bool overlaps; /* a kernel may start, and fetch its weights, while the one before it runs */
     bool has_tensor_cores;
     void *scratch; /* for use within one gpu_ call */

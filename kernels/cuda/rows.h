@@ -3,17 +3,15 @@
 
 #include "kernels/cuda/input.h"
 
-/* out = x / sqrt(mean(x^2) + epsilon) * weight, on each run of `length`. */
-struct gpu_norm_args {
-    const float *x, *weight;
-    float *out;
-    uint32_t n_runs, length;
-    float epsilon;
+/* A factor for each value, or for each row: the sigmoid of its gate, or silu of it. */
+struct gpu_modulation {
+    const float *gates;
+    bool has_one_gate, is_silu;
 };
 
-/* Also fills the forms that `prepared` has, which needs each run to be a row. */
-void gpu_norm(struct gpu_queue *queue, const struct gpu_norm_args *norm,
-              const struct gpu_input *prepared);
+/* Each run by itself. `by` has a gate for each value, or none. */
+void gpu_normalise(struct gpu_queue *queue, const float *x, const struct gpu_norm *norm,
+                   const struct gpu_modulation *by, uint32_t n_runs, uint32_t length, float *out);
 
 void gpu_add(struct gpu_queue *queue, const float *a, const float *b, uint32_t n_rows,
              uint32_t width, float *out);
@@ -29,3 +27,15 @@ void gpu_pick(struct gpu_queue *queue, const float *x, const uint32_t *picks, ui
 /* Each row of `x` goes to column `first_col` of a row of `out`, and zeros go around it. */
 void gpu_pad(struct gpu_queue *queue, const float *x, uint32_t n_rows, uint32_t width,
              uint32_t first_col, uint32_t out_width, float *out);
+
+/* `count` from `first` on, in every `period`. */
+struct gpu_columns {
+    uint32_t period, first, count;
+};
+
+/* `width` is that of `out`. */
+void gpu_slice(struct gpu_queue *queue, const float *x, const struct gpu_columns *columns,
+               uint32_t n_rows, uint32_t width, float *out);
+
+void gpu_modulate(struct gpu_queue *queue, const float *x, const struct gpu_modulation *by,
+                  uint32_t n_rows, uint32_t width, float *out);

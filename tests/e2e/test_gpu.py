@@ -16,6 +16,7 @@ from workers import Worker
 FOLDER = BUILD / "tests" / "gpu" / "emulation"
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."  # more than a batch of tokens
 TENSOR_GPU, OLD_GPU = "0", "1"
+GROUPS = "products rows attention experts recurrent logits models batches refusals".split()
 
 pytestmark = pytest.mark.skipif(
     not (FOLDER / "sound.so").exists(), reason="the emulation needs a C++ compiler with ASan"
@@ -65,8 +66,7 @@ def assert_near_the_cpu(model, *flags, env=None, bound=0.2):
 
 @pytest.mark.parametrize(
     ("gpu", "group"),
-    [(TENSOR_GPU, name) for name in ("products", "rows", "attention", "logits", "refusals")]
-    + [(TENSOR_GPU, "experts"), (TENSOR_GPU, "models"), (OLD_GPU, "models")],
+    [(TENSOR_GPU, name) for name in GROUPS] + [(OLD_GPU, "models"), (OLD_GPU, "experts")],
 )
 def test_kernels_agree_with_scalar(gpu, group):
     done = check(group, emulated(gpu))
@@ -107,6 +107,21 @@ def test_a_worker_runs_a_model_on_its_gpu(arch, mix, bound):
     with Worker("-d", "CUDA0", env=emulated()) as worker:
         plan = assert_near_the_cpu(small_model(arch, mix), "--rpc", worker.address, bound=bound)
     assert plan == {worker.address: [0, 1, "output"]}
+
+
+@pytest.mark.parametrize("arch", ["qwen35moe", "qwen3next"])
+def test_a_hybrid_model_runs_on_a_gpu(arch):
+    model = tiny_model(arch, "f16", experts=2)
+    plan = assert_near_the_cpu(model, env=emulated(), bound=0.02)
+    assert plan == {"local/CUDA0": [0, 1, 2, 3, "output"]}
+
+
+def test_a_gpu_gives_the_same_bits_in_steps_of_any_few_rows():
+    alone, together = (
+        answer(small_model(), "a prompt", 2, "-ub", rows, env=emulated()) for rows in (1, 32)
+    )
+    assert list(alone.plan) == ["local/CUDA0"]
+    assert_identical(alone, together)
 
 
 def test_a_gpu_takes_part_in_a_tensor_split():
@@ -223,15 +238,15 @@ def test_a_server_shares_pages_enforces_a_format_and_embeds_on_a_gpu():
 
 
 @pytest.mark.parametrize("flags", ["", "-ngl 1", "-ts 1", "-sm tensor"])
-def test_a_model_with_operations_that_gpus_lack_runs_on_the_cpu(flags):
+def test_a_model_with_an_operation_that_a_gpu_lacks_runs_on_the_cpu(flags):
     model = tiny_model("qwen35moe")
-    found = answer(model, PROMPT, 4, *flags.split(), env=emulated())
+    found = answer(model, PROMPT, 4, *flags.split(), env=emulated(module="no-modulate"))
     assert_identical(found, answer(model, PROMPT, 4))
     assert list(found.plan) == ["local"]
-    assert re.search(r"local/CUDA0 is left out: it lacks the operations .*delta net", found.log)
+    assert re.search(r"local/CUDA0 is left out: it lacks the operation modulate", found.log)
 
 
 def test_a_worker_whose_gpu_is_left_out_is_told_of_its_cpu():
-    with Worker(env=emulated()) as worker:
+    with Worker(env=emulated(module="no-modulate")) as worker:
         log = answer(tiny_model("qwen35moe"), PROMPT, 1, "--rpc", worker.address).log
-    assert "delta net; rpc-server -d CPU would offer that machine's CPU" in log
+    assert "modulate; rpc-server -d CPU would offer that machine's CPU" in log

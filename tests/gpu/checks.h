@@ -13,14 +13,20 @@ void check_products(struct bench *bench);
 void check_rows(struct bench *bench);
 void check_attention(struct bench *bench);
 void check_experts(struct bench *bench);
+void check_recurrent(struct bench *bench);
+void check_batches(struct bench *bench);
 void check_logits(struct bench *bench);
 void check_models(struct bench *bench);
 void check_refusals(struct bench *bench);
 
 /* Prints and returns the first GPU's bytes read plus bytes written, in a second of copying. */
 double copy_bandwidth(void);
+/* The seconds that cuBLAS takes for a product of halves, with sums in F32. NULL without cuBLAS. */
+__attribute__((weak)) double blas_seconds(int n_rows, int n_cols, int n_tokens);
 double median(double *seconds, size_t n);
 
 /* These print tables. */
 void time_products(struct bench *bench);
-void time_models(struct bench *bench);
+void time_dense(struct bench *bench);
+void time_mixture(struct bench *bench);
+void time_hybrid(struct bench *bench);

@@ -17,9 +17,11 @@ static const struct group {
 } groups[] = {
     {"products", check_products, false},   {"rows", check_rows, false},
     {"attention", check_attention, false}, {"experts", check_experts, false},
+    {"recurrent", check_recurrent, false}, {"batches", check_batches, false},
     {"logits", check_logits, false},       {"models", check_models, false},
     {"refusals", check_refusals, false},   {"time-products", time_products, true},
-    {"time-models", time_models, true},
+    {"time-dense", time_dense, true},      {"time-mixture", time_mixture, true},
+    {"time-hybrid", time_hybrid, true},
 };
 
 static bool choose_group(const char *name, bool *chosen) {

@@ -5,17 +5,18 @@ else
 endif
 gpu_checks = static_library(
     'gpu_checks',
-    files('experts.c', 'main.c', 'model.c', 'operations.c', 'rig.c', 'timing.c'),
+    files('experts.c', 'main.c', 'model.c', 'operations.c', 'recurrent.c', 'rig.c', 'timing.c', 'whole.c'),
     dependencies: [core, cuda_headers],
     build_by_default: false,
 )
 
 if has_cuda
+    cublas = cc.find_library('cublas', dirs: cuda_library_folders, required: false)
     check_gpu = executable(
         'check_gpu',
-        'bandwidth.c',
+        ['bandwidth.c'] + (cublas.found() ? ['blas.c'] : []),
         link_whole: gpu_checks,
-        dependencies: [core, cuda_runtime],
+        dependencies: [core, cuda_runtime, cublas],
     )
     test(
         'gpu',

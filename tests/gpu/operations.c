@@ -28,25 +28,15 @@ static void draw_exact_input(struct rig *rig) {
     }
 }
 
-static void compare_products(struct rig *rig, uint32_t width) {
-    static const uint32_t row_counts[] = {1,
-                                          1,
-                                          1,
-                                          GPU_FEWEST_ROWS,
-                                          5,
-                                          11,
-                                          GPU_BATCH_ROWS,
-                                          GPU_BATCH_ROWS + 1,
-                                          8,
-                                          9,
-                                          GPU_FEW_ROWS,
-                                          GPU_FEW_ROWS + 1,
-                                          70};
-    enum { N_BRIEF = 8 };
+/* `few_tolerance` holds for steps of few rows. */
+static void compare_products(struct rig *rig, uint32_t width, double few_tolerance) {
+    static const uint32_t row_counts[] = {
+        1, 1, 1, 5, 11, GPU_BATCH_ROWS, GPU_BATCH_ROWS + 1, 2, 8, 9, 16, 17, 70, 200};
+    enum { N_BRIEF = 7 };
     for (size_t i = 0; i < (rig->bench->is_brief ? N_BRIEF : COUNT_OF(row_counts)); i++) {
         rig_rows(rig, 0, row_counts[i]);
         draw_exact_input(rig);
-        rig_compare(rig, width, row_counts[i] > GPU_FEWEST_ROWS ? HALF_TOLERANCE : FLOAT_TOLERANCE);
+        rig_compare(rig, width, row_counts[i] > GPU_BATCH_ROWS ? HALF_TOLERANCE : few_tolerance);
     }
     rig_free(rig);
 }
@@ -59,27 +49,29 @@ static uint32_t product(struct rig *rig, uint32_t format, uint32_t width, bool h
 static void check_format(struct bench *bench, const struct format *format, uint32_t width,
                          uint32_t n_cols) {
     const uint32_t id = format_id(format), other = n_cols % 32 ? FORMAT_F32 : FORMAT_Q8_0;
-    struct rig *rig = rig_new(bench, n_cols, 4, "%s product %u x %u", format->name, width, n_cols);
+    const double tolerance = format_is_quantised(format) ? HALF_TOLERANCE : FLOAT_TOLERANCE;
+    const double mixed_tolerance = n_cols % 32 ? tolerance : HALF_TOLERANCE;
+    struct rig *rig = rig_new(bench, n_cols, 8, "%s product %u x %u", format->name, width, n_cols);
     product(rig, id, width, false);
-    compare_products(rig, width);
+    compare_products(rig, width, tolerance);
 
-    rig = rig_new(bench, n_cols, 4, "%s gate %u x %u", format->name, width, n_cols);
+    rig = rig_new(bench, n_cols, 8, "%s gate %u x %u", format->name, width, n_cols);
     struct op gate = {.kind = OP_GATE};
     for (uint32_t i = 0; i < 4; i += 2) {
         gate.weights[i] = rig_matrix(rig, i && width % 2 ? other : id, width, n_cols);
         gate.weights[i + 1] = width % 2 ? rig_vector(rig, width) : HANDLE_NONE;
     }
     rig_op(rig, gate);
-    compare_products(rig, width);
+    compare_products(rig, width, width % 2 ? mixed_tolerance : tolerance);
 
-    rig = rig_new(bench, n_cols, 4, "%s fused products %u x %u", format->name, width, n_cols);
+    rig = rig_new(bench, n_cols, 8, "%s fused products %u x %u", format->name, width, n_cols);
     const uint32_t first = product(rig, id, width, true), second = product(rig, other, width, true);
     const uint32_t third = product(rig, id, width, false);
     uint32_t sum = RIG_OP(rig, OP_ADD, .inputs = {first, second});
     sum = RIG_OP(rig, OP_ADD, .inputs = {sum, third});
     const uint32_t last = product(rig, id, width, true);
     RIG_OP(rig, OP_ADD, .inputs = {sum, last});
-    compare_products(rig, width);
+    compare_products(rig, width, mixed_tolerance);
 }
 
 void check_products(struct bench *bench) {
@@ -90,12 +82,17 @@ void check_products(struct bench *bench) {
         check_format(bench, format, 37, 3 * format->block_size);
         check_format(bench, format, bench->is_brief ? 16 : 136, 4352 + format->block_size);
     }
-    if (!bench->is_brief) { /* as halves, it is larger than the scratch memory */
-        struct rig *rig = rig_new(bench, 4096, 4, "a product in strips");
-        product(rig, FORMAT_Q4_K, 33001, true);
-        rig_rows(rig, 0, GPU_BATCH_ROWS + 1);
-        draw_exact_input(rig);
-        rig_compare(rig, 33001, HALF_TOLERANCE);
+    /* Enough blocks for the larger kinds, and an input that shared memory cannot hold. */
+    const uint32_t sizes[][2] = {{bench->is_brief ? 1700 : 70001, 256}, {400, 512}, {16, 20736}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        const uint32_t width = sizes[i][0] * (i == 1 && !bench->is_brief ? 20 : 1);
+        struct rig *rig = rig_new(bench, sizes[i][1], 8, "a product of %u rows", width);
+        product(rig, FORMAT_Q4_K, width, true);
+        for (uint32_t n_rows = 1; n_rows < 200; n_rows += 129) {
+            rig_rows(rig, 0, n_rows);
+            draw_exact_input(rig);
+            rig_compare(rig, width, HALF_TOLERANCE);
+        }
         rig_free(rig);
     }
 }
@@ -130,6 +127,16 @@ void check_rows(struct bench *bench) {
     struct rig *capped = rig_new(bench, 300, 8, "a cap");
     RIG_OP(capped, OP_CAP, .cap.limit = 0.7F);
     compare_rows(capped, 300);
+    for (uint32_t count = 1; count <= 300; count += 299) {
+        struct rig *rig = rig_new(bench, 900, 8, "slices, and gates of %u", count);
+        const uint32_t x = RIG_OP(rig, OP_SLICE, .slice = {.period = 90, .first = 7, .count = 30});
+        const uint32_t gate =
+            RIG_OP(rig, OP_SLICE, .slice = {.period = 900, .first = 11, .count = count});
+        const uint32_t y =
+            RIG_OP(rig, OP_MODULATE, .inputs = {x, gate}, .modulate.function = MODULATE_SILU);
+        RIG_OP(rig, OP_MODULATE, .inputs = {y, gate}, .modulate.function = MODULATE_SIGMOID);
+        compare_rows(rig, 300);
+    }
     for (uint32_t id = 0; id < ACTIVATION_COUNT; id++) {
         struct rig *rig = rig_new(bench, 16, 8, "activation %u", id);
         uint32_t x = 0;
@@ -193,7 +200,7 @@ static void check_heads(struct bench *bench, uint32_t format, uint32_t n_heads, 
     struct rig *rig = rig_new(bench, 1, 96, "attention of %u on %u heads of %u in %s, window %u",
                               n_heads, n_kv_heads, size, format_get(format)->name, window);
     const uint32_t width = n_heads * size;
-    const bool is_in_halves = format != FORMAT_F32 && (size == 64 || size == 128);
+    const bool is_in_halves = format != FORMAT_F32 && (size == 64 || size == 128 || size == 256);
     const double tolerance = is_in_halves ? HALF_TOLERANCE : FLOAT_TOLERANCE;
     struct op attention = {.kind = OP_ATTENTION,
                            .attention = {.scale = 2 / sqrtf((float)size), .window = window}};
@@ -231,7 +238,8 @@ static void check_heads(struct bench *bench, uint32_t format, uint32_t n_heads, 
 void check_attention(struct bench *bench) {
     static const uint32_t shapes[][3] = {{14, 2, 128}, {9, 3, 64},  {3, 3, 16},
                                          {20, 1, 80},  {2, 1, 256}, {4, 2, 512}};
-    static const uint32_t brief_shapes[][3] = {{3, 1, 128}, {4, 2, 64}, {3, 3, 16}, {1, 1, 288}};
+    static const uint32_t brief_shapes[][3] = {
+        {3, 1, 128}, {1, 1, 256}, {4, 2, 64}, {3, 3, 16}, {1, 1, 288}};
     for (size_t i = 0; i < (bench->is_brief ? COUNT_OF(brief_shapes) : COUNT_OF(shapes)); i++) {
         const uint32_t *shape = bench->is_brief ? brief_shapes[i] : shapes[i];
         check_heads(bench, FORMAT_F16, shape[0], shape[1], shape[2], 0);
@@ -294,45 +302,10 @@ void check_logits(struct bench *bench) {
     }
 }
 
-static void expect_lacking(struct rig *rig, struct op op, const char *message) {
-    struct op ops[] = {{.kind = OP_ROUTE, .route.n_used = 1}, op};
-    struct segment segment = rig->segment;
-    segment.ops = ops;
-    segment.n_ops = segment.outputs[PORT_RESIDUAL] = COUNT_OF(ops);
-    struct error err = {""};
-    rig_expect(rig,
-               !executor_add_segment(rig->executors[GPU], 2, &segment, &err) &&
-                   strstr(err.message, message),
-               "it said \"%s\", not \"%s\"", err.message, message);
-}
-
-static void check_lacking_operations(struct rig *rig) {
-    const uint32_t width = rig->segment.input_width;
-    expect_lacking(rig, (struct op){.kind = OP_MODULATE},
-                   "CUDA0 cannot run operation 1 (modulate)");
-    const struct op fused = {.kind = OP_EXPERTS,
-                             .inputs = {[EXPERTS_ROUTES] = 1},
-                             .weights = {[GATE_MATRIX] = rig_matrix(rig, FORMAT_F32, 32, width),
-                                         [DOWN_MATRIX] = rig_matrix(rig, FORMAT_F32, width, 16)},
-                             .experts.is_fused = true};
-    expect_lacking(rig, fused, "CUDA0 cannot run operation 1 (fused experts)");
-    const struct state_shape slots = {.kind = STATE_RECURRENT,
-                                      .format = FORMAT_F32,
-                                      .n_heads = 1,
-                                      .key_size = 3,
-                                      .value_size = width,
-                                      .n_blocks = 2};
-    struct error err = {""};
-    rig_expect(rig,
-               !executor_add_state(rig->executors[GPU], 1, &slots, &err) &&
-                   strstr(err.message, "CUDA0 keeps no recurrent state"),
-               "it said \"%s\"", err.message);
-}
-
 /* Each leaves the GPU usable. */
 void check_refusals(struct bench *bench) {
     enum { FORMAT_Q8_1 = 9 }; /* for activations only */
-    struct rig *rig = rig_new(bench, 64, 4, "refusals");
+    struct rig *rig = rig_new(bench, 64, 8, "refusals");
     struct backend *gpu = bench->backends[GPU];
     const struct state_shape terabytes = {.kind = STATE_PAGED,
                                           .format = FORMAT_F32,
@@ -347,7 +320,6 @@ void check_refusals(struct bench *bench) {
     rig_expect(rig, !gpu->ops->weight_new(gpu, &unknown, &err), "a weight of Q8_1 was made");
     rig_expect(rig, strstr(err.message, "CUDA0 cannot run the type Q8_1"), "it said \"%s\"",
                err.message);
-    check_lacking_operations(rig);
     product(rig, FORMAT_Q8_0, 64, false);
-    compare_products(rig, 64);
+    compare_products(rig, 64, HALF_TOLERANCE);
 }

@@ -8,7 +8,7 @@
 #include "kernels/numbers.h"
 #include "tests/random.h"
 
-enum { SEGMENT = 1, WRITE_ROWS = 1024, SPARE_BLOCKS = 4096 };
+enum { SEGMENT = 1, WRITE_ROWS = 1024, SPARE_BLOCKS = 4096, SEQUENCE_SLOTS = 3 };
 
 static int n_sides(const struct rig *rig) {
     return rig->bench->backends[CPU] ? N_SIDES : 1;
@@ -48,8 +48,11 @@ struct rig *rig_new(struct bench *bench, uint32_t input_width, uint32_t n_pages,
                                                .n_pages = n_pages},
                                     .input_width = input_width,
                                     .ops = rig->ops};
-    rig->step = (struct step){
-        .rows = rig->rows, .outputs = rig->outputs, .changes = rig->changes, .copies = rig->copies};
+    rig->step = (struct step){.rows = rig->rows,
+                              .outputs = rig->outputs,
+                              .changes = rig->changes,
+                              .copies = rig->copies,
+                              .runs = rig->runs};
     rig->input = allocate(sizeof(float) * RIG_MAX_ROWS * input_width);
     random_floats(&rig->seed, rig->input, (size_t)RIG_MAX_ROWS * input_width, 1);
     struct error err;
@@ -67,6 +70,23 @@ void rig_free(struct rig *rig) {
     free(rig);
 }
 
+static uint32_t new_weight(struct rig *rig, struct weight_shape shape) {
+    struct error err;
+    const uint32_t handle = ++rig->n_weights;
+    for (int side = 0; side < n_sides(rig); side++)
+        require(executor_add_weight(rig->executors[side], handle, &shape, &err), rig->name, &err);
+    return handle;
+}
+
+static void write_rows(struct rig *rig, uint32_t handle, uint32_t first_row, const void *rows,
+                       size_t bytes) {
+    struct error err;
+    for (int side = 0; side < n_sides(rig); side++)
+        require(executor_write_weight(rig->executors[side], handle, first_row, rows, bytes, &err),
+                rig->name, &err);
+    rig->weight_bytes += bytes;
+}
+
 /* Each write is another window on the same random blocks, so that a large model is quickly made. */
 static uint32_t add_weight(struct rig *rig, struct weight_shape shape, float scale) {
     const struct format *format = format_get(shape.format);
@@ -75,18 +95,11 @@ static uint32_t add_weight(struct rig *rig, struct weight_shape shape, float sca
                             (size_t)SPARE_BLOCKS * format->block_size;
     char *blocks = allocate(format_bytes(format, n_values));
     random_weights(&rig->seed, format, n_values, scale, -1, blocks);
-    struct error err;
-    const uint32_t handle = ++rig->n_weights;
-    for (int side = 0; side < n_sides(rig); side++)
-        require(executor_add_weight(rig->executors[side], handle, &shape, &err), rig->name, &err);
-    for (uint32_t row = 0; row < shape.n_rows; row += WRITE_ROWS) {
-        const char *rows = blocks + random_below(&rig->seed, SPARE_BLOCKS) * format->block_bytes;
-        const size_t bytes = min_size(shape.n_rows - row, WRITE_ROWS) * row_bytes;
-        for (int side = 0; side < n_sides(rig); side++)
-            require(executor_write_weight(rig->executors[side], handle, row, rows, bytes, &err),
-                    rig->name, &err);
-        rig->weight_bytes += bytes;
-    }
+    const uint32_t handle = new_weight(rig, shape);
+    for (uint32_t row = 0; row < shape.n_rows; row += WRITE_ROWS)
+        write_rows(rig, handle, row,
+                   blocks + random_below(&rig->seed, SPARE_BLOCKS) * format->block_bytes,
+                   min_size(shape.n_rows - row, WRITE_ROWS) * row_bytes);
     free(blocks);
     return handle;
 }
@@ -100,6 +113,36 @@ uint32_t rig_vector(struct rig *rig, uint32_t length) {
     return add_weight(rig, (struct weight_shape){WEIGHT_VECTOR, FORMAT_F32, 1, length}, 1.5F);
 }
 
+uint32_t rig_rates(struct rig *rig, uint32_t length) {
+    const uint32_t handle = new_weight(
+        rig, (struct weight_shape){
+                 .kind = WEIGHT_VECTOR, .format = FORMAT_F32, .n_rows = 1, .n_cols = length});
+    float *rates = allocate(length * sizeof *rates);
+    for (uint32_t i = 0; i < length; i++)
+        rates[i] = -expf(3 * random_float(&rig->seed) - 2);
+    write_rows(rig, handle, 0, rates, length * sizeof *rates);
+    free(rates);
+    return handle;
+}
+
+static uint32_t add_state(struct rig *rig, const struct state_shape *shape) {
+    const uint32_t handle = ++rig->n_caches;
+    struct error err;
+    for (int side = 0; side < n_sides(rig); side++)
+        require(executor_add_state(rig->executors[side], handle, shape, &err), rig->name, &err);
+    return handle;
+}
+
+uint32_t rig_slots(struct rig *rig, uint32_t n_heads, uint32_t key_size, uint32_t value_size) {
+    rig->segment.limits.n_slots = SEQUENCE_SLOTS * rig->segment.limits.n_sequences;
+    return add_state(rig, &(struct state_shape){.kind = STATE_RECURRENT,
+                                                .format = FORMAT_F32,
+                                                .n_heads = n_heads,
+                                                .key_size = key_size,
+                                                .value_size = value_size,
+                                                .n_blocks = rig->segment.limits.n_slots});
+}
+
 uint32_t rig_cache(struct rig *rig, uint32_t format, uint32_t n_kv_heads, uint32_t head_size) {
     const struct segment_limits *limits = &rig->segment.limits;
     const enum state_kind kind = limits->n_ring_pages ? STATE_RING : STATE_PAGED;
@@ -109,11 +152,7 @@ uint32_t rig_cache(struct rig *rig, uint32_t format, uint32_t n_kv_heads, uint32
                                       .key_size = head_size,
                                       .value_size = head_size,
                                       .n_blocks = limits_blocks(limits, kind)};
-    const uint32_t handle = ++rig->n_caches;
-    struct error err;
-    for (int side = 0; side < n_sides(rig); side++)
-        require(executor_add_state(rig->executors[side], handle, &shape, &err), rig->name, &err);
-    return handle;
+    return add_state(rig, &shape);
 }
 
 uint32_t rig_rope(struct rig *rig, uint32_t pairing, uint32_t head_size, uint32_t n_pairs) {
@@ -139,6 +178,12 @@ static uint32_t take_page(struct rig *rig) {
 }
 
 void rig_rows(struct rig *rig, uint32_t sequence, uint32_t n_rows) {
+    if (rig->segment.limits.n_slots) {
+        const uint32_t from = rig->lengths[sequence] ? rig->slots[sequence] : SLOT_NONE;
+        rig->slots[sequence] =
+            sequence * SEQUENCE_SLOTS + rig->n_runs_made[sequence]++ % SEQUENCE_SLOTS;
+        rig->runs[rig->step.n_runs++] = (struct state_run){n_rows, from, rig->slots[sequence]};
+    }
     for (uint32_t i = 0; i < n_rows; i++) {
         const uint32_t position = rig->lengths[sequence]++;
         if (position % PAGE_TOKENS == 0)
@@ -161,6 +206,7 @@ void rig_output(struct rig *rig, uint32_t k, uint32_t n_named_ids) {
 
 void rig_fork(struct rig *rig, uint32_t from, uint32_t to) {
     const uint32_t length = rig->lengths[to] = rig->lengths[from], n_whole = length / PAGE_TOKENS;
+    rig->slots[to] = rig->slots[from];
     for (uint32_t index = 0; index < n_whole; index++)
         map_page(rig, to, index, rig->pages[from][index]);
     const struct segment_limits *limits = &rig->segment.limits;
@@ -201,6 +247,7 @@ void rig_run(struct rig *rig) {
     rig->is_built = true;
     struct step *step = &rig->step;
     step->n_rows = step->n_outputs = step->n_named_ids = step->n_changes = step->n_copies = 0;
+    step->n_runs = 0;
 }
 
 static double relative_error(const float *values, const float *expected, size_t n) {

@@ -16,12 +16,12 @@ struct bench {
 
 bool bench_has_format(const struct bench *bench, uint32_t format);
 
-enum { RIG_MAX_OPS = 1024, RIG_MAX_ROWS = 512, RIG_MAX_OUTPUTS = 64 };
+enum { RIG_MAX_OPS = 2048, RIG_MAX_ROWS = 512, RIG_MAX_OUTPUTS = 64 };
 
 struct rig {
     struct bench *bench;
     char name[128];
-    uint64_t seed, weight_bytes;
+    uint64_t seed, weight_bytes; /* the latter are those that a row reads */
     struct memory_budget budget;
     struct executor *executors[N_SIDES];
     struct segment segment;
@@ -36,6 +36,8 @@ struct rig {
     struct step_output outputs[RIG_MAX_OUTPUTS];
     struct page_change changes[RIG_MAX_ROWS];
     struct page_copy copies[RIG_MAX_ROWS];
+    struct state_run runs[RIG_MAX_ROWS];
+    uint32_t slots[RIG_MAX_OUTPUTS], n_runs_made[RIG_MAX_OUTPUTS];
     uint32_t lengths[RIG_MAX_OUTPUTS], n_pages_used;
     uint32_t pages[RIG_MAX_OUTPUTS][RIG_MAX_ROWS];
     float *input; /* RIG_MAX_ROWS of the input's width, random at first */
@@ -51,17 +53,21 @@ void rig_free(struct rig *rig);
  * segment's limits have any. */
 uint32_t rig_matrix(struct rig *rig, uint32_t format, uint32_t n_rows, uint32_t n_cols);
 uint32_t rig_vector(struct rig *rig, uint32_t length);
+uint32_t rig_rates(struct rig *rig, uint32_t length); /* a vector below zero */
 uint32_t rig_cache(struct rig *rig, uint32_t format, uint32_t n_kv_heads, uint32_t head_size);
+uint32_t rig_slots(struct rig *rig, uint32_t n_heads, uint32_t key_size, uint32_t value_size);
 uint32_t rig_rope(struct rig *rig, uint32_t pairing, uint32_t head_size, uint32_t n_pairs);
 
 /* Returns the operation's value. */
 uint32_t rig_op(struct rig *rig, struct op op);
 #define RIG_OP(rig, op_kind, ...) rig_op(rig, (struct op){.kind = (op_kind), __VA_ARGS__})
 
-/* These add to the next step. The output is of the latest row. */
+/* These add to the next step. With slots, each call is a run, and a sequence has at most two in a
+ * step. The output is of the latest row. */
 void rig_rows(struct rig *rig, uint32_t sequence, uint32_t n_rows);
 void rig_output(struct rig *rig, uint32_t k, uint32_t n_named_ids);
-/* `to` becomes `from`: it shares the whole pages, and gets copies of the last and of a ring. */
+/* `to` becomes `from`: it shares the whole pages, and gets copies of the last and of a ring.
+ * It reads the same slot, so it must have rows in the next step. */
 void rig_fork(struct rig *rig, uint32_t from, uint32_t to);
 
 /* Empties every sequence. The pages keep what they hold, and are handed out again. */

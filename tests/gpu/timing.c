@@ -62,8 +62,26 @@ void time_products(struct bench *bench) {
     }
 }
 
-static void time_model(struct bench *bench, const struct model_shape *shape, double bandwidth) {
-    struct rig *rig = model_new(bench, shape, 320);
+/* Of a dense model's products for a prompt, with those of one input as one. */
+static double blas_prompt_seconds(const struct model_shape *m) {
+    const int width = (int)m->width, ffn_width = (int)m->ffn_width,
+              q_width = (int)(m->n_heads * m->head_size);
+    const int kv_width = (int)(m->n_kv_heads * m->head_size);
+    return m->n_layers * (blas_seconds(q_width + 2 * kv_width, width, RIG_MAX_ROWS) +
+                          blas_seconds(width, q_width, RIG_MAX_ROWS) +
+                          blas_seconds(2 * ffn_width, width, RIG_MAX_ROWS) +
+                          blas_seconds(width, ffn_width, RIG_MAX_ROWS));
+}
+
+static void time_model(const struct bench *bench, const struct model_shape *shape,
+                       uint64_t gibibytes) {
+    struct bench alone = {.backends = {bench->backends[GPU]}};
+    if (alone.backends[GPU]->info.free_bytes < gibibytes << 30) {
+        printf("skipped: %s needs %d GiB of free GPU memory\n", shape->name, (int)gibibytes);
+        return;
+    }
+    const double bandwidth = copy_bandwidth();
+    struct rig *rig = model_new(&alone, shape, 320);
     const double bytes = (double)rig->weight_bytes;
     const double token = time_steps(rig, 0, 1, 1, N_SAMPLES);
     printf("%s, %.2f GB: %.0f tokens/s, %.0f GB/s, %.1f%% of the copy bandwidth\n", shape->name,
@@ -77,8 +95,11 @@ static void time_model(struct bench *bench, const struct model_shape *shape, dou
     double prompts[N_PROMPT_SAMPLES];
     for (uint32_t i = 0; i < N_PROMPT_SAMPLES; i++)
         prompts[i] = time_steps(rig, 32 + i, 1, RIG_MAX_ROWS, 1);
-    printf("\n  a prompt of %d: %.0f tokens/s\n", RIG_MAX_ROWS,
-           RIG_MAX_ROWS / median(prompts, N_PROMPT_SAMPLES));
+    const double prompt = median(prompts, N_PROMPT_SAMPLES);
+    printf("\n  a prompt of %d: %.0f tokens/s\n", RIG_MAX_ROWS, RIG_MAX_ROWS / prompt);
+    if (blas_seconds && !shape->n_experts)
+        printf("  which is %.1f%% of cuBLAS's rate for its products alone, in F16\n",
+               100 * blas_prompt_seconds(shape) / prompt);
     time_steps(rig, 40, 1, RIG_MAX_ROWS, DEPTH / RIG_MAX_ROWS);
     const double deep_token = time_steps(rig, 40, 1, 1, N_SAMPLES);
     printf("  after %d tokens: %.0f tokens/s, and a prompt at %.0f\n", DEPTH, 1 / deep_token,
@@ -86,28 +107,32 @@ static void time_model(struct bench *bench, const struct model_shape *shape, dou
     rig_free(rig);
 }
 
-void time_models(struct bench *bench) {
-    struct model_shape shape = {"Qwen2.5-7B's shape in Q4_K_M",
-                                FORMAT_Q4_K,
-                                FORMAT_Q6_K,
-                                28,
-                                3584,
-                                18944,
-                                28,
-                                4,
-                                128,
-                                152064,
-                                true,
-                                false,
-                                false};
-    struct bench alone = {.backends = {bench->backends[GPU]}};
-    if (alone.backends[GPU]->info.free_bytes < (uint64_t)7 << 30) {
-        puts("skipped: the 7B shapes need 7 GiB of free GPU memory");
-        return;
-    }
-    const double bandwidth = copy_bandwidth();
-    time_model(&alone, &shape, bandwidth);
-    shape.name = "Qwen2.5-7B's shape in Q5_K_M";
-    shape.format = FORMAT_Q5_K;
-    time_model(&alone, &shape, bandwidth);
+void time_dense(struct bench *bench) {
+    const struct model_shape shape = {"Qwen2.5-7B's shape in Q4_K_M", FORMAT_Q4_K, FORMAT_Q6_K,
+                                      SIZES(28, 3584, 18944, 28, 4, 128, 152064),
+                                      .has_biases = true};
+    time_model(bench, &shape, 7);
+}
+
+void time_mixture(struct bench *bench) {
+    const struct model_shape shape = {"Qwen3-30B-A3B's shape in Q4_K_M",
+                                      FORMAT_Q4_K,
+                                      FORMAT_Q6_K,
+                                      SIZES(48, 2048, 768, 32, 4, 128, 151936),
+                                      .has_head_norms = true,
+                                      .n_experts = 128,
+                                      .n_used = 8};
+    time_model(bench, &shape, 21);
+}
+
+void time_hybrid(struct bench *bench) {
+    const struct model_shape shape = {"Qwen3.5-35B-A3B's shape in Q4_K_M",
+                                      FORMAT_Q4_K,
+                                      FORMAT_Q6_K,
+                                      SIZES(40, 2048, 512, 16, 2, 256, 248320),
+                                      .has_head_norms = true,
+                                      .n_experts = 256,
+                                      .n_used = 8,
+                                      .n_key_heads = 16};
+    time_model(bench, &shape, 34);
 }

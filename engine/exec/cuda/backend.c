@@ -8,12 +8,15 @@
 #include "kernels/numbers.h"
 
 enum {
-    MIN_SCRATCH_BYTES = MAX_WIDTH * GPU_TILE_ROWS * 2, /* the widest tile, as halves */
-    MAX_SCRATCH_BYTES = 256 << 20,
-    SCRATCH_SHARE = 128, /* of the GPU's memory */
-    /* Not offered, since graphs, odd rows and cuBLAS's kernels are charged to no budget. */
+    MIN_SCRATCH_BYTES = MAX_WIDTH * sizeof(float), /* the widest row */
+    MAX_SCRATCH_BYTES = 128 << 20,
+    SCRATCH_SHARE = 256, /* of the GPU's memory */
+    /* Not offered, since graphs, odd rows and the kernels' code are charged to no budget. */
     RESERVED_BYTES = 384 << 20,
     RESERVED_SHARE = 64,
+    /* Of shared memory: the most for a launch, which leaves some to L1, and a kernel's own. */
+    MAX_SHARED_BYTES = 96 << 10,
+    OWN_SHARED_BYTES = 1 << 10,
 };
 
 static void weight_free(struct backend *backend, void *weight) {
@@ -69,10 +72,6 @@ static void cache_free(struct backend *backend, void *cache) {
 static void *cache_new(struct backend *backend, const struct state_shape *shape,
                        struct error *err) {
     struct gpu *gpu = gpu_enter(backend);
-    if (shape->kind == STATE_RECURRENT) {
-        error_set(err, "%s keeps no recurrent state", backend->info.name);
-        return NULL;
-    }
     struct gpu_cache *cache = malloc(sizeof *cache);
     if (!cache) {
         (void)fail_no_memory(err);
@@ -81,7 +80,11 @@ static void *cache_new(struct backend *backend, const struct state_shape *shape,
     *cache = (struct gpu_cache){
         .format = shape->format, .n_kv_heads = shape->n_heads, .head_size = shape->key_size};
     cache->is_for_tensor_cores = gpu_suits_tensor_cores(&gpu->queue, cache);
-    cache->data = gpu_allocate(gpu, gpu_page_bytes(cache) * shape->n_blocks, err);
+    const size_t slot_bytes = sizeof(float) * shape->n_heads * shape->key_size * shape->value_size;
+    cache->data = gpu_allocate(
+        gpu,
+        shape->n_blocks * (shape->kind == STATE_RECURRENT ? slot_bytes : gpu_page_bytes(cache)),
+        err);
     if (cache->data)
         return cache;
     free(cache);
@@ -99,7 +102,6 @@ static uint64_t available_bytes(const struct backend *backend) {
 
 static void close_gpu(struct backend *backend) {
     struct gpu *gpu = gpu_enter(backend);
-    gpu_blas_free(gpu->blas);
     gpu_release(gpu, gpu->queue.scratch);
     if (gpu->queue.stream)
         gpu_check(&gpu->queue, cudaStreamDestroy(gpu->queue.stream));
@@ -181,11 +183,12 @@ static bool start_gpu(struct gpu *gpu, struct error *err) {
                     properties.major, properties.minor);
     queue->n_multiprocessors = properties.multiProcessorCount;
     queue->l2_bytes = properties.l2CacheSize;
+    queue->shared_bytes =
+        min_size(properties.sharedMemPerBlockOptin - OWN_SHARED_BYTES, MAX_SHARED_BYTES);
     queue->scratch_bytes =
         max_size(MIN_SCRATCH_BYTES, min_size(MAX_SCRATCH_BYTES, found.total_bytes / SCRATCH_SHARE));
     if (!(queue->scratch = gpu_allocate(gpu, queue->scratch_bytes, err)))
         return false;
-    gpu->blas = gpu_blas_new(queue);
     info->free_bytes = available_bytes(&gpu->backend);
     return gpu_leave(gpu, err);
 }

@@ -18,7 +18,7 @@ bool gpu_leave(struct gpu *gpu, struct error *err) {
 
 static bool fail_to_allocate(size_t bytes, cudaError_t status, struct error *err) {
     size_t free_bytes, total_bytes;
-    (void)cudaGetLastError(); /* or cuBLAS would take it for its own */
+    (void)cudaGetLastError(); /* or a later call would take it for its own */
     if (status != cudaErrorMemoryAllocation ||
         cudaMemGetInfo(&free_bytes, &total_bytes) != cudaSuccess)
         return fail(err, "the GPU failed: %s", cudaGetErrorString(status));

@@ -2,16 +2,15 @@
 #pragma once
 
 #include "engine/exec/backend.h"
-#include "kernels/cuda/blas.h"
 #include "kernels/cuda/cache.h"
+#include "kernels/cuda/matrix.h"
 
-/* A weight is a struct gpu_matrix, whose data for a vector are plain floats, and a cache is a
- * struct gpu_cache. */
+/* A weight is a struct gpu_matrix, whose data for a vector are plain floats, and a state is a
+ * struct gpu_cache, of which recurrent state uses only the data. */
 struct gpu {
     struct backend backend;
     int index;
     struct gpu_queue queue;
-    struct gpu_blas *blas;
 };
 
 /* Each call into the back end lies between these two. The first makes the GPU this thread's own.

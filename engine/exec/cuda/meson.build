@@ -1,7 +1,10 @@
 # A copy, since clang-tidy 14 misreads va_start in a file that is built more than once.
 cuda_module_sources = [configure_file(input: '../../base/error.c', output: 'error.c', copy: true)]
 cuda_module_sources += files(
+    '../../graph/arena.c',
     'backend.c',
+    'enqueue_products.c',
+    'enqueue_state.c',
     'gpu.c',
     'graphs.c',
     'pass.c',
@@ -22,5 +25,4 @@ cuda_module = shared_module(
     link_args: ['-Wl,--exclude-libs,ALL', '-Wl,--no-undefined'],
     install: true,
     install_dir: module_folder,
-    install_rpath: ':'.join(cuda_library_folders),
 )

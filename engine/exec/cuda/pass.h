@@ -1,24 +1,8 @@
 /* A pass: a range of a segment's operations as kernels, with neighbours fused where they can be. */
 #pragma once
 
-#include "engine/exec/cuda/gpu.h"
 #include "engine/exec/cuda/tables.h"
-#include "kernels/cuda/experts.h"
-
-/* A program's device memory. */
-struct workspace {
-    float *arena;
-    float *frequencies;       /* [rope][MAX_HEAD_SIZE / 2] */
-    struct gpu_input input;   /* of the current product, for a few rows */
-    struct gpu_halves halves; /* the same for many */
-    float *spare;             /* a gate's second product */
-    struct gpu_experts_work experts;
-};
-
-/* On failure, what was taken is still to be cleared. */
-MUST_CHECK bool workspace_init(struct workspace *work, struct gpu *gpu,
-                               const struct program_source *source, struct error *err);
-void workspace_clear(struct workspace *work, struct gpu *gpu);
+#include "engine/exec/cuda/workspace.h"
 
 struct pass {
     struct gpu *gpu;
@@ -31,8 +15,14 @@ struct pass {
     bool ends_in_logits;
 };
 
+static inline bool pass_has_few_rows(const struct pass *pass) {
+    return pass->shape.n_rows <= GPU_BATCH_ROWS;
+}
+
 static inline float *pass_value(const struct pass *pass, uint32_t value) {
-    return pass->work->arena + pass->source->layout->values[value].offset;
+    const struct value_layout *values =
+        pass_has_few_rows(pass) ? pass->work->lingering : pass->source->layout->values;
+    return pass->work->arena + values[value].offset;
 }
 
 static inline uint32_t pass_rows(const struct pass *pass, uint32_t value) {

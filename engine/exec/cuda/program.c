@@ -168,7 +168,7 @@ static bool enqueue_step(struct program *program, const struct program_step *ste
     if (input_bytes)
         memcpy(program->input.data, input, input_bytes);
     gpu_copy(queue, pass_value(pass, pass->first_op), program->input.data, input_bytes);
-    if (pass->shape.n_rows <= GPU_BATCH_ROWS)
+    if (pass_has_few_rows(pass))
         graphs_enqueue(&program->graphs, queue,
                        &(struct graph_key){.shape = pass->shape,
                                            .first_op = pass->first_op,

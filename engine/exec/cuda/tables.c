@@ -4,7 +4,8 @@
 
 #include "kernels/numbers.h"
 
-_Static_assert((int)PAGE_TOKENS == GPU_PAGE_TOKENS && (int)STEP_MAX_TOP_K <= GPU_MAX_TOP_K,
+_Static_assert((int)PAGE_TOKENS == GPU_PAGE_TOKENS && (int)STEP_MAX_TOP_K <= GPU_MAX_TOP_K &&
+                   SLOT_NONE == GPU_NO_SLOT,
                "the kernels agree with the graph");
 
 /* The rows from `first` on that are of its sequence, up to `limit` of them. */
@@ -24,6 +25,14 @@ static uint32_t pages_of(const struct gpu_run *run) {
     return run->last_position / PAGE_TOKENS + 1;
 }
 
+static bool starts_chain(const struct step *step, uint32_t run) {
+    return run == 0 || step->runs[run].from != step->runs[run - 1].to;
+}
+
+static uint32_t count_links(const struct step_shape *shape) {
+    return shape->n_chains ? shape->n_rows : 0;
+}
+
 size_t tables_measure(const struct step *step, struct step_shape *shape) {
     *shape = (struct step_shape){.n_rows = step->n_rows, .n_outputs = step->n_outputs};
     size_t n_listed = step->n_named_ids;
@@ -34,16 +43,21 @@ size_t tables_measure(const struct step *step, struct step_shape *shape) {
         n_listed += pages_of(&stretch);
         row += stretch.n_rows;
     }
+    for (uint32_t run = 0; run < step->n_runs; run++)
+        shape->n_chains += starts_chain(step, run);
     return shape->n_outputs * (sizeof(struct gpu_request) + sizeof(uint32_t)) +
            shape->n_runs * sizeof(struct gpu_run) + shape->n_rows * sizeof(struct gpu_row) +
-           n_listed * sizeof(uint32_t);
+           shape->n_chains * sizeof(struct gpu_chain) +
+           count_links(shape) * sizeof(struct gpu_link) + n_listed * sizeof(uint32_t);
 }
 
 struct step_tables tables_within(void *block, const struct step_shape *shape) {
     struct step_tables tables = {.requests = block};
     tables.runs = (struct gpu_run *)(tables.requests + shape->n_outputs);
     tables.rows = (struct gpu_row *)(tables.runs + shape->n_runs);
-    tables.picks = (uint32_t *)(tables.rows + shape->n_rows);
+    tables.chains = (struct gpu_chain *)(tables.rows + shape->n_rows);
+    tables.links = (struct gpu_link *)(tables.chains + shape->n_chains);
+    tables.picks = (uint32_t *)(tables.links + count_links(shape));
     tables.lists = tables.picks + shape->n_outputs;
     return tables;
 }
@@ -65,10 +79,23 @@ static void fill_outputs(const struct step_tables *tables, const struct step *st
         memcpy(tables->lists, step->named_ids, step->n_named_ids * sizeof *step->named_ids);
 }
 
+static void fill_chains(const struct step_tables *tables, const struct step *step) {
+    for (uint32_t i = 0, row = 0, n_chains = 0; i < step->n_runs; i++) {
+        const struct state_run run = step->runs[i];
+        if (starts_chain(step, i))
+            tables->chains[n_chains++] = (struct gpu_chain){.first_row = row, .from = run.from};
+        tables->chains[n_chains - 1].n_rows += run.n_rows;
+        for (const uint32_t end = row + run.n_rows; row < end; row++)
+            tables->links[row] =
+                (struct gpu_link){n_chains - 1, row + 1 < end ? GPU_NO_SLOT : run.to};
+    }
+}
+
 void tables_fill(const struct step_tables *tables, const struct program_step *step,
                  const struct program_source *source) {
     const struct step *batch = step->step;
     fill_outputs(tables, batch, source->layout->values[step->last_value].width);
+    fill_chains(tables, batch);
     struct gpu_run *run = tables->runs;
     for (uint32_t first = 0, table = batch->n_named_ids; first < batch->n_rows;) {
         const struct gpu_run stretch = find_run(batch, first, MAX_STEP_ROWS);

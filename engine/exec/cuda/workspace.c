@@ -1,19 +1,17 @@
-#include "engine/exec/cuda/pass.h"
+#include "engine/exec/cuda/workspace.h"
+
+#include <stdlib.h>
+
 #include "kernels/numbers.h"
 
 struct workspace_sizes {
-    size_t quants, floats, halves, spare; /* in bytes */
-    size_t routed_quants, routed_floats;
+    size_t input_bytes, n_inputs; /* the most rows that a product has */
+    size_t routed_floats;
 };
 
-static void allow_for_experts(struct workspace_sizes *sizes, const struct op_binding *binding,
-                              size_t n_routes) {
-    for (size_t i = 0; i < MAX_OP_WEIGHTS; i += 2) {
-        const struct weight_shape *shape = binding->weight_shapes[i];
-        const bool is_quantised = format_is_quantised(format_get(shape->format));
-        size_t *bytes = is_quantised ? &sizes->routed_quants : &sizes->routed_floats;
-        *bytes = max_size(*bytes, gpu_input_bytes(n_routes, shape->n_cols, is_quantised));
-    }
+static void allow_for_input(struct workspace_sizes *sizes, size_t n_rows, size_t n_cols) {
+    sizes->input_bytes = max_size(sizes->input_bytes, gpu_input_bytes(n_rows, n_cols));
+    sizes->n_inputs = max_size(sizes->n_inputs, n_rows);
 }
 
 static struct workspace_sizes measure(const struct program_source *source) {
@@ -21,33 +19,35 @@ static struct workspace_sizes measure(const struct program_source *source) {
     struct workspace_sizes sizes = {0};
     for (uint32_t i = 0; i < segment->n_ops; i++) {
         const struct op *op = &segment->ops[i];
-        const struct value_layout *in = &source->layout->values[op->inputs[0]];
-        const size_t n_rows = layout_max_rows(segment, in);
-        if (op->kind == OP_EXPERTS)
-            allow_for_experts(&sizes, &source->bindings[i],
-                              n_rows *
-                                  (source->layout->values[op->inputs[EXPERTS_ROUTES]].width / 2));
-        if (op->kind != OP_MATMUL && op->kind != OP_GATE)
+        const struct value_layout *x = &source->layout->values[op->inputs[0]];
+        const size_t n_rows = layout_max_rows(segment, x);
+        if (op->kind == OP_MATMUL || op->kind == OP_GATE || op->kind == OP_EXPERTS)
+            allow_for_input(&sizes, n_rows, x->width);
+        if (op->kind != OP_EXPERTS)
             continue;
-        const size_t n_few = min_size(n_rows, GPU_FEW_ROWS);
-        sizes.quants = max_size(sizes.quants, gpu_input_bytes(n_few, in->width, true));
-        sizes.floats = max_size(sizes.floats, gpu_input_bytes(n_few, in->width, false));
-        sizes.halves = max_size(sizes.halves, gpu_halves_bytes(n_rows, in->width));
-        if (op->kind == OP_GATE)
-            sizes.spare =
-                max_size(sizes.spare, n_rows * source->layout->values[i + 1].width * sizeof(float));
+        const size_t n_routes =
+            n_rows * (source->layout->values[op->inputs[EXPERTS_ROUTES]].width / 2);
+        const struct weight_shape *down = source->bindings[i].weight_shapes[DOWN_MATRIX];
+        const size_t n_places = gpu_count_places(n_routes, down->n_rows / x->width);
+        const size_t width = round_up(max_size(down->n_cols, x->width), GPU_UNIT_COLS);
+        allow_for_input(&sizes, n_routes, down->n_cols);
+        sizes.input_bytes = max_size(sizes.input_bytes, gpu_input_bytes(n_places, width) / 2);
+        sizes.n_inputs = max_size(sizes.n_inputs, n_places);
+        sizes.routed_floats = max_size(sizes.routed_floats, n_places * width);
     }
     return sizes;
 }
 
-static bool allocate_for_experts(struct gpu_experts_work *work, struct gpu *gpu,
-                                 const struct layout *layout, const struct workspace_sizes *sizes,
-                                 struct error *err) {
-    return (work->routes = gpu_allocate(gpu, layout->max_routes * sizeof *work->routes, err)) &&
-           (work->batches = gpu_allocate(gpu, layout->max_routes * sizeof *work->batches, err)) &&
-           (work->rows = gpu_allocate(gpu, layout->max_routed_floats * sizeof(float), err)) &&
-           (work->quants = gpu_allocate(gpu, sizes->routed_quants, err)) &&
-           (work->floats = gpu_allocate(gpu, sizes->routed_floats, err));
+static bool make_arena(struct workspace *work, struct gpu *gpu, const struct program_source *source,
+                       struct error *err) {
+    const size_t bytes = (source->segment->n_ops + 1) * sizeof *work->lingering;
+    if (!(work->lingering = malloc(bytes)))
+        return fail_no_memory(err);
+    memcpy(work->lingering, source->layout->values, bytes);
+    size_t n_floats;
+    return arena_place(work->lingering, source->segment, GPU_BATCH_ROWS, LINGER, &n_floats, err) &&
+           (work->arena = gpu_allocate(
+                gpu, max_size(n_floats, source->layout->arena_floats) * sizeof(float), err));
 }
 
 bool workspace_init(struct workspace *work, struct gpu *gpu, const struct program_source *source,
@@ -55,16 +55,15 @@ bool workspace_init(struct workspace *work, struct gpu *gpu, const struct progra
     const struct segment *segment = source->segment;
     const struct workspace_sizes sizes = measure(source);
     const size_t rope_bytes = sizeof segment->ropes->frequencies;
-    const size_t n_rows = max_size(segment->limits.n_rows, segment->limits.n_outputs);
+    const size_t n_routes = source->layout->max_routes;
     *work = (struct workspace){0};
-    if (!(work->arena = gpu_allocate(gpu, source->layout->arena_floats * sizeof(float), err)) ||
+    if (!make_arena(work, gpu, source, err) ||
         !(work->frequencies = gpu_allocate(gpu, MAX_ROPES * rope_bytes, err)) ||
-        !(work->input.quants = gpu_allocate(gpu, sizes.quants, err)) ||
-        !(work->input.floats = gpu_allocate(gpu, sizes.floats, err)) ||
-        !(work->halves.halves = gpu_allocate(gpu, sizes.halves, err)) ||
-        !(work->halves.scales = gpu_allocate(gpu, n_rows * sizeof(float), err)) ||
-        !(work->spare = gpu_allocate(gpu, sizes.spare, err)) ||
-        !allocate_for_experts(&work->experts, gpu, source->layout, &sizes, err))
+        !(work->input.values = gpu_allocate(gpu, sizes.input_bytes, err)) ||
+        !(work->input.scales = gpu_allocate(gpu, sizes.n_inputs * sizeof(float), err)) ||
+        !(work->experts.places = gpu_allocate(gpu, n_routes * sizeof(uint32_t), err)) ||
+        !(work->experts.batches = gpu_allocate(gpu, n_routes * GPU_BATCH_BYTES, err)) ||
+        !(work->experts.rows = gpu_allocate(gpu, sizes.routed_floats * sizeof(float), err)))
         return false;
     for (uint32_t i = 0; i < segment->n_ropes; i++)
         gpu_copy(&gpu->queue, (char *)work->frequencies + i * rope_bytes,
@@ -73,11 +72,11 @@ bool workspace_init(struct workspace *work, struct gpu *gpu, const struct progra
 }
 
 void workspace_clear(struct workspace *work, struct gpu *gpu) {
-    void *buffers[] = {work->arena,        work->frequencies,    work->input.quants,
-                       work->input.floats, work->halves.halves,  work->halves.scales,
-                       work->spare,        work->experts.routes, work->experts.batches,
-                       work->experts.rows, work->experts.quants, work->experts.floats};
+    void *buffers[] = {work->arena,        work->frequencies,    work->input.values,
+                       work->input.scales, work->experts.places, work->experts.batches,
+                       work->experts.rows};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         gpu_release(gpu, buffers[i]);
+    free(work->lingering);
     *work = (struct workspace){0};
 }

@@ -53,6 +53,10 @@ std::vector<int> visible_versions() {
     return versions;
 }
 
+size_t shared_bytes_of(int version) {
+    return (version >= 80 ? 99 : 48) << 10;
+}
+
 size_t free_bytes(bool counts_rival) {
     size_t rival_mib = 0;
     if (const char *path = getenv("EMULATED_GPU_RIVAL"); path && counts_rival)
@@ -81,6 +85,10 @@ int emulation::current_device() {
 
 int emulation::ptx_version() {
     return visible_versions().at(current);
+}
+
+size_t emulation::most_shared_bytes() {
+    return shared_bytes_of(ptx_version());
 }
 
 bool emulation::has_tensor_cores() {
@@ -142,7 +150,8 @@ cudaError_t cudaGetDeviceCount(int *count) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     const int version = visible_versions().at(device);
-    *properties = {"Emulated GPU", TOTAL_BYTES, version / 10, version % 10, 6, 1 << 20};
+    *properties = {"Emulated GPU",          TOTAL_BYTES, version / 10, version % 10, 6, 1 << 20,
+                   shared_bytes_of(version)};
     return cudaSuccess;
 }
 

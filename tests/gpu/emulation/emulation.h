@@ -5,7 +5,6 @@
  *     streams.cpp   queued work, and graphs
  *     threads.cpp   blocks, warps and barriers
  *     halves.cpp    tensor cores
- *     blas.cpp      cuBLAS
  *
  * What would be undefined on a GPU ends the program. Kernels never overlap here. */
 #pragma once
@@ -32,7 +31,8 @@ constexpr unsigned N_LANES = 32, LANE_BYTES = 96;
 
 int current_device();
 int ptx_version();
-bool has_tensor_cores(); /* of the device whose work is running */
+size_t most_shared_bytes(); /* that a kernel may be allowed */
+bool has_tensor_cores();    /* of the device whose work is running */
 /* Runs `work` alone, with only that device's memory accessible. */
 void on_device(int device, const std::function<void()> &work);
 bool is_on_device(const void *address);
@@ -42,7 +42,8 @@ void check_pointers(const void *object, size_t bytes);
 /* The work runs when the stream is next synchronised, and no sooner. */
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 
-bool is_launchable(dim3 blocks, dim3 threads, size_t shared_bytes);
+bool allow_shared_bytes(const void *kernel, size_t bytes);
+bool is_launchable(const void *kernel, dim3 blocks, dim3 threads, size_t shared_bytes);
 void run_grid(dim3 blocks, dim3 threads, size_t shared_bytes, const std::function<void()> &kernel);
 
 /* These are for a kernel's threads. */

@@ -11,6 +11,7 @@
 #define __global__
 #define __device__
 #define __host__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -45,18 +46,9 @@ template <typename T> T max(T a, T b) {
 #define __int_as_float(x) __builtin_bit_cast(float, x)
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 #define __ldcs(address) (*(address))
+#define __ldcg(address) (*(address))
 #define __syncthreads emulation::await_block
 #define __syncwarp emulation::await_warp
-
-inline int __dp4a(int a, int b, int sum) {
-    for (int shift = 0; shift < 32; shift += 8)
-        sum += (int8_t)(a >> shift) * (int8_t)(b >> shift);
-    return sum;
-}
-
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
-    return (unsigned)(((uint64_t)high << 32 | low) >> shift % 32);
-}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
     unsigned bytes = 0;
@@ -72,6 +64,10 @@ inline unsigned atomicAdd(unsigned *counter, unsigned more) {
 template <typename T> T from_lane(T value, unsigned lane) {
     *(T *)emulation::own_slot() = value;
     return *(const T *)&emulation::await_warp()[lane];
+}
+
+template <typename T> T __shfl_sync(unsigned, T value, unsigned lane) {
+    return from_lane(value, lane);
 }
 
 template <typename T> T __shfl_xor_sync(unsigned, T value, unsigned distance) {
@@ -100,7 +96,35 @@ inline void prefetch(const void *start, uint32_t bytes) {
 void multiply_halves(uint4 upper, uint4 lower, uint4 right, float2 &upper_sums, float2 &lower_sums);
 uint32_t scale_halves(uint32_t x, uint32_t centre, uint32_t scale, uint32_t offset);
 
+inline uint32_t lane_here() {
+    return emulation::lane();
+}
+
+inline uint32_t masked_or(uint32_t x, uint32_t mask, uint32_t rest) {
+    return (x & mask) | rest;
+}
+
+template <typename T> const T *in_global_memory(const T *address) {
+    return address;
+}
+
+inline void init_arrival(uint64_t *) {}
+
+inline void start_copy(uint4 *to, const uint4 *from, uint32_t count, uint64_t *) {
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x)
+        to[i] = from[i];
+}
+
+template <int n_later> void await_copy(uint64_t *, uint32_t) {}
+template <typename Sums> void await_products(Sums &) {}
+
 enum { cudaLaunchAttributeProgrammaticStreamSerialization };
+enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
+
+template <typename Kernel> cudaError_t cudaFuncSetAttribute(Kernel kernel, int, int bytes) {
+    return emulation::allow_shared_bytes((const void *)kernel, bytes) ? cudaSuccess
+                                                                      : cudaErrorInvalidValue;
+}
 
 struct cudaLaunchAttribute {
     int id;
@@ -136,7 +160,8 @@ template <typename T> void check_argument([[maybe_unused]] T argument) {
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                                Arguments... arguments) {
-    if (!emulation::is_launchable(config->blocks, config->threads, config->shared_bytes))
+    if (!emulation::is_launchable((const void *)kernel, config->blocks, config->threads,
+                                  config->shared_bytes))
         return cudaErrorInvalidValue;
     (check_argument<Parameters>(arguments), ...);
     return emulation::enqueue(config->stream, [=, shape = *config] {

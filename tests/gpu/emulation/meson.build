@@ -21,7 +21,7 @@ kernel_settings = {
 
 emulation = static_library(
     'emulation',
-    files('blas.cpp', 'devices.cpp', 'halves.cpp', 'streams.cpp', 'threads.cpp'),
+    files('devices.cpp', 'halves.cpp', 'streams.cpp', 'threads.cpp'),
     cpp_args: host_flags,
     include_directories: emulated_headers,
     override_options: ['cpp_std=c++17', 'optimization=2', 'b_sanitize=none'],
@@ -36,12 +36,13 @@ emulated_backend = static_library(
     kwargs: kernel_settings,
 )
 
-# The sound module, and one for each planted bug: a file, and an edit that takes its place.
+# The sound module, one that lacks an operation, and one for each planted bug: a file, and an edit that takes its place.
 planted = {
     'sound': [],
-    'read-past-end': ['kernels/cuda/rows.cu', 'cpp', 's/col < norm.length ?/col <= norm.length ?/'],
-    'no-barrier': ['kernels/cuda/matrix.cu', 'cpp', '/__syncthreads/d'],
-    'host-pointer': ['engine/exec/cuda/pass.c', 'c', 's/pass->work->frequencies +/rope->frequencies +/'],
+    'no-modulate': ['engine/exec/cuda/pass.c', 'c', 's/= enqueue_modulate/= 0 ? enqueue_modulate : NULL/'],
+    'read-past-end': ['kernels/cuda/rows.cu', 'cpp', 's/norm.weight.col/& + 1/'],
+    'no-barrier': ['kernels/cuda/experts.cu', 'cpp', '/__syncthreads/d'],
+    'host-pointer': ['engine/exec/cuda/enqueue_state.c', 'c', 's/pass->work->frequencies +/rope->frequencies +/'],
     'device-pointer': ['engine/exec/cuda/program.c', 'c', 's/within(program->tables.data/within(program->device_tables/'],
 }
 foreach name, bug : planted

@@ -6,7 +6,9 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 #include <vector>
 
 #include "tests/gpu/emulation/emulation.h"
@@ -49,6 +51,12 @@ struct {
     bool is_backwards;
     emulation::slot slots[2][N_LANES]; /* one is read while the next is filled */
 } block;
+
+/* Of shared memory, by kernel. */
+std::map<const void *, size_t> &allowances() {
+    thread_local std::map<const void *, size_t> own;
+    return own;
+}
 
 OPAQUE void jump(resume_point *to) {
     __builtin_longjmp(to->words, 1);
@@ -131,11 +139,16 @@ void run_block(size_t shared_bytes) {
 
 } // namespace
 
-bool emulation::is_launchable(dim3 blocks, dim3 threads, size_t shared_bytes) {
+bool emulation::allow_shared_bytes(const void *kernel, size_t bytes) {
+    allowances()[kernel] = bytes;
+    return bytes <= most_shared_bytes();
+}
+
+bool emulation::is_launchable(const void *kernel, dim3 blocks, dim3 threads, size_t shared_bytes) {
     return blocks.x && blocks.y && blocks.z && blocks.y <= MAX_GRID_SIDE &&
            blocks.z <= MAX_GRID_SIDE && threads.x && threads.y && threads.z == 1 &&
            threads.x % N_LANES == 0 && (size_t)threads.x * threads.y <= MAX_THREADS &&
-           shared_bytes <= MAX_SHARED_BYTES;
+           shared_bytes <= std::max(MAX_SHARED_BYTES, allowances()[kernel]);
 }
 
 void emulation::run_grid(dim3 blocks, dim3 threads, size_t shared_bytes,
