@@ -72,6 +72,7 @@ static bool count_tensors(struct model *model, struct error *err) {
         const struct format *format = tensors[i].format;
         model->info.weight_bytes += tensors[i].bytes;
         const size_t n_cols = max_size(tensors[i].dims[0], format->block_size);
+        /* A convolution's few taps become a vector, which is not padded. */
         const size_t n_padded = n_cols > MAX_TAPS ? round_up(n_cols, MAX_BLOCK_SIZE) : n_cols;
         model->info.padded_bytes +=
             tensors[i].bytes / format_bytes(format, n_cols) * format_bytes(format, n_padded);

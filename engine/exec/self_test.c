@@ -53,11 +53,11 @@ static uint32_t add_op(struct segment *segment, struct op op) {
     return ++segment->n_ops;
 }
 
-/* The input is its own scores, so that back ends do not choose differently: its first two values
- * of 1 win. */
+/* The input is its own scores, so that back ends do not choose differently: its first four values
+ * of 1 win. So many routes also bring out a GPU's kernel for long prompts. */
 static uint32_t add_experts(struct segment *segment) {
     const uint32_t matrix = FIRST_MATRIX + FORMAT_F16;
-    const uint32_t routes = add_op(segment, (struct op){.kind = OP_ROUTE, .route.n_used = 2});
+    const uint32_t routes = add_op(segment, (struct op){.kind = OP_ROUTE, .route.n_used = 4});
     const struct op experts = {
         .kind = OP_EXPERTS, .inputs = {0, routes}, .weights = {matrix, 0, matrix, 0, DOWN_WEIGHT}};
     return add_op(segment, (struct op){.kind = OP_NORM,

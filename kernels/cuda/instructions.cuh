@@ -7,8 +7,9 @@
 #define NO_UNROLL _Pragma("unroll 1")
 #define SHARED_FLOATS(name) extern __shared__ __align__(1024) float name[]
 
-/* From sm_90 on, kernels overlap. Each lets the next one start early, and every thread of it
- * awaits the earlier ones before it writes anything, or reads what a kernel may have written. */
+/* From sm_90 on, kernels overlap. Each lets the next one start early. A thread awaits the earlier
+ * ones before it writes anything, or reads what a kernel may have written. Some thread of every
+ * kernel must, since the next one awaits only that kernel. */
 DEVICE void let_next_start() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -166,8 +167,8 @@ DEVICE void start_product(uint4 left, uint64_t right, float2 (&sums)[16][2]) {
  * It returns when the product before it is done. */
 template <typename Sums>
 DEVICE void multiply_together(uint4 upper, uint4 lower, const uint4 *right, Sums &sums) {
-    constexpr uint64_t layout =
-        1ULL << 62 | 64ULL << 32 | 1 << 16; /* that, and 8 columns' pieces */
+    /* A swizzle of 128 bytes, 64 pieces from 8 columns to the next, and an unused offset. */
+    constexpr uint64_t layout = 1ULL << 62 | 64ULL << 32 | 1 << 16;
     const uint64_t descriptor = layout | shared_address(right) / 16 % (1 << 14);
     asm volatile(""
                  : "+r"(upper.x), "+r"(upper.y), "+r"(upper.z), "+r"(upper.w), "+r"(lower.x),

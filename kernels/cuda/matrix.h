@@ -1,4 +1,4 @@
-/* A weight matrix on the GPU. It takes as many bytes as in the file, in another order.
+/* A weight matrix on the GPU. Apart from padding, it has the file's bits in another order.
  *
  * It is cut into tiles of 16 rows, and those into units of 256 columns, padded with zeros:
  *

@@ -11,7 +11,8 @@ enum {
     MIN_SCRATCH_BYTES = MAX_WIDTH * sizeof(float), /* the widest row */
     MAX_SCRATCH_BYTES = 128 << 20,
     SCRATCH_SHARE = 256, /* of the GPU's memory */
-    /* Not offered, since graphs, odd rows and the kernels' code are charged to no budget. */
+    /* Not offered, since graphs, odd rows, the gaps between sorted routes, lingering values and the
+       kernels' code are charged to no budget. */
     RESERVED_BYTES = 384 << 20,
     RESERVED_SHARE = 64,
     /* Of shared memory: the most for a launch, which leaves some to L1, and a kernel's own. */

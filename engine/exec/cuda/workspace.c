@@ -28,7 +28,9 @@ static struct workspace_sizes measure(const struct program_source *source) {
         const size_t n_routes =
             n_rows * (source->layout->values[op->inputs[EXPERTS_ROUTES]].width / 2);
         const struct weight_shape *down = source->bindings[i].weight_shapes[DOWN_MATRIX];
-        const size_t n_places = gpu_count_places(n_routes, down->n_rows / x->width);
+        const size_t n_places = n_rows > GPU_BATCH_ROWS
+                                    ? gpu_count_places(n_routes, down->n_rows / x->width)
+                                    : n_routes;
         const size_t width = round_up(max_size(down->n_cols, x->width), GPU_UNIT_COLS);
         allow_for_input(&sizes, n_routes, down->n_cols);
         sizes.input_bytes = max_size(sizes.input_bytes, gpu_input_bytes(n_places, width) / 2);
