@@ -16,7 +16,7 @@ from workers import Worker
 FOLDER = BUILD / "tests" / "gpu" / "emulation"
 PROMPT = "The quick brown fox jumps over the lazy dog, twice."  # more than a batch of tokens
 TENSOR_GPU, OLD_GPU = "0", "1"
-GROUPS = "products rows attention experts recurrent logits models batches refusals".split()
+GROUPS = ("products", "rows", "attention", "experts", "recurrent", "logits", "models", "batches")
 
 pytestmark = pytest.mark.skipif(
     not (FOLDER / "sound.so").exists(), reason="the emulation needs a C++ compiler with ASan"
@@ -66,7 +66,8 @@ def assert_near_the_cpu(model, *flags, env=None, bound=0.2):
 
 @pytest.mark.parametrize(
     ("gpu", "group"),
-    [(TENSOR_GPU, name) for name in GROUPS] + [(OLD_GPU, "models"), (OLD_GPU, "experts")],
+    [(TENSOR_GPU, name) for name in (*GROUPS, "refusals")]
+    + [(OLD_GPU, "models"), (OLD_GPU, "experts")],
 )
 def test_kernels_agree_with_scalar(gpu, group):
     done = check(group, emulated(gpu))
