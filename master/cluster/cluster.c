@@ -93,7 +93,8 @@ const struct pacing *cluster_pacing(const struct cluster *cluster) {
     return &cluster->placement.pacing;
 }
 
-/* A GPU picks its kernels by the number of rows. A CPU does so only for unquantised models. */
+/* A CPU picks its kernels by the number of rows only for unquantised models. A GPU's steps of up to
+ * 32 rows are built to be exact, but that is not relied on before a real GPU has shown it. */
 static uint32_t exact_rows_on(const struct backend_info *hardware, const struct model_info *model) {
     if (!backend_info_is_cpu(hardware))
         return 1;
