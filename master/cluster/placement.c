@@ -324,6 +324,9 @@ static bool place(struct planner *p, size_t n_candidates, struct error *err) {
  * snapshots do, and counts the sequences that the slots which fit are enough for. */
 static uint32_t count_fitting_sequences(struct planner p, size_t n_candidates) {
     const uint32_t each = p.settings->sequences_each;
+    struct cluster_settings plain = *p.settings;
+    plain.n_draft_outputs = 0;
+    p.settings = &plain;
     p.least_sequences = each;
     const uint32_t n_slots = place(&p, n_candidates, &(struct error){""}) ? p.plan.n_slots : 0;
     placement_clear(p.placement);
@@ -332,24 +335,61 @@ static uint32_t count_fitting_sequences(struct planner p, size_t n_candidates) {
     return (uint32_t)min_size(n_answers * each, p.settings->n_sequences);
 }
 
-/* The units that the listed nodes leave to the master, or UINT32_MAX if the model does not fit. */
+static bool is_same_range(struct range a, struct range b) {
+    return a.first == b.first && a.count == b.count;
+}
+
+static bool is_same_node(const struct node *a, const struct node *b) {
+    const struct share *x = &a->summary.share, *y = &b->summary.share;
+    return a->candidate == b->candidate && is_same_range(x->layers, y->layers) &&
+           x->has_output == y->has_output && memcmp(x->parts, y->parts, sizeof x->parts) == 0;
+}
+
+static bool have_same_nodes(const struct placement *a, const struct placement *b) {
+    size_t count;
+    const struct node *ours = placement_nodes(a, &count), *theirs = placement_nodes(b, &count);
+    bool is_same = a->nodes.size == b->nodes.size;
+    for (size_t i = 0; is_same && i < count; i++)
+        is_same = is_same_node(&ours[i], &theirs[i]);
+    return is_same;
+}
+
+/* The units that the listed nodes leave to the master, or UINT32_MAX if the model does not fit.
+ * Clear the placement. */
 static uint32_t count_left_over(struct planner p, size_t n_candidates) {
     uint32_t n_units = UINT32_MAX;
     if (place(&p, n_candidates, &(struct error){""}))
         n_units = n_candidates > 1 ? p.plan.nodes[0].n_units : 0;
-    placement_clear(p.placement);
     free(p.plan.nodes);
     return n_units;
 }
 
-/* Their logits must neither keep the model from fitting, nor push a layer on to the master. */
+static bool has_partial_shares(const struct placement *placement) {
+    size_t count;
+    const struct node *nodes = placement_nodes(placement, &count);
+    return count > 0 && nodes[count - 1].summary.share.is_partial;
+}
+
+/* Their logits must not push a layer on to the master, take context that is short, or move a
+ * tensor split's cuts, on which its last bits depend. */
 static bool has_room_for_drafts(struct planner p, size_t n_candidates) {
+    struct placement with = {0}, without = {0};
+    p.placement = &with;
     const uint32_t n_with_drafts = count_left_over(p, n_candidates);
     struct cluster_settings plain = *p.settings;
     plain.n_draft_outputs = 0;
     p.settings = &plain;
-    return n_with_drafts == 0 ||
-           (n_with_drafts < UINT32_MAX && n_with_drafts <= count_left_over(p, n_candidates));
+    p.placement = &without;
+    const uint32_t n_without = count_left_over(p, n_candidates);
+    const size_t n_needed =
+        min_size(without.n_context, keeps_context(&p) ? MAX_CONTEXT : ROOMY_CONTEXT);
+    const bool has_room = n_with_drafts < UINT32_MAX && n_with_drafts <= n_without &&
+                          with.n_context >= n_needed &&
+                          (!(has_partial_shares(&with) || has_partial_shares(&without)) ||
+                           have_same_nodes(&with, &without));
+    placement_clear(&with);
+    placement_clear(&without);
+    return has_room;
 }
 
 bool placement_init(struct placement *placement, const struct model *model,
@@ -386,22 +426,7 @@ void placement_clear(struct placement *placement) {
     placement->units = NULL;
 }
 
-static bool is_same_range(struct range a, struct range b) {
-    return a.first == b.first && a.count == b.count;
-}
-
-static bool is_same_node(const struct node *a, const struct node *b) {
-    const struct share *x = &a->summary.share, *y = &b->summary.share;
-    return a->candidate == b->candidate && is_same_range(x->layers, y->layers) &&
-           x->has_output == y->has_output && memcmp(x->parts, y->parts, sizeof x->parts) == 0;
-}
-
 bool placement_is_same(const struct placement *a, const struct placement *b) {
-    size_t count;
-    const struct node *ours = placement_nodes(a, &count), *theirs = placement_nodes(b, &count);
-    bool is_same = a->n_context == b->n_context && a->limits.n_slots == b->limits.n_slots &&
-                   a->nodes.size == b->nodes.size;
-    for (size_t i = 0; is_same && i < count; i++)
-        is_same = is_same_node(&ours[i], &theirs[i]);
-    return is_same;
+    return a->n_context == b->n_context && a->limits.n_slots == b->limits.n_slots &&
+           have_same_nodes(a, b);
 }

@@ -18,7 +18,7 @@ from oracle_cases import Case, build
 from programs import SANITIZER, shoal
 from scripted import chat_model
 from serving import HELLO, Server, serving
-from workers import rpc_list, workers
+from workers import Worker, rpc_list, workers
 
 PROMPT = "one two three, one two three, one two three, one"
 NONE = ("--spec-type", "none")
@@ -88,6 +88,56 @@ def test_lookup_is_on_by_default():
 
 @test_gpu.pytestmark
 @pytest.mark.skipif(bool(SANITIZER), reason="the emulation brings a sanitizer of its own")
+def plans_with_and_without(*flags):
+    """What a plan gives its user, by default and without drafts."""
+    plans = [
+        json.loads(shoal("plan", "-t", 1, "--json", *flags, *more).stdout) for more in ((), NONE)
+    ]
+    return [
+        (
+            plan["n_ctx"],
+            plan["n_parallel"],
+            [node["share"] and node["share"]["weight_bytes"] for node in plan["nodes"]],
+        )
+        for plan in plans
+    ]
+
+
+def wordy_model(arch, mix, context):
+    """Its logits take much of a small worker's memory."""
+    return tiny_model(arch, mix, vocab=65536, metadata={f"{arch}.context_length": context})
+
+
+def test_drafts_take_no_context_that_is_short():
+    with Worker("-t", 1, "-m", "60M") as worker:
+        drafting, plain = plans_with_and_without(
+            "-m", wordy_model("llama", "q8_0", 65536), "--rpc", worker.address
+        )
+    assert drafting == plain
+    assert plain[0] < 16384
+
+
+def test_drafts_do_not_move_the_cuts_of_a_tensor_split():
+    model, flags = (
+        wordy_model("llama", "q8_0", 65536),
+        ("--for", "run", "-sm", "tensor", "-c", 4096),
+    )
+    with Worker("-t", 1, "-m", "24M") as small, Worker("-t", 1, "-m", "200M") as large:
+        drafting, plain = plans_with_and_without(
+            "-m", model, "--rpc", rpc_list([small, large]), *flags
+        )
+    assert drafting == plain
+
+
+def test_drafts_do_not_lower_the_answers_at_once():
+    model = wordy_model("qwen35moe", "q4_k_m", 8192)
+    with Worker("-t", 1, "-m", "45M") as worker:
+        drafting, plain = plans_with_and_without(
+            "-m", model, "--rpc", worker.address, "-ub", 64, "-c", 512
+        )
+    assert drafting[1] == plain[1] == 8
+
+
 def test_a_gpu_drafts_only_when_it_is_asked_to():
     """The penalty makes it repeat its prompt's tokens, so lookup always has a guess."""
     words = ["run", "-m", tiny_model(mix="q8_0", layers=1), "-p", "a", "-no-cnv", "-n", 3]
