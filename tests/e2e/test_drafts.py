@@ -86,8 +86,6 @@ def test_lookup_is_on_by_default():
         assert_identical(drafted, plain)
 
 
-@test_gpu.pytestmark
-@pytest.mark.skipif(bool(SANITIZER), reason="the emulation brings a sanitizer of its own")
 def plans_with_and_without(*flags):
     """What a plan gives its user, by default and without drafts."""
     plans = [
@@ -138,6 +136,8 @@ def test_drafts_do_not_lower_the_answers_at_once():
     assert drafting[1] == plain[1] == 8
 
 
+@test_gpu.pytestmark
+@pytest.mark.skipif(bool(SANITIZER), reason="the emulation brings a sanitizer of its own")
 def test_a_gpu_drafts_only_when_it_is_asked_to():
     """The penalty makes it repeat its prompt's tokens, so lookup always has a guess."""
     words = ["run", "-m", tiny_model(mix="q8_0", layers=1), "-p", "a", "-no-cnv", "-n", 3]

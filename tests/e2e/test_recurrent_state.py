@@ -80,12 +80,17 @@ def test_requests_that_branch_from_each_other_get_what_they_get_alone():
         kept = min(max(len(stem) - chance.choice([0, 1, 30, 64]), 0), 300)
         more = chance.choices(string.ascii_lowercase, k=chance.choice([1, 40, 130]))
         prompts.append(stem[:kept] + "".join(more))
-    with serving(model(), "-np", 3, "-ub", 48, "-c", 600) as server, ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda prompt: complete(server, prompt), prompts))
+    flags = ("-np", 3, "-ub", 48, "-c", 600)
+    with serving(model(), *flags) as server, ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda prompt: complete(server, prompt), prompts))
+    with serving(model(), *flags) as server:
+        in_turn = [complete(server, prompt) for prompt in prompts]
         alone = [complete(server, prompt, cache_prompt=False) for prompt in prompts]
-    for result, expected in zip(results, alone, strict=True):
+    for result, expected in zip(together + in_turn, 2 * alone, strict=True):
         assert result["completion_probabilities"] == expected["completion_probabilities"]
-    assert sum(result["timings"]["cache_n"] > 64 for result in results) > 3
+    assert sum(result["timings"]["cache_n"] > 64 for result in in_turn) > 3
+    # How many of these find a snapshot depends on the order in which they arrive.
+    assert any(result["timings"]["cache_n"] > 64 for result in together)
 
 
 def test_a_row_that_a_grammar_runs_again_gives_the_pick_of_all_logits():
