@@ -98,7 +98,10 @@ const struct pacing *cluster_pacing(const struct cluster *cluster) {
 static uint32_t exact_rows_on(const struct backend_info *hardware, const struct model_info *model) {
     if (!backend_info_is_cpu(hardware))
         return 1;
-    return model->is_quantised ? MAX_STEP_ROWS : PROMPT_KERNEL_ROWS - 1;
+    if (model->is_quantised)
+        return MAX_STEP_ROWS;
+    /* With such state, drafts change how much of a later prompt is cached, and so its kernels. */
+    return model->window || model_is_recurrent(model) ? 1 : PROMPT_KERNEL_ROWS - 1;
 }
 
 uint32_t cluster_exact_rows(const struct cluster *cluster) {

@@ -86,6 +86,14 @@ def test_lookup_is_on_by_default():
         assert_identical(drafted, plain)
 
 
+@pytest.mark.parametrize("arch", ["gpt-oss", "qwen35"])
+def test_an_unquantised_model_with_rings_or_slots_drafts_only_when_asked(arch):
+    words = ["run", "-m", tiny_model(arch, "f16"), "-p", "a", "-no-cnv", "-n", 3]
+    words += ["-c", 64, "--presence-penalty", -100, "--ignore-eos", FIXED]
+    assert drafts_in(shoal(*words).stderr)[1] == 0
+    assert drafts_in(shoal(*words, "--spec-type", "ngram-simple").stderr)[1] > 0
+
+
 def plans_with_and_without(*flags):
     """What a plan gives its user, by default and without drafts."""
     plans = [
