@@ -278,6 +278,13 @@ void encode_resume(struct message *message, struct ticket ticket, uint32_t segme
     message_add_floats(message, sum->values, sum->n_values, sum->is_narrow);
 }
 
+void encode_cancel(struct message *message, struct ticket run) {
+    Wire__Request request =
+        encode_envelope((struct ticket){.lease = run.lease}, WIRE__REQUEST__KIND_CANCEL);
+    request.cancel = run.number;
+    message_add_header(message, &request.base);
+}
+
 bool decode_sum(struct message *message, const Wire__Run *wire, struct sum *sum,
                 struct error *err) {
     *sum = (struct sum){.lacks_own_part = wire->lacks_own_part, .is_narrow = wire->is_narrow};

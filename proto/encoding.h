@@ -38,6 +38,7 @@ void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
                 const struct step *step, const float *input, size_t n_input);
 void encode_resume(struct message *message, struct ticket ticket, uint32_t segment,
                    const struct sum *sum);
+void encode_cancel(struct message *message, struct ticket run);
 
 void encode_done(struct message *message, uint64_t number);
 void encode_refusal(struct message *message, uint64_t number, const char *reason);

@@ -46,6 +46,7 @@ bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, struct erro
         return fail(err, "request %" PRIu64 " is over the lease's credit", number);
     }
     lease->n_admitted++;
+    lease->is_cancelled[number % CREDIT_REQUESTS] = false;
     lease->unanswered_bytes += bytes;
     return true;
 }
@@ -53,6 +54,11 @@ bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, struct erro
 void lease_settle(struct lease *lease, size_t bytes) {
     lease->unanswered_bytes -= bytes;
     lease->n_finished++;
+}
+
+void lease_cancel(struct lease *lease, uint64_t number) {
+    if (number > lease->n_finished && number <= lease->n_admitted)
+        lease->is_cancelled[number % CREDIT_REQUESTS] = true;
 }
 
 struct lease *leases_add(struct lease_table *table, const Wire__Hello *hello, const char *address,
@@ -93,6 +99,8 @@ struct lease *leases_renew(struct lease_table *table, uint64_t id) {
 
 void leases_remove(struct lease_table *table, struct lease *lease) {
     lease->has_ended = true;
+    for (size_t i = 0; i < CREDIT_REQUESTS; i++)
+        lease->is_cancelled[i] = true;
     pthread_mutex_lock(&table->lock);
     for (size_t i = 0; i < table->count; i++)
         if (table->items[i] == lease)

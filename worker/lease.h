@@ -44,6 +44,8 @@ struct lease {
     _Atomic uint64_t n_finished, unanswered_bytes, held_bytes;
     atomic_uint n_repeats_due;
     atomic_bool has_ended;
+    atomic_bool
+        is_cancelled[CREDIT_REQUESTS]; /* of its unanswered requests, by number, as a ring */
 };
 
 /* Whether a request of that number came before, so that only its reply is wanted again. */
@@ -57,6 +59,8 @@ MUST_CHECK bool lease_admit_repeat(struct lease *lease, struct error *err);
 MUST_CHECK bool lease_admit(struct lease *lease, uint64_t number, size_t bytes, struct error *err);
 /* Gives that credit back. Do it before replying, since the master may then spend it. */
 void lease_settle(struct lease *lease, size_t bytes);
+/* Lets that request's step stop early, if it is still unanswered. */
+void lease_cancel(struct lease *lease, uint64_t number);
 
 /* When it ends unless its master is heard again, by clock_seconds. */
 double lease_expiry(const struct lease *lease);

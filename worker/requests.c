@@ -180,11 +180,10 @@ bool request_carry_out(struct offer *offer, struct lease_table *leases, struct l
     struct exchange exchange = {
         .offer = offer, .lease = lease, .request = request, .message = message, .reply = reply};
     struct error err;
-    if (!lease->executor) {
+    if (!lease->executor)
         lease->executor = executor_new(offer->backend, &offer->budget, lease->max_threads, &err);
-        if (lease->executor)
-            executor_watch(lease->executor, &lease->has_ended);
-    }
+    if (lease->executor)
+        executor_watch(lease->executor, &lease->is_cancelled[request->number % CREDIT_REQUESTS]);
     double started_at = clock_seconds();
 
     if (!lease->executor || !carry_out(handler, &exchange, &err)) {

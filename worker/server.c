@@ -150,7 +150,7 @@ static bool answer_status_query(struct server *server, const Wire__StatusQuery *
     return true;
 }
 
-/* Either fills `reply` or hands the incoming item over, unless it fails. */
+/* Fills `reply`, if there is one at once, or hands the incoming item over. */
 static bool dispatch(struct server *server, const Wire__Request *request, struct message *reply,
                      struct error *err) {
     struct work_item *item = server->incoming;
@@ -169,6 +169,10 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
     if (request->kind_case == WIRE__REQUEST__KIND_PING) {
         lease_note_route(lease, &item->route);
         answer_ping(reply, server, lease);
+        return true;
+    }
+    if (request->kind_case == WIRE__REQUEST__KIND_CANCEL) {
+        lease_cancel(lease, request->cancel);
         return true;
     }
     item->number = request->number;
@@ -195,10 +199,11 @@ static void handle_incoming(struct server *server) {
     uint64_t number = request ? request->number : 0;
     if (!request || !dispatch(server, request, &reply, &err))
         encode_refusal(&reply, number, err.message);
-    if (server->incoming) {
+    if (!server->incoming)
+        return;
+    if (reply.n_frames > 0)
         listener_send(server->listener, &server->incoming->route, &reply);
-        message_clear(&server->incoming->message);
-    }
+    message_clear(&server->incoming->message);
 }
 
 /* Ends the leases that run out by `now`, and returns when the next one will. */

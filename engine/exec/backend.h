@@ -62,7 +62,7 @@ struct program_step {
     const uint32_t *pages; /* [sequence * limits.n_pages + index] */
     uint32_t last_value;   /* at which it ends */
     bool gives_logits;     /* that value is to be cut down as its outputs ask */
-    /* Optional. Once it is set, the back end may fail instead of finishing the step. */
+    /* Optional. Once it is set, the back end may stop, and give an empty result. */
     const atomic_bool *is_abandoned;
 };
 

@@ -69,6 +69,9 @@ struct device_ops {
                    const float *input, size_t n_input, struct error *err);
     bool (*resume)(struct device *device, uint32_t segment, const struct sum *sum,
                    struct error *err);
+    /* Never waits. It may give up an uncollected step, after which `n_later` were submitted, as
+     * executor_watch says. That step still has a result to collect. */
+    void (*cancel)(struct device *device, size_t n_later);
 
     /* Never waits. Sets `*result` to the oldest uncollected result, valid until the next collect,
      * or to NULL if there is none yet. Fails once the device has been silent for too long. The

@@ -14,8 +14,9 @@ struct executor *executor_new(struct backend *backend, struct memory_budget *bud
                               uint32_t max_threads, struct error *err);
 void executor_free(struct executor *executor);
 
-/* Once another thread sets `*is_abandoned`, a step may fail halfway, even one that is under way.
- * The executor is then good only to be freed. The flag outlives it. */
+/* For the steps from now on. Once another thread sets `*is_abandoned`, one may stop halfway with an
+ * empty result. Its changes to the tables hold, but its rows' state may be partly written. The flag
+ * stays valid, and if set then set, while a step runs. */
 void executor_watch(struct executor *executor, const atomic_bool *is_abandoned);
 
 uint64_t executor_used_bytes(const struct executor *executor);

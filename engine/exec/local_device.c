@@ -1,4 +1,5 @@
 /* A device in this process. Loading runs on the caller's thread, and steps on the device's own. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/base/buffer.h"
@@ -17,6 +18,7 @@ struct slot {
     uint32_t segment;
     const struct step *step; /* NULL to resume */
     struct sum input;
+    atomic_bool is_abandoned;
     struct buffer values, ids;
     struct step_result result;
     double busy_seconds;
@@ -37,8 +39,7 @@ struct local_device {
     pthread_cond_t submitted;
     atomic_size_t n_submitted;
     size_t n_finished;
-    atomic_bool is_stopping; /* the executor reads it without the lock */
-    bool has_failed;
+    bool is_stopping, has_failed;
     struct error failure;
 };
 
@@ -49,6 +50,7 @@ static struct local_device *local(struct device *device) {
 static bool run_slot(struct executor *executor, struct slot *slot, struct error *err) {
     struct step_result *result = &slot->result;
     const double start = clock_seconds();
+    executor_watch(executor, &slot->is_abandoned);
     if (slot->step ? !executor_run(executor, slot->segment, slot->step, slot->input.values,
                                    slot->input.n_values, result, err)
                    : !executor_resume(executor, slot->segment, &slot->input, result, err))
@@ -65,7 +67,6 @@ static bool run_slot(struct executor *executor, struct slot *slot, struct error 
 
 static void *run_steps(void *argument) {
     struct local_device *device = argument;
-    executor_watch(device->executor, &device->is_stopping);
     for (bool ok = true; ok;) {
         pthread_mutex_lock(&device->lock);
         while (!device->is_stopping && device->n_finished == device->n_submitted)
@@ -93,6 +94,8 @@ static void local_free(struct device *base) {
     pthread_mutex_lock(&device->lock);
     device->is_stopping = true;
     pthread_mutex_unlock(&device->lock);
+    for (size_t i = 0; i < N_SLOTS; i++)
+        device->slots[i].is_abandoned = true;
     pthread_cond_signal(&device->submitted);
     thread_join(&device->thread);
     for (size_t i = 0; i < N_SLOTS; i++) {
@@ -152,6 +155,7 @@ static bool enqueue(struct device *base, uint32_t segment, const struct step *st
     slot->segment = segment;
     slot->step = step;
     slot->input = input;
+    slot->is_abandoned = false;
     pthread_mutex_lock(&device->lock);
     device->n_submitted++;
     pthread_mutex_unlock(&device->lock);
@@ -167,6 +171,12 @@ static bool submit(struct device *device, uint32_t segment, const struct step *s
 static bool resume(struct device *device, uint32_t segment, const struct sum *sum,
                    struct error *err) {
     return enqueue(device, segment, NULL, *sum, err);
+}
+
+static void cancel(struct device *base, size_t n_later) {
+    struct local_device *device = local(base);
+    assert(n_later < device->n_submitted - device->n_collected);
+    device->slots[(device->n_submitted - 1 - n_later) % N_SLOTS].is_abandoned = true;
 }
 
 static bool collect(struct device *base, const struct step_result **result, struct error *err) {
@@ -210,6 +220,7 @@ static const struct device_ops local_ops = {
     .sync = local_sync,
     .submit = submit,
     .resume = resume,
+    .cancel = cancel,
     .collect = collect,
     .descriptor = descriptor,
     .stats = stats,

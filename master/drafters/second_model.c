@@ -87,7 +87,7 @@ static void release(struct drafter *drafter, uint32_t sequence) {
     struct second_model *model = (struct second_model *)drafter;
     struct guess_request *own = &model->requests[sequence];
     if (is_under_way(own))
-        scheduler_cancel(model->scheduler, &own->request);
+        scheduler_withdraw(model->scheduler, &own->request);
     buffer_free(&own->text);
 }
 

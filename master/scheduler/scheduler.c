@@ -132,6 +132,18 @@ void scheduler_cancel(struct scheduler *scheduler, struct request *request) {
         finish(scheduler, request, FINISH_CANCELLED);
 }
 
+/* Nobody has forked from that step's rows, since one stage has no room for another meanwhile. */
+void scheduler_withdraw(struct scheduler *scheduler, struct request *request) {
+    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
+    for (uint32_t id = 0; pipeline && id < scheduler->sequences.count; id++) {
+        struct sequence *sequence = &scheduler->sequences.all[id];
+        size_t position;
+        if (sequence->request == request && pipeline_withdraw(pipeline, id, &position))
+            sequences_rewind(&scheduler->sequences, sequence, min_size(position, sequence->n_sent));
+    }
+    scheduler_cancel(scheduler, request);
+}
+
 bool scheduler_is_busy(const struct scheduler *scheduler) {
     return scheduler->waiting.size > 0 || scheduler->running.size > 0;
 }

@@ -32,6 +32,8 @@ MUST_CHECK bool scheduler_add(struct scheduler *scheduler, struct request *reque
 
 /* Finishes a request at once. Not from a callback. */
 void scheduler_cancel(struct scheduler *scheduler, struct request *request);
+/* Likewise, and a single node gives up a step that is only for this request. */
+void scheduler_withdraw(struct scheduler *scheduler, struct request *request);
 
 /* Whether any request is unfinished. */
 bool scheduler_is_busy(const struct scheduler *scheduler);

@@ -95,6 +95,25 @@ def test_a_repeated_request_gets_its_reply_again_and_is_not_run_twice(worker, ma
     assert_multiplies(master)
 
 
+def test_a_cancelled_step_gives_an_empty_result_and_spares_the_next(master):
+    def cancel(number):
+        master.socket.send(pack(master.lease) + field(Request.CANCEL, number))
+
+    load_product(master)
+    assert Reply.DONE in master.ask(Request.ADD_WEIGHT, 2, MATRIX, F32, 2048, 2048)
+    assert Reply.DONE in master.ask(Request.WRITE_WEIGHT, 2, 0, frames=[bytes(16 * MIB)])
+    many_seconds = [operation(Op.MATMUL, [i], [2]) for i in range(4000)]
+    assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(2, *many_seconds, width=2048))
+    master.socket.send_multipart([master.header(Request.RUN, 2), bytes(4 * 2048), *STEP[1:]])
+    master.socket.send_multipart([master.header(Request.RUN, 1), *STEP])
+    cancel(master.n_sent - 1)
+    assert [len(master.receive()[1][0]) for _ in range(2)] == [0, 4 * 16]
+    for number in (0, 1, master.n_sent, master.n_sent + 1):
+        cancel(number)
+    for _ in range(70):  # once round the requests that a lease keeps apart
+        assert_multiplies(master)
+
+
 def test_a_release_frees_all_but_the_weights_that_it_keeps(master):
     load_product(master)
     assert Reply.DONE in hold(master, 2, 200)

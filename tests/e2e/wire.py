@@ -27,6 +27,7 @@ class Request(IntEnum):
     ECHO = 15
     STATUS = 16
     RELEASE = 17
+    CANCEL = 18
 
 
 class Reply(IntEnum):

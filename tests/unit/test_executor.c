@@ -403,7 +403,11 @@ static void an_abandoned_step_is_not_finished(void **state) {
     executor_watch(rig->cpu.executor, &is_abandoned);
     assert_ok(run(rig, &sample, &result, &err), err);
     is_abandoned = true;
-    assert_refused(run(rig, &sample, &result, &err), err, "abandoned");
+    assert_ok(run(rig, &sample, &result, &err), err);
+    assert_int_equal(result.n_values, 0);
+    is_abandoned = false;
+    assert_ok(run(rig, &sample, &result, &err), err);
+    assert_true(result.n_values > 0);
 }
 
 int main(void) {

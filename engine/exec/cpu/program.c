@@ -123,7 +123,7 @@ static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
 bool cpu_program_run(struct backend *backend, void *program, const struct program_step *step,
                      uint32_t first_op, const float *input, struct step_result *result,
                      struct error *err) {
-    (void)backend;
+    (void)backend, (void)err;
     struct cpu_program *running = program;
     running->step = *step;
     if (first_op == 0) {
@@ -135,5 +135,7 @@ bool cpu_program_run(struct backend *backend, void *program, const struct progra
     if (first.n_rows)
         memmove(first.data, input, first.n_rows * first.width * sizeof(float));
     *result = run_ops(running, first_op);
-    return !cpu_is_abandoned(running) || fail(err, "the step was abandoned");
+    if (cpu_is_abandoned(running))
+        *result = (struct step_result){0};
+    return true;
 }

@@ -44,11 +44,15 @@ static struct unanswered *place_of(struct channel *channel, uint64_t number) {
 }
 
 /* A link refuses a sound message only once it has closed, which channel_mend will see. */
+static void send_if_open(struct channel *channel, struct message *message) {
+    const bool is_sent = link_send(channel->link, message, &(struct error){""});
+    (void)is_sent;
+}
+
 static void transmit(struct channel *channel, uint64_t number) {
     struct message copy = {0};
     message_share(&copy, &place_of(channel, number)->request);
-    const bool is_sent = link_send(channel->link, &copy, &(struct error){""});
-    (void)is_sent;
+    send_if_open(channel, &copy);
 }
 
 bool channel_send(struct channel *channel, struct message *request, Wire__Reply__KindCase reply,
@@ -65,6 +69,15 @@ bool channel_send(struct channel *channel, struct message *request, Wire__Reply_
     }
     message_clear(request);
     return ok;
+}
+
+void channel_cancel(struct channel *channel, size_t n_later) {
+    if (n_later >= channel->n_sent - channel->n_answered)
+        return;
+    struct message message = {0};
+    encode_cancel(&message,
+                  (struct ticket){.lease = channel->lease, .number = channel->n_sent - n_later});
+    send_if_open(channel, &message);
 }
 
 bool channel_receive(struct channel *channel, struct message *message, const Wire__Reply **reply,

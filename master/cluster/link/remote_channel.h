@@ -31,6 +31,10 @@ bool channel_has_credit(const struct channel *channel, const struct message *req
 MUST_CHECK bool channel_send(struct channel *channel, struct message *request,
                              Wire__Reply__KindCase reply, struct error *err);
 
+/* Tells the worker that it may give up the step before the `n_later` latest requests. A reset may
+ * lose that word, and the step then runs to its end. */
+void channel_cancel(struct channel *channel, size_t n_later);
+
 /* Never waits. Sets `*reply` to the header of the next one, which is of the kind that was asked
  * for and lives in `message`; or to NULL if it has not come. */
 MUST_CHECK bool channel_receive(struct channel *channel, struct message *message,

@@ -277,6 +277,10 @@ static bool resume(struct device *device, uint32_t segment, const struct sum *su
     return send_step(remote_of(device), &message, err);
 }
 
+static void cancel(struct device *device, size_t n_later) {
+    channel_cancel(&remote_of(device)->channel, n_later);
+}
+
 static bool collect(struct device *device, const struct step_result **result, struct error *err) {
     struct remote *remote = remote_of(device);
     *result = NULL;
@@ -343,6 +347,7 @@ static const struct device_ops remote_ops = {
     .sync = synchronise,
     .submit = submit,
     .resume = resume,
+    .cancel = cancel,
     .collect = collect,
     .descriptor = descriptor,
     .check = check,

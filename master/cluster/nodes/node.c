@@ -133,6 +133,15 @@ bool node_collect(struct node *node, const struct step *step, const struct reduc
             check_numbers(node, step, reduce, *result, err));
 }
 
+bool node_skip_result(struct node *node, bool *has_come, struct error *err) {
+    const struct step_result *result;
+    if (!collect(node, &result, err))
+        return false;
+    *has_come = result != NULL;
+    node->busy_s = 0;
+    return true;
+}
+
 static struct step_load load_of(const struct step *step) {
     struct step_load load = {.n_rows = step->n_rows, .n_outputs = step->n_outputs};
     for (size_t i = 0; i < step->n_rows; i++) {

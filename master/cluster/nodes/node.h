@@ -38,6 +38,8 @@ MUST_CHECK bool node_resume(struct node *node, const struct sum *sum, struct err
 MUST_CHECK bool node_collect(struct node *node, const struct step *step,
                              const struct reduce *reduce, const struct step_result **result,
                              struct error *err);
+/* For a cancelled step, whose result may be anything, and whose time counts for nothing. */
+MUST_CHECK bool node_skip_result(struct node *node, bool *has_come, struct error *err);
 MUST_CHECK bool node_check(struct node *node, struct error *err);
 
 /* For a step whose last result it has just given. Nothing is predicted without a trial, or for a

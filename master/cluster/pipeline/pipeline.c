@@ -17,15 +17,18 @@ struct flight {
     struct buffer arrays;      /* the step's */
     struct buffer activations; /* the input of the stage that has it */
     struct buffer timings;     /* of struct step_timing: one for each node that it has passed */
-    size_t n_stages;           /* that run it: fewer than all once it is cancelled */
-    double submitted_at;       /* to the stage that has it */
-    double seconds;            /* in the stages so far */
+    size_t n_stages;           /* that are given it: perhaps fewer than all once it is cancelled */
+    bool is_cancelled;
+    uint64_t place;      /* among those that the stage which has it was given, from 1 */
+    double submitted_at; /* to the stage that has it */
+    double seconds;      /* in the stages so far */
 };
 
 /* Counts of steps, which pass each stage in the order of starting. */
 struct stage {
     uint64_t n_arrived, n_submitted, n_done;
-    double done_at; /* with the latest one that it ran */
+    uint64_t n_given; /* those submitted, less those that were cancelled before */
+    double done_at;   /* with the latest one that it ran */
 };
 
 struct pipeline {
@@ -100,8 +103,7 @@ enum pipeline_room pipeline_room(const struct pipeline *pipeline) {
         return ROOM_NONE;
     size_t n_wanted = 0;
     for (uint64_t age = 1; age <= n_under_way(pipeline); age++)
-        n_wanted += flight_of(pipeline, pipeline->stages[0].n_arrived - age)->n_stages ==
-                    pipeline->n_stages;
+        n_wanted += !flight_of(pipeline, pipeline->stages[0].n_arrived - age)->is_cancelled;
     if (n_wanted < pipeline->n_stages)
         return ROOM_FREE;
     return n_wanted == pipeline->n_stages ? ROOM_SPARE : ROOM_NONE;
@@ -111,23 +113,53 @@ bool pipeline_is_first_stage_idle(const struct pipeline *pipeline) {
     return pipeline->stages[0].n_done == pipeline->stages[0].n_arrived;
 }
 
-static bool only_runs(const struct step *step, uint32_t sequence, size_t position) {
+static bool is_group(const struct pipeline *pipeline, size_t stage) {
+    return pipeline->group && stage + 1 == pipeline->n_stages;
+}
+
+static size_t count_rows(const struct step *step, uint32_t sequence, size_t position) {
+    size_t count = 0;
     for (size_t i = 0; i < step->n_rows; i++)
-        if (step->rows[i].sequence != sequence || step->rows[i].position < position)
+        count += step->rows[i].sequence == sequence && step->rows[i].position >= position;
+    return count;
+}
+
+/* False if it is too late. */
+static bool cancel(struct pipeline *pipeline, uint64_t count) {
+    struct flight *flight = flight_of(pipeline, count);
+    size_t n_given = 0;
+    while (n_given < pipeline->n_stages && pipeline->stages[n_given].n_submitted > count)
+        n_given++;
+    if (n_given > 0 && pipeline->stages[n_given - 1].n_done <= count) {
+        if (is_group(pipeline, n_given - 1))
             return false;
-    return step->n_copies == 0;
+        struct device *device = node_device(&pipeline->nodes[n_given - 1]);
+        device->ops->cancel(device, pipeline->stages[n_given - 1].n_given - flight->place);
+    }
+    flight->n_stages = n_given;
+    flight->is_cancelled = true;
+    return true;
 }
 
 void pipeline_cancel(struct pipeline *pipeline, uint64_t serial, uint32_t sequence,
                      size_t position) {
-    for (uint64_t count = max_size(serial, pipeline->stages[pipeline->n_stages - 1].n_done);
-         count < pipeline->stages[0].n_arrived; count++) {
-        struct flight *flight = flight_of(pipeline, count);
-        if (!only_runs(&flight->step, sequence, position))
-            continue;
-        while (flight->n_stages > 0 && pipeline->stages[flight->n_stages - 1].n_submitted <= count)
-            flight->n_stages--;
+    const uint64_t first = max_size(serial, pipeline->stages[pipeline->n_stages - 1].n_done);
+    for (uint64_t count = pipeline->stages[0].n_arrived; count-- > first;) {
+        const struct flight *flight = flight_of(pipeline, count);
+        const size_t n_rows = count_rows(&flight->step, sequence, position);
+        if (n_rows > 0 && !flight->is_cancelled &&
+            (n_rows < flight->step.n_rows || flight->step.n_copies || !cancel(pipeline, count)))
+            return;
     }
+}
+
+bool pipeline_withdraw(struct pipeline *pipeline, uint32_t sequence, size_t *position) {
+    const struct flight *flight = pipeline->flights;
+    if (pipeline->n_stages > 1 || n_under_way(pipeline) == 0 || flight->is_cancelled)
+        return false;
+    *position = flight->step.rows[0].position;
+    pipeline_cancel(pipeline, 0, sequence, *position);
+    return flight->is_cancelled;
 }
 
 /* Every array is of 32-bit fields, so they can lie end to end. */
@@ -159,10 +191,6 @@ static bool copy_step(struct flight *flight, const struct step *step) {
     return true;
 }
 
-static bool is_group(const struct pipeline *pipeline, size_t stage) {
-    return pipeline->group && stage + 1 == pipeline->n_stages;
-}
-
 /* Submits the steps that wait for a stage, as far as it takes them. */
 static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
     struct stage *stage = &pipeline->stages[index];
@@ -173,6 +201,7 @@ static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
         if (index >= flight->n_stages)
             continue;
         flight->submitted_at = clock_seconds();
+        flight->place = ++stage->n_given;
         if (to_group
                 ? !tensor_group_submit(pipeline->group, &flight->step, &flight->activations, err)
                 : !node_submit(&pipeline->nodes[index], &flight->step, &flight->activations, err))
@@ -188,6 +217,7 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
     buffer_truncate(&flight->activations, 0);
     buffer_truncate(&flight->timings, 0);
     flight->n_stages = pipeline->n_stages;
+    flight->is_cancelled = false;
     flight->seconds = 0;
     float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
     if (!rows || !copy_step(flight, step))
@@ -221,8 +251,15 @@ static bool drain(struct pipeline *pipeline, size_t index, struct finished_step 
         if (stage->n_done == stage->n_submitted)
             return true;
         struct flight *flight = flight_of(pipeline, stage->n_done);
-        if (index >= flight->n_stages) {
+        if (flight->is_cancelled) {
+            bool is_over = index + 1 != flight->n_stages;
+            if (!is_over && !node_skip_result(&pipeline->nodes[index], &is_over, err))
+                return false;
+            if (!is_over)
+                return true;
             stage->n_done++;
+            if (index < flight->n_stages)
+                stage->done_at = clock_seconds();
             if (index + 1 < pipeline->n_stages)
                 stage[1].n_arrived++;
             continue;

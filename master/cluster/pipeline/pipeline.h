@@ -29,11 +29,16 @@ bool pipeline_is_first_stage_idle(const struct pipeline *pipeline);
 MUST_CHECK bool pipeline_start(struct pipeline *pipeline, const struct step *step,
                                const int32_t *tokens, uint64_t *serial, struct error *err);
 
-/* Cancels the steps after `serial` that do nothing but run rows of `sequence` from `position` on.
- * A node that has one finishes it, but it goes no further, and takes no room from then on.
- * The nodes may or may not have seen their changes to that sequence's table of pages. */
+/* Cancels the steps after `serial` that do nothing but run rows of `sequence` from `position` on,
+ * unless a step that stays depends on them. A node that has one gives it up, and it takes no room
+ * from then on. The nodes may or may not have seen their changes to that sequence's table of pages,
+ * or have written their rows' state. A tensor group finishes what it has begun. */
 void pipeline_cancel(struct pipeline *pipeline, uint64_t serial, uint32_t sequence,
                      size_t position);
+
+/* In a pipeline of one stage: cancels the step under way if it is all of that sequence, and sets
+ * the position at which it starts. */
+bool pipeline_withdraw(struct pipeline *pipeline, uint32_t sequence, size_t *position);
 
 /* Valid until the pipeline next starts a step or advances. The result's sizes and ids have been
  * checked. */
