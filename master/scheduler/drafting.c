@@ -10,7 +10,10 @@
 #define CAUTION 1.1       /* on a row's price, since the best of many noisy estimates flatters */
 #define CHEAPEST_ROW 0.02 /* of its step, whatever the timings say */
 #define NEW_STEP_WEIGHT 0.05
-#define FOLLOW_UP_ODDS 0.3 /* over the stages: the least that a follow-up has of counting */
+#define FOLLOW_UP_ODDS 0.15 /* over the stages: the least that a follow-up has of counting */
+/* What a guess for a follow-up must add to the odds, for each pass's worth of time that it takes.
+ * Stages work meanwhile, but it holds up the guesses after it. */
+#define FOLLOW_UP_TIME_PRICE 0.3
 
 struct drafting {
     struct draft_settings settings;
@@ -126,13 +129,21 @@ static bool can_price_rows(const struct drafting *d) {
     return d->costs.n_steps > 0 || d->settings.ignores_cost;
 }
 
+static bool has_spare_stages(const struct drafting *d) {
+    return d->n_answers < n_stages(d) && most_rows(d) > 1 && can_price_rows(d);
+}
+
+static double later_odds_per_second(const struct drafting *d) {
+    return d->settings.ignores_cost ? 0 : FOLLOW_UP_TIME_PRICE / seconds_of(d, 1);
+}
+
 /* What a second is worth, in a step that has that many rows in any case. */
 static double tokens_per_second(const struct drafting *d, size_t n_firm) {
     if (d->settings.ignores_cost)
         return 0;
     const double gain = fmax(d->recent_tokens / d->recent_time, 1);
-    const double stages_each = fmax((double)n_stages(d) / (double)d->n_answers, 1);
-    return CAUTION * gain * stages_each * (double)n_firm / seconds_of(d, n_firm);
+    const double stages_each = (double)n_stages(d) / (double)d->n_answers;
+    return CAUTION * fmax(gain, stages_each) * (double)n_firm / seconds_of(d, n_firm);
 }
 
 /* The least that each adds, of some rows more than `n_rows`. */
@@ -169,7 +180,8 @@ static bool gather(struct drafting *d, const struct step_plan *plan, const struc
         /* The answers of a step wait for their drafter together. */
         const struct guess_price price = {
             .least_odds = rate * seconds_of_further_row(d, n_rows, max_rows) / odds,
-            .odds_per_second = rate / (double)plan->n_members / odds};
+            .odds_per_second = rate / (double)plan->n_members / odds,
+            .later_odds_per_second = has_spare_stages(d) ? later_odds_per_second(d) : 0};
         state = guesses_extend(member->guesses, &d->guessers, price);
     }
     return state == GUESS_PENDING;
@@ -241,6 +253,8 @@ static void add_drafts(struct drafting *d, struct step_plan *plan) {
         }
     if (!d->settings.ignores_cost)
         note_step(d, plan);
+    for (const struct member *m = plan->members; m < plan->members + plan->n_members; m++)
+        guesses_drop_quick(m->guesses, m->sequence->n_drafts);
 }
 
 bool drafting_join_step(struct drafting *d, struct sequence *const *members, size_t n_members) {
@@ -259,10 +273,6 @@ bool drafting_join_step(struct drafting *d, struct sequence *const *members, siz
     return !is_pending;
 }
 
-static bool has_spare_stages(const struct drafting *d) {
-    return d->n_answers < n_stages(d) && most_rows(d) > 1 && can_price_rows(d);
-}
-
 static bool can_be_followed_up(const struct sequence *sequence) {
     return sequence->request && sequence->awaited_step &&
            sequence->n_sent == sequence_length(sequence);
@@ -277,7 +287,8 @@ static void guess_ahead(struct drafting *d, const struct sequence *sequence) {
     struct guesses *guesses = guesses_of(d, sequence);
     while (guesses->count < most_drafts_now(d, sequence)) {
         const struct guess_price price = {.least_odds = follow_up_odds(d) /
-                                                        guesses_odds(guesses, 0, guesses->count)};
+                                                        guesses_odds(guesses, 0, guesses->count),
+                                          .odds_per_second = later_odds_per_second(d)};
         if (guesses_extend(guesses, &d->guessers, price) != GUESS_MADE)
             return;
     }

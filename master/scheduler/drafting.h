@@ -14,7 +14,8 @@
  * With more stages than answers, a stage that would be idle takes a follow-up: a step with only
  * further drafts of one answer, sent before the earlier ones are judged. A miss cancels those. A
  * row can then wait for the next step at little loss, while it would hold up this one in every
- * stage. So its price rises with the stages for each answer. */
+ * stage. So its price rises with the stages for each answer, and a guess is left to a follow-up if
+ * a slower drafter will have a better one by then. */
 #pragma once
 
 #include "master/cluster/cluster.h"

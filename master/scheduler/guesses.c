@@ -58,8 +58,13 @@ enum guess_state guesses_extend(struct guesses *guesses, struct guessers *guesse
         return GUESS_NONE;
     struct guessed next = {.odds = -1};
     for (size_t i = 0; i < guessers->settings->n_drafters; i++) {
-        if (!is_worth_asking(guesses, guessers, i, price, next.odds))
+        if (!is_worth_asking(guesses, guessers, i, price, next.odds)) {
+            const struct guess_price later = {.odds_per_second = price.later_odds_per_second};
+            if (later.odds_per_second > 0 &&
+                is_worth_asking(guesses, guessers, i, later, next.odds))
+                return GUESS_NONE;
             continue;
+        }
         const struct guess guess = next.by_drafter[i] = ask(guesses, guessers, i);
         if (guess.state == GUESS_PENDING ||
             (guess.state == GUESS_BUSY && guessers->settings->ignores_cost))
@@ -80,6 +85,12 @@ enum guess_state guesses_extend(struct guesses *guesses, struct guessers *guesse
         return GUESS_NONE;
     guesses->items[guesses->count++] = next;
     return GUESS_MADE;
+}
+
+void guesses_drop_quick(struct guesses *guesses, size_t first) {
+    for (; guesses->count > first && guesses->items[guesses->count - 1].seconds == 0;
+         guesses->count--)
+        buffer_truncate(&guesses->text, guesses->text.size - sizeof(int32_t));
 }
 
 /* A drafter that answers at once is asked now, if it was not before. */

@@ -42,11 +42,18 @@ void guesses_stop(struct guesses *guesses, const struct guessers *guessers);
 struct guess_price {
     double least_odds;
     double odds_per_second; /* what it must add to those, for the time that it takes */
+    /* If above 0, the guess can also be had later, at this price of time. None is made now if a
+     * drafter is worth asking then, since a worse guess would take its place. */
+    double later_odds_per_second;
 };
 
 /* Tries to add one, and says whether it is made, pending or not to be had at that price. */
 enum guess_state guesses_extend(struct guesses *guesses, struct guessers *guessers,
                                 struct guess_price price);
+
+/* Drops the last ones, from `first` on, that took no time. A step that could not wait may have
+ * settled for them, where a slower drafter would do better later. */
+void guesses_drop_quick(struct guesses *guesses, size_t first);
 
 /* The next token is known. It confirms the first guess, or ends them all. */
 void guesses_judge(struct guesses *guesses, struct guessers *guessers, int32_t token);

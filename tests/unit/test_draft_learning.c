@@ -5,6 +5,7 @@
 #include "engine/sampling/sampler.h"
 #include "kernels/numbers.h"
 #include "master/drafters/lookup.h"
+#include "master/scheduler/guesses.h"
 #include "master/scheduler/hit_rates.h"
 #include "master/scheduler/row_costs.h"
 #include "tests/random.h"
@@ -64,6 +65,38 @@ static void a_drafter_that_was_given_up_gets_another_chance(void **state) {
     for (size_t i = 0; i < 300; i++)
         hit_rates_skip(rates);
     assert_true(hit_rates_mean(rates) > 0.7);
+}
+
+static struct guess guess_slowly(struct drafter *drafter, const struct draft_text *text) {
+    (void)drafter, (void)text;
+    return (struct guess){.state = GUESS_MADE, .token = 3, .odds = 0.8F, .seconds = 0.01F};
+}
+
+static int have_nothing_to_do(struct drafter *drafter, bool *has_news) {
+    (void)drafter;
+    *has_news = false;
+    return -1;
+}
+
+static void a_hurried_guess_does_not_take_the_place_of_a_better_one(void **state) {
+    (void)state;
+    static const struct drafter_ops ops = {.guess = guess_slowly, .advance = have_nothing_to_do};
+    const struct draft_settings settings = {
+        .drafters = {lookup_drafter(), &(struct drafter){.ops = &ops}}, .n_drafters = 2};
+    struct guessers guessers = {.settings = &settings, .n_vocab = 4, .seconds = {0, 0.01}};
+    struct guesses guesses;
+    guesses_start(&guesses, &(struct draft_text){.tokens = (int32_t[]){1, 2, 1}, .n_tokens = 3});
+    struct guess_price hurried = {.odds_per_second = 100};
+    assert_int_equal(guesses_extend(&guesses, &guessers, hurried), GUESS_MADE);
+    assert_int_equal(guesses.items[0].token, 2);
+    guesses_drop_quick(&guesses, 0);
+    hurried.later_odds_per_second = 10;
+    assert_int_equal(guesses_extend(&guesses, &guessers, hurried), GUESS_NONE);
+    assert_int_equal(guesses_extend(&guesses, &guessers, (struct guess_price){0}), GUESS_MADE);
+    guesses_drop_quick(&guesses, 0);
+    assert_int_equal(guesses.count, 1);
+    assert_int_equal(BUFFER_ITEMS(&guesses.text, int32_t)[3], 3);
+    guesses_stop(&guesses, &guessers);
 }
 
 /* With a cliff at nine rows. */
@@ -155,6 +188,7 @@ int main(void) {
         cmocka_unit_test(lookup_follows_the_longest_match_and_then_the_latest),
         cmocka_unit_test(hit_rates_replace_a_drafters_word_with_its_record),
         cmocka_unit_test(a_drafter_that_was_given_up_gets_another_chance),
+        cmocka_unit_test(a_hurried_guess_does_not_take_the_place_of_a_better_one),
         cmocka_unit_test(row_costs_find_a_cliff_through_noise_and_drift),
         cmocka_unit_test(a_count_of_rows_that_was_dear_once_is_tried_again),
         cmocka_unit_test(a_sampler_foresees_what_its_grammar_will_allow),
