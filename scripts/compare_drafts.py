@@ -1,10 +1,10 @@
 """Measure what drafts gain, and print a Markdown table.
 
-    scripts/compare-drafts model.gguf small.gguf prompts.json --llama PATH/llama-server
-    scripts/compare-drafts model.gguf small.gguf prompts.json --rows node,paced-4 --rounds 3
+    scripts/compare-drafts model.gguf small.gguf --llama PATH/llama-server
+    scripts/compare-drafts model.gguf small.gguf --rows node,paced-4 --rounds 3
 
-The prompts are as `shoal bench --prompts` takes them. Each figure is a server's speed over that of
-one such node without drafts, which answers the same prompts in turn with it.
+Each figure is a server's speed over that of one such node without drafts, which answers the same
+prompts in turn with it. The prompts are in draft_prompts.json, beside this script.
 
 The paced rows are simulated. Each node, and the draft model, does its real work on one thread and
 then sleeps, so that it seems some times slower and all of them fit on this machine's cores. Their
@@ -31,6 +31,7 @@ from lan.network import GIGABIT, USUAL_BURST, Lan, Word, background, tool, wait_
 from servers import ask, started
 from tooling import BUILD, ToolError, choose, markdown_table, positive, run_program
 
+PROMPTS = Path(__file__).with_name("draft_prompts.json")
 N_CLIENTS, CONTEXT = 8, 8192
 MESSAGE_MS = 0.3  # a step's way to a worker and back, with the processor's time for it
 PACED_BASELINE_TOKENS = 12  # it is slow and steady, and a short answer only flatters it
@@ -216,7 +217,7 @@ def make_parser() -> argparse.ArgumentParser:
     add, names = parser.add_argument, list(SETUPS)
     add("model", type=Path)
     add("draft", type=Path, help="its draft model")
-    add("prompts", type=Path)
+    add("--prompts", type=Path, metavar="FILE", default=PROMPTS, help="as `shoal bench` takes them")
     add("--llama", type=Path, metavar="PATH", help="llama-server")
     add("--rows", type=lambda text: choose(text, names), help=f"of {','.join(names)}")
     add("--rounds", type=positive, default=1, metavar="N", help="to take the median of; default: 1")

@@ -20,7 +20,7 @@ def test_it_fills_its_table(tmp_path):
     prompts.write_text(json.dumps({"chat": ["Hello", "Good day"]}))
     peer.write_text(f'#!/bin/sh\nexec "{SHOAL}" serve "$@"\n')  # it takes the same flags
     peer.chmod(0o755)
-    words = [chat_model(), chat_model(), prompts, "--llama", peer, "--tokens", "30"]
+    words = [chat_model(), chat_model(), "--prompts", prompts, "--llama", peer, "--tokens", "30"]
     words += ["--rows", "node,llama,paced-2,clients", "--temperatures", "0.8"]
     with private_network() as inside:
         done = subprocess.run(
