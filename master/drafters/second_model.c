@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "master/drafters/lookup.h"
 #include "master/scheduler/scheduler.h"
 #include "master/scheduler/sequences.h"
 
@@ -12,13 +13,12 @@ enum {
     LONGEST_WAIT = 32,   /* in tokens to read; a guess that needs more is not waited for */
 };
 
-/* The latest guess for one sequence. */
+/* The latest guesses for one sequence. */
 struct guess_request {
     struct request request;
     struct buffer text; /* of int32_t; empty while the sequence has no request */
     bool is_long;
-    int32_t token;
-    float odds;
+    struct guess guesses[1 + SECOND_MODEL_LOOKAHEAD]; /* one for each output */
 };
 
 struct second_model {
@@ -61,10 +61,12 @@ static struct proposal take(struct request *request, const int32_t *tokens,
                             const struct logits *logits) {
     (void)tokens;
     struct guess_request *own = (struct guess_request *)request;
-    own->token = logits->ids[0];
-    own->odds = fminf(expf(logits->values[0] - logits->log_denominator), 1);
-    request->n_generated++;
-    return (struct proposal){.finish = FINISH_LENGTH};
+    own->guesses[request->n_generated++] =
+        (struct guess){.state = GUESS_MADE,
+                       .token = logits->ids[0],
+                       .odds = fminf(expf(logits->values[0] - logits->log_denominator), 1)};
+    const bool is_last = request_next_output(request) == request->n_prompt;
+    return (struct proposal){.finish = is_last ? FINISH_LENGTH : FINISH_NONE};
 }
 
 static size_t length_of(const struct guess_request *own) {
@@ -91,11 +93,28 @@ static void release(struct drafter *drafter, uint32_t sequence) {
     buffer_free(&own->text);
 }
 
-/* Texts that did not all fit would push each other out of the cache at every guess. */
-static bool has_room(const struct second_model *model, size_t n_tokens) {
+static size_t total_length(const struct second_model *model) {
+    size_t n_tokens = 0;
     for (size_t i = 0; i < model->n_requests; i++)
         n_tokens += length_of(&model->requests[i]);
-    return n_tokens <= cluster_context(model->cluster);
+    return n_tokens;
+}
+
+/* Recurrent state could not go back to the middle of such a step. */
+static void look_ahead(const struct second_model *model, struct guess_request *own) {
+    const struct segment_limits *limits = cluster_limits(model->cluster);
+    const size_t n_rows =
+        limits->n_slots ? 0 : min_size(SECOND_MODEL_LOOKAHEAD, limits->n_outputs - 1);
+    const size_t end = min_size(length_of(own) + n_rows, scheduler_context(model->scheduler));
+    struct drafter *lookup = lookup_drafter();
+    while (length_of(own) < end && !own->text.failed) {
+        const struct guess next = lookup->ops->guess(
+            lookup, &(struct draft_text){.tokens = BUFFER_ITEMS(&own->text, int32_t),
+                                         .n_tokens = length_of(own)});
+        if (next.state != GUESS_MADE)
+            return;
+        BUFFER_PUSH(&own->text, int32_t, next.token);
+    }
 }
 
 static void start(struct second_model *model, const struct draft_text *text, size_t n_new) {
@@ -103,14 +122,20 @@ static void start(struct second_model *model, const struct draft_text *text, siz
         .port = PORT_LOGITS, .extends_prompt = true, .ask = ask, .take = take};
     struct guess_request *own = &model->requests[text->sequence];
     release(&model->drafter, text->sequence);
-    if (!has_room(model, text->n_tokens))
+    /* Texts that did not all fit would push each other out of the cache at every guess. */
+    const size_t n_others = total_length(model);
+    if (n_others + text->n_tokens > cluster_context(model->cluster))
         return;
     buffer_append(&own->text, text->tokens, text->n_tokens * sizeof *text->tokens);
+    if (n_others == 0)
+        look_ahead(model, own);
     own->is_long = n_new > LONGEST_WAIT;
     own->request = (struct request){.prompt = BUFFER_ITEMS(&own->text, int32_t),
                                     .n_prompt = length_of(own),
                                     .cache_owner = text->cache_owner};
-    if (!scheduler_add(model->scheduler, &own->request, &driver, 1, &(struct error){""}))
+    if (own->text.failed ||
+        !scheduler_add(model->scheduler, &own->request, &driver,
+                       1 + length_of(own) - text->n_tokens, &(struct error){""}))
         buffer_free(&own->text);
 }
 
@@ -124,14 +149,15 @@ static struct guess guess(struct drafter *drafter, const struct draft_text *text
         return (struct guess){.state = GUESS_BUSY};
     const size_t n_same = tokens_in_common(BUFFER_ITEMS(&own->text, int32_t), text->tokens,
                                            min_size(length_of(own), text->n_tokens));
-    if (n_same < text->n_tokens || n_same < length_of(own))
+    if (n_same < text->n_tokens || n_same <= request->first_output) {
         start(model, text, text->n_tokens - n_same);
-    else if (request->finish == FINISH_LENGTH)
-        return (struct guess){
-            .state = GUESS_MADE,
-            .token = own->token,
-            .odds = own->odds,
-            .seconds = own->is_long ? 0 : (float)(request->finished_at - request->added_at)};
+    } else if (request->finish == FINISH_LENGTH) {
+        const size_t output = n_same - 1 - request->first_output;
+        struct guess made = own->guesses[output];
+        if (output == 0 && !own->is_long)
+            made.seconds = (float)(request->finished_at - request->added_at);
+        return made;
+    }
     if (!is_under_way(own))
         return (struct guess){.state = GUESS_NONE};
     return (struct guess){.state = is_reading(model) ? GUESS_BUSY : GUESS_PENDING};

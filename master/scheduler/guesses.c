@@ -38,8 +38,9 @@ static struct guess ask(const struct guesses *guesses, struct guessers *guessers
     if (guess.state != GUESS_MADE)
         return guess;
     double *seconds = &guessers->seconds[index];
-    *seconds += NEW_TIME_WEIGHT *
-                ((*seconds ? fmin(guess.seconds, 2 * *seconds) : guess.seconds) - *seconds);
+    if (guess.seconds > 0)
+        *seconds += NEW_TIME_WEIGHT *
+                    ((*seconds ? fmin(guess.seconds, 2 * *seconds) : guess.seconds) - *seconds);
     return (uint32_t)guess.token < guessers->n_vocab ? guess : (struct guess){.state = GUESS_NONE};
 }
 

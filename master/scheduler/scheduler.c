@@ -238,7 +238,7 @@ static void take_output(struct scheduler *scheduler, struct sequence *sequence, 
         request->n_accepted++;
         return;
     }
-    if (request->driver->extends_prompt)
+    if (request->driver->extends_prompt && position + 1 == sequence_n_known(sequence))
         drop_drafts(scheduler, sequence);
     if (proposal.repeats_row)
         sequences_rewind(&scheduler->sequences, sequence, position);

@@ -55,7 +55,8 @@ static struct cluster *cluster_of(void **state, struct cluster_settings settings
     settings.cpu.n_threads = 1;
     settings.max_offloaded_layers = -1;
     settings.cache_format = FORMAT_F16;
-    settings.max_step_rows = settings.max_step_outputs = N_ROWS;
+    settings.max_step_rows = N_ROWS;
+    settings.max_step_outputs = settings.max_step_outputs ? settings.max_step_outputs : N_ROWS;
     struct error err;
     struct cluster *cluster = cluster_new(((struct tiny_model *)*state)->model, &settings, &err);
     assert_ok(cluster && cluster_load(cluster, &err), err);
@@ -294,6 +295,48 @@ static void a_second_model_drafts_for_several_answers(void **state) {
     cluster_free(cluster);
 }
 
+/* Returns how many of them were ready at once. */
+static size_t guess_along(struct cluster *cluster, const int32_t *tokens, size_t count,
+                          struct guess *guesses) {
+    struct error err;
+    struct drafter *drafter = second_model_drafter(cluster, (struct observer){0}, &err);
+    assert_ok(drafter, err);
+    size_t n_ready = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct draft_text text = {.tokens = tokens, .n_tokens = i + 1};
+        if (i % 5 == 4) { /* a step that it has to give up */
+            drafter->ops->guess(drafter, &(struct draft_text){.tokens = tokens + 1, .n_tokens = i});
+            drafter->ops->advance(drafter, &(bool){false});
+        }
+        guesses[i] = drafter->ops->guess(drafter, &text);
+        n_ready += guesses[i].state == GUESS_MADE;
+        for (; guesses[i].state == GUESS_PENDING; guesses[i] = drafter->ops->guess(drafter, &text))
+            drafter->ops->advance(drafter, &(bool){false});
+    }
+    drafter_free(drafter);
+    return n_ready;
+}
+
+static void a_second_model_guesses_the_same_when_it_looks_ahead(void **state) {
+    static const int32_t tokens[] = {5, 6, 7, 8, 9, 5, 6, 7, 8, 4, 5, 6, 3, 5, 6, 3, 5, 6, 3, 2};
+    struct guess guesses[2][COUNT_OF(tokens)];
+    for (uint32_t looks = 0; looks < 2; looks++) {
+        struct cluster *cluster =
+            cluster_of(state, (struct cluster_settings){.n_sequences = 1,
+                                                        .n_context = 64,
+                                                        .max_step_outputs =
+                                                            1 + looks * SECOND_MODEL_LOOKAHEAD});
+        const size_t n_ready = guess_along(cluster, tokens, COUNT_OF(tokens), guesses[looks]);
+        assert_int_equal(n_ready > 0, looks && cluster_limits(cluster)->n_slots == 0);
+        cluster_free(cluster);
+    }
+    for (size_t i = 0; i < COUNT_OF(tokens); i++) {
+        assert_int_equal(guesses[1][i].state, GUESS_MADE);
+        assert_int_equal(guesses[1][i].token, guesses[0][i].token);
+        assert_true(guesses[1][i].odds == guesses[0][i].odds);
+    }
+}
+
 static int set_up_paged(void **state) {
     return tiny_model_setup(state) || find_expected(state);
 }
@@ -309,6 +352,7 @@ int main(void) {
         cmocka_unit_test(drafts_in_flight_change_no_bit),
         cmocka_unit_test(a_drafter_that_is_always_wrong_soon_gets_no_rows),
         cmocka_unit_test(a_second_model_drafts_for_several_answers),
+        cmocka_unit_test(a_second_model_guesses_the_same_when_it_looks_ahead),
     };
     return cmocka_run_group_tests(tests, set_up_paged, tiny_model_teardown) +
            cmocka_run_group_tests(tests, set_up_recurrent, tiny_model_teardown);

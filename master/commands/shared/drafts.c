@@ -33,6 +33,7 @@ static bool plan_model(struct drafts *drafts, const struct draft_options *option
                                    .n_context = context_for(options, target, settings),
                                    .cache_format = FORMAT_F16,
                                    .max_step_rows = settings->max_step_rows,
+                                   .max_step_outputs = 1 + SECOND_MODEL_LOOKAHEAD,
                                    .n_sequences = settings->n_sequences};
     if (options->n_threads > 0)
         own.cpu.n_threads = (uint32_t)options->n_threads;
