@@ -30,23 +30,28 @@ def tcp_server(handler):
 
 
 @contextmanager
-def zmq_server(answer, kind=zmq.ROUTER):
-    """Replies to each message with the frames `answer(header)`, unless that is None."""
+def zmq_thread(serve, kind=zmq.ROUTER):
+    """Runs `serve(socket, is_over)`, which must return soon after that event is set."""
     is_over = threading.Event()
-
-    def serve():
-        while not is_over.is_set():
-            if router.poll(10):
-                route, header, *_ = router.recv_multipart()
-                if (frames := answer(header)) is not None:
-                    router.send_multipart([route, *frames])
-
-    with zmq_socket(kind) as router:
-        port = router.bind_to_random_port("tcp://127.0.0.1")
-        thread = threading.Thread(target=serve)
+    with zmq_socket(kind) as bound:
+        port = bound.bind_to_random_port("tcp://127.0.0.1")
+        thread = threading.Thread(target=serve, args=(bound, is_over))
         thread.start()
         try:
             yield f"127.0.0.1:{port}"
         finally:
             is_over.set()
             thread.join()
+
+
+def zmq_server(answer, kind=zmq.ROUTER):
+    """Replies to each message with the frames `answer(header)`, unless that is None."""
+
+    def serve(router, is_over):
+        while not is_over.is_set():
+            if router.poll(10):
+                route, header, *_ = router.recv_multipart()
+                if (frames := answer(header)) is not None:
+                    router.send_multipart([route, *frames])
+
+    return zmq_thread(serve, kind)

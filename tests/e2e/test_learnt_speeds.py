@@ -3,13 +3,13 @@
 import hashlib
 import json
 import struct
-import threading
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 import zmq
 from masters import arguments
+from mocks import zmq_thread
 from models import tiny_model
 from programs import shoal
 from wire import Fixed64, Reply, field, pack, unpack, zmq_socket
@@ -23,10 +23,9 @@ def repack(values):
     return b"".join(field(number, value) for number, value in values.items())
 
 
-@contextmanager
 def relay_to(worker, result_s):
     """Yields an address at which its trial gives TRIAL, and each result takes `result_s`."""
-    is_over, n_results = threading.Event(), Counter()
+    n_results = Counter()
 
     def forge(route, header):
         reply = unpack(header)
@@ -39,7 +38,7 @@ def relay_to(worker, result_s):
             reply[Reply.RESULT] = repack(unpack(reply[Reply.RESULT]) | {2: busy_ns})
         return repack(reply)
 
-    def carry():
+    def carry(router, is_over):
         dealers = {}
         with ExitStack() as stack:
             while not is_over.is_set():
@@ -55,15 +54,7 @@ def relay_to(worker, result_s):
                         dealers[route].connect(f"tcp://{worker.address}")
                     dealers[route].send_multipart(frames)
 
-    with zmq_socket(zmq.ROUTER) as router:
-        port = router.bind_to_random_port("tcp://127.0.0.1")
-        thread = threading.Thread(target=carry)
-        thread.start()
-        try:
-            yield f"127.0.0.1:{port}"
-        finally:
-            is_over.set()
-            thread.join()
+    return zmq_thread(carry)
 
 
 def test_the_next_start_plans_by_what_the_steps_took(tmp_path):
