@@ -8,7 +8,7 @@
 #include "kernels/numbers.h"
 
 enum { HANDLES_PER_LAYER = 120 };
-static_assert((MAX_LAYERS + 1) * HANDLES_PER_LAYER < HANDLE_LIMIT, "every layer has its handles");
+static_assert((MAX_LAYERS + 2) * HANDLES_PER_LAYER < HANDLE_LIMIT, "every layer has its handles");
 
 static uint32_t scale_cut(uint32_t cut, uint32_t from, uint32_t to, uint32_t multiple) {
     return from == 0     ? 0
@@ -21,6 +21,19 @@ static struct range scale_range(struct range range, uint32_t from, uint32_t to, 
     return (struct range){first, scale_cut(range.first + range.count, from, to, multiple) - first};
 }
 
+static bool is_in_nextn(const struct builder *b) {
+    return b->layer > b->model->info.n_layers;
+}
+
+/* Its number in the file, where a nextn head follows the last layer. */
+static uint32_t block_of(const struct builder *b) {
+    return b->layer - is_in_nextn(b);
+}
+
+static const struct gguf *file_of(const struct builder *b) {
+    return is_in_nextn(b) ? b->model->nextn_file : b->model->file;
+}
+
 void builder_start_layer(struct builder *b, uint32_t layer) {
     const struct model_info *info = &b->model->info;
     b->layer = layer;
@@ -29,7 +42,7 @@ void builder_start_layer(struct builder *b, uint32_t layer) {
     b->parts[AXIS_VOCABULARY] = share_part(b->share, info, AXIS_VOCABULARY);
     if (layer == info->n_layers)
         return;
-    b->spec = b->model->layers[layer];
+    b->spec = b->model->layers[block_of(b)];
     const struct ffn_spec *ffn = &b->spec.ffn;
     const uint32_t ffn_multiple = ffn->n_experts ? ffn->expert_width : WEIGHT_ROW_ALIGNMENT;
     for (size_t axis = 0; axis < AXIS_VOCABULARY; axis++)
@@ -38,6 +51,10 @@ void builder_start_layer(struct builder *b, uint32_t layer) {
                         layer_axis_size(&b->spec, axis), axis == AXIS_FFN ? ffn_multiple : 1);
     b->dense_rows = scale_range(b->parts[AXIS_FFN], layer_axis_size(&b->spec, AXIS_FFN), ffn->width,
                                 WEIGHT_ROW_ALIGNMENT);
+}
+
+void builder_start_nextn(struct builder *b) {
+    builder_start_layer(b, b->model->info.n_layers + 1);
 }
 
 struct matrix matrix_by_rows(const struct builder *b, const char *name, uint32_t n_units,
@@ -66,8 +83,8 @@ struct tensor_name {
 
 static struct tensor_name full_name(const struct builder *b, const char *name, const char *suffix) {
     struct tensor_name full;
-    if (b->layer < b->model->info.n_layers)
-        snprintf(full.text, sizeof full.text, "blk.%u.%s%s", b->layer, name, suffix);
+    if (b->layer != b->model->info.n_layers)
+        snprintf(full.text, sizeof full.text, "blk.%u.%s%s", block_of(b), name, suffix);
     else
         snprintf(full.text, sizeof full.text, "%s%s", name, suffix);
     return full;
@@ -78,7 +95,7 @@ bool builder_has_trait(const struct builder *b, enum trait trait) {
 }
 
 bool builder_has_tensor(const struct builder *b, const char *name) {
-    return gguf_find_tensor(b->model->file, full_name(b, name, ".weight").text);
+    return gguf_find_tensor(file_of(b), full_name(b, name, ".weight").text);
 }
 
 static bool is_within(struct range range, uint32_t size) {
@@ -90,8 +107,8 @@ static bool describe_weight(const struct builder *b, enum weight_kind kind,
     const uint32_t n = part->n_stacked ? part->n_stacked : 1;
     source->tensor =
         kind == WEIGHT_VECTOR
-            ? model_tensor(b->model, part->name, part->n_cols / n, n, 1, b->err)
-            : model_tensor(b->model, part->name, part->n_cols, part->n_rows / n, n, b->err);
+            ? model_tensor(file_of(b), part->name, part->n_cols / n, n, 1, b->err)
+            : model_tensor(file_of(b), part->name, part->n_cols, part->n_rows / n, n, b->err);
     if (!source->tensor)
         return false;
     const struct format *format = source->tensor->format;
@@ -155,7 +172,7 @@ static struct weight_source add_projection(struct builder *b, struct matrix matr
     if (!matrix.bias_name || matrix.cols.first != 0)
         return source;
     const struct tensor_name bias = full_name(b, matrix.bias_name, ".bias");
-    if (gguf_find_tensor(b->model->file, bias.text))
+    if (gguf_find_tensor(file_of(b), bias.text))
         handles[1] = add_vector(b, bias.text, matrix.n_rows, matrix.rows, matrix.n_stacked);
     return source;
 }
@@ -330,6 +347,7 @@ uint32_t build_reduce(struct builder *b, uint32_t part, uint32_t like) {
 }
 
 uint32_t build_pick(struct builder *b, uint32_t x) {
-    const bool is_last = b->layer + 1 == b->model->info.n_layers;
-    return is_last ? add_op(b, (struct op){.kind = OP_PICK, .inputs = {x}}) : x;
+    const uint32_t n_layers = b->model->info.n_layers;
+    const bool drops_rows = b->share->feeds_nextn ? b->layer >= n_layers : b->layer + 1 == n_layers;
+    return drops_rows ? add_op(b, (struct op){.kind = OP_PICK, .inputs = {x}}) : x;
 }

@@ -10,7 +10,7 @@
 struct builder {
     const struct model *model;
     const struct share *share;
-    uint32_t layer;                 /* n_layers for the output */
+    uint32_t layer;                 /* n_layers for the output, and one more for a nextn head */
     struct layer_spec spec;         /* of the whole layer */
     struct range parts[AXIS_COUNT]; /* the share's, of that layer, also when it is whole */
     struct range dense_rows;        /* likewise, of its dense FFN or its shared expert */
@@ -24,6 +24,7 @@ struct builder {
 };
 
 void builder_start_layer(struct builder *builder, uint32_t layer);
+void builder_start_nextn(struct builder *builder);
 
 bool builder_has_trait(const struct builder *builder, enum trait trait);
 bool builder_has_tensor(const struct builder *builder, const char *name);
@@ -75,5 +76,5 @@ uint32_t build_add(struct builder *builder, uint32_t x, uint32_t y); /* `x` may 
 #define NO_PART UINT32_MAX
 uint32_t build_reduce(struct builder *builder, uint32_t part, uint32_t like);
 
-/* In the last layer, the rows of `x` that have outputs. In any other, `x`. */
+/* In the layer that drops the others, the rows of `x` that have outputs. In any other, `x`. */
 uint32_t build_pick(struct builder *builder, uint32_t x);

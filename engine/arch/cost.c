@@ -16,3 +16,16 @@ bool layer_cost_find(const struct model *model, uint32_t layer, uint32_t cache_f
     subgraph_clear(&subgraph);
     return ok;
 }
+
+bool nextn_cost_find(const struct model *model, uint32_t cache_format, struct layer_cost *cost,
+                     struct error *err) {
+    const struct share share = {
+        .layers = {model_info(model)->n_layers, 0}, .has_output = true, .feeds_nextn = true};
+    struct subgraph subgraph;
+    const bool ok = subgraph_init(&subgraph, model, &share, &SMALLEST_LIMITS, cache_format, err);
+    if (ok)
+        memcpy(cost->parts, subgraph.nextn->costs, sizeof cost->parts);
+    cost->parts[AXIS_VOCABULARY] = (struct op_cost){0};
+    subgraph_clear(&subgraph);
+    return ok;
+}

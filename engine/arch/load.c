@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/arch/architectures.h"
+#include "engine/arch/nextn.h"
 #include "engine/arch/subgraph.h"
 #include "kernels/delta.h"
 #include "kernels/numbers.h"
@@ -17,11 +18,12 @@ static bool read_embedding(struct model *model, struct error *err) {
     if (n_vocab < 1 || n_vocab > MAX_WIDTH)
         return fail(err, "it has %zu tokens, but must have from 1 to %d", n_vocab, MAX_WIDTH);
     model->info.n_vocab = model->info.axis_sizes[AXIS_VOCABULARY] = (uint32_t)n_vocab;
-    model->embedding = model_tensor(model, name, model->info.width, model->info.n_vocab, 1, err);
+    model->embedding =
+        model_tensor(model->file, name, model->info.width, model->info.n_vocab, 1, err);
     return model->embedding;
 }
 
-/* A nextn layer drafts the token after the next, and the model's own logits do not need it. */
+/* The model's own logits do not need these, and nextn.c checks them if they are to draft. */
 static bool is_of_nextn_layer(const struct model *model, const char *name) {
     static const char prefix[] = "blk.";
     if (strncmp(name, prefix, strlen(prefix)) != 0)
@@ -86,6 +88,9 @@ static bool count_tensors(struct model *model, struct error *err) {
 }
 
 static bool read_model(struct model *model, struct error *err) {
+    if (nextn_is_alone_in(model->file))
+        return fail(err, "it holds only a nextn head, which drafts for a model; give the model's "
+                         "own file, and this one with -md");
     struct gguf_string name = {0};
     if (!gguf_get_string(model->file, "general.architecture", &name, err))
         return false;

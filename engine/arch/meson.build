@@ -7,6 +7,7 @@ core_sources += files(
     'models/gemma3.c',
     'models/gpt_oss.c',
     'models/qwen35.c',
+    'nextn.c',
     'share.c',
     'subgraph.c',
 )

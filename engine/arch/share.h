@@ -20,6 +20,9 @@ static inline struct range range_times(struct range range, uint32_t factor) {
 struct share {
     struct range layers;
     bool has_output;
+    /* The model runs with its nextn head, which lies with the output. That needs the final state of
+     * every row, so no layer drops any. */
+    bool feeds_nextn;
     /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The parts
      * are of the model's `axis_sizes`, and are scaled for a layer that has others. All but that of
      * the vocabulary may be empty. Rows are cut at WEIGHT_ROW_ALIGNMENT, or between experts. */

@@ -1,5 +1,6 @@
 #include "engine/arch/subgraph.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "engine/arch/blocks.h"
@@ -27,13 +28,15 @@ static bool measure(struct subgraph *subgraph, const enum axis *axes, struct err
     for (size_t port = 0; port < PORT_COUNT; port++)
         subgraph->port_widths[port] = layout.values[segment->outputs[port]].width;
     subgraph->output_is_picked = layout.values[segment->n_ops].is_picked;
+    subgraph->tap_is_picked = layout.values[segment->outputs[PORT_TAP]].is_picked;
     subgraph->work_bytes = layout.work_bytes;
     for (uint32_t i = 0; i < segment->n_ops; i++) {
         operation_add_cost(segment, i, &shapes, layout.values, &subgraph->costs[axes[i]]);
         if (segment->ops[i].kind == OP_REDUCE)
             BUFFER_PUSH(&subgraph->reduces, struct reduce,
                         .is_picked = layout.values[i + 1].is_picked,
-                        .is_silent = segment->ops[i].reduce.is_silent, .value = i + 1);
+                        .is_silent = segment->ops[i].reduce.is_silent, .value = i + 1,
+                        .width = layout.values[i + 1].width);
     }
     layout_clear(&layout);
     return !subgraph->reduces.failed || fail_no_memory(err);
@@ -44,46 +47,143 @@ uint32_t subgraph_ring_pages(const struct model *model, uint32_t max_step_rows) 
     return window ? (uint32_t)divide_up(window - 1 + max_step_rows, PAGE_TOKENS) : 0;
 }
 
-bool subgraph_init(struct subgraph *subgraph, const struct model *model, const struct share *share,
-                   const struct segment_limits *limits, uint32_t cache_format, struct error *err) {
-    *subgraph = (struct subgraph){
-        .segment = {.limits = *limits,
-                    .input_width = model->info.width,
-                    .input_is_picked = share->layers.first == model->info.n_layers,
-                    .first_token = share_part(share, &model->info, AXIS_VOCABULARY).first,
-                    .allows_prompt_kernels = !model->info.is_quantised},
-    };
-    struct builder builder = {.model = model,
-                              .share = share,
-                              .subgraph = subgraph,
-                              .cache_format = cache_format,
-                              .err = err};
+static uint32_t build_final_norm(struct builder *b, uint32_t x) {
+    builder_start_layer(b, b->model->info.n_layers);
+    return build_norm(b, x, "output_norm", b->model->info.width);
+}
+
+/* The matrix has the handle after the final norm's, so the model and its head name the same one. */
+static uint32_t build_logits(struct builder *b, uint32_t x) {
+    builder_start_layer(b, b->model->info.n_layers);
+    b->next_weight++;
+    return block_output(b, x);
+}
+
+/* All members of a tensor group have the same final states, so only the first hands them out. */
+static void set_tap(struct segment *segment, uint32_t value) {
+    segment->outputs[PORT_TAP] = segment->first_token == 0 ? value : 0;
+}
+
+static void build_share(struct builder *b) {
+    const struct share *share = b->share;
+    struct segment *segment = &b->subgraph->segment;
+    segment->input_width = b->model->info.width;
+    segment->input_is_picked =
+        share->layers.first == b->model->info.n_layers && !share->feeds_nextn;
     uint32_t x = 0;
     for (uint32_t i = 0; i < share->layers.count; i++) {
-        builder_start_layer(&builder, share->layers.first + i);
-        x = model->architecture->layer(&builder, x);
-        BUFFER_PUSH(&subgraph->layer_ends, uint32_t, x);
+        builder_start_layer(b, share->layers.first + i);
+        x = b->model->architecture->layer(b, x);
+        BUFFER_PUSH(&b->subgraph->layer_ends, uint32_t, x);
     }
-    uint32_t *outputs = subgraph->segment.outputs;
-    if (share->has_output) {
-        builder_start_layer(&builder, model->info.n_layers);
-        outputs[PORT_HIDDEN] = build_norm(&builder, x, "output_norm", model->info.width);
-        outputs[PORT_LOGITS] = block_output(&builder, outputs[PORT_HIDDEN]);
-    } else {
-        outputs[PORT_RESIDUAL] = x;
+    if (!share->has_output) {
+        segment->outputs[PORT_RESIDUAL] = x;
+        return;
     }
+    x = build_final_norm(b, x);
+    if (share->feeds_nextn) {
+        set_tap(segment, x);
+        x = build_pick(b, x);
+    }
+    segment->outputs[PORT_HIDDEN] = x;
+    segment->outputs[PORT_LOGITS] = build_logits(b, x);
+}
+
+/* That half of the input, after its norm, through the columns of eh_proj that belong to it. */
+static uint32_t project_half(struct builder *b, uint32_t half, const char *norm) {
+    const uint32_t width = b->model->info.width;
+    const uint32_t x = build_slice(b, 0, 2 * width, (struct range){half * width, width});
+    return build_matmul(b, build_norm(b, x, norm, width),
+                        matrix_by_columns(b, "nextn.eh_proj", 2, (struct range){half, 1}, width));
+}
+
+/* A row of the input is a token's embedding e, and then the state h of the token before it.
+ *
+ *  state = shared_head_norm(layer(eh_proj [enorm(e), hnorm(h)]))      logits = output state  */
+static void build_nextn(struct builder *b) {
+    static const char norm[] = "nextn.shared_head_norm";
+    struct segment *segment = &b->subgraph->segment;
+    segment->input_width = 2 * b->model->info.width;
+    builder_start_nextn(b);
+    b->axis = AXIS_KV_HEADS; /* like attention, it runs for every row */
+    const uint32_t of_token = project_half(b, 0, "nextn.enorm");
+    uint32_t x = build_add(b, of_token, project_half(b, 1, "nextn.hnorm"));
+    x = b->model->architecture->layer(b, x);
+    b->axis = AXIS_VOCABULARY;
+    x = builder_has_tensor(b, norm) ? build_norm(b, x, norm, b->model->info.width)
+                                    : build_final_norm(b, x);
+    set_tap(segment, x);
+    segment->outputs[PORT_HIDDEN] = x;
+    segment->outputs[PORT_LOGITS] = build_logits(b, x);
+    weight_sources_sort(&b->subgraph->weights);
+}
+
+static bool build(struct builder builder, const struct segment_limits *limits,
+                  void (*add_operations)(struct builder *builder)) {
+    struct subgraph *subgraph = builder.subgraph;
+    const struct model_info *info = &builder.model->info;
+    *subgraph = (struct subgraph){
+        .segment = {.limits = *limits,
+                    .first_token = share_part(builder.share, info, AXIS_VOCABULARY).first,
+                    .allows_prompt_kernels = !info->is_quantised},
+    };
+    add_operations(&builder);
     subgraph->segment.ops = BUFFER_ITEMS(&builder.ops, struct op);
     subgraph->segment.n_ops = (uint32_t)BUFFER_COUNT(&builder.ops, struct op);
     const bool has_memory = !builder.ops.failed && !builder.axes.failed &&
                             !subgraph->weights.failed && !subgraph->states.failed &&
                             !subgraph->layer_ends.failed;
-    const bool ok = (has_memory || fail_no_memory(err)) && !builder.failed &&
-                    measure(subgraph, BUFFER_ITEMS(&builder.axes, enum axis), err);
+    const bool ok = (has_memory || fail_no_memory(builder.err)) && !builder.failed &&
+                    measure(subgraph, BUFFER_ITEMS(&builder.axes, enum axis), builder.err);
     buffer_free(&builder.axes);
     return ok;
 }
 
+/* The head's own handles are above all of the model's, so the lists stay in order. */
+static bool adopt_nextn(struct subgraph *subgraph, struct error *err) {
+    struct subgraph *nextn = subgraph->nextn;
+    for (size_t i = 0; i < BUFFER_COUNT(&nextn->weights, struct weight_source); i++) {
+        const struct weight_source *source =
+            &BUFFER_ITEMS(&nextn->weights, struct weight_source)[i];
+        if (find_weight(subgraph, source->handle))
+            nextn->weight_bytes -= weight_shape_bytes(&source->shape);
+        else
+            buffer_append(&subgraph->weights, source, sizeof *source);
+    }
+    buffer_append(&subgraph->states, nextn->states.data, nextn->states.size);
+    subgraph->weight_bytes += nextn->weight_bytes;
+    subgraph->state_bytes += nextn->state_bytes;
+    subgraph->work_bytes += nextn->work_bytes;
+    return (!subgraph->weights.failed && !subgraph->states.failed) || fail_no_memory(err);
+}
+
+bool subgraph_init(struct subgraph *subgraph, const struct model *model, const struct share *share,
+                   const struct segment_limits *limits, uint32_t cache_format, struct error *err) {
+    struct builder builder = {.model = model,
+                              .share = share,
+                              .subgraph = subgraph,
+                              .cache_format = cache_format,
+                              .err = err};
+    if (!build(builder, limits, build_share))
+        return false;
+    if (!share->feeds_nextn || !share->has_output)
+        return true;
+    assert(model->nextn_file);
+    builder.subgraph = subgraph->nextn = malloc(sizeof *subgraph->nextn);
+    if (!subgraph->nextn)
+        return fail_no_memory(err);
+    const struct segment_limits own = {.n_rows = limits->n_rows,
+                                       .n_outputs =
+                                           (uint32_t)min_size(limits->n_sequences, limits->n_rows),
+                                       .n_sequences = limits->n_sequences,
+                                       .n_pages = subgraph_spare_page(limits, limits->n_sequences)};
+    return build(builder, &own, build_nextn) && adopt_nextn(subgraph, err);
+}
+
 void subgraph_clear(struct subgraph *subgraph) {
+    if (subgraph->nextn)
+        subgraph_clear(subgraph->nextn);
+    free(subgraph->nextn);
     free(subgraph->segment.ops);
     buffer_free(&subgraph->weights);
     buffer_free(&subgraph->states);

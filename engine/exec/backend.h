@@ -90,7 +90,7 @@ struct backend_ops {
                          struct error *err);
     /* Runs from operation `first_op`, with `input` as value `first_op`, until the last value or the
      * next OP_REDUCE. `first_op` is 0, which also does the step's page copies, or follows the
-     * OP_REDUCE that suspended it. The result is valid until the program's next run. */
+     * OP_REDUCE that suspended it, or the tap. The result is valid until the program's next run. */
     bool (*program_run)(struct backend *backend, void *program, const struct program_step *step,
                         uint32_t first_op, const float *input, struct step_result *result,
                         struct error *err);

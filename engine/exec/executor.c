@@ -24,6 +24,7 @@ struct loaded_segment {
     uint32_t next_op;  /* where a suspended step resumes; else 0 */
     const float *part; /* what it handed out there; NULL if it was silent */
     float *sum;
+    float *tapped; /* the tap, and the result after it */
 };
 
 struct executor {
@@ -62,6 +63,7 @@ static void free_segment(struct backend *backend, struct loaded_segment *loaded)
     layout_clear(&loaded->layout);
     free(loaded->bindings);
     free(loaded->sum);
+    free(loaded->tapped);
     free(loaded->segment.ops);
     free(loaded);
 }
@@ -237,7 +239,8 @@ static bool load_segment(struct executor *executor, struct loaded_segment *loade
     loaded->segment.ops = calloc(segment->n_ops, sizeof *segment->ops);
     loaded->bindings = calloc(segment->n_ops, sizeof *loaded->bindings);
     loaded->sum = calloc(loaded->layout.max_sum_floats + 1, sizeof *loaded->sum);
-    if (!loaded->segment.ops || !loaded->bindings || !loaded->sum)
+    loaded->tapped = calloc(loaded->layout.max_tapped_floats + 1, sizeof *loaded->tapped);
+    if (!loaded->segment.ops || !loaded->bindings || !loaded->sum || !loaded->tapped)
         return fail_no_memory(err);
     for (uint32_t i = 0; i < segment->n_ops; i++) {
         loaded->segment.ops[i] = segment->ops[i];
@@ -303,13 +306,42 @@ static struct program_step step_under_way(const struct executor *executor,
                                  .is_abandoned = executor->is_abandoned};
 }
 
+static void copy_floats(float *to, const struct step_result *result) {
+    if (result->n_values)
+        memcpy(to, result->values, result->n_values * sizeof *to);
+}
+
+/* A back end knows nothing of the tap. It runs as far as that, and then goes on from there. */
+static bool run_program(struct backend *backend, struct loaded_segment *loaded,
+                        const struct program_step *step, uint32_t first_op, const float *input,
+                        struct step_result *result, struct error *err) {
+    if (!segment_passes_tap(&loaded->segment, step->step->port))
+        return backend->ops->program_run(backend, loaded->program, step, first_op, input, result,
+                                         err);
+    struct program_step start = *step;
+    start.last_value = loaded->segment.outputs[PORT_TAP];
+    start.gives_logits = false;
+    if (!backend->ops->program_run(backend, loaded->program, &start, first_op, input, result, err))
+        return false;
+    if (result->suspended)
+        return true;
+    const size_t n_tapped = result->n_values;
+    copy_floats(loaded->tapped, result);
+    if (!backend->ops->program_run(backend, loaded->program, step, start.last_value, loaded->tapped,
+                                   result, err))
+        return false;
+    copy_floats(loaded->tapped + n_tapped, result);
+    result->values = loaded->tapped;
+    result->n_values += n_tapped;
+    return true;
+}
+
 static bool run(struct executor *executor, struct loaded_segment *loaded, const float *input,
                 struct step_result *result, struct error *err) {
     const struct program_step step = step_under_way(executor, loaded);
     uint32_t op = loaded->next_op;
     loaded->next_op = 0;
-    if (!executor->backend->ops->program_run(executor->backend, loaded->program, &step, op, input,
-                                             result, err))
+    if (!run_program(executor->backend, loaded, &step, op, input, result, err))
         return false;
     result->nan_value = 0;
     if (result->suspended) {

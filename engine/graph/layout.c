@@ -107,12 +107,32 @@ static bool check_outputs(const struct layout *layout, const struct segment *seg
            fail(err, "logits must come from picked rows");
 }
 
+/* A step stops at the tap and goes on from there, as it does at a sum. */
+static bool allow_for_tap(struct layout *layout, const struct segment *segment, struct error *err) {
+    const uint32_t tap = segment->outputs[PORT_TAP];
+    if (!tap)
+        return true;
+    size_t n_after = 0;
+    for (uint32_t i = tap; i < segment->n_ops; i++) {
+        const struct op *op = &segment->ops[i];
+        for (uint32_t j = 0; j < operation_n_inputs(op); j++)
+            if (op->inputs[j] < tap || op->kind == OP_REDUCE || op->state != HANDLE_NONE)
+                return fail(err, "operation %u follows the tap, and needs more than that", i);
+        n_after = max_size(n_after, value_floats(segment, &layout->values[i + 1]));
+    }
+    if (segment->outputs[PORT_LOGITS])
+        n_after = max_size(n_after, segment->limits.n_outputs *
+                                        layout_output_floats(layout_n_logits(layout, segment)));
+    layout->max_tapped_floats = value_floats(segment, &layout->values[tap]) + n_after;
+    return true;
+}
+
 /* Besides the arena: rounded copies of a product's input, a sum, each row's place and turns, the
- * page tables, the experts' routes and rows, and the outputs with their requests. */
+ * page tables, the experts' routes and rows, and the outputs with their requests and the tap. */
 static uint64_t count_work_bytes(const struct layout *layout, const struct segment *segment) {
     const struct segment_limits *limits = &segment->limits;
-    uint64_t n_words =
-        layout->arena_floats + layout->max_product_input_floats + layout->max_sum_floats;
+    uint64_t n_words = layout->arena_floats + layout->max_product_input_floats +
+                       layout->max_sum_floats + layout->max_tapped_floats;
     if (segment->allows_prompt_kernels) /* a copy in 16 bits, with each row padded to a block */
         n_words += layout->max_product_input_floats / 2 + (uint64_t)limits->n_rows * 128;
     n_words += (uint64_t)limits->n_rows * (20 + segment->n_ropes * MAX_HEAD_SIZE);
@@ -133,6 +153,7 @@ bool layout_init(struct layout *layout, const struct segment *segment,
     if (!layout->values)
         return fail_no_memory(err);
     if (!find_shapes(layout, segment, shapes, err) || !check_outputs(layout, segment, err) ||
+        !allow_for_tap(layout, segment, err) ||
         !arena_place(layout->values, segment, MAX_STEP_ROWS, 0, &layout->arena_floats, err)) {
         layout_clear(layout);
         return false;

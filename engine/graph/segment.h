@@ -84,6 +84,7 @@ enum segment_port {
     PORT_RESIDUAL, /* for the next stage */
     PORT_HIDDEN,   /* the last hidden state, after its norm */
     PORT_LOGITS,   /* to be cut down as each of a step's outputs asks */
+    PORT_TAP,      /* also given to a step for any later output, in front of that */
     PORT_COUNT,
 };
 
@@ -104,4 +105,9 @@ struct segment {
 static inline enum segment_port segment_port(const struct segment *segment,
                                              enum segment_port port) {
     return segment->outputs[port] ? port : PORT_RESIDUAL;
+}
+
+static inline bool segment_passes_tap(const struct segment *segment, enum segment_port port) {
+    const uint32_t tap = segment->outputs[PORT_TAP];
+    return tap && tap < segment->outputs[segment_port(segment, port)];
 }

@@ -62,7 +62,8 @@ struct step {
  *
  *     log(sum(exp(logits))), the k largest logits, the logits of its named ids
  *
- * and then `ids` holds those k ids: largest logit first, ties to the lower id, NaN as -infinity. */
+ * and then `ids` holds those k ids: largest logit first, ties to the lower id, NaN as -infinity.
+ * If a finished step has passed its segment's tap, the rows of that come before all this. */
 struct step_result {
     bool suspended; /* at OP_REDUCE */
     const float *values;

@@ -29,9 +29,9 @@ static struct shape_text describe_shape(const size_t *dims) {
     return shape;
 }
 
-const struct gguf_tensor *model_tensor(const struct model *model, const char *name, uint32_t n_cols,
+const struct gguf_tensor *model_tensor(const struct gguf *file, const char *name, uint32_t n_cols,
                                        uint32_t n_rows, uint32_t n_stacked, struct error *err) {
-    const struct gguf_tensor *tensor = gguf_find_tensor(model->file, name);
+    const struct gguf_tensor *tensor = gguf_find_tensor(file, name);
     if (!tensor) {
         error_set(err, "tensor %s is missing", name);
         return NULL;
@@ -67,6 +67,10 @@ const struct model_info *model_info(const struct model *model) {
 
 const struct gguf *model_gguf(const struct model *model) {
     return model->file;
+}
+
+const struct gguf *model_nextn_gguf(const struct model *model) {
+    return model->nextn_file;
 }
 
 bool model_embed(const struct model *model, int32_t token, float *out, struct error *err) {

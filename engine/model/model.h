@@ -1,6 +1,6 @@
 /* A model: a GGUF file whose architecture, settings and tensors have been checked.
  *
- * It borrows the file, never changes, and may be used from any thread. */
+ * It borrows the file, never changes once it is in use, and may be used from any thread. */
 #pragma once
 
 #include "engine/gguf/gguf.h"
@@ -43,6 +43,8 @@ struct model;
 
 const struct model_info *model_info(const struct model *model);
 const struct gguf *model_gguf(const struct model *model);
+/* The file with the nextn head that it has been given (engine/arch/nextn.h), or NULL. */
+const struct gguf *model_nextn_gguf(const struct model *model);
 
 /* Writes a token's `width` input activations, which it reads from the file. */
 MUST_CHECK bool model_embed(const struct model *model, int32_t token, float *out,

@@ -79,7 +79,7 @@ static bool read_divisors(const struct model *model, const char *name, uint32_t 
         divisors[i] = 1;
     if (!model_is_rope_tensor(model, name) || !gguf_find_tensor(model->file, name))
         return true;
-    const struct gguf_tensor *tensor = model_tensor(model, name, n_pairs, 1, 1, err);
+    const struct gguf_tensor *tensor = model_tensor(model->file, name, n_pairs, 1, 1, err);
     if (!tensor)
         return false;
     if (!tensor->data) /* only the file's header is being checked */

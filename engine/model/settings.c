@@ -54,7 +54,8 @@ static bool get_layer_item(const struct model *model, const char *key, uint32_t 
     if (value->count != model->n_blocks && value->count != model->info.n_layers)
         return fail(err, "%s has %zu values for %u layers", full.text, value->count,
                     model->n_blocks);
-    return gguf_integer_at(value, layer, out, err);
+    /* An array that ends with the layers gives a nextn block the last one's. */
+    return gguf_integer_at(value, min_size(layer, value->count - 1), out, err);
 }
 
 bool model_get_layer_flag(const struct model *model, const char *key, uint32_t layer, bool *flag,
@@ -227,4 +228,15 @@ bool model_read_settings(struct model *model, struct error *err) {
         if (!read_layer(model, layer, err))
             return false;
     return true;
+}
+
+bool model_read_nextn_spec(struct model *model, struct error *err) {
+    const uint32_t block = model->info.n_layers;
+    assert(block < model->n_blocks);
+    struct layer_spec *spec = &model->layers[block];
+    *spec = (struct layer_spec){0};
+    if (!model_first_attention(model))
+        return fail(err, "no layer of the model attends");
+    return read_ffn(model, block, &spec->ffn, err) &&
+           read_attention(model, block, &spec->attention, err);
 }

@@ -24,6 +24,7 @@ enum trait {
     HAS_STRETCHED_CONTEXT = 1 << 10, /* its context_length counts its RoPE's scaling already */
     HAS_SHARED_EXPERT = 1 << 11,     /* a dense FFN beside the experts */
     HAS_DELTA_NETS = 1 << 12,        /* in place of attention, in most layers */
+    HAS_NEXTN = 1 << 13, /* its `layer` also builds a nextn head, from a spec that attends */
 };
 
 struct architecture {
@@ -69,6 +70,7 @@ uint32_t layer_axis_size(const struct layer_spec *layer, enum axis axis);
 
 struct model {
     const struct gguf *file;
+    const struct gguf *nextn_file; /* or NULL; if not, the head's spec follows the layers' */
     const struct architecture *architecture;
     struct model_info info;
     const struct gguf_tensor *embedding;
@@ -98,6 +100,8 @@ struct model_key model_key(const struct model *model, const char *key);
 MUST_CHECK bool model_get_layer_flag(const struct model *model, const char *key, uint32_t layer,
                                      bool *flag, struct error *err);
 MUST_CHECK bool model_read_settings(struct model *model, struct error *err);
+/* Then, for a file with a nextn block: its spec, which follows the layers'. */
+MUST_CHECK bool model_read_nextn_spec(struct model *model, struct error *err);
 
 /* window.c and rope.c, after the settings. */
 MUST_CHECK bool model_read_window(struct model *model, struct error *err);
@@ -108,5 +112,5 @@ bool model_is_rope_tensor(const struct model *model, const char *name);
 MUST_CHECK bool model_check_keys(const struct model *model, struct error *err);
 
 /* model.c. A tensor of exactly that shape, in a format that has kernels. */
-const struct gguf_tensor *model_tensor(const struct model *model, const char *name, uint32_t n_cols,
+const struct gguf_tensor *model_tensor(const struct gguf *file, const char *name, uint32_t n_cols,
                                        uint32_t n_rows, uint32_t n_stacked, struct error *err);

@@ -196,7 +196,7 @@ WRONG_REQUESTS = {
     "an unknown sequence": (Request.RUN, (1,), [STEP[0], words(5, 0), *STEP[2:]]),
     "a page outside the pool": (Request.RUN, (1,), [*STEP[:4], words(0, 0, 9), b"", b""]),
     "a run without slots": (Request.RUN, (1,), [*STEP[:6], words(1, 0, 1)]),
-    "an unknown output": (Request.RUN, (1, None, None, 3), STEP),
+    "an unknown output": (Request.RUN, (1, None, None, 4), STEP),
     "nothing to resume": (Request.RESUME, (1,), STEP[:1]),
 }
 

@@ -48,7 +48,7 @@ Op = IntEnum(
     start=0,
 )
 State = IntEnum("State", "PAGED RING RECURRENT", start=0)
-Port = IntEnum("Port", "RESIDUAL HIDDEN LOGITS", start=0)
+Port = IntEnum("Port", "RESIDUAL HIDDEN LOGITS TAP", start=0)
 
 
 class Fixed64(int):

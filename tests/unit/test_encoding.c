@@ -100,7 +100,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
     } cases[] = {
         {{.n_ops = 1, .ops = &inputs}, "operation 0: 6 inputs"},
         {{.n_ops = 1, .ops = &words}, "operation 0: 2 parameters"},
-        {{.n_ports = PORT_COUNT + 1}, "4 outputs"},
+        {{.n_ports = PORT_COUNT + 1}, "5 outputs"},
         {{.n_ops = 1, .ops = &weights}, "operation 0: 7 weights"},
         {{.n_ropes = 1, .ropes = &rope}, "rope 0: 257 frequencies"},
         {{.n_ropes = MAX_ROPES + 1}, "5 ropes"},

@@ -209,7 +209,7 @@ static void each_fault_is_named(void **state) {
         {AT(segment.n_ops), 5, "last output must be value 5, not 17"},
         {AT(segment.outputs[PORT_LOGITS]), 0, "the segment has no output 2"},
         {AT(port), PORT_RESIDUAL, "the segment has no output 0"},
-        {AT(port), PORT_COUNT, "the segment has no output 3"},
+        {AT(port), PORT_COUNT, "the segment has no output 4"},
         {AT(segment.n_ropes), 0, "there is no rope 0"},
         {AT(segment.ropes[0].n_pairs), 9, "a rope's pairs"},
         {AT(segment.ropes[0].head_size), 48, "not whole heads"},
@@ -343,6 +343,23 @@ static void a_step_ends_at_the_output_that_it_asks_for(void **state) {
     assert_memory_equal(hidden.values, residual.values + WIDTH, sizeof(float) * 2 * WIDTH);
 }
 
+static void a_tap_comes_in_front_of_a_later_output(void **state) {
+    struct sample sample = valid;
+    struct step_result logits, tap, both;
+    struct error err;
+    assert_ok(run(*state, &sample, &logits, &err), err);
+    sample.segment.outputs[PORT_TAP] = FUSED;
+    assert_ok(run(*state, &sample, &both, &err), err);
+    sample.port = PORT_TAP;
+    assert_ok(run(*state, &sample, &tap, &err), err);
+    assert_int_equal(tap.n_values, 2 * WIDTH);
+    assert_int_equal(both.n_values, tap.n_values + logits.n_values);
+    assert_memory_equal(both.values, tap.values, tap.n_values * sizeof(float));
+    assert_memory_equal(both.values + tap.n_values, logits.values, logits.n_values * sizeof(float));
+    sample.segment.outputs[PORT_TAP] = EXPERTS;
+    assert_refused(run(*state, &sample, &both, &err), err, "operation 14 follows the tap");
+}
+
 static void weights_are_written_in_whole_groups_and_once(void **state) {
     struct rig *rig = *state;
     struct error err;
@@ -418,6 +435,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(what_a_back_end_lacks_is_refused_by_name, setup,
                                         cpu_executor_teardown),
         cmocka_unit_test_setup_teardown(a_step_ends_at_the_output_that_it_asks_for, setup,
+                                        cpu_executor_teardown),
+        cmocka_unit_test_setup_teardown(a_tap_comes_in_front_of_a_later_output, setup,
                                         cpu_executor_teardown),
         cmocka_unit_test_setup_teardown(weights_are_written_in_whole_groups_and_once, setup,
                                         cpu_executor_teardown),

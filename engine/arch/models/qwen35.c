@@ -165,10 +165,11 @@ static uint32_t qwen3next_layer(struct builder *b, uint32_t x) {
     return layer(b, x, grouped_delta_net);
 }
 
-#define HYBRID(own_name, ffn_traits, own_layer)                                            \
-    {                                                                                      \
-        .name = (own_name), .pairing = ROPE_HALVES, .activation = ACTIVATION_SILU,         \
-        .traits = HAS_DELTA_NETS | HAS_DORMANT_WINDOW | (ffn_traits), .layer = (own_layer) \
+#define HYBRID(own_name, ffn_traits, own_layer)                                    \
+    {                                                                              \
+        .name = (own_name), .pairing = ROPE_HALVES, .activation = ACTIVATION_SILU, \
+        .traits = HAS_DELTA_NETS | HAS_DORMANT_WINDOW | HAS_NEXTN | (ffn_traits),  \
+        .layer = (own_layer)                                                       \
     }
 
 const struct architecture qwen35_architecture = HYBRID("qwen35", HAS_DENSE_FFN, qwen35_layer);
