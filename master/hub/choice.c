@@ -224,3 +224,24 @@ bool choice_make(struct choice *choice, const struct listing *listing, const cha
                  : choose_conversion(choice, &field, err)) &&
            (!choice->files.failed || fail_no_memory(err));
 }
+
+/* Of those that are named equally well, the smallest makes the cheapest guesses. */
+bool choice_make_nextn(struct choice *choice, const struct listing *listing, const char *quant,
+                       const char *model_path, struct error *err) {
+    buffer_free(&choice->files);
+    *choice = (struct choice){.quant = quant};
+    size_t count, best_rank = 0;
+    const struct remote_file *files = listing_files(listing, &count), *best = NULL;
+    for (const struct remote_file *file = files; file < files + count; file++) {
+        const size_t rank =
+            has_type(file->path, quant) ? companion_rank_nextn(file->path, model_path) : 0;
+        if (rank > best_rank || (best && rank == best_rank && file->bytes < best->bytes)) {
+            best = file;
+            best_rank = rank;
+        }
+    }
+    if (!best)
+        return fail(err, "the repository has no mtp- file%s%s", *quant ? " of the type " : "",
+                    quant);
+    return add_parts(choice, listing, best, err) && (!choice->files.failed || fail_no_memory(err));
+}

@@ -21,3 +21,8 @@ extern const char *const choice_preferred_quants[];
 /* `quant` may be empty. Replaces an earlier choice. Free `files` even if this fails. */
 MUST_CHECK bool choice_make(struct choice *choice, const struct listing *listing, const char *quant,
                             struct error *err);
+
+/* Likewise for the mtp- file of that type, or of any, that is named most like the model at
+ * `model_path`. Both may be empty. */
+MUST_CHECK bool choice_make_nextn(struct choice *choice, const struct listing *listing,
+                                  const char *quant, const char *model_path, struct error *err);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/gguf/split.h"
 #include "kernels/numbers.h"
 
 static const char *const companion_names[] = {
@@ -37,8 +38,26 @@ static bool mentions(const char *text, const char *word) {
     return false;
 }
 
+static const char *name_of(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+size_t companion_rank_nextn(const char *path, const char *model_path) {
+    const char *name = name_of(path), *model = name_of(model_path);
+    struct split_name split;
+    if (fnmatch("mtp-*.[gG][gG][uU][fF]", name, 0) != 0 ||
+        (split_parse_name(name, &split) && split.index > 0))
+        return 0;
+    name += strlen("mtp-");
+    size_t n = 0;
+    while (name[n] && tolower((unsigned char)name[n]) == tolower((unsigned char)model[n]))
+        n++;
+    return 1 + n;
+}
+
 enum likeness companion_judge_path(const char *path, const char *asked) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = name_of(path);
     if (mentions(asked, name))
         return LIKE_MODEL;
     for (size_t i = 0; i < COUNT_OF(companion_names); i++)

@@ -15,5 +15,9 @@ enum likeness {
 /* A word or a whole name that `asked` has too is no sign of anything. */
 enum likeness companion_judge_path(const char *path, const char *asked);
 
+/* 0 unless `path` is named as the start of an mtp- file. The more that its name has in common with
+ * that of the model at `model_path`, the higher. */
+size_t companion_rank_nextn(const char *path, const char *model_path);
+
 /* Fails, saying what the file is instead, if its header shows that it is no model. */
 MUST_CHECK bool companion_rule_out(const struct gguf *file, struct error *err);

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/arch/load.h"
+#include "engine/arch/nextn.h"
 #include "engine/base/atomic_file.h"
 #include "engine/quantise/quantise.h"
 #include "master/hub/companion.h"
@@ -87,13 +89,17 @@ static bool passes(struct pull *pull, enum verdict verdict) {
     return verdict == VERDICT_RUNS;
 }
 
+static struct download_site site_of(const struct pull *pull) {
+    return (struct download_site){.client = pull->client,
+                                  .repository = pull->name.repository,
+                                  .listing = &pull->listing,
+                                  .folder = pull->folder.text,
+                                  .observer = pull->observer};
+}
+
 /* Gets the chosen files. `output` is the first of them, or the result if they need converting. */
 static bool fetch(struct pull *pull, const char *output, struct error *err) {
-    const struct download_site site = {.client = pull->client,
-                                       .repository = pull->name.repository,
-                                       .listing = &pull->listing,
-                                       .folder = pull->folder.text,
-                                       .observer = pull->observer};
+    const struct download_site site = site_of(pull);
     const size_t n_settings = pull->choice.n_settings;
     size_t count;
     const struct remote_file *files = chosen_files(pull, &count);
@@ -163,11 +169,53 @@ static bool obtain(struct pull *pull, struct error *err) {
     return ok;
 }
 
+/* Into the pull's folder. Only a model can show whether they fit, so they are not vetted. */
+static bool obtain_nextn(const struct pull *pull, const struct choice *choice, struct error *err) {
+    const struct remote_file *files = BUFFER_ITEMS(&choice->files, struct remote_file);
+    const size_t count = BUFFER_COUNT(&choice->files, struct remote_file);
+    size_t n_done = 0;
+    while (n_done < count && download_is_done(pull->folder.text, &files[n_done]))
+        n_done++;
+    if (n_done == count)
+        return true;
+    const int lock = cache_lock(pull->folder.text, pull->observer, err);
+    if (lock < 0)
+        return false;
+    const struct download_site site = site_of(pull);
+    const bool ok = borrow_all(&site, files, count, err) && download_all(&site, files, count, err);
+    close(lock);
+    return ok;
+}
+
+static bool lacks_nextn(const char *path) {
+    struct error ignored;
+    struct gguf *file = gguf_open(path, &ignored);
+    struct model *model = file ? model_new(file, &ignored) : NULL;
+    const bool lacks_it = model && nextn_is_possible(model) && !nextn_is_in_model(model);
+    model_free(model);
+    gguf_free(file);
+    return lacks_it;
+}
+
+/* The model runs without its head too, so only an interrupt is a failure. */
+static bool bring_nextn(const struct pull *pull, struct error *err) {
+    struct choice choice = {0};
+    struct error problem;
+    const bool ok = !choice_make_nextn(&choice, &pull->listing, "", pull->model.text, &problem) ||
+                    !lacks_nextn(pull->model.text) || obtain_nextn(pull, &choice, &problem);
+    buffer_free(&choice.files);
+    if (!ok && !observer_check(pull->observer, err))
+        return false;
+    if (!ok)
+        observer_notice(pull->observer, "doing without its mtp- file: %s", problem.message);
+    return true;
+}
+
 static bool choose_and_obtain(struct pull *pull, struct error *err) {
     while (choice_make(&pull->choice, &pull->listing, pull->name.quant, err)) {
         pull->verdict = VERDICT_FAILED;
         if (obtain(pull, err))
-            return true;
+            return bring_nextn(pull, err);
         if (pull->verdict != VERDICT_COMPANION)
             return false;
         size_t count;
@@ -250,13 +298,29 @@ static bool resolve(struct pull *pull, enum hub_policy policy, struct error *err
            cache_remember(&pull->cache, pull->choice.quant, &pull->model, err);
 }
 
-char *hub_pull(const char *name, enum hub_policy policy, const struct observer *observer,
-               struct error *err) {
+static bool resolve_nextn(struct pull *pull, enum hub_policy policy, struct error *err) {
+    const struct cache_path ref = cache_path("mtp-%s", pull->name.quant);
+    if (policy == HUB_PREFER_CACHE && cache_recall(&pull->cache, ref.text, &pull->model))
+        return true;
+    pull->client = client_new(pull->observer, err);
+    if (!pull->client || !listing_fetch(&pull->listing, pull->client, pull->name.repository, err) ||
+        !choice_make_nextn(&pull->choice, &pull->listing, pull->name.quant, "", err))
+        return false;
+    pull->folder = cache_version_folder(&pull->cache, &pull->choice);
+    pull->model = first_file_path(pull);
+    return obtain_nextn(pull, &pull->choice, err) &&
+           cache_remember(&pull->cache, ref.text, &pull->model, err);
+}
+
+typedef bool resolver(struct pull *pull, enum hub_policy policy, struct error *err);
+
+static char *pull_by(resolver *resolve_name, const char *name, enum hub_policy policy,
+                     const struct observer *observer, struct error *err) {
     struct pull pull = {.observer = observer};
     if (!hub_name_parse(&pull.name, name, err))
         return NULL;
     const bool ok =
-        cache_locate(&pull.cache, pull.name.repository, err) && resolve(&pull, policy, err);
+        cache_locate(&pull.cache, pull.name.repository, err) && resolve_name(&pull, policy, err);
     char *path = ok ? strdup(pull.model.text) : NULL;
     if (ok && !path)
         error_set(err, "out of memory");
@@ -266,4 +330,13 @@ char *hub_pull(const char *name, enum hub_policy policy, const struct observer *
     listing_clear(&pull.listing);
     client_free(pull.client);
     return path;
+}
+
+char *hub_pull(const char *name, enum hub_policy policy, const struct observer *observer,
+               struct error *err) {
+    return pull_by(resolve, name, policy, observer, err);
+}
+
+char *hub_pull_nextn(const char *name, const struct observer *observer, struct error *err) {
+    return pull_by(resolve_nextn, name, HUB_PREFER_CACHE, observer, err);
 }

@@ -18,7 +18,10 @@ enum hub_policy {
 
 /* Makes "OWNER/NAME" or "OWNER/NAME:QUANT" available and returns the path of its GGUF file (the
  * first, if it is split), which the caller frees. A type that the repository lacks is made from its
- * safetensors or from an unquantised GGUF file. A pull that fails or is interrupted keeps what it
- * has for the next one. */
+ * safetensors or from an unquantised GGUF file. A model without a nextn head gets the repository's
+ * mtp- file beside it. A pull that fails or is interrupted keeps what it has for the next one. */
 char *hub_pull(const char *name, enum hub_policy policy, const struct observer *observer,
                struct error *err);
+
+/* Likewise for only the repository's mtp- file. It prefers the cache. */
+char *hub_pull_nextn(const char *name, const struct observer *observer, struct error *err);
