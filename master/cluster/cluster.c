@@ -93,6 +93,17 @@ const struct pacing *cluster_pacing(const struct cluster *cluster) {
     return &cluster->placement.pacing;
 }
 
+bool cluster_has_nextn(const struct cluster *cluster) {
+    return cluster->placement.has_nextn;
+}
+
+uint64_t cluster_nextn_bytes(const struct cluster *cluster) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
+        bytes += cluster_node(cluster, i)->nextn_bytes;
+    return bytes;
+}
+
 /* A CPU picks its kernels by the number of rows only for unquantised models. A GPU's steps of up to
  * 32 rows are built to be exact, but that is not relied on before a real GPU has shown it. */
 static uint32_t exact_rows_on(const struct backend_info *hardware, const struct model_info *model) {

@@ -49,6 +49,8 @@ uint32_t cluster_context(const struct cluster *cluster);         /* tokens in th
 uint32_t cluster_longest_request(const struct cluster *cluster); /* that, or the model's limit */
 const struct forecast *cluster_forecast(const struct cluster *cluster);
 const struct pacing *cluster_pacing(const struct cluster *cluster);
+bool cluster_has_nextn(const struct cluster *cluster);       /* in its latest plan */
+uint64_t cluster_nextn_bytes(const struct cluster *cluster); /* that it takes, on all nodes */
 /* The most rows of a step in which each still gets the bits that it would get alone. */
 uint32_t cluster_exact_rows(const struct cluster *cluster);
 struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is ready to run */

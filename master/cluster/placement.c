@@ -21,7 +21,7 @@ struct planner {
     const struct cluster_settings *settings;
     struct placement *placement;
     struct plan plan;
-    struct layer_cost *units;
+    struct layer_cost *units, nextn;
     uint64_t features, formats;   /* that the units need */
     struct candidate *candidates; /* one for each of the plan's nodes */
     const struct replanning *again;
@@ -33,7 +33,9 @@ struct planner {
 
 static struct share share_of(const struct planner *p, uint32_t first_unit, uint32_t n_units) {
     const bool has_output = first_unit + n_units == p->plan.n_units;
-    return (struct share){.layers = {first_unit, n_units - has_output}, .has_output = has_output};
+    return (struct share){.layers = {first_unit, n_units - has_output},
+                          .has_output = has_output,
+                          .feeds_nextn = p->placement->has_nextn};
 }
 
 static bool keeps_context(const struct planner *p) {
@@ -59,7 +61,8 @@ static bool find_costs(struct planner *p, struct error *err) {
             p->formats |= p->units[unit].parts[axis].formats;
         }
     }
-    return true;
+    p->plan.nextn = p->placement->has_nextn ? &p->nextn : NULL;
+    return !p->plan.nextn || nextn_cost_find(p->model, p->settings->cache_format, &p->nextn, err);
 }
 
 static bool take_shares(struct planner *p, struct error *err) {
@@ -226,8 +229,11 @@ static bool choose_context(struct planner *p, struct error *err) {
     p->plan.n_slots = p->least_slots;
     if (!allow_for_work(p, n_context, err))
         return false;
+    const struct layer_cost *nextn = p->plan.nextn;
+    p->plan.nextn = NULL; /* it has no say in the mode and the nodes */
     if (p->settings->mode == SPLIT_AUTO && !place_as_before(p, n_context))
         choose_nodes(p, keeps_context(p) ? n_context : context_to_choose_for(p, n_context));
+    p->plan.nextn = nextn;
     if (p->has_absentees && p->plan.has_shares && !plan_place(&p->plan, n_context))
         p->plan.has_shares = false;
     n_context = divide_memory(p, n_context);
@@ -261,6 +267,9 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
                                           .weight_bytes = made->weight_bytes,
                                           .cache_bytes = made->state_bytes,
                                           .work_bytes = work_bytes};
+    if (made->nextn)
+        node->summary.nextn_bytes =
+            made->nextn->weight_bytes + made->nextn->state_bytes + made->nextn->work_bytes;
     /* A partial share also has whole norms, and the blocks that its cuts fall in. */
     const uint64_t needed = made->weight_bytes + made->state_bytes + work_bytes;
     const uint64_t counted =
@@ -314,7 +323,8 @@ static bool place(struct planner *p, size_t n_candidates, struct error *err) {
         max_size(settings->n_sequences + settings->n_draft_outputs, settings->max_step_outputs),
         n_rows);
     *p->placement = (struct placement){
-        .limits = {.n_rows = n_rows, .n_outputs = n_outputs, .n_sequences = settings->n_sequences}};
+        .limits = {.n_rows = n_rows, .n_outputs = n_outputs, .n_sequences = settings->n_sequences},
+        .has_nextn = settings->nextn_use != NEXTN_UNUSED};
     const bool ok = prepare(p, n_candidates, err) && settle(p, err);
     p->placement->units = p->units;
     return ok;
@@ -326,6 +336,7 @@ static uint32_t count_fitting_sequences(struct planner p, size_t n_candidates) {
     const uint32_t each = p.settings->sequences_each;
     struct cluster_settings plain = *p.settings;
     plain.n_draft_outputs = 0;
+    plain.nextn_use = NEXTN_UNUSED;
     p.settings = &plain;
     p.least_sequences = each;
     const uint32_t n_slots = place(&p, n_candidates, &(struct error){""}) ? p.plan.n_slots : 0;
@@ -370,23 +381,46 @@ static bool has_partial_shares(const struct placement *placement) {
     return count > 0 && nodes[count - 1].summary.share.is_partial;
 }
 
-/* Their logits must not push a layer on to the master, take context that is short, or move a
- * tensor split's cuts, on which its last bits depend. */
+/* A head makes the last layer run for all rows, which changes no bit only where any step is exact.
+ * It may also be stored in a format of its own. */
+static bool can_run_nextn(const struct planner *p, const struct placement *placement) {
+    size_t count;
+    const struct node *nodes = placement_nodes(placement, &count);
+    for (const struct node *node = nodes; node < nodes + count; node++) {
+        const struct device_info *device = node->summary.device;
+        if (p->settings->nextn_use == NEXTN_WHERE_EXACT &&
+            !(backend_info_is_cpu(&device->hardware) && model_info(p->model)->is_quantised))
+            return false;
+        for (size_t axis = 0; node->subgraph.nextn && axis < AXIS_COUNT; axis++) {
+            const struct op_cost *cost = &node->subgraph.nextn->costs[axis];
+            if (cost->features & ~device->hardware.features || cost->formats & ~device->formats)
+                return false;
+        }
+    }
+    return gguf_check_unchanged(model_nextn_gguf(p->model), &(struct error){""});
+}
+
+/* Their logits, and a nextn head, must not push a layer on to the master, take context that is
+ * short, or move a tensor split's cuts, on which its last bits depend. */
 static bool has_room_for_drafts(struct planner p, size_t n_candidates) {
     struct placement with = {0}, without = {0};
     p.placement = &with;
     const uint32_t n_with_drafts = count_left_over(p, n_candidates);
     struct cluster_settings plain = *p.settings;
     plain.n_draft_outputs = 0;
-    p.settings = &plain;
-    p.placement = &without;
-    const uint32_t n_without = count_left_over(p, n_candidates);
+    plain.nextn_use = NEXTN_UNUSED;
+    struct planner other = p;
+    other.settings = &plain;
+    other.placement = &without;
+    const uint32_t n_without = count_left_over(other, n_candidates);
     const size_t n_needed =
         min_size(without.n_context, keeps_context(&p) ? MAX_CONTEXT : ROOMY_CONTEXT);
-    const bool has_room = n_with_drafts < UINT32_MAX && n_with_drafts <= n_without &&
-                          with.n_context >= n_needed &&
-                          (!(has_partial_shares(&with) || has_partial_shares(&without)) ||
-                           have_same_nodes(&with, &without));
+    const bool has_room =
+        n_with_drafts < UINT32_MAX && n_with_drafts <= n_without && with.n_context >= n_needed &&
+        (!(has_partial_shares(&with) || has_partial_shares(&without)) ||
+         have_same_nodes(&with, &without)) &&
+        (!with.has_nextn || (with.limits.n_slots >= without.limits.n_slots &&
+                             can_run_nextn(&p, &with) && can_run_nextn(&p, &without)));
     placement_clear(&with);
     placement_clear(&without);
     return has_room;
@@ -406,7 +440,10 @@ bool placement_init(struct placement *placement, const struct model *model,
     else if (settings->sequences_each && model_is_recurrent(model_info(model)))
         fitted.n_sequences = count_fitting_sequences(planner, candidates->count);
     planner.least_sequences = fitted.n_sequences;
-    if (fitted.n_draft_outputs && !has_room_for_drafts(planner, candidates->count))
+    if (fitted.nextn_use != NEXTN_UNUSED && !has_room_for_drafts(planner, candidates->count))
+        fitted.nextn_use = NEXTN_UNUSED;
+    if (fitted.n_draft_outputs && fitted.nextn_use == NEXTN_UNUSED &&
+        !has_room_for_drafts(planner, candidates->count))
         fitted.n_draft_outputs = 0;
     const bool ok = place(&planner, candidates->count, err);
     if (ok && !again)
@@ -428,5 +465,5 @@ void placement_clear(struct placement *placement) {
 
 bool placement_is_same(const struct placement *a, const struct placement *b) {
     return a->n_context == b->n_context && a->limits.n_slots == b->limits.n_slots &&
-           have_same_nodes(a, b);
+           a->has_nextn == b->has_nextn && have_same_nodes(a, b);
 }

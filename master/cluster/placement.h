@@ -10,6 +10,7 @@ struct placement {
     struct layer_cost *units; /* which their workloads borrow */
     struct segment_limits limits;
     uint32_t n_context;
+    bool has_nextn;
     struct pacing pacing;
     struct forecast forecast;
 };

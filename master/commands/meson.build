@@ -33,6 +33,7 @@ master_sources += files(
     'shared/encoding_flag.c',
     'shared/model_file.c',
     'shared/model_flags.c',
+    'shared/nextn_search.c',
     'shared/plan_text.c',
     'shared/pooling_flag.c',
     'shared/runtime.c',

@@ -99,7 +99,7 @@ static bool print_text(const struct runtime *runtime, struct error *err) {
         append_candidate(&candidates[i], (int)name_width, &out);
     buffer_append_text(&out, "\n");
     plan_text_holdings(cluster, &out);
-    drafts_describe(&runtime->drafts, &out);
+    drafts_describe(&runtime->drafts, cluster, &out);
     buffer_append_text(&out, "\npredicted\n");
     append_rate("tokens of prompt", USUAL_PROMPT, forecast->prediction.prompt, &out);
     append_rate("generated tokens", USUAL_ANSWER, forecast->prediction.answer, &out);
@@ -176,11 +176,12 @@ static bool print_json(const struct runtime *runtime, struct error *err) {
         nodes = json_build_append(nodes, make_node(cluster, &candidates[i]));
     const uint32_t n_slots = cluster_limits(cluster)->n_slots;
     return json_output_print(
-        json_pack("{ss si si so so so s{so so so} so}", "split_mode",
+        json_pack("{ss si si so so so sI s{so so so} so}", "split_mode",
                   split_mode_name(forecast->mode), "n_ctx", (int)cluster_context(cluster),
                   "n_parallel", (int)max_size(serving_planned_parallel(cluster), 1),
                   "n_recurrent_slots", n_slots ? json_integer(n_slots) : json_null(), "nodes",
-                  nodes, "draft", make_draft(runtime->drafts.cluster), "predicted", "pp512",
+                  nodes, "draft", make_draft(runtime->drafts.cluster), "nextn_bytes",
+                  (json_int_t)cluster_nextn_bytes(cluster), "predicted", "pp512",
                   make_rate(forecast->prediction.prompt), "tg128",
                   make_rate(forecast->prediction.answer), "tg128x16",
                   make_rate(forecast->prediction.sequences), "advice",

@@ -1,1 +1,1 @@
-master_sources += files('lookup.c', 'second_model.c')
+master_sources += files('lookup.c', 'nextn_head.c', 'second_model.c')

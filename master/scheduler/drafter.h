@@ -28,6 +28,7 @@ struct guess {
 };
 
 struct drafter;
+struct finished_step;
 
 struct drafter_ops {
     void (*free)(struct drafter *drafter);
@@ -40,6 +41,13 @@ struct drafter_ops {
     int (*advance)(struct drafter *drafter, bool *has_news);
     /* That sequence's request has ended. */
     void (*release)(struct drafter *drafter, uint32_t sequence);
+
+    /* The next two are for a drafter that works on the model's own nodes, and are otherwise NULL.
+     *
+     * Sees each step that leaves the pipeline, before any request does. */
+    void (*take_step)(struct drafter *drafter, const struct finished_step *finished);
+    /* The nodes' cache is gone, with the steps that were under way. */
+    void (*restart)(struct drafter *drafter);
 };
 
 /* The first member of each drafter's own state. */

@@ -96,6 +96,11 @@ void file_hashes_free(struct file_hashes *hashes) {
     free(hashes);
 }
 
+/* The few tensors of a nextn head's own file are hashed each time. */
+static bool is_of_file(const struct file_hashes *hashes, const struct weight_source *source) {
+    return gguf_find_tensor(hashes->file, source->tensor->name) == source->tensor;
+}
+
 static struct place place_of(const struct file_hashes *hashes, const struct weight_source *source,
                              const struct weight_part *part) {
     return (struct place){.tensor =
@@ -107,6 +112,8 @@ static struct place place_of(const struct file_hashes *hashes, const struct weig
 
 bool file_hashes_find(const struct file_hashes *hashes, const struct weight_source *source,
                       const struct weight_part *part, struct hash *hash) {
+    if (!is_of_file(hashes, source))
+        return false;
     const struct place place = place_of(hashes, source, part);
     const size_t count = BUFFER_COUNT(&hashes->known, struct record);
     const struct record *found =
@@ -118,6 +125,8 @@ bool file_hashes_find(const struct file_hashes *hashes, const struct weight_sour
 
 void file_hashes_add(struct file_hashes *hashes, const struct weight_source *source,
                      const struct weight_part *part, const struct hash *hash) {
+    if (!is_of_file(hashes, source))
+        return;
     pthread_mutex_lock(&hashes->lock);
     BUFFER_PUSH(&hashes->added, struct record, place_of(hashes, source, part), *hash);
     pthread_mutex_unlock(&hashes->lock);

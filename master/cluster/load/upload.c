@@ -12,8 +12,8 @@
 enum { PROGRESS_MS = 100 };
 
 struct upload {
-    struct sending sending; /* whoever abandons it owns `err` */
-    const struct gguf *file;
+    struct sending sending;               /* whoever abandons it owns `err` */
+    const struct gguf *file, *nextn_file; /* the second is NULL unless the nodes get the head */
     const struct cluster_settings *settings;
     uint64_t total_bytes;
     atomic_size_t n_running;
@@ -87,6 +87,8 @@ static bool send_all(struct uploader *uploader, struct error *err) {
             return false;
     return send_missing(uploader, err) &&
            device->ops->add_segment(device, NODE_SEGMENT, &subgraph->segment, err) &&
+           (!subgraph->nextn ||
+            device->ops->add_segment(device, NEXTN_SEGMENT, &subgraph->nextn->segment, err)) &&
            device->ops->sync(device, err);
 }
 
@@ -99,13 +101,18 @@ static bool is_interrupted(const struct upload *upload) {
     return upload->settings->remote.interrupted && *upload->settings->remote.interrupted;
 }
 
-/* Once the load is given up or the file has changed, failing is no fault of a node's. */
+static bool check_files(const struct upload *upload, struct error *err) {
+    return gguf_check_unchanged(upload->file, err) &&
+           (!upload->nextn_file || gguf_check_unchanged(upload->nextn_file, err));
+}
+
+/* Once the load is given up or a file has changed, failing is no fault of a node's. */
 static void *run_uploader(void *argument) {
     struct uploader *uploader = argument;
     struct upload *upload = uploader->upload;
     struct error err;
     if (!send_all(uploader, &err) && !upload->sending.is_abandoned) {
-        if (!is_interrupted(upload) && gguf_check_unchanged(upload->file, &err))
+        if (!is_interrupted(upload) && check_files(upload, &err))
             node_fail(uploader->node, &err);
         abandon(upload, &err);
     }
@@ -163,10 +170,12 @@ bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
     for (size_t i = 0; ok && i < n_nodes; i++) {
         uploaders[i] = (struct uploader){.upload = &upload, .node = &nodes[i]};
         ok = take_stock(&uploaders[i], &upload.total_bytes, err);
+        if (nodes[i].subgraph.nextn)
+            upload.nextn_file = model_nextn_gguf(model);
         needs_hashes |= nodes[i].summary.device->takes_strips;
     }
     ok = ok && (!needs_hashes || (upload.sending.hashes = file_hashes_new(upload.file, err))) &&
-         run_uploaders(&upload, uploaders, n_nodes) && gguf_check_unchanged(upload.file, err);
+         run_uploaders(&upload, uploaders, n_nodes) && check_files(&upload, err);
     for (size_t i = 0; i < n_nodes; i++) {
         buffer_free(&uploaders[i].kept);
         buffer_free(&uploaders[i].missing);

@@ -42,6 +42,7 @@ struct cluster_node {
     const struct profile *profile;
     struct share share;
     uint64_t weight_bytes, cache_bytes, work_bytes;
+    uint64_t nextn_bytes; /* that a nextn head takes, of all those */
 };
 
 /* Sequences, by their numbers in a step. */

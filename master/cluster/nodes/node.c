@@ -13,21 +13,22 @@ bool node_fail(struct node *node, struct error *err) {
     return false;
 }
 
-bool node_submit(struct node *node, const struct step *step, const struct buffer *input,
-                 struct error *err) {
+bool node_submit(struct node *node, enum node_segment segment, const struct step *step,
+                 const struct buffer *input, struct error *err) {
     struct device *device = node_device(node);
     if (input->failed)
         return fail_no_memory(err);
     node->n_uncollected++;
-    return device->ops->submit(device, NODE_SEGMENT, step, BUFFER_ITEMS(input, float),
+    return device->ops->submit(device, segment, step, BUFFER_ITEMS(input, float),
                                BUFFER_COUNT(input, float), err) ||
            node_fail(node, err);
 }
 
-bool node_resume(struct node *node, const struct sum *sum, struct error *err) {
+bool node_resume(struct node *node, enum node_segment segment, const struct sum *sum,
+                 struct error *err) {
     struct device *device = node_device(node);
     node->n_uncollected++;
-    return device->ops->resume(device, NODE_SEGMENT, sum, err) || node_fail(node, err);
+    return device->ops->resume(device, segment, sum, err) || node_fail(node, err);
 }
 
 bool node_check(struct node *node, struct error *err) {
@@ -46,7 +47,7 @@ static struct step_result expected_size(const struct subgraph *subgraph, const s
         return step_logits_size(step, subgraph->port_widths[port]);
     const size_t width = !reduce             ? subgraph->port_widths[port]
                          : reduce->is_silent ? 0
-                                             : subgraph->segment.input_width;
+                                             : reduce->width;
     const size_t n_rows = is_picked(subgraph, reduce) ? step->n_outputs : step->n_rows;
     return (struct step_result){.suspended = reduce != NULL, .n_values = n_rows * width};
 }
@@ -122,15 +123,34 @@ static bool collect(struct node *node, const struct step_result **result, struct
     return true;
 }
 
-bool node_collect(struct node *node, const struct step *step, const struct reduce *reduce,
-                  const struct step_result **result, struct error *err) {
-    const struct subgraph *subgraph = &node->subgraph;
+static size_t count_tapped(const struct subgraph *subgraph, const struct step *step) {
+    if (!segment_passes_tap(&subgraph->segment, step->port))
+        return 0;
+    return (size_t)(subgraph->tap_is_picked ? step->n_outputs : step->n_rows) *
+           subgraph->port_widths[PORT_TAP];
+}
+
+bool node_collect(struct node *node, enum node_segment segment, const struct step *step,
+                  const struct reduce *reduce, const struct step_result **result,
+                  struct error *err) {
+    const struct subgraph *subgraph = node_subgraph(node, segment);
     if (!collect(node, result, err))
         return false;
-    return !*result ||
-           ((check_result(subgraph, expected_size(subgraph, step, reduce), *result, err) ||
-             node_fail(node, err)) &&
-            check_numbers(node, step, reduce, *result, err));
+    if (!*result)
+        return true;
+    const size_t n_tapped = reduce ? 0 : count_tapped(subgraph, step);
+    struct step_result size = expected_size(subgraph, step, reduce);
+    size.n_values += n_tapped;
+    if (!check_result(subgraph, size, *result, err))
+        return node_fail(node, err);
+    node->result = **result;
+    *result = &node->result;
+    node->tap = n_tapped ? node->result.values : NULL;
+    if (n_tapped) {
+        node->result.values += n_tapped;
+        node->result.n_values -= n_tapped;
+    }
+    return segment == NEXTN_SEGMENT || check_numbers(node, step, reduce, *result, err);
 }
 
 bool node_skip_result(struct node *node, bool *has_come, struct error *err) {

@@ -5,7 +5,7 @@
 #include "master/cluster/nodes/candidate.h"
 #include "master/cluster/nodes/settings.h"
 
-enum { NODE_SEGMENT = 1 }; /* its handle */
+enum node_segment { NODE_SEGMENT = 1, NEXTN_SEGMENT }; /* their handles */
 
 struct fault {
     enum { FAULT_NONE, FAULT_DEVICE, FAULT_NAN } kind;
@@ -22,7 +22,9 @@ struct node {
     struct cluster_node summary;
     struct workload workload;
     size_t n_uncollected;
-    double busy_s; /* for the results since its latest timing */
+    struct step_result result; /* the latest, without its tap */
+    const float *tap;          /* or NULL */
+    double busy_s;             /* for the results since its latest timing */
     struct fault fault;
 };
 
@@ -30,12 +32,19 @@ static inline struct device *node_device(const struct node *node) {
     return node->candidate->device;
 }
 
+static inline const struct subgraph *node_subgraph(const struct node *node,
+                                                   enum node_segment segment) {
+    return segment == NEXTN_SEGMENT ? node->subgraph.nextn : &node->subgraph;
+}
+
 /* As a device's own, but a failure is noted as the node's fault. The result is checked against the
- * step, and against the sum at which it should suspend: `reduce`, or NULL for the end. */
-MUST_CHECK bool node_submit(struct node *node, const struct step *step, const struct buffer *input,
+ * step, and against the sum at which it should suspend: `reduce`, or NULL for the end. NaN from a
+ * nextn head is no fault. */
+MUST_CHECK bool node_submit(struct node *node, enum node_segment segment, const struct step *step,
+                            const struct buffer *input, struct error *err);
+MUST_CHECK bool node_resume(struct node *node, enum node_segment segment, const struct sum *sum,
                             struct error *err);
-MUST_CHECK bool node_resume(struct node *node, const struct sum *sum, struct error *err);
-MUST_CHECK bool node_collect(struct node *node, const struct step *step,
+MUST_CHECK bool node_collect(struct node *node, enum node_segment segment, const struct step *step,
                              const struct reduce *reduce, const struct step_result **result,
                              struct error *err);
 /* For a cancelled step, whose result may be anything, and whose time counts for nothing. */

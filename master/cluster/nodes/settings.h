@@ -16,6 +16,9 @@ struct supposed_workers {
 /* What the devices' speeds serve for. All but the first have them measured in any case. */
 enum speed_use { SPEEDS_TO_CHOOSE, SPEEDS_TO_PACE, SPEEDS_TO_PREDICT };
 
+/* A plan takes the model's nextn head only if that leaves the layers their room. */
+enum nextn_use { NEXTN_UNUSED, NEXTN_WHERE_EXACT, NEXTN_ANYWHERE };
+
 struct cluster;
 
 struct cluster_settings {
@@ -37,6 +40,7 @@ struct cluster_settings {
     uint32_t sequences_each;
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
     uint32_t n_draft_outputs;  /* more for drafts, if they leave the layers their room */
+    enum nextn_use nextn_use;
     bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
     enum speed_use speed_use;
     bool remeasures; /* take nothing from earlier measurements */

@@ -1,5 +1,6 @@
 #include "master/cluster/pipeline/pipeline.h"
 
+#include <assert.h>
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -10,11 +11,13 @@
 #include "master/cluster/pipeline/tensor_group.h"
 
 #define WAIT_SECONDS 0.1
+enum { N_NEXTN_FLIGHTS = DEVICE_MAX_STEPS + 1 };
 
 /* A step under way. */
 struct flight {
     struct step step;
-    struct buffer arrays;      /* the step's */
+    const int32_t *tokens;
+    struct buffer arrays;      /* the step's, and its tokens */
     struct buffer activations; /* the input of the stage that has it */
     struct buffer timings;     /* of struct step_timing: one for each node that it has passed */
     size_t n_stages;           /* that are given it: perhaps fewer than all once it is cancelled */
@@ -27,7 +30,8 @@ struct flight {
 /* Counts of steps, which pass each stage in the order of starting. */
 struct stage {
     uint64_t n_arrived, n_submitted, n_done;
-    uint64_t n_given; /* those submitted, less those that were cancelled before */
+    uint64_t n_given; /* those submitted, less those that were cancelled before, and the head's */
+    uint64_t n_taken; /* of those, the ones whose results have come */
     double done_at;   /* with the latest one that it ran */
 };
 
@@ -40,6 +44,10 @@ struct pipeline {
     struct flight *flights;     /* a ring, with places for cancelled steps too */
     struct pollfd *descriptors; /* the nodes', and the caller's */
     struct paces *paces;
+    struct {
+        struct flight flights[N_NEXTN_FLIGHTS]; /* a ring */
+        uint64_t n_started, n_submitted, n_done;
+    } nextn; /* the head's steps, which share the last stage */
 };
 
 static bool make_stages(struct pipeline *pipeline, struct error *err) {
@@ -70,14 +78,19 @@ struct pipeline *pipeline_new(const struct model *model, struct node *nodes, siz
     return NULL;
 }
 
+static void clear_flight(struct flight *flight) {
+    buffer_free(&flight->arrays);
+    buffer_free(&flight->timings);
+    buffer_free(&flight->activations);
+}
+
 void pipeline_free(struct pipeline *pipeline) {
     if (!pipeline)
         return;
-    for (size_t i = 0; pipeline->flights && i < pipeline->n_flights; i++) {
-        buffer_free(&pipeline->flights[i].arrays);
-        buffer_free(&pipeline->flights[i].timings);
-        buffer_free(&pipeline->flights[i].activations);
-    }
+    for (size_t i = 0; pipeline->flights && i < pipeline->n_flights; i++)
+        clear_flight(&pipeline->flights[i]);
+    for (size_t i = 0; i < N_NEXTN_FLIGHTS; i++)
+        clear_flight(&pipeline->nextn.flights[i]);
     tensor_group_free(pipeline->group);
     paces_free(pipeline->paces);
     free(pipeline->stages);
@@ -92,6 +105,14 @@ const struct paces *pipeline_paces(const struct pipeline *pipeline) {
 
 static uint64_t n_under_way(const struct pipeline *pipeline) {
     return pipeline->stages[0].n_arrived - pipeline->stages[pipeline->n_stages - 1].n_done;
+}
+
+static bool is_idle(const struct pipeline *pipeline) {
+    return n_under_way(pipeline) == 0 && pipeline->nextn.n_done == pipeline->nextn.n_started;
+}
+
+static struct flight *nextn_flight_of(struct pipeline *pipeline, uint64_t count) {
+    return &pipeline->nextn.flights[count % N_NEXTN_FLIGHTS];
 }
 
 static struct flight *flight_of(const struct pipeline *pipeline, uint64_t count) {
@@ -163,7 +184,7 @@ bool pipeline_withdraw(struct pipeline *pipeline, uint32_t sequence, size_t *pos
 }
 
 /* Every array is of 32-bit fields, so they can lie end to end. */
-static bool copy_step(struct flight *flight, const struct step *step) {
+static bool copy_step(struct flight *flight, const struct step *step, const int32_t *tokens) {
     const struct {
         const void *items;
         size_t bytes;
@@ -174,6 +195,7 @@ static bool copy_step(struct flight *flight, const struct step *step) {
         {step->changes, step->n_changes * sizeof *step->changes},
         {step->copies, step->n_copies * sizeof *step->copies},
         {step->runs, step->n_runs * sizeof *step->runs},
+        {tokens, tokens ? step->n_rows * sizeof *tokens : 0},
     };
     buffer_truncate(&flight->arrays, 0);
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
@@ -188,23 +210,47 @@ static bool copy_step(struct flight *flight, const struct step *step) {
     copy->changes = (const void *)(copy->named_ids + copy->n_named_ids);
     copy->copies = (const void *)(copy->changes + copy->n_changes);
     copy->runs = (const void *)(copy->copies + copy->n_copies);
+    flight->tokens = tokens ? (const void *)(copy->runs + copy->n_runs) : NULL;
+    return true;
+}
+
+static bool takes_more(const struct pipeline *pipeline, size_t index) {
+    const struct stage *stage = &pipeline->stages[index];
+    return stage->n_given - stage->n_taken < (is_group(pipeline, index) ? 1 : DEVICE_MAX_STEPS);
+}
+
+static bool submit(struct pipeline *pipeline, size_t index, enum node_segment segment,
+                   struct flight *flight, struct error *err) {
+    flight->submitted_at = clock_seconds();
+    flight->place = ++pipeline->stages[index].n_given;
+    return is_group(pipeline, index) ? tensor_group_submit(pipeline->group, segment, &flight->step,
+                                                           &flight->activations, err)
+                                     : node_submit(&pipeline->nodes[index], segment, &flight->step,
+                                                   &flight->activations, err);
+}
+
+static bool collect(struct pipeline *pipeline, size_t index, enum node_segment segment,
+                    const struct flight *flight, const struct step_result **result,
+                    struct error *err) {
+    if (is_group(pipeline, index)
+            ? !tensor_group_collect(pipeline->group, result, err)
+            : !node_collect(&pipeline->nodes[index], segment, &flight->step, NULL, result, err))
+        return false;
+    pipeline->stages[index].n_taken += *result != NULL;
     return true;
 }
 
 /* Submits the steps that wait for a stage, as far as it takes them. */
 static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
     struct stage *stage = &pipeline->stages[index];
-    const bool to_group = is_group(pipeline, index);
-    while (stage->n_submitted <
-           min_size(stage->n_arrived, stage->n_done + (to_group ? 1 : DEVICE_MAX_STEPS))) {
+    while (index + 1 == pipeline->n_stages && takes_more(pipeline, index) &&
+           pipeline->nextn.n_submitted < pipeline->nextn.n_started)
+        if (!submit(pipeline, index, NEXTN_SEGMENT,
+                    nextn_flight_of(pipeline, pipeline->nextn.n_submitted++), err))
+            return false;
+    while (takes_more(pipeline, index) && stage->n_submitted < stage->n_arrived) {
         struct flight *flight = flight_of(pipeline, stage->n_submitted++);
-        if (index >= flight->n_stages)
-            continue;
-        flight->submitted_at = clock_seconds();
-        flight->place = ++stage->n_given;
-        if (to_group
-                ? !tensor_group_submit(pipeline->group, &flight->step, &flight->activations, err)
-                : !node_submit(&pipeline->nodes[index], &flight->step, &flight->activations, err))
+        if (index < flight->n_stages && !submit(pipeline, index, NODE_SEGMENT, flight, err))
             return false;
     }
     return true;
@@ -220,13 +266,26 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
     flight->is_cancelled = false;
     flight->seconds = 0;
     float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
-    if (!rows || !copy_step(flight, step))
+    if (!rows || !copy_step(flight, step, tokens))
         return fail_no_memory(err);
     for (size_t i = 0; i < step->n_rows; i++)
         if (!model_embed(pipeline->model, tokens[i], rows + i * width, err))
             return false;
     *serial = ++pipeline->stages[0].n_arrived;
     return feed(pipeline, 0, err);
+}
+
+bool pipeline_start_nextn(struct pipeline *pipeline, const struct step *step, struct buffer *input,
+                          struct error *err) {
+    assert(pipeline->nextn.n_started - pipeline->nextn.n_done < N_NEXTN_FLIGHTS);
+    struct flight *flight = nextn_flight_of(pipeline, pipeline->nextn.n_started);
+    buffer_free(&flight->activations);
+    flight->activations = *input;
+    *input = (struct buffer){0};
+    if (!copy_step(flight, step, NULL))
+        return fail_no_memory(err);
+    pipeline->nextn.n_started++;
+    return true;
 }
 
 static void time_stage(struct pipeline *pipeline, size_t index, struct flight *flight) {
@@ -243,11 +302,48 @@ static void time_stage(struct pipeline *pipeline, size_t index, struct flight *f
         paces_add(pipeline->paces, BUFFER_ITEMS(&flight->timings, struct step_timing));
 }
 
+/* The head's step whose result is the next that a stage gives, or NULL. */
+static struct flight *nextn_in_turn(struct pipeline *pipeline, size_t index) {
+    struct flight *flight = nextn_flight_of(pipeline, pipeline->nextn.n_done);
+    return index + 1 == pipeline->n_stages &&
+                   pipeline->nextn.n_done < pipeline->nextn.n_submitted &&
+                   flight->place == pipeline->stages[index].n_taken + 1
+               ? flight
+               : NULL;
+}
+
+/* Its time counts for none of the model's steps. */
+static void finish_nextn(struct pipeline *pipeline, const struct flight *flight,
+                         const struct step_result *result, struct finished_step *finished) {
+    const size_t index = pipeline->n_stages - 1;
+    pipeline->nextn.n_done++;
+    pipeline->stages[index].done_at = clock_seconds();
+    for (size_t i = index; i < pipeline->n_nodes; i++)
+        pipeline->nodes[i].busy_s = 0;
+    if (flight->step.n_outputs > 0)
+        *finished = (struct finished_step){.serial = pipeline->nextn.n_done,
+                                           .is_of_nextn = true,
+                                           .step = &flight->step,
+                                           .result = result,
+                                           .tap = pipeline->nodes[index].tap};
+}
+
 /* Hands on all that a stage has finished. The last stage's first result ends that. */
 static bool drain(struct pipeline *pipeline, size_t index, struct finished_step *finished,
                   struct error *err) {
     struct stage *stage = &pipeline->stages[index];
     while (feed(pipeline, index, err)) {
+        const struct step_result *result;
+        const struct flight *of_nextn = nextn_in_turn(pipeline, index);
+        if (of_nextn) {
+            if (!collect(pipeline, index, NEXTN_SEGMENT, of_nextn, &result, err))
+                return false;
+            if (result)
+                finish_nextn(pipeline, of_nextn, result, finished);
+            if (!result || finished->serial)
+                return true;
+            continue;
+        }
         if (stage->n_done == stage->n_submitted)
             return true;
         struct flight *flight = flight_of(pipeline, stage->n_done);
@@ -258,16 +354,14 @@ static bool drain(struct pipeline *pipeline, size_t index, struct finished_step 
             if (!is_over)
                 return true;
             stage->n_done++;
+            stage->n_taken += index + 1 == flight->n_stages;
             if (index < flight->n_stages)
                 stage->done_at = clock_seconds();
             if (index + 1 < pipeline->n_stages)
                 stage[1].n_arrived++;
             continue;
         }
-        const struct step_result *result;
-        if (is_group(pipeline, index)
-                ? !tensor_group_collect(pipeline->group, &result, err)
-                : !node_collect(&pipeline->nodes[index], &flight->step, NULL, &result, err))
+        if (!collect(pipeline, index, NODE_SEGMENT, flight, &result, err))
             return false;
         if (!result)
             return true;
@@ -276,7 +370,9 @@ static bool drain(struct pipeline *pipeline, size_t index, struct finished_step 
         if (index + 1 == pipeline->n_stages) {
             *finished = (struct finished_step){.serial = stage->n_done,
                                                .step = &flight->step,
+                                               .tokens = flight->tokens,
                                                .result = result,
+                                               .tap = pipeline->nodes[index].tap,
                                                .seconds = flight->seconds};
             return true;
         }
@@ -292,7 +388,7 @@ static bool is_awaited(const struct pipeline *pipeline, size_t node) {
     const size_t index = min_size(node, pipeline->n_stages - 1);
     return is_group(pipeline, index)
                ? tensor_group_awaits(pipeline->group, node - index)
-               : pipeline->stages[index].n_done < pipeline->stages[index].n_submitted;
+               : pipeline->stages[index].n_taken < pipeline->stages[index].n_given;
 }
 
 int pipeline_descriptor(const struct pipeline *pipeline) {
@@ -305,7 +401,7 @@ int pipeline_descriptor(const struct pipeline *pipeline) {
 
 /* Returns whether a node has something, and the caller's descriptor has not. */
 static bool wait_for_nodes(struct pipeline *pipeline, int descriptor, double deadline) {
-    if (n_under_way(pipeline) == 0 && descriptor < 0)
+    if (is_idle(pipeline) && descriptor < 0)
         return false;
     struct pollfd *callers = &pipeline->descriptors[pipeline->n_nodes];
     *callers = (struct pollfd){descriptor, POLLIN, 0};
@@ -332,7 +428,7 @@ bool pipeline_advance(struct pipeline *pipeline, struct pipeline_wait wait,
     } while (!finished->serial && !(awaits_idle && pipeline_is_first_stage_idle(pipeline)) &&
              wait_for_nodes(pipeline, wait.descriptor, deadline));
     /* During a long step, a node may be lost before its turn comes. */
-    for (size_t i = 0; !finished->serial && n_under_way(pipeline) > 0 && i < pipeline->n_nodes; i++)
+    for (size_t i = 0; !finished->serial && !is_idle(pipeline) && i < pipeline->n_nodes; i++)
         if (!node_check(&pipeline->nodes[i], err))
             return false;
     return true;

@@ -2,6 +2,7 @@
  * starting. A stage is one node, or the tensor group of all nodes that have partial shares. */
 #pragma once
 
+#include "engine/base/buffer.h"
 #include "engine/graph/step.h"
 #include "engine/model/model.h"
 
@@ -29,6 +30,12 @@ bool pipeline_is_first_stage_idle(const struct pipeline *pipeline);
 MUST_CHECK bool pipeline_start(struct pipeline *pipeline, const struct step *step,
                                const int32_t *tokens, uint64_t *serial, struct error *err);
 
+/* Queues a copy of a step for the nextn head, and takes over its `input`. It runs on the last stage
+ * alone, before any step that has yet to get there, and finishes unseen if it has no outputs. There
+ * is room for one after each step that finishes, and for one more at a time. */
+MUST_CHECK bool pipeline_start_nextn(struct pipeline *pipeline, const struct step *step,
+                                     struct buffer *input, struct error *err);
+
 /* Cancels the steps after `serial` that do nothing but run rows of `sequence` from `position` on,
  * unless a step that stays depends on them. A node that has one gives it up, and it takes no room
  * from then on. The nodes may or may not have seen their changes to that sequence's table of pages,
@@ -43,9 +50,12 @@ bool pipeline_withdraw(struct pipeline *pipeline, uint32_t sequence, size_t *pos
 /* Valid until the pipeline next starts a step or advances. The result's sizes and ids have been
  * checked. */
 struct finished_step {
-    uint64_t serial; /* 0 if no step has finished */
+    uint64_t serial;  /* 0 if no step has finished */
+    bool is_of_nextn; /* such steps have serial numbers of their own, and no tokens */
     const struct step *step;
-    const struct step_result *result;
+    const int32_t *tokens;
+    const struct step_result *result; /* without the tap */
+    const float *tap;                 /* in a plan with a nextn head: the final states; or NULL */
     double seconds; /* that its stages and their links took, without its waits for other steps */
 };
 

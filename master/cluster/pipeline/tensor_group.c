@@ -15,11 +15,13 @@ struct group_member {
 };
 
 struct tensor_group {
-    size_t n_members, n_sums;
+    size_t n_members;
     struct group_member *members;
     size_t *sending_order; /* workers first: a device in this process may take the sender's core */
     struct vocabulary_part *vocabulary; /* for each member; it also holds its latest result */
+    enum node_segment segment;          /* these three are of the step under way */
     const struct step *step;
+    size_t n_sums;
     struct buffer sum;
     struct merged_logits merged;
 };
@@ -34,7 +36,6 @@ struct tensor_group *tensor_group_new(struct node *nodes, size_t n_nodes, struct
         return NULL;
     }
     group->n_members = n_nodes;
-    group->n_sums = BUFFER_COUNT(&nodes->subgraph.reduces, struct reduce);
     for (size_t i = 0; i < n_nodes; i++) {
         group->members[i].node = &nodes[i];
         group->vocabulary[i].tokens = nodes[i].summary.share.parts[AXIS_VOCABULARY];
@@ -61,23 +62,27 @@ void tensor_group_free(struct tensor_group *group) {
     free(group);
 }
 
-bool tensor_group_submit(struct tensor_group *group, const struct step *step,
-                         const struct buffer *input, struct error *err) {
+bool tensor_group_submit(struct tensor_group *group, enum node_segment segment,
+                         const struct step *step, const struct buffer *input, struct error *err) {
+    group->segment = segment;
     group->step = step;
+    group->n_sums =
+        BUFFER_COUNT(&node_subgraph(group->members->node, segment)->reduces, struct reduce);
     for (size_t turn = 0; turn < group->n_members; turn++) {
         const size_t i = group->sending_order[turn];
         struct group_member *member = &group->members[i];
         member->n_asked = 1;
         member->n_results = 0;
         if (!vocabulary_part_ask(&group->vocabulary[i], step, err) ||
-            !node_submit(member->node, &group->vocabulary[i].step, input, err))
+            !node_submit(member->node, segment, &group->vocabulary[i].step, input, err))
             return false;
     }
     return true;
 }
 
-static bool resume(struct group_member *member, const struct buffer *values, bool lacks_own_part,
-                   bool is_narrow, struct error *err) {
+static bool resume(struct tensor_group *group, size_t index, const struct buffer *values,
+                   bool lacks_own_part, bool is_narrow, struct error *err) {
+    struct group_member *member = &group->members[index];
     const struct sum sum = {.values = BUFFER_ITEMS(values, float),
                             .n_values = BUFFER_COUNT(values, float),
                             .lacks_own_part = lacks_own_part,
@@ -85,7 +90,7 @@ static bool resume(struct group_member *member, const struct buffer *values, boo
     member->n_asked++;
     if (values->failed)
         return fail_no_memory(err);
-    return node_resume(member->node, &sum, err);
+    return node_resume(member->node, group->segment, &sum, err);
 }
 
 /* Two parts add to the same bits in either order. So each goes to the other node as soon as it is
@@ -95,7 +100,7 @@ static bool pass_to_other(struct tensor_group *group, size_t index, struct error
     struct buffer *part = &group->members[index].parts[group->members[index].n_results % 2];
     buffer_truncate(part, 0);
     buffer_append(part, result->values, result->n_values * sizeof *result->values);
-    return resume(&group->members[1 - index], part, true, result->is_narrow, err);
+    return resume(group, 1 - index, part, true, result->is_narrow, err);
 }
 
 static bool send_sum(struct tensor_group *group, struct error *err) {
@@ -114,8 +119,7 @@ static bool send_sum(struct tensor_group *group, struct error *err) {
         narrow_round(BUFFER_ITEMS(&group->sum, float), BUFFER_COUNT(&group->sum, float),
                      BUFFER_ITEMS(&group->sum, float));
     for (size_t turn = 0; turn < group->n_members; turn++)
-        if (!resume(&group->members[group->sending_order[turn]], &group->sum, false, is_narrow,
-                    err))
+        if (!resume(group, group->sending_order[turn], &group->sum, false, is_narrow, err))
             return false;
     return true;
 }
@@ -136,9 +140,10 @@ static bool collect_member(struct tensor_group *group, size_t index, bool *has_p
     struct group_member *member = &group->members[index];
     struct vocabulary_part *own = &group->vocabulary[index];
     const bool is_sum = member->n_results < group->n_sums;
-    const struct reduce *reduces = BUFFER_ITEMS(&member->node->subgraph.reduces, struct reduce);
-    if (!node_collect(member->node, &own->step, is_sum ? &reduces[member->n_results] : NULL,
-                      &own->result, err))
+    const struct reduce *reduces =
+        BUFFER_ITEMS(&node_subgraph(member->node, group->segment)->reduces, struct reduce);
+    if (!node_collect(member->node, group->segment, &own->step,
+                      is_sum ? &reduces[member->n_results] : NULL, &own->result, err))
         return false;
     if (!own->result)
         return true;

@@ -11,8 +11,9 @@ struct tensor_group *tensor_group_new(struct node *nodes, size_t n_nodes, struct
 void tensor_group_free(struct tensor_group *group);
 
 /* One step at a time. The arguments stay valid and unchanged until its result is collected. */
-MUST_CHECK bool tensor_group_submit(struct tensor_group *group, const struct step *step,
-                                    const struct buffer *input, struct error *err);
+MUST_CHECK bool tensor_group_submit(struct tensor_group *group, enum node_segment segment,
+                                    const struct step *step, const struct buffer *input,
+                                    struct error *err);
 
 /* Moves the step along without waiting. Sets `*result`, until the next submit, once it is finished.
  */

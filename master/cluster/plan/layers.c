@@ -35,7 +35,10 @@ static double size_of(const struct attempt *a, uint32_t unit) {
     const struct plan *plan = a->plan;
     if (!a->heeds_memory)
         return plan->has_shares ? 1 : (double)plan_unit_bytes(plan, unit, a->n_context);
-    return unit_row_multiplies(&plan->units[unit]) * (unit + 1 == plan->n_units ? OUTPUT_USE : 1);
+    if (unit + 1 < plan->n_units)
+        return unit_row_multiplies(&plan->units[unit]);
+    return OUTPUT_USE * unit_row_multiplies(&plan->units[unit]) +
+           (plan->nextn ? plan->nextn->parts[AXIS_KV_HEADS].multiplies : 0);
 }
 
 /* How many units a node can hold, going forwards from `edge` or backwards from it. */

@@ -24,11 +24,18 @@ static uint64_t cost_bytes(const struct plan *plan, const struct op_cost *cost, 
            cost->block_bytes[STATE_RECURRENT] * n_slots;
 }
 
+static uint64_t part_bytes(const struct plan *plan, uint32_t unit, enum axis axis, uint32_t n_pages,
+                           uint32_t n_slots) {
+    const bool has_nextn = plan->nextn && unit + 1 == plan->n_units;
+    return cost_bytes(plan, &plan->units[unit].parts[axis], n_pages, n_slots) +
+           (has_nextn ? cost_bytes(plan, &plan->nextn->parts[axis], n_pages, n_slots) : 0);
+}
+
 uint64_t plan_unit_bytes(const struct plan *plan, uint32_t unit, uint32_t n_context) {
     const uint32_t n_pages = plan_pages(plan, n_context);
     uint64_t bytes = 0;
     for (size_t axis = 0; axis < AXIS_COUNT; axis++)
-        bytes += cost_bytes(plan, &plan->units[unit].parts[axis], n_pages, plan->n_slots);
+        bytes += part_bytes(plan, unit, axis, n_pages, plan->n_slots);
     return bytes;
 }
 
@@ -75,8 +82,7 @@ struct axis_bytes plan_axis_bytes(const struct plan *plan, uint32_t first, uint3
     struct axis_bytes bytes = {0};
     for (uint32_t unit = first; unit < plan->n_units; unit++)
         for (size_t axis = 0; axis < AXIS_COUNT; axis++)
-            bytes.of[axis] +=
-                (double)cost_bytes(plan, &plan->units[unit].parts[axis], n_pages, n_slots);
+            bytes.of[axis] += (double)part_bytes(plan, unit, axis, n_pages, n_slots);
     return bytes;
 }
 

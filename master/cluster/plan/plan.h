@@ -43,6 +43,7 @@ struct plan_node {
 struct plan {
     const struct layer_cost *units; /* with pages for all attention, and no rings */
     uint32_t n_units;
+    const struct layer_cost *nextn; /* optional: a nextn head, which goes with the output */
     uint32_t width, axis_sizes[AXIS_COUNT];
     uint32_t max_step_rows;
     bool is_batch_sensitive; /* on a CPU, its logits depend on how a prompt is cut */
@@ -119,6 +120,7 @@ struct workload {
     const struct layer_cost *units;
     uint32_t n_units;
     struct range own_units;
+    bool keeps_rows; /* the last layer runs for all of them, to feed a nextn head */
     double fractions[AXIS_COUNT];
 };
 struct workload plan_workload(const struct plan *plan, const struct plan_node *node);

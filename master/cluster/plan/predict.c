@@ -89,9 +89,10 @@ static double cost_seconds(struct speed speed, const struct op_cost *cost, doubl
 }
 
 /* Rows without an output are dropped before the last layer's FFN. */
-static struct step_load load_at(uint32_t n_units, uint32_t unit, enum axis axis,
+static struct step_load load_at(const struct workload *work, uint32_t unit, enum axis axis,
                                 struct step_load load) {
-    if (unit + 1 == n_units || (unit + 2 == n_units && axis == AXIS_FFN))
+    if (unit + 1 == work->n_units ||
+        (unit + 2 == work->n_units && axis == AXIS_FFN && !work->keeps_rows))
         load.n_rows = load.n_outputs;
     return load;
 }
@@ -99,7 +100,8 @@ static struct step_load load_at(uint32_t n_units, uint32_t unit, enum axis axis,
 struct workload plan_workload(const struct plan *plan, const struct plan_node *node) {
     struct workload workload = {.units = plan->units,
                                 .n_units = plan->n_units,
-                                .own_units = {.first = node->first_unit, .count = node->n_units}};
+                                .own_units = {.first = node->first_unit, .count = node->n_units},
+                                .keeps_rows = plan->nextn != NULL};
     for (size_t axis = 0; axis < AXIS_COUNT; axis++)
         workload.fractions[axis] = plan_fraction(plan, node, axis);
     return workload;
@@ -114,14 +116,20 @@ static struct phases workload_phases(const struct workload *work, struct speed s
             if (unit_has_axis(&work->units[unit], axis))
                 phases.seconds[axis] +=
                     cost_seconds(speed, &work->units[unit].parts[axis], work->fractions[axis],
-                                 load_at(work->n_units, unit, axis, load), counts_waits);
+                                 load_at(work, unit, axis, load), counts_waits);
     return phases;
 }
 
+/* A nextn head attends for every row. Its guesses are left out, as what they gain is unknown. */
 static struct phases node_phases(const struct plan *plan, const struct plan_node *node,
                                  struct step_load load) {
     const struct workload workload = plan_workload(plan, node);
-    return workload_phases(&workload, plan_speed(node), load, true);
+    struct phases phases = workload_phases(&workload, plan_speed(node), load, true);
+    if (plan->nextn && node->first_unit + node->n_units == plan->n_units)
+        phases.seconds[AXIS_KV_HEADS] +=
+            cost_seconds(plan_speed(node), &plan->nextn->parts[AXIS_KV_HEADS],
+                         workload.fractions[AXIS_KV_HEADS], load, true);
+    return phases;
 }
 
 static double total_seconds(struct phases phases) {
@@ -194,7 +202,7 @@ static double count_sums(const struct plan *plan, enum axis axis) {
     double n_sums = 0;
     for (uint32_t unit = plan->nodes[0].n_units; unit + 1 < plan->n_units; unit++)
         n_sums += unit_has_axis(&plan->units[unit], axis);
-    return n_sums;
+    return n_sums + (plan->nextn && unit_has_axis(plan->nextn, axis));
 }
 
 static struct stage_time shared_stage(const struct plan *plan, struct step_load load) {

@@ -138,12 +138,14 @@ static bool deal_out(const struct deal *deal, struct axis_rule rule, uint32_t n_
 }
 
 static bool try_deal(struct plan *plan, uint32_t n_kept, uint32_t n_context, bool heeds_memory) {
+    struct plan plain = *plan;
+    plain.nextn = NULL; /* shares by hand must give the same cuts with it */
     struct deal deal = {
         .plan = plan,
         .n_kept = n_kept,
         .heeds_memory = heeds_memory,
         .bytes = plan_axis_bytes(plan, n_kept, plan_pages(plan, n_context), plan->n_slots),
-        .layer_weight_bytes = plan_axis_bytes(plan, n_kept, 0, 0)};
+        .layer_weight_bytes = plan_axis_bytes(&plain, n_kept, 0, 0)};
     deal.layer_weight_bytes.of[AXIS_VOCABULARY] = 0;
     plan->nodes[0].first_unit = 0;
     plan->nodes[0].n_units = n_kept;

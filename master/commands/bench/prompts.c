@@ -79,7 +79,7 @@ static bool read_groups(struct prompt_bench *bench, struct error *err) {
 
 static bool load(struct prompt_bench *bench, struct error *err) {
     const struct bench_options *options = bench->options;
-    const struct model *model = bench->file->model;
+    struct model *model = bench->file->model;
     struct model_options setup;
     bench_options_setup(options, 0, &setup);
     struct cluster_settings settings = model_options_settings(&setup, &options->cluster);

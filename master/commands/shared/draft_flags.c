@@ -12,7 +12,7 @@ static const struct {
 } types[] = {
     {"none", DRAFT_NONE},          {"draft-simple", DRAFT_MODEL},   {"ngram-simple", DRAFT_LOOKUP},
     {"ngram-map-k", DRAFT_LOOKUP}, {"ngram-map-k4v", DRAFT_LOOKUP}, {"ngram-mod", DRAFT_LOOKUP},
-    {"ngram-cache", DRAFT_LOOKUP},
+    {"ngram-cache", DRAFT_LOOKUP}, {"draft-mtp", DRAFT_NEXTN},
 };
 
 static bool add_type(const char *name, size_t size, uint32_t *field, struct error *err) {
@@ -23,7 +23,7 @@ static bool add_type(const char *name, size_t size, uint32_t *field, struct erro
         }
     return fail(err,
                 "there is no drafter \"%.*s\"; give ngram-simple for lookup, draft-simple for a "
-                "model from -md, or none",
+                "model from -md, draft-mtp for a nextn head, or none",
                 (int)size, name);
 }
 
@@ -41,11 +41,13 @@ static bool parse_types(const struct flag *flag, const char *text, void *field, 
 
 const struct flag draft_flags[] = {
     {"--spec-type", "TYPE,...",
-     "ngram-simple looks drafts up in the context, draft-simple asks the draft model, and none "
-     "turns both off (default: both, where they cannot change the text)",
+     "ngram-simple looks drafts up in the context, draft-simple asks the draft model, draft-mtp "
+     "asks the model's nextn head, and none turns all off (default: those that are there, where "
+     "they cannot change the text)",
      FLAG_CUSTOM(struct draft_options, types, uint32_t, parse_types)},
     {"-md, --model-draft, --spec-draft-model", "FILE",
-     "a small model with the same vocabulary, which drafts on this machine's CPU",
+     "a small model with the same vocabulary, which drafts on this machine's CPU; or an mtp- file "
+     "with the model's nextn head",
      FLAG_TEXT(struct draft_options, path)},
     {"-hfd, -hfrd, --hf-repo-draft, --spec-draft-hf", "REPO[:QUANT]", "one from Hugging Face",
      FLAG_TEXT(struct draft_options, repository)},
@@ -74,6 +76,9 @@ static bool has_model(const struct draft_options *options) {
 bool draft_options_check(const struct draft_options *options, struct error *err) {
     if (options->path && options->repository)
         return fail(err, "-md and -hfd both name a draft model; give one of them");
+    if (options->types & DRAFT_MODEL && options->types & DRAFT_NEXTN)
+        return fail(err, "a draft model and a nextn head cannot both draft; give --spec-type "
+                         "draft-simple or draft-mtp");
     return !(options->types & DRAFT_MODEL) || has_model(options) ||
            fail(err, "--spec-type draft-simple needs a draft model; give -md FILE or -hfd REPO");
 }

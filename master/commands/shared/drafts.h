@@ -9,16 +9,19 @@
 /* `{0}` has none. Clear it even after a failure, and after the cluster that it drafts for. */
 struct drafts {
     struct draft_settings settings;
-    struct model_file file;  /* of the draft model, if there is one */
-    struct cluster *cluster; /* likewise */
+    struct model_file file;  /* of the draft model; or only the GGUF of an mtp- file */
+    struct cluster *cluster; /* of the draft model, if there is one */
+    enum nextn_use nextn_use;
 };
 
-/* Plans the draft model, and makes room for it and for drafted rows in the target's settings. */
+/* Plans the draft model, or gives the target its nextn head. Makes room for that and for drafted
+ * rows in the target's settings. */
 MUST_CHECK bool drafts_plan(struct drafts *drafts, const struct draft_options *options,
-                            const struct model *target, struct cluster_settings *settings,
+                            struct model *target, struct cluster_settings *settings,
                             struct error *err);
-MUST_CHECK bool drafts_load(struct drafts *drafts, struct observer user, struct error *err);
+MUST_CHECK bool drafts_load(struct drafts *drafts, struct cluster *target, struct observer user,
+                            struct error *err);
 void drafts_clear(struct drafts *drafts);
 
-/* A line on what the draft model takes, if there is one. */
-void drafts_describe(const struct drafts *drafts, struct buffer *out);
+/* A line on what the draft model or the nextn head takes, if there is one. */
+void drafts_describe(const struct drafts *drafts, const struct cluster *target, struct buffer *out);

@@ -8,22 +8,28 @@
 #include "master/terminal/job_view.h"
 #include "master/terminal/terminal.h"
 
-static char *pull(const char *repository, struct error *err) {
+static char *pull(const char *repository, bool is_nextn, struct error *err) {
     struct job_view view;
     job_view_start(&view);
-    char *path = hub_pull(repository, HUB_PREFER_CACHE, &view.observer, err);
+    char *path = is_nextn ? hub_pull_nextn(repository, &view.observer, err)
+                          : hub_pull(repository, HUB_PREFER_CACHE, &view.observer, err);
     job_view_end(&view);
     return path;
 }
 
-bool model_file_open(struct model_file *file, const char *path, const char *repository,
-                     struct error *err) {
-    char *pulled = path ? NULL : pull(repository, err);
+bool model_file_open_gguf(struct model_file *file, const char *path, const char *repository,
+                          bool is_nextn, struct error *err) {
+    char *pulled = path ? NULL : pull(repository, is_nextn, err);
     if (!path && !pulled)
         return false;
     file->gguf = gguf_open(path ? path : pulled, err);
     free(pulled);
-    if (!file->gguf)
+    return file->gguf != NULL;
+}
+
+bool model_file_open(struct model_file *file, const char *path, const char *repository,
+                     struct error *err) {
+    if (!model_file_open_gguf(file, path, repository, false, err))
         return false;
     file->model = model_new(file->gguf, err);
     return file->model != NULL;

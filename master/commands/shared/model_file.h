@@ -15,6 +15,9 @@ struct model_file {
  */
 MUST_CHECK bool model_file_open(struct model_file *file, const char *path, const char *repository,
                                 struct error *err);
+/* Only the first half of that. With `is_nextn`, it pulls the repository's mtp- file. */
+MUST_CHECK bool model_file_open_gguf(struct model_file *file, const char *path,
+                                     const char *repository, bool is_nextn, struct error *err);
 void model_file_close(struct model_file *file);
 
 /* The longest that a request can be with this value of -c. Planning may find room for less. */

@@ -66,7 +66,7 @@ bool runtime_plan(struct runtime *runtime, const struct model *model,
 void runtime_print_plan(const struct runtime *runtime) {
     struct buffer text = {0};
     plan_text_holdings(runtime->cluster, &text);
-    drafts_describe(&runtime->drafts, &text);
+    drafts_describe(&runtime->drafts, runtime->cluster, &text);
     const char *line = buffer_text(&text);
     for (size_t i = 0, length; *line; i++, line += length + 1) {
         length = strcspn(line, "\n");
@@ -84,7 +84,8 @@ void runtime_print_plan(const struct runtime *runtime) {
 bool runtime_load(struct runtime *runtime, struct error *err) {
     const double start = clock_seconds();
     const struct observer user = {.notice = on_notice, .context = runtime};
-    if (cluster_load(runtime->cluster, err) && drafts_load(&runtime->drafts, user, err))
+    if (cluster_load(runtime->cluster, err) &&
+        drafts_load(&runtime->drafts, runtime->cluster, user, err))
         runtime->scheduler = scheduler_new(runtime->cluster, &runtime->drafts.settings, err);
     runtime->load_seconds += clock_seconds() - start;
     return runtime->scheduler != NULL;
