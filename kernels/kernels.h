@@ -24,8 +24,6 @@ struct product {
         *ahead; /* optional: unquantised weights of the same shape that will be needed next */
 };
 
-enum { FEW_TOKENS = 8 }; /* up to this many, a product is bound by reading its weights */
-
 enum { PROMPT_MAX_GROUPS = 16, PROMPT_MAX_TOKENS = 512, PROMPT_SCRATCH_BYTES = 512 << 10 };
 
 struct kernels;
@@ -41,7 +39,9 @@ struct prompt_kernel {
 struct kernels {
     const char *name;
     void (*multiply[FORMAT_ID_LIMIT])(const struct product *product);
-    size_t panel_groups; /* a quantised product of many tokens is fastest on a multiple of these */
+    /* A quantised product streams its weights for up to `most_streamed` tokens, and unpacks panels
+     * of them for more. Each way is fastest on a multiple of its own count of groups. */
+    size_t most_streamed, stream_groups, panel_groups;
     struct prompt_kernel prompts[FORMAT_ID_LIMIT]; /* optional, for unquantised formats */
     /* For unquantised formats: one group's columns as floats, `out_stride` apart. */
     void (*widen[FORMAT_ID_LIMIT])(const void *group, size_t n_cols, float *out, size_t out_stride);

@@ -64,6 +64,7 @@ SHAPES = {
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True, 1e6),
     "llama3.2-1b": Shape("llama", 16, 2048, 8192, 32, 8, 64, 128256, True, 5e5),
     "qwen2.5-1.5b": Shape("qwen2", 28, 1536, 8960, 12, 2, 128, 151936, True, 1e6),
+    "smollm2-1.7b": Shape("llama", 24, 2048, 8192, 32, 32, 64, 49152, True, 1.3e5),
     "qwen2.5-7b": Shape("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, False, 1e6),
     "llama3.1-8b": Shape("llama", 32, 4096, 14336, 32, 8, 128, 128256, False, 5e5),
     "gemma3-4b": Shape("gemma3", 34, 2560, 10240, 8, 4, 256, 262208, True, 1e6, window=1024),

@@ -9,7 +9,9 @@
 
 enum {
     N_REGISTERS = 8, /* counted in whole vectors */
-    STREAM_TOKENS = 4,
+    STREAM_GROUPS = 1,
+    STREAM_TOKENS = 6,
+    MOST_STREAMED = 12,
     TILE_GROUPS = 1,
     TILE_TOKENS = 3, /* the multiply pipes set the pace, so a larger tile is no faster */
     PANEL_COLS = 1024,
@@ -41,7 +43,7 @@ INLINE ints run_start_signed(ints weights, ints activations) {
     return bytes_multiply(magnitudes, bytes_copy_sign(activations, weights));
 }
 
-INLINE ints run_from_centre(const struct input_256 *x, int sixteen) {
+INLINE ints run_from_centre(const struct input_256 *x, size_t sixteen) {
     return ints_splat_from(x->half_centres[sixteen]);
 }
 

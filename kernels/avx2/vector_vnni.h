@@ -7,7 +7,9 @@
 
 enum {
     N_REGISTERS = 8, /* counted in whole vectors */
+    STREAM_GROUPS = 1,
     STREAM_TOKENS = 4,
+    MOST_STREAMED = 12,
     TILE_GROUPS = 1,
     TILE_TOKENS = 4,
     PANEL_COLS = 1024,
@@ -19,6 +21,10 @@ enum {
     FLOAT_ACCUMULATORS = 6,
     SIGNED_OFFSET = 128,
 };
+
+INLINE ints ints_zero(void) {
+    return ints_splat(0);
+}
 
 INLINE ints pairs_dot_add(ints sum, ints a, ints b) {
     return (ints){_mm256_dpwssd_avx_epi32(sum.low, a.low, b.low),

@@ -7,7 +7,9 @@
 
 enum {
     N_REGISTERS = 32,
-    STREAM_TOKENS = 8,
+    STREAM_GROUPS = 2,
+    STREAM_TOKENS = 7,
+    MOST_STREAMED = 21,
     TILE_GROUPS = 3,
     TILE_TOKENS = 4,
     PANEL_COLS = 512,
@@ -121,12 +123,34 @@ INLINE floats floats_fnma(floats a, floats b, floats c) {
     return _mm512_fnmadd_ps(a, b, c);
 }
 
+/* Around the two intrinsics, GCC 12 copies the sums from register to register. */
 INLINE ints pairs_dot_add(ints sum, ints a, ints b) {
+#ifdef __AVX512VNNI__
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
     return _mm512_dpwssd_epi32(sum, a, b);
+#endif
 }
 
 INLINE ints run_add(ints run, ints weights, ints activations) {
+#ifdef __AVX512VNNI__
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(run) : "v"(weights), "v"(activations));
+    return run;
+#else
     return _mm512_dpbusd_epi32(run, weights, activations);
+#endif
+}
+
+/* Zeroing a register is free, but the compiler would rather keep a zero and copy it. */
+INLINE ints ints_zero(void) {
+#ifdef __AVX512VNNI__
+    ints zero;
+    __asm__ volatile("vpxord %x0, %x0, %x0" : "=v"(zero));
+    return zero;
+#else
+    return ints_splat(0);
+#endif
 }
 
 #include "kernels/simd/wide_runs.h"

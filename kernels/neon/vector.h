@@ -7,7 +7,9 @@
 
 enum {
     N_REGISTERS = 8, /* counted in whole vectors */
+    STREAM_GROUPS = 1,
     STREAM_TOKENS = 4,
+    MOST_STREAMED = 12,
     TILE_GROUPS = 1,
     TILE_TOKENS = 4,
     PANEL_COLS = 1024,
@@ -76,6 +78,10 @@ INLINE ints ints_load_table(const void *p) {
 
 INLINE ints ints_splat(int32_t value) {
     RETURN_EACH(ints, vdupq_n_s32(value));
+}
+
+INLINE ints ints_zero(void) {
+    return ints_splat(0);
 }
 
 INLINE ints ints_shift_left(ints a, int n) {

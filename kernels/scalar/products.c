@@ -83,5 +83,6 @@ FOR_EACH_RUNNABLE_FORMAT(DEFINE_PRODUCT)
 void scalar_add_products(struct kernels *kernels) {
 #define ADD_PRODUCT(id) kernels->multiply[FORMAT_##id] = multiply_##id;
     FOR_EACH_RUNNABLE_FORMAT(ADD_PRODUCT)
-    kernels->panel_groups = 1;
+    kernels->most_streamed = 8;
+    kernels->stream_groups = kernels->panel_groups = 1;
 }

@@ -16,8 +16,9 @@ INLINE floats floats_from_shifted(ints bits, int n) {
     return floats_from_bits(ints_shift_left(bits, n));
 }
 
-/* In each byte, the `n_bits` bits that start at bit `from`, moved to start at bit `to`. */
-INLINE ints bytes_field(ints bytes, int from, int n_bits, int to) {
+/* In each byte, the `n_bits` bits that start at `first_bit`, moved to start at bit `to`. */
+INLINE ints bytes_field(ints bytes, size_t first_bit, int n_bits, int to) {
+    const int from = (int)first_bit;
     if (!__builtin_constant_p(from))
         bytes = ints_shift_left(ints_shift_right(bytes, from), to);
     else if (from != to)

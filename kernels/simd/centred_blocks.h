@@ -25,11 +25,11 @@ INLINE void read_header(const uint8_t *block, struct header *header) {
     header->d = read_d(block);
 }
 
-INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
+INLINE ints start_run(ints weights, ints activations, const input *x, size_t sub) {
     return run_add(run_from_centre(x, sub), weights, activations);
 }
 
-INLINE ints sub_scale(const struct header *header, int sub) {
+INLINE ints sub_scale(const struct header *header, size_t sub) {
     return header->scales[sub];
 }
 

@@ -25,20 +25,20 @@ INLINE void read_header(const uint8_t *block, struct header *header) {
     header->d = packed_half(block, 0);
 }
 
-INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
+INLINE ints read_quad(const uint8_t *block, size_t sub, int quad) {
     static const int8_t values[16] = IQ4_VALUES;
     const ints word = packed_word(block, 4, 1 + sub * 4 + quad % 4);
     return bytes_shuffle(signed_weights(ints_load_table(values)),
                          bytes_field(word, quad / 4 * 4, 4, 0));
 }
 
-INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
+INLINE ints start_run(ints weights, ints activations, const input *x, size_t sub) {
     if (SIGNED_OFFSET)
         return run_add(ints_splat(-SIGNED_OFFSET * x->sums[sub]), weights, activations);
     return run_start_signed(weights, activations);
 }
 
-INLINE ints sub_scale(const struct header *header, int sub) {
+INLINE ints sub_scale(const struct header *header, size_t sub) {
     return header->scales[sub];
 }
 

@@ -35,7 +35,7 @@ INLINE void read_header(const uint8_t *block, struct header *header) {
     header->dmin = packed_half(block, 1);
 }
 
-INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
+INLINE ints read_quad(const uint8_t *block, size_t sub, int quad) {
     if (N_BITS == 5)
         return folded_quad(&folding_q5_k, block, 4, sub, quad);
     return bytes_field(packed_word(block, 4, QUANT_WORD + sub / 2 * 8 + quad), sub % 2 * 4, 4, 0);

@@ -31,7 +31,7 @@ INLINE void read_header(const uint8_t *block, struct header *header) {
     header->dmin = floats_multiply(packed_half(block, 1), floats_splat(-1 / 32.0F));
 }
 
-INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
+INLINE ints read_quad(const uint8_t *block, size_t sub, int quad) {
     const ints word = packed_word(block, 4, LOW_WORD + sub / 8 * 8 + sub % 2 * 4 + quad);
     return bytes_field(word, sub / 2 % 4 * 2, 2, 0);
 }

@@ -16,8 +16,8 @@ INLINE ints read_scales(const uint8_t *block, int index) {
         ints_or(bytes_field(nibbles, index / 2 * 4, 4, 0), bytes_field(tops, 2 * index, 2, 4)));
 }
 
-INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
-    const int run = sub / 2, in_run = sub % 2 * 4 + quad;
+INLINE ints read_quad(const uint8_t *block, size_t sub, int quad) {
+    const size_t run = sub / 2, in_run = sub % 2 * 4 + quad;
     const ints low = packed_word(block, 2, LOW_WORD + run / 4 * 8 + in_run);
     return ints_or(bytes_field(low, run % 4 * 2, 2, 3),
                    bytes_field(packed_word(block, 2, in_run), run, 1, 5));

@@ -12,7 +12,7 @@ INLINE ints read_scales(const uint8_t *block, int index) {
     return packed_word(block, 2, SCALE_WORD + index);
 }
 
-INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
+INLINE ints read_quad(const uint8_t *block, size_t sub, int quad) {
     return folded_quad(&folding_q6_k, block, 2, sub, quad);
 }
 

@@ -21,6 +21,14 @@ enum {
     RUN_QUADS = RUNS_ARE_WIDE ? SUB_QUADS : NARROW_QUADS,
     PACKED_BYTES = BLOCK_BYTES * GROUP_ROWS,
     PANEL_BLOCKS = PANEL_COLS / BLOCK_SIZE,
+    SLICE_BLOCKS = 2048 / BLOCK_SIZE, /* the most that are streamed for all tokens in one go */
+    TURN_SUBS = N_SUBS == 16 ? 2 : 1, /* a turn to fetch comes with each 32 columns */
+    TURN_BYTES = STREAM_GROUPS * PACKED_BYTES / N_SUBS * TURN_SUBS,
+    TURN_LINES = (TURN_BYTES + LINE_BYTES - 1) / LINE_BYTES,
+    PART_LINES = (TURN_LINES + PREFETCH_STREAMS / 2) / PREFETCH_STREAMS,
+    FETCH_PARTS = (TURN_LINES + PART_LINES - 1) / PART_LINES,
+    LONE_TOKENS = 2, /* so few only wait for memory, and take the groups one at a time */
+    MAX_GROUPS = (int)STREAM_GROUPS > TILE_GROUPS ? STREAM_GROUPS : TILE_GROUPS,
     MAX_TOKENS = (int)STREAM_TOKENS > TILE_TOKENS ? STREAM_TOKENS : TILE_TOKENS,
 };
 
@@ -30,11 +38,21 @@ struct panel {
     struct header headers[TILE_GROUPS];
 };
 
+/* Some cores keep more reads in flight on several streams than on one. So memory is fetched a
+ * window ahead of its use, as parts of PREFETCH_BYTES side by side. This is a streaming tile's
+ * place in that. Tiles that run on the same weights share the work, to keep it even. */
+struct fetch {
+    uintptr_t at;        /* an address, over FETCH_PARTS */
+    size_t period, wait; /* only one turn in `period` fetches; `wait` counts down to it */
+};
+
 /* The weights and activations of a tile. The compiler knows its counts, and which source it has. */
 struct operands {
     bool is_panel;
     int n_groups, n_tokens;
-    const uint8_t *packed; /* of one group */
+    const uint8_t *packed; /* of the first group */
+    size_t group_stride;
+    struct fetch fetch;
     const struct panel *panel;
     const input *x[MAX_TOKENS];
 };
@@ -55,9 +73,8 @@ struct operands {
             __asm__("" : "+m"(value));                                                  \
     } while (0)
 
-/* Some cores keep more reads in flight on several streams than on one. So while one window of
- * memory is read in order, the next is fetched as PREFETCH_STREAMS parts side by side. */
-INLINE void prefetch_for_sub(const uint8_t *block, int sub) {
+/* The fetching of lone tokens, which read memory in order and so need no state for it. */
+INLINE void prefetch_for_sub(const uint8_t *block, size_t sub) {
     enum { SUB_BYTES = PACKED_BYTES / N_SUBS, WINDOW_BYTES = PREFETCH_STREAMS * PREFETCH_BYTES };
     if (sub % 2 && 2 * SUB_BYTES <= PREFETCH_STREAMS * LINE_BYTES)
         return; /* a line of each stream lasts for two sub-blocks */
@@ -70,6 +87,23 @@ INLINE void prefetch_for_sub(const uint8_t *block, int sub) {
         for (int line = 0; line < SUB_BYTES / PREFETCH_STREAMS; line += LINE_BYTES)
             __builtin_prefetch(ahead + stream * PREFETCH_BYTES + line, 0, PREFETCH_LOCALITY);
     }
+}
+
+INLINE void fetch_in_turn(struct operands *o) {
+    if (--o->fetch.wait)
+        return;
+    o->fetch.wait = o->fetch.period;
+    const size_t in_part = o->fetch.at % PREFETCH_BYTES;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the weights, and is never read
+    const char *at = (const char *)((o->fetch.at - in_part) * FETCH_PARTS + in_part);
+    UNROLL
+    for (int part = 0; part < FETCH_PARTS; part++) {
+        UNROLL
+        for (int line = 0; line < PART_LINES; line++)
+            __builtin_prefetch(at + part * PREFETCH_BYTES + line * LINE_BYTES, 0,
+                               PREFETCH_LOCALITY);
+    }
+    o->fetch.at += divide_up(TURN_BYTES, FETCH_PARTS);
 }
 
 /* As a pair of int16 whose upper one is 0, so that a run's upper half does not count. */
@@ -94,16 +128,16 @@ INLINE bool has_short_runs(const struct operands *o) {
 #endif
 }
 
-INLINE void add_sub(const struct operands *o, const struct header *headers, int sub, bool is_short,
-                    ints dots[][TILE_GROUPS]) {
+INLINE void add_sub(const struct operands *o, const struct header *headers, size_t sub,
+                    bool is_short, ints dots[][MAX_GROUPS]) {
     UNROLL
     for (int first = 0; first < SUB_QUADS; first += RUN_QUADS) {
-        ints runs[MAX_TOKENS][TILE_GROUPS], weights[TILE_GROUPS];
+        ints runs[MAX_TOKENS][MAX_GROUPS], weights[MAX_GROUPS];
         UNROLL
         for (int quad = first; quad < first + RUN_QUADS; quad++) {
             EACH_GROUP(o) {
-                weights[g] =
-                    o->is_panel ? o->panel->quads[sub][quad][g] : read_quad(o->packed, sub, quad);
+                weights[g] = o->is_panel ? o->panel->quads[sub][quad][g]
+                                         : read_quad(o->packed + g * o->group_stride, sub, quad);
             }
             EACH_TOKEN(o) {
                 const ints four = ints_splat_from(o->x[t]->quants + (sub * SUB_QUADS + quad) * 4);
@@ -125,10 +159,29 @@ INLINE void add_sub(const struct operands *o, const struct header *headers, int 
     }
 }
 
-INLINE void add_block(struct operands *o, floats totals[][TILE_GROUPS]) {
-    struct header fresh;
-    const struct header *headers = o->is_panel ? o->panel->headers : &fresh;
-    ints dots[MAX_TOKENS][TILE_GROUPS];
+/* Unrolled, the sub-blocks for many tokens would outgrow the cache of decoded instructions. */
+INLINE void stream_subs(struct operands *o, const struct header *headers, bool is_short,
+                        ints dots[][MAX_GROUPS]) {
+    const bool is_lone = o->n_tokens <= LONE_TOKENS;
+    const size_t step = is_lone || N_SUBS == 1 ? N_SUBS : 2;
+    NO_UNROLL
+    for (size_t first = 0; first < N_SUBS / step; first++) {
+        UNROLL
+        for (size_t i = 0; i < step; i++) {
+            if (is_lone)
+                prefetch_for_sub(o->packed, i);
+            else if (i % TURN_SUBS == 0)
+                fetch_in_turn(o);
+            __asm__("" : "+r"(o->packed)); /* loading a word again is cheaper than keeping it */
+            add_sub(o, headers, first * step + i, is_short, dots);
+        }
+    }
+}
+
+INLINE void add_block(struct operands *o, floats totals[][MAX_GROUPS]) {
+    struct header fresh[STREAM_GROUPS];
+    const struct header *headers = o->is_panel ? o->panel->headers : fresh;
+    ints dots[MAX_TOKENS][MAX_GROUPS];
     EACH_TOKEN(o) {
         EACH_GROUP(o) {
             dots[t][g] = ints_splat(0);
@@ -146,26 +199,21 @@ INLINE void add_block(struct operands *o, floats totals[][TILE_GROUPS]) {
         }
         o->panel++;
     } else {
-        read_header(o->packed, &fresh);
-        PARK(o, 3, fresh);
-        /* Unrolled, narrow runs for many tokens would outgrow the cache of decoded instructions. */
-        const int step = RUNS_ARE_WIDE || o->n_tokens <= 2 || N_SUBS == 1 ? N_SUBS : 2;
-        NO_UNROLL
-        for (int first = 0; first < N_SUBS / step; first++) {
-            UNROLL
-            for (int i = 0; i < step; i++) {
-                prefetch_for_sub(o->packed, first * step + i);
-                __asm__("" : "+r"(o->packed)); /* loading a word again is cheaper than keeping it */
-                add_sub(o, headers, first * step + i, false, dots);
-            }
+        EACH_GROUP(o) {
+            read_header(o->packed + g * o->group_stride, &fresh[g]);
         }
+        PARK(o, o->n_groups > 1 ? 4 : 3, fresh);
+        if (o->n_tokens > LONE_TOKENS && has_short_runs(o))
+            stream_subs(o, headers, true, dots);
+        else
+            stream_subs(o, headers, false, dots);
         o->packed += PACKED_BYTES;
     }
     EACH_TOKEN(o) {
         EACH_GROUP(o) {
             totals[t][g] = floats_fma(block_value(&headers[g], dots[t][g], o->x[t]),
                                       floats_splat(o->x[t]->d), totals[t][g]);
-            PARK(o, 3, totals[t][g]);
+            PARK(o, o->n_groups > 1 ? 4 : 3, totals[t][g]);
         }
         o->x[t]++;
     }
@@ -176,73 +224,100 @@ struct tile {
     const struct product *product;
     const struct panel *panel; /* NULL where the weights are streamed */
     size_t group, token, first, end;
+    struct fetch fetch;
 };
 
 static const uint8_t *packed_at(const struct product *p, size_t group, size_t block) {
     return (const uint8_t *)p->weights + group * p->group_stride + block * PACKED_BYTES;
 }
 
-/* A tile that reaches past the last token does that token again. */
-INLINE void run_tile(const struct tile *tile, struct operands o) {
+/* A tile that reaches past the last group does that group again. */
+INLINE void run_tile(struct tile *tile, struct operands o) {
     const struct product *p = tile->product;
     const bool carries_on = p->accumulate || tile->first;
-    floats totals[MAX_TOKENS][TILE_GROUPS];
+    floats totals[MAX_TOKENS][MAX_GROUPS];
     float *out[MAX_TOKENS];
+    const size_t next_group = o.is_panel || tile->group + 1 < p->n_groups;
     EACH_TOKEN(&o) {
-        const size_t token = tile->token + t < p->n_tokens ? tile->token + t : p->n_tokens - 1;
+        const size_t token = tile->token + t;
         o.x[t] = (const input *)((const char *)p->inputs + token * p->input_stride) + tile->first;
         out[t] = p->out + token * p->out_stride + tile->group * GROUP_ROWS;
         EACH_GROUP(&o) {
-            totals[t][g] = carries_on ? floats_load(out[t] + g * GROUP_ROWS) : floats_splat(0);
+            totals[t][g] =
+                carries_on ? floats_load(out[t] + g * next_group * GROUP_ROWS) : floats_splat(0);
         }
     }
     o.packed = packed_at(p, tile->group, tile->first);
+    o.group_stride = next_group * p->group_stride;
+    o.fetch = tile->fetch;
     o.panel = tile->panel;
     for (size_t n_blocks = tile->end - tile->first; n_blocks > 0; n_blocks--)
         add_block(&o, totals);
+    tile->fetch = o.fetch;
     EACH_TOKEN(&o) {
         EACH_GROUP(&o) {
-            floats_store(out[t] + g * GROUP_ROWS, totals[t][g]);
+            floats_store(out[t] + g * next_group * GROUP_ROWS, totals[t][g]);
         }
     }
 }
 
-/* Each count is a function of its own, since one large function takes far longer to compile. */
-#define DEFINE_TILES(n)                                                                            \
-    static __attribute__((noinline)) void stream_##n(const struct tile *tile) {                    \
-        run_tile(tile, (struct operands){false, 1, .n_tokens = AT_MOST(n, STREAM_TOKENS)});        \
-    }                                                                                              \
-    static __attribute__((noinline)) void tile_##n(const struct tile *tile) {                      \
-        run_tile(tile, (struct operands){true, TILE_GROUPS, .n_tokens = AT_MOST(n, TILE_TOKENS)}); \
+/* Each count is a function of its own, since one large function takes far longer to compile. Those
+ * that a tier never calls are not compiled at all. */
+#define DEFINE_TILES(n)                                                                     \
+    static __attribute__((noinline)) void stream_##n(struct tile *tile) {                   \
+        run_tile(tile, (struct operands){.n_groups = (n) > LONE_TOKENS ? STREAM_GROUPS : 1, \
+                                         .n_tokens = AT_MOST(n, STREAM_TOKENS)});           \
+    }                                                                                       \
+    static __attribute__((noinline)) void tile_##n(struct tile *tile) {                     \
+        run_tile(tile, (struct operands){.is_panel = true,                                  \
+                                         .n_groups = TILE_GROUPS,                           \
+                                         .n_tokens = AT_MOST(n, TILE_TOKENS)});             \
     }
 #define AT_MOST(n, most) ((n) < (most) ? (n) : (most))
-DEFINE_TILES(1)
-DEFINE_TILES(2)
-DEFINE_TILES(4)
-DEFINE_TILES(6)
-DEFINE_TILES(8)
+#define FOR_EACH_COUNT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7)
+FOR_EACH_COUNT(DEFINE_TILES)
 
-/* Runs the smallest tile that covers the tokens that are left, or else the largest. */
-INLINE void run_some(const struct tile *tile, bool is_panel) {
-    const size_t most = is_panel ? (size_t)TILE_TOKENS : STREAM_TOKENS;
-    const size_t left = tile->product->n_tokens - tile->token;
-    if (left == 1)
-        (is_panel ? tile_1 : stream_1)(tile);
-    else if (left == 2)
-        (is_panel ? tile_2 : stream_2)(tile);
-    else if (left <= 4 || most <= 4)
-        (is_panel ? tile_4 : stream_4)(tile);
-    else if (left <= 6 || most <= 6)
-        (is_panel ? tile_6 : stream_6)(tile);
-    else
-        (is_panel ? tile_8 : stream_8)(tile);
+/* Runs a tile of `n_tokens`, and moves it on to the tokens after them. */
+INLINE void run_tokens(struct tile *tile, bool is_panel, size_t n_tokens) {
+#define RUN_IF_EQUAL(n)                                                          \
+    if ((n) <= (is_panel ? (int)TILE_TOKENS : STREAM_TOKENS) && n_tokens == (n)) \
+        (is_panel ? tile_##n : stream_##n)(tile);
+    FOR_EACH_COUNT(RUN_IF_EQUAL)
+    tile->token += n_tokens;
 }
 
-/* Streams the weights straight from memory. */
+/* The first tile reads the slice from memory, and any others from cache. */
+static void stream_slice(const struct product *p, size_t group, size_t first, size_t end) {
+    const size_t n_tiles = divide_up(p->n_tokens, STREAM_TOKENS);
+    /* Fetching goes as if memory were read in order. The first tile gets this far ahead of that,
+     * of which a window covers some. */
+    const size_t lead =
+        (STREAM_GROUPS - 1) * p->group_stride + (n_tiles > 1 ? (end - first) * PACKED_BYTES : 0);
+    const size_t uncovered = lead - min_size(lead, FETCH_PARTS * PREFETCH_BYTES / 2);
+    const uintptr_t in_order = (uintptr_t)packed_at(p, group, STREAM_GROUPS * first);
+    const struct fetch next = {
+        .at = (in_order + uncovered) / FETCH_PARTS + PREFETCH_BYTES,
+        .period = n_tiles,
+        .wait = 1,
+    };
+    struct tile tile = {.product = p, .group = group, .first = first, .end = end, .fetch = next};
+    for (size_t left = n_tiles; left > 0; left--)
+        run_tokens(&tile, false, divide_up(p->n_tokens - tile.token, left));
+}
+
+/* Multiplies by the packed weights, as they come from memory. */
 static void multiply_few(const struct product *p, size_t first_group) {
-    for (size_t group = first_group; group < p->n_groups; group++)
-        for (size_t token = 0; token < p->n_tokens; token += STREAM_TOKENS)
-            run_some(&(struct tile){p, NULL, group, token, 0, p->n_cols / BLOCK_SIZE}, false);
+    const size_t n_blocks = p->n_cols / BLOCK_SIZE;
+    if (p->n_tokens <= LONE_TOKENS) {
+        for (size_t group = first_group; group < p->n_groups; group++)
+            run_tokens(&(struct tile){.product = p, .group = group, .end = n_blocks}, false,
+                       p->n_tokens);
+        return;
+    }
+    const size_t slice_blocks = divide_up(n_blocks, divide_up(n_blocks, SLICE_BLOCKS));
+    for (size_t group = first_group; group < p->n_groups; group += STREAM_GROUPS)
+        for (size_t first = 0; first < n_blocks; first += slice_blocks)
+            stream_slice(p, group, first, min_size(first + slice_blocks, n_blocks));
 }
 
 static void unpack(const uint8_t *block, struct panel *panel, int g) {
@@ -271,13 +346,13 @@ static void run_panel(struct tile tile, const uint8_t *next) {
     tile.panel = panel;
     const size_t n_lines = panel_blocks(p) * PACKED_BYTES / LINE_BYTES;
     const size_t lines_per_tile = n_lines * TILE_TOKENS / p->n_tokens + 1;
-    for (size_t line = 0; tile.token < p->n_tokens; tile.token += TILE_TOKENS) {
+    for (size_t line = 0; tile.token < p->n_tokens;) {
         for (size_t i = 0; i < lines_per_tile && line < n_lines; i++, line++) {
             UNROLL
             for (int g = 0; g < TILE_GROUPS; g++)
                 __builtin_prefetch(next + g * p->group_stride + line * LINE_BYTES, 0, 2);
         }
-        run_some(&tile, true);
+        run_tokens(&tile, true, min_size(p->n_tokens - tile.token, TILE_TOKENS));
     }
 }
 
@@ -291,13 +366,14 @@ static void multiply_many(const struct product *p, size_t n_groups) {
                                       ? packed_at(p, group + TILE_GROUPS, first)
                                   : end < n_blocks ? packed_at(p, 0, end)
                                                    : packed_at(p, n_groups, 0);
-            run_panel((struct tile){p, NULL, group, 0, first, end}, next);
+            run_panel((struct tile){.product = p, .group = group, .first = first, .end = end},
+                      next);
         }
     }
 }
 
 void MULTIPLY(const struct product *product) {
-    const bool is_few = product->n_tokens <= FEW_TOKENS;
+    const bool is_few = product->n_tokens <= MOST_STREAMED;
     const size_t n_in_panels = is_few ? 0 : product->n_groups / TILE_GROUPS * TILE_GROUPS;
     if (n_in_panels)
         multiply_many(product, n_in_panels);

@@ -2,6 +2,8 @@
  * set's header. It gives:
  *
  * - TIER(), to name what is exported, and the sizes of tiles that suit its registers.
+ *   Up to MOST_STREAMED tokens run on packed weights, in tiles of STREAM_GROUPS by STREAM_TOKENS.
+ *   More run on unpacked panels, in tiles of TILE_GROUPS by TILE_TOKENS.
  * - How many streams, of how many bytes each, to prefetch ahead of weights that are read once, and
  *   with what locality.
  * - SHORT_RUNS_PAY, if pairs_dot_add is cheaper than run_finish.
@@ -45,13 +47,13 @@ INLINE floats packed_half(const uint8_t *block, int index) {
 }
 
 /* Word `index` of a packed block whose shorter fields take `lead_bytes` in a file. */
-INLINE ints packed_word(const uint8_t *block, int lead_bytes, int index) {
+INLINE ints packed_word(const uint8_t *block, int lead_bytes, size_t index) {
     return ints_load(block + lead_bytes * GROUP_ROWS + index * PACKED_WORD_BYTES);
 }
 
-INLINE ints folded_quad(const struct folding *f, const uint8_t *block, int lead_bytes, int sub,
+INLINE ints folded_quad(const struct folding *f, const uint8_t *block, int lead_bytes, size_t sub,
                         int quad) {
-    const int first = f->first_word + sub * f->n_words;
+    const size_t first = f->first_word + sub * f->n_words;
     if (quad < f->n_words)
         return bytes_field(packed_word(block, lead_bytes, first + quad), 0, f->n_bits, 0);
     const struct fold_term *terms = f->terms[quad - f->n_words];

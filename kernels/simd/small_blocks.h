@@ -34,7 +34,7 @@ INLINE ints read_nibbles(const uint8_t *block, int first_word, int quad) {
     return bytes_field(packed_word(block, LEAD_BYTES, first_word + quad % 4), quad / 4 * 4, 4, 0);
 }
 
-INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
+INLINE ints read_quad(const uint8_t *block, size_t sub, int quad) {
     (void)sub;
 #ifdef VALUES
     static const int8_t values[16] = VALUES;
@@ -52,12 +52,12 @@ INLINE ints read_quad(const uint8_t *block, int sub, int quad) {
 #endif
 }
 
-INLINE ints start_run(ints weights, ints activations, const input *x, int sub) {
+INLINE ints start_run(ints weights, ints activations, const input *x, size_t sub) {
     (void)x, (void)sub;
     return N_BITS == 8 ? run_start_signed(weights, activations) : run_start(weights, activations);
 }
 
-INLINE ints sub_scale(const struct header *header, int sub) {
+INLINE ints sub_scale(const struct header *header, size_t sub) {
     (void)header, (void)sub;
     return scale_one();
 }

@@ -6,14 +6,14 @@
 enum { RUNS_ARE_WIDE = 1 };
 
 INLINE ints run_start(ints weights, ints activations) {
-    return run_add(ints_splat(0), weights, activations);
+    return run_add(ints_zero(), weights, activations);
 }
 
 INLINE ints run_start_signed(ints weights, ints activations) {
     return run_start(weights, activations);
 }
 
-INLINE ints run_from_centre(const struct input_256 *x, int sixteen) {
+INLINE ints run_from_centre(const struct input_256 *x, size_t sixteen) {
     return ints_splat(x->centres[sixteen]);
 }
 

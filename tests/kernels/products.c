@@ -178,7 +178,7 @@ static int check_prompt(const struct kernels *tier, const struct format *format,
 }
 
 int check_products(const struct kernels *tier, const struct kernels *scalar) {
-    static const size_t token_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 17, 35};
+    static const size_t token_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 15, 22, 25, 35};
     static const int fills[] = {0x00, 0x7F, 0x80, 0xFF};
     /* The largest, and those on both sides of each limit of mildness. */
     static const int totals[] = {16 * 127, 528, 529, 1023, 1024};
@@ -196,7 +196,7 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
         }
         for (size_t i = 0; i < COUNT_OF(fills); i++)
             for (size_t j = 0; j < (block == 256 ? COUNT_OF(totals) : 1); j++)
-                for (size_t n_tokens = 2; n_tokens < 30; n_tokens += 19)
+                for (size_t n_tokens = 2; n_tokens < 30; n_tokens = 3 * n_tokens + 1)
                     n_failures +=
                         check_product(tier, scalar, format, 48, 512, n_tokens,
                                       (struct extreme){.fill = fills[i], .total = totals[j]});

@@ -7,6 +7,7 @@
 
 enum {
     STREAMED_BYTES = 32 << 10, /* a task's weights when there are few tokens */
+    FEW_FLOAT_TOKENS = 8,
     TASKS_PER_THREAD = 8,
     TILE_FLOATS = PROMPT_MAX_TOKENS * PROMPT_MAX_GROUPS * GROUP_ROWS,
 };
@@ -70,16 +71,18 @@ void tile_run(const struct cpu_program *program, const struct tile *tile, void *
 /* A prompt kernel's results depend on the tiles, so its tiles must not depend on the threads. */
 size_t tile_choose_rows(const struct cpu_program *program, const struct factor *factor,
                         size_t n_groups, size_t n_tokens) {
+    const struct kernels *kernels = &program->cpu->kernels;
     const struct format *format = factor->matrix->format;
-    size_t wanted = n_groups / ((size_t)TASKS_PER_THREAD * program->n_threads);
+    const bool is_quantised = format_is_quantised(format);
+    const bool is_streamed = n_tokens <= (is_quantised ? kernels->most_streamed : FEW_FLOAT_TOKENS);
     /* The groups that the kernels run at once. */
-    size_t multiple = format_is_quantised(format) ? program->cpu->kernels.panel_groups : 4;
-    if (factor->prompt) {
-        wanted = PROMPT_MAX_GROUPS;
-    } else if (n_tokens <= FEW_TOKENS) {
-        wanted = STREAMED_BYTES / packed_group_bytes(format, factor->matrix->shape.n_cols);
-        multiple = format_is_quantised(format) ? 1 : multiple;
-    }
+    const size_t multiple = !is_quantised ? 4
+                            : is_streamed ? kernels->stream_groups
+                                          : kernels->panel_groups;
+    const size_t wanted =
+        factor->prompt ? PROMPT_MAX_GROUPS
+        : is_streamed  ? STREAMED_BYTES / packed_group_bytes(format, factor->matrix->shape.n_cols)
+                       : n_groups / ((size_t)TASKS_PER_THREAD * program->n_threads);
     return GROUP_ROWS * min_size(round_up(max_size(1, wanted), multiple),
                                  PROMPT_MAX_GROUPS / multiple * multiple);
 }
