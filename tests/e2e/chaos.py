@@ -22,9 +22,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from faults import cable_to, stuck
-from models import tiny_model
+from models import model_file, tiny_model
 from namespaces import without_room
 from programs import SANITIZER, SHOAL, shoal
+from test_nextn import twin
 from workers import SLOWNESS, Worker, wait_until
 
 PHASES = ("loading", "prompt", "answer")
@@ -36,22 +37,26 @@ LASTING = ("killed", "stopped", "frozen", "cut off")
 DRAFTERS = ("none", "lookup", "itself", "stranger")
 
 
-def model(mode):
+@cache
+def model(kind):
     """A tensor split's bits change with its shares, so its model rounds as little as can be."""
-    return tiny_model(mix="q4_k_m" if mode == "layer" else "f32", layers=6)
+    if kind == "nextn":  # it has recurrent state too
+        return model_file(twin(noise=0.03))
+    return tiny_model(mix="f32" if kind == "tensor" else "q4_k_m", layers=6)
 
 
-def arguments(mode, logits):
-    words = ["run", "-m", model(mode), "-p", PROMPT, "-no-cnv", "-n", 100, "--ignore-eos"]
-    words += ["-s", 7, "-t", 1, "-ub", 16, "-c", 1024, "-ctk", "f16" if mode == "layer" else "f32"]
+def arguments(kind, logits):
+    words = ["run", "-m", model(kind), "-p", PROMPT, "-no-cnv", "-n", 100, "--ignore-eos"]
+    words += ["-s", 7, "-t", 1, "-ub", 16, "-c", 1024, "-ctk", "f32" if kind == "tensor" else "f16"]
+    words += ["--top-k", 2] * (kind == "nextn")  # so that its head is often right
     return [str(word) for word in words + (["--logits-out", logits] if logits else [])]
 
 
 @cache
-def undisturbed(mode):
+def undisturbed(kind):
     with tempfile.TemporaryDirectory() as folder:
         logits = Path(folder) / "logits.npy"
-        return shoal(*arguments(mode, logits), "--spec-type", "none").stdout, np.load(logits)
+        return shoal(*arguments(kind, logits), "--spec-type", "none").stdout, np.load(logits)
 
 
 class Node:
@@ -124,6 +129,9 @@ class Run:
             for _ in range(chance.randint(1, 2 if self.is_cramped else 3))
         )
         self.drafter = chance.choice(DRAFTERS)
+        self.kind = self.mode  # of model
+        if self.mode == "layer" and not self.is_cramped and chance.random() < 0.3:
+            self.kind = self.drafter = "nextn"
         self.landed = []  # the phase and kind of each fault that found the master still running
         self.text, self.log = folder / "text", folder / "log"
 
@@ -133,7 +141,7 @@ class Run:
             shoal("keygen", self.folder)
             flags += ["--key", self.folder / "worker.key"]
         if self.is_cramped and self.n_workers > 1:  # a share, and most of another
-            needed = model(self.mode).stat().st_size + (3 << 20) * (1 + (self.mode == "tensor"))
+            needed = model(self.kind).stat().st_size + (3 << 20) * (1 + (self.mode == "tensor"))
             flags += ["-m", f"{int(needed / (self.n_workers - 0.6)) // 1024 + 400}K"]
         caches = [self.folder / f"cache-{index}" for index in range(self.n_workers)]
         self.nodes = [Node(stack, [*flags, "--cache-dir", cache]) for cache in caches]
@@ -145,7 +153,8 @@ class Run:
         return {
             "none": ["--spec-type", "none"],
             "lookup": [],
-            "itself": [*fixed, "-md", model(self.mode)],
+            "nextn": [*fixed, "--spec-type", "draft-mtp"],
+            "itself": [*fixed, "-md", model(self.kind)],
             "stranger": [*fixed, "-md", tiny_model(layers=1, seed=2)],
         }[self.drafter]
 
@@ -153,7 +162,7 @@ class Run:
         listed = ["local"] * self.has_local + [node.cable.address for node in self.nodes]
         flags = ["--rpc", ",".join(listed), "-sm", self.mode, "--rpc-timeout", TIMEOUT_S]
         flags += ["--rpc-wait", 30, *(["--key", self.folder / "master.key"] * self.is_keyed)]
-        words = arguments(self.mode, self.checks_logits and self.folder / "logits.npy")
+        words = arguments(self.kind, self.checks_logits and self.folder / "logits.npy")
         flags += self.draft_flags()
         prefix = without_room(self.folder) if self.is_cramped else []
         with self.text.open("wb") as text, self.log.open("wb") as log:
@@ -174,9 +183,9 @@ class Run:
         """The phase, and about how far into it the master is."""
         n_bytes = sum(node.cable.n_bytes for node in self.nodes)
         if n_written := self.text.stat().st_size:
-            return 2, 1.2 * n_written / len(undisturbed(self.mode)[0])
+            return 2, 1.2 * n_written / len(undisturbed(self.kind)[0])
         if self.bytes_loaded is None and b"loaded in" not in self.log.read_bytes():
-            return 0, n_bytes / model(self.mode).stat().st_size
+            return 0, n_bytes / model(self.kind).stat().st_size
         self.bytes_loaded = self.bytes_loaded or n_bytes
         n_crossings = self.n_workers * (2 if self.mode == "layer" else 24)
         return 1, (n_bytes - self.bytes_loaded) / (len(PROMPT) * ROW_BYTES * n_crossings / 2)
@@ -205,7 +214,7 @@ class Run:
             self.start_nodes(cluster)
             self.start_master(cluster)
             self.disturb(faults)
-        text, logits = undisturbed(self.mode)
+        text, logits = undisturbed(self.kind)
         assert self.master.returncode == 0, f"it ended with status {self.master.returncode}"
         assert self.text.read_bytes() == text, "the text changed"
         if self.checks_logits:
