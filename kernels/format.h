@@ -28,9 +28,10 @@ enum format_id {
 
 /* clang-format off */
 #define FOR_EACH_FLOAT_FORMAT(X) X(F32) X(F16) X(BF16)
-#define FOR_EACH_RUNNABLE_FORMAT(X) \
-    FOR_EACH_FLOAT_FORMAT(X) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4) \
+#define FOR_EACH_QUANTISED_FORMAT(X) \
+    X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4) \
     X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_XS)
+#define FOR_EACH_RUNNABLE_FORMAT(X) FOR_EACH_FLOAT_FORMAT(X) FOR_EACH_QUANTISED_FORMAT(X)
 /* clang-format on */
 
 enum { MAX_BLOCK_SIZE = 256, EXPANDED_RUN = 16 };

@@ -39,9 +39,9 @@ struct prompt_kernel {
 struct kernels {
     const char *name;
     void (*multiply[FORMAT_ID_LIMIT])(const struct product *product);
-    /* A quantised product streams its weights for up to `most_streamed` tokens, and unpacks panels
-     * of them for more. Each way is fastest on a multiple of its own count of groups. */
-    size_t most_streamed, stream_groups, panel_groups;
+    /* A product streams its weights for up to this many tokens, and works on panels for more. */
+    size_t most_streamed[FORMAT_ID_LIMIT];
+    size_t stream_groups, panel_groups; /* each way is fastest on a multiple, if quantised */
     struct prompt_kernel prompts[FORMAT_ID_LIMIT]; /* optional, for unquantised formats */
     /* For unquantised formats: one group's columns as floats, `out_stride` apart. */
     void (*widen[FORMAT_ID_LIMIT])(const void *group, size_t n_cols, float *out, size_t out_stride);

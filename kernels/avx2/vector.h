@@ -11,6 +11,7 @@ enum {
     N_REGISTERS = 8, /* counted in whole vectors */
     STREAM_GROUPS = 1,
     STREAM_TOKENS = 6,
+    SMALL_STREAM_TOKENS = 6,
     MOST_STREAMED = 12,
     TILE_GROUPS = 1,
     TILE_TOKENS = 3, /* the multiply pipes set the pace, so a larger tile is no faster */
@@ -59,8 +60,8 @@ INLINE ints scale_one(void) {
     return ints_splat(0x00010001);
 }
 
-INLINE ints scale_from_byte(ints bytes, int index) {
-    return spread_byte(bytes, index, 0x80008000);
+INLINE ints scale_from_byte(ints bytes, size_t index) {
+    return spread_byte(bytes, (int)index, 0x80008000);
 }
 
 INLINE ints scale_from_signed_byte(ints bytes, int index) {

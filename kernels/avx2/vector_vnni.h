@@ -9,6 +9,7 @@ enum {
     N_REGISTERS = 8, /* counted in whole vectors */
     STREAM_GROUPS = 1,
     STREAM_TOKENS = 4,
+    SMALL_STREAM_TOKENS = 4,
     MOST_STREAMED = 12,
     TILE_GROUPS = 1,
     TILE_TOKENS = 4,

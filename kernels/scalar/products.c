@@ -83,6 +83,7 @@ FOR_EACH_RUNNABLE_FORMAT(DEFINE_PRODUCT)
 void scalar_add_products(struct kernels *kernels) {
 #define ADD_PRODUCT(id) kernels->multiply[FORMAT_##id] = multiply_##id;
     FOR_EACH_RUNNABLE_FORMAT(ADD_PRODUCT)
-    kernels->most_streamed = 8;
+    for (size_t id = 0; id < FORMAT_ID_LIMIT; id++)
+        kernels->most_streamed[id] = 8;
     kernels->stream_groups = kernels->panel_groups = 1;
 }

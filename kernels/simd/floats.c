@@ -1,10 +1,12 @@
 /* Products with unquantised weights. Attention runs on these too. */
+#include "kernels/numbers.h"
 #include "kernels/simd/simd.h"
 
 enum { MAX_TOKENS = 6, MAX_GROUPS = 4, SLICE_COLS = 1024, AHEAD_BYTES = 2048 };
 
-INLINE void run_tile(enum format_id format, const struct product *p, size_t group, int n_groups,
-                     size_t token, int n_tokens) {
+/* It fetches `fetch_bytes` of each group's weights ahead with each column. */
+INLINE void run_tile(enum format_id format, const struct product *p, size_t fetch_bytes,
+                     size_t group, int n_groups, size_t token, int n_tokens) {
     const char *weights = (const char *)p->weights + group * p->group_stride;
     const char *ahead = (const char *)p->ahead + group * p->group_stride;
     const char *inputs = (const char *)p->inputs + token * p->input_stride;
@@ -17,11 +19,10 @@ INLINE void run_tile(enum format_id format, const struct product *p, size_t grou
             sums[t][g] = p->accumulate ? floats_load(out + t * p->out_stride + g * GROUP_ROWS)
                                        : floats_splat(0);
     }
-    const size_t column_bytes = format == FORMAT_F32 ? PACKED_WORD_BYTES : PACKED_HALF_BYTES;
-    for (size_t column = 0; column < p->n_cols; column++) {
+    for (size_t column = 0; column < p->n_cols; column++, ahead += fetch_bytes) {
         UNROLL
         for (int g = 0; g < n_groups; g++) {
-            __builtin_prefetch(ahead + g * p->group_stride + column * column_bytes);
+            __builtin_prefetch(ahead + g * p->group_stride);
             const floats w = packed_column(format, weights + g * p->group_stride, column);
             UNROLL
             for (int t = 0; t < n_tokens; t++) {
@@ -39,17 +40,24 @@ INLINE void run_tile(enum format_id format, const struct product *p, size_t grou
 }
 
 /* With few tokens, several groups at once keep enough independent sums in flight. */
-INLINE void run_tokens(enum format_id format, const struct product *p, size_t token, int n_tokens) {
+INLINE void run_tokens(enum format_id format, const struct product *p, size_t fetch_bytes,
+                       size_t token, int n_tokens) {
     const int fit = FLOAT_ACCUMULATORS / n_tokens;
     const int n_groups = fit >= MAX_GROUPS ? MAX_GROUPS : fit >= 2 ? 2 : 1;
     size_t group = 0;
     for (; n_groups > 1 && group + n_groups <= p->n_groups; group += n_groups)
-        run_tile(format, p, group, n_groups, token, n_tokens);
+        run_tile(format, p, fetch_bytes, group, n_groups, token, n_tokens);
     for (; group < p->n_groups; group++)
-        run_tile(format, p, group, 1, token, n_tokens);
+        run_tile(format, p, fetch_bytes, group, 1, token, n_tokens);
 }
 
-INLINE void multiply_slice(enum format_id format, const struct product *p) {
+/* Where the weights ahead are other than these, the tiles share the fetching of them, so that
+ * memory stays busy through all the tiles and not only the first. */
+INLINE void multiply_slice(enum format_id format, struct product *p, bool shares_fetching) {
+    const size_t column_bytes = format == FORMAT_F32 ? PACKED_WORD_BYTES : PACKED_HALF_BYTES;
+    const size_t fetch_bytes = shares_fetching
+                                   ? divide_up(column_bytes, divide_up(p->n_tokens, MAX_TOKENS))
+                                   : column_bytes;
     for (size_t token = 0, n_tokens; token < p->n_tokens; token += n_tokens) {
         const size_t left = p->n_tokens - token;
         n_tokens = left <= MAX_TOKENS              ? left
@@ -58,7 +66,9 @@ INLINE void multiply_slice(enum format_id format, const struct product *p) {
         UNROLL
         for (int n = 1; n <= MAX_TOKENS; n++)
             if (n_tokens == (size_t)n)
-                run_tokens(format, p, token, n);
+                run_tokens(format, p, fetch_bytes, token, n);
+        if (shares_fetching)
+            p->ahead = (const char *)p->ahead + p->n_cols * fetch_bytes;
     }
 }
 
@@ -77,7 +87,7 @@ INLINE void multiply(enum format_id format, const struct product *p) {
             slice.out = p->out + group * GROUP_ROWS;
             slice.n_groups = p->n_groups - group < MAX_GROUPS ? p->n_groups - group : MAX_GROUPS;
             slice.n_cols = p->n_cols - first < slice_cols ? p->n_cols - first : slice_cols;
-            multiply_slice(format, &slice);
+            multiply_slice(format, &slice, p->ahead && p->n_tokens > MAX_TOKENS);
         }
 }
 

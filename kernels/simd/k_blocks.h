@@ -15,22 +15,27 @@ struct header {
     floats d, dmin;
 };
 
+/* The scales or the minimums of the first four sub-blocks or the last, a byte each. */
+INLINE ints read_four(const uint8_t *block, int is_minimum, bool is_last) {
+    const ints word = packed_word(block, 4, is_minimum);
+    if (!is_last)
+        return bytes_field(word, 0, 6, 0);
+    return ints_or(bytes_field(packed_word(block, 4, 2), is_minimum ? 4 : 0, 4, 0),
+                   bytes_field(word, 6, 2, 4));
+}
+
+#define HAS_READ_SCALE
+INLINE ints read_scale(const uint8_t *block, size_t sub) {
+    return scale_from_byte(read_four(block, 0, sub >= 4), sub % 4);
+}
+
 INLINE void read_header(const uint8_t *block, struct header *header) {
-    const ints shared = packed_word(block, 4, 2);
     UNROLL
-    for (int is_minimum = 0; is_minimum < 2; is_minimum++) {
-        const ints word = packed_word(block, 4, is_minimum);
-        const ints fours[2] = {
-            bytes_field(word, 0, 6, 0),
-            ints_or(bytes_field(shared, 4 * is_minimum, 4, 0), bytes_field(word, 6, 2, 4)),
-        };
-        UNROLL
-        for (int sub = 0; sub < N_SUBS; sub++)
-            if (is_minimum)
-                header->minimum_pairs[sub / 2] = pair_from_bytes(fours[sub / 4], sub / 2 % 2);
-            else
-                header->scales[sub] = scale_from_byte(fours[sub / 4], sub % 4);
-    }
+    for (int sub = 0; sub < N_SUBS; sub++)
+        header->scales[sub] = read_scale(block, sub);
+    UNROLL
+    for (int i = 0; i < N_SUBS / 2; i++)
+        header->minimum_pairs[i] = pair_from_bytes(read_four(block, 1, i >= 2), i % 2);
     header->d = packed_half(block, 0);
     header->dmin = packed_half(block, 1);
 }

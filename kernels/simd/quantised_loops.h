@@ -13,8 +13,17 @@
  *     block_value(header, dot, x), the block's product before the activations' scale
  *
  * It may define MILDNESS, the kind of activations with which a sub-block's products fit in int16
- * (kernels/inputs.h). It then also defines SIGNED_SCALES if a scale may be negative. */
+ * (kernels/inputs.h). It then also defines SIGNED_SCALES if a scale may be negative. If a scale is
+ * cheap to read from the packed block, it defines HAS_READ_SCALE and read_scale(block, sub). */
 #include "kernels/numbers.h"
+
+#ifdef HAS_READ_SCALE
+/* A tile of several groups has no registers for their headers, and storing those is slow. */
+enum { SKIPS_HEADERS = STREAM_GROUPS > 1 };
+#else
+enum { SKIPS_HEADERS = 0 };
+#define read_scale(block, sub) ints_splat(0)
+#endif
 
 enum {
     SUB_QUADS = BLOCK_SIZE / N_SUBS / 4,
@@ -28,8 +37,9 @@ enum {
     PART_LINES = (TURN_LINES + PREFETCH_STREAMS / 2) / PREFETCH_STREAMS,
     FETCH_PARTS = (TURN_LINES + PART_LINES - 1) / PART_LINES,
     LONE_TOKENS = 2, /* so few only wait for memory, and take the groups one at a time */
+    STREAM_TILE_TOKENS = N_SUBS == 1 ? (int)SMALL_STREAM_TOKENS : STREAM_TOKENS,
     MAX_GROUPS = (int)STREAM_GROUPS > TILE_GROUPS ? STREAM_GROUPS : TILE_GROUPS,
-    MAX_TOKENS = (int)STREAM_TOKENS > TILE_TOKENS ? STREAM_TOKENS : TILE_TOKENS,
+    MAX_TOKENS = (int)STREAM_TILE_TOKENS > TILE_TOKENS ? STREAM_TILE_TOKENS : TILE_TOKENS,
 };
 
 /* One block of each of a tile's groups, unpacked once for many tokens. */
@@ -128,6 +138,10 @@ INLINE bool has_short_runs(const struct operands *o) {
 #endif
 }
 
+INLINE bool skips_headers(const struct operands *o) {
+    return SKIPS_HEADERS && !o->is_panel && o->n_groups > 1;
+}
+
 INLINE void add_sub(const struct operands *o, const struct header *headers, size_t sub,
                     bool is_short, ints dots[][MAX_GROUPS]) {
     UNROLL
@@ -148,7 +162,8 @@ INLINE void add_sub(const struct operands *o, const struct header *headers, size
             }
         }
         EACH_GROUP(o) {
-            const ints scale = sub_scale(&headers[g], sub);
+            const ints scale = skips_headers(o) ? read_scale(o->packed + g * o->group_stride, sub)
+                                                : sub_scale(&headers[g], sub);
             EACH_TOKEN(o) {
                 dots[t][g] =
                     ints_pin(is_short ? pairs_dot_add(dots[t][g], runs[t][g], short_scale(scale))
@@ -178,6 +193,12 @@ INLINE void stream_subs(struct operands *o, const struct header *headers, bool i
     }
 }
 
+INLINE void read_headers(const struct operands *o, struct header *headers) {
+    EACH_GROUP(o) {
+        read_header(o->packed + g * o->group_stride, &headers[g]);
+    }
+}
+
 INLINE void add_block(struct operands *o, floats totals[][MAX_GROUPS]) {
     struct header fresh[STREAM_GROUPS];
     const struct header *headers = o->is_panel ? o->panel->headers : fresh;
@@ -199,21 +220,23 @@ INLINE void add_block(struct operands *o, floats totals[][MAX_GROUPS]) {
         }
         o->panel++;
     } else {
-        EACH_GROUP(o) {
-            read_header(o->packed + g * o->group_stride, &fresh[g]);
+        if (!skips_headers(o)) {
+            read_headers(o, fresh);
+            PARK(o, o->n_groups > 1 ? 4 : 3, fresh);
         }
-        PARK(o, o->n_groups > 1 ? 4 : 3, fresh);
         if (o->n_tokens > LONE_TOKENS && has_short_runs(o))
             stream_subs(o, headers, true, dots);
         else
             stream_subs(o, headers, false, dots);
+        if (skips_headers(o))
+            read_headers(o, fresh);
         o->packed += PACKED_BYTES;
     }
     EACH_TOKEN(o) {
         EACH_GROUP(o) {
             totals[t][g] = floats_fma(block_value(&headers[g], dots[t][g], o->x[t]),
                                       floats_splat(o->x[t]->d), totals[t][g]);
-            PARK(o, o->n_groups > 1 ? 4 : 3, totals[t][g]);
+            PARK(o, 3, totals[t][g]);
         }
         o->x[t]++;
     }
@@ -266,7 +289,7 @@ INLINE void run_tile(struct tile *tile, struct operands o) {
 #define DEFINE_TILES(n)                                                                     \
     static __attribute__((noinline)) void stream_##n(struct tile *tile) {                   \
         run_tile(tile, (struct operands){.n_groups = (n) > LONE_TOKENS ? STREAM_GROUPS : 1, \
-                                         .n_tokens = AT_MOST(n, STREAM_TOKENS)});           \
+                                         .n_tokens = AT_MOST(n, STREAM_TILE_TOKENS)});      \
     }                                                                                       \
     static __attribute__((noinline)) void tile_##n(struct tile *tile) {                     \
         run_tile(tile, (struct operands){.is_panel = true,                                  \
@@ -274,13 +297,13 @@ INLINE void run_tile(struct tile *tile, struct operands o) {
                                          .n_tokens = AT_MOST(n, TILE_TOKENS)});             \
     }
 #define AT_MOST(n, most) ((n) < (most) ? (n) : (most))
-#define FOR_EACH_COUNT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7)
+#define FOR_EACH_COUNT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9)
 FOR_EACH_COUNT(DEFINE_TILES)
 
 /* Runs a tile of `n_tokens`, and moves it on to the tokens after them. */
 INLINE void run_tokens(struct tile *tile, bool is_panel, size_t n_tokens) {
-#define RUN_IF_EQUAL(n)                                                          \
-    if ((n) <= (is_panel ? (int)TILE_TOKENS : STREAM_TOKENS) && n_tokens == (n)) \
+#define RUN_IF_EQUAL(n)                                                               \
+    if ((n) <= (is_panel ? (int)TILE_TOKENS : STREAM_TILE_TOKENS) && n_tokens == (n)) \
         (is_panel ? tile_##n : stream_##n)(tile);
     FOR_EACH_COUNT(RUN_IF_EQUAL)
     tile->token += n_tokens;
@@ -288,7 +311,7 @@ INLINE void run_tokens(struct tile *tile, bool is_panel, size_t n_tokens) {
 
 /* The first tile reads the slice from memory, and any others from cache. */
 static void stream_slice(const struct product *p, size_t group, size_t first, size_t end) {
-    const size_t n_tiles = divide_up(p->n_tokens, STREAM_TOKENS);
+    const size_t n_tiles = divide_up(p->n_tokens, STREAM_TILE_TOKENS);
     /* Fetching goes as if memory were read in order. The first tile gets this far ahead of that,
      * of which a window covers some. */
     const size_t lead =
@@ -372,9 +395,15 @@ static void multiply_many(const struct product *p, size_t n_groups) {
     }
 }
 
+/* The less a format costs to unpack, the later a panel pays. */
+enum { IS_BYTES = BLOCK_BYTES / BLOCK_SIZE, STREAMED_FACTOR = IS_BYTES ? 3 : 1 + SKIPS_HEADERS };
+const size_t MOST_STREAMED_BY(MULTIPLY) = (size_t)MOST_STREAMED * STREAMED_FACTOR;
+
 void MULTIPLY(const struct product *product) {
-    const bool is_few = product->n_tokens <= MOST_STREAMED;
-    const size_t n_in_panels = is_few ? 0 : product->n_groups / TILE_GROUPS * TILE_GROUPS;
+    const bool is_few = product->n_tokens <= MOST_STREAMED_BY(MULTIPLY);
+    size_t n_in_panels = is_few ? 0 : product->n_groups / TILE_GROUPS * TILE_GROUPS;
+    if (n_in_panels && (product->n_groups - n_in_panels) % STREAM_GROUPS)
+        n_in_panels -= TILE_GROUPS; /* so that the rest fill their tiles */
     if (n_in_panels)
         multiply_many(product, n_in_panels);
     multiply_few(product, n_in_panels);

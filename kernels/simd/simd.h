@@ -2,7 +2,8 @@
  * set's header. It gives:
  *
  * - TIER(), to name what is exported, and the sizes of tiles that suit its registers.
- *   Up to MOST_STREAMED tokens run on packed weights, in tiles of STREAM_GROUPS by STREAM_TOKENS.
+ *   Few tokens run on packed weights, in tiles of STREAM_GROUPS by STREAM_TOKENS, or by
+ *   SMALL_STREAM_TOKENS for blocks of 32. Few is MOST_STREAMED, or for some formats a multiple.
  *   More run on unpacked panels, in tiles of TILE_GROUPS by TILE_TOKENS.
  * - How many streams, of how many bytes each, to prefetch ahead of weights that are read once, and
  *   with what locality.
@@ -37,6 +38,11 @@ enum { LINE_BYTES = 64 };
 
 #define DECLARE_PRODUCT(id) void TIER(multiply_##id)(const struct product *product);
 FOR_EACH_RUNNABLE_FORMAT(DECLARE_PRODUCT)
+
+#define JOIN(a, b) a##b
+#define MOST_STREAMED_BY(product) JOIN(product, _most_streamed)
+#define DECLARE_MOST_STREAMED(id) extern const size_t MOST_STREAMED_BY(TIER(multiply_##id));
+FOR_EACH_QUANTISED_FORMAT(DECLARE_MOST_STREAMED)
 
 void TIER(add_rows)(struct kernels *kernels);
 void TIER(add_delta)(struct kernels *kernels);

@@ -4,7 +4,9 @@
 void TIER(add_kernels)(struct kernels *kernels) {
 #define ADD_PRODUCT(id) kernels->multiply[FORMAT_##id] = TIER(multiply_##id);
     FOR_EACH_RUNNABLE_FORMAT(ADD_PRODUCT)
-    kernels->most_streamed = MOST_STREAMED;
+#define ADD_MOST_STREAMED(id) \
+    kernels->most_streamed[FORMAT_##id] = MOST_STREAMED_BY(TIER(multiply_##id));
+    FOR_EACH_QUANTISED_FORMAT(ADD_MOST_STREAMED)
     kernels->stream_groups = STREAM_GROUPS;
     kernels->panel_groups = TILE_GROUPS;
     TIER(add_rows)(kernels);

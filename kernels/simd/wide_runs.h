@@ -25,8 +25,12 @@ INLINE ints scale_one(void) {
     return ints_splat(1);
 }
 
-INLINE ints scale_from_byte(ints bytes, int index) {
-    return spread_byte(bytes, index, 0x80808000);
+/* With a table, `index` need not be a constant. */
+INLINE ints scale_from_byte(ints bytes, size_t index) {
+#define PICK(n) \
+    { 0x80808000 + (n), 0x80808004 + (n), 0x80808008 + (n), 0x8080800C + (n) }
+    static const uint32_t orders[4][4] = {PICK(0), PICK(1), PICK(2), PICK(3)};
+    return bytes_shuffle(bytes, ints_load_table(orders[index]));
 }
 
 INLINE ints scale_from_signed_byte(ints bytes, int index) {

@@ -178,7 +178,6 @@ static int check_prompt(const struct kernels *tier, const struct format *format,
 }
 
 int check_products(const struct kernels *tier, const struct kernels *scalar) {
-    static const size_t token_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 15, 22, 25, 35};
     static const int fills[] = {0x00, 0x7F, 0x80, 0xFF};
     /* The largest, and those on both sides of each limit of mildness. */
     static const int totals[] = {16 * 127, 528, 529, 1023, 1024};
@@ -188,18 +187,24 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
         if (!format || !format_is_runnable(format))
             continue;
         const size_t block = format->block_size;
+        /* Each size of a streaming tile, several tiles, and each remainder of a panel's tiles. */
+        const size_t most = tier->most_streamed[id];
+        const size_t token_counts[] = {1, 2,  3,    4,        5,        6,        7, 8,
+                                       9, 11, most, most + 1, most + 2, most + 3, 35};
         for (size_t i = 0; i < COUNT_OF(token_counts); i++) {
             n_failures += check_product(tier, scalar, format, 1 + 9 * i, block * (1 + i % 3),
                                         token_counts[i], RANDOM);
-            n_failures +=
-                check_product(tier, scalar, format, 40, 2048 + block, token_counts[i], RANDOM);
+            /* Several slices or panels of columns. Nearby large counts would add only time. */
+            if (token_counts[i] <= 11 || token_counts[i] == most + 1 || token_counts[i] == 35)
+                n_failures +=
+                    check_product(tier, scalar, format, 40, 2048 + block, token_counts[i], RANDOM);
         }
         for (size_t i = 0; i < COUNT_OF(fills); i++)
             for (size_t j = 0; j < (block == 256 ? COUNT_OF(totals) : 1); j++)
-                for (size_t n_tokens = 2; n_tokens < 30; n_tokens = 3 * n_tokens + 1)
-                    n_failures +=
-                        check_product(tier, scalar, format, 48, 512, n_tokens,
-                                      (struct extreme){.fill = fills[i], .total = totals[j]});
+                for (size_t way = 0; way < 3; way++)
+                    n_failures += check_product(
+                        tier, scalar, format, 48, 512, (size_t[]){2, 3, most + 1}[way],
+                        (struct extreme){.fill = fills[i], .total = totals[j]});
         if (tier->prompts[id].multiply)
             n_failures += check_prompt(tier, format, 512, 1) + check_prompt(tier, format, 549, 1) +
                           check_prompt(tier, format, 200, -1024);

@@ -18,6 +18,7 @@ struct experts_job {
     const struct op *op;
     struct cpu_value x, choices, out;
     size_t n_used, n_held, n_places, n_batches;
+    size_t most_places; /* of an expert */
     struct layer gate, down;
     const struct layer *running;
 };
@@ -54,6 +55,7 @@ static void give_places(struct experts_job *job) {
             job->program->batches[job->n_batches++] = (struct expert_batch){
                 expert, next[expert] + done, (uint32_t)min_size(count - done, PROMPT_MAX_TOKENS)};
         job->n_places += count;
+        job->most_places = max_size(job->most_places, count);
     }
     for (struct route *route = routes; route < end; route++)
         route->place = is_held(job, route) ? next[route->expert]++ : 0;
@@ -137,9 +139,14 @@ static void run_tile(const void *context, size_t index, void *scratch) {
 }
 
 static void multiply(struct experts_job *job, struct layer *layer) {
-    layer->tile_rows =
-        tile_choose_rows(job->program, layer->factors, job->n_batches * layer->width / GROUP_ROWS,
-                         divide_up(job->n_places, job->n_batches));
+    layer->tile_rows = tile_choose_rows(
+        job->program, layer->factors, job->n_batches * layer->width / GROUP_ROWS, job->most_places);
+    /* Where the busiest expert unpacks panels, others still stream, so a tile should suit both. */
+    const struct kernels *kernels = &job->program->cpu->kernels;
+    const size_t both = GROUP_ROWS * kernels->stream_groups * kernels->panel_groups;
+    if (format_is_quantised(layer->factors->matrix->format) && layer->tile_rows > both &&
+        layer->tile_rows / GROUP_ROWS % kernels->stream_groups)
+        layer->tile_rows -= layer->tile_rows % both;
     layer->n_tiles = divide_up(layer->width, layer->tile_rows);
     job->running = layer;
     cpu_run_tasks(job->program, job->n_batches * layer->n_tiles, run_tile, job);

@@ -7,7 +7,6 @@
 
 enum {
     STREAMED_BYTES = 32 << 10, /* a task's weights when there are few tokens */
-    FEW_FLOAT_TOKENS = 8,
     TASKS_PER_THREAD = 8,
     TILE_FLOATS = PROMPT_MAX_TOKENS * PROMPT_MAX_GROUPS * GROUP_ROWS,
 };
@@ -74,7 +73,7 @@ size_t tile_choose_rows(const struct cpu_program *program, const struct factor *
     const struct kernels *kernels = &program->cpu->kernels;
     const struct format *format = factor->matrix->format;
     const bool is_quantised = format_is_quantised(format);
-    const bool is_streamed = n_tokens <= (is_quantised ? kernels->most_streamed : FEW_FLOAT_TOKENS);
+    const bool is_streamed = n_tokens <= kernels->most_streamed[factor->matrix->shape.format];
     /* The groups that the kernels run at once. */
     const size_t multiple = !is_quantised ? 4
                             : is_streamed ? kernels->stream_groups
