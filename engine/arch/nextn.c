@@ -12,7 +12,9 @@ bool nextn_is_possible(const struct model *model) {
 }
 
 bool nextn_is_in_model(const struct model *model) {
-    return model->n_blocks > model->info.n_layers;
+    char name[64];
+    snprintf(name, sizeof name, "blk.%u.nextn.eh_proj.weight", model->info.n_layers);
+    return model->n_blocks > model->info.n_layers && gguf_find_tensor(model->file, name);
 }
 
 static bool starts_with(const char *text, const char *start) {
@@ -62,7 +64,7 @@ static bool read_spec(struct model *other, const struct model *model, struct err
                     info->architecture);
     if (!model_read_settings(other, err))
         return false;
-    if (!nextn_is_in_model(other))
+    if (other->n_blocks == other->info.n_layers)
         return fail(err, "it has no nextn head");
     const struct gguf_value *tokens = gguf_find_value(other->file, "tokenizer.ggml.tokens");
     return check_same("layers", other->info.n_layers, info->n_layers, err) &&

@@ -419,8 +419,9 @@ static bool has_room_for_drafts(struct planner p, size_t n_candidates) {
         n_with_drafts < UINT32_MAX && n_with_drafts <= n_without && with.n_context >= n_needed &&
         (!(has_partial_shares(&with) || has_partial_shares(&without)) ||
          have_same_nodes(&with, &without)) &&
-        (!with.has_nextn || (with.limits.n_slots >= without.limits.n_slots &&
-                             can_run_nextn(&p, &with) && can_run_nextn(&p, &without)));
+        (!with.has_nextn ||
+         (with.limits.n_outputs > 1 && with.limits.n_slots >= without.limits.n_slots &&
+          can_run_nextn(&p, &with) && can_run_nextn(&p, &without)));
     placement_clear(&with);
     placement_clear(&without);
     return has_room;

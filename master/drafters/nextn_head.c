@@ -169,7 +169,8 @@ static size_t end_of_final(const struct track *track) {
     return position;
 }
 
-/* Guessed rows that lie in the spare page are lost when a real one takes its place. */
+/* Guessed rows that lie in the spare page are lost when a real one takes its place. So are the
+ * states of rows whose page is replaced, which may be those of another user's text. */
 static void copy_tables(struct nextn_head *head, struct draft_step *own, const struct step *step) {
     for (const struct page_change *c = step->changes; c < step->changes + step->n_changes; c++) {
         struct track *track = &head->tracks[c->sequence];
@@ -177,7 +178,7 @@ static void copy_tables(struct nextn_head *head, struct draft_step *own, const s
         buffer_truncate(&track->pages, c->index * sizeof c->page);
         buffer_append(&track->pages, &c->page, sizeof c->page);
         track->n_announced = min_size(track->n_announced, c->index);
-        drop_from(head, track, end_of_final(track));
+        drop_from(head, track, min_size(end_of_final(track), (size_t)c->index * PAGE_TOKENS));
         if (track->pages.failed)
             give_up(head, "out of memory");
     }

@@ -184,18 +184,24 @@ static bool check_copy(const struct download_site *site, const struct remote_fil
 
 /* A symbolic link takes no room, and keeps none when the other program deletes its file. Where the
  * disk has no links, the file is downloaded after all. */
-static bool link_copy(const struct download_site *site, const struct remote_file *file,
-                      const char *copy, struct error *err) {
+bool download_link(const struct download_site *site, const struct remote_file *file,
+                   const char *copy, struct error *err) {
     const struct cache_path path = cache_path("%s/%s", site->folder, file->name);
     struct cache_path target;
     if (!make_parent(path.text, err))
         return false;
-    unlink(path.text); /* if it is there, it is cut short or leads nowhere */
-    if (realpath(copy, target.text) && symlink(target.text, path.text) == 0) {
+    unlink(path.text);
+    if (realpath(copy, target.text) && symlink(target.text, path.text) == 0)
         unlink(partial_path(site->folder, file).text);
-        if (file->has_sha256)
-            observer_notice(site->observer, "using %s", copy);
-    }
+    return true;
+}
+
+static bool link_copy(const struct download_site *site, const struct remote_file *file,
+                      const char *copy, struct error *err) {
+    if (!download_link(site, file, copy, err))
+        return false;
+    if (file->has_sha256 && download_is_done(site->folder, file))
+        observer_notice(site->observer, "using %s", copy);
     return true;
 }
 

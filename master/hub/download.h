@@ -13,6 +13,10 @@ struct download_site {
 
 bool download_is_done(const char *folder, const struct remote_file *file);
 
+/* Puts a link to a sound copy in the file's place, where the file system has links. */
+MUST_CHECK bool download_link(const struct download_site *site, const struct remote_file *file,
+                              const char *copy, struct error *err);
+
 /* Links to another program's copy of the file, if there is a sound one. Having none is no error. */
 MUST_CHECK bool download_borrow(const struct download_site *site, const struct remote_file *file,
                                 struct error *err);

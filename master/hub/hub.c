@@ -197,12 +197,27 @@ static bool lacks_nextn(const char *path) {
     return lacks_it;
 }
 
+/* They have a version of their own, since they may change while the model does not. */
+static bool link_nextn(const struct pull *pull, const struct choice *choice, struct error *err) {
+    struct pull own = *pull;
+    own.folder = cache_version_folder(&pull->cache, choice);
+    if (!obtain_nextn(&own, choice, err))
+        return false;
+    const struct download_site site = site_of(pull);
+    const struct remote_file *files = BUFFER_ITEMS(&choice->files, struct remote_file);
+    for (size_t i = 0; i < BUFFER_COUNT(&choice->files, struct remote_file); i++)
+        if (!download_link(&site, &files[i],
+                           cache_path("%s/%s", own.folder.text, files[i].name).text, err))
+            return false;
+    return true;
+}
+
 /* The model runs without its head too, so only an interrupt is a failure. */
 static bool bring_nextn(const struct pull *pull, struct error *err) {
     struct choice choice = {0};
     struct error problem;
     const bool ok = !choice_make_nextn(&choice, &pull->listing, "", pull->model.text, &problem) ||
-                    !lacks_nextn(pull->model.text) || obtain_nextn(pull, &choice, &problem);
+                    !lacks_nextn(pull->model.text) || link_nextn(pull, &choice, &problem);
     buffer_free(&choice.files);
     if (!ok && !observer_check(pull->observer, err))
         return false;

@@ -51,6 +51,9 @@ void drafting_free(struct drafting *d) {
 void drafting_restart(struct drafting *d) {
     d->costs = (struct row_costs){0};
     d->recent_tokens = d->recent_time = 1;
+    for (size_t i = 0; i < d->settings.n_drafters; i++)
+        if (d->settings.drafters[i]->ops->restart)
+            d->settings.drafters[i]->ops->restart(d->settings.drafters[i]);
 }
 
 static struct guesses *guesses_of(struct drafting *d, const struct sequence *sequence) {
@@ -79,10 +82,14 @@ void drafting_stop(struct drafting *d, const struct sequence *sequence) {
         guesses_stop(guesses_of(d, sequence), &d->guessers);
 }
 
-void drafting_time_step(struct drafting *d, const struct step *step, double seconds) {
-    if (step->port == PORT_LOGITS && step->n_outputs == step->n_rows &&
+void drafting_take_step(struct drafting *d, const struct finished_step *finished) {
+    for (size_t i = 0; i < d->settings.n_drafters; i++)
+        if (d->settings.drafters[i]->ops->take_step)
+            d->settings.drafters[i]->ops->take_step(d->settings.drafters[i], finished);
+    const struct step *step = finished->step;
+    if (!finished->is_of_nextn && step->port == PORT_LOGITS && step->n_outputs == step->n_rows &&
         step->n_rows <= MAX_COSTED_ROWS)
-        row_costs_add(&d->costs, step->n_rows, seconds);
+        row_costs_add(&d->costs, step->n_rows, finished->seconds);
 }
 
 static size_t n_stages(const struct drafting *d) {

@@ -30,7 +30,7 @@ struct drafting *drafting_new(const struct draft_settings *settings, const struc
                               struct sequences *sequences);
 void drafting_free(struct drafting *drafting);
 
-/* The nodes have changed, and with them the cost of a row. */
+/* The nodes have changed, and with them their cache and the cost of a row. */
 void drafting_restart(struct drafting *drafting);
 
 /* A sequence has been given a request, has picked its next token, or is about to lose it. */
@@ -38,7 +38,8 @@ void drafting_start(struct drafting *drafting, const struct sequence *sequence);
 void drafting_take_token(struct drafting *drafting, const struct sequence *sequence, int32_t token);
 void drafting_stop(struct drafting *drafting, const struct sequence *sequence);
 
-void drafting_time_step(struct drafting *drafting, const struct step *step, double seconds);
+/* Each step that leaves the pipeline, before any request takes its results. */
+void drafting_take_step(struct drafting *drafting, const struct finished_step *finished);
 
 /* Adds drafts to these ready answers, whose rows are to make a step. False if the step should wait
  * for a drafter instead. */

@@ -9,7 +9,6 @@
 struct scheduler {
     struct cluster *cluster;
     struct sequences sequences;
-    struct draft_settings drafts;
     struct drafting *drafting;   /* NULL without drafters */
     struct buffer waiting;       /* of struct request *, oldest first */
     struct buffer running;       /* of struct sequence *, oldest first */
@@ -20,7 +19,6 @@ static bool start_drafting(struct scheduler *scheduler, const struct draft_setti
                            struct error *err) {
     if (!drafts || drafts->n_drafters == 0)
         return true;
-    scheduler->drafts = *drafts;
     scheduler->drafting = drafting_new(drafts, scheduler->cluster, &scheduler->sequences);
     return scheduler->drafting || fail_no_memory(err);
 }
@@ -282,14 +280,6 @@ static bool check_file(const struct scheduler *scheduler, struct error *err) {
     return gguf_check_unchanged(model_gguf(cluster_model(scheduler->cluster)), err);
 }
 
-static void show_to_drafters(struct scheduler *scheduler, const struct finished_step *finished) {
-    for (size_t i = 0; i < scheduler->drafts.n_drafters; i++) {
-        struct drafter *drafter = scheduler->drafts.drafters[i];
-        if (drafter->ops->take_step)
-            drafter->ops->take_step(drafter, finished);
-    }
-}
-
 /* With a `descriptor` to set, it does not wait. */
 static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, int *descriptor,
                     struct error *err) {
@@ -310,12 +300,10 @@ static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, int 
     }
     if (!check_file(scheduler, err))
         return false;
-    show_to_drafters(scheduler, &finished);
-    if (finished.is_of_nextn)
-        return true;
     if (scheduler->drafting)
-        drafting_time_step(scheduler->drafting, finished.step, finished.seconds);
-    take_outputs(scheduler, &finished);
+        drafting_take_step(scheduler->drafting, &finished);
+    if (!finished.is_of_nextn)
+        take_outputs(scheduler, &finished);
     return true;
 }
 
@@ -333,11 +321,6 @@ static void forget_cache(struct scheduler *scheduler) {
     sequences_restart(&scheduler->sequences, cluster_limits(scheduler->cluster));
     if (scheduler->drafting)
         drafting_restart(scheduler->drafting);
-    for (size_t i = 0; i < scheduler->drafts.n_drafters; i++) {
-        struct drafter *drafter = scheduler->drafts.drafters[i];
-        if (drafter->ops->restart)
-            drafter->ops->restart(drafter);
-    }
 }
 
 /* After the context has shrunk. */

@@ -270,6 +270,15 @@ def test_an_mtp_file_is_found_beside_the_model_or_named(tmp_path):
     assert "it holds only a nextn head" in short_run(tmp_path / "mtp-F16.gguf", status=1).stderr
 
 
+def test_a_model_whose_head_was_cut_out_takes_the_one_beside_it(tmp_path):
+    whole = twin()
+    rest = {name: one for name, one in whole.tensors.items() if not name.startswith(HEAD)}
+    make_model.write(replace(whole, tensors=rest), tmp_path / "m.gguf")
+    assert "nextn" not in short_run(tmp_path / "m.gguf").stderr
+    make_model.write(apart(whole)[1], tmp_path / "mtp-m.gguf")
+    assert drafts_in(short_run(tmp_path / "m.gguf").stderr)[0] >= 12
+
+
 def unfit_heads():
     def changed(tensors):
         head = apart(twin())[1]
@@ -319,6 +328,8 @@ def test_a_head_of_other_weights_or_with_damage_does_not_stop_the_model(tmp_path
 
 def test_draft_mtp_says_what_it_lacks():
     assert "a llama model cannot draft" in short_run(tiny_model(), *MTP, status=1).stderr
+    assert "is left out" in short_run(model_file(twin()), "-ub", 1).stderr
+    assert "do not ask" in short_run(model_file(twin()), "-ub", 1, *MTP, status=1).stderr
     both = ("--spec-type", "draft-simple,draft-mtp", "-md", "a.gguf")
     assert "cannot both draft" in short_run("m.gguf", *both, status=2).stderr
 
@@ -330,6 +341,9 @@ def test_a_pull_brings_the_mtp_file_along(hub):
     hub.files |= dict.fromkeys(["mtp-m-F16.gguf", "mtp-m-Q8_0.gguf"], model_file(head).read_bytes())
     assert pull(":Q8_0") == before
     assert [path.name for path in before.parent.glob("mtp-*")] == ["mtp-m-Q8_0.gguf"]
+    retrained = hub.files["mtp-m-Q8_0.gguf"][:-64] + bytes(64)
+    hub.files["mtp-m-Q8_0.gguf"] = retrained
+    assert pull(":Q8_0").with_name("mtp-m-Q8_0.gguf").read_bytes() == retrained
     assert not list(pull(":Q4_0").parent.glob("mtp-*"))  # it has a head of its own
     for flags in (
         ("-hf", f"{REPOSITORY}:Q8_0"),

@@ -101,6 +101,15 @@ bool drafts_plan(struct drafts *drafts, const struct draft_options *options, str
     return true;
 }
 
+#define NEXTN_LEFT_OUT \
+    NEXTN_HEAD " is left out, as the nodes with the output cannot hold it too or run it"
+
+bool drafts_check_plan(const struct drafts *drafts, const struct cluster *target,
+                       struct error *err) {
+    return drafts->nextn_use != NEXTN_ANYWHERE || cluster_has_nextn(target) ||
+           fail(err, NEXTN_LEFT_OUT "; lower -c, add memory, or do not ask for it");
+}
+
 bool drafts_load(struct drafts *drafts, struct cluster *target, struct observer user,
                  struct error *err) {
     if (!drafts->cluster && !drafts->nextn_use)
@@ -133,8 +142,7 @@ static void describe_nextn(const struct drafts *drafts, const struct cluster *ta
         buffer_append_text(out, "  " NEXTN_HEAD " could change the text here, so it needs "
                                 "--spec-type draft-mtp\n");
     else
-        buffer_append_text(out, "  " NEXTN_HEAD " is left out, as the nodes with the output cannot "
-                                "hold it too\n");
+        buffer_append_text(out, "  " NEXTN_LEFT_OUT "\n");
 }
 
 void drafts_describe(const struct drafts *drafts, const struct cluster *target,

@@ -19,6 +19,9 @@ struct drafts {
 MUST_CHECK bool drafts_plan(struct drafts *drafts, const struct draft_options *options,
                             struct model *target, struct cluster_settings *settings,
                             struct error *err);
+/* Fails if the target's plan has left out a nextn head that was asked for. */
+MUST_CHECK bool drafts_check_plan(const struct drafts *drafts, const struct cluster *target,
+                                  struct error *err);
 MUST_CHECK bool drafts_load(struct drafts *drafts, struct cluster *target, struct observer user,
                             struct error *err);
 void drafts_clear(struct drafts *drafts);

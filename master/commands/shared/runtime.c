@@ -84,7 +84,8 @@ void runtime_print_plan(const struct runtime *runtime) {
 bool runtime_load(struct runtime *runtime, struct error *err) {
     const double start = clock_seconds();
     const struct observer user = {.notice = on_notice, .context = runtime};
-    if (cluster_load(runtime->cluster, err) &&
+    if (drafts_check_plan(&runtime->drafts, runtime->cluster, err) &&
+        cluster_load(runtime->cluster, err) &&
         drafts_load(&runtime->drafts, runtime->cluster, user, err))
         runtime->scheduler = scheduler_new(runtime->cluster, &runtime->drafts.settings, err);
     runtime->load_seconds += clock_seconds() - start;
