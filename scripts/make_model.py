@@ -71,6 +71,7 @@ SHAPES = {
     "gpt-oss-20b": Shape("gpt-oss", 24, 2880, 2880, 64, 8, 64, 201088, False, 1.5e5, 32, 4, 128),
     "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, False, 1e6, 128, 8),
 }
+SHAPES["smollm2-1.7b-quarter"] = replace(SHAPES["smollm2-1.7b"], layers=6, vocab=12288)
 SHAPES["qwen3-30b-a3b-16l"] = replace(SHAPES["qwen3-30b-a3b"], layers=16)
 SHAPES["tiny-qwen35"] = replace(
     SHAPES["tiny-qwen2"], arch="qwen35", rotated=32, key_heads=4, value_heads=8, state_size=64

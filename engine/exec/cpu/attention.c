@@ -13,6 +13,7 @@ enum {
     MAX_TILE_ROWS = 16,
     MAX_QUERIES = MAX_SHARING_HEADS,
     TASKS_PER_THREAD = 4,
+    STORES_PER_TASK = 32, /* of one head's key and value, which mostly wait for memory */
 };
 
 struct scratch {
@@ -30,6 +31,7 @@ struct attention_job {
     struct attention attention;
     struct cpu_value queries, keys, values, out;
     size_t n_tiles, n_spans; /* the spans of all tiles, for one KV head */
+    size_t stored_heads;     /* by one task, for up to GROUP_ROWS rows */
     size_t span_floats;      /* the partial results of the largest tile */
 };
 
@@ -62,8 +64,11 @@ static size_t n_passed_spans(const struct attention_job *job, uint32_t position)
 static void store_rows(const void *context, size_t index, void *scratch) {
     (void)scratch;
     const struct attention_job *job = context;
-    const size_t first = index * GROUP_ROWS, head_size = job->attention.page.head_size;
-    for (size_t head = 0; head < job->cache->shape.n_heads; head++)
+    const size_t n_groups = divide_up(job->keys.n_rows, GROUP_ROWS);
+    const size_t first = index % n_groups * GROUP_ROWS, head_size = job->attention.page.head_size;
+    const size_t first_head = index / n_groups * job->stored_heads;
+    const size_t end_head = min_size(first_head + job->stored_heads, job->cache->shape.n_heads);
+    for (size_t head = first_head; head < end_head; head++)
         for (size_t i = first; i < min_size(first + GROUP_ROWS, job->keys.n_rows); i++) {
             const struct step_row row = job->program->step.step->rows[i];
             const size_t at = i * job->keys.width + head * head_size;
@@ -196,10 +201,15 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
                            job.queries.width / job.keys.width,
                            op->attention.scale,
                            op->attention.window};
-    cpu_run_tasks(program, divide_up(job.keys.n_rows, GROUP_ROWS), store_rows, &job);
+    const size_t n_heads = job.cache->shape.n_heads;
+    job.stored_heads =
+        job.keys.n_rows > GROUP_ROWS ? n_heads : divide_up(STORES_PER_TASK, job.keys.n_rows);
+    cpu_run_tasks(program,
+                  divide_up(job.keys.n_rows, GROUP_ROWS) * divide_up(n_heads, job.stored_heads),
+                  store_rows, &job);
 
     cut_into_tiles(&job, program->tiles);
-    const size_t n_heads = job.cache->shape.n_heads, n_tasks = n_heads * job.n_tiles;
+    const size_t n_tasks = n_heads * job.n_tiles;
     if (program->n_threads > 1 && n_tasks < (size_t)TASKS_PER_THREAD * program->n_threads &&
         job.n_spans > job.n_tiles &&
         n_heads * job.n_spans * job.span_floats <= CPU_PARTIALS_FLOATS) {

@@ -7,6 +7,7 @@
 
 enum {
     STREAMED_BYTES = 32 << 10, /* a task's weights when there are few tokens */
+    STREAMED_GROUPS = 8, /* or up to this many groups, where tokens wait for more than memory */
     TASKS_PER_THREAD = 8,
     TILE_FLOATS = PROMPT_MAX_TOKENS * PROMPT_MAX_GROUPS * GROUP_ROWS,
 };
@@ -78,10 +79,15 @@ size_t tile_choose_rows(const struct cpu_program *program, const struct factor *
     const size_t multiple = !is_quantised ? 4
                             : is_streamed ? kernels->stream_groups
                                           : kernels->panel_groups;
-    const size_t wanted =
-        factor->prompt ? PROMPT_MAX_GROUPS
-        : is_streamed  ? STREAMED_BYTES / packed_group_bytes(format, factor->matrix->shape.n_cols)
-                       : n_groups / ((size_t)TASKS_PER_THREAD * program->n_threads);
+    size_t wanted = n_groups / ((size_t)TASKS_PER_THREAD * program->n_threads);
+    if (factor->prompt) {
+        wanted = PROMPT_MAX_GROUPS;
+    } else if (is_streamed) {
+        const size_t least =
+            STREAMED_BYTES / packed_group_bytes(format, factor->matrix->shape.n_cols);
+        wanted =
+            max_size(least, is_quantised && n_tokens > 2 ? min_size(wanted, STREAMED_GROUPS) : 0);
+    }
     return GROUP_ROWS * min_size(round_up(max_size(1, wanted), multiple),
                                  PROMPT_MAX_GROUPS / multiple * multiple);
 }
