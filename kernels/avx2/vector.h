@@ -26,7 +26,6 @@ enum {
     RUNS_ARE_WIDE = 0,
 };
 
-BINARY(ints, pairs_add, _mm256_add_epi16)
 BINARY(ints, pairs_dot, _mm256_madd_epi16)
 BINARY(ints, bytes_multiply, _mm256_maddubs_epi16)
 BINARY(ints, bytes_copy_sign, _mm256_sign_epi8)
@@ -48,8 +47,12 @@ INLINE ints run_from_centre(const struct input_256 *x, size_t sixteen) {
     return ints_splat_from(x->half_centres[sixteen]);
 }
 
+/* With the intrinsic, GCC 12 adds into the products' register and then copies the run back. */
 INLINE ints run_add(ints run, ints weights, ints activations) {
-    return pairs_add(run, bytes_multiply(weights, activations));
+    const ints products = bytes_multiply(weights, activations);
+    __asm__("vpaddw %1, %0, %0" : "+x"(run.low) : "x"(products.low));
+    __asm__("vpaddw %1, %0, %0" : "+x"(run.high) : "x"(products.high));
+    return run;
 }
 
 INLINE ints run_finish(ints dot, ints run, ints scale) {

@@ -156,8 +156,9 @@ INLINE void add_sub(const struct operands *o, const struct header *headers, size
             EACH_TOKEN(o) {
                 const ints four = ints_splat_from(o->x[t]->quants + (sub * SUB_QUADS + quad) * 4);
                 EACH_GROUP(o) {
-                    runs[t][g] = ints_pin(quad == first ? start_run(weights[g], four, o->x[t], sub)
-                                                        : run_add(runs[t][g], weights[g], four));
+                    const ints run = quad == first ? start_run(weights[g], four, o->x[t], sub)
+                                                   : run_add(runs[t][g], weights[g], four);
+                    runs[t][g] = RUNS_ARE_WIDE ? ints_pin(run) : run; /* a narrow one pins itself */
                 }
             }
         }

@@ -2,9 +2,11 @@
  *
  * Each round times a prompt, and then a step of each count of rows in two forms: consecutive
  * positions of one sequence, as drafts are, and one position each of many sequences. Every row
- * asks for its top logits. The table has medians over the rounds. SHOAL_ISA chooses the tier. */
+ * asks for its top logits. The table has medians over the rounds, and a ratio is of times from one
+ * round. SHOAL_ISA chooses the tier. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/clock.h"
 #include "master/cluster/cluster.h"
@@ -96,27 +98,36 @@ static int compare_doubles(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median(double samples[N_ROUNDS]) {
+static double median(const double rounds[N_ROUNDS]) {
+    double samples[N_ROUNDS];
+    memcpy(samples, rounds, sizeof samples);
     qsort(samples, N_ROUNDS, sizeof *samples, compare_doubles);
     return samples[N_ROUNDS / 2];
 }
 
-static void print_table(struct timings *timings) {
-    const double prompt_token = median(timings->prompt_token);
+static void print_cells(const struct timings *timings, size_t index, enum form form) {
+    double steps[N_ROUNDS], over_one_row[N_ROUNDS], over_bound[N_ROUNDS];
+    for (size_t round = 0; round < N_ROUNDS; round++) {
+        const double one_row = timings->steps[0][form][round];
+        const double tokens = timings->counts[index] * timings->prompt_token[round];
+        steps[round] = timings->steps[index][form][round];
+        over_one_row[round] = steps[round] / one_row;
+        over_bound[round] = steps[round] / (one_row > tokens ? one_row : tokens);
+    }
+    printf(" %7.2f | %5.2f | %4.2f |", 1e3 * median(steps), median(over_one_row),
+           median(over_bound));
+}
+
+static void print_table(const struct timings *timings) {
     printf("A prompt token takes %.3f ms. The bound is the longer of one row's step and as many "
            "prompt tokens.\n\n"
            "| rows | drafts, ms | over one row | over the bound "
            "| sequences, ms | over one row | over the bound |\n|---|---|---|---|---|---|---|\n",
-           1e3 * prompt_token);
+           1e3 * median(timings->prompt_token));
     for (size_t i = 0; i < timings->n_counts; i++) {
-        const double tokens = timings->counts[i] * prompt_token;
         printf("| %2u |", timings->counts[i]);
-        for (enum form form = DRAFTS; form < PROMPT; form++) {
-            const double step = median(timings->steps[i][form]);
-            const double one_row = median(timings->steps[0][form]);
-            printf(" %7.2f | %5.2f | %4.2f |", 1e3 * step, step / one_row,
-                   step / (one_row > tokens ? one_row : tokens));
-        }
+        print_cells(timings, i, DRAFTS);
+        print_cells(timings, i, SEQUENCES);
         putchar('\n');
     }
 }
