@@ -86,3 +86,60 @@ struct block_q6_k {
     int8_t scales[16];
     uint16_t d;
 };
+
+/* The next seven take their weights from a codebook (codebooks.h), eight or four for an index. A
+ * stored scale s stands for 2 s + 1. Each eight weights have eight sign bits, or only seven, and
+ * the eighth then makes their number even. Narrow fields fill a word from its low end. */
+
+/* d scale value / 8. Each 32 weights have a word of `high`: three more bits for each index, three
+ * of scale, and the sign of their offset. */
+struct block_iq1_s {
+    uint16_t d;
+    uint8_t indices[32];
+    uint16_t high[8];
+};
+
+/* The same, but each index has a nibble of `high`, with its three more bits and its sign. A word of
+ * `scales` has three bits for each 16 weights, and then a nibble of d. */
+struct block_iq1_m {
+    uint8_t indices[32], high[16];
+    uint16_t scales[4];
+};
+
+/* d scale value / 8. Each 32 weights have four indices, four times seven signs, and a scale. */
+struct block_iq2_xxs {
+    uint16_t d;
+    struct {
+        uint8_t indices[4], signs_and_scale[4];
+    } subs[8];
+};
+
+/* d scale value / 8. A code is an index of 9 bits and seven signs. Each 16 weights have a scale. */
+struct block_iq2_xs {
+    uint16_t d, codes[32];
+    uint8_t scales[8];
+};
+
+/* The same, with two more bits of each index in `high`. */
+struct block_iq2_s {
+    uint16_t d;
+    uint8_t indices[32], signs[32], high[8], scales[8];
+};
+
+/* d scale value / 4, with signs and scales as in IQ2_XXS. */
+struct block_iq3_xxs {
+    uint16_t d;
+    uint8_t indices[64], signs_and_scales[8][4];
+};
+
+/* d scale value. `high` has one more bit of each index, and each 32 weights have a scale. */
+struct block_iq3_s {
+    uint16_t d;
+    uint8_t indices[64], high[8], signs[32], scales[4];
+};
+
+/* Four sub-blocks of 16, each with its first eight weights in the low nibbles:
+ * scale MXFP4_VALUES[q] / 2. A scale is an unsigned E4M3 float, whose NaN counts as 0. */
+struct block_nvfp4 {
+    uint8_t scales[4], low[32];
+};

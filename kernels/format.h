@@ -19,19 +19,30 @@ enum format_id {
     FORMAT_Q4_K = 12,
     FORMAT_Q5_K = 13,
     FORMAT_Q6_K = 14,
+    FORMAT_IQ2_XXS = 16,
+    FORMAT_IQ2_XS = 17,
+    FORMAT_IQ3_XXS = 18,
+    FORMAT_IQ1_S = 19,
     FORMAT_IQ4_NL = 20,
+    FORMAT_IQ3_S = 21,
+    FORMAT_IQ2_S = 22,
     FORMAT_IQ4_XS = 23,
+    FORMAT_IQ1_M = 29,
     FORMAT_BF16 = 30,
     FORMAT_MXFP4 = 39,
+    FORMAT_NVFP4 = 40,
     FORMAT_ID_LIMIT = 43,
 };
 
 /* clang-format off */
 #define FOR_EACH_FLOAT_FORMAT(X) X(F32) X(F16) X(BF16)
-#define FOR_EACH_QUANTISED_FORMAT(X) \
+#define FOR_EACH_INTEGER_SCALED_FORMAT(X) \
     X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4) \
     X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_XS)
-#define FOR_EACH_RUNNABLE_FORMAT(X) FOR_EACH_FLOAT_FORMAT(X) FOR_EACH_QUANTISED_FORMAT(X)
+#define FOR_EACH_FLOAT_SCALED_FORMAT(X) \
+    X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S) X(NVFP4)
+#define FOR_EACH_RUNNABLE_FORMAT(X) \
+    FOR_EACH_FLOAT_FORMAT(X) FOR_EACH_INTEGER_SCALED_FORMAT(X) FOR_EACH_FLOAT_SCALED_FORMAT(X)
 /* clang-format on */
 
 enum { MAX_BLOCK_SIZE = 256, EXPANDED_RUN = 16 };
@@ -40,7 +51,8 @@ enum { MAX_BLOCK_SIZE = 256, EXPANDED_RUN = 16 };
  * d scales[r] quants[i] - dmin minimums[r]. */
 struct expanded_block {
     float d, dmin;
-    int8_t scales[MAX_BLOCK_SIZE / EXPANDED_RUN], minimums[MAX_BLOCK_SIZE / EXPANDED_RUN];
+    int32_t scales[MAX_BLOCK_SIZE / EXPANDED_RUN];
+    int8_t minimums[MAX_BLOCK_SIZE / EXPANDED_RUN];
     int8_t quants[MAX_BLOCK_SIZE];
 };
 
@@ -60,6 +72,8 @@ struct format {
     void (*decode)(const void *blocks, size_t n_blocks, float *out);
     void (*expand)(const void *block, struct expanded_block *out); /* for quantised formats */
     struct block_fields fields;
+    /* If not 0, a product scales its sum over each so many weights as a float, not an integer. */
+    uint32_t float_sub_size;
 };
 
 const struct format *format_get(uint32_t id); /* NULL for a number that GGUF does not define */

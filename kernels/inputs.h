@@ -1,5 +1,6 @@
-/* Activations as a matrix product reads them: int8 blocks of the weights' own block size, or plain
- * floats for unquantised weights. An activation is d * quants[i], with quants in [-127, 127]. */
+/* Activations as a matrix product reads them: int8 blocks of 256 for weights in such blocks, and of
+ * 32 for other quantised weights, or else plain floats. An activation is d * quants[i], with quants
+ * in [-127, 127]. */
 #pragma once
 
 #include <math.h>
@@ -63,9 +64,9 @@ static inline size_t input_pairs_row_bytes(size_t n_cols) {
 }
 
 static inline enum input_kind input_kind_for(const struct format *weights) {
-    return weights->block_size == 32    ? INPUT_32
-           : weights->block_size == 256 ? INPUT_256
-                                        : INPUT_FLOAT;
+    return weights->block_size == 256     ? INPUT_256
+           : format_is_quantised(weights) ? INPUT_32
+                                          : INPUT_FLOAT;
 }
 
 static inline size_t input_row_bytes(enum input_kind kind, size_t n_cols) {

@@ -7,12 +7,15 @@ endif
 
 # These are built once for each instruction set, with that set's flags and its header.
 simd_sources = files(
+    'simd/codebook_blocks.c',
     'simd/conversions.c',
     'simd/delta.c',
     'simd/floats.c',
     'simd/iq4_nl.c',
     'simd/iq4_xs.c',
     'simd/mxfp4.c',
+    'simd/nvfp4.c',
+    'simd/panels.c',
     'simd/q2_k.c',
     'simd/q3_k.c',
     'simd/q4_0.c',
@@ -64,6 +67,7 @@ kernels_lib = static_library(
     files(
         'attention.c',
         'blas.c',
+        'codebooks.c',
         'decode.c',
         'elementary.c',
         'folded.c',

@@ -72,6 +72,7 @@ SHAPES = {
     "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, False, 1e6, 128, 8),
 }
 SHAPES["smollm2-1.7b-quarter"] = replace(SHAPES["smollm2-1.7b"], layers=6, vocab=12288)
+SHAPES["llama3.1-8b-eighth"] = replace(SHAPES["llama3.1-8b"], layers=4, vocab=16032)
 SHAPES["qwen3-30b-a3b-16l"] = replace(SHAPES["qwen3-30b-a3b"], layers=16)
 SHAPES["tiny-qwen35"] = replace(
     SHAPES["tiny-qwen2"], arch="qwen35", rotated=32, key_heads=4, value_heads=8, state_size=64
@@ -117,7 +118,24 @@ MIXES = {
     "q6_k": Mix(Type.Q6_K, Type.Q6_K, Type.Q6_K, 18),
     "q4_k_m": Mix(Type.Q4_K, Type.Q6_K, Type.Q6_K, 15),
     "q5_k_m": Mix(Type.Q5_K, Type.Q6_K, Type.Q6_K, 17),
+    "iq1_s": Mix(Type.IQ1_S, Type.IQ1_S, Type.IQ1_S, 24),
+    "iq1_m": Mix(Type.IQ1_M, Type.IQ1_M, Type.IQ1_M, 31),
+    "iq2_xxs": Mix(Type.IQ2_XXS, Type.IQ2_XXS, Type.IQ2_XXS, 19),
+    "iq2_xs": Mix(Type.IQ2_XS, Type.IQ2_XS, Type.IQ2_XS, 20),
+    "iq2_s": Mix(Type.IQ2_S, Type.IQ2_S, Type.IQ2_S, 28),
+    "iq3_xxs": Mix(Type.IQ3_XXS, Type.IQ3_XXS, Type.IQ3_XXS, 23),
+    "iq3_s": Mix(Type.IQ3_S, Type.IQ3_S, Type.IQ3_S, 26),
+    "nvfp4": Mix(Type.NVFP4, Type.NVFP4, Type.NVFP4, 39),
 }
+CODEBOOK_TYPES = (
+    Type.IQ1_S,
+    Type.IQ1_M,
+    Type.IQ2_XXS,
+    Type.IQ2_XS,
+    Type.IQ2_S,
+    Type.IQ3_XXS,
+    Type.IQ3_S,
+)
 
 # What quantisers store when a row is no multiple of 256.
 FALLBACKS = {
@@ -127,6 +145,7 @@ FALLBACKS = {
     Type.Q4_K: Type.Q5_0,
     Type.Q5_K: Type.Q5_1,
     Type.Q6_K: Type.Q8_0,
+    **dict.fromkeys(CODEBOOK_TYPES, Type.IQ4_NL),
 }
 
 
@@ -150,6 +169,14 @@ BLOCKS = {
     Type.Q4_K: Block(0, 260.0, 7.5),
     Type.Q5_K: Block(0, 530.0, 15.5),
     Type.Q6_K: Block(208, 1370.0),
+    Type.IQ1_S: Block(0, 7.2),
+    Type.IQ1_M: Block(48, 7.2),
+    Type.IQ2_XXS: Block(0, 53.0),
+    Type.IQ2_XS: Block(0, 56.0),
+    Type.IQ2_S: Block(0, 56.0),
+    Type.IQ3_XXS: Block(0, 142.0),
+    Type.IQ3_S: Block(0, 140.0),
+    Type.NVFP4: Block(0, 2.9),
 }
 
 # Python's numbers become u32 and f32. Use a numpy scalar to choose another type.
@@ -209,11 +236,22 @@ class Stream:
         return values
 
 
+def e4m3(values: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """The codes of the smallest 8-bit floats that are no less than some positive values."""
+    codes = np.arange(126)
+    levels = np.where(codes < 8, codes, (8 + codes % 8) << np.maximum(codes // 8 - 1, 0)) / 512
+    return np.searchsorted(levels, values).astype(np.uint8)
+
+
 def random_blocks(stream: Stream, tensor: Tensor, rms: float) -> NDArray[np.uint8]:
     block = BLOCKS[tensor.type]
     raw = stream.octets(tensor.n_bytes).reshape(-1, gguf.GGML_QUANT_SIZES[tensor.type][1])
     if tensor.type == Type.Q8_0:
         raw[raw == 0x80] = 0  # no quantiser writes -128
+    if tensor.type == Type.NVFP4:
+        scales = stream.uniform(4 * len(raw), 1.0, 0.3) * np.float32(rms / block.unit_rms)
+        raw[:, :4] = e4m3(scales).reshape(-1, 4)
+        return raw
     scale = stream.uniform(len(raw), 1.0, 0.3) * np.float32(rms / block.unit_rms)
     if tensor.type == Type.MXFP4:
         raw[:, 0] = (scale.view(np.uint32) >> 23) + 1  # a power of two, biased by 128
@@ -223,6 +261,12 @@ def random_blocks(stream: Stream, tensor: Tensor, rms: float) -> NDArray[np.uint
     else:
         fields = [np.copysign(scale, stream.uniform(len(raw), 0.0, 1.0))]
     packed = np.stack(fields, axis=1).astype("<f2").view(np.uint8)
+    if tensor.type == Type.IQ1_M:  # the scale lies in the top nibbles of four 16-bit words
+        tops = raw[:, block.scale_offset + 1 :: 2]
+        tops &= 0x0F
+        tops[:, 0::2] |= packed << 4
+        tops[:, 1::2] |= packed & 0xF0
+        return raw
     raw[:, block.scale_offset : block.scale_offset + packed.shape[1]] = packed
     return raw
 

@@ -1,15 +1,20 @@
 """The tiny models whose logits are compared with llama.cpp's."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import make_model
 import numpy as np
-from make_model import Model, Tensor
+from make_model import Model, Tensor, Type
 
-ARCHITECTURES = ("llama", "qwen2", "qwen3", "ernie4_5")  # each in every tensor type
+ARCHITECTURES = ("llama", "qwen2", "qwen3", "ernie4_5")  # each in every one of LONE_MIXES
 OTHER_SHAPES = ("mixtral", "qwen3moe", "gpt-oss", "gemma3", "phi3")
 HYBRIDS = ("qwen35", "qwen35moe", "qwen3next")
+
+# These types come in turns in a few models, as in files that choose a type for each tensor.
+MIXED_TYPES = (*make_model.CODEBOOK_TYPES, Type.NVFP4)
+LONE_MIXES = [name for name, mix in make_model.MIXES.items() if mix.usual not in MIXED_TYPES]
 
 # Plain random weights attend evenly and drown the token, which would hide mistakes in positions.
 GAINS = {"token_embd.weight": 8.0, "attn_q.weight": 2.0, "_norm.weight": 2.0, ".bias": 5.0}
@@ -28,6 +33,7 @@ class Case:
     rope_factors: bool = False
     long_rope: bool = False
     clear_routes: bool = False
+    mixed_types: bool = False
     prompt_length: int = 40  # in characters, each a token; enough for llama.cpp to use BLAS
 
 
@@ -45,6 +51,13 @@ def fuse_rows(tensors: dict[str, Tensor], first: str, second: str, fused: str) -
         one, other = tensors.pop(name), tensors.pop(name.replace(first, second))
         dims = (*one.dims[:-2], one.dims[-2] + other.dims[-2], one.dims[-1])
         tensors[name.replace(first, fused)] = replace(one, dims=dims)
+
+
+def mix_types(tensors: dict[str, Tensor]) -> None:
+    kinds = itertools.cycle((*MIXED_TYPES, Type.Q2_K))
+    for name, tensor in tensors.items():
+        if tensor.type in make_model.BLOCKS:
+            tensors[name] = replace(tensor, type=next(kinds))
 
 
 def rope_factors(head_size: int, most: float = 8) -> Tensor:
@@ -87,6 +100,8 @@ def build(case: Case) -> Model:
     shape = {"layers": 3, "ffn": 512, "vocab": 512, **case.shape}
     model = make_model.design(f"tiny-{case.arch}", case.mix, **shape)
     tensors, arch = model.tensors, model.metadata["general.architecture"]
+    if case.mixed_types:
+        mix_types(tensors)
     if case.fused_qkv:
         for layer in range(shape["layers"]):
             fuse_qkv(tensors, layer)
@@ -150,9 +165,11 @@ ODD_HYBRID = {**ODD_HEADS, "width": 208, "ffn": 48, "vocab": 499, "state_size": 
 ODD_MIXTURE = {**ODD_HYBRID, "experts": 11, "used_experts": 3, "shared_ffn": 77}
 
 CASES = {
-    **{f"{arch}-{mix}": Case(arch, mix) for arch in ARCHITECTURES for mix in make_model.MIXES},
+    **{f"{arch}-{mix}": Case(arch, mix) for arch in ARCHITECTURES for mix in LONE_MIXES},
     **{f"{arch}-f16": Case(arch) for arch in OTHER_SHAPES},
     **{f"{arch}-q4_k_m": Case(arch, "q4_k_m") for arch in ("gemma3", "phi3")},
+    "llama-mixed": Case("llama", "q4_k", mixed_types=True),
+    "qwen3moe-mixed": Case("qwen3moe", "q4_k", mixed_types=True, clear_routes=True),
     # Experts
     **{f"{arch}-q4_k_m": Case(arch, "q4_k_m", EVERY_EXPERT) for arch in ("mixtral", "qwen3moe")},
     "gpt-oss-mxfp4": Case("gpt-oss", "mxfp4", {"width": 288, "ffn": 288, **EVERY_EXPERT}),

@@ -28,7 +28,8 @@ static inline void random_floats(uint64_t *state, float *out, size_t n, float sc
 }
 
 /* Finite weights as a file holds them, of magnitudes up to about `scale`. Every byte of a quantised
- * block but its scale is `fill`, or random if that is negative. */
+ * block but its scale is `fill`, or random if that is negative. NVFP4's scales count as such bytes,
+ * since all of them are finite. */
 static inline void random_weights(uint64_t *state, const struct format *format, size_t n_values,
                                   float scale, int fill, void *out) {
     const uint32_t id = format_id(format);
@@ -47,6 +48,11 @@ static inline void random_weights(uint64_t *state, const struct format *format, 
             memcpy(block, &(float){random_float(state) * scale}, sizeof(float));
         if (format->fields.has_exponent)
             block[0] = (uint8_t)(128 + ilogbf(scale / range) - (int)random_below(state, 3));
+        if (id == FORMAT_IQ1_M) { /* its scale is in the top nibbles of its last four halves */
+            const unsigned d = half_from_float(random_float(state) * scale / range);
+            for (size_t i = 0; i < 4; i++)
+                block[49 + 2 * i] = (uint8_t)((block[49 + 2 * i] & 15) | (d >> 4 * i & 15) << 4);
+        }
         uint8_t *halves =
             block + (format->fields.halves_last ? format->block_bytes - half_bytes : 0);
         for (size_t i = 0; i < half_bytes; i += 2) {

@@ -34,11 +34,14 @@ static void draw_numbers(struct trial *trial) {
     }
 }
 
-/* A block's own exponent is the exception: it needs the second bit. Twice undoes it. */
-static void flip_exponents(struct trial *trial, const struct format *format) {
-    for (size_t at = 0; format->fields.has_exponent && at < sizeof trial->weights;
-         at += format->block_bytes)
-        trial->weights[at] ^= 64;
+/* A block's own exponent is an exception: it needs the second bit. IQ1_M's is in its last nibble,
+ * where a random one would leave most rows too small to count. */
+static void set_exponents(struct trial *trial, const struct format *format) {
+    for (size_t i = 0; i < WIDTH * WIDTH / format->block_size; i++) {
+        uint8_t *block = trial->weights + i * format->block_bytes;
+        block[0] |= format->fields.has_exponent ? 64 : 0;
+        block[format->block_bytes - 1] |= format_id(format) == FORMAT_IQ1_M ? 48 : 0;
+    }
 }
 
 static bool add_weight(struct executor *executor, uint32_t handle, struct weight_shape shape,
@@ -122,10 +125,10 @@ static bool build(struct executor *executor, struct trial *trial, struct error *
             continue;
         const struct weight_shape shape = {
             .kind = WEIGHT_MATRIX, .format = id, .n_rows = WIDTH, .n_cols = WIDTH};
-        flip_exponents(trial, format_get(id));
+        set_exponents(trial, format_get(id));
         if (!add_weight(executor, FIRST_MATRIX + id, shape, trial->weights, err))
             return false;
-        flip_exponents(trial, format_get(id));
+        draw_numbers(trial);
         uint32_t x =
             add_op(&segment, (struct op){.kind = OP_MATMUL, .weights = {FIRST_MATRIX + id}});
         x = add_op(&segment, (struct op){.kind = OP_NORM, .inputs = {x}, .weights = {NORM_WEIGHT}});

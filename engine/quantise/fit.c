@@ -92,7 +92,7 @@ static void round_block(const struct grid *grid, const struct stored_lines *stor
     for (size_t first = 0; first < MAX_BLOCK_SIZE; first += grid->run_size, run++) {
         const float step = block->d * stored->scale[run], inverse = reciprocal(step);
         const float depth = block->dmin * stored->minimum[run];
-        block->scales[first / EXPANDED_RUN] = (int8_t)stored->scale[run];
+        block->scales[first / EXPANDED_RUN] = (int32_t)stored->scale[run];
         block->minimums[first / EXPANDED_RUN] = (int8_t)stored->minimum[run];
         for (size_t i = first; i < first + grid->run_size; i++) {
             const float quant = round_into((values[i] + depth) * inverse, quants);

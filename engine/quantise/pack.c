@@ -62,11 +62,18 @@ void pack_q2_k(const struct expanded_block *block, void *out) {
     STACK(block->quants, 0, 0, 2, 32, b->low);
 }
 
+static void narrow_scales(const struct expanded_block *block, int8_t scales[16]) {
+    for (size_t sub = 0; sub < 16; sub++)
+        scales[sub] = (int8_t)block->scales[sub];
+}
+
 void pack_q3_k(const struct expanded_block *block, void *out) {
     struct block_q3_k *b = out;
     b->d = half_from_float(block->d);
-    stack(block->scales, (struct field){32, 0, 4}, 8, b->scales, 8);
-    stack(block->scales, (struct field){32, 4, 2}, 4, b->scales + 8, 4);
+    int8_t scales[16];
+    narrow_scales(block, scales);
+    stack(scales, (struct field){32, 0, 4}, 8, b->scales, 8);
+    stack(scales, (struct field){32, 4, 2}, 4, b->scales + 8, 4);
     STACK(block->quants, 4, 0, 2, 32, b->low);
     STACK(block->quants, 4, 2, 1, 32, b->high);
 }
@@ -74,7 +81,8 @@ void pack_q3_k(const struct expanded_block *block, void *out) {
 /* The first four sub-blocks have a byte for each number. The last four's are in what is left. */
 static void k_scales(const struct expanded_block *block, uint8_t *out) {
     for (size_t sub = 0; sub < 4; sub++) {
-        const int8_t *scales = block->scales + 2 * sub, *minimums = block->minimums + 2 * sub;
+        const int32_t *scales = block->scales + 2 * sub;
+        const int8_t *minimums = block->minimums + 2 * sub;
         out[sub] = (uint8_t)(scales[0] | scales[8] >> 4 << 6);
         out[sub + 4] = (uint8_t)(minimums[0] | minimums[8] >> 4 << 6);
         out[sub + 8] = (uint8_t)((scales[8] & 15) | (minimums[8] & 15) << 4);
@@ -101,7 +109,7 @@ void pack_q5_k(const struct expanded_block *block, void *out) {
 void pack_q6_k(const struct expanded_block *block, void *out) {
     struct block_q6_k *b = out;
     b->d = half_from_float(block->d);
-    memcpy(b->scales, block->scales, sizeof b->scales);
+    narrow_scales(block, b->scales);
     STACK(block->quants, 32, 0, 4, 64, b->low);
     STACK(block->quants, 32, 4, 2, 32, b->high);
 }

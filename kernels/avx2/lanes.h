@@ -49,6 +49,11 @@ INLINE ints ints_load_table(const void *p) {
     return (ints){both, both};
 }
 
+INLINE ints ints_from_quarters(const eight_shorts quarters[4]) {
+    return (ints){_mm256_setr_m128i((__m128i)quarters[0], (__m128i)quarters[1]),
+                  _mm256_setr_m128i((__m128i)quarters[2], (__m128i)quarters[3])};
+}
+
 INLINE ints ints_splat(int32_t value) {
     return (ints){_mm256_set1_epi32(value), _mm256_set1_epi32(value)};
 }

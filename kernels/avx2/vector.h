@@ -47,6 +47,13 @@ INLINE ints run_from_centre(const struct input_256 *x, size_t sixteen) {
     return ints_splat_from(x->half_centres[sixteen]);
 }
 
+INLINE void run_centres(const int8_t activations[32], int offset, int32_t centres[8]) {
+    const __m256i quads = _mm256_maddubs_epi16(_mm256_set1_epi8((char)offset),
+                                               _mm256_loadu_si256((const __m256i *)activations));
+    const __m256i runs = _mm256_add_epi16(quads, _mm256_srli_epi64(quads, 32));
+    _mm256_storeu_si256((__m256i *)centres, _mm256_sub_epi16(_mm256_setzero_si256(), runs));
+}
+
 /* With the intrinsic, GCC 12 adds into the products' register and then copies the run back. */
 INLINE ints run_add(ints run, ints weights, ints activations) {
     const ints products = bytes_multiply(weights, activations);

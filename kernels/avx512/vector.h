@@ -61,6 +61,31 @@ INLINE ints ints_load_table(const void *p) {
     return _mm512_broadcast_i32x4(_mm_loadu_si128(p));
 }
 
+INLINE ints ints_from_quarters(const eight_shorts quarters[4]) {
+    const __m256i low = _mm256_setr_m128i((__m128i)quarters[0], (__m128i)quarters[1]);
+    const __m256i high = _mm256_setr_m128i((__m128i)quarters[2], (__m128i)quarters[3]);
+    return _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+}
+
+/* A permute covers 64 entries. For more than these, loading each entry is faster. */
+#define MOST_PERMUTED 1024
+INLINE ints shorts_permute(const uint16_t *table, int n_entries, ints indices) {
+    ints parts[MOST_PERMUTED / 64];
+    UNROLL
+    for (int i = 0; i < n_entries / 64; i++)
+        parts[i] = _mm512_permutex2var_epi16(ints_load(table + 64 * i), indices,
+                                             ints_load(table + 64 * i + 32));
+    UNROLL
+    for (int bit = 6; bit < __builtin_ctz(n_entries); bit++) {
+        const __mmask32 is_later =
+            _mm512_test_epi16_mask(indices, _mm512_set1_epi16((short)(1 << bit)));
+        UNROLL
+        for (int i = 0; i < n_entries >> (bit + 1); i++)
+            parts[i] = _mm512_mask_blend_epi16(is_later, parts[2 * i], parts[2 * i + 1]);
+    }
+    return parts[0];
+}
+
 INLINE ints ints_splat(int32_t value) {
     return _mm512_set1_epi32(value);
 }

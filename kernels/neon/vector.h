@@ -77,6 +77,10 @@ INLINE ints ints_load_table(const void *p) {
     RETURN_EACH(ints, vreinterpretq_s32_s8(vld1q_s8(p)));
 }
 
+INLINE ints ints_from_quarters(const eight_shorts quarters[4]) {
+    RETURN_EACH(ints, (int32x4_t)quarters[i]);
+}
+
 INLINE ints ints_splat(int32_t value) {
     RETURN_EACH(ints, vdupq_n_s32(value));
 }

@@ -40,6 +40,37 @@ static float add_block(const struct expanded_block *w, size_t block_size, const 
     return fmaf(fmaf(-w->dmin, (float)minimum, w->d * (float)dot), d, total);
 }
 
+/* The same for columns [first, first + n) of a format that scales its sub-blocks in floats. */
+static float add_float_subs(const struct expanded_block *w, size_t sub_size, size_t first, size_t n,
+                            const int8_t *quants, float d, float total) {
+    float value = 0;
+    for (size_t sub = 0; sub < n; sub += sub_size) {
+        int32_t dot = 0;
+        for (size_t i = sub; i < sub + sub_size; i++)
+            dot += w->quants[first + i] * quants[i];
+        const int32_t scale = w->scales[(first + sub) / EXPANDED_RUN];
+        value = fmaf(w->d * (float)scale, (float)dot, value);
+    }
+    return fmaf(value, d, total);
+}
+
+/* Adds the product of `w`, which is block `block` of its row, with one token's activations. */
+static float add_token(const struct format *format, const struct expanded_block *w, size_t block,
+                       const char *inputs, float total) {
+    const size_t sub_size = format->float_sub_size;
+    if (input_kind_for(format) == INPUT_256) {
+        const struct input_256 *x = (const struct input_256 *)inputs + block;
+        return sub_size ? add_float_subs(w, sub_size, 0, 256, x->quants, x->d, total)
+                        : add_block(w, 256, x->quants, x->d, total);
+    }
+    const struct input_32 *x = (const struct input_32 *)inputs + block * format->block_size / 32;
+    if (!sub_size)
+        return add_block(w, 32, x->quants, x->d, total);
+    for (size_t first = 0; first < format->block_size; first += 32, x++)
+        total = add_float_subs(w, sub_size, first, 32, x->quants, x->d, total);
+    return total;
+}
+
 static void add_quantised_block(const struct format *format, const struct product *p, size_t group,
                                 size_t block, const void *packed) {
     for (size_t row = 0; row < GROUP_ROWS; row++) {
@@ -49,13 +80,7 @@ static void add_quantised_block(const struct format *format, const struct produc
         format->expand(bytes, &w);
         for (size_t token = 0; token < p->n_tokens; token++) {
             float *out = out_at(p, token, group) + row;
-            if (input_kind_for(format) == INPUT_32) {
-                const struct input_32 *x = (const struct input_32 *)input_at(p, token) + block;
-                *out = add_block(&w, 32, x->quants, x->d, *out);
-            } else {
-                const struct input_256 *x = (const struct input_256 *)input_at(p, token) + block;
-                *out = add_block(&w, 256, x->quants, x->d, *out);
-            }
+            *out = add_token(format, &w, block, input_at(p, token), *out);
         }
     }
 }

@@ -1,5 +1,5 @@
-/* The loops of a quantised product, shared by all formats. A quad is four consecutive weights of
- * each of a group's rows, a byte each. The including file first defines
+/* The loops of a quantised product, shared by the formats with integer scales. A quad is four
+ * consecutive weights of each of a group's rows, a byte each. The including file first defines
  *
  *     MULTIPLY       the function's name
  *     BLOCK_SIZE, BLOCK_BYTES

@@ -16,7 +16,11 @@
  * - Runs: sums of the products of weights below 128 and signed activations, four bytes in each
  *   lane. run_finish adds a run, times a scale from a scale_ function, to 32-bit sums.
  *   A run's activations are the same in every lane. run_start_signed takes signed weights plus
- * SIGNED_OFFSET. */
+ *   SIGNED_OFFSET. run_centres gives, for each quad of 32 activations, what a run that starts there
+ *   must start from to undo an offset in its weights. Such a run is two quads long if it is narrow,
+ *   and four if it is wide.
+ * - ints_from_quarters, and optionally shorts_permute: 32 int16 out of a table of up to
+ *   MOST_PERMUTED, a power of two, by the low bits of their indices. */
 #pragma once
 
 #include <string.h>
@@ -32,6 +36,8 @@
 #endif
 #define NO_UNROLL _Pragma("GCC unroll 1")
 
+typedef uint16_t eight_shorts __attribute__((vector_size(16)));
+
 #include SIMD_VECTOR
 
 enum { LINE_BYTES = 64 };
@@ -42,7 +48,7 @@ FOR_EACH_RUNNABLE_FORMAT(DECLARE_PRODUCT)
 #define JOIN(a, b) a##b
 #define MOST_STREAMED_BY(product) JOIN(product, _most_streamed)
 #define DECLARE_MOST_STREAMED(id) extern const size_t MOST_STREAMED_BY(TIER(multiply_##id));
-FOR_EACH_QUANTISED_FORMAT(DECLARE_MOST_STREAMED)
+FOR_EACH_INTEGER_SCALED_FORMAT(DECLARE_MOST_STREAMED)
 
 void TIER(add_rows)(struct kernels *kernels);
 void TIER(add_delta)(struct kernels *kernels);

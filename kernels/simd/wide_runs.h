@@ -17,6 +17,15 @@ INLINE ints run_from_centre(const struct input_256 *x, size_t sixteen) {
     return ints_splat(x->centres[sixteen]);
 }
 
+INLINE void run_centres(const int8_t activations[32], int offset, int32_t centres[8]) {
+    for (int first = 0; first < 32; first += 16) {
+        int16_t sum = 0;
+        for (int i = first; i < first + 16; i++)
+            sum = (int16_t)(sum + activations[i]);
+        centres[first / 4] = -offset * sum;
+    }
+}
+
 INLINE ints run_finish(ints dot, ints run, ints scale) {
     return ints_add(dot, ints_multiply(run, scale));
 }

@@ -53,6 +53,8 @@ ROWS = (
     Row("llama3.2-1b", "q4_0"),
     Row("llama3.2-1b", "q8_0"),
     Row("llama3.2-1b", "f16"),
+    Row("llama3.1-8b-eighth", "iq2_xs"),
+    Row("llama3.1-8b-eighth", "iq3_xxs"),
     Row("qwen3-30b-a3b-16l", "q4_k_m"),
     Row("qwen3.5-35b-a3b-12l", "q4_k_m"),
     Row("qwen2.5-1.5b", "q4_k_m", depth=4096),

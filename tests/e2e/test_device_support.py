@@ -7,6 +7,7 @@ import pytest
 from faults import cable_to
 from gguf import GGMLQuantizationType
 from logits import answer, assert_identical
+from make_model import Tensor
 from masters import running
 from models import tiny_model
 from programs import ROOT, shoal
@@ -91,6 +92,16 @@ def test_a_node_without_a_tensor_type_is_named_and_left_out(cluster):
         result = answer(tiny_model(), "Hello", 1, *SMALL, "--rpc", weak)
     assert list(result.plan) == ["local"]
     assert f"{weak} is left out: it lacks the type Q4_K" in result.log
+
+
+def test_the_master_keeps_only_the_layers_with_a_type_that_a_node_lacks(cluster):
+    kind = GGMLQuantizationType.IQ3_XXS
+    path = tiny_model(tensors={"blk.1.ffn_up.weight": Tensor((768, 256), kind)})
+    with without(cluster[0], FORMATS, [kind]) as weak:
+        result = answer(path, "Hello", 2, *SMALL, "--rpc", weak)
+    assert_identical(result, answer(path, "Hello", 2, *SMALL))
+    assert result.plan == {"local": [0, 1], weak: [2, 3, "output"]}
+    assert f"{weak} can run only a part of the model: it lacks the type IQ3_XXS" in result.log
 
 
 def test_a_misfit_names_what_an_idle_node_lacks(cluster):

@@ -139,8 +139,8 @@ def test_spaces_chinese_links_and_read_only_folders_work(tmp_path, expected):
     [
         ({"metadata": {"general.architecture": "mamba"}}, "mamba", ["llama", "qwen3", "ernie4_5"]),
         (
-            {"tensors": {"blk.1.attn_q.weight": Tensor((256, 256), Type.IQ3_S)}},
-            "IQ3_S",
+            {"tensors": {"blk.1.attn_q.weight": Tensor((256, 256), Type.TQ1_0)}},
+            "TQ1_0",
             ["BF16", "Q4_0", "Q6_K"],
         ),
         (

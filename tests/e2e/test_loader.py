@@ -33,7 +33,7 @@ def test_a_file_without_an_architecture(value):
     assert_refused(tiny_model(metadata={"general.architecture": value}), "general.architecture")
 
 
-@pytest.mark.parametrize("kind", [Type.IQ2_XS, Type.TQ2_0, Type.I8], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [Type.TQ1_0, Type.TQ2_0, Type.I8], ids=lambda kind: kind.name)
 @pytest.mark.parametrize(
     ("name", "dims"), [("blk.1.ffn_up.weight", (768, 256)), ("token_embd.weight", (1024, 256))]
 )

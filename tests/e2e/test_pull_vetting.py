@@ -101,8 +101,8 @@ def test_a_draft_that_was_pulled_earlier_gives_way(hub, name, keys):
 
 UNSUPPORTED = {
     '"mamba" is not supported': {"metadata": {"general.architecture": "mamba"}},
-    "output.weight has the type IQ2_XS": {
-        "tensors": {"output.weight": make_model.Tensor((1024, 256), Type.IQ2_XS)}
+    "output.weight has the type TQ2_0": {
+        "tensors": {"output.weight": make_model.Tensor((1024, 256), Type.TQ2_0)}
     },
     '"strange"': {
         "metadata": {

@@ -194,8 +194,8 @@ def test_a_weight_that_would_not_survive_is_refused(output, value, rows, message
 
 
 def test_a_source_that_cannot_be_read_is_refused(output):
-    unreadable = {"output.weight": make_model.Tensor((384, 256), Type.IQ2_XS)}
-    assert_refused(small_model(tensors=unreadable), output, "output.weight has the type IQ2_XS")
+    unreadable = {"output.weight": make_model.Tensor((384, 256), Type.TQ2_0)}
+    assert_refused(small_model(tensors=unreadable), output, "output.weight has the type TQ2_0")
     assert_refused(matrices_file(), output, "the file has no tensors")
     assert_refused(output.with_name("absent.gguf"), output, "absent.gguf: No such file")
 

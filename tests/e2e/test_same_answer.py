@@ -2,11 +2,20 @@
 
 import functools
 
-import make_model
 import pytest
 from logits import answer, assert_identical
 from models import model_file
-from oracle_cases import ARCHITECTURES, HYBRIDS, ODD_HEADS, ODD_ROWS, OTHER_SHAPES, QKV, Case, build
+from oracle_cases import (
+    ARCHITECTURES,
+    HYBRIDS,
+    LONE_MIXES,
+    ODD_HEADS,
+    ODD_ROWS,
+    OTHER_SHAPES,
+    QKV,
+    Case,
+    build,
+)
 from programs import shoal
 from record_oracle import seeded_prompt
 from workers import Worker, rpc_list, workers
@@ -25,7 +34,8 @@ def model(arch, mix, shape=(), **options):
 UNQUANTISED_MIXES = ("f32", "f16", "bf16")
 QUANTISED = {
     **{arch: model(arch, "q4_k_m") for arch in ARCHITECTURES + OTHER_SHAPES + HYBRIDS},
-    **{mix: model("llama", mix) for mix in make_model.MIXES if mix not in UNQUANTISED_MIXES},
+    **{mix: model("llama", mix) for mix in LONE_MIXES if mix not in UNQUANTISED_MIXES},
+    "mixed": model("qwen3moe", "q4_k", mixed_types=True),
     "odd-rows": model("qwen2", "q5_k_m", {**ODD_ROWS, "vocab": 503}),
     "odd-heads": model(
         "qwen3next", "q4_k_m", ODD_HEADS, fused_experts=True, fused_delta_inputs=True

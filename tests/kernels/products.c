@@ -199,8 +199,9 @@ int check_products(const struct kernels *tier, const struct kernels *scalar) {
                 n_failures +=
                     check_product(tier, scalar, format, 40, 2048 + block, token_counts[i], RANDOM);
         }
+        const bool heeds_mildness = block == 256 && !format->float_sub_size;
         for (size_t i = 0; i < COUNT_OF(fills); i++)
-            for (size_t j = 0; j < (block == 256 ? COUNT_OF(totals) : 1); j++)
+            for (size_t j = 0; j < (heeds_mildness ? COUNT_OF(totals) : 1); j++)
                 for (size_t way = 0; way < 3; way++)
                     n_failures += check_product(
                         tier, scalar, format, 48, 512, (size_t[]){2, 3, most + 1}[way],
