@@ -1,12 +1,14 @@
 """The tiny models whose logits are compared with llama.cpp's."""
 
 import itertools
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import make_model
 import numpy as np
-from make_model import Model, Tensor, Type
+from gguf import GGMLQuantizationType as Type
+from make_model import Model, Tensor
 
 ARCHITECTURES = ("llama", "qwen2", "qwen3", "ernie4_5")  # each in every one of LONE_MIXES
 OTHER_SHAPES = ("mixtral", "qwen3moe", "gpt-oss", "gemma3", "phi3")
@@ -34,6 +36,7 @@ class Case:
     long_rope: bool = False
     clear_routes: bool = False
     mixed_types: bool = False
+    scales: bool = False
     prompt_length: int = 40  # in characters, each a token; enough for llama.cpp to use BLAS
 
 
@@ -60,6 +63,17 @@ def mix_types(tensors: dict[str, Tensor]) -> None:
             tensors[name] = replace(tensor, type=next(kinds))
 
 
+def add_scales(tensors: dict[str, Tensor]) -> None:
+    """As in published NVFP4 files, the layers' matrices are stored too large, and each has a scale
+    that undoes that, or one for each expert."""
+    for name, tensor in list(tensors.items()):
+        if name.startswith("blk.") and tensor.type == Type.NVFP4:
+            tensors[name] = replace(tensor, gain=64 * tensor.gain)
+            scale = Tensor(tensor.dims[:-2] or (1,), gain=2 / 64, centre=1 / 64)
+            tensors[name.replace(".weight", ".scale")] = scale
+            tensors[name.replace(".weight", ".input_scale")] = scale
+
+
 def rope_factors(head_size: int, most: float = 8) -> Tensor:
     """Like Llama 3's: 1 for the fast pairs, `most` for the slow ones, and a ramp between."""
     factors = np.clip(np.arange(head_size // 2) / 2 - 2, 1, most).astype("<f4")
@@ -84,7 +98,7 @@ def clear_routes(model: Model, n_layers: int, n_used: int) -> None:
         if name.endswith("ffn_gate_inp.weight"):
             router = 3 * np.eye(n_experts, width, int(name.split(".")[1]) * n_experts, "<f4")
             tensors[name] = replace(tensor, data=router.tobytes())
-        elif "attn_output" in name or "ssm_out" in name or "ffn_down" in name:
+        elif re.search(r"(attn_output|ssm_out|ffn_down).*\.(weight|bias)", name):
             stored = make_model.tensor_data(model.seed, name, tensor).copy()
             stored.reshape(n_experts if "exps" in name else 1, width, -1)[:, :n_scores] = 0
             tensors[name] = replace(tensor, data=stored.tobytes())
@@ -122,6 +136,8 @@ def build(case: Case) -> Model:
         tensors["rope_factors_long.weight"] = rope_factors(n_rotated)
     for name, tensor in tensors.items():
         tensors[name] = replace(tensor, gain=gain(name, tensor, "output.weight" not in tensors))
+    if case.scales:
+        add_scales(tensors)
     if case.clear_routes:
         clear_routes(model, shape["layers"], model.metadata[f"{arch}.expert_used_count"])
     model.metadata |= {f"{arch}.{key}": value for key, value in case.keys.items()}
@@ -170,6 +186,8 @@ CASES = {
     **{f"{arch}-q4_k_m": Case(arch, "q4_k_m") for arch in ("gemma3", "phi3")},
     "llama-mixed": Case("llama", "q4_k", mixed_types=True),
     "qwen3moe-mixed": Case("qwen3moe", "q4_k", mixed_types=True, clear_routes=True),
+    "llama-scaled-nvfp4": Case("llama", "nvfp4", ODD_ROWS, biases=QKV, scales=True),
+    "qwen35moe-scaled-nvfp4": hybrid("qwen35moe", "nvfp4", scales=True, clear_routes=True),
     # Experts
     **{f"{arch}-q4_k_m": Case(arch, "q4_k_m", EVERY_EXPERT) for arch in ("mixtral", "qwen3moe")},
     "gpt-oss-mxfp4": Case("gpt-oss", "mxfp4", {"width": 288, "ffn": 288, **EVERY_EXPERT}),

@@ -1,6 +1,7 @@
 #include "engine/arch/builder.h"
 
 #include <assert.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -177,6 +178,26 @@ static struct weight_source add_projection(struct builder *b, struct matrix matr
     return source;
 }
 
+/* The same, and the scale that files in NVFP4 keep beside a matrix. An embedding's is left unread,
+ * and so refuses the file, since looking up a token would not apply it. */
+static struct weight_source add_scaled(struct builder *b, struct matrix matrix, struct op *op,
+                                       size_t place) {
+    const struct weight_source source = add_projection(b, matrix, op->weights + place);
+    const struct tensor_name scale = full_name(b, matrix.name, ".scale");
+    if (!gguf_find_tensor(file_of(b), scale.text) || source.tensor == b->model->embedding)
+        return source;
+    const struct range held = matrix.n_stacked
+                                  ? scale_range(matrix.rows, matrix.n_rows, matrix.n_stacked, 1)
+                                  : (struct range){0, 1};
+    op->weights[SCALE_OF(place)] =
+        add_vector(b, scale.text, matrix.n_stacked ? matrix.n_stacked : 1, held, 0);
+    return source;
+}
+
+bool builder_ignores_tensor(const char *name) {
+    return fnmatch("*.input_scale", name, 0) == 0;
+}
+
 static uint32_t add_op(struct builder *b, struct op op) {
     buffer_append(&b->ops, &op, sizeof op);
     buffer_append(&b->axes, &b->axis, sizeof b->axis);
@@ -191,7 +212,7 @@ uint32_t build_norm(struct builder *b, uint32_t x, const char *name, uint32_t le
 
 uint32_t build_matmul(struct builder *b, uint32_t x, struct matrix matrix) {
     struct op op = {.kind = OP_MATMUL, .inputs = {x}};
-    const struct weight_source source = add_projection(b, matrix, op.weights);
+    const struct weight_source source = add_scaled(b, matrix, &op, 0);
     if (source.shape.n_cols != matrix.cols.count)
         op.inputs[0] = add_op(b, (struct op){OP_PAD,
                                              {x},
@@ -203,8 +224,8 @@ uint32_t build_matmul(struct builder *b, uint32_t x, struct matrix matrix) {
 uint32_t build_gate(struct builder *b, uint32_t x, struct matrix gate, struct matrix up) {
     struct op op = {
         .kind = OP_GATE, .inputs = {x}, .gate.activation = b->model->architecture->activation};
-    add_projection(b, gate, op.weights + GATE_MATRIX);
-    add_projection(b, up, op.weights + UP_MATRIX);
+    add_scaled(b, gate, &op, GATE_MATRIX);
+    add_scaled(b, up, &op, UP_MATRIX);
     return add_op(b, op);
 }
 
@@ -224,7 +245,7 @@ uint32_t build_experts(struct builder *b, uint32_t x, uint32_t routes,
                                 .is_fused = !stacks[1].name}};
     for (size_t i = 0; i < 3; i++)
         if (stacks[i].name)
-            add_projection(b, stacks[i], op.weights + 2 * i);
+            add_scaled(b, stacks[i], &op, 2 * i);
     return add_op(b, op);
 }
 

@@ -29,6 +29,9 @@ void builder_start_nextn(struct builder *builder);
 bool builder_has_trait(const struct builder *builder, enum trait trait);
 bool builder_has_tensor(const struct builder *builder, const char *name);
 
+/* An `.input_scale` only serves engines that round activations to 4 bits. */
+bool builder_ignores_tensor(const char *name);
+
 /* The part of a matrix that this share holds. */
 struct matrix {
     const char *name;

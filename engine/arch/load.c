@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/arch/architectures.h"
+#include "engine/arch/builder.h"
 #include "engine/arch/nextn.h"
 #include "engine/arch/subgraph.h"
 #include "kernels/delta.h"
@@ -35,7 +36,7 @@ static bool is_of_nextn_layer(const struct model *model, const char *name) {
 static bool may_go_unused(const struct model *model, const struct gguf_tensor *tensor) {
     const struct architecture *architecture = model->architecture;
     return tensor == model->embedding || model_is_rope_tensor(model, tensor->name) ||
-           is_of_nextn_layer(model, tensor->name) ||
+           is_of_nextn_layer(model, tensor->name) || builder_ignores_tensor(tensor->name) ||
            (architecture->unused_tensors &&
             fnmatch(architecture->unused_tensors, tensor->name, 0) == 0);
 }

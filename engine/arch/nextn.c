@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/arch/builder.h"
 #include "engine/arch/subgraph.h"
 #include "engine/model/spec.h"
 
@@ -92,7 +93,8 @@ static bool check_all_used(const struct model *model, const struct subgraph *sub
     for (const struct gguf_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         const bool is_copy = strstr(tensor->name, ".nextn.embed_tokens.") ||
                              strstr(tensor->name, ".nextn.shared_head_head.");
-        if (starts_with(tensor->name, block) && !is_copy && !is_read_by(subgraph, tensor))
+        if (starts_with(tensor->name, block) && !is_copy && !builder_ignores_tensor(tensor->name) &&
+            !is_read_by(subgraph, tensor))
             return fail(err, "tensor %s has no place in a %s model",
                         gguf_quote_text(tensor->name).text, model->info.architecture);
     }

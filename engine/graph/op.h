@@ -63,10 +63,14 @@ enum { DELTA_QUERIES, DELTA_KEYS, DELTA_VALUES, DELTA_BETAS, DELTA_ALPHAS };
 /* The places of weights. In OP_GATE and OP_EXPERTS, an optional bias follows each matrix. */
 enum { GATE_MATRIX = 0, UP_MATRIX = 2, DOWN_MATRIX = 4 };
 enum { DELTA_RATES, DELTA_BIASES };
+/* In those two and OP_MATMUL, a matrix may also have a scale, which multiplies its products before
+ * the bias. That is a vector with one number, or with one for each expert. */
+enum { FIRST_SCALE = 6 };
+#define SCALE_OF(matrix) (FIRST_SCALE + (matrix) / 2)
 
 enum modulation { MODULATE_SIGMOID, MODULATE_SILU };
 
-enum { MAX_OP_INPUTS = 5, MAX_OP_WEIGHTS = 6, MAX_OP_WORDS = 3 };
+enum { MAX_OP_INPUTS = 5, MAX_OP_WEIGHTS = 9, MAX_OP_WORDS = 3 };
 
 /* Every field is a 32-bit word, flags too, so that the parameters travel as `words`. */
 struct op {
@@ -125,6 +129,6 @@ struct op {
 };
 
 /* What a back end can do, or an operation needs: a bit for each kind, and these. */
-enum { FEATURE_FUSED_EXPERTS = OP_KIND_COUNT, FEATURE_COUNT };
+enum { FEATURE_FUSED_EXPERTS = OP_KIND_COUNT, FEATURE_SCALES, FEATURE_COUNT };
 #define FEATURE(number) (UINT64_C(1) << (number))
 #define ALL_FEATURES (FEATURE(FEATURE_COUNT) - 1)

@@ -51,8 +51,19 @@ static bool check_projection(const struct operands *o, size_t place, uint32_t n_
     return true;
 }
 
-static bool check_matmul(const struct operands *o, struct error *err) {
+static bool check_matrix_scales(const struct operands *o, uint32_t length, struct error *err) {
+    for (size_t i = FIRST_SCALE; i < MAX_OP_WEIGHTS; i++)
+        if (o->weights[i] && !is_vector(o->weights[i], length))
+            return fail(err, "a matrix's scale must be a vector of length %u", length);
+    return true;
+}
+
+static bool check_one_matrix(const struct operands *o, struct error *err) {
     return check_projection(o, 0, o->inputs[0]->width, err);
+}
+
+static bool check_matmul(const struct operands *o, struct error *err) {
+    return check_one_matrix(o, err) && check_matrix_scales(o, 1, err);
 }
 
 static bool check_gate_and_up(const struct operands *o, struct error *err) {
@@ -64,7 +75,7 @@ static bool check_gate_and_up(const struct operands *o, struct error *err) {
 
 static bool check_gate(const struct operands *o, struct error *err) {
     return check_choice("activation", o->op->gate.activation, ACTIVATION_COUNT, err) &&
-           check_gate_and_up(o, err);
+           check_gate_and_up(o, err) && check_matrix_scales(o, 1, err);
 }
 
 static bool check_route(const struct operands *o, struct error *err) {
@@ -84,7 +95,7 @@ static bool check_experts(const struct operands *o, struct error *err) {
     if (op->experts.is_fused && (op->weights[UP_MATRIX] || op->weights[UP_MATRIX + 1]))
         return fail(err, "it has too many weights");
     if (!check_choice("activation", op->experts.activation, ACTIVATION_COUNT, err) ||
-        !(op->experts.is_fused ? check_matmul : check_gate_and_up)(o, err))
+        !(op->experts.is_fused ? check_one_matrix : check_gate_and_up)(o, err))
         return false;
     const uint32_t n_stacked_rows = o->out->width;
     const uint32_t hidden_width = o->weights[DOWN_MATRIX] ? o->weights[DOWN_MATRIX]->n_cols : 1;
@@ -97,6 +108,8 @@ static bool check_experts(const struct operands *o, struct error *err) {
         return fail(err, "its matrices must stack the same experts, in whole groups of %d rows",
                     WEIGHT_ROW_ALIGNMENT);
     o->out->width = width;
+    if (!check_matrix_scales(o, n_held, err))
+        return false;
     return (uint64_t)op->experts.first + n_held <= MAX_EXPERTS ||
            fail(err, "it cannot hold %u experts from number %u on", n_held, op->experts.first);
 }
@@ -269,11 +282,16 @@ uint32_t operation_n_words(uint32_t kind) {
 
 uint64_t operation_features(const struct op *op) {
     const bool is_fused = op->kind == OP_EXPERTS && op->experts.is_fused;
-    return FEATURE(op->kind) | (is_fused ? FEATURE(FEATURE_FUSED_EXPERTS) : 0);
+    uint64_t features = FEATURE(op->kind) | (is_fused ? FEATURE(FEATURE_FUSED_EXPERTS) : 0);
+    for (size_t i = FIRST_SCALE; i < MAX_OP_WEIGHTS; i++)
+        features |= op->weights[i] != HANDLE_NONE ? FEATURE(FEATURE_SCALES) : 0;
+    return features;
 }
 
 const char *feature_name(uint32_t feature) {
-    return feature < OP_KIND_COUNT ? rules[feature].name : "fused experts";
+    return feature < OP_KIND_COUNT     ? rules[feature].name
+           : feature == FEATURE_SCALES ? "scaled matmul"
+                                       : "fused experts";
 }
 
 /* What is unknown stays NULL. */
@@ -302,6 +320,13 @@ static bool check_state(const struct operands *o, struct error *err) {
     return check_unpicked(o, err);
 }
 
+static bool takes_weight(const struct op *op, size_t place) {
+    if (place < FIRST_SCALE)
+        return place < rules[op->kind].max_weights;
+    const bool is_product = op->kind == OP_MATMUL || op->kind == OP_GATE || op->kind == OP_EXPERTS;
+    return is_product && op->weights[2 * (place - FIRST_SCALE)] != HANDLE_NONE;
+}
+
 static bool check_operands(const struct operands *o, struct error *err) {
     const struct op *op = o->op;
     for (size_t i = 0; i < MAX_OP_INPUTS; i++) {
@@ -312,7 +337,7 @@ static bool check_operands(const struct operands *o, struct error *err) {
             return fail(err, "its inputs differ in rows");
     }
     for (size_t i = 0; i < MAX_OP_WEIGHTS; i++) {
-        if (op->weights[i] != HANDLE_NONE && i >= rules[op->kind].max_weights)
+        if (op->weights[i] != HANDLE_NONE && !takes_weight(op, i))
             return fail(err, "it has too many weights");
         if (op->weights[i] != HANDLE_NONE && !o->weights[i])
             return fail(err, "weight %u is unknown or not fully written", op->weights[i]);

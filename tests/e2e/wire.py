@@ -7,7 +7,7 @@ from enum import IntEnum
 import zmq
 from workers import DEADLINE_S
 
-PROTOCOL = 5
+PROTOCOL = 6
 PART_BYTES = 128 << 10
 
 

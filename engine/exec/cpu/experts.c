@@ -155,24 +155,25 @@ static void multiply(struct experts_job *job, struct layer *layer) {
 /* The first two buffers hold the gate's inputs, and later the input and the result of `down`. */
 static void find_layers(struct experts_job *job, void *const *weights) {
     const bool is_fused = job->op->experts.is_fused;
-    void *const *gate = weights + GATE_MATRIX, *const *up = is_fused ? gate : weights + UP_MATRIX;
-    const struct cpu_weight *down = weights[DOWN_MATRIX];
-    const struct cpu_weight *matrices[] = {gate[0], up[0]};
+    struct factor gate = factor_at(weights, GATE_MATRIX), down = factor_at(weights, DOWN_MATRIX);
+    struct factor up = is_fused ? gate : factor_at(weights, UP_MATRIX);
     char *const *buffers = job->program->routed;
     const bool shares_inputs =
-        input_kind_for(matrices[0]->format) == input_kind_for(matrices[1]->format);
-    const size_t width = down->shape.n_cols;
-    job->gate = (struct layer){.factors = {{gate[0], gate[1], .inputs = buffers[1]},
-                                           {up[0], up[1], .inputs = buffers[shares_inputs],
-                                            .n_skipped_rows = is_fused ? width : 0}},
+        input_kind_for(gate.matrix->format) == input_kind_for(up.matrix->format);
+    const size_t width = down.matrix->shape.n_cols;
+    gate.inputs = buffers[1];
+    up.inputs = buffers[shares_inputs];
+    up.n_skipped_rows = is_fused ? width : 0;
+    down.inputs = buffers[0];
+    job->gate = (struct layer){.factors = {gate, up},
                                .out = (float *)buffers[2],
                                .width = width,
                                .expert_rows = is_fused ? 2 * width : width};
-    job->down = (struct layer){.factors = {{down, weights[DOWN_MATRIX + 1], .inputs = buffers[0]}},
+    job->down = (struct layer){.factors = {down},
                                .out = (float *)buffers[1],
                                .width = job->x.width,
                                .expert_rows = job->x.width};
-    job->n_held = down->shape.n_rows / job->x.width;
+    job->n_held = down.matrix->shape.n_rows / job->x.width;
 }
 
 uint32_t cpu_run_experts(struct cpu_program *program, uint32_t index) {

@@ -51,8 +51,9 @@ static void run_tile(const void *context, size_t index, void *scratch) {
     tile_run(job->program, &tile, scratch);
 }
 
-static struct factor find_factor(struct products_job *job, void *const *weights, bool is_exact) {
-    struct factor factor = {weights[0], .bias = weights[1]};
+static struct factor find_factor(struct products_job *job, void *const *weights, size_t place,
+                                 bool is_exact) {
+    struct factor factor = factor_at(weights, place);
     if (!factor.matrix)
         return factor;
     const enum input_kind kind = input_kind_for(factor.matrix->format);
@@ -69,10 +70,10 @@ static struct part find_part(struct products_job *job, uint32_t index) {
     const struct op *op = &job->program->source.segment->ops[index];
     void *const *weights = job->program->source.bindings[index].weights;
     const bool is_exact = op->kind == OP_MATMUL && op->matmul.is_exact;
-    struct part part = {
-        {find_factor(job, weights, is_exact), find_factor(job, weights + UP_MATRIX, is_exact)},
-        op->gate.activation,
-        .out = cpu_value(job->program, index + 1)};
+    struct part part = {{find_factor(job, weights, GATE_MATRIX, is_exact),
+                         find_factor(job, weights, UP_MATRIX, is_exact)},
+                        op->gate.activation,
+                        .out = cpu_value(job->program, index + 1)};
     const size_t n_tokens = part.out.n_rows, n_blocks = divide_up(n_tokens, PROMPT_MAX_TOKENS);
     part.block_tokens = divide_up(n_tokens, n_blocks);
     part.tile_rows = tile_choose_rows(job->program, part.factors,

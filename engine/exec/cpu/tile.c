@@ -44,6 +44,12 @@ static void multiply(const struct kernels *kernels, const struct tile *tile, siz
     else
         kernels->multiply[matrix->shape.format](&product);
 
+    if (factor->scale) { /* a tile lies within one expert */
+        const size_t rows_of_each = matrix->shape.n_rows / factor->scale->shape.n_cols;
+        const float scale = ((const float *)factor->scale->data)[first_row / rows_of_each];
+        for (size_t i = 0; i < tile->n_tokens * stride; i++)
+            product.out[i] *= scale;
+    }
     if (!factor->bias)
         return;
     const float *bias = (const float *)factor->bias->data + first_row;

@@ -4,11 +4,17 @@
 #include "engine/exec/cpu/program.h"
 
 struct factor {
-    const struct cpu_weight *matrix, *bias; /* the second is optional */
-    const char *inputs;                     /* from token 0 on, in the form that the kernel takes */
-    const struct prompt_kernel *prompt;     /* optional */
-    size_t n_skipped_rows;                  /* of the matrix and the bias, for all tiles */
+    const struct cpu_weight *matrix, *bias, *scale; /* the last two are optional */
+    const char *inputs;                 /* from token 0 on, in the form that the kernel takes */
+    const struct prompt_kernel *prompt; /* optional */
+    size_t n_skipped_rows;              /* of the matrix and the bias, for all tiles */
 };
+
+/* The matrix at a place among an operation's weights, with its bias and its scale. */
+static inline struct factor factor_at(void *const *weights, size_t place) {
+    return (struct factor){
+        .matrix = weights[place], .bias = weights[place + 1], .scale = weights[SCALE_OF(place)]};
+}
 
 struct tile {
     const struct factor *factors; /* two; the second has a matrix only in a gate */
