@@ -87,10 +87,10 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
 
 static void lists_longer_than_a_segment_holds_are_refused(void **state) {
     (void)state;
-    static uint32_t numbers[7];
+    static uint32_t numbers[10];
     static float frequencies[MAX_HEAD_SIZE / 2 + 1];
     Wire__Op *inputs = &(Wire__Op){.n_inputs = 6, .inputs = numbers};
-    Wire__Op *weights = &(Wire__Op){.n_weights = 7, .weights = numbers};
+    Wire__Op *weights = &(Wire__Op){.n_weights = 10, .weights = numbers};
     Wire__Op *words = &(Wire__Op){.kind = OP_NORM, .n_words = 2, .words = numbers};
     Wire__Rope *rope =
         &(Wire__Rope){.n_frequencies = COUNT_OF(frequencies), .frequencies = frequencies};
@@ -101,7 +101,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
         {{.n_ops = 1, .ops = &inputs}, "operation 0: 6 inputs"},
         {{.n_ops = 1, .ops = &words}, "operation 0: 2 parameters"},
         {{.n_ports = PORT_COUNT + 1}, "5 outputs"},
-        {{.n_ops = 1, .ops = &weights}, "operation 0: 7 weights"},
+        {{.n_ops = 1, .ops = &weights}, "operation 0: 10 weights"},
         {{.n_ropes = 1, .ropes = &rope}, "rope 0: 257 frequencies"},
         {{.n_ropes = MAX_ROPES + 1}, "5 ropes"},
         {{.n_ops = MAX_OPS + 1}, "16385 operations"},
