@@ -21,6 +21,7 @@ N_TEXTS, N_PHRASES, PHRASE_ATOMS = 100, 16, 10
 PRETOKENIZERS = (
     *("default", "gpt-2", "phi-2", "smollm", "qwen2", "deepseek-r1-qwen", "qwen35"),
     *("llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral", "lfm2", "dbrx"),
+    *("mpt", "starcoder", "refact", "falcon"),
 )
 
 # A few of each class of character that some pattern tells apart, and their near misses.

@@ -24,11 +24,26 @@ BPE = {"model": "gpt2", "pre": "gpt-2", "tokens": [*LETTERS.values(), "ab"], "me
 
 # The publishers' patterns, most of which llama.cpp only comes near.
 O200K = checkpoints.cased_words()["pattern"]["Regex"]
+SCRIPTS = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 PUBLISHED = {
     "qwen35": [checkpoints.marked_words()["pattern"]["Regex"]],
     "gpt-4o": [O200K],
     "llama4": [O200K],
+    "minimax-m2": [O200K],
+    "kimi-k2": [
+        r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(r"\n/]", r"\n]")
+    ],
+    "glm4": [checkpoints.words(r"\p{N}{1,3}")["pattern"]["Regex"]],
     "tekken": [O200K.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "").replace("{1,3}", "")],
+    "deepseek-coder": [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", SCRIPTS, r"\p{N}"],
+    "deepseek-llm": [
+        r"[\r\n]",
+        r"\s?[\p{Lu}\p{Ll}\p{Lt}]+",  # its long list of letters has all such in these texts
+        "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+        r"\s+$",
+        SCRIPTS,
+        r"\p{N}",
+    ],
     "deepseek-v3": [
         r"\p{N}{1,3}",
         "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
@@ -36,6 +51,7 @@ PUBLISHED = {
         r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     ],
 }
+PUBLISHED["joyai-llm"] = PUBLISHED["deepseek-v3"]
 
 
 def hugging_face(source):
@@ -71,9 +87,24 @@ def assert_published_ids(model, name):
         assert ids_of(model, text, "--no-bos") == list(map(int, line.split())), text
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gpt-2",
+        "llama-spm",
+        "deepseek-llm",
+        "deepseek-coder",
+        "falcon",
+        "mpt",
+        "starcoder",
+        "refact",
+    ],
+)
 def test_a_published_vocabulary_gives_every_published_id(name):
-    assert_published_ids(outside_data("vocab") / f"ggml-vocab-{name}.gguf", name)
+    path = outside_data("vocab") / f"ggml-vocab-{name}.gguf"
+    if not path.exists():
+        pytest.skip(f"$SHOAL_TEST_DATA has no vocab/{path.name}")
+    assert_published_ids(path, name)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +145,7 @@ def test_a_pretokenizer_with_cases_marks_or_symbols_cuts_where_its_publisher_doe
     source["model"] |= {
         "vocab": {text: i for i, text in enumerate(model.metadata["tokenizer.ggml.tokens"])},
         "merges": [merge.split() for merge in model.metadata["tokenizer.ggml.merges"]],
-        "ignore_merges": name == "tekken",
+        "ignore_merges": name in ("tekken", "kimi-k2", "glm4"),
     }
     model.metadata["tokenizer.ggml.add_bos_token"] = False
     reference, texts = hugging_face(json.dumps(source)), record_tokens.seeded_texts()
@@ -235,7 +266,9 @@ def test_the_text_must_come_from_one_place(flags):
     assert "exactly one of" in shoal("tokenize", "-m", "model.gguf", *flags, status=2).stderr
 
 
-@pytest.mark.parametrize("name", ["default", "smollm", "llama-bpe", "gpt-4o", "deepseek-v3"])
+@pytest.mark.parametrize(
+    "name", ["default", "smollm", "llama-bpe", "gpt-4o", "kimi-k2", "deepseek-llm", "deepseek-v3"]
+)
 def test_long_runs_of_one_class_lose_nothing(name):
     """A quadratic step would take hours here, and one that uses the stack would overflow it."""
     text = b"".join(unit * 200_000 + b"." for unit in (b" ", b"\n", b"A", b"ab", b"1", b"!"))
