@@ -34,7 +34,8 @@ from tooling import BUILD, ToolError, choose, markdown_table, positive, run_prog
 PROMPTS = Path(__file__).with_name("draft_prompts.json")
 N_CLIENTS, CONTEXT = 8, 8192
 MESSAGE_MS = 0.3  # a step's way to a worker and back, with the processor's time for it
-PACED_BASELINE_TOKENS = 12  # it is slow and steady, and a short answer only flatters it
+# One core without drafts is slow and steady, and a short answer only flatters it.
+ONE_CORE_BASELINE_TOKENS, PACED_BASELINE_TOKENS = 32, 10
 NONE: list[Word] = ["--spec-type", "none"]
 
 
@@ -46,6 +47,7 @@ class Comparison:
     rows: dict[str, int]
     n_clients: int = 1
     baseline_tokens: int = sys.maxsize
+    is_peer: bool = False  # it has texts of its own, and takes only the first temperature
 
 
 class Rig:
@@ -91,7 +93,8 @@ class Rig:
             for flags in (["none"], ["ngram-simple"], ["draft-simple", *self.draft])
         )
         name = "llama.cpp over itself, with"
-        return Comparison(plain, {f"{name} lookup": lookup, f"{name} the draft model": drafted})
+        rows = {f"{name} lookup": lookup, f"{name} the draft model": drafted}
+        return Comparison(plain, rows, is_peer=True)
 
     def two_workers(self, stack: ExitStack) -> Comparison:
         worker = self.args.build / "worker" / "rpc-server"
@@ -99,7 +102,8 @@ class Rig:
         cluster = self.workers(stack, [[*on_core(host), worker] for host in (1, 2)])
         split = self.serve(stack, "-t", 1, *cluster, *self.draft)
         baseline = self.serve(stack, "-t", 1, *NONE)
-        return Comparison(baseline, {"two 1-core workers at 1 Gbit, layer split": split})
+        rows = {"two 1-core workers at 1 Gbit, layer split": split}
+        return Comparison(baseline, rows, baseline_tokens=ONE_CORE_BASELINE_TOKENS)
 
     def paced(self, stack: ExitStack, n_nodes: int) -> Comparison:
         factor = max(2, math.ceil((n_nodes + 1) / len(os.sched_getaffinity(0))))
@@ -161,9 +165,12 @@ def speed(answers: list[Answer]) -> float:
 
 
 def compare_group(
-    setup: Comparison, prompts: list[str], n_tokens: int, heat: float
+    setup: Comparison, prompts: list[str], n_tokens: int, heat: float, whole: list[str]
 ) -> Iterator[tuple[str, float, int]]:
-    """Each row's ratio, and how many of its texts differ from the baseline's."""
+    """Each row's ratio, and how many of its texts differ from the baseline's.
+
+    `whole` keeps the texts of a baseline that gave them in full, for one that only begins them.
+    """
     answers: dict[int, list[Answer]] = defaultdict(list)
     n_plain = min(n_tokens, setup.baseline_tokens)
     for first in range(0, len(prompts), setup.n_clients):
@@ -176,12 +183,14 @@ def compare_group(
             most = n_plain if port == setup.baseline else n_tokens
             answers[port] += answer_at_once(port, most, heat, wave)
     plain = answers[setup.baseline]
+    if n_plain == n_tokens:
+        whole[:] = [each.text for each in plain]
     for name, port in setup.rows.items():
         n_changed = sum(
-            own.text != other.text
-            if n_plain == n_tokens
-            else not own.text.startswith(other.text.rstrip("\ufffd"))
-            for own, other in zip(answers[port], plain, strict=True)
+            own.text != whole[i]
+            if whole
+            else not own.text.startswith(plain[i].text.rstrip("\ufffd"))
+            for i, own in enumerate(answers[port])
         )
         yield name, speed(answers[port]) / speed(plain), n_changed
 
@@ -191,18 +200,26 @@ def compare(args: argparse.Namespace, stack: ExitStack) -> str:
     cells = [(heat, group) for heat in args.temperatures for group in groups]
     ratios: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(lambda: defaultdict(list))
     changed: dict[str, int] = defaultdict(int)
+    texts: dict[tuple[float, str], list[str]] = defaultdict(list)
     rig = Rig(args, stack)
     for start in (start for name, start in SETUPS.items() if name in args.rows):
         with ExitStack() as running:
             setup = start(rig, running)
-            for heat, group in cells * args.rounds:
-                for name, ratio, count in compare_group(setup, groups[group], args.tokens, heat):
+            for heat, group in (cells[: len(groups)] if setup.is_peer else cells) * args.rounds:
+                whole = [] if setup.is_peer else texts[heat, group]
+                for name, ratio, count in compare_group(
+                    setup, groups[group], args.tokens, heat, whole
+                ):
                     print(f"{name}; {group} at {heat:g}: {ratio:.2f}", file=sys.stderr)
                     ratios[name][heat, group].append(ratio)
                     changed[name] += count
     head = ["set-up", *(f"{group} at {heat:g}" for heat, group in cells), "changed texts"]
     lines = [
-        [name, *(f"{statistics.median(row[cell]):.2f}" for cell in cells), str(changed[name])]
+        [
+            name,
+            *(f"{statistics.median(row[c]):.2f}" if row[c] else "" for c in cells),
+            str(changed[name]),
+        ]
         for name, row in ratios.items()
     ]
     return markdown_table(head, lines)
