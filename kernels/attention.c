@@ -32,7 +32,7 @@ static void score(const struct attention *a, const struct attention_span *span) 
         page_multiply_keys(&a->page, &read,
                            (struct product){
                                .inputs = span->queries,
-                               .input_stride = a->page.head_size * sizeof(float),
+                               .input_stride = a->page.keys.size * sizeof(float),
                                .n_tokens = span->n_rows * a->n_heads,
                                .out = span->scores + first,
                                .out_stride = SPAN_TOKENS,
@@ -69,8 +69,8 @@ void attention_run_span(const struct attention *a, const struct attention_span *
         const size_t n = end_of(span, query / a->n_heads) - start;
         float *scores = span->scores + query * SPAN_TOKENS + start;
         float *sums = span->partials + query * attention_partial_floats(a);
-        float *totals = sums + a->page.head_size;
-        memset(sums, 0, a->page.head_size * sizeof *sums);
+        float *totals = sums + a->page.values.size;
+        memset(sums, 0, a->page.values.size * sizeof *sums);
         totals[LARGEST_SCORE] = a->page.kernels->largest(scores, n);
         totals[TOTAL_WEIGHT] =
             a->page.kernels->sum_exp(scores, n, totals[LARGEST_SCORE], a->scale, scores);
@@ -88,12 +88,12 @@ void attention_run_span(const struct attention *a, const struct attention_span *
 }
 
 void attention_merge(const struct attention *a, float *partial, const float *next) {
-    float *totals = partial + a->page.head_size;
-    const float *next_totals = next + a->page.head_size;
+    float *totals = partial + a->page.values.size;
+    const float *next_totals = next + a->page.values.size;
     const float gap = (next_totals[LARGEST_SCORE] - totals[LARGEST_SCORE]) * a->scale;
     const float decay = elementary_exp(-fabsf(gap));
     const float keep = gap > 0 ? decay : 1, take = gap > 0 ? 1 : decay;
-    for (size_t i = 0; i < a->page.head_size; i++)
+    for (size_t i = 0; i < a->page.values.size; i++)
         partial[i] = partial[i] * keep + next[i] * take;
     totals[TOTAL_WEIGHT] = totals[TOTAL_WEIGHT] * keep + next_totals[TOTAL_WEIGHT] * take;
     if (gap > 0)
@@ -101,9 +101,10 @@ void attention_merge(const struct attention *a, float *partial, const float *nex
 }
 
 void attention_finish(const struct attention *a, const float *partial, float sink, float *out) {
-    const float *totals = partial + a->page.head_size;
+    const float *totals = partial + a->page.values.size;
     const float sunk = elementary_exp(sink - totals[LARGEST_SCORE] * a->scale);
     const float share = 1 / (totals[TOTAL_WEIGHT] + sunk);
-    for (size_t i = 0; i < a->page.head_size; i++)
+    for (size_t i = 0; i < a->page.values.size; i++)
         out[i] = partial[i] * share;
+    page_change_basis(&a->page.values, out);
 }

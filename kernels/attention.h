@@ -15,9 +15,9 @@ struct attention {
     size_t window;  /* the most positions that a query sees; 0: no limit */
 };
 
-/* A query's result so far: `head_size` weighted sums, then its largest score and total weight. */
+/* A query's result so far: a weighted sum of values, then its largest score and total weight. */
 static inline size_t attention_partial_floats(const struct attention *attention) {
-    return attention->page.head_size + GROUP_ROWS; /* padded to whole cache lines */
+    return attention->page.values.size + GROUP_ROWS; /* padded to whole cache lines */
 }
 
 /* Of `n` positions that end at a query's own, those that lie before its window. */
@@ -29,11 +29,11 @@ static inline size_t attention_n_passed(const struct attention *attention, size_
 struct attention_span {
     const void *pages[SPAN_PAGES]; /* those that hold visible positions */
     const void *next_page;         /* optional: the first of the span that will be run next */
-    const float *queries;          /* [n_rows][n_heads][head_size] */
+    const float *queries;          /* [n_rows][n_heads], in the keys' basis */
     size_t n_rows;
     size_t n_visible; /* to the first row, but for the window; perhaps past the span. It rises. */
     float *scores;    /* scratch: [n_rows][n_heads][SPAN_TOKENS] */
-    float *widened;   /* scratch: [KV_PAGE_TOKENS][head_size] */
+    float *widened;   /* scratch: KV_PAGE_TOKENS keys, or as many values */
     float *partials;  /* the result: [n_rows][n_heads] */
 };
 

@@ -50,6 +50,11 @@ struct kernels {
     /* Columns of GROUP_ROWS quants as floats, with a scale for each row or for each column. */
     void (*scale_rows)(const int8_t *quants, size_t n_cols, const float *scales, float *out);
     void (*scale_columns)(const int8_t *quants, size_t n_cols, const float *scales, float *out);
+    /* The same for bytes that hold two signed quants each. */
+    void (*scale_nibble_rows)(const int8_t *pairs, size_t n_cols, const float *scales, float *low,
+                              float *high);
+    void (*scale_nibble_columns)(const int8_t *pairs, size_t n_cols, const float *scales,
+                                 float *low, float *high);
 
     /* out = x / sqrt(mean(x^2) + epsilon) * weight */
     void (*norm)(const float *x, const float *weight, size_t n, float epsilon, float *out);

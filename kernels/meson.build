@@ -74,6 +74,7 @@ kernels_lib = static_library(
         'format.c',
         'kernels.c',
         'narrow.c',
+        'nibbles.c',
         'packed.c',
         'page.c',
         'rope.c',

@@ -3,69 +3,132 @@
 #include <string.h>
 
 #include "kernels/half.h"
+#include "kernels/nibbles.h"
 
-enum { BLOCK = 32, LINE_BYTES = 64 };
+enum { BLOCK = NIBBLES_BLOCK, LINE_BYTES = 64 };
 
-static size_t value_bytes(const struct page_shape *shape) {
-    return format_is_quantised(shape->format) ? 1 : shape->format->block_bytes;
+static bool has_nibbles(const struct page_side *side) {
+    return side->format->block_bytes == sizeof(uint16_t) + BLOCK / 2;
 }
 
-/* In bytes: the scales of one block of dimensions, for each slot's key or each slot's value. */
-static size_t scales_at(const struct page_shape *shape, bool of_values, size_t dimension) {
-    const size_t index = (of_values * shape->head_size + dimension) / BLOCK;
-    return (2 * shape->head_size + index * sizeof(uint16_t)) * KV_PAGE_TOKENS;
+/* What so many of a side's numbers take, without their scales. */
+static size_t plain_bytes(const struct page_side *side, size_t n) {
+    return !format_is_quantised(side->format) ? n * side->format->block_bytes
+           : has_nibbles(side)                ? n / 2
+                                              : n;
 }
 
-/* Puts a run of GROUP_ROWS dimensions, of `size` bytes each, in their places. */
-static inline void place(const struct page_shape *shape, char *page, size_t slot, size_t first,
-                         const void *key, const void *value, size_t size) {
-    const size_t lane = slot % GROUP_ROWS;
-    char *keys = page + ((slot - lane) * shape->head_size + first * GROUP_ROWS + lane) * size;
-    for (size_t i = 0; i < GROUP_ROWS; i++)
-        memcpy(keys + i * GROUP_ROWS * size, (const char *)key + i * size, size);
-    memcpy(page + ((shape->head_size + first) * KV_PAGE_TOKENS + slot * GROUP_ROWS) * size, value,
-           GROUP_ROWS * size);
+/* In bytes: each slot's scale for the block that has that dimension. */
+static size_t scales_at(const struct page_side *side, size_t dimension) {
+    return (plain_bytes(side, side->size) + dimension / BLOCK * sizeof(uint16_t)) * KV_PAGE_TOKENS;
 }
 
-static void store_quantised(const struct page_shape *shape, char *page, size_t slot,
-                            const float *key, const float *value) {
-    for (size_t first = 0; first < shape->head_size; first += BLOCK) {
-        struct input_32 blocks[2];
-        shape->kernels->quantise[INPUT_32](key + first, BLOCK, &blocks[0]);
-        shape->kernels->quantise[INPUT_32](value + first, BLOCK, &blocks[1]);
-        for (size_t i = 0; i < BLOCK; i += GROUP_ROWS)
-            place(shape, page, slot, first + i, blocks[0].quants + i, blocks[1].quants + i, 1);
-        for (int is_value = 0; is_value < 2; is_value++)
-            ((uint16_t *)(page + scales_at(shape, is_value, first)))[slot] =
-                half_from_float(blocks[is_value].d);
-    }
+void page_change_basis(const struct page_side *side, float *x) {
+    if (has_nibbles(side))
+        nibbles_spread(x, side->size);
 }
 
-void page_store(const struct page_shape *shape, void *page, size_t slot, const float *key,
-                const float *value) {
-    if (format_is_quantised(shape->format)) {
-        store_quantised(shape, page, slot, key, value);
+/* One slot's key or value. It is stored as `n_items` floats, halves or bytes. */
+struct place {
+    char *side;
+    size_t slot, n_items;
+    bool is_value;
+};
+
+/* Puts GROUP_ROWS items of `size` bytes each in their places, from item `first` on. */
+static inline void put(const struct place *place, size_t first, const void *items, size_t size) {
+    const size_t slot = place->slot, lane = slot % GROUP_ROWS;
+    if (place->is_value) {
+        memcpy(place->side + (first * KV_PAGE_TOKENS + slot * GROUP_ROWS) * size, items,
+               GROUP_ROWS * size);
         return;
     }
-    for (size_t first = 0; first < shape->head_size; first += GROUP_ROWS)
-        if (shape->format->block_bytes == sizeof(float)) {
-            place(shape, page, slot, first, key + first, value + first, sizeof(float));
+    char *keys = place->side + ((slot - lane) * place->n_items + first * GROUP_ROWS + lane) * size;
+    for (size_t i = 0; i < GROUP_ROWS; i++)
+        memcpy(keys + i * GROUP_ROWS * size, (const char *)items + i * size, size);
+}
+
+static void put_scale(const struct page_side *side, const struct place *place, size_t dimension,
+                      float scale) {
+    ((uint16_t *)(place->side + scales_at(side, dimension)))[place->slot] = half_from_float(scale);
+}
+
+static const float *sum_queries(const struct page_entry *entry, size_t size, float *sum) {
+    memcpy(sum, entry->queries, size * sizeof *sum);
+    for (size_t query = 1; query < entry->n_queries; query++)
+        for (size_t i = 0; i < size; i++)
+            sum[i] += entry->queries[query * size + i];
+    nibbles_spread(sum, size);
+    return sum;
+}
+
+static void store_nibbles(const struct page_side *side, struct place place,
+                          const struct page_entry *entry, float *scratch) {
+    const float *x = place.is_value ? entry->value : entry->key;
+    const float *probe =
+        place.is_value ? NULL : sum_queries(entry, side->size, scratch + side->size);
+    place.n_items /= 2;
+    nibbles_spread(memcpy(scratch, x, side->size * sizeof *x), side->size);
+    for (size_t first = 0; first < side->size; first += BLOCK) {
+        uint8_t pairs[BLOCK / 2];
+        put_scale(side, &place, first,
+                  nibbles_round(scratch + first, probe ? probe + first : NULL, pairs));
+        put(&place, first / 2, pairs, 1);
+    }
+}
+
+static void store_bytes(const struct kernels *kernels, const struct page_side *side,
+                        struct place place, const float *x) {
+    for (size_t first = 0; first < side->size; first += BLOCK) {
+        struct input_32 block;
+        kernels->quantise[INPUT_32](x + first, BLOCK, &block);
+        for (size_t i = 0; i < BLOCK; i += GROUP_ROWS)
+            put(&place, first + i, block.quants + i, 1);
+        put_scale(side, &place, first, block.d);
+    }
+}
+
+static void store_floats(const struct kernels *kernels, const struct page_side *side,
+                         struct place place, const float *x) {
+    for (size_t first = 0; first < side->size; first += GROUP_ROWS)
+        if (side->format->block_bytes == sizeof(float)) {
+            put(&place, first, x + first, sizeof(float));
         } else {
-            uint16_t halves[2][GROUP_ROWS];
-            shape->kernels->to_halves(key + first, GROUP_ROWS, halves[0]);
-            shape->kernels->to_halves(value + first, GROUP_ROWS, halves[1]);
-            place(shape, page, slot, first, halves[0], halves[1], sizeof(uint16_t));
+            uint16_t halves[GROUP_ROWS];
+            kernels->to_halves(x + first, GROUP_ROWS, halves);
+            put(&place, first, halves, sizeof(uint16_t));
         }
 }
 
-const void *page_values(const struct page_shape *shape, const void *page) {
-    return (const char *)page + KV_PAGE_TOKENS * shape->head_size * value_bytes(shape);
+void page_store(const struct page_shape *shape, void *page, size_t slot,
+                const struct page_entry *entry, float *scratch) {
+    for (int is_value = 0; is_value < 2; is_value++) {
+        const struct page_side *side = is_value ? &shape->values : &shape->keys;
+        const float *x = is_value ? entry->value : entry->key;
+        const struct place place = {.side = is_value ? (char *)page_values(shape, page) : page,
+                                    .slot = slot,
+                                    .n_items = side->size,
+                                    .is_value = is_value};
+        if (!format_is_quantised(side->format))
+            store_floats(shape->kernels, side, place, x);
+        else if (has_nibbles(side))
+            store_nibbles(side, place, entry, scratch);
+        else
+            store_bytes(shape->kernels, side, place, x);
+    }
 }
 
-static void read_scales(const struct page_shape *shape, const char *page, bool of_values,
-                        size_t dimension, float *scales) {
-    shape->kernels->widen[FORMAT_F16](page + scales_at(shape, of_values, dimension),
-                                      KV_PAGE_TOKENS / GROUP_ROWS, scales, GROUP_ROWS);
+const void *page_values(const struct page_shape *shape, const void *page) {
+    /* This is format_bytes, without a division by a variable. */
+    const struct format *format = shape->keys.format;
+    const size_t n = KV_PAGE_TOKENS * shape->keys.size;
+    return (const char *)page + (format_is_quantised(format) ? n / BLOCK : n) * format->block_bytes;
+}
+
+static void read_scales(const struct kernels *kernels, const struct page_side *side,
+                        const int8_t *quants, size_t dimension, float *scales) {
+    kernels->widen[FORMAT_F16](quants + scales_at(side, dimension), KV_PAGE_TOKENS / GROUP_ROWS,
+                               scales, GROUP_ROWS);
 }
 
 static void fetch(const char *next, size_t at, size_t bytes) {
@@ -74,58 +137,75 @@ static void fetch(const char *next, size_t at, size_t bytes) {
 }
 
 static void widen_keys(const struct page_shape *shape, const struct page_read *read) {
-    for (size_t first = 0; first < shape->head_size; first += BLOCK) {
+    const struct page_side *side = &shape->keys;
+    const int8_t *quants = read->page;
+    for (size_t first = 0; first < side->size; first += BLOCK) {
         float scales[KV_PAGE_TOKENS];
-        read_scales(shape, read->page, false, first, scales);
+        read_scales(shape->kernels, side, quants, first, scales);
         for (size_t slot = 0; slot < read->n_slots; slot += GROUP_ROWS) {
-            const size_t at = slot * shape->head_size + first * GROUP_ROWS;
-            fetch(read->next, at, (size_t)BLOCK * GROUP_ROWS);
-            shape->kernels->scale_rows((const int8_t *)read->page + at, BLOCK, scales + slot,
-                                       read->scratch + at);
+            const size_t at = slot * side->size + first * GROUP_ROWS;
+            float *out = read->scratch + at;
+            fetch(read->next, plain_bytes(side, at), plain_bytes(side, (size_t)BLOCK * GROUP_ROWS));
+            if (has_nibbles(side))
+                shape->kernels->scale_nibble_rows(quants + at / 2, BLOCK / 2, scales + slot, out,
+                                                  out + (size_t)BLOCK / 2 * GROUP_ROWS);
+            else
+                shape->kernels->scale_rows(quants + at, BLOCK, scales + slot, out);
         }
     }
 }
 
 static void widen_values(const struct page_shape *shape, const struct page_read *read) {
+    const struct page_side *side = &shape->values;
     const int8_t *quants = page_values(shape, read->page);
-    for (size_t first = 0; first < shape->head_size; first += BLOCK) {
+    const size_t n_skipped = read->first_slot * GROUP_ROWS;
+    const size_t n_rows_at_once = has_nibbles(side) ? BLOCK : GROUP_ROWS;
+    for (size_t first = 0; first < side->size; first += BLOCK) {
         float scales[KV_PAGE_TOKENS];
-        read_scales(shape, read->page, true, first, scales);
-        for (size_t row = first; row < first + BLOCK; row += GROUP_ROWS) {
-            const size_t at = row * KV_PAGE_TOKENS + read->first_slot * GROUP_ROWS;
+        read_scales(shape->kernels, side, quants, first, scales);
+        for (size_t row = first; row < first + BLOCK; row += n_rows_at_once) {
+            const size_t at = plain_bytes(side, row * KV_PAGE_TOKENS) + n_skipped;
+            float *out = read->scratch + row * KV_PAGE_TOKENS + n_skipped;
             fetch(read->next, at, read->n_slots * GROUP_ROWS);
-            shape->kernels->scale_columns(quants + at, read->n_slots, scales + read->first_slot,
-                                          read->scratch + at);
+            if (has_nibbles(side))
+                shape->kernels->scale_nibble_columns(quants + at, read->n_slots,
+                                                     scales + read->first_slot, out,
+                                                     out + (size_t)GROUP_ROWS * KV_PAGE_TOKENS);
+            else
+                shape->kernels->scale_columns(quants + at, read->n_slots, scales + read->first_slot,
+                                              out);
         }
     }
 }
 
-/* `stored` has `n_cols` columns. A quantised page has been widened into the scratch. */
-static void multiply(const struct page_shape *shape, const struct page_read *read,
-                     const char *stored, size_t n_cols, struct product *product) {
-    const bool is_widened = format_is_quantised(shape->format);
-    const struct format *format = is_widened ? format_get(FORMAT_F32) : shape->format;
+/* `stored` has `n_cols` columns. A quantised side has been widened into the scratch. */
+static void multiply(const struct kernels *kernels, const struct format *stored_format,
+                     const struct page_read *read, const char *stored, size_t n_cols,
+                     struct product *product) {
+    const bool is_widened = format_is_quantised(stored_format);
+    const struct format *format = is_widened ? format_get(FORMAT_F32) : stored_format;
     const char *weights = is_widened ? (const char *)read->scratch : stored;
     product->weights = weights + packed_group_bytes(format, read->first_slot);
     product->ahead = is_widened || !read->next ? weights : read->next;
     product->group_stride = packed_group_bytes(format, n_cols);
-    shape->kernels->multiply[format_id(format)](product);
+    kernels->multiply[format_id(format)](product);
 }
 
 void page_multiply_keys(const struct page_shape *shape, const struct page_read *read,
                         struct product product) {
-    if (format_is_quantised(shape->format))
+    if (format_is_quantised(shape->keys.format))
         widen_keys(shape, read);
     product.n_groups = (read->n_slots + GROUP_ROWS - 1) / GROUP_ROWS;
-    product.n_cols = shape->head_size;
-    multiply(shape, read, read->page, shape->head_size, &product);
+    product.n_cols = shape->keys.size;
+    multiply(shape->kernels, shape->keys.format, read, read->page, shape->keys.size, &product);
 }
 
 void page_multiply_values(const struct page_shape *shape, const struct page_read *read,
                           struct product product) {
-    if (format_is_quantised(shape->format))
+    if (format_is_quantised(shape->values.format))
         widen_values(shape, read);
-    product.n_groups = shape->head_size / GROUP_ROWS;
+    product.n_groups = shape->values.size / GROUP_ROWS;
     product.n_cols = read->n_slots;
-    multiply(shape, read, page_values(shape, read->page), KV_PAGE_TOKENS, &product);
+    multiply(shape->kernels, shape->values.format, read, page_values(shape, read->page),
+             KV_PAGE_TOKENS, &product);
 }

@@ -77,7 +77,8 @@ void encode_add_state(struct message *message, struct ticket ticket, uint32_t ha
     Wire__AddState wire = WIRE__ADD_STATE__INIT;
     wire.handle = handle;
     wire.kind = shape->kind;
-    wire.format = shape->format;
+    wire.key_format = shape->formats.keys;
+    wire.value_format = shape->formats.values;
     wire.n_heads = shape->n_heads;
     wire.key_size = shape->key_size;
     wire.value_size = shape->value_size;
@@ -99,7 +100,7 @@ void encode_release(struct message *message, struct ticket ticket, const uint32_
 
 struct state_shape decode_state_shape(const Wire__AddState *wire) {
     return (struct state_shape){.kind = wire->kind,
-                                .format = wire->format,
+                                .formats = {.keys = wire->key_format, .values = wire->value_format},
                                 .n_heads = wire->n_heads,
                                 .key_size = wire->key_size,
                                 .value_size = wire->value_size,

@@ -291,7 +291,7 @@ uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uin
                     .inputs = {queries, keys, values},
                     .attention = {.scale = spec->score_scale, .window = spec->window}};
     op.state = add_state(b, (struct state_shape){.kind = has_rings ? STATE_RING : STATE_PAGED,
-                                                 .format = b->cache_format,
+                                                 .formats = b->cache,
                                                  .n_heads = kv_heads.count,
                                                  .key_size = spec->head_size,
                                                  .value_size = spec->head_size});
@@ -304,7 +304,7 @@ uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uin
 static uint32_t add_slots(struct builder *b, uint32_t n_heads, uint32_t key_size,
                           uint32_t value_size) {
     return add_state(b, (struct state_shape){.kind = STATE_RECURRENT,
-                                             .format = FORMAT_F32,
+                                             .formats = {FORMAT_F32, FORMAT_F32},
                                              .n_heads = n_heads,
                                              .key_size = key_size,
                                              .value_size = value_size});

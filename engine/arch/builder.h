@@ -18,7 +18,8 @@ struct builder {
 
     struct subgraph *subgraph;
     struct buffer ops, axes; /* an axis for each operation */
-    uint32_t cache_format, next_weight, next_state;
+    struct cache_formats cache;
+    uint32_t next_weight, next_state;
     bool failed;
     struct error *err;
 };

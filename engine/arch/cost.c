@@ -4,25 +4,25 @@
 
 #include "engine/arch/subgraph.h"
 
-bool layer_cost_find(const struct model *model, uint32_t layer, uint32_t cache_format,
+bool layer_cost_find(const struct model *model, uint32_t layer, struct cache_formats cache,
                      bool has_rings, struct layer_cost *cost, struct error *err) {
     const bool is_output = layer == model_info(model)->n_layers;
     const struct share share = {.layers = {layer, !is_output}, .has_output = is_output};
     struct segment_limits limits = SMALLEST_LIMITS;
     limits.n_ring_pages = has_rings;
     struct subgraph subgraph;
-    const bool ok = subgraph_init(&subgraph, model, &share, &limits, cache_format, err);
+    const bool ok = subgraph_init(&subgraph, model, &share, &limits, cache, err);
     memcpy(cost->parts, subgraph.costs, sizeof cost->parts);
     subgraph_clear(&subgraph);
     return ok;
 }
 
-bool nextn_cost_find(const struct model *model, uint32_t cache_format, struct layer_cost *cost,
+bool nextn_cost_find(const struct model *model, struct cache_formats cache, struct layer_cost *cost,
                      struct error *err) {
     const struct share share = {
         .layers = {model_info(model)->n_layers, 0}, .has_output = true, .feeds_nextn = true};
     struct subgraph subgraph;
-    const bool ok = subgraph_init(&subgraph, model, &share, &SMALLEST_LIMITS, cache_format, err);
+    const bool ok = subgraph_init(&subgraph, model, &share, &SMALLEST_LIMITS, cache, err);
     if (ok)
         memcpy(cost->parts, subgraph.nextn->costs, sizeof cost->parts);
     cost->parts[AXIS_VOCABULARY] = (struct op_cost){0};

@@ -11,9 +11,10 @@ struct layer_cost {
 };
 
 /* `layer` is n_layers for the output. With `has_rings`, a windowed layer keeps rings. */
-MUST_CHECK bool layer_cost_find(const struct model *model, uint32_t layer, uint32_t cache_format,
-                                bool has_rings, struct layer_cost *cost, struct error *err);
+MUST_CHECK bool layer_cost_find(const struct model *model, uint32_t layer,
+                                struct cache_formats cache, bool has_rings, struct layer_cost *cost,
+                                struct error *err);
 
 /* Of the model's nextn head, without the output matrix that it shares. */
-MUST_CHECK bool nextn_cost_find(const struct model *model, uint32_t cache_format,
+MUST_CHECK bool nextn_cost_find(const struct model *model, struct cache_formats cache,
                                 struct layer_cost *cost, struct error *err);

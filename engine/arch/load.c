@@ -62,8 +62,9 @@ static bool check_all_used(const struct model *model, const struct buffer *weigh
 static bool check_graph(const struct model *model, struct error *err) {
     const struct share whole = {.layers = {0, model->info.n_layers}, .has_output = true};
     struct subgraph subgraph;
-    const bool ok = subgraph_init(&subgraph, model, &whole, &SMALLEST_LIMITS, FORMAT_F16, err) &&
-                    check_all_used(model, &subgraph.weights, err);
+    const bool ok =
+        subgraph_init(&subgraph, model, &whole, &SMALLEST_LIMITS, CACHE_OF(FORMAT_F16), err) &&
+        check_all_used(model, &subgraph.weights, err);
     subgraph_clear(&subgraph);
     return ok;
 }

@@ -105,8 +105,9 @@ static bool check_graph(const struct model *model, struct error *err) {
     const struct share output = {
         .layers = {model->info.n_layers, 0}, .has_output = true, .feeds_nextn = true};
     struct subgraph subgraph;
-    const bool ok = subgraph_init(&subgraph, model, &output, &SMALLEST_LIMITS, FORMAT_F16, err) &&
-                    check_all_used(model, &subgraph, err);
+    const bool ok =
+        subgraph_init(&subgraph, model, &output, &SMALLEST_LIMITS, CACHE_OF(FORMAT_F16), err) &&
+        check_all_used(model, &subgraph, err);
     subgraph_clear(&subgraph);
     return ok;
 }

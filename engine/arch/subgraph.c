@@ -158,12 +158,10 @@ static bool adopt_nextn(struct subgraph *subgraph, struct error *err) {
 }
 
 bool subgraph_init(struct subgraph *subgraph, const struct model *model, const struct share *share,
-                   const struct segment_limits *limits, uint32_t cache_format, struct error *err) {
-    struct builder builder = {.model = model,
-                              .share = share,
-                              .subgraph = subgraph,
-                              .cache_format = cache_format,
-                              .err = err};
+                   const struct segment_limits *limits, struct cache_formats cache,
+                   struct error *err) {
+    struct builder builder = {
+        .model = model, .share = share, .subgraph = subgraph, .cache = cache, .err = err};
     if (!build(builder, limits, build_share))
         return false;
     if (!share->feeds_nextn || !share->has_output)

@@ -41,7 +41,7 @@ uint32_t subgraph_ring_pages(const struct model *model, uint32_t max_step_rows);
 /* The subgraph borrows from the model's file. Clear it even if this fails. */
 MUST_CHECK bool subgraph_init(struct subgraph *subgraph, const struct model *model,
                               const struct share *share, const struct segment_limits *limits,
-                              uint32_t cache_format, struct error *err);
+                              struct cache_formats cache, struct error *err);
 void subgraph_clear(struct subgraph *subgraph);
 
 /* How many of its layers end before that value. */

@@ -216,10 +216,13 @@ static struct op_binding bind_op(const struct executor *executor, const struct o
     return binding;
 }
 
-static bool check_support(const struct backend *backend, const struct segment *segment,
+static bool check_support(const struct executor *executor, const struct segment *segment,
                           struct error *err) {
+    const struct backend *backend = executor->backend;
     for (uint32_t i = 0; i < segment->n_ops; i++) {
-        const uint64_t lacking = operation_features(&segment->ops[i]) & ~backend->info.features;
+        const struct op *op = &segment->ops[i];
+        const uint64_t lacking =
+            operation_features(op, find_state_shape(executor, op->state)) & ~backend->info.features;
         if (lacking)
             return fail(err, "%s cannot run operation %u (%s)", backend->info.name, i,
                         feature_name((uint32_t)__builtin_ctzll(lacking)));
@@ -232,7 +235,7 @@ static bool load_segment(struct executor *executor, struct loaded_segment *loade
     const struct shape_source shapes = {
         .weight = find_weight_shape, .state = find_state_shape, .context = executor};
     if (!layout_init(&loaded->layout, segment, &shapes, err) ||
-        !check_support(executor->backend, segment, err) ||
+        !check_support(executor, segment, err) ||
         !make_room(executor, loaded->layout.work_bytes, err))
         return false;
     loaded->segment = *segment;

@@ -72,7 +72,7 @@ static uint32_t add_experts(struct segment *segment) {
 static bool add_slots(struct executor *executor, uint32_t handle, struct state_shape shape,
                       struct error *err) {
     shape.kind = STATE_RECURRENT;
-    shape.format = FORMAT_F32;
+    shape.formats = CACHE_OF(FORMAT_F32);
     shape.n_blocks = N_SLOTS;
     return executor_add_state(executor, handle, &shape, err);
 }
@@ -148,7 +148,7 @@ static bool build(struct executor *executor, struct trial *trial, struct error *
     segment.outputs[PORT_RESIDUAL] =
         add_op(&segment, (struct op){.kind = OP_ADD, .inputs = {sum, mixed}});
     const struct state_shape cache = {.kind = STATE_PAGED,
-                                      .format = FORMAT_F16,
+                                      .formats = {FORMAT_F16, FORMAT_F16},
                                       .n_heads = N_HEADS,
                                       .key_size = HEAD_SIZE,
                                       .value_size = HEAD_SIZE,

@@ -129,6 +129,12 @@ struct op {
 };
 
 /* What a back end can do, or an operation needs: a bit for each kind, and these. */
-enum { FEATURE_FUSED_EXPERTS = OP_KIND_COUNT, FEATURE_SCALES, FEATURE_COUNT };
+enum {
+    FEATURE_FUSED_EXPERTS = OP_KIND_COUNT,
+    FEATURE_SCALES,
+    FEATURE_Q4_0_CACHE,
+    FEATURE_MIXED_CACHE, /* its keys and values differ in format or in size */
+    FEATURE_COUNT,
+};
 #define FEATURE(number) (UINT64_C(1) << (number))
 #define ALL_FEATURES (FEATURE(FEATURE_COUNT) - 1)

@@ -130,15 +130,20 @@ static bool check_rope(const struct operands *o, struct error *err) {
 }
 
 static bool check_attention(const struct operands *o, struct error *err) {
-    const uint32_t kv_width = o->state->n_heads * o->state->key_size;
-    if (o->inputs[ATTENTION_KEYS]->width != kv_width ||
-        o->inputs[ATTENTION_VALUES]->width != kv_width)
-        return fail(err, "its keys and values must be %u wide", kv_width);
-    if (o->out->width % kv_width != 0 || o->out->width / kv_width > MAX_SHARING_HEADS)
+    const uint32_t key_width = o->state->n_heads * o->state->key_size;
+    const uint32_t value_width = o->state->n_heads * o->state->value_size;
+    if (o->inputs[ATTENTION_KEYS]->width != key_width ||
+        o->inputs[ATTENTION_VALUES]->width != value_width)
+        return fail(err, "its keys and values must be %u and %u wide", key_width, value_width);
+    if (o->out->width % key_width != 0 || o->out->width / key_width > MAX_SHARING_HEADS)
         return fail(err, "each KV head must serve the same number of query heads, at most %d",
                     MAX_SHARING_HEADS);
-    if (o->weights[0] && !is_vector(o->weights[0], o->out->width / o->state->key_size))
+    const uint32_t n_heads = o->out->width / o->state->key_size;
+    if (o->weights[0] && !is_vector(o->weights[0], n_heads))
         return fail(err, "its sinks must be a vector with one for each head");
+    if (n_heads > MAX_WIDTH / o->state->value_size)
+        return fail(err, "it cannot give %u heads of %u", n_heads, o->state->value_size);
+    o->out->width = n_heads * o->state->value_size;
     return check_scale(o->op->attention.scale, err);
 }
 
@@ -233,7 +238,8 @@ static void cost_route(const struct operands *o, struct op_cost *cost) {
 /* Once for the scores, and once for the values. */
 static void cost_attention(const struct operands *o, struct op_cost *cost) {
     cost_weights(o, cost);
-    cost->multiplies_per_position += 2.0 * o->inputs[ATTENTION_QUERIES]->width;
+    const uint32_t n_heads = o->inputs[ATTENTION_QUERIES]->width / o->state->key_size;
+    cost->multiplies_per_position += (double)n_heads * (o->state->key_size + o->state->value_size);
     cost->window = o->op->attention.window;
 }
 
@@ -280,18 +286,23 @@ uint32_t operation_n_words(uint32_t kind) {
     return kind < OP_KIND_COUNT ? rules[kind].n_words : MAX_OP_WORDS;
 }
 
-uint64_t operation_features(const struct op *op) {
+uint64_t operation_features(const struct op *op, const struct state_shape *state) {
     const bool is_fused = op->kind == OP_EXPERTS && op->experts.is_fused;
     uint64_t features = FEATURE(op->kind) | (is_fused ? FEATURE(FEATURE_FUSED_EXPERTS) : 0);
     for (size_t i = FIRST_SCALE; i < MAX_OP_WEIGHTS; i++)
         features |= op->weights[i] != HANDLE_NONE ? FEATURE(FEATURE_SCALES) : 0;
-    return features;
+    return features | (state && state_has_nibbles(state) ? FEATURE(FEATURE_Q4_0_CACHE) : 0) |
+           (state && state_is_mixed(state) ? FEATURE(FEATURE_MIXED_CACHE) : 0);
 }
 
 const char *feature_name(uint32_t feature) {
-    return feature < OP_KIND_COUNT     ? rules[feature].name
-           : feature == FEATURE_SCALES ? "scaled matmul"
-                                       : "fused experts";
+    static const char *const names[FEATURE_COUNT] = {
+        [FEATURE_FUSED_EXPERTS] = "fused experts",
+        [FEATURE_SCALES] = "scaled matmul",
+        [FEATURE_Q4_0_CACHE] = "attention with a q4_0 cache",
+        [FEATURE_MIXED_CACHE] = "attention with keys and values of different types",
+    };
+    return feature < OP_KIND_COUNT ? rules[feature].name : names[feature];
 }
 
 /* What is unknown stays NULL. */
@@ -365,7 +376,7 @@ void operation_add_cost(const struct segment *segment, uint32_t index,
                         const struct shape_source *shapes, const struct value_layout *values,
                         struct op_cost *cost) {
     const struct operands operands = find_operands(segment, index, shapes, values);
-    cost->features |= operation_features(operands.op);
+    cost->features |= operation_features(operands.op, operands.state);
     if (operands.state)
         cost->block_bytes[operands.state->kind] += state_block_bytes(operands.state);
     if (rules[operands.op->kind].cost)

@@ -12,9 +12,9 @@ MUST_CHECK bool operation_check(const struct segment *segment, uint32_t index,
  * of the union may hold anything. */
 uint32_t operation_n_words(uint32_t kind);
 
-/* These take a checked operation. */
+/* These take a checked operation. `state` is its own, or NULL if it has none. */
 uint32_t operation_n_inputs(const struct op *op);
-uint64_t operation_features(const struct op *op);
+uint64_t operation_features(const struct op *op, const struct state_shape *state);
 
 /* What a feature is called in a message. */
 const char *feature_name(uint32_t feature);

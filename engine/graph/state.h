@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "engine/base/error.h"
+#include "kernels/format.h"
 
 enum { PAGE_TOKENS = 64, MAX_PAGES = 1 << 18, MAX_SLOTS = 1 << 13 };
 
@@ -23,12 +24,28 @@ enum state_kind {
     STATE_KIND_COUNT,
 };
 
+/* Each is FORMAT_F32, or for pages also FORMAT_F16, FORMAT_Q8_0 or FORMAT_Q4_0. */
+struct cache_formats {
+    uint32_t keys, values;
+};
+
+#define CACHE_OF(format) ((struct cache_formats){.keys = (format), .values = (format)})
+
 struct state_shape {
-    uint32_t kind;   /* enum state_kind */
-    uint32_t format; /* FORMAT_F32; for pages also FORMAT_F16 or FORMAT_Q8_0 */
+    uint32_t kind; /* enum state_kind */
+    struct cache_formats formats;
     uint32_t n_heads, key_size, value_size;
     uint32_t n_blocks; /* pages or slots */
 };
+
+/* Not every back end keeps such pages. */
+static inline bool state_has_nibbles(const struct state_shape *shape) {
+    return shape->formats.keys == FORMAT_Q4_0 || shape->formats.values == FORMAT_Q4_0;
+}
+static inline bool state_is_mixed(const struct state_shape *shape) {
+    return shape->kind != STATE_RECURRENT &&
+           (shape->formats.keys != shape->formats.values || shape->key_size != shape->value_size);
+}
 
 MUST_CHECK bool state_shape_check(const struct state_shape *shape, struct error *err);
 

@@ -30,10 +30,29 @@ static void scale_columns(const int8_t *quants, size_t n_cols, const float *scal
         out[i] = (float)quants[i] * scales[i / GROUP_ROWS];
 }
 
+static void scale_pair(uint8_t pair, float scale, float *low, float *high) {
+    *low = (float)(((pair & 15) ^ 8) - 8) * scale;
+    *high = (float)((pair >> 4 ^ 8) - 8) * scale;
+}
+
+static void scale_nibble_rows(const int8_t *pairs, size_t n_cols, const float *scales, float *low,
+                              float *high) {
+    for (size_t i = 0; i < n_cols * GROUP_ROWS; i++)
+        scale_pair((uint8_t)pairs[i], scales[i % GROUP_ROWS], low + i, high + i);
+}
+
+static void scale_nibble_columns(const int8_t *pairs, size_t n_cols, const float *scales,
+                                 float *low, float *high) {
+    for (size_t i = 0; i < n_cols * GROUP_ROWS; i++)
+        scale_pair((uint8_t)pairs[i], scales[i / GROUP_ROWS], low + i, high + i);
+}
+
 void scalar_add_conversions(struct kernels *kernels) {
 #define ADD_WIDEN(id) kernels->widen[FORMAT_##id] = widen_##id;
     FOR_EACH_FLOAT_FORMAT(ADD_WIDEN)
     kernels->to_halves = to_halves;
     kernels->scale_rows = scale_rows;
     kernels->scale_columns = scale_columns;
+    kernels->scale_nibble_rows = scale_nibble_rows;
+    kernels->scale_nibble_columns = scale_nibble_columns;
 }

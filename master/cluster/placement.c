@@ -53,8 +53,7 @@ static struct segment_limits limits_for(const struct planner *p, uint32_t n_page
 
 static bool find_costs(struct planner *p, struct error *err) {
     for (uint32_t unit = 0; unit < p->plan.n_units; unit++) {
-        if (!layer_cost_find(p->model, unit, p->settings->cache_format, false, &p->units[unit],
-                             err))
+        if (!layer_cost_find(p->model, unit, p->settings->cache, false, &p->units[unit], err))
             return false;
         for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
             p->features |= p->units[unit].parts[axis].features;
@@ -62,7 +61,7 @@ static bool find_costs(struct planner *p, struct error *err) {
         }
     }
     p->plan.nextn = p->placement->has_nextn ? &p->nextn : NULL;
-    return !p->plan.nextn || nextn_cost_find(p->model, p->settings->cache_format, &p->nextn, err);
+    return !p->plan.nextn || nextn_cost_find(p->model, p->settings->cache, &p->nextn, err);
 }
 
 static bool take_shares(struct planner *p, struct error *err) {
@@ -153,8 +152,7 @@ static bool allow_for_work(struct planner *p, uint32_t n_context, struct error *
     const struct segment_limits limits = limits_for(p, plan_pages(&p->plan, n_context));
     const struct share whole = share_of(p, 0, p->plan.n_units);
     struct subgraph subgraph;
-    const bool ok =
-        subgraph_init(&subgraph, p->model, &whole, &limits, p->settings->cache_format, err);
+    const bool ok = subgraph_init(&subgraph, p->model, &whole, &limits, p->settings->cache, err);
     p->plan.work_bytes = max_size(p->plan.work_bytes, subgraph.work_bytes);
     subgraph_clear(&subgraph);
     return ok;
@@ -257,8 +255,8 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     *node = (struct node){.candidate = &p->candidates[candidate->is_master ? 0 : index],
                           .workload = plan_workload(&p->plan, planned)};
     const struct subgraph *made = &node->subgraph;
-    if (!subgraph_init(&node->subgraph, p->model, &share, &p->placement->limits,
-                       p->settings->cache_format, err))
+    if (!subgraph_init(&node->subgraph, p->model, &share, &p->placement->limits, p->settings->cache,
+                       err))
         return false;
     const uint64_t work_bytes = made->work_bytes;
     node->summary = (struct cluster_node){.device = &candidate->info,

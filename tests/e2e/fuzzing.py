@@ -124,7 +124,7 @@ def every_operation(is_partial):
     return ops, hidden, add(Op.CAP, [add(Op.MATMUL, [hidden], [MATRIX])], parameters=[0.5])
 
 
-def worker_session(send, mix, cache_type, n_rows, is_partial):
+def worker_session(send, mix, cache_types, n_rows, is_partial):
     """Weights, offered or plain, a segment with every operation on them, and three steps."""
     kind = make_model.MIXES[mix].usual
     width = max(32, make_model.gguf.GGML_QUANT_SIZES[kind][0])
@@ -145,10 +145,11 @@ def worker_session(send, mix, cache_type, n_rows, is_partial):
     for handle, length in ((VECTOR, 32), (TAPS, 4 * 32), (HEAD_VECTOR, 1)):
         yield send(Request.ADD_WEIGHT, handle, 1, 0, 1, n_heads * length)
         yield send(Request.WRITE_WEIGHT, handle, 0, frames=[(ones[: 4 * n_heads], length)])
-    yield send(Request.ADD_STATE, PAGES, State.PAGED, cache_type, n_heads, 32, 32, 6)
-    yield send(Request.ADD_STATE, RINGS, State.RING, cache_type, n_heads, 32, 32, 6)
-    yield send(Request.ADD_STATE, CONVOLVED, State.RECURRENT, 0, 1, 3, width, 2)
-    yield send(Request.ADD_STATE, SUMMARIES, State.RECURRENT, 0, n_heads, 5, 32, 2)
+    key_type, value_type = cache_types
+    yield send(Request.ADD_STATE, PAGES, State.PAGED, key_type, n_heads, 32, 32, 6, value_type)
+    yield send(Request.ADD_STATE, RINGS, State.RING, key_type, n_heads, 32, 32, 6, value_type)
+    yield send(Request.ADD_STATE, CONVOLVED, State.RECURRENT, 0, 1, 3, width, 2, 0)
+    yield send(Request.ADD_STATE, SUMMARIES, State.RECURRENT, 0, n_heads, 5, 32, 2, 0)
     ops, hidden, logits = every_operation(is_partial)
     turns = [pack(int(is_partial), 32, 1.0, struct.pack("<2f", 1, 0.1))]
     limits = (n_rows, 1, 2, 6, width, False, bytes([0, hidden, logits]), 0, n_rows > 32)
@@ -173,7 +174,8 @@ def worker_sessions(send):
     """For each session, what `send` makes of its requests."""
     for index, mix in enumerate(make_model.MIXES):
         n_rows = 33 if "q" not in mix and mix != "mxfp4" else (1, 3, 9)[index % 3]
-        yield list(worker_session(send, mix, (0, 1, 8)[index % 3], n_rows, index % 2 == 1))
+        cache_types = [(0, 1, 8, 2)[digit % 4] for digit in (index, index // 4)]
+        yield list(worker_session(send, mix, cache_types, n_rows, index % 2 == 1))
 
 
 def worker_seeds():

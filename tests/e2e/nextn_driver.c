@@ -71,7 +71,7 @@ int main(int argc, char **argv) {
         .n_shares = *argv[NODES] ? 2 : 0,
         .max_offloaded_layers = -1,
         .n_context = 2 * MAX_PROMPT,
-        .cache_format = FORMAT_F32,
+        .cache = CACHE_OF(FORMAT_F32),
         .max_step_rows = 24,
         .n_sequences = 1,
         .n_draft_outputs = MAX_DRAFTS,

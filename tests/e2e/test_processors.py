@@ -71,7 +71,7 @@ def test_asking_for_the_checks_of_an_absent_tier_fails():
     assert "neon: skipped" in done.stdout
 
 
-@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+@pytest.mark.parametrize("cache", ["f16", "q8_0", "q4_0"])
 @pytest.mark.parametrize(("cpu", "tier"), [("neoverse-n1", "neon"), ("cortex-a53", "scalar")])
 def test_an_arm_worker_under_an_x86_master(cpu, tier, cache):
     assert_worker_agrees(arm(cpu), ARM_SERVER, tier, cache)

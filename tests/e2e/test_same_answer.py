@@ -159,7 +159,7 @@ def test_every_type_token_by_token(name):
     assert_same(name, "-t", 1, "-b", 1)
 
 
-@pytest.mark.parametrize("cache", ["f16", "f32", "q8_0"])
+@pytest.mark.parametrize("cache", ["f16", "f32", "q8_0", "q4_0"])
 def test_a_prompt_of_several_spans(cluster, cache):
     options = {"prompt": seeded_prompt(2, 1019), "both": ("-ctk", cache, "-ctv", cache)}
     assert_same_over(cluster, "llama", "-ub", 100, **options)
@@ -191,7 +191,7 @@ def test_scalar_kernels_equal_the_default_ones(name):
 
 
 @pytest.mark.parametrize("isa", ["scalar", "avx2", "avxvnni"])
-@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+@pytest.mark.parametrize("cache", ["f16", "q8_0", "q4_0"])
 def test_every_instruction_set_attends_alike(isa, cache):
     assert_same("qwen2", "-t", 1, prompt=LONG, both=("-ctk", cache), env={"SHOAL_ISA": isa})
 

@@ -159,7 +159,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .n_shares = n_workers + !!(options & WITH_LOCAL),
         .max_offloaded_layers = -1,
         .n_context = 64,
-        .cache_format = FORMAT_F16,
+        .cache = CACHE_OF(FORMAT_F16),
         .max_step_rows = 4,
         .n_sequences = 1,
         .remeasures = (options & MEASURES) == MEASURES,

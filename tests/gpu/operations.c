@@ -308,7 +308,7 @@ void check_refusals(struct bench *bench) {
     struct rig *rig = rig_new(bench, 64, 8, "refusals");
     struct backend *gpu = bench->backends[GPU];
     const struct state_shape terabytes = {.kind = STATE_PAGED,
-                                          .format = FORMAT_F32,
+                                          .formats = {FORMAT_F32, FORMAT_F32},
                                           .n_heads = 64,
                                           .key_size = MAX_HEAD_SIZE,
                                           .value_size = MAX_HEAD_SIZE,

@@ -136,7 +136,7 @@ static uint32_t add_state(struct rig *rig, const struct state_shape *shape) {
 uint32_t rig_slots(struct rig *rig, uint32_t n_heads, uint32_t key_size, uint32_t value_size) {
     rig->segment.limits.n_slots = SEQUENCE_SLOTS * rig->segment.limits.n_sequences;
     return add_state(rig, &(struct state_shape){.kind = STATE_RECURRENT,
-                                                .format = FORMAT_F32,
+                                                .formats = {FORMAT_F32, FORMAT_F32},
                                                 .n_heads = n_heads,
                                                 .key_size = key_size,
                                                 .value_size = value_size,
@@ -147,7 +147,7 @@ uint32_t rig_cache(struct rig *rig, uint32_t format, uint32_t n_kv_heads, uint32
     const struct segment_limits *limits = &rig->segment.limits;
     const enum state_kind kind = limits->n_ring_pages ? STATE_RING : STATE_PAGED;
     const struct state_shape shape = {.kind = kind,
-                                      .format = format,
+                                      .formats = {format, format},
                                       .n_heads = n_kv_heads,
                                       .key_size = head_size,
                                       .value_size = head_size,

@@ -114,17 +114,30 @@ static void run_scale_columns(void *context) {
     r->tier->scale_columns((const int8_t *)r->y, r->n / GROUP_ROWS, r->x, r->out);
 }
 
+static void run_scale_nibble_rows(void *context) {
+    struct row *r = context;
+    r->tier->scale_nibble_rows((const int8_t *)r->y, r->n / 2 / GROUP_ROWS, r->x, r->out,
+                               r->out + r->n / 2);
+}
+
+static void run_scale_nibble_columns(void *context) {
+    struct row *r = context;
+    r->tier->scale_nibble_columns((const int8_t *)r->y, r->n / 2 / GROUP_ROWS, r->x, r->out,
+                                  r->out + r->n / 2);
+}
+
 static const struct {
     const char *name;
     void (*run)(void *context);
     double (*exact)(const struct row *r,
                     size_t i); /* NULL where products' or attention's tests cover it */
 } row_kernels[] = {
-    {"norm", run_norm, exact_norm},          {"silu", run_silu, exact_silu},
-    {"gelu", run_gelu, exact_gelu},          {"clamped", run_clamped, exact_clamped},
-    {"softmax", run_softmax, exact_softmax}, {"int8/32", run_quantise_32, NULL},
-    {"int8/256", run_quantise_256, NULL},    {"halves", run_to_halves, NULL},
-    {"q8 keys", run_scale_rows, NULL},       {"q8 vals", run_scale_columns, NULL},
+    {"norm", run_norm, exact_norm},           {"silu", run_silu, exact_silu},
+    {"gelu", run_gelu, exact_gelu},           {"clamped", run_clamped, exact_clamped},
+    {"softmax", run_softmax, exact_softmax},  {"int8/32", run_quantise_32, NULL},
+    {"int8/256", run_quantise_256, NULL},     {"halves", run_to_halves, NULL},
+    {"q8 keys", run_scale_rows, NULL},        {"q8 vals", run_scale_columns, NULL},
+    {"q4 keys", run_scale_nibble_rows, NULL}, {"q4 vals", run_scale_nibble_columns, NULL},
     {"sigmoid", run_sigmoid, exact_sigmoid},
 };
 

@@ -138,7 +138,7 @@ static bool run(const struct model *model, uint32_t n_threads, struct timings *t
         .cpu = {.n_threads = n_threads, .isa = getenv("SHOAL_ISA")},
         .mode = SPLIT_LAYER,
         .n_context = N_PAGES * PAGE_TOKENS,
-        .cache_format = FORMAT_F16,
+        .cache = CACHE_OF(FORMAT_F16),
         .keeps_all_positions = true,
         .max_step_rows = PROMPT_TOKENS,
         .n_sequences = MAX_ROWS,

@@ -54,7 +54,7 @@ static struct cluster *cluster_of(void **state, struct cluster_settings settings
     settings.remote.timeout_s = 30;
     settings.cpu.n_threads = 1;
     settings.max_offloaded_layers = -1;
-    settings.cache_format = FORMAT_F16;
+    settings.cache = CACHE_OF(FORMAT_F16);
     settings.max_step_rows = N_ROWS;
     settings.max_step_outputs = settings.max_step_outputs ? settings.max_step_outputs : N_ROWS;
     struct error err;

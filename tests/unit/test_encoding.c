@@ -41,7 +41,7 @@ static void shapes_come_back_as_they_went(void **state) {
     message_clear(&message);
 
     const struct state_shape cache = {
-        .kind = 3, .format = 4, .n_heads = 5, .key_size = 6, .value_size = 7, .n_blocks = 8};
+        .kind = 3, .formats = {4, 10}, .n_heads = 5, .key_size = 6, .value_size = 7, .n_blocks = 8};
     encode_add_state(&message, ticket, 9, &cache);
     struct state_shape cache_back = decode_state_shape(read_request(&message)->add_state);
     assert_memory_equal(&cache_back, &cache, sizeof cache);

@@ -100,15 +100,15 @@ static const struct sample valid = {
             {OP_CAP, {FUSED}, .cap.limit = 3},
             {OP_MATMUL, {CAP}, .weights = {MATRIX}},
         },
-    .states = {{.kind = STATE_PAGED, .format = FORMAT_F16, HEADS},
-               {.kind = STATE_RING, .format = FORMAT_F16, HEADS},
+    .states = {{.kind = STATE_PAGED, .formats = {FORMAT_F16, FORMAT_F16}, HEADS},
+               {.kind = STATE_RING, .formats = {FORMAT_F16, FORMAT_F16}, HEADS},
                {.kind = STATE_RECURRENT,
-                .format = FORMAT_F32,
+                .formats = {FORMAT_F32, FORMAT_F32},
                 .n_heads = 1,
                 .key_size = N_TAPS - 1,
                 .value_size = WIDTH,
                 .n_blocks = 3},
-               {.kind = STATE_RECURRENT, .format = FORMAT_F32, HEADS}},
+               {.kind = STATE_RECURRENT, .formats = {FORMAT_F32, FORMAT_F32}, HEADS}},
     .rows = {{.position = 0}, {.position = 1}, {.sequence = 1}},
     .outputs = {{.row = 1}, {.row = 2, .k = 5, .n_named_ids = 1}},
     .named_ids = {7},
@@ -271,8 +271,11 @@ static void each_fault_is_named(void **state) {
         {AT(OP(DELTA_NET).weights[DELTA_RATES]), VECTOR, "for each of 2 heads"},
         {AT(OP(DELTA_NET).weights[DELTA_BIASES]), HANDLE_NONE, "for each of 2 heads"},
         {AT(STATE(PAGES).kind), STATE_KIND_COUNT, "no kind of state 3"},
-        {AT(STATE(PAGES).value_size), 32, "keys of length 16 with values of length 32"},
-        {AT(STATE(SUMMARIES).format), FORMAT_F16, "recurrent state is F32"},
+        {AT(STATE(PAGES).value_size), 32, "its keys and values must be 32 and 64 wide"},
+        {AT(STATE(PAGES).formats.keys), FORMAT_Q4_0, "a multiple of 32; use -ctk f16"},
+        {AT(STATE(PAGES).formats.values), FORMAT_Q8_0, "a multiple of 32; use -ctv f16"},
+        {AT(STATE(PAGES).formats.values), FORMAT_Q4_1, "Q8_0 or Q4_0, not type 3"},
+        {AT(STATE(SUMMARIES).formats.values), FORMAT_F16, "recurrent state is F32"},
         {AT(STATE(SUMMARIES).value_size), 8, "cannot have 2 heads of 16 by 8"},
         {AT(STATE(SUMMARIES).key_size), MAX_HEAD_SIZE + 1, "cannot have 2 heads of 513 by 16"},
         {AT(STATE(SUMMARIES).n_blocks), MAX_SLOTS + 1, "from 1 to 8192 slots"},
@@ -325,6 +328,9 @@ static void any_one_word_can_be_wrong_without_a_crash(void **state) {
 static void what_a_back_end_lacks_is_refused_by_name(void **state) {
     struct rig *rig = *state;
     struct error err;
+    rig->cpu.backend->info.features &= ~FEATURE(FEATURE_MIXED_CACHE);
+    assert_refused(run_changed(rig, AT(STATE(PAGES).formats.values), FORMAT_F32, &err), err,
+                   "(attention with keys and values of different types)");
     rig->cpu.backend->info.features &= ~FEATURE(FEATURE_FUSED_EXPERTS);
     assert_refused(run_changed(rig, AT(port), PORT_LOGITS, &err), err,
                    "CPU cannot run operation 14 (fused experts)");

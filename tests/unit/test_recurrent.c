@@ -27,7 +27,7 @@ static void add_vector(struct rig *rig, uint32_t handle, const float *values, ui
 static uint32_t add_slots(struct rig *rig, uint32_t handle, struct state_shape shape) {
     struct error err;
     shape.kind = STATE_RECURRENT;
-    shape.format = FORMAT_F32;
+    shape.formats = CACHE_OF(FORMAT_F32);
     shape.n_blocks = N_SLOTS;
     assert_ok(executor_add_state(rig->cpu.executor, handle, &shape, &err), err);
     return handle;

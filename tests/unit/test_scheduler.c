@@ -33,7 +33,7 @@ static struct rig rig_over(void **state, const char *nodes, uint32_t n_sequences
                                               .cpu = {.n_threads = n_threads},
                                               .max_offloaded_layers = -1,
                                               .n_context = n_context,
-                                              .cache_format = FORMAT_F16,
+                                              .cache = CACHE_OF(FORMAT_F16),
                                               .max_step_rows = n_rows,
                                               .n_sequences = n_sequences,
                                               .max_step_outputs = 12};

@@ -19,7 +19,7 @@ static struct executor *load(const struct model *model, struct share share, enum
     struct subgraph subgraph;
     struct buffer scratch = {0};
     struct executor *executor = executor_new(backend, budget, 0, &err);
-    assert_ok(subgraph_init(&subgraph, model, &share, &limits, FORMAT_F32, &err), err);
+    assert_ok(subgraph_init(&subgraph, model, &share, &limits, CACHE_OF(FORMAT_F32), &err), err);
     for (uint32_t i = 0; sums == WIDE_SUMS && i < subgraph.segment.n_ops; i++)
         if (subgraph.segment.ops[i].kind == OP_REDUCE)
             subgraph.segment.ops[i].reduce.is_narrow = false;

@@ -62,19 +62,24 @@ static size_t n_passed_spans(const struct attention_job *job, uint32_t position)
 }
 
 static void store_rows(const void *context, size_t index, void *scratch) {
-    (void)scratch;
     const struct attention_job *job = context;
+    const struct page_shape *page = &job->attention.page;
     const size_t n_groups = divide_up(job->keys.n_rows, GROUP_ROWS);
-    const size_t first = index % n_groups * GROUP_ROWS, head_size = job->attention.page.head_size;
+    const size_t first = index % n_groups * GROUP_ROWS;
     const size_t first_head = index / n_groups * job->stored_heads;
     const size_t end_head = min_size(first_head + job->stored_heads, job->cache->shape.n_heads);
     for (size_t head = first_head; head < end_head; head++)
         for (size_t i = first; i < min_size(first + GROUP_ROWS, job->keys.n_rows); i++) {
             const struct step_row row = job->program->step.step->rows[i];
-            const size_t at = i * job->keys.width + head * head_size;
-            page_store(&job->attention.page,
-                       page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
-                       row.position % PAGE_TOKENS, job->keys.data + at, job->values.data + at);
+            const size_t n_queries = job->attention.n_heads;
+            const struct page_entry entry = {
+                .key = job->keys.data + i * job->keys.width + head * page->keys.size,
+                .value = job->values.data + i * job->values.width + head * page->values.size,
+                .queries =
+                    job->queries.data + i * job->queries.width + head * n_queries * page->keys.size,
+                .n_queries = n_queries};
+            page_store(page, page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
+                       row.position % PAGE_TOKENS, &entry, scratch);
         }
 }
 
@@ -102,11 +107,14 @@ static void cut_into_tiles(struct attention_job *job, struct attention_tile *til
 
 static void gather_queries(const struct attention_job *job, const struct attention_tile *tile,
                            size_t head, struct scratch *scratch) {
-    const size_t n = job->attention.n_heads * job->attention.page.head_size;
+    const struct page_side *keys = &job->attention.page.keys;
+    const size_t n = job->attention.n_heads * keys->size;
     for (size_t i = 0; i < tile->n_rows; i++)
         memcpy(scratch->queries + i * n,
                job->queries.data + (tile->first_row + i) * job->queries.width + head * n,
                n * sizeof(float));
+    for (size_t at = 0; at < tile->n_rows * n; at += keys->size)
+        page_change_basis(keys, scratch->queries + at);
 }
 
 /* `span_index` counts the spans that the tile sees. */
@@ -143,7 +151,7 @@ static void finish(const struct attention_job *job, const struct attention_tile 
         for (size_t i = head * a->n_heads; i < (head + 1) * a->n_heads; i++) {
             attention_finish(a, partials,
                              job->sinks ? ((const float *)job->sinks->data)[i] : -INFINITY,
-                             job->out.data + row * job->out.width + i * a->page.head_size);
+                             job->out.data + row * job->out.width + i * a->page.values.size);
             partials += attention_partial_floats(a);
         }
 }
@@ -196,12 +204,16 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
         .values = cpu_value(program, op->inputs[ATTENTION_VALUES]),
         .out = cpu_value(program, index + 1),
     };
-    job.attention =
-        (struct attention){{&program->cpu->kernels, job.cache->format, job.cache->shape.key_size},
-                           job.queries.width / job.keys.width,
-                           op->attention.scale,
-                           op->attention.window};
-    const size_t n_heads = job.cache->shape.n_heads;
+    const struct state_shape *shape = &job.cache->shape;
+    job.attention = (struct attention){
+        .page = {.kernels = &program->cpu->kernels,
+                 .keys = {.format = format_get(shape->formats.keys), .size = shape->key_size},
+                 .values = {.format = format_get(shape->formats.values),
+                            .size = shape->value_size}},
+        .n_heads = job.queries.width / job.keys.width,
+        .scale = op->attention.scale,
+        .window = op->attention.window};
+    const size_t n_heads = shape->n_heads;
     job.stored_heads =
         job.keys.n_rows > GROUP_ROWS ? n_heads : divide_up(STORES_PER_TASK, job.keys.n_rows);
     cpu_run_tasks(program,

@@ -102,8 +102,7 @@ void *cpu_state_new(struct backend *backend, const struct state_shape *shape, st
         return NULL;
     }
     const size_t block_bytes = state_block_bytes(shape);
-    *state = (struct cpu_state){.format = format_get(shape->format),
-                                .shape = *shape,
+    *state = (struct cpu_state){.shape = *shape,
                                 .data = data,
                                 .head_bytes = block_bytes / shape->n_heads,
                                 .block_bytes = block_bytes};

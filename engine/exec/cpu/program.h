@@ -28,7 +28,6 @@ struct cpu_weight {
 };
 
 struct cpu_state {
-    const struct format *format;
     struct state_shape shape;
     char *data; /* [page or slot][head] */
     size_t head_bytes, block_bytes;

@@ -72,6 +72,11 @@ static void cache_free(struct backend *backend, void *cache) {
 
 static void *cache_new(struct backend *backend, const struct state_shape *shape,
                        struct error *err) {
+    if (state_has_nibbles(shape) || state_is_mixed(shape)) {
+        error_set(err, "%s cannot keep a Q4_0 cache, nor keys and values that are unalike",
+                  backend->info.name);
+        return NULL;
+    }
     struct gpu *gpu = gpu_enter(backend);
     struct gpu_cache *cache = malloc(sizeof *cache);
     if (!cache) {
@@ -79,7 +84,7 @@ static void *cache_new(struct backend *backend, const struct state_shape *shape,
         return NULL;
     }
     *cache = (struct gpu_cache){
-        .format = shape->format, .n_kv_heads = shape->n_heads, .head_size = shape->key_size};
+        .format = shape->formats.keys, .n_kv_heads = shape->n_heads, .head_size = shape->key_size};
     cache->is_for_tensor_cores = gpu_suits_tensor_cores(&gpu->queue, cache);
     const size_t slot_bytes = sizeof(float) * shape->n_heads * shape->key_size * shape->value_size;
     cache->data = gpu_allocate(

@@ -31,7 +31,7 @@ struct cluster_settings {
     size_t n_shares;
     int32_t max_offloaded_layers; /* -ngl; negative: no limit. The output counts as a layer. */
     int32_t n_context;            /* -c; 0: the trained context; negative: that, or what fits */
-    uint32_t cache_format;        /* as in struct state_shape */
+    struct cache_formats cache;   /* -ctk and -ctv */
     bool keeps_all_positions;     /* in windowed layers too */
     uint32_t max_step_rows;       /* -ub */
     uint32_t n_sequences;

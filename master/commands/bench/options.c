@@ -1,7 +1,6 @@
 #include "master/commands/bench/options.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "engine/exec/cpu/pool.h"
 #include "master/commands/bench/report.h"
@@ -26,9 +25,9 @@ static const struct flag test_rows[] = {
      NUMBERS(n_batch, 1, INT32_MAX), .initial = DEFAULT_BATCH},
     {"-ub, --ubatch-size", "N", "see -b", NUMBERS(n_micro_batch, 1, INT32_MAX),
      .initial = DEFAULT_MICRO_BATCH},
-    {"-ctk, --cache-type-k", "f16|f32|q8_0", "the KV cache's type (default: f16)",
+    {"-ctk, --cache-type-k", CACHE_TYPE_NAMES, KEY_TYPE_HELP,
      FLAG_FORMATS(struct bench_options, key_formats)},
-    {"-ctv, --cache-type-v", "f16|f32|q8_0", "the same; keys and values share one type",
+    {"-ctv, --cache-type-v", CACHE_TYPE_NAMES, VALUE_TYPE_HELP,
      FLAG_FORMATS(struct bench_options, value_formats)},
     {"-t, --threads", "N", "threads here, and the most on each worker; 0 is the physical cores",
      NUMBERS(n_threads, 0, POOL_MAX_THREADS), .initial = "0"},
@@ -78,10 +77,6 @@ const struct flag_group bench_flag_groups[] = {
     {0},
 };
 
-static bool is_same_list(const struct number_list *a, const struct number_list *b) {
-    return a->count == b->count && memcmp(a->items, b->items, a->count * sizeof *a->items) == 0;
-}
-
 static bool check_prompts(const struct bench_options *options, struct error *err) {
     const bool has_lists = options->paths.count + options->repositories.count > 1 ||
                            options->n_generated.count > 1 || options->n_parallel.count > 1 ||
@@ -96,11 +91,8 @@ static bool check_prompts(const struct bench_options *options, struct error *err
 
 bool bench_options_check(const void *values, struct error *err) {
     const struct bench_options *options = values;
-    const struct number_list *keys = &options->key_formats, *cached = &options->value_formats;
     if (options->paths.count + options->repositories.count == 0)
         return fail(err, NO_MODEL_MESSAGE);
-    if (keys->count && cached->count && !is_same_list(keys, cached))
-        return fail(err, TWO_CACHE_TYPES_MESSAGE);
     if (!cluster_options_check(&options->cluster, err))
         return false;
     if (options->skips_local && !cluster_options_has_nodes(&options->cluster))
@@ -122,12 +114,12 @@ static int32_t take(const struct number_list *list, size_t *index) {
 
 bool bench_options_setup(const struct bench_options *options, size_t index,
                          struct model_options *setup) {
-    const struct number_list *formats =
-        options->key_formats.count ? &options->key_formats : &options->value_formats;
     *setup = (struct model_options){0};
     setup->n_threads = take(&options->n_threads, &index);
-    if (formats->count)
-        setup->key_format = format_get((uint32_t)take(formats, &index));
+    if (options->value_formats.count)
+        setup->value_format = format_get((uint32_t)take(&options->value_formats, &index));
+    if (options->key_formats.count)
+        setup->key_format = format_get((uint32_t)take(&options->key_formats, &index));
     setup->n_micro_batch = (uint32_t)take(&options->n_micro_batch, &index);
     setup->n_batch = (uint32_t)take(&options->n_batch, &index);
     setup->n_offloaded_layers = take(&options->n_offloaded_layers, &index);

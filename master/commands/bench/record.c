@@ -47,6 +47,14 @@ static json_t *samples(const struct measurement *measurement, sample_reader *rea
     return list;
 }
 
+static json_t *cache_type(uint32_t id) {
+    const char *name = format_get(id)->name;
+    char lower[16] = "";
+    for (size_t i = 0; name[i] && i + 1 < sizeof lower; i++)
+        lower[i] = (char)tolower((unsigned char)name[i]);
+    return json_string(lower);
+}
+
 static json_t *model_type(const struct model_info *info) {
     return json_sprintf("%s %s", info->architecture, format_get(info->main_format)->name);
 }
@@ -108,9 +116,8 @@ json_t *record_new(const struct record_context *context, const struct measuremen
     const struct model_info *info = model_info(context->file->model);
     const struct model_options *setup = context->setup;
     const struct bench_test *test = &measurement->test;
-    char cache_type[16] = "f16";
-    for (size_t i = 0; setup->key_format && (i == 0 || cache_type[i - 1]); i++)
-        cache_type[i] = (char)tolower((unsigned char)setup->key_format->name[i]);
+    const struct cache_formats cache =
+        cache_formats_from_flags(setup->key_format, setup->value_format);
     const double n_samples = (double)measurement_n_samples(measurement);
     const struct spread time = spread_of(measurement, nanoseconds);
     const struct spread speed = spread_of(measurement, measurement_speed);
@@ -127,8 +134,8 @@ json_t *record_new(const struct record_context *context, const struct measuremen
         {"n_batch", json_integer(setup->n_batch)},
         {"n_ubatch", json_integer(setup->n_micro_batch)},
         {"n_threads", whole((double)n_threads)},
-        {"type_k", json_string(cache_type)},
-        {"type_v", json_string(cache_type)},
+        {"type_k", cache_type(cache.keys)},
+        {"type_v", cache_type(cache.values)},
         {"n_gpu_layers", json_integer(setup->n_offloaded_layers)},
         {"split_mode", json_string(split_mode_name(cluster_forecast(cluster)->mode))},
         {"test", json_string(bench_test_name(test).text)},

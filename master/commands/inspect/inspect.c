@@ -1,4 +1,6 @@
 /* shoal inspect: what a GGUF file holds, and the memory that it needs. */
+#include <stdio.h>
+
 #include "engine/arch/load.h"
 #include "engine/arch/subgraph.h"
 #include "engine/graph/layout.h"
@@ -13,7 +15,7 @@ enum { STEP_ROWS = 512 }; /* as -ub is unless given */
 struct options {
     const char *path;
     uint32_t n_context;
-    const struct format *cache_format;
+    const struct format *key_format, *value_format;
     bool as_json;
 };
 
@@ -22,9 +24,10 @@ static const struct flag rows[] = {
      .required = true},
     {"-c, --ctx-size", "N", "tokens in the KV cache; 0 is the trained context",
      FLAG_UINT(struct options, n_context, 0, MAX_CONTEXT), .initial = "0"},
-    {"-ctk, -ctv, --cache-type-k, --cache-type-v", "f16|f32|q8_0", "the KV cache's type",
-     FLAG_CUSTOM(struct options, cache_format, const struct format *, flag_parse_cache_format),
-     .initial = "f16"},
+    {"-ctk, --cache-type-k", CACHE_TYPE_NAMES, KEY_TYPE_HELP,
+     FLAG_CUSTOM(struct options, key_format, const struct format *, flag_parse_cache_format)},
+    {"-ctv, --cache-type-v", CACHE_TYPE_NAMES, VALUE_TYPE_HELP,
+     FLAG_CUSTOM(struct options, value_format, const struct format *, flag_parse_cache_format)},
     {"--json", NULL, "print JSON, with long values in full", FLAG_SWITCH(struct options, as_json)},
     {0},
 };
@@ -50,11 +53,15 @@ static void size_cache(struct summary *summary, const struct model *model,
     limits.n_pages = (uint32_t)min_size(divide_up(summary->n_context, PAGE_TOKENS), MAX_PAGES);
     limits.n_ring_pages = (uint32_t)min_size(limits.n_pages, subgraph_ring_pages(model, STEP_ROWS));
     limits.n_slots = cluster_slots(shape, 1);
+    const struct cache_formats cache =
+        cache_formats_from_flags(options->key_format, options->value_format);
     struct subgraph subgraph;
-    if (subgraph_init(&subgraph, model, &whole, &limits, format_id(options->cache_format),
-                      &(struct error){""}))
+    if (subgraph_init(&subgraph, model, &whole, &limits, cache, &(struct error){""}))
         summary->cache_bytes = subgraph.state_bytes;
-    summary->cache_format = options->cache_format;
+    const bool is_mixed = cache.keys != cache.values;
+    snprintf(summary->cache_type, sizeof summary->cache_type, "%s%s%s",
+             format_get(cache.keys)->name, is_mixed ? "/" : "",
+             is_mixed ? format_get(cache.values)->name : "");
     subgraph_clear(&subgraph);
 }
 

@@ -66,8 +66,8 @@ static json_t *make_memory(const struct summary *summary) {
     if (!summary->shape)
         return json_pack("{sI}", "weight_bytes", weights);
     return json_pack("{sI sI ss sI sI}", "weight_bytes", weights, "n_ctx",
-                     (json_int_t)summary->n_context, "kv_type", summary->cache_format->name,
-                     "kv_bytes", cache, "total_bytes", weights + cache);
+                     (json_int_t)summary->n_context, "kv_type", summary->cache_type, "kv_bytes",
+                     cache, "total_bytes", weights + cache);
 }
 
 bool summary_print_json(const struct summary *summary, struct error *err) {

@@ -12,7 +12,7 @@ struct summary {
     } formats[FORMAT_ID_LIMIT];
     const char *problem;            /* why the model cannot run; NULL if it can */
     const struct model_info *shape; /* NULL if unknown, and then what follows is unset */
-    const struct format *cache_format;
+    char cache_type[32];            /* "F16", or the keys' and the values' as in "Q8_0/Q4_0" */
     uint64_t n_context, cache_bytes;
 };
 

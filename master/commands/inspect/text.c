@@ -88,7 +88,7 @@ static void print_memory(const struct summary *summary) {
     if (!summary->shape)
         return;
     printf("  KV cache      %10s  for %" PRIu64 " tokens in %s\n",
-           units_size(summary->cache_bytes).text, summary->n_context, summary->cache_format->name);
+           units_size(summary->cache_bytes).text, summary->n_context, summary->cache_type);
     printf("  total         %10s  over all nodes, besides each one's working buffers\n",
            units_size(summary->weight_bytes + summary->cache_bytes).text);
 }

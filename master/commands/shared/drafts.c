@@ -39,7 +39,7 @@ static bool plan_model(struct drafts *drafts, const struct draft_options *option
                                    .devices = "none",
                                    .max_offloaded_layers = -1,
                                    .n_context = context_for(options, target, settings),
-                                   .cache_format = FORMAT_F16,
+                                   .cache = CACHE_OF(FORMAT_F16),
                                    .max_step_rows = settings->max_step_rows,
                                    .max_step_outputs = 1 + SECOND_MODEL_LOOKAHEAD,
                                    .n_sequences = settings->n_sequences};

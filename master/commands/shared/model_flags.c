@@ -12,13 +12,22 @@
 bool flag_parse_cache_format(const struct flag *flag, const char *text, void *field,
                              struct error *err) {
     (void)flag;
-    static const enum format_id ids[] = {FORMAT_F16, FORMAT_F32, FORMAT_Q8_0};
+    static const enum format_id ids[] = {FORMAT_F16, FORMAT_F32, FORMAT_Q8_0, FORMAT_Q4_0};
     for (size_t i = 0; i < COUNT_OF(ids); i++)
         if (strcasecmp(text, format_get(ids[i])->name) == 0) {
             *(const struct format **)field = format_get(ids[i]);
             return true;
         }
-    return fail(err, "a KV cache of type \"%s\" is not available; use f16, f32 or q8_0", text);
+    return fail(err, "a KV cache of type \"%s\" is not available; use f16, f32, q8_0 or q4_0",
+                text);
+}
+
+struct cache_formats cache_formats_from_flags(const struct format *keys,
+                                              const struct format *values) {
+    if (!keys && !values)
+        return CACHE_OF(FORMAT_F16);
+    return (struct cache_formats){.keys = format_id(keys ? keys : values),
+                                  .values = format_id(values ? values : keys)};
 }
 
 bool flag_parse_layer_count(const struct flag *flag, const char *text, void *field,
@@ -66,9 +75,9 @@ const struct flag model_flags[] = {
      FLAG_UINT(struct model_options, n_batch, 1, INT32_MAX), .initial = DEFAULT_BATCH},
     {"-ub, --ubatch-size", "N", "see -b",
      FLAG_UINT(struct model_options, n_micro_batch, 1, INT32_MAX), .initial = DEFAULT_MICRO_BATCH},
-    {"-ctk, --cache-type-k", "f16|f32|q8_0", "the KV cache's type (default: f16)",
+    {"-ctk, --cache-type-k", CACHE_TYPE_NAMES, KEY_TYPE_HELP,
      FLAG_CUSTOM(struct model_options, key_format, const struct format *, flag_parse_cache_format)},
-    {"-ctv, --cache-type-v", "f16|f32|q8_0", "the same; keys and values share one type",
+    {"-ctv, --cache-type-v", CACHE_TYPE_NAMES, VALUE_TYPE_HELP,
      FLAG_CUSTOM(struct model_options, value_format, const struct format *,
                  flag_parse_cache_format)},
     {"--swa-full", NULL, "sliding-window layers keep every position, so any prefix can be reused",
@@ -125,8 +134,6 @@ bool model_options_check(const struct model_options *model, const struct cluster
         return fail(err, NO_MODEL_MESSAGE);
     if (model->path && model->repository)
         return fail(err, "-m and -hf both name a model; give one of them");
-    if (model->key_format && model->value_format && model->key_format != model->value_format)
-        return fail(err, TWO_CACHE_TYPES_MESSAGE);
     return cluster_options_check(cluster, err);
 }
 
@@ -139,7 +146,6 @@ struct remote_settings cluster_options_remote(const struct cluster_options *clus
 
 struct cluster_settings model_options_settings(const struct model_options *model,
                                                const struct cluster_options *cluster) {
-    const struct format *cache = model->key_format ? model->key_format : model->value_format;
     const size_t step_rows = min_size(model->n_batch, model->n_micro_batch);
     return (struct cluster_settings){
         .nodes = cluster_options_has_nodes(cluster) ? cluster->nodes : NULL,
@@ -154,7 +160,7 @@ struct cluster_settings model_options_settings(const struct model_options *model
         .n_shares = cluster->shares.count,
         .max_offloaded_layers = model->n_offloaded_layers,
         .n_context = (int32_t)flag_value_or(model->context, -1),
-        .cache_format = cache ? format_id(cache) : FORMAT_F16,
+        .cache = cache_formats_from_flags(model->key_format, model->value_format),
         .keeps_all_positions = model->keeps_all_positions,
         .max_step_rows = (uint32_t)min_size(step_rows, MAX_STEP_ROWS),
         .n_sequences = 1,

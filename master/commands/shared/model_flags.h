@@ -8,7 +8,9 @@ enum { MAX_SHARES = 128 };
 #define DEFAULT_BATCH "2048"
 #define DEFAULT_MICRO_BATCH "512"
 #define NO_MODEL_MESSAGE "no model is named; give -m FILE or -hf REPO"
-#define TWO_CACHE_TYPES_MESSAGE "-ctk and -ctv differ, but keys and values share one type; give one"
+#define CACHE_TYPE_NAMES "f16|f32|q8_0|q4_0"
+#define KEY_TYPE_HELP "the type of the KV cache's keys (default: as -ctv, or f16)"
+#define VALUE_TYPE_HELP "the type of its values (default: as -ctk, or f16)"
 
 /* Where the model is, and how it runs. */
 struct model_options {
@@ -43,6 +45,10 @@ extern const struct flag cluster_flags[]; /* fills a struct cluster_options */
 
 flag_parser flag_parse_cache_format; /* fills a const struct format * */
 flag_parser flag_parse_layer_count;  /* fills an int32_t, with -1 for "all" */
+
+/* What -ctk and -ctv stand for. Either is NULL if it was not given. */
+struct cache_formats cache_formats_from_flags(const struct format *keys,
+                                              const struct format *values);
 
 MUST_CHECK bool cluster_options_check(const struct cluster_options *cluster, struct error *err);
 MUST_CHECK bool model_options_check(const struct model_options *model,
