@@ -37,6 +37,7 @@ static bool may_go_unused(const struct model *model, const struct gguf_tensor *t
     const struct architecture *architecture = model->architecture;
     return tensor == model->embedding || model_is_rope_tensor(model, tensor->name) ||
            is_of_nextn_layer(model, tensor->name) || builder_ignores_tensor(tensor->name) ||
+           model_is_vision_tensor(model, tensor) ||
            (architecture->unused_tensors &&
             fnmatch(architecture->unused_tensors, tensor->name, 0) == 0);
 }
@@ -73,6 +74,8 @@ static bool count_tensors(struct model *model, struct error *err) {
     size_t n_tensors, bytes[FORMAT_ID_LIMIT] = {0};
     const struct gguf_tensor *tensors = gguf_tensors(model->file, &n_tensors);
     for (size_t i = 0; i < n_tensors; i++) {
+        if (model_is_vision_tensor(model, &tensors[i]))
+            continue;
         const struct format *format = tensors[i].format;
         model->info.weight_bytes += tensors[i].bytes;
         const size_t n_cols = max_size(tensors[i].dims[0], format->block_size);

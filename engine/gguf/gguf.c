@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/base/buffer.h"
+#include "engine/gguf/ollama.h"
 #include "engine/gguf/part.h"
 #include "engine/gguf/split.h"
 
@@ -13,6 +14,7 @@ struct gguf {
     size_t n_parts;
     struct buffer tensors; /* of struct gguf_tensor, from all parts */
     const struct gguf_tensor **tensors_by_name;
+    struct buffer amendments; /* of struct amendment */
 };
 
 static bool add_tensors(struct gguf *file, const struct part *part, struct error *err) {
@@ -108,10 +110,18 @@ static bool index_tensors(struct gguf *file, struct error *err) {
     return true;
 }
 
+static bool amend(struct gguf *file, struct error *err) {
+    struct buffer amendments = {0};
+    const bool ok = ollama_find_amendments(file, &amendments, err);
+    file->amendments = amendments;
+    return ok;
+}
+
 /* Takes the file, whether or not its parts opened. */
 static struct gguf *finish_opening(struct gguf *file, bool has_parts, struct error *err) {
-    if (has_parts && ((check_tensor_count(file, err) && index_tensors(file, err)) ||
-                      fail_within(err, "%s", gguf_path(file))))
+    if (has_parts &&
+        ((check_tensor_count(file, err) && index_tensors(file, err) && amend(file, err)) ||
+         fail_within(err, "%s", gguf_path(file))))
         return file;
     gguf_free(file);
     return NULL;
@@ -155,6 +165,9 @@ void gguf_free(struct gguf *file) {
         return;
     for (size_t i = 0; i < file->n_parts; i++)
         part_close(&file->parts[i]);
+    for (size_t i = 0; i < BUFFER_COUNT(&file->amendments, struct amendment); i++)
+        free(BUFFER_ITEMS(&file->amendments, struct amendment)[i].memory);
+    buffer_free(&file->amendments);
     free(file->parts);
     free(file->tensors_by_name);
     buffer_free(&file->tensors);
@@ -196,7 +209,24 @@ const struct gguf_value *gguf_values(const struct gguf *file, size_t *count) {
     return file->parts->values;
 }
 
+static const struct amendment *find_amendment(const struct gguf *file, struct gguf_string key) {
+    const struct amendment *items = BUFFER_ITEMS(&file->amendments, struct amendment);
+    for (size_t i = 0; i < BUFFER_COUNT(&file->amendments, struct amendment); i++)
+        if (items[i].value.key.size == key.size &&
+            memcmp(items[i].value.key.data, key.data, key.size) == 0)
+            return &items[i];
+    return NULL;
+}
+
+bool gguf_is_amended(const struct gguf *file, struct gguf_string key) {
+    return find_amendment(file, key);
+}
+
 const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key) {
+    const struct amendment *amendment =
+        find_amendment(file, (struct gguf_string){.data = key, .size = strlen(key)});
+    if (amendment)
+        return amendment->is_removal ? NULL : &amendment->value;
     return part_find_value(file->parts, key);
 }
 

@@ -91,8 +91,11 @@ const char *gguf_path(const struct gguf *file); /* of the first part */
 uint32_t gguf_version(const struct gguf *file);
 size_t gguf_part_count(const struct gguf *file);
 
+/* The list is the file's own. A look-up by key, here or below, gives the value that counts, which
+ * differs where a converter's known gaps have been amended (ollama.h). */
 const struct gguf_value *gguf_values(const struct gguf *file, size_t *count);
 const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key); /* or NULL */
+bool gguf_is_amended(const struct gguf *file, struct gguf_string key);
 
 const struct gguf_tensor *gguf_tensors(const struct gguf *file, size_t *count);
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *file, const char *name); /* or NULL */

@@ -1,6 +1,7 @@
 core_sources += files(
     'gguf.c',
     'identify.c',
+    'ollama.c',
     'part.c',
     'split.c',
     'value.c',

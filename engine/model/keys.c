@@ -139,7 +139,8 @@ bool model_check_keys(const struct model *model, struct error *err) {
     size_t n_values;
     const struct gguf_value *values = gguf_values(model->file, &n_values);
     for (const struct gguf_value *value = values; value < values + n_values; value++) {
-        if (value->key.size <= n_prefix || memcmp(value->key.data, prefix.text, n_prefix) != 0)
+        if (value->key.size <= n_prefix || memcmp(value->key.data, prefix.text, n_prefix) != 0 ||
+            gguf_is_amended(model->file, value->key))
             continue;
         char name[sizeof prefix.text];
         snprintf(name, sizeof name, "%.*s", (int)(value->key.size - n_prefix),

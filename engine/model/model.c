@@ -1,6 +1,7 @@
 #include "engine/model/model.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "engine/model/spec.h"
 #include "kernels/numbers.h"
@@ -71,6 +72,11 @@ const struct gguf *model_gguf(const struct model *model) {
 
 const struct gguf *model_nextn_gguf(const struct model *model) {
     return model->nextn_file;
+}
+
+bool model_is_vision_tensor(const struct model *model, const struct gguf_tensor *tensor) {
+    return model->architecture->traits & HAS_VISION_TENSORS &&
+           (strncmp(tensor->name, "v.", 2) == 0 || strncmp(tensor->name, "mm.", 3) == 0);
 }
 
 bool model_embed(const struct model *model, int32_t token, float *out, struct error *err) {

@@ -26,7 +26,7 @@ struct model_info {
     /* A sequence of more tokens turns all of its positions by other frequencies (LongRoPE). Most
      * models have no such length, and give UINT32_MAX. */
     uint32_t longest_short_sequence;
-    uint64_t n_parameters, weight_bytes; /* of the whole file */
+    uint64_t n_parameters, weight_bytes; /* of the whole file, but for an image encoder */
     uint64_t padded_bytes; /* the same, with a matrix's rows filled up to the largest block */
     uint32_t main_format;  /* the one that most of its bytes are in */
     bool is_quantised;
@@ -45,6 +45,9 @@ const struct model_info *model_info(const struct model *model);
 const struct gguf *model_gguf(const struct model *model);
 /* The file with the nextn head that it has been given (engine/arch/nextn.h), or NULL. */
 const struct gguf *model_nextn_gguf(const struct model *model);
+
+/* Whether a tensor of its file is of an image encoder, and so is never loaded. */
+bool model_is_vision_tensor(const struct model *model, const struct gguf_tensor *tensor);
 
 /* Writes a token's `width` input activations, which it reads from the file. */
 MUST_CHECK bool model_embed(const struct model *model, int32_t token, float *out,

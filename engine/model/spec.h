@@ -25,6 +25,8 @@ enum trait {
     HAS_SHARED_EXPERT = 1 << 11,     /* a dense FFN beside the experts */
     HAS_DELTA_NETS = 1 << 12,        /* in place of attention, in most layers */
     HAS_NEXTN = 1 << 13, /* its `layer` also builds a nextn head, from a spec that attends */
+    HAS_VISION_TENSORS =
+        1 << 14, /* a file may also hold an image encoder, which text does without */
 };
 
 struct architecture {

@@ -32,15 +32,18 @@ static const struct flag rows[] = {
     {0},
 };
 
-static void count_weights(struct summary *summary) {
+/* `model` is NULL if the file cannot run. */
+static void count_weights(struct summary *summary, const struct model *model) {
     size_t count;
     const struct gguf_tensor *tensors = gguf_tensors(summary->file, &count);
     for (size_t i = 0; i < count; i++) {
+        summary->n_parameters += gguf_tensor_n_values(&tensors[i]);
+        if (model && model_is_vision_tensor(model, &tensors[i]))
+            continue;
         const struct format *format = tensors[i].format;
         summary->formats[format_id(format)].n_tensors++;
         summary->formats[format_id(format)].bytes += tensors[i].bytes;
         summary->weight_bytes += tensors[i].bytes;
-        summary->n_parameters += gguf_tensor_n_values(&tensors[i]);
     }
 }
 
@@ -76,7 +79,7 @@ static bool run(const void *parsed, struct error *err) {
     struct summary summary = {.file = file,
                               .problem = tokenizer ? NULL : problem.message,
                               .shape = model ? model_info(model) : NULL};
-    count_weights(&summary);
+    count_weights(&summary, model);
     if (summary.shape)
         size_cache(&summary, model, options);
     if (!options->as_json)
