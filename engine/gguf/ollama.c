@@ -65,7 +65,8 @@ static bool amend_settings(const struct gguf *file, struct buffer *amendments, s
     supply_base(file, "gemma3.rope.freq_base_swa", LOCAL_BASE, &local_base, amendments);
     /* The 4B, 12B and 27B scale their global layers' RoPE linearly, and the smaller ones do not. */
     if ((n_layers == 34 || n_layers == 48 || n_layers == 62) &&
-        !gguf_find_value(file, "gemma3.rope.scaling.type"))
+        !gguf_find_value(file, "gemma3.rope.scaling.type") &&
+        !gguf_find_value(file, "gemma3.rope.scale_linear"))
         supply(file, "gemma3.rope.scaling.factor", number(&stretch), amendments);
     /* The converters that wrote this base also wrote Gemma 2's cap where a model had none. */
     if (gguf_find_value(file, GLOBAL_BASE) && cap == 30)

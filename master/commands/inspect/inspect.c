@@ -37,9 +37,9 @@ static void count_weights(struct summary *summary, const struct model *model) {
     size_t count;
     const struct gguf_tensor *tensors = gguf_tensors(summary->file, &count);
     for (size_t i = 0; i < count; i++) {
-        summary->n_parameters += gguf_tensor_n_values(&tensors[i]);
         if (model && model_is_vision_tensor(model, &tensors[i]))
             continue;
+        summary->n_parameters += gguf_tensor_n_values(&tensors[i]);
         const struct format *format = tensors[i].format;
         summary->formats[format_id(format)].n_tensors++;
         summary->formats[format_id(format)].bytes += tensors[i].bytes;
