@@ -49,9 +49,9 @@ static inline void random_weights(uint64_t *state, const struct format *format, 
         if (format->fields.has_exponent)
             block[0] = (uint8_t)(128 + ilogbf(scale / range) - (int)random_below(state, 3));
         if (id == FORMAT_IQ1_M) { /* its scale is in the top nibbles of its last four halves */
-            const unsigned d = half_from_float(random_float(state) * scale / range);
-            for (size_t i = 0; i < 4; i++)
-                block[49 + 2 * i] = (uint8_t)((block[49 + 2 * i] & 15) | (d >> 4 * i & 15) << 4);
+            unsigned d = half_from_float(random_float(state) * scale / range);
+            for (size_t i = 49; i < format->block_bytes; i += 2, d >>= 4)
+                block[i] = (uint8_t)((block[i] & 15) | (d & 15) << 4);
         }
         uint8_t *halves =
             block + (format->fields.halves_last ? format->block_bytes - half_bytes : 0);

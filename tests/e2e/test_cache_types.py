@@ -13,7 +13,7 @@ from programs import shoal
 from record_oracle import seeded_prompt
 from serving import Server
 from test_device_support import FEATURES, OPERATIONS, without
-from test_drafts import NONE
+from test_drafts import FIXED, NONE
 from test_nextn import TEXT, hit_rate, twin
 from test_windows import RINGS, complete
 from workers import Worker, rpc_list, workers
@@ -104,7 +104,7 @@ def test_a_reused_prefix_changes_nothing(pair):
 
 def test_a_nextn_head_drafts_from_such_a_cache():
     path, flags = model_file(twin()), ("-t", 1, "-c", 512, *types(("q8_0", "q4_0")))
-    drafted = answer(path, TEXT, 80, *flags, "--spec-type", "draft-mtp")
+    drafted = answer(path, TEXT, 80, *flags, FIXED, "--spec-type", "draft-mtp", "--draft-max", 2)
     assert_identical(drafted, answer(path, TEXT, 80, *flags, *NONE))
     assert hit_rate(drafted.log) > 0.5
 
