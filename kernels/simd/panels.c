@@ -22,13 +22,6 @@ struct operands {
     const int8_t *x[TILE_TOKENS]; /* a block of each token, which starts with its quants */
 };
 
-#define EACH_GROUP(o) \
-    UNROLL            \
-    for (int g = 0; g < (o)->n_groups; g++)
-#define EACH_TOKEN(o) \
-    UNROLL            \
-    for (int t = 0; t < (o)->n_tokens; t++)
-
 /* A run starts from its centre, which is -WEIGHT_OFFSET times its activations, and so ends as the
  * sum over the weights themselves. A block of 256 has the sums that wide runs need. */
 typedef int32_t block_centres[MAX_BLOCK_SIZE / 4];

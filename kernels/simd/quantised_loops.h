@@ -67,13 +67,6 @@ struct operands {
     const input *x[MAX_TOKENS];
 };
 
-#define EACH_GROUP(o) \
-    UNROLL            \
-    for (int g = 0; g < (o)->n_groups; g++)
-#define EACH_TOKEN(o) \
-    UNROLL            \
-    for (int t = 0; t < (o)->n_tokens; t++)
-
 /* Where registers are short, the compiler would spill the runs, which change most often. This
  * keeps a value in memory instead, unless `n_sums` vectors for each output, and as many
  * again, fit in registers. */

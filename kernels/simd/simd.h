@@ -38,6 +38,14 @@
 
 typedef uint16_t eight_shorts __attribute__((vector_size(16)));
 
+/* Over the groups of weights and the tokens of a tile's operands. */
+#define EACH_GROUP(o) \
+    UNROLL            \
+    for (int g = 0; g < (o)->n_groups; g++)
+#define EACH_TOKEN(o) \
+    UNROLL            \
+    for (int t = 0; t < (o)->n_tokens; t++)
+
 #include SIMD_VECTOR
 
 enum { LINE_BYTES = 64 };
