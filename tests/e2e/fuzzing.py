@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import channels
 import cued
+import gguf
 import make_model
 import numpy as np
 import random_templates
@@ -127,7 +128,7 @@ def every_operation(is_partial):
 def worker_session(send, mix, cache_types, n_rows, is_partial):
     """Weights, offered or plain, a segment with every operation on them, and three steps."""
     kind = make_model.MIXES[mix].usual
-    width = max(32, make_model.gguf.GGML_QUANT_SIZES[kind][0])
+    width = max(32, gguf.GGML_QUANT_SIZES[kind][0])
     row = make_model.tensor_data(1, "w", make_model.Tensor((1, width), kind)).tobytes()
     ones = np.ones(width // 8, "<f4").tobytes()
     shape = (MATRIX, 0, int(kind), width, width)

@@ -138,14 +138,7 @@ def sparse_file(path, shape, keys, **sizes):
     """A model of any size, whose weights are zeros that take no room."""
     model = make_model.design(f"tiny-{shape}", "q4_0", **sizes)
     model.metadata |= {f"{shape}.{key}": value for key, value in keys.items()}
-    n_bytes = sum(tensor.n_bytes for tensor in model.tensors.values())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gguf.GGUFWriter.write_tensor_data", lambda *_: None)
-        patch.setattr(make_model, "tensor_data", lambda *_: None)
-        make_model.write(model, path)
-    with path.open("ab") as file:
-        file.truncate(file.tell() + n_bytes + 32)
-    return path
+    return make_model.write(model, path, sparse=True)[0]
 
 
 @pytest.mark.parametrize(("n_experts", "is_accepted"), [(512, True), (513, False)])
