@@ -7,6 +7,9 @@ benchmark like the real ones without a download. Their text is noise. Needs `num
     scripts/make_model.py qwen2.5-7b q5_k_m out.gguf
     scripts/make_model.py qwen3.5-397b-a17b q4_k_m out.gguf --sparse --parts 6
 
+A name that ends as in `-12l` or `-6l-32e` is a published shape with that many layers and experts,
+which fits in 8 GB as q4_k_m. The shapes and the values are defined in scripts/seeded/.
+
 As a module, `design` returns a model's metadata and tensor list, to edit and then `write`.
 """
 
@@ -17,9 +20,12 @@ from typing import Any
 
 from gguf import GGMLQuantizationType as Type
 from gguf import TokenType
+from seeded import llama_like
+from seeded.families import deepseek2, deepseek4, gemma4, glm5_next, plain_attention, qwen4exp
+from seeded.family import Family, Tensors
 from seeded.files import write
-from seeded.llama_like import SHAPES, Shape, model_settings, model_tensors
-from seeded.mixes import CODEBOOK_TYPES, MIXES
+from seeded.llama_like import Shape
+from seeded.mixes import CODEBOOK_TYPES, MIXES, Mix
 from seeded.tensors import BLOCKS, Model, Stream, Tensor, tensor_data
 from seeded.vocabulary import vocabulary
 
@@ -40,6 +46,24 @@ __all__ = [
     "vocabulary",
     "write",
 ]
+
+SHAPES: dict[str, Shape | Family] = {
+    **llama_like.SHAPES,
+    **gemma4.SHAPES,
+    **deepseek2.SHAPES,
+    **plain_attention.SHAPES,
+    **qwen4exp.SHAPES,
+    **deepseek4.SHAPES,
+    **glm5_next.SHAPES,
+}
+
+
+def model_settings(shape: Shape | Family) -> dict[str, Any]:
+    return shape.settings() if isinstance(shape, Family) else llama_like.model_settings(shape)
+
+
+def model_tensors(shape: Shape | Family, mix: Mix) -> Tensors:
+    return shape.tensors(mix) if isinstance(shape, Family) else llama_like.model_tensors(shape, mix)
 
 
 def design(shape_name: str, mix_name: str, seed: int = 1, **shape_changes: Any) -> Model:

@@ -65,6 +65,8 @@ FALLBACKS = {
 
 
 def matrix(rows: int, columns: int, wanted: Type) -> Tensor:
+    if wanted == Type.NVFP4 and columns % 64:
+        wanted = Type.Q8_0
     return Tensor((rows, columns), FALLBACKS.get(wanted, wanted) if columns % 256 else wanted)
 
 

@@ -1,0 +1,1 @@
+"""Published and tiny shapes of the families that differ much from Llama."""
