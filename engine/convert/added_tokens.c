@@ -9,7 +9,7 @@
 
 struct adder {
     json_t *const *files;
-    bool is_sentencepiece;
+    bool marks_spaces;
     struct tokens *tokens;
     struct buffer text;
     const char *left_out; /* the first such token */
@@ -28,6 +28,16 @@ void added_tokens_unmark_spaces(struct buffer *text) {
     buffer_truncate(text, size);
 }
 
+/* Gemma 4 calls these special, but they are part of an answer, so its GGUF files print them. */
+static bool is_part_of_answer(const char *content) {
+    static const char *const tags[] = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>",
+                                       "<|\"|>"};
+    for (size_t i = 0; i < COUNT_OF(tags); i++)
+        if (strcmp(content, tags[i]) == 0)
+            return true;
+    return false;
+}
+
 static bool add(struct adder *adder, const char *content, size_t id, bool is_special,
                 struct error *err) {
     if (id >= tokens_count(adder->tokens)) {
@@ -39,9 +49,10 @@ static bool add(struct adder *adder, const char *content, size_t id, bool is_spe
     folder_append_string(text, content);
     /* DeepSeek's turn markers are not called special, but a user must not be able to write them. */
     is_special |= markers_has_bars((struct gguf_string){.data = text->data, .size = text->size});
-    if (adder->is_sentencepiece && !is_special)
+    if (adder->marks_spaces && !is_special)
         added_tokens_unmark_spaces(text);
-    enum token_type type = is_special ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
+    enum token_type type =
+        is_special && !is_part_of_answer(content) ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
     if (tokens_type(adder->tokens, id) == TOKEN_UNKNOWN)
         type = TOKEN_UNKNOWN;
     return (!text->failed || fail_no_memory(err)) &&
@@ -130,9 +141,9 @@ static const struct {
     {FILE_TOKENIZER, read_entry_list},
 };
 
-bool added_tokens_read(json_t *const files[FILE_COUNT], bool is_sentencepiece,
-                       struct tokens *tokens, const struct observer *observer, struct error *err) {
-    struct adder adder = {files, is_sentencepiece, .tokens = tokens};
+bool added_tokens_read(json_t *const files[FILE_COUNT], bool marks_spaces, struct tokens *tokens,
+                       const struct observer *observer, struct error *err) {
+    struct adder adder = {files, marks_spaces, .tokens = tokens};
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(lists); i++)
         ok = lists[i].read(&adder, files[lists[i].file], err) ||

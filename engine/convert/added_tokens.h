@@ -6,7 +6,7 @@
 #include "engine/convert/tokens.h"
 
 /* `files` are NULL where absent. Tokens for which the model has no embedding are left out. */
-MUST_CHECK bool added_tokens_read(json_t *const files[FILE_COUNT], bool is_sentencepiece,
+MUST_CHECK bool added_tokens_read(json_t *const files[FILE_COUNT], bool marks_spaces,
                                   struct tokens *tokens, const struct observer *observer,
                                   struct error *err);
 

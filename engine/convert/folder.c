@@ -17,6 +17,7 @@ const char *const folder_file_names[FILE_COUNT] = {
     [FILE_GENERATION_CONFIG] = "generation_config.json",
     [FILE_TOKENIZER] = "tokenizer.json",
     [FILE_TOKENIZER_MODEL] = "tokenizer.model",
+    [FILE_TIKTOKEN] = "tiktoken.model",
     [FILE_TOKENIZER_CONFIG] = "tokenizer_config.json",
     [FILE_ADDED_TOKENS] = "added_tokens.json",
     [FILE_SPECIAL_TOKENS] = "special_tokens_map.json",

@@ -18,7 +18,11 @@ engine_sources += files(
     'sheet.c',
     'tensors.c',
     'tokenizer_json.c',
+    'tokenizer_merges.c',
     'tokenizer_model.c',
+    'tokenizer_patterns.c',
+    'tokenizer_tiktoken.c',
     'tokens.c',
     'vocabulary.c',
 )
+engine_libraries += dependency('libsodium') # for base64

@@ -3,45 +3,17 @@
 #include <string.h>
 
 #include "engine/convert/folder.h"
+#include "engine/convert/tokenizer_patterns.h"
 #include "engine/gguf/gguf.h"
 #include "engine/text/tokenizer/normalizer.h"
+#include "engine/text/tokenizer/vocabulary.h"
 #include "kernels/numbers.h"
-
-/* A pre-tokenizer is described by its steps' patterns, each ended by a line break. */
-#define GPT2_STEP "ByteLevel\n"
-#define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+\n"
-#define WORDS(digits) \
-    CONTRACTIONS "|" LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
-#define CASED_WORDS(ending, digits)                                                \
-    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits \
-               "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
-
-static const struct {
-    const char *name, *steps;
-} pre_tokenizers[] = {
-    {"gpt-2", GPT2_STEP},
-    {"smollm", "\\p{N}\n" GPT2_STEP},
-    {"llama-bpe", WORDS("\\p{N}{1,3}")},
-    {"qwen2", WORDS("\\p{N}")},
-    {"qwen35",
-     CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES},
-    {"tekken", CASED_WORDS("", "\\p{N}")},
-    {"gpt-4o", CASED_WORDS(CONTRACTIONS "?", "\\p{N}{1,3}")},
-    {"deepseek-v3",
-     "\\p{N}{1,3}\n[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+\n"
-     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|"
-     "[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES},
-};
 
 /* What the stages of a tokenizer turn out to do. */
 struct findings {
     struct scheme *scheme;
     struct buffer steps;
-    bool maps_bytes, marks_spaces;
+    bool is_wordpiece, maps_bytes, marks_spaces, cuts_like_bert;
 };
 
 typedef bool stage_reader(const json_t *stage, struct findings *found);
@@ -51,6 +23,12 @@ static bool is_type(const json_t *stage, const char *type) {
 }
 
 static bool read_normalizer(const json_t *stage, struct findings *found) {
+    if (found->scheme->bert_normalizer) /* it comes last at run time */
+        return false;
+    if (is_type(stage, "BertNormalizer")) {
+        found->scheme->bert_normalizer = stage;
+        return found->is_wordpiece;
+    }
     if (is_type(stage, "Prepend") && folder_text_is(stage, "prepend", SPACE_MARK))
         return found->scheme->adds_space_prefix = true;
     if (is_type(stage, "Replace") && folder_text_is(stage, "content", SPACE_MARK) &&
@@ -61,15 +39,6 @@ static bool read_normalizer(const json_t *stage, struct findings *found) {
     found->scheme->normal_form = form;
     return normalizer_is_form(form) && (!earlier || strcmp(earlier, form) == 0) &&
            !(found->marks_spaces && strchr(form, 'K'));
-}
-
-static void append_pattern(struct buffer *steps, const char *pattern) {
-    for (; *pattern; pattern++)
-        if (*pattern == '\r' || *pattern == '\n')
-            buffer_append_text(steps, *pattern == '\r' ? "\\r" : "\\n");
-        else
-            buffer_append(steps, pattern, 1);
-    buffer_append_text(steps, "\n");
 }
 
 static bool read_pre_tokenizer(const json_t *stage, struct findings *found) {
@@ -86,16 +55,22 @@ static bool read_pre_tokenizer(const json_t *stage, struct findings *found) {
             buffer_append_text(&found->steps, GPT2_STEP);
         return !json_is_true(prefix_space);
     }
+    if (is_type(stage, "BertPreTokenizer"))
+        return found->cuts_like_bert = found->is_wordpiece;
+    if (is_type(stage, "Punctuation")) {
+        buffer_append_text(&found->steps, PUNCTUATION_STEP);
+        return folder_text_is(stage, "behavior", "Contiguous");
+    }
     if (is_type(stage, "Digits")) {
         const bool singly = json_is_true(json_object_get(stage, "individual_digits"));
-        append_pattern(&found->steps, singly ? "\\p{N}" : "\\p{N}+");
+        patterns_append_step(&found->steps, singly ? "\\p{N}" : "\\p{N}+");
         return true;
     }
     const json_t *pattern = json_object_get(stage, "pattern");
     /* Gemma's splits at spaces, of which its normalizer has left none. */
     if (is_type(stage, "Split") && found->marks_spaces && folder_text_is(pattern, "String", " "))
         return true;
-    append_pattern(&found->steps, folder_text(pattern, "Regex"));
+    patterns_append_step(&found->steps, folder_text(pattern, "Regex"));
     /* Removing all but the matches is the same as isolating them, for patterns that miss nothing.
      */
     const bool is_inverted = json_is_true(json_object_get(stage, "invert"));
@@ -109,9 +84,16 @@ static const char *special_piece(const json_t *pieces, size_t index) {
 }
 
 static bool read_post_processor(const json_t *stage, struct findings *found) {
+    struct scheme *scheme = found->scheme;
+    if (is_type(stage, "BertProcessing")) {
+        scheme->added[SPECIAL_BOS] =
+            json_string_value(json_array_get(json_object_get(stage, "cls"), 0));
+        scheme->added[SPECIAL_EOS] =
+            json_string_value(json_array_get(json_object_get(stage, "sep"), 0));
+        return scheme->adds_bos = scheme->adds_eos = true;
+    }
     if (!is_type(stage, "TemplateProcessing"))
         return is_type(stage, "ByteLevel");
-    struct scheme *scheme = found->scheme;
     const json_t *pieces = json_object_get(stage, "single");
     scheme->added[SPECIAL_BOS] = special_piece(pieces, 0);
     scheme->added[SPECIAL_EOS] = special_piece(pieces, json_array_size(pieces) - 1);
@@ -142,46 +124,66 @@ static bool read_stages(const struct part *part, const json_t *stage, struct fin
     return true;
 }
 
-static bool name_pre_tokenizer(const json_t *model, const struct findings *found,
+static bool conclude_wordpiece(const json_t *model, const struct findings *found,
                                struct error *err) {
-    const char *steps = buffer_text(&found->steps);
-    for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++)
-        if (strcmp(steps, pre_tokenizers[i].steps) == 0) {
-            /* It has the same pattern, but never takes a word whole. */
-            const bool is_dbrx = strcmp(pre_tokenizers[i].name, "llama-bpe") == 0 &&
-                                 !json_is_true(json_object_get(model, "ignore_merges"));
-            found->scheme->pre_tokenizer = is_dbrx ? "dbrx" : pre_tokenizers[i].name;
-            return true;
-        }
-    error_set(err, "its pre-tokenizer (%s) is unknown; the supported ones are",
-              gguf_quote((struct gguf_string){steps, found->steps.size - (*steps != '\0')}).text);
-    for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++)
-        error_set(err, "%s%s %s", err->message, i ? "," : "", pre_tokenizers[i].name);
-    return false;
+    struct scheme *scheme = found->scheme;
+    scheme->kind = SCHEME_WORDPIECE;
+    if (!found->cuts_like_bert || found->maps_bytes || found->marks_spaces || found->steps.size ||
+        scheme->adds_space_prefix || !scheme->adds_bos || !scheme->adds_eos)
+        return fail(err, "GGUF's WordPiece is BERT's, so it needs a BertPreTokenizer alone, and a "
+                         "token on each side of the text");
+    if (!folder_text_is(model, "continuing_subword_prefix", "##") ||
+        json_number_value(json_object_get(model, "max_input_chars_per_word")) !=
+            WORDPIECE_MAX_CHARACTERS)
+        return fail(err,
+                    "GGUF's WordPiece needs the continuing_subword_prefix ## and the "
+                    "max_input_chars_per_word %d",
+                    WORDPIECE_MAX_CHARACTERS);
+    const char *unknown = folder_text(model, "unk_token");
+    return folder_index(json_object_get(json_object_get(model, "vocab"), unknown), INT32_MAX,
+                        &scheme->ids[SPECIAL_UNKNOWN]) ||
+           fail(err, "its unk_token \"%s\" is not in model.vocab", gguf_quote_text(unknown).text);
 }
 
-static bool conclude(const json_t *model, const struct findings *found, struct error *err) {
-    if (found->maps_bytes && !found->marks_spaces && !found->scheme->adds_space_prefix)
-        return name_pre_tokenizer(model, found, err);
-    found->scheme->is_sentencepiece = true;
-    found->scheme->pre_tokenizer = "default";
+static bool conclude_bpe(const json_t *tokenizer, const struct findings *found, struct error *err) {
+    struct scheme *scheme = found->scheme;
+    if (found->maps_bytes && !found->marks_spaces && !scheme->adds_space_prefix) {
+        scheme->kind = SCHEME_BYTE_LEVEL;
+        scheme->pre_tokenizer = patterns_name(&found->steps, tokenizer, err);
+        return scheme->pre_tokenizer;
+    }
+    /* Gemma 3's has the same stages, and its files have scores. */
+    scheme->kind = SCHEME_SENTENCEPIECE;
+    if (!scheme->adds_space_prefix && patterns_has_added_token(tokenizer, "<|turn>")) {
+        scheme->kind = SCHEME_GEMMA4;
+        scheme->pre_tokenizer = "gemma4";
+        scheme->adds_bos = true;
+    }
     return (found->marks_spaces && !found->maps_bytes && !found->steps.size &&
-            json_is_true(json_object_get(model, "byte_fallback"))) ||
+            json_is_true(json_object_get(json_object_get(tokenizer, "model"), "byte_fallback"))) ||
            fail(err, "it is neither byte-level BPE nor SentencePiece-style BPE with byte fallback, "
-                     "which are the two kinds that GGUF holds");
+                     "which are the two kinds of BPE that GGUF holds");
+}
+
+/* Older files do not name their model's type. */
+static bool is_wordpiece(const json_t *model) {
+    return folder_member(model, "type") ? is_type(model, "WordPiece")
+                                        : folder_member(model, "max_input_chars_per_word") != NULL;
 }
 
 bool scheme_recognise(const json_t *tokenizer, struct scheme *scheme, struct error *err) {
     const json_t *model = json_object_get(tokenizer, "model");
-    if (folder_member(model, "type") && !is_type(model, "BPE"))
-        return fail(err, "its model is %s, and only BPE can be converted",
+    if (folder_member(model, "type") && !is_type(model, "BPE") && !is_wordpiece(model))
+        return fail(err, "its model is %s, and only BPE and WordPiece can be converted",
                     gguf_quote_text(folder_text(model, "type")).text);
-    *scheme = (struct scheme){.ids = {NO_TOKEN, NO_TOKEN, NO_TOKEN, NO_TOKEN}};
-    struct findings found = {.scheme = scheme};
+    *scheme = (struct scheme){.pre_tokenizer = "default",
+                              .ids = {NO_TOKEN, NO_TOKEN, NO_TOKEN, NO_TOKEN}};
+    struct findings found = {.scheme = scheme, .is_wordpiece = is_wordpiece(model)};
     bool ok = true;
     for (const struct part *part = parts; ok && part < parts + COUNT_OF(parts); part++)
         ok = read_stages(part, folder_member(tokenizer, part->key), &found, err);
-    ok = ok && conclude(model, &found, err);
+    ok = ok && (found.is_wordpiece ? conclude_wordpiece(model, &found, err)
+                                   : conclude_bpe(tokenizer, &found, err));
     buffer_free(&found.steps);
     return ok;
 }

@@ -4,12 +4,22 @@
 #include <string.h>
 
 #include "engine/convert/folder.h"
+#include "engine/convert/tokenizer_merges.h"
 
 static enum token_type type_of(const char *text, const json_t *model, const struct scheme *scheme) {
-    if (scheme->is_sentencepiece && folder_text_is(model, "unk_token", text))
+    if (!scheme_has_byte_fallback(scheme))
+        return TOKEN_NORMAL;
+    if (folder_text_is(model, "unk_token", text))
         return TOKEN_UNKNOWN;
-    return scheme->is_sentencepiece && fnmatch("<0x[0-9A-F][0-9A-F]>", text, 0) == 0 ? TOKEN_BYTE
-                                                                                     : TOKEN_NORMAL;
+    return fnmatch("<0x[0-9A-F][0-9A-F]>", text, 0) == 0 ? TOKEN_BYTE : TOKEN_NORMAL;
+}
+
+/* GGUF marks the tokens that start a word, not those that go on. [CLS] and its like stay. */
+static void append_wordpiece(struct buffer *text, const char *token) {
+    const bool goes_on = strncmp(token, "##", 2) == 0 && token[2];
+    if (!goes_on && fnmatch("\\[*]", token, 0) != 0)
+        buffer_append_text(text, SPACE_MARK);
+    folder_append_string(text, goes_on ? token + 2 : token);
 }
 
 static bool read_vocab(const json_t *model, const struct scheme *scheme, struct tokens *tokens,
@@ -21,7 +31,10 @@ static bool read_vocab(const json_t *model, const struct scheme *scheme, struct 
         const char *key = json_object_iter_key(row);
         size_t id;
         buffer_truncate(&text, 0);
-        folder_append_string(&text, key);
+        if (scheme->kind == SCHEME_WORDPIECE)
+            append_wordpiece(&text, key);
+        else
+            folder_append_string(&text, key);
         ok = (!text.failed || fail_no_memory(err)) &&
              (folder_index(json_object_iter_value(row), INT32_MAX, &id) ||
               fail(err, "the token \"%s\" has no valid id", gguf_quote_text(key).text)) &&
@@ -48,24 +61,17 @@ static bool join_merge(const json_t *merges, size_t rank, const char *separator,
     return !out->failed || fail_no_memory(err);
 }
 
-static bool write_merges(const json_t *merges, struct gguf_writer *writer, struct error *err) {
-    struct buffer bytes = {0}, list = {0}, merge = {0};
-    const size_t count = json_array_size(merges);
+static bool write_merges(const json_t *list, struct gguf_writer *writer, struct error *err) {
+    struct merges merges = {0};
+    struct buffer merge = {0};
     bool ok = true;
-    for (size_t rank = 0; ok && rank < count; rank++) {
-        const size_t start = bytes.size;
-        ok = join_merge(merges, rank, " ", &merge, err);
-        folder_append_string(&bytes, buffer_text(&merge));
-        BUFFER_PUSH(&list, struct gguf_string, NULL, bytes.size - start);
+    for (size_t rank = 0; ok && rank < json_array_size(list); rank++) {
+        ok = join_merge(list, rank, " ", &merge, err);
+        folder_append_string(&merges.bytes, buffer_text(&merge));
+        merges_end(&merges);
     }
-    ok = ok && (!(bytes.failed || list.failed) || fail_no_memory(err));
-    struct gguf_string *items = BUFFER_ITEMS(&list, struct gguf_string);
-    for (size_t i = 0, start = 0; ok && i < count; start += items[i++].size)
-        items[i].data = bytes.data + start;
-    if (ok)
-        gguf_writer_add_array(writer, TOKENIZER_KEY("merges"), GGUF_STRING, items, count);
-    buffer_free(&bytes);
-    buffer_free(&list);
+    ok = ok && merges_write(&merges, writer, err);
+    merges_free(&merges);
     buffer_free(&merge);
     return ok;
 }
@@ -88,9 +94,11 @@ bool tokenizer_json_read(const json_t *tokenizer, const struct scheme *scheme,
                          struct tokens *tokens, struct gguf_writer *writer, struct error *err) {
     const json_t *model = json_object_get(tokenizer, "model");
     const json_t *merges = json_object_get(model, "merges");
+    if (scheme->kind == SCHEME_WORDPIECE)
+        return read_vocab(model, scheme, tokens, err);
     return read_vocab(model, scheme, tokens, err) &&
            (json_is_array(merges) || fail(err, "model.merges is missing")) &&
-           (scheme->is_sentencepiece
+           (scheme->kind == SCHEME_SENTENCEPIECE
                 ? score_merges(merges, json_object_get(model, "vocab"), tokens, err)
                 : write_merges(merges, writer, err));
 }

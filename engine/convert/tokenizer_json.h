@@ -1,4 +1,4 @@
-/* The BPE model of a tokenizer.json. */
+/* The BPE or WordPiece model of a tokenizer.json. */
 #pragma once
 
 #include "engine/convert/scheme.h"

@@ -153,7 +153,7 @@ bool tokenizer_model_read(struct mapping file, struct scheme *scheme, struct tok
         return false;
     /* An id of -1, for none, is stored as the largest number. */
     *scheme = (struct scheme){
-        .is_sentencepiece = true,
+        .kind = SCHEME_SENTENCEPIECE,
         .pre_tokenizer = "default",
         .adds_space_prefix = find_field(normalizer, NORMALIZER_PREFIX, true).value,
         .adds_bos = true,

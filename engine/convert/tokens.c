@@ -67,6 +67,10 @@ void tokens_set_score(struct tokens *tokens, size_t id, float score) {
     tokens->scores[id] = score;
 }
 
+const struct gguf_string *tokens_texts(const struct tokens *tokens) {
+    return tokens->texts;
+}
+
 enum token_type tokens_type(const struct tokens *tokens, size_t id) {
     return (enum token_type)tokens->types[id];
 }

@@ -16,6 +16,7 @@ MUST_CHECK bool tokens_set(struct tokens *tokens, size_t id, struct gguf_string 
                            enum token_type type, struct error *err);
 void tokens_set_score(struct tokens *tokens, size_t id, float score);
 
+const struct gguf_string *tokens_texts(const struct tokens *tokens); /* by id */
 enum token_type tokens_type(const struct tokens *tokens, size_t id);
 bool tokens_find(const struct tokens *tokens, const char *text, size_t *id);
 

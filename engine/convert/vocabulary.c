@@ -5,6 +5,8 @@
 #include "engine/convert/added_tokens.h"
 #include "engine/convert/tokenizer_json.h"
 #include "engine/convert/tokenizer_model.h"
+#include "engine/convert/tokenizer_tiktoken.h"
+#include "engine/text/tokenizer/bert_words.h"
 #include "engine/text/tokenizer/normalizer.h"
 #include "engine/text/tokenizer/roles.h"
 #include "engine/text/tokenizer/special.h"
@@ -99,13 +101,35 @@ static bool setting_or(const struct sources *sources, const char *key, bool othe
     return json_is_boolean(setting) ? json_is_true(setting) : otherwise;
 }
 
+static void write_bert_settings(const struct sources *sources, size_t separator_id) {
+    const json_t *normalizer = sources->scheme.bert_normalizer;
+    const json_t *strips = folder_member(normalizer, "strip_accents");
+    struct gguf_writer *writer = sources->writer;
+    const bool lowers = setting_or(sources, "do_lower_case",
+                                   json_is_true(json_object_get(normalizer, "lowercase")));
+    const bool splits_cjk = json_is_true(json_object_get(normalizer, "handle_chinese_chars"));
+    gguf_writer_add_bool(writer, LOWERCASE_KEY, lowers);
+    gguf_writer_add_bool(
+        writer, STRIP_ACCENTS_KEY,
+        setting_or(sources, "strip_accents", strips ? json_is_true(strips) : lowers));
+    gguf_writer_add_bool(writer, CLEAN_TEXT_KEY,
+                         json_is_true(json_object_get(normalizer, "clean_text")));
+    gguf_writer_add_bool(writer, SPLIT_CJK_KEY,
+                         setting_or(sources, "tokenize_chinese_chars", splits_cjk));
+    if (separator_id != NO_TOKEN)
+        gguf_writer_add_u32(writer, SEPARATOR_ID_KEY, (uint32_t)separator_id);
+}
+
 static void write_settings(const struct sources *sources) {
+    static const char *const models[] = {[SCHEME_BYTE_LEVEL] = "gpt2",
+                                         [SCHEME_SENTENCEPIECE] = "llama",
+                                         [SCHEME_GEMMA4] = "gemma4",
+                                         [SCHEME_WORDPIECE] = "bert"};
     const struct scheme *scheme = &sources->scheme;
     struct gguf_writer *writer = sources->writer;
     const bool adds_bos = setting_or(sources, "add_bos_token", scheme->adds_bos);
     const bool adds_eos = setting_or(sources, "add_eos_token", scheme->adds_eos);
-    gguf_writer_add_string(writer, TOKENIZER_KEY("model"),
-                           scheme->is_sentencepiece ? "llama" : "gpt2");
+    gguf_writer_add_string(writer, TOKENIZER_KEY("model"), models[scheme->kind]);
     gguf_writer_add_string(writer, TOKENIZER_KEY("pre"), scheme->pre_tokenizer);
     gguf_writer_add_string(writer, NORMALIZER_KEY,
                            scheme->normal_form ? scheme->normal_form : NO_NORMALIZER);
@@ -117,8 +141,10 @@ static void write_settings(const struct sources *sources) {
     gguf_writer_add_bool(writer, TOKENIZER_KEY("add_bos_token"), adds_bos && bos_id != NO_TOKEN);
     gguf_writer_add_bool(writer, TOKENIZER_KEY("add_eos_token"), adds_eos && eos_id != NO_TOKEN);
     gguf_writer_add_bool(writer, TOKENIZER_KEY("add_space_prefix"),
-                         scheme->is_sentencepiece &&
+                         scheme->kind == SCHEME_SENTENCEPIECE &&
                              setting_or(sources, "add_prefix_space", scheme->adds_space_prefix));
+    if (scheme->kind == SCHEME_WORDPIECE)
+        write_bert_settings(sources, eos_id);
 }
 
 /* llama.cpp does not load a model that is named like Phi-3 and lacks one of Phi-3's tokens. */
@@ -145,11 +171,18 @@ static bool read_tokenizer(struct sources *sources, struct folder folder, struct
                fail_within(err, "tokenizer.json");
     struct mapping file;
     bool exists;
-    const bool ok = folder_map(folder, FILE_TOKENIZER_MODEL, &file, &exists, err) &&
-                    (exists || fail(err, "there is no tokenizer.json and no tokenizer.model; copy "
-                                         "the model's tokenizer files into the folder")) &&
-                    (tokenizer_model_read(file, scheme, sources->tokens, err) ||
-                     fail_within(err, "tokenizer.model"));
+    bool ok = folder_map(folder, FILE_TOKENIZER_MODEL, &file, &exists, err);
+    if (ok && exists)
+        ok = tokenizer_model_read(file, scheme, sources->tokens, err) ||
+             fail_within(err, "tokenizer.model");
+    else if (ok)
+        ok = folder_map(folder, FILE_TIKTOKEN, &file, &exists, err) &&
+             (exists ||
+              fail(err, "there is no tokenizer.json and no tokenizer.model or tiktoken.model; copy "
+                        "the model's tokenizer files into the folder")) &&
+             (tokenizer_tiktoken_read(file, sources->files[FILE_TOKENIZER_CONFIG], scheme,
+                                      sources->tokens, sources->writer, err) ||
+              fail_within(err, "tiktoken.model"));
     mapping_close(&file);
     return ok;
 }
@@ -159,14 +192,15 @@ static bool write_tokenizer(struct sources *sources, struct folder folder, const
     sources->tokens = tokens_new(sources->config->extents[EXTENT_VOCAB], err);
     if (!sources->tokens || !read_tokenizer(sources, folder, err))
         return false;
-    const bool is_sentencepiece = sources->scheme.is_sentencepiece;
-    if (!added_tokens_read(sources->files, is_sentencepiece, sources->tokens, sources->observer,
-                           err))
+    const struct scheme *scheme = &sources->scheme;
+    if (!added_tokens_read(sources->files, scheme_has_byte_fallback(scheme), sources->tokens,
+                           sources->observer, err))
         return false;
     if (name)
         write_name(sources, name);
     write_settings(sources);
-    return tokens_write(sources->tokens, is_sentencepiece, sources->writer, err);
+    return tokens_write(sources->tokens, scheme->kind == SCHEME_SENTENCEPIECE, sources->writer,
+                        err);
 }
 
 /* Sets templates[name] from a "chat_template", which is one text or a list of named ones. */

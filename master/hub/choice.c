@@ -205,8 +205,9 @@ static bool choose_conversion(struct choice *choice, const struct field *field, 
                     "the repository has only safetensors, which cannot be made into %s. Ask for "
                     "%s, or look for a GGUF version",
                     asked, MIX_NAMES);
-    return (listing_find(listing, "config.json") && (listing_find(listing, "tokenizer.json") ||
-                                                     listing_find(listing, "tokenizer.model"))) ||
+    return (listing_find(listing, "config.json") &&
+            (listing_find(listing, "tokenizer.json") || listing_find(listing, "tokenizer.model") ||
+             listing_find(listing, "tiktoken.model"))) ||
            fail(err,
                 "its safetensors cannot be converted without config.json and tokenizer.json or "
                 "tokenizer.model; look for a GGUF version of the model");

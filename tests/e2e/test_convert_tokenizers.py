@@ -61,7 +61,7 @@ def test_special_tokens_padding_and_templates_are_carried_over(tmp_path):
 def test_an_unknown_pre_tokenizer_is_refused_with_the_known_ones(tmp_path):
     model = checkpoint()
     model.tokenizer = checkpoints.byte_level_tokenizer(words(r"\p{N}{1,4}"))
-    assert_refused(model.write(tmp_path / "m"), "the supported ones are gpt-2, smollm, llama-bpe")
+    assert_refused(model.write(tmp_path / "m"), "the supported ones are gpt-2, smollm, falcon")
 
 
 def written(tmp_path, tokenizer, name="m"):

@@ -13,9 +13,9 @@ from serving import Server, said
 ORDINARY = [TokenType.NORMAL, TokenType.USER_DEFINED]
 
 
-def saying(spelling, kind, template=TEMPLATE, **keys):
+def saying(spelling, kind, template=TEMPLATE, other=TOKENS[-2], **keys):
     """A model that says "a", that token and "b". As in Qwen and Gemma, its EOS is not </s>."""
-    tokens = [*TOKENS[:2], "<stop>", *TOKENS[3:-1], spelling]
+    tokens = [*TOKENS[:2], "<stop>", *TOKENS[3:-2], other, spelling]
     types = [*VOCABULARY["tokenizer.ggml.token_type"][:-1], int(kind)]
     keys |= {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": types}
     ids = map(tokens.index, ["<|bot|>", "a", spelling, "b"])
@@ -37,10 +37,29 @@ def test_the_server_goes_on_after_a_closing_s_tag():
         assert said(server) == ("", "a</s>b", [], "stop")
 
 
-@pytest.mark.parametrize("spelling", ["<|eot_id|>", "<|end|>", "<end_of_turn>", "<|im_end|>"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("<|eot_id|>", "<|end|>", "<end_of_turn>", "<|im_end|>", "<turn|>", "<|tool_response>"),
+        *("<｜end▁of▁sentence｜>", "<|EOT|>", "[e~["),
+    ],
+)
 @pytest.mark.parametrize("kind", ORDINARY)
 def test_a_familys_end_of_turn_ends_the_answer_however_it_is_typed(spelling, kind):
     assert answer(saying(spelling, kind)) == "a"
+
+
+@pytest.mark.parametrize("spelling", ["<|user|>", "<|observation|>"])
+def test_the_next_turns_marker_ends_the_answer_only_of_glm(spelling):
+    assert answer(saying(spelling, TokenType.CONTROL, other="[gMASK]")) == "a"
+    assert answer(saying(spelling, TokenType.CONTROL)) == "ab"
+
+
+@pytest.mark.parametrize("spelling", ["<|channel>", "<channel|>", '<|"|>'])
+def test_gemma_4s_markup_is_printed_but_a_user_cannot_write_it(spelling):
+    assert answer(saying(spelling, TokenType.CONTROL)) == f"a{spelling}b"
+    model = model_with([spelling], TokenType.USER_DEFINED, "{{ messages[0].content }}")
+    assert n_prompt(model, spelling) == 1 + len(spelling)
 
 
 def test_a_closing_s_tag_ends_the_answer_of_a_model_that_uses_it_so():

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import unicodedata
 
 import checkpoints
@@ -10,53 +9,16 @@ import multilingual
 import numpy as np
 import pytest
 import record_tokens
-import tokenizers
 from converting import convert
 from models import model_file, tiny_model
-from programs import BUILD, outside_data, shoal
+from programs import outside_data, shoal
 from real_model import open_at_hub, real_model, real_model_file
 from record_tokens import LETTERS, PRETOKENIZERS, pair_vocabulary, vocabulary_model
+from tokenizing import PUBLISHED, assert_same_ids, hugging_face, ids_of_each, pair_tokenizer
 
 BYTE_ID = {byte: index for index, byte in enumerate(LETTERS)}
 SENTENCEPIECE = {"model": "llama", "tokens": ["<unk>", "<s>", "</s>", "▁", "a"]}
 BPE = {"model": "gpt2", "pre": "gpt-2", "tokens": [*LETTERS.values(), "ab"], "merges": ["a b"]}
-
-
-# The publishers' patterns, most of which llama.cpp only comes near.
-O200K = checkpoints.cased_words()["pattern"]["Regex"]
-SCRIPTS = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
-PUBLISHED = {
-    "qwen35": [checkpoints.marked_words()["pattern"]["Regex"]],
-    "gpt-4o": [O200K],
-    "llama4": [O200K],
-    "minimax-m2": [O200K],
-    "kimi-k2": [
-        r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(r"\n/]", r"\n]")
-    ],
-    "glm4": [checkpoints.words(r"\p{N}{1,3}")["pattern"]["Regex"]],
-    "tekken": [O200K.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "").replace("{1,3}", "")],
-    "deepseek-coder": [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", SCRIPTS, r"\p{N}"],
-    "deepseek-llm": [
-        r"[\r\n]",
-        r"\s?[\p{Lu}\p{Ll}\p{Lt}]+",  # its long list of letters has all such in these texts
-        "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
-        r"\s+$",
-        SCRIPTS,
-        r"\p{N}",
-    ],
-    "deepseek-v3": [
-        r"\p{N}{1,3}",
-        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
-        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
-        r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-    ],
-}
-PUBLISHED["joyai-llm"] = PUBLISHED["deepseek-v3"]
-
-
-def hugging_face(source):
-    reference = tokenizers.Tokenizer.from_str(source)
-    return reference.compile() if hasattr(reference, "compile") else reference  # since version 1
 
 
 def vocabulary(base, **changes):
@@ -68,13 +30,6 @@ def vocabulary(base, **changes):
 def ids_of(model, text, *flags):
     return json.loads(
         shoal("tokenize", "-m", model, "-bf", "-", "--ids", *flags, stdin=text).stdout
-    )
-
-
-def ids_of_each(model, texts):
-    driver = [BUILD / "tests" / "e2e" / "tokenizer_driver", model]
-    return json.loads(
-        subprocess.check_output(driver, input=json.dumps(texts).encode(), timeout=300)
     )
 
 
@@ -98,6 +53,8 @@ def assert_published_ids(model, name):
         "mpt",
         "starcoder",
         "refact",
+        "bert-bge",
+        "gemma-4",
     ],
 )
 def test_a_published_vocabulary_gives_every_published_id(name):
@@ -140,17 +97,9 @@ def test_each_pretokenizer_cuts_where_llama_cpp_does(name):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_pretokenizer_with_cases_marks_or_symbols_cuts_where_its_publisher_does(name):
     model = pair_vocabulary(name)
-    source = checkpoints.byte_level_tokenizer(*map(checkpoints.split_by, PUBLISHED[name]))
-    source["added_tokens"] = []
-    source["model"] |= {
-        "vocab": {text: i for i, text in enumerate(model.metadata["tokenizer.ggml.tokens"])},
-        "merges": [merge.split() for merge in model.metadata["tokenizer.ggml.merges"]],
-        "ignore_merges": name in ("tekken", "kimi-k2", "glm4"),
-    }
     model.metadata["tokenizer.ggml.add_bos_token"] = False
-    reference, texts = hugging_face(json.dumps(source)), record_tokens.seeded_texts()
-    for text, ids in zip(texts, ids_of_each(model_file(model), texts), strict=True):
-        assert ids == list(reference.encode(text).ids), text
+    tokenizer = pair_tokenizer(name, map(checkpoints.split_by, PUBLISHED[name]))
+    assert_same_ids(model_file(model), tokenizer, record_tokens.seeded_texts())
 
 
 def bytes_read(model, text):
@@ -282,7 +231,9 @@ def test_long_runs_of_one_class_lose_nothing(name):
     ("base", "changes", "message"),
     [
         (BPE, {"model": None}, "it has no tokenizer"),
-        (BPE, {"model": "bert"}, '"bert" is not supported; these are: llama, gpt2'),
+        (BPE, {"model": "t5"}, '"t5" is not supported; these are: llama, gpt2, gemma4, bert'),
+        (BPE, {"model": "bert"}, "seperator_token_id is missing, and no token is [SEP]"),
+        (BPE, {"model": "gemma4", "merges": None}, "tokenizer.ggml.merges is missing"),
         (BPE, {"tokens": None}, "tokenizer.ggml.tokens is missing"),
         (BPE, {"tokens": [1, 2]}, "tokenizer.ggml.tokens is not an array of strings"),
         (BPE, {"merges": None}, "tokenizer.ggml.merges is missing"),

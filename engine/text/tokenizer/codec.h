@@ -4,11 +4,14 @@
 #include "engine/text/tokenizer/special.h"
 #include "engine/text/tokenizer/text_sink.h"
 
-/* What a file gets when it does not say. */
+/* What a file gets when it does not say, and what the model needs whatever the file says. */
 struct codec_defaults {
     int32_t bos, eos;
     bool add_bos;
     const char *normal_form; /* or NULL */
+    bool needs_bos;
+    bool needs_separator; /* after a text, in place of EOS; `eos` is then the separator */
+    bool folds_text;      /* the codec obeys the keys for case and accents */
 };
 
 /* One call of tokenizer_encode. */
@@ -33,7 +36,10 @@ struct codec {
     void (*decode)(struct gguf_string stored, struct buffer *text);
 };
 
-extern const struct codec codec_sentencepiece, codec_bpe;
+extern const struct codec codec_sentencepiece, codec_bpe, codec_gemma4, codec_wordpiece;
+
+/* The `decode` of a vocabulary that has SPACE_MARK for a space. */
+void codec_unmark_spaces(struct gguf_string stored, struct buffer *text);
 
 /* Appends the token that is stored as `text`, if there is one that the job may use. */
 bool codec_emit_whole(const struct codec_job *job, const struct vocabulary *vocabulary,

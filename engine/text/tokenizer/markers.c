@@ -41,7 +41,8 @@ void markers_reserve_by_spelling(struct vocabulary *vocabulary) {
         const struct gguf_string text = vocabulary->texts[id];
         const enum token_type type = vocabulary->types[id];
         if ((type == TOKEN_NORMAL || type == TOKEN_USER_DEFINED) &&
-            (markers_has_bars(text) || gguf_string_is(text, "<start_of_turn>")))
+            (markers_has_bars(text) || gguf_string_is(text, "<start_of_turn>") ||
+             gguf_string_is(text, "<|turn>")))
             vocabulary->types[id] = TOKEN_MARKUP;
     }
 }

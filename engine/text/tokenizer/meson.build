@@ -1,9 +1,12 @@
 engine_libraries += dependency('libpcre2-8')
 engine_sources += files(
+    'bert_words.c',
     'bpe.c',
+    'byte_letters.c',
     'codec.c',
     'gauge.c',
     'markers.c',
+    'merge_list.c',
     'merger.c',
     'normalizer.c',
     'pretokenizer.c',
@@ -13,4 +16,5 @@ engine_sources += files(
     'string_index.c',
     'tokenizer.c',
     'vocabulary.c',
+    'wordpiece.c',
 )

@@ -33,27 +33,35 @@ bool normalizer_is_form(const char *name) {
     return find_form((struct gguf_string){.data = name, .size = strlen(name)}) != NULL;
 }
 
-static bool check_other_keys(const struct gguf *file, struct error *err) {
-    static const char *const keys[] = {
-        TOKENIZER_KEY("remove_extra_whitespaces"), TOKENIZER_KEY("precompiled_charsmap"),
-        TOKENIZER_KEY("normalizer.lowercase"), TOKENIZER_KEY("normalizer.strip_accents")};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        const struct gguf_value *value = gguf_find_value(file, keys[i]);
-        bool is_on = value && value->count > 0;
-        if (is_on && !value->is_array && !gguf_get_bool(file, keys[i], &is_on, err))
-            return false;
-        if (is_on)
-            return fail(err, "%s is not supported, and without it texts would get the wrong tokens",
-                        keys[i]);
-    }
-    return true;
+static bool check_off(const struct gguf *file, const char *key, struct error *err) {
+    const struct gguf_value *value = gguf_find_value(file, key);
+    bool is_on = value && value->count > 0;
+    if (is_on && !value->is_array && !gguf_get_bool(file, key, &is_on, err))
+        return false;
+    return !is_on ||
+           fail(err, "%s is not supported, and without it texts would get the wrong tokens", key);
+}
+
+static bool check_other_keys(const struct gguf *file, bool is_folded_later, struct error *err) {
+    return check_off(file, TOKENIZER_KEY("remove_extra_whitespaces"), err) &&
+           check_off(file, TOKENIZER_KEY("precompiled_charsmap"), err) &&
+           (is_folded_later ||
+            (check_off(file, LOWERCASE_KEY, err) && check_off(file, STRIP_ACCENTS_KEY, err)));
+}
+
+bool normalizer_open(struct normalizer *normalizer, const char *name, struct error *err) {
+    const struct form *form = find_form((struct gguf_string){.data = name, .size = strlen(name)});
+    UErrorCode status = U_ZERO_ERROR;
+    normalizer->form = form->instance(&status);
+    return U_SUCCESS(status) || fail(err, "ICU cannot load %s: %s", name, u_errorName(status));
 }
 
 bool normalizer_load(struct normalizer *normalizer, const struct gguf *file, const char *usual,
-                     struct error *err) {
+                     bool is_folded_later, struct error *err) {
     usual = usual ? usual : NO_NORMALIZER;
     struct gguf_string name = {.data = usual, .size = strlen(usual)};
-    if (!check_other_keys(file, err) || !gguf_get_string(file, NORMALIZER_KEY, &name, err))
+    if (!check_other_keys(file, is_folded_later, err) ||
+        !gguf_get_string(file, NORMALIZER_KEY, &name, err))
         return false;
     if (gguf_string_is(name, NO_NORMALIZER))
         return true;
@@ -61,10 +69,7 @@ bool normalizer_load(struct normalizer *normalizer, const struct gguf *file, con
     if (!form)
         return fail(err, "%s is \"%s\", but must be " NO_NORMALIZER ", NFC, NFD, NFKC or NFKD",
                     NORMALIZER_KEY, gguf_quote(name).text);
-    UErrorCode status = U_ZERO_ERROR;
-    normalizer->form = form->instance(&status);
-    return U_SUCCESS(status) ||
-           fail(err, "ICU cannot load %s: %s", form->name, u_errorName(status));
+    return normalizer_open(normalizer, form->name, err);
 }
 
 /* The length of the first character with those that may combine with it, or 0 at a bad byte. */

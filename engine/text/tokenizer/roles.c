@@ -58,7 +58,12 @@ static const char *const end_spellings[] = {
     "[EOS]",
     "<｜end▁of▁sentence｜>",
     "<|end_of_sentence|>",
+    "<|EOT|>",
+    "[e~[",
 };
+
+/* GLM has no token for the end of a turn: it opens the next one. Its vocabulary has [gMASK]. */
+static const char *const glm_end_spellings[] = {"<|user|>", "<|observation|>"};
 
 /* HTML and prose have these too, so a vocabulary may have them as ordinary tokens: Qwen's and
  * Gemma's have </s>. They get a role only if they are control tokens or the template writes them.
@@ -67,27 +72,11 @@ static const char *const ordinary_spellings[] = {"</s>",       "<eos>", "<EOT>",
                                                  "[EOS]",      "<PAD>", "[PAD]", "<REPO>", "<PRE>",
                                                  "<reponame>", "<SUF>", "<MID>"};
 
-/* gpt-oss writes several messages in one turn, and a reader needs these to tell them apart. */
-static const char *const message_markup[] = {"<|start|>", "<|channel|>", "<|message|>",
-                                             "<|constrain|>"};
-
-static bool take_id(const struct vocabulary *vocabulary, const char *key, int64_t value,
-                    int32_t *id, struct error *err) {
-    if (value == UINT32_MAX)
-        value = TOKEN_NONE;
-    if (value < TOKEN_NONE || value >= (int64_t)vocabulary->size)
-        return fail(err, "%s is %lld, but there are only %zu tokens; convert the model again", key,
-                    (long long)value, vocabulary->size);
-    *id = (int32_t)value;
-    return true;
-}
-
-/* `id` holds the default, which a small vocabulary may lack. */
-static bool read_id(const struct vocabulary *vocabulary, const struct gguf *file, const char *key,
-                    int32_t *id, struct error *err) {
-    int64_t value = (size_t)*id < vocabulary->size ? *id : TOKEN_NONE;
-    return gguf_get_integer(file, key, &value, err) && take_id(vocabulary, key, value, id, err);
-}
+/* gpt-oss writes several messages in one turn, and a reader needs these to tell them apart.
+ * The last three are Gemma 4's, for its thoughts and the strings of its calls. */
+static const char *const message_markup[] = {"<|start|>",     "<|channel|>", "<|message|>",
+                                             "<|constrain|>", "<|channel>",  "<channel|>",
+                                             "<|\"|>"};
 
 static void retype(struct vocabulary *vocabulary, const char *text, enum token_type type) {
     const int32_t id = vocabulary_find_text(vocabulary, text);
@@ -134,13 +123,16 @@ static void assign_by_spelling(struct roles *roles, struct vocabulary *vocabular
         retype(vocabulary, "<|end|>", TOKEN_MARKUP);
     for (size_t i = 0; i < COUNT_OF(ids); i++)
         add_end(roles, vocabulary, ids[i]);
+    for (size_t i = 0; i < COUNT_OF(glm_end_spellings); i++)
+        if (has_both(vocabulary, "[gMASK]", glm_end_spellings[i]))
+            add_end(roles, vocabulary, promote(vocabulary, glm_end_spellings[i], templates));
 }
 
 static bool assign_keyed(struct roles *roles, struct vocabulary *vocabulary,
                          const struct gguf *file, const struct keyed_role *role,
                          const char *templates, struct error *err) {
     int32_t id = TOKEN_NONE;
-    if (!read_id(vocabulary, file, role->key, &id, err))
+    if (!vocabulary_read_id(vocabulary, file, role->key, &id, err))
         return false;
     for (size_t i = 0; id == TOKEN_NONE && i < MAX_SPELLINGS && role->spellings[i]; i++)
         id = promote(vocabulary, role->spellings[i], templates);
@@ -158,7 +150,7 @@ static bool add_listed_ends(struct roles *roles, const struct vocabulary *vocabu
         int64_t value;
         int32_t id;
         if (!gguf_integer_at(list, i, &value, err) ||
-            !take_id(vocabulary, END_IDS_KEY, value, &id, err))
+            !vocabulary_take_id(vocabulary, END_IDS_KEY, value, &id, err))
             return false;
         add_end(roles, vocabulary, id);
     }
@@ -175,8 +167,9 @@ static void reserve_ends(const struct roles *roles, struct vocabulary *vocabular
 
 bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const struct gguf *file,
                   const char *templates, struct error *err) {
-    if (!read_id(vocabulary, file, TOKENIZER_KEY("bos_token_id"), &roles->bos, err) ||
-        !read_id(vocabulary, file, TOKENIZER_KEY("eos_token_id"), &roles->eos, err))
+    if (!vocabulary_read_id(vocabulary, file, TOKENIZER_KEY("bos_token_id"), &roles->bos, err) ||
+        !vocabulary_read_id(vocabulary, file, TOKENIZER_KEY("eos_token_id"), &roles->eos, err) ||
+        !vocabulary_read_id(vocabulary, file, SEPARATOR_ID_KEY, &roles->separator, err))
         return false;
     assign_by_spelling(roles, vocabulary, templates);
     add_end(roles, vocabulary, roles->eos);

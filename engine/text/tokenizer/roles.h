@@ -1,4 +1,4 @@
-/* The tokens that have a role: BOS, EOS and those that end generation.
+/* The tokens that have a role: BOS, EOS, the separator and those that end generation.
  *
  * Converters often leave these out or mistype them, so well-known ones are also found by their
  * text, and become control tokens. That changes how text is encoded too. */
@@ -11,11 +11,11 @@
 enum { MAX_END_IDS = 256 };
 
 struct roles {
-    int32_t bos, eos;      /* or TOKEN_NONE */
-    struct buffer end_ids; /* distinct int32_t */
+    int32_t bos, eos, separator; /* or TOKEN_NONE */
+    struct buffer end_ids;       /* distinct int32_t */
 };
 
-/* `bos` and `eos` hold their defaults, and `templates` is the source of the file's chat templates.
+/* The three ids hold their defaults, and `templates` is the source of the file's chat templates.
  * Changes the vocabulary's types. */
 MUST_CHECK bool roles_assign(struct roles *roles, struct vocabulary *vocabulary,
                              const struct gguf *file, const char *templates, struct error *err);

@@ -1,18 +1,18 @@
-/* SentencePiece's BPE: merges by the score of the joined token, and falls back on bytes. */
+/* SentencePiece's BPE: marks spaces, merges characters by the score of the joined token, and falls
+ * back on bytes. Gemma 4's differs only in that it merges in the order of a list. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/text/tokenizer/codec.h"
+#include "engine/text/tokenizer/merge_list.h"
 #include "engine/text/tokenizer/merger.h"
-
-static const char stored_space[] = "▁";
-enum { STORED_SPACE_SIZE = sizeof stored_space - 1 };
 
 struct sentencepiece {
     const struct vocabulary *vocabulary;
-    uint32_t *ranks; /* by id */
+    uint32_t *ranks; /* by id; NULL if it has merges */
+    struct string_index merges;
     int32_t byte_ids[256];
     bool add_space_prefix;
     bool are_neighbours[256][256]; /* whether any token has the first byte before the second */
@@ -22,7 +22,7 @@ struct encoder {
     const struct sentencepiece *model;
     const struct codec_job *job;
     struct merger merger;
-    struct buffer stored;
+    struct buffer stored, merge;
 };
 
 /* The higher the score, the lower the rank. A float's bits order its magnitude. */
@@ -58,12 +58,9 @@ static int32_t find_byte(const struct vocabulary *vocabulary, unsigned char byte
     return id != TOKEN_NONE ? id : vocabulary_find(vocabulary, (const char *)&byte, 1);
 }
 
-static bool load(void *state, const struct vocabulary *vocabulary, const struct gguf *file,
-                 struct codec_defaults *defaults, struct error *err) {
-    struct sentencepiece *model = state;
-    *defaults = (struct codec_defaults){.bos = 1, .eos = 2, .add_bos = true};
+static bool load_shared(struct sentencepiece *model, const struct vocabulary *vocabulary,
+                        const struct gguf *file, struct error *err) {
     model->vocabulary = vocabulary;
-    model->add_space_prefix = true;
     for (unsigned byte = 0; byte < 256; byte++)
         model->byte_ids[byte] = find_byte(vocabulary, (unsigned char)byte);
     for (size_t id = 0; id < vocabulary->size; id++) {
@@ -71,16 +68,38 @@ static bool load(void *state, const struct vocabulary *vocabulary, const struct 
         for (size_t i = 1; i < vocabulary->texts[id].size; i++)
             model->are_neighbours[bytes[i - 1]][bytes[i]] = true;
     }
-    return gguf_get_bool(file, TOKENIZER_KEY("add_space_prefix"), &model->add_space_prefix, err) &&
-           load_ranks(model, file, err);
+    return gguf_get_bool(file, TOKENIZER_KEY("add_space_prefix"), &model->add_space_prefix, err);
+}
+
+static bool load_scored(void *state, const struct vocabulary *vocabulary, const struct gguf *file,
+                        struct codec_defaults *defaults, struct error *err) {
+    struct sentencepiece *model = state;
+    *defaults = (struct codec_defaults){.bos = 1, .eos = 2, .add_bos = true};
+    model->add_space_prefix = true;
+    return load_shared(model, vocabulary, file, err) && load_ranks(model, file, err);
+}
+
+/* Early files say not to add BOS, without which the model writes nonsense. */
+static bool load_gemma4(void *state, const struct vocabulary *vocabulary, const struct gguf *file,
+                        struct codec_defaults *defaults, struct error *err) {
+    struct sentencepiece *model = state;
+    *defaults = (struct codec_defaults){.bos = vocabulary_find_text(vocabulary, "<bos>"),
+                                        .eos = vocabulary_find_text(vocabulary, "<eos>"),
+                                        .needs_bos = true};
+    return load_shared(model, vocabulary, file, err) && merge_list_load(&model->merges, file, err);
 }
 
 static void unload(void *state) {
-    free(((struct sentencepiece *)state)->ranks);
+    struct sentencepiece *model = state;
+    free(model->ranks);
+    string_index_free(&model->merges);
 }
 
 static uint32_t rank_pair(void *context, const char *text, size_t left_size, size_t right_size) {
-    const struct sentencepiece *model = ((struct encoder *)context)->model;
+    struct encoder *encoder = context;
+    const struct sentencepiece *model = encoder->model;
+    if (!model->ranks)
+        return merge_list_rank(&model->merges, &encoder->merge, text, left_size, right_size);
     const int32_t id = vocabulary_find(model->vocabulary, text, left_size + right_size);
     return id == TOKEN_NONE ? MERGER_NO_RANK : model->ranks[id];
 }
@@ -108,7 +127,8 @@ static bool merge_in_runs(struct encoder *encoder, const char *text, size_t size
         do
             end += merger_character_size(text + end, size - end);
         while (end < size && encoder->model->are_neighbours[bytes[end - 1]][bytes[end]]);
-        if (!merger_run(&encoder->merger, text + start, end - start, err))
+        if (!merge_list_make_room(&encoder->merge, end - start, err) ||
+            !merger_run(&encoder->merger, text + start, end - start, err))
             return false;
     }
     return true;
@@ -119,10 +139,10 @@ static bool encode_text(void *context, const char *text, size_t size, struct err
     struct buffer *stored = &encoder->stored;
     buffer_truncate(stored, 0);
     if (encoder->model->add_space_prefix)
-        buffer_append_text(stored, stored_space);
+        buffer_append_text(stored, SPACE_MARK);
     for (size_t i = 0; i < size; i++) {
         if (text[i] == ' ')
-            buffer_append_text(stored, stored_space);
+            buffer_append_text(stored, SPACE_MARK);
         else
             buffer_append(stored, &text[i], 1);
     }
@@ -140,18 +160,24 @@ static bool encode(const void *state, const struct codec_job *job, struct error 
     const bool ok = codec_emit_fragments(job, encode_text, &encoder, err);
     merger_free(&encoder.merger);
     buffer_free(&encoder.stored);
+    buffer_free(&encoder.merge);
     return ok;
 }
 
-static void decode(struct gguf_string stored, struct buffer *text) {
-    for (size_t i = 0; i < stored.size;) {
-        const bool is_space = stored.size - i >= STORED_SPACE_SIZE &&
-                              memcmp(stored.data + i, stored_space, STORED_SPACE_SIZE) == 0;
-        buffer_append(text, is_space ? " " : stored.data + i, 1);
-        i += is_space ? STORED_SPACE_SIZE : 1;
-    }
-}
-
 const struct codec codec_sentencepiece = {
-    "llama", sizeof(struct sentencepiece), load, unload, encode, decode,
+    .name = "llama",
+    .state_size = sizeof(struct sentencepiece),
+    .load = load_scored,
+    .unload = unload,
+    .encode = encode,
+    .decode = codec_unmark_spaces,
+};
+
+const struct codec codec_gemma4 = {
+    .name = "gemma4",
+    .state_size = sizeof(struct sentencepiece),
+    .load = load_gemma4,
+    .unload = unload,
+    .encode = encode,
+    .decode = codec_unmark_spaces,
 };

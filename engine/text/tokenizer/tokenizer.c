@@ -13,7 +13,8 @@
 /* A byte can grow to six as it is repaired and respelled, and offsets have 32 bits. */
 enum { MAX_TEXT_BYTES = 512 << 20 };
 
-static const struct codec *const codecs[] = {&codec_sentencepiece, &codec_bpe, NULL};
+static const struct codec *const codecs[] = {&codec_sentencepiece, &codec_bpe, &codec_gemma4,
+                                             &codec_wordpiece, NULL};
 
 struct tokenizer {
     struct vocabulary vocabulary;
@@ -22,7 +23,8 @@ struct tokenizer {
     struct normalizer normalizer;
     const struct codec *codec;
     void *codec_state;
-    bool add_bos, add_eos;
+    bool add_bos;
+    int32_t closing; /* what is added after a text, or TOKEN_NONE */
 };
 
 static bool choose_codec(struct tokenizer *tokenizer, const struct gguf *file, struct error *err) {
@@ -66,18 +68,33 @@ static bool find_special_tokens(struct tokenizer *tokenizer, const struct gguf *
     return ok;
 }
 
+static bool choose_added_tokens(struct tokenizer *tokenizer, const struct gguf *file,
+                                const struct codec_defaults *defaults, struct error *err) {
+    bool add_bos = defaults->add_bos, add_eos = false;
+    if (!gguf_get_bool(file, TOKENIZER_KEY("add_bos_token"), &add_bos, err) ||
+        !gguf_get_bool(file, TOKENIZER_KEY("add_eos_token"), &add_eos, err))
+        return false;
+    tokenizer->add_bos = add_bos || defaults->needs_bos;
+    tokenizer->closing = add_eos ? tokenizer->roles.eos : TOKEN_NONE;
+    if (defaults->needs_separator)
+        tokenizer->closing = tokenizer->roles.separator;
+    return true;
+}
+
 static bool load(struct tokenizer *tokenizer, const struct gguf *file, struct error *err) {
     struct vocabulary *vocabulary = &tokenizer->vocabulary;
     struct codec_defaults defaults;
     if (!choose_codec(tokenizer, file, err) || !vocabulary_load(vocabulary, file, err) ||
         !tokenizer->codec->load(tokenizer->codec_state, vocabulary, file, &defaults, err))
         return false;
-    tokenizer->roles = (struct roles){.bos = defaults.bos, .eos = defaults.eos};
-    tokenizer->add_bos = defaults.add_bos;
+    struct roles *roles = &tokenizer->roles;
+    *roles = (struct roles){.bos = defaults.bos,
+                            .eos = defaults.eos,
+                            .separator = defaults.needs_separator ? defaults.eos : TOKEN_NONE};
     return find_special_tokens(tokenizer, file, err) &&
-           normalizer_load(&tokenizer->normalizer, file, defaults.normal_form, err) &&
-           gguf_get_bool(file, TOKENIZER_KEY("add_bos_token"), &tokenizer->add_bos, err) &&
-           gguf_get_bool(file, TOKENIZER_KEY("add_eos_token"), &tokenizer->add_eos, err);
+           normalizer_load(&tokenizer->normalizer, file, defaults.normal_form, defaults.folds_text,
+                           err) &&
+           choose_added_tokens(tokenizer, file, &defaults, err);
 }
 
 struct tokenizer *tokenizer_new(const struct gguf *file, struct error *err) {
@@ -151,8 +168,8 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, const struct tokenizer_
         BUFFER_PUSH(ids, int32_t, tokenizer->roles.bos);
     if (!encode_text(tokenizer, input, ids, err))
         return false;
-    if (input->add_special && tokenizer->add_eos && tokenizer->roles.eos != TOKEN_NONE)
-        BUFFER_PUSH(ids, int32_t, tokenizer->roles.eos);
+    if (input->add_special && tokenizer->closing != TOKEN_NONE)
+        BUFFER_PUSH(ids, int32_t, tokenizer->closing);
     return !ids->failed || fail_no_memory(err);
 }
 
@@ -200,6 +217,10 @@ int32_t tokenizer_bos(const struct tokenizer *tokenizer) {
 
 int32_t tokenizer_eos(const struct tokenizer *tokenizer) {
     return tokenizer->roles.eos;
+}
+
+int32_t tokenizer_separator(const struct tokenizer *tokenizer) {
+    return tokenizer->roles.separator;
 }
 
 bool tokenizer_adds_bos(const struct tokenizer *tokenizer) {

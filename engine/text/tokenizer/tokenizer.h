@@ -24,7 +24,7 @@ MUST_CHECK bool tokenizer_reserve_markers(struct tokenizer *tokenizer,
 struct tokenizer_input {
     const char *text;
     size_t size;
-    bool add_special;   /* BOS and EOS, where the vocabulary asks for them */
+    bool add_special;   /* BOS and EOS where the vocabulary asks for them, or [CLS] and [SEP] */
     bool parse_special; /* the text of a control token becomes that token */
     /* Optional, one flag for each byte. No control token is parsed that covers a flagged byte. */
     const uint8_t *is_user_text;
@@ -48,6 +48,10 @@ size_t tokenizer_longest_token(const struct tokenizer *tokenizer); /* in bytes, 
 int32_t tokenizer_bos(const struct tokenizer *tokenizer);          /* or TOKEN_NONE */
 int32_t tokenizer_eos(const struct tokenizer *tokenizer);
 bool tokenizer_adds_bos(const struct tokenizer *tokenizer);
+
+/* What ends each text of a pair, or TOKEN_NONE. BERT's BOS is [CLS], so its pair is the first text
+ * with `add_special`, the second without, and this. */
+int32_t tokenizer_separator(const struct tokenizer *tokenizer);
 
 /* The tokens that end generation. */
 const int32_t *tokenizer_end_ids(const struct tokenizer *tokenizer, size_t *n_ids);

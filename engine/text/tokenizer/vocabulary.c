@@ -79,3 +79,21 @@ int vocabulary_byte(const struct vocabulary *vocabulary, int32_t id) {
         return -1;
     return (int)strtol((char[]){text.data[3], text.data[4], '\0'}, NULL, 16);
 }
+
+bool vocabulary_take_id(const struct vocabulary *vocabulary, const char *key, int64_t value,
+                        int32_t *id, struct error *err) {
+    if (value == UINT32_MAX)
+        value = TOKEN_NONE;
+    if (value < TOKEN_NONE || value >= (int64_t)vocabulary->size)
+        return fail(err, "%s is %lld, but there are only %zu tokens; convert the model again", key,
+                    (long long)value, vocabulary->size);
+    *id = (int32_t)value;
+    return true;
+}
+
+bool vocabulary_read_id(const struct vocabulary *vocabulary, const struct gguf *file,
+                        const char *key, int32_t *id, struct error *err) {
+    int64_t value = (size_t)*id < vocabulary->size ? *id : TOKEN_NONE;
+    return gguf_get_integer(file, key, &value, err) &&
+           vocabulary_take_id(vocabulary, key, value, id, err);
+}

@@ -5,6 +5,13 @@
 #include "engine/text/tokenizer/tokenizer.h"
 
 #define TOKENIZER_KEY(name) "tokenizer.ggml." name
+#define SEPARATOR_ID_KEY TOKENIZER_KEY("seperator_token_id") /* so GGUF spells it */
+
+/* What all but byte-level BPE store for a space. */
+#define SPACE_MARK "\u2581"
+enum { SPACE_MARK_SIZE = sizeof SPACE_MARK - 1 };
+
+enum { WORDPIECE_MAX_CHARACTERS = 100 }; /* a longer word is unknown */
 
 /* GGUF's numbers, but for the last. */
 enum token_type {
@@ -36,6 +43,14 @@ int32_t vocabulary_find_text(const struct vocabulary *vocabulary, const char *te
 
 /* The byte that a token spelled `<0xXX>` stands for, or -1. */
 int vocabulary_byte(const struct vocabulary *vocabulary, int32_t id);
+
+/* Checks the id that `key` gave, which may also stand for TOKEN_NONE. */
+MUST_CHECK bool vocabulary_take_id(const struct vocabulary *vocabulary, const char *key,
+                                   int64_t value, int32_t *id, struct error *err);
+
+/* `id` holds the default, which a small vocabulary may lack. */
+MUST_CHECK bool vocabulary_read_id(const struct vocabulary *vocabulary, const struct gguf *file,
+                                   const char *key, int32_t *id, struct error *err);
 
 /* The array of strings under `key`. */
 const struct gguf_value *vocabulary_strings(const struct gguf *file, const char *key,
