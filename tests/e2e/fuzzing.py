@@ -69,6 +69,9 @@ def tokenizer_seeds():
     merges = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.merges": ["a b", "ab c", "Ġ a"]}
     for name in ("default", "gpt-2", "llama-bpe", "qwen2", "smollm", "tekken", "gpt-4o"):
         kinds.append(merges | {"tokenizer.ggml.pre": name})
+    kinds.append({"tokenizer.ggml.model": "gemma4", "tokenizer.ggml.merges": ["a b", "▁ a"]})
+    roles = {"tokenizer.ggml.unknown_token_id": 0, "tokenizer.ggml.seperator_token_id": 2}
+    kinds.append({"tokenizer.ggml.model": "bert", **roles})
     for options, kind in enumerate(kinds):
         file = model_file(make_model.Model(common | kind, {}, 1)).read_bytes()
         yield struct.pack("<BH", options + 3, len(text)) + text + file

@@ -20,7 +20,7 @@ DIGITS = {"type": "Digits", "individual_digits": True}
 DEEPSEEK_LETTERS = "\\s?[A-Za-z\xb5\xc0-\xd6\xd8-\xf6\xf8-\u01ba\u01c4-\u0293\u03f7-\u0481]+"
 
 
-@pytest.mark.parametrize("name", sorted({*PUBLISHED} - {"llama4", "joyai-llm"}))
+@pytest.mark.parametrize("name", sorted({*PUBLISHED} - {"llama4", "joyai-llm", "glm5"}))
 def test_a_published_pre_tokenizer_is_recognised_and_cuts_as_the_original(tmp_path, name):
     steps = [*map(split_by, PUBLISHED[name])]
     if name in ("deepseek-llm", "deepseek-coder"):

@@ -38,6 +38,7 @@ PUBLISHED = {
         r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     ],
 }
+PUBLISHED["glm5"] = PUBLISHED["glm4"]
 PUBLISHED["joyai-llm"] = PUBLISHED["deepseek-v3"]
 
 
@@ -68,7 +69,7 @@ def pair_tokenizer(name, steps):
     tokenizer["model"] |= {
         "vocab": {text: i for i, text in enumerate(keys["tokenizer.ggml.tokens"])},
         "merges": [merge.split() for merge in keys["tokenizer.ggml.merges"]],
-        "ignore_merges": name in ("tekken", "kimi-k2", "glm4"),
+        "ignore_merges": name in ("tekken", "kimi-k2", "glm4", "glm5"),
     }
     return tokenizer
 
