@@ -1,5 +1,6 @@
 """A device gets only layers whose operations and tensor types it supports."""
 
+import json
 import re
 from contextlib import contextmanager
 
@@ -102,6 +103,15 @@ def test_the_master_keeps_only_the_layers_with_a_type_that_a_node_lacks(cluster)
     assert_identical(result, answer(path, "Hello", 2, *SMALL))
     assert result.plan == {"local": [0, 1], weak: [2, 3, "output"]}
     assert f"{weak} can run only a part of the model: it lacks the type IQ3_XXS" in result.log
+
+
+def test_a_node_without_the_main_type_is_timed_on_another(cluster):
+    kind = GGMLQuantizationType.IQ3_XXS
+    with without(cluster[0], FORMATS, [kind]) as weak:
+        flags = ("-m", tiny_model(mix="iq3_xxs"), *SMALL, "--rpc", weak, "--json")
+        nodes = json.loads(shoal("plan", *flags).stdout)["nodes"]
+    [node] = (node for node in nodes if node["name"] == weak)
+    assert node["read_bytes_per_s"] and node["multiplies_per_s"]
 
 
 def test_a_misfit_names_what_an_idle_node_lacks(cluster):

@@ -63,6 +63,7 @@ static enum stake stake_at_start(const struct candidate *candidates, size_t coun
 /* What is known of one device's speed. */
 struct reading {
     struct candidate *candidate;
+    struct speed_trial trial;
     struct buffer key;
     struct speed old; /* zeros if none is stored */
     enum stake stake;
@@ -70,11 +71,20 @@ struct reading {
     unsigned n_trials;
 };
 
-static bool measure_once(struct reading *reading, const struct speed_trial *trial,
-                         struct error *err) {
+/* A device that lacks the model's main type can still get the layers that are of other types. It
+ * is timed on the usual ones among those. */
+static uint32_t format_to_time(const struct device_info *device, uint32_t main_format) {
+    const uint32_t choices[] = {main_format, FORMAT_Q4_K, FORMAT_Q8_0, FORMAT_F16, FORMAT_F32};
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        if (device->formats >> choices[i] & 1)
+            return choices[i];
+    return main_format;
+}
+
+static bool measure_once(struct reading *reading, struct error *err) {
     struct candidate *candidate = reading->candidate;
     struct speed found;
-    if (!candidate->device->ops->measure(candidate->device, trial, &found, err))
+    if (!candidate->device->ops->measure(candidate->device, &reading->trial, &found, err))
         return fail_within(err, "%s", candidate->info.name);
     candidate->trial = faster_of(candidate->trial, found);
     reading->is_measured = candidate->trial.read_bytes_per_s > 0;
@@ -84,9 +94,12 @@ static bool measure_once(struct reading *reading, const struct speed_trial *tria
 
 /* It is measured again after an hour, and when its worker has restarted, if the plan depends on it.
  * While other masters use a worker, a measurement would be of them too. */
-static bool start_reading(struct reading *reading, const struct speed_trial *trial,
+static bool start_reading(struct reading *reading, const struct model_info *model,
                           const struct cluster_settings *settings, struct error *err) {
     const struct device_info *info = &reading->candidate->info;
+    const struct speed_trial *trial = &reading->trial;
+    reading->trial = (struct speed_trial){.format = format_to_time(info, model->main_format),
+                                          .model_bytes = model->weight_bytes};
     buffer_printf(&reading->key, "%s\n%s\n%u threads on %s\ntype %u, size %d", info->name,
                   info->hardware.description, info->hardware.n_threads,
                   !info->worker && settings->cpu.cpus ? settings->cpu.cpus : "", trial->format,
@@ -101,7 +114,7 @@ static bool start_reading(struct reading *reading, const struct speed_trial *tri
             return true;
     }
     return !reading->candidate->device || !(info->formats >> trial->format & 1) ||
-           measure_once(reading, trial, err);
+           measure_once(reading, err);
 }
 
 /* What it did before, or else the best that its like can do. Zeros if nothing tells. */
@@ -109,7 +122,8 @@ static struct speed expected_speed(const struct reading *reading, const struct r
                                    size_t count) {
     struct speed expected = reading->old;
     for (size_t i = 0; i < count && reading->old.read_bytes_per_s == 0; i++)
-        if (&all[i] != reading && candidates_are_same_kind(all[i].candidate, reading->candidate))
+        if (&all[i] != reading && all[i].trial.format == reading->trial.format &&
+            candidates_are_same_kind(all[i].candidate, reading->candidate))
             expected = faster_of(
                 expected, unhindered(all[i].is_measured ? all[i].candidate->trial : all[i].old));
     return expected;
@@ -132,8 +146,8 @@ static bool is_worth_a_wait(const struct reading *reading, const struct reading 
            falls_short(unhindered(reading->candidate->trial), expected_speed(reading, all, count));
 }
 
-static bool retry_suspect(struct reading *readings, size_t count, const struct speed_trial *trial,
-                          const struct observer *user, struct error *err) {
+static bool retry_suspect(struct reading *readings, size_t count, const struct observer *user,
+                          struct error *err) {
     for (unsigned n_run = 0, n_before = 1; n_run != n_before;) {
         n_before = n_run;
         for (struct reading *reading = readings; reading < readings + count; reading++) {
@@ -142,7 +156,7 @@ static bool retry_suspect(struct reading *readings, size_t count, const struct s
                 (n_run < MOST_RETRIALS && is_worth_a_wait(reading, readings, count));
             if (!has_time || !is_suspect(reading, readings, count))
                 continue;
-            if (!observer_check(user, err) || !measure_once(reading, trial, err))
+            if (!observer_check(user, err) || !measure_once(reading, err))
                 return false;
             n_run++;
         }
@@ -170,7 +184,6 @@ static void finish_reading(struct reading *reading, bool is_provisional) {
 static bool find_speeds(struct candidate *candidates, size_t count, const struct model_info *model,
                         const struct cluster_settings *settings, enum stake stake,
                         struct error *err) {
-    const struct speed_trial trial = {model->main_format, model->weight_bytes};
     const struct observer user = cluster_user(settings);
     struct reading *readings = calloc(count + 1, sizeof *readings);
     if (!readings)
@@ -178,9 +191,9 @@ static bool find_speeds(struct candidate *candidates, size_t count, const struct
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         readings[i] = (struct reading){.candidate = &candidates[i], .stake = stake};
-        ok = observer_check(&user, err) && start_reading(&readings[i], &trial, settings, err);
+        ok = observer_check(&user, err) && start_reading(&readings[i], model, settings, err);
     }
-    ok = ok && retry_suspect(readings, count, &trial, &user, err);
+    ok = ok && retry_suspect(readings, count, &user, err);
     for (size_t i = 0; i < count; i++) {
         if (ok)
             finish_reading(&readings[i], is_suspect(&readings[i], readings, count));
