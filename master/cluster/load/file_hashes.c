@@ -11,6 +11,7 @@
 #define HASH_FOLDER "hashes-v1"
 /* A file could change again within one tick of its clock, and then keep its times. */
 enum { SETTLED_S = 3, MAX_RECORDS = 1 << 20 };
+enum { TALL_ROWS = 512 * STRIP_LENGTH };
 
 struct place {
     uint32_t tensor, kind;
@@ -26,8 +27,8 @@ struct file_hashes {
     const struct gguf *file;
     struct buffer identity;
     bool is_settled;
-    struct buffer known; /* of struct record, sorted */
-    pthread_mutex_t lock;
+    struct buffer known;  /* of struct record, sorted */
+    pthread_mutex_t lock; /* for `added`, and for writing the tall tensors' files */
     struct buffer added;
 };
 
@@ -71,15 +72,18 @@ static int compare_places(const void *a, const void *b) {
     return memcmp(a, b, sizeof(struct place));
 }
 
-static void save(struct file_hashes *hashes) {
-    struct buffer *all = &hashes->added, now = {0};
-    if (BUFFER_COUNT(&hashes->known, struct record) < MAX_RECORDS)
-        buffer_append(all, hashes->known.data, hashes->known.size);
+/* Writes `added` together with `known`, unless the model's files have changed meanwhile. */
+static void save(const struct file_hashes *hashes, const struct buffer *key, struct buffer *added,
+                 const struct buffer *known) {
+    struct buffer now = {0};
+    if (BUFFER_COUNT(known, struct record) < MAX_RECORDS)
+        buffer_append(added, known->data, known->size);
     identify(hashes->file, &now);
-    if (!all->failed && now.data && hashes->identity.data && now.size == hashes->identity.size &&
+    if (!added->failed && now.data && hashes->identity.data && now.size == hashes->identity.size &&
         memcmp(now.data, hashes->identity.data, now.size) == 0) {
-        qsort(all->data, BUFFER_COUNT(all, struct record), sizeof(struct record), compare_places);
-        cache_file_write(HASH_FOLDER, &hashes->identity, all->data, all->size);
+        qsort(added->data, BUFFER_COUNT(added, struct record), sizeof(struct record),
+              compare_places);
+        cache_file_write(HASH_FOLDER, key, added->data, added->size);
     }
     buffer_free(&now);
 }
@@ -87,8 +91,8 @@ static void save(struct file_hashes *hashes) {
 void file_hashes_free(struct file_hashes *hashes) {
     if (!hashes)
         return;
-    if (hashes->is_settled && hashes->added.size > 0)
-        save(hashes);
+    if (hashes->added.size > 0)
+        save(hashes, &hashes->identity, &hashes->added, &hashes->known);
     pthread_mutex_destroy(&hashes->lock);
     buffer_free(&hashes->identity);
     buffer_free(&hashes->known);
@@ -97,37 +101,90 @@ void file_hashes_free(struct file_hashes *hashes) {
 }
 
 /* The few tensors of a nextn head's own file are hashed each time. */
-static bool is_of_file(const struct file_hashes *hashes, const struct weight_source *source) {
-    return gguf_find_tensor(hashes->file, source->tensor->name) == source->tensor;
+static bool is_of_file(const struct weight_hashes *hashes) {
+    const struct gguf_tensor *tensor = hashes->source->tensor;
+    return gguf_find_tensor(hashes->all->file, tensor->name) == tensor;
 }
 
-static struct place place_of(const struct file_hashes *hashes, const struct weight_source *source,
-                             const struct weight_part *part) {
-    return (struct place){.tensor =
-                              (uint32_t)(source->tensor - gguf_tensors(hashes->file, &(size_t){0})),
+static bool has_own_file(const struct weight_hashes *hashes) {
+    const size_t *dims = hashes->source->tensor->dims;
+    return dims[1] * dims[2] >= TALL_ROWS && is_of_file(hashes);
+}
+
+static uint32_t tensor_index(const struct weight_hashes *hashes) {
+    return (uint32_t)(hashes->source->tensor - gguf_tensors(hashes->all->file, &(size_t){0}));
+}
+
+static struct buffer own_key(const struct weight_hashes *hashes) {
+    const struct buffer *identity = &hashes->all->identity;
+    struct buffer key = {0};
+    buffer_append(&key, identity->data, identity->size);
+    BUFFER_PUSH(&key, uint32_t, tensor_index(hashes));
+    key.failed |= identity->failed;
+    return key;
+}
+
+void weight_hashes_open(struct weight_hashes *hashes, struct file_hashes *all,
+                        const struct weight_source *source) {
+    *hashes = (struct weight_hashes){.all = all, .source = source};
+    if (!has_own_file(hashes))
+        return;
+    struct buffer key = own_key(hashes);
+    cache_file_read(HASH_FOLDER, &key, &hashes->known);
+    buffer_free(&key);
+}
+
+/* It is read again, since in a tensor split other threads add their parts to it. */
+static void update_own_file(struct weight_hashes *hashes) {
+    struct buffer key = own_key(hashes);
+    buffer_truncate(&hashes->known, 0);
+    cache_file_read(HASH_FOLDER, &key, &hashes->known);
+    save(hashes->all, &key, &hashes->added, &hashes->known);
+    buffer_free(&key);
+}
+
+void weight_hashes_close(struct weight_hashes *hashes) {
+    if (hashes->added.size > 0) {
+        pthread_mutex_lock(&hashes->all->lock);
+        if (has_own_file(hashes))
+            update_own_file(hashes);
+        else
+            buffer_append(&hashes->all->added, hashes->added.data, hashes->added.size);
+        pthread_mutex_unlock(&hashes->all->lock);
+    }
+    buffer_free(&hashes->known);
+    buffer_free(&hashes->added);
+    *hashes = (struct weight_hashes){0};
+}
+
+static struct place place_of(const struct weight_hashes *hashes, const struct weight_part *part) {
+    const struct weight_source *source = hashes->source;
+    return (struct place){.tensor = tensor_index(hashes),
                           .kind = source->shape.kind,
                           .part = {source->first_row + part->first_row, part->n_rows,
                                    source->first_col + part->first_col, part->n_cols}};
 }
 
-bool file_hashes_find(const struct file_hashes *hashes, const struct weight_source *source,
-                      const struct weight_part *part, struct hash *hash) {
-    if (!is_of_file(hashes, source))
-        return false;
-    const struct place place = place_of(hashes, source, part);
-    const size_t count = BUFFER_COUNT(&hashes->known, struct record);
+static bool find_in(const struct buffer *records, const struct place *place, struct hash *hash) {
+    const size_t count = BUFFER_COUNT(records, struct record);
     const struct record *found =
-        count ? bsearch(&place, hashes->known.data, count, sizeof *found, compare_places) : NULL;
+        count ? bsearch(place, records->data, count, sizeof *found, compare_places) : NULL;
     if (found)
         *hash = found->hash;
     return found;
 }
 
-void file_hashes_add(struct file_hashes *hashes, const struct weight_source *source,
-                     const struct weight_part *part, const struct hash *hash) {
-    if (!is_of_file(hashes, source))
-        return;
-    pthread_mutex_lock(&hashes->lock);
-    BUFFER_PUSH(&hashes->added, struct record, place_of(hashes, source, part), *hash);
-    pthread_mutex_unlock(&hashes->lock);
+/* Version 0.1 put tall tensors in the shared file too. */
+bool weight_hashes_find(const struct weight_hashes *hashes, const struct weight_part *part,
+                        struct hash *hash) {
+    if (!is_of_file(hashes))
+        return false;
+    const struct place place = place_of(hashes, part);
+    return find_in(&hashes->known, &place, hash) || find_in(&hashes->all->known, &place, hash);
+}
+
+void weight_hashes_add(struct weight_hashes *hashes, const struct weight_part *part,
+                       const struct hash *hash) {
+    if (hashes->all->is_settled && is_of_file(hashes))
+        BUFFER_PUSH(&hashes->added, struct record, place_of(hashes, part), *hash);
 }

@@ -1,5 +1,7 @@
 #include "master/cluster/load/weight_sender.h"
 
+#include <string.h>
+
 #include "engine/base/platform.h"
 #include "kernels/numbers.h"
 #include "proto/hashes.h"
@@ -9,7 +11,8 @@ enum {
     /* Offers run ahead of the strips, so that the link never waits for an answer or a hash. */
     MAX_OPEN_OFFERS = 24,
     OFFERED_BYTES = 32 << 20,
-    /* An offer needs all of a weight's hashes. So hashing gains on sending, up to this far. */
+    /* An offer needs all of a weight's hashes. So hashing gains on sending, up to this far, or
+     * to the end of the weights that are offered next. */
     HASHED_BYTES = 1 << 30,
     SENDERS_IN_MEMORY = 16, /* the pages should still be cached when they are sent */
 };
@@ -18,10 +21,13 @@ struct sender {
     struct device *device;
     struct sending *sending;
     const struct weight_source *unhashed, *end; /* the first weight with strips to hash */
-    size_t next_strip, n_offered_strips;        /* in that weight; in `strips` */
+    size_t next_strip;                          /* in that weight */
+    struct weight_hashes hashes;                /* of that weight, once it is begun */
     size_t n_sent;
-    uint64_t hashed_bytes, done_bytes, lead_bytes;
-    struct buffer strips; /* of all weights, as far as they are hashed */
+    uint64_t hashed_bytes, lead_bytes;
+    uint64_t ready_bytes, offered_bytes,
+        done_bytes;       /* of whole weights: hashed, offered and sent */
+    struct buffer strips; /* that are hashed and not yet offered */
     struct buffer scratch, wanted;
 };
 
@@ -96,24 +102,34 @@ static bool hash_next_strip(struct sender *sender, struct error *err) {
     const struct weight_part part = strip_of(source, sender->next_strip);
     const size_t bytes = weight_part_bytes(&source->shape, &part);
     struct strip strip = {.length = is_cut_by_columns(source) ? part.n_cols : part.n_rows};
-    if (!file_hashes_find(sender->sending->hashes, source, &part, &strip.hash)) {
+    if (sender->next_strip == 0)
+        weight_hashes_open(&sender->hashes, sender->sending->hashes, source);
+    if (!weight_hashes_find(&sender->hashes, &part, &strip.hash)) {
         const void *rows = read_part(sender, source, &part, err);
         if (!rows)
             return false;
         strip.hash = hash_of(rows, bytes);
-        file_hashes_add(sender->sending->hashes, source, &part, &strip.hash);
+        weight_hashes_add(&sender->hashes, &part, &strip.hash);
     }
     sender->hashed_bytes += bytes;
     sender->next_strip = (sender->next_strip + 1) % grid_of(source).count;
-    sender->unhashed += sender->next_strip == 0;
+    if (sender->next_strip == 0) {
+        weight_hashes_close(&sender->hashes);
+        sender->ready_bytes += weight_source_bytes(sender->unhashed++);
+    }
     buffer_append(&sender->strips, &strip, sizeof strip);
     return !sender->strips.failed || fail_no_memory(err);
 }
 
+static bool may_hash_ahead(const struct sender *sender) {
+    return sender->unhashed < sender->end &&
+           (sender->hashed_bytes < sender->done_bytes + sender->lead_bytes ||
+            sender->ready_bytes < sender->offered_bytes + OFFERED_BYTES);
+}
+
 static bool hash_ahead(struct sender *sender, size_t sent_bytes, struct error *err) {
-    const uint64_t goal = min_size(sender->hashed_bytes + sent_bytes * 3 / 2,
-                                   sender->done_bytes + sender->lead_bytes);
-    while (sender->unhashed < sender->end && sender->hashed_bytes < goal)
+    const uint64_t goal = sender->hashed_bytes + sent_bytes * 3 / 2;
+    while (sender->hashed_bytes < goal && may_hash_ahead(sender))
         if (!hash_next_strip(sender, err))
             return false;
     return true;
@@ -125,12 +141,17 @@ static bool offer(struct sender *sender, const struct weight_source *source, str
             return false;
     const struct weight_content content = {
         .by_columns = is_cut_by_columns(source),
-        .strips = BUFFER_ITEMS(&sender->strips, struct strip) + sender->n_offered_strips,
+        .strips = BUFFER_ITEMS(&sender->strips, struct strip),
         .n_strips = grid_of(source).count,
         .origin = {source->tensor->name, source->first_row, source->first_col}};
-    sender->n_offered_strips += content.n_strips;
-    return sender->device->ops->offer_weight(sender->device, source->handle, &source->shape,
-                                             &content, err);
+    if (!sender->device->ops->offer_weight(sender->device, source->handle, &source->shape, &content,
+                                           err))
+        return false;
+    sender->offered_bytes += weight_source_bytes(source);
+    const size_t left_bytes = sender->strips.size - content.n_strips * sizeof(struct strip);
+    memmove(sender->strips.data, content.strips + content.n_strips, left_bytes);
+    buffer_truncate(&sender->strips, left_bytes);
+    return true;
 }
 
 static bool send_wanted(struct sender *sender, const struct weight_source *source,
@@ -190,6 +211,7 @@ bool send_weights(struct device *device, const struct weight_source *sources, si
     for (size_t i = 0; ok && !device->info.takes_strips && i < count; i++)
         ok = send_whole(&sender, &sources[i], err);
     *n_sent = sender.n_sent;
+    weight_hashes_close(&sender.hashes);
     buffer_free(&sender.scratch);
     buffer_free(&sender.strips);
     buffer_free(&sender.wanted);
