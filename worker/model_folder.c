@@ -10,6 +10,7 @@
 
 #include "engine/base/buffer.h"
 #include "engine/gguf/gguf.h"
+#include "engine/gguf/split.h"
 #include "proto/hashes.h"
 #include "worker/log.h"
 
@@ -26,8 +27,11 @@ static bool is_gguf_name(const char *name) {
     return dot && strcasecmp(dot, ".gguf") == 0;
 }
 
-/* Any part of a split model opens all of it. */
+/* Any part of a split model opens all of it, so only the first is tried. */
 static void add_file(struct model_folder *folder, const char *path) {
+    struct split_name name;
+    if (split_parse_name(path, &name) && name.index > 0)
+        return;
     struct error err;
     struct gguf *file = gguf_open(path, &err);
     if (!file)

@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "engine/base/buffer.h"
 #include "engine/gguf/ollama.h"
 #include "engine/gguf/part.h"
 #include "engine/gguf/split.h"
+
+enum { MANY_PARTS = 16 };
 
 struct gguf {
     struct buffer path;
@@ -15,6 +18,7 @@ struct gguf {
     struct buffer tensors; /* of struct gguf_tensor, from all parts */
     const struct gguf_tensor **tensors_by_name;
     struct buffer amendments; /* of struct amendment */
+    bool has_only_headers;
 };
 
 static bool add_tensors(struct gguf *file, const struct part *part, struct error *err) {
@@ -53,6 +57,16 @@ static bool open_part(struct gguf *file, size_t index, const char *named_path, s
     return ok && add_tensors(file, part, err);
 }
 
+/* Each part stays open. Some models have a part for each tensor, which is more than the usual soft
+ * limit of 1,024 descriptors, and sockets need theirs too. */
+static void allow_descriptors(size_t n_parts) {
+    struct rlimit limit;
+    if (n_parts > MANY_PARTS && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
 static bool open_parts(struct gguf *file, const char *path, struct error *err) {
     struct part named;
     if (part_open(&named, path, err)) {
@@ -66,6 +80,7 @@ static bool open_parts(struct gguf *file, const char *path, struct error *err) {
     }
     file->n_parts = named.n_parts;
     file->parts[named.index] = named;
+    allow_descriptors(file->n_parts);
     for (size_t index = 0; index < file->n_parts; index++)
         if (!open_part(file, index, path, err))
             return false;
@@ -146,6 +161,8 @@ static bool open_starts(struct gguf *file, const struct file_start *starts, size
     if (!file->parts)
         return fail_no_memory(err);
     file->n_parts = n_parts;
+    file->has_only_headers = true;
+    allow_descriptors(n_parts);
     buffer_append_text(&file->path, starts->name);
     for (size_t i = 0; i < n_parts; i++)
         if (!part_open_start(&file->parts[i], &starts[i], err) ||
@@ -158,6 +175,10 @@ struct gguf *gguf_open_starts(const struct file_start *starts, size_t n_parts, s
     struct gguf *file = calloc(1, sizeof *file);
     return finish_opening(
         file, file ? open_starts(file, starts, n_parts, err) : fail_no_memory(err), err);
+}
+
+bool gguf_has_weights(const struct gguf *file) {
+    return !file->has_only_headers;
 }
 
 void gguf_free(struct gguf *file) {
@@ -176,7 +197,7 @@ void gguf_free(struct gguf *file) {
 }
 
 bool gguf_check_unchanged(const struct gguf *file, struct error *err) {
-    for (size_t i = 0; i < file->n_parts; i++)
+    for (size_t i = 0; !file->has_only_headers && i < file->n_parts; i++)
         if (!part_is_unchanged(&file->parts[i]))
             return fail(err,
                         "%s: the model's file changed while it was in use; start Shoal again to "
@@ -187,7 +208,7 @@ bool gguf_check_unchanged(const struct gguf *file, struct error *err) {
 
 bool gguf_read_tensor(const struct gguf_tensor *tensor, size_t offset, size_t bytes, void *out,
                       struct error *err) {
-    return mapping_copy(&tensor->file, tensor->data + offset, bytes, out) ||
+    return (tensor->data && mapping_copy(&tensor->file, tensor->data + offset, bytes, out)) ||
            fail(err, "tensor %s cannot be read from the model's file",
                 gguf_quote_text(tensor->name).text);
 }

@@ -78,6 +78,7 @@ bool gguf_start_is_too_short(const struct file_start *start);
 
 /* From the headers of all parts, in order, for checks alone: a tensor's `data` may be NULL. */
 struct gguf *gguf_open_starts(const struct file_start *starts, size_t n_parts, struct error *err);
+bool gguf_has_weights(const struct gguf *file); /* false if it was opened like that */
 
 /* Fails once another program has written to a part. What was read before a success is the model's.
  */
@@ -104,6 +105,9 @@ const struct gguf_tensor *gguf_find_tensor(const struct gguf *file, const char *
  * every width, and booleans, read as integers and as floats. */
 MUST_CHECK bool gguf_integer_at(const struct gguf_value *value, size_t index, int64_t *out,
                                 struct error *err);
+/* An integer modulo 2^64, for hashing. Unlike the above, it takes every u64. */
+MUST_CHECK bool gguf_bits_at(const struct gguf_value *value, size_t index, uint64_t *out,
+                             struct error *err);
 MUST_CHECK bool gguf_float_at(const struct gguf_value *value, size_t index, double *out,
                               struct error *err);
 

@@ -47,16 +47,23 @@ static union item item_at(const struct gguf_value *value, size_t index) {
     return item;
 }
 
-bool gguf_integer_at(const struct gguf_value *value, size_t index, int64_t *out,
-                     struct error *err) {
+bool gguf_bits_at(const struct gguf_value *value, size_t index, uint64_t *out, struct error *err) {
     const enum kind kind = types[value->type].kind;
     if (kind != KIND_UNSIGNED && kind != KIND_SIGNED)
         return refuse_kind(value, "an integer", err);
-    const uint64_t bits = item_at(value, index).bits;
-    if (kind == KIND_UNSIGNED && bits > INT64_MAX)
-        return fail(err, "%s is too large", gguf_quote(value->key).text);
     const uint64_t sign = kind == KIND_SIGNED ? 1ULL << (8 * types[value->type].bytes - 1) : 0;
-    *out = (int64_t)((bits ^ sign) - sign);
+    *out = (item_at(value, index).bits ^ sign) - sign;
+    return true;
+}
+
+bool gguf_integer_at(const struct gguf_value *value, size_t index, int64_t *out,
+                     struct error *err) {
+    uint64_t bits;
+    if (!gguf_bits_at(value, index, &bits, err))
+        return false;
+    if (value->type == GGUF_U64 && bits > INT64_MAX)
+        return fail(err, "%s is too large", gguf_quote(value->key).text);
+    *out = (int64_t)bits;
     return true;
 }
 

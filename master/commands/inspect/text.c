@@ -29,11 +29,14 @@ static void print_string(struct gguf_string string) {
 static void print_item(const struct gguf_value *value, size_t index) {
     struct error ignored;
     int64_t integer;
+    uint64_t bits;
     double real;
     if (value->type == GGUF_STRING)
         print_string(value->strings[index]);
     else if (value->type == GGUF_BOOL)
         fputs(value->numbers[index] ? "true" : "false", stdout);
+    else if (value->type == GGUF_U64 && gguf_bits_at(value, index, &bits, &ignored))
+        printf("%" PRIu64, bits);
     else if (gguf_integer_at(value, index, &integer, &ignored))
         printf("%" PRId64, integer);
     else if (gguf_float_at(value, index, &real, &ignored))
