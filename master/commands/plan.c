@@ -197,11 +197,13 @@ static bool run(const void *parsed, struct error *err) {
     settings.supposed = (struct supposed_workers){
         options->n_supposed,
         {options->supposed_round_trip_ms / 1e3, options->supposed_mbit * 1e6 / 8}};
-    struct model_file file = {0};
-    struct runtime runtime = {0};
+    struct model_file file = {.is_preview = true};
+    const bool is_open =
+        model_file_open(&file, options->model.path, options->model.repository, err);
+    struct runtime runtime = {.drafts = {.file.is_preview = true, .offered_nextn = file.nextn}};
     enum pooling pooling;
     const bool ok =
-        model_file_open(&file, options->model.path, options->model.repository, err) &&
+        is_open &&
         (options->purpose == FOR_RUN ||
          serving_options_apply(&options->serving, file.model, &pooling, &settings, err)) &&
         drafts_plan(&runtime.drafts, &options->drafts, file.model, &settings, err) &&
@@ -218,7 +220,8 @@ const struct command plan_command = {
     .usage = {"shoal plan", "(-m FILE | -hf REPO) [options]",
               "Lists each node's memory, speed and link, the part of the model that it would get "
               "from `shoal serve`, "
-              "and the predicted tokens a second. It loads no weights.",
+              "and the predicted tokens a second. It loads no weights, and with -hf it downloads "
+              "only the files' headers.",
               (const struct flag_group[]){
                   {"As for `shoal serve`", serving_flags, offsetof(struct options, serving)},
                   {NULL, pooling_flags, offsetof(struct options, serving.pooling)},
@@ -228,7 +231,8 @@ const struct command plan_command = {
                   {"Plan", rows, 0},
                   {0}},
               "shoal plan -m model.gguf --rpc local,192.168.1.20 -sm auto\n"
-              "shoal plan -m model.gguf --suppose 4 --suppose-mbit 10000 -sm tensor"},
+              "shoal plan -m model.gguf --suppose 4 --suppose-mbit 10000 -sm tensor\n"
+              "shoal plan -hf OWNER/NAME-GGUF:Q4_K_M --suppose 8"},
     .options_size = sizeof(struct options),
     .check = check,
     .run = run,

@@ -9,6 +9,7 @@
 #include "engine/base/atomic_file.h"
 #include "engine/quantise/quantise.h"
 #include "master/hub/companion.h"
+#include "master/hub/headers.h"
 #include "master/hub/name.h"
 #include "master/hub/other_caches.h"
 #include "master/hub/vetting.h"
@@ -21,6 +22,7 @@ struct pull {
     struct choice choice;
     enum verdict verdict;                   /* on the choice, if that was vetted */
     struct cache_path cache, folder, model; /* the repository's, the version's, and the result */
+    struct hub_preview *preview;            /* if only headers may be fetched */
 };
 
 static const struct remote_file *chosen_files(const struct pull *pull, size_t *count) {
@@ -151,6 +153,36 @@ static bool fill_folder(struct pull *pull, struct error *err) {
     return fetch(pull, source.text, err) && quantise(pull, source.text, err);
 }
 
+/* Without the hub, the files are in another program's cache, and linking to them costs nothing. */
+static bool takes_only_headers(const struct pull *pull) {
+    return pull->preview && !pull->listing.is_local;
+}
+
+static struct gguf *open_headers(const struct pull *pull, const struct choice *choice,
+                                 struct error *err) {
+    struct download_site site = site_of(pull);
+    const struct cache_path folder = cache_version_folder(&pull->cache, choice);
+    site.folder = folder.text;
+    return headers_open_gguf(&site, NULL, BUFFER_ITEMS(&choice->files, struct remote_file),
+                             BUFFER_COUNT(&choice->files, struct remote_file), err);
+}
+
+static bool preview_model(struct pull *pull, struct error *err) {
+    size_t count;
+    if (is_made_here(pull))
+        return fail(err,
+                    "the repository has no such GGUF file, so it has to be made from %s before "
+                    "its header can be read. `shoal pull` does that",
+                    pull->choice.n_settings ? "the safetensors" : chosen_files(pull, &count)->name);
+    struct gguf *file = open_headers(pull, &pull->choice, err);
+    if (file && !companion_rule_out(file, err)) {
+        gguf_free(file);
+        return passes(pull, VERDICT_COMPANION);
+    }
+    pull->preview->file = file;
+    return file;
+}
+
 static bool obtain(struct pull *pull, struct error *err) {
     const struct choice *choice = &pull->choice;
     pull->folder = cache_version_folder(&pull->cache, choice);
@@ -161,6 +193,8 @@ static bool obtain(struct pull *pull, struct error *err) {
         pull->model = first_file_path(pull);
     if (is_complete(pull))
         return true;
+    if (takes_only_headers(pull))
+        return preview_model(pull, err);
     const int lock = cache_lock(pull->folder.text, pull->observer, err);
     if (lock < 0)
         return false;
@@ -187,13 +221,15 @@ static bool obtain_nextn(const struct pull *pull, const struct choice *choice, s
     return ok;
 }
 
-static bool lacks_nextn(const char *path) {
+static bool lacks_nextn(const struct pull *pull) {
     struct error ignored;
-    struct gguf *file = gguf_open(path, &ignored);
+    const struct gguf *headers = pull->preview ? pull->preview->file : NULL;
+    struct gguf *whole = headers ? NULL : gguf_open(pull->model.text, &ignored);
+    const struct gguf *file = headers ? headers : whole;
     struct model *model = file ? model_new(file, &ignored) : NULL;
     const bool lacks_it = model && nextn_is_possible(model) && !nextn_is_in_model(model);
     model_free(model);
-    gguf_free(file);
+    gguf_free(whole);
     return lacks_it;
 }
 
@@ -212,12 +248,19 @@ static bool link_nextn(const struct pull *pull, const struct choice *choice, str
     return true;
 }
 
+static bool take_nextn(const struct pull *pull, const struct choice *choice, struct error *err) {
+    if (!takes_only_headers(pull))
+        return link_nextn(pull, choice, err);
+    pull->preview->nextn = open_headers(pull, choice, err);
+    return pull->preview->nextn;
+}
+
 /* The model runs without its head too, so only an interrupt is a failure. */
 static bool bring_nextn(const struct pull *pull, struct error *err) {
     struct choice choice = {0};
     struct error problem;
     const bool ok = !choice_make_nextn(&choice, &pull->listing, "", pull->model.text, &problem) ||
-                    !lacks_nextn(pull->model.text) || link_nextn(pull, &choice, &problem);
+                    !lacks_nextn(pull) || take_nextn(pull, &choice, &problem);
     buffer_free(&choice.files);
     if (!ok && !observer_check(pull->observer, err))
         return false;
@@ -306,6 +349,8 @@ static bool resolve(struct pull *pull, enum hub_policy policy, struct error *err
     const struct cache_path previous = pull->model;
     if (!choose_and_obtain(pull, err))
         return false;
+    if (pull->preview)
+        return true;
     if (is_cached && strcmp(previous.text, pull->model.text) != 0)
         observer_notice(pull->observer, "the model has changed; its older version stays at %s",
                         previous.text);
@@ -321,6 +366,8 @@ static bool resolve_nextn(struct pull *pull, enum hub_policy policy, struct erro
     if (!pull->client || !listing_fetch(&pull->listing, pull->client, pull->name.repository, err) ||
         !choice_make_nextn(&pull->choice, &pull->listing, pull->name.quant, "", err))
         return false;
+    if (pull->preview)
+        return (pull->preview->file = open_headers(pull, &pull->choice, err));
     pull->folder = cache_version_folder(&pull->cache, &pull->choice);
     pull->model = first_file_path(pull);
     return obtain_nextn(pull, &pull->choice, err) &&
@@ -329,21 +376,27 @@ static bool resolve_nextn(struct pull *pull, enum hub_policy policy, struct erro
 
 typedef bool resolver(struct pull *pull, enum hub_policy policy, struct error *err);
 
+/* Of the pull, only its model's path and its preview outlast this. */
+static bool carry_out(struct pull *pull, resolver *resolve_name, const char *name,
+                      enum hub_policy policy, struct error *err) {
+    if (!hub_name_parse(&pull->name, name, err))
+        return false;
+    const bool ok =
+        cache_locate(&pull->cache, pull->name.repository, err) && resolve_name(pull, policy, err);
+    buffer_free(&pull->choice.files);
+    listing_clear(&pull->listing);
+    client_free(pull->client);
+    return ok || fail_within(err, "%s %s", pull->preview ? "looking up" : "pulling", name);
+}
+
 static char *pull_by(resolver *resolve_name, const char *name, enum hub_policy policy,
                      const struct observer *observer, struct error *err) {
     struct pull pull = {.observer = observer};
-    if (!hub_name_parse(&pull.name, name, err))
+    if (!carry_out(&pull, resolve_name, name, policy, err))
         return NULL;
-    const bool ok =
-        cache_locate(&pull.cache, pull.name.repository, err) && resolve_name(&pull, policy, err);
-    char *path = ok ? strdup(pull.model.text) : NULL;
-    if (ok && !path)
-        error_set(err, "out of memory");
+    char *path = strdup(pull.model.text);
     if (!path)
-        error_prefix(err, "pulling %s", name);
-    buffer_free(&pull.choice.files);
-    listing_clear(&pull.listing);
-    client_free(pull.client);
+        error_set(err, "out of memory");
     return path;
 }
 
@@ -354,4 +407,17 @@ char *hub_pull(const char *name, enum hub_policy policy, const struct observer *
 
 char *hub_pull_nextn(const char *name, const struct observer *observer, struct error *err) {
     return pull_by(resolve_nextn, name, HUB_PREFER_CACHE, observer, err);
+}
+
+bool hub_preview(struct hub_preview *preview, const char *name, bool is_nextn,
+                 const struct observer *observer, struct error *err) {
+    *preview = (struct hub_preview){0};
+    struct pull pull = {.observer = observer, .preview = preview};
+    if (carry_out(&pull, is_nextn ? resolve_nextn : resolve, name, HUB_PREFER_CACHE, err) &&
+        (preview->file || (preview->file = gguf_open(pull.model.text, err))))
+        return true;
+    gguf_free(preview->file);
+    gguf_free(preview->nextn);
+    *preview = (struct hub_preview){0};
+    return false;
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "engine/base/observer.h"
+#include "engine/gguf/gguf.h"
 
 enum hub_policy {
     HUB_PREFER_CACHE,  /* use a model that was pulled before, without asking the hub */
@@ -25,3 +26,15 @@ char *hub_pull(const char *name, enum hub_policy policy, const struct observer *
 
 /* Likewise for only the repository's mtp- file. It prefers the cache. */
 char *hub_pull_nextn(const char *name, const struct observer *observer, struct error *err);
+
+/* What a pull would give, which the caller frees. Either may have only its headers. */
+struct hub_preview {
+    struct gguf *file;
+    struct gguf *nextn; /* the mtp- file that would come along, or NULL */
+};
+
+/* Opens the model, or with `is_nextn` the mtp- file, if it is in the cache. Otherwise it fetches
+ * only headers and leaves the cache alone. It fails for a model that a pull would have to make,
+ * since that has no header yet, but not for one that would not run. */
+MUST_CHECK bool hub_preview(struct hub_preview *preview, const char *name, bool is_nextn,
+                            const struct observer *observer, struct error *err);

@@ -5,6 +5,7 @@ master_sources += files(
     'client.c',
     'companion.c',
     'download.c',
+    'headers.c',
     'hub.c',
     'listing.c',
     'name.c',

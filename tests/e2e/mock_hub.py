@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,9 +20,12 @@ class Seen(NamedTuple):
 
 
 def tree_entry(path, data):
-    entry = {"type": "file", "path": path, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+    """A mapped file may be too large to hash, and so cannot be pulled."""
+    hashed = path.encode() if isinstance(data, mmap.mmap) else data
+    entry = {"type": "file", "path": path, "size": len(data)}
+    entry["oid"] = hashlib.sha1(hashed).hexdigest()
     if not path.endswith(".json"):
-        entry["lfs"] = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}
+        entry["lfs"] = {"oid": hashlib.sha256(hashed).hexdigest(), "size": len(data)}
     return entry
 
 

@@ -8,20 +8,23 @@
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
 #include "master/commands/inspect/summary.h"
+#include "master/commands/shared/model_file.h"
 #include "master/commands/shared/model_flags.h"
 
 enum { STEP_ROWS = 512 }; /* as -ub is unless given */
 
 struct options {
-    const char *path;
+    const char *path, *repository;
     uint32_t n_context;
     const struct format *key_format, *value_format;
     bool as_json;
 };
 
 static const struct flag rows[] = {
-    {NULL, "FILE", "a GGUF file, or any part of a split one", FLAG_TEXT(struct options, path),
-     .required = true},
+    {NULL, "FILE", "a GGUF file, or any part of a split one", FLAG_TEXT(struct options, path)},
+    {"-hf, -hfr, --hf-repo", "REPO[:QUANT]",
+     "a model on Hugging Face, of which only the headers are downloaded",
+     FLAG_TEXT(struct options, repository)},
     {"-c, --ctx-size", "N", "tokens in the KV cache; 0 is the trained context",
      FLAG_UINT(struct options, n_context, 0, MAX_CONTEXT), .initial = "0"},
     {"-ctk, --cache-type-k", CACHE_TYPE_NAMES, KEY_TYPE_HELP,
@@ -31,6 +34,13 @@ static const struct flag rows[] = {
     {"--json", NULL, "print JSON, with long values in full", FLAG_SWITCH(struct options, as_json)},
     {0},
 };
+
+static bool check(const void *parsed, struct error *err) {
+    const struct options *options = parsed;
+    if (options->path && options->repository)
+        return fail(err, "FILE and -hf both name a model; give one of them");
+    return options->path || options->repository || fail(err, "FILE is missing");
+}
 
 /* `model` is NULL if the file cannot run. */
 static void count_weights(struct summary *summary, const struct model *model) {
@@ -70,9 +80,10 @@ static void size_cache(struct summary *summary, const struct model *model,
 
 static bool run(const void *parsed, struct error *err) {
     const struct options *options = parsed;
-    struct gguf *file = gguf_open(options->path, err);
-    if (!file)
+    struct model_file opened = {.is_preview = true};
+    if (!model_file_open_gguf(&opened, options->path, options->repository, false, err))
         return false;
+    const struct gguf *file = opened.gguf;
     struct error problem;
     struct model *model = model_new(file, &problem);
     struct tokenizer *tokenizer = model ? tokenizer_new(file, &problem) : NULL;
@@ -87,19 +98,20 @@ static bool run(const void *parsed, struct error *err) {
     const bool ok = !options->as_json || summary_print_json(&summary, err);
     tokenizer_free(tokenizer);
     model_free(model);
-    gguf_free(file);
+    model_file_close(&opened);
     return ok;
 }
 
 const struct command inspect_command = {
     .name = "inspect",
     .summary = "show what a GGUF file holds, and the memory that it needs",
-    .usage = {"shoal inspect", "FILE [options]",
+    .usage = {"shoal inspect", "(FILE | -hf REPO) [options]",
               "Lists a model's metadata and tensors, and then the memory that its weights and its "
               "KV cache take. For a model that Shoal cannot run, it says why.",
               (const struct flag_group[]){{"Options", rows, 0}, {0}},
               "shoal inspect model.gguf -c 8192\n"
               "shoal inspect model.gguf --json | jq .memory"},
     .options_size = sizeof(struct options),
+    .check = check,
     .run = run,
 };

@@ -73,7 +73,9 @@ static bool find_nextn(struct drafts *drafts, const struct draft_options *option
     const bool is_asked_for = options->types & DRAFT_NEXTN;
     struct error problem;
     const enum nextn_finding finding =
-        nextn_search(target, is_asked_for, &drafts->file.gguf, &problem);
+        !drafts->offered_nextn ? nextn_search(target, is_asked_for, &drafts->file.gguf, &problem)
+        : nextn_attach(target, drafts->offered_nextn, &problem) ? NEXTN_FOUND
+                                                                : NEXTN_UNFIT;
     if (finding == NEXTN_UNFIT && !is_asked_for)
         terminal_notice("passing over a nextn head: %s", problem.message);
     return finding == NEXTN_FOUND || !is_asked_for ||

@@ -12,6 +12,7 @@ struct drafts {
     struct model_file file;  /* of the draft model; or only the GGUF of an mtp- file */
     struct cluster *cluster; /* of the draft model, if there is one */
     enum nextn_use nextn_use;
+    const struct gguf *offered_nextn; /* optional: the head to take in place of a search */
 };
 
 /* Plans the draft model, or gives the target its nextn head. Makes room for that and for drafted

@@ -17,8 +17,22 @@ static char *pull(const char *repository, bool is_nextn, struct error *err) {
     return path;
 }
 
+static bool preview(struct model_file *file, const char *repository, bool is_nextn,
+                    struct error *err) {
+    struct job_view view;
+    struct hub_preview found;
+    job_view_start(&view);
+    const bool ok = hub_preview(&found, repository, is_nextn, &view.observer, err);
+    job_view_end(&view);
+    file->gguf = found.file;
+    file->nextn = found.nextn;
+    return ok;
+}
+
 bool model_file_open_gguf(struct model_file *file, const char *path, const char *repository,
                           bool is_nextn, struct error *err) {
+    if (!path && file->is_preview)
+        return preview(file, repository, is_nextn, err);
     char *pulled = path ? NULL : pull(repository, is_nextn, err);
     if (!path && !pulled)
         return false;
@@ -27,17 +41,26 @@ bool model_file_open_gguf(struct model_file *file, const char *path, const char 
     return file->gguf != NULL;
 }
 
+/* A pull would refuse the model for its tokenizer too, so a plan must not promise that it runs. */
+static bool check_tokenizer(const struct gguf *file, struct error *err) {
+    struct tokenizer *tokenizer = tokenizer_new(file, err);
+    const bool ok = tokenizer;
+    tokenizer_free(tokenizer);
+    return ok;
+}
+
 bool model_file_open(struct model_file *file, const char *path, const char *repository,
                      struct error *err) {
     if (!model_file_open_gguf(file, path, repository, false, err))
         return false;
     file->model = model_new(file->gguf, err);
-    return file->model != NULL;
+    return file->model && (gguf_has_weights(file->gguf) || check_tokenizer(file->gguf, err));
 }
 
 void model_file_close(struct model_file *file) {
     model_free(file->model);
     gguf_free(file->gguf);
+    gguf_free(file->nextn);
     *file = (struct model_file){0};
 }
 

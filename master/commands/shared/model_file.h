@@ -9,6 +9,8 @@
 struct model_file {
     struct gguf *gguf;
     struct model *model;
+    bool is_preview;    /* set before opening: a model on the hub then gives only its headers */
+    struct gguf *nextn; /* in a preview, those of the mtp- file that a pull would bring, or NULL */
 };
 
 /* Opens `path`, or if that is NULL, pulls `repository` from the hub. Close it even if this fails.

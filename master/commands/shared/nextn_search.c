@@ -64,7 +64,8 @@ enum nextn_finding nextn_search(struct model *model, bool takes_any, struct gguf
                    ? NEXTN_FOUND
                    : NEXTN_UNFIT;
     struct buffer siblings = {0};
-    list_siblings(path, &siblings);
+    if (gguf_has_weights(model_gguf(model))) /* or else it lies in no folder */
+        list_siblings(path, &siblings);
     const size_t count = BUFFER_COUNT(&siblings, struct sibling);
     error_set(err, "%s has none, and no mtp- file lies beside it; -md names one elsewhere", path);
     struct error later;
