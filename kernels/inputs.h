@@ -23,7 +23,8 @@ struct input_256 {
     int32_t centres[16];
     int16_t half_centres[16][2];
     float d;
-    uint32_t mildness;
+    uint16_t large_sixteens; /* a bit for each 16 */
+    uint16_t mildness;
 };
 
 /* A block is mild if no weights can take a sub-block's products with it out of int16. Nearly all
@@ -34,8 +35,8 @@ enum mildness {
 };
 enum { MILD_SUM_OF_MAGNITUDES = INT16_MAX / 32, MILD_SUM_OF_ONE_SIGN = INT16_MAX / 31 };
 
-static inline uint32_t input_mildness(const int8_t quants[256]) {
-    uint32_t mildness = MILD_SIXTEENS | MILD_THIRTY_TWOS;
+static inline uint16_t input_mildness(const int8_t quants[256]) {
+    uint16_t mildness = MILD_SIXTEENS | MILD_THIRTY_TWOS;
     for (size_t first = 0; first < 256; first += 32) {
         int low = 0, high = 0, sum = 0;
         for (size_t i = first; i < first + 16; i++) {
@@ -49,6 +50,21 @@ static inline uint32_t input_mildness(const int8_t quants[256]) {
             mildness &= ~MILD_THIRTY_TWOS;
     }
     return mildness;
+}
+
+/* IQ2's weights are so large that too few whole blocks would be mild for them. So each 16
+ * activations are marked as large if such weights could take their products out of int16. */
+enum { LARGEST_IQ2_WEIGHT = 43, IQ2_SUM_OF_MAGNITUDES = INT16_MAX / LARGEST_IQ2_WEIGHT };
+
+static inline uint16_t input_large_sixteens(const int8_t quants[256]) {
+    unsigned large = 0;
+    for (size_t sixteen = 0; sixteen < 16; sixteen++) {
+        int sum = 0;
+        for (size_t i = 0; i < 16; i++)
+            sum += abs(quants[16 * sixteen + i]);
+        large |= (unsigned)(sum > IQ2_SUM_OF_MAGNITUDES) << sixteen;
+    }
+    return (uint16_t)large;
 }
 
 /* For the prompt kernel that multiplies 16-bit integers. In each 32 columns, column i is the lower

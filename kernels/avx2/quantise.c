@@ -73,8 +73,8 @@ static void store_128(const float *x, float multiplier, struct input_256 *block,
     _mm_storel_epi64((__m128i *)(block->sums + 4 * half), _mm_hadd_epi16(subs, subs));
 }
 
-/* input_mildness for half of a block whose sums are known. */
-INLINE uint32_t mildness_128(const struct input_256 *block, size_t half) {
+/* input_mildness and input_large_sixteens for half of a block whose sums are known. */
+INLINE void mark_128(struct input_256 *block, size_t half) {
     __m256i eights = _mm256_setzero_si256(); /* each 64 bits have an int16 for each sub-block */
     UNROLL
     for (int sub = 0; sub < 4; sub++) {
@@ -86,12 +86,16 @@ INLINE uint32_t mildness_128(const struct input_256 *block, size_t half) {
     const __m128i low = _mm256_castsi256_si128(sixteens);
     const __m128i high = _mm256_extracti128_si256(sixteens, 1);
     const __m128i sums = _mm_abs_epi16(_mm_loadl_epi64((const __m128i *)(block->sums + 4 * half)));
-    const __m128i large_sixteens =
+    const __m128i harsh_sixteens =
         _mm_cmpgt_epi16(_mm_max_epi16(low, high), _mm_set1_epi16(MILD_SUM_OF_MAGNITUDES));
-    const __m128i large_thirty_twos = _mm_cmpgt_epi16(_mm_add_epi16(_mm_add_epi16(low, high), sums),
+    const __m128i harsh_thirty_twos = _mm_cmpgt_epi16(_mm_add_epi16(_mm_add_epi16(low, high), sums),
                                                       _mm_set1_epi16(2 * MILD_SUM_OF_ONE_SIGN));
-    return (_mm_cvtsi128_si64(large_sixteens) ? 0 : MILD_SIXTEENS) |
-           (_mm_cvtsi128_si64(large_thirty_twos) ? 0 : MILD_THIRTY_TWOS);
+    const __m128i large =
+        _mm_cmpgt_epi16(_mm_unpacklo_epi16(low, high), _mm_set1_epi16(IQ2_SUM_OF_MAGNITUDES));
+    block->mildness &= (_mm_cvtsi128_si64(harsh_sixteens) ? 0 : MILD_SIXTEENS) |
+                       (_mm_cvtsi128_si64(harsh_thirty_twos) ? 0 : MILD_THIRTY_TWOS);
+    block->large_sixteens |= _mm_movemask_epi8(_mm_packs_epi16(large, _mm_setzero_si128()))
+                             << 8 * half;
 }
 
 static void quantise_256(const float *x, size_t n, void *out) {
@@ -100,7 +104,10 @@ static void quantise_256(const float *x, size_t n, void *out) {
         block->d = largest / 127;
         store_128(x, multiplier, block, 0);
         store_128(x + 128, multiplier, block, 1);
-        block->mildness = mildness_128(block, 0) & mildness_128(block, 1);
+        block->mildness = MILD_SIXTEENS | MILD_THIRTY_TWOS;
+        block->large_sixteens = 0;
+        mark_128(block, 0);
+        mark_128(block, 1);
     }
 }
 

@@ -46,6 +46,7 @@ static void quantise_256(const float *x, size_t n, void *out) {
             block->sums[i / 2] = (int16_t)(vaddv_s32(sums) + (i % 2 ? block->sums[i / 2] : 0));
         }
         block->mildness = input_mildness(block->quants);
+        block->large_sixteens = input_large_sixteens(block->quants);
     }
 }
 

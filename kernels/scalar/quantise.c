@@ -28,6 +28,7 @@ static void quantise_256(const float *x, size_t n, void *out) {
         *block = (struct input_256){0};
         block->d = quantise_block(x, 256, block->quants);
         block->mildness = input_mildness(block->quants);
+        block->large_sixteens = input_large_sixteens(block->quants);
         for (size_t i = 0; i < 256; i++) {
             int16_t *sum = &block->sums[i / 32], *centre = &block->half_centres[i / 16][i / 2 % 2];
             block->centres[i / 16] -= 32 * block->quants[i];

@@ -11,11 +11,17 @@
 struct stored {
     ints indices[4]; /* pairs of int16, whose spare bits do not count; eights fill only two */
     ints signs;      /* bit i for weight i */
-    ints scales[2];  /* of each 16, or only the first */
+    ints scales[2];  /* one as it is stored, or an odd_scale for each 16 */
 };
 
 INLINE ints bits_at(ints word, size_t first_bit, int n_bits) {
     return ints_and(ints_shift_right(word, (int)first_bit), ints_splat((1 << n_bits) - 1));
+}
+
+/* Twice a stored scale, plus 1. */
+INLINE ints odd_scale(ints word, int first_bit, int n_bits) {
+    word = first_bit ? ints_shift_right(word, first_bit - 1) : ints_add(word, word);
+    return ints_or(ints_and(word, ints_splat((2 << n_bits) - 1)), ints_splat(1));
 }
 
 /* The bits of `a` that are in `mask`, and the others of `b`. */
@@ -75,7 +81,7 @@ INLINE struct stored read_iq1_m(const uint8_t *block, size_t sub) {
     return (struct stored){
         .indices = {long_indices(low, high, 4, 0), long_indices(low, high, 4, 1)},
         .signs = bytes_shuffle(ints_load_table(signs), bytes_field(nibbles, 0, 4, 0)),
-        .scales = {bits_at(scales, 0, 3), bits_at(scales, 3, 3)}};
+        .scales = {odd_scale(scales, 0, 3), odd_scale(scales, 3, 3)}};
 }
 
 INLINE floats read_iq1_m_d(const uint8_t *block) {
@@ -105,7 +111,7 @@ INLINE struct stored read_iq2_xs(const uint8_t *block, size_t sub) {
     const ints scales = field_of(block, 2, 16, sub, 8);
     return (struct stored){.indices = {first, second},
                            .signs = with_parity(ints_shift_right(tops, 1)),
-                           .scales = {bits_at(scales, 0, 4), bits_at(scales, 4, 4)}};
+                           .scales = {odd_scale(scales, 0, 4), odd_scale(scales, 4, 4)}};
 }
 
 INLINE struct stored read_iq2_s(const uint8_t *block, size_t sub) {
@@ -114,7 +120,7 @@ INLINE struct stored read_iq2_s(const uint8_t *block, size_t sub) {
     return (struct stored){
         .indices = {long_indices(low, high, 2, 0), long_indices(low, high, 2, 1)},
         .signs = packed_word(block, 2, 8 + sub),
-        .scales = {bits_at(scales, 0, 4), bits_at(scales, 4, 4)}};
+        .scales = {odd_scale(scales, 0, 4), odd_scale(scales, 4, 4)}};
 }
 
 INLINE struct stored read_iq3_xxs(const uint8_t *block, size_t sub) {
@@ -182,23 +188,33 @@ INLINE void unpack_quads(const struct codebook *book, const struct stored *store
     }
 }
 
+INLINE void unpack_scales(const struct stored *stored, int n_scales, floats d, floats *scales) {
+    if (n_scales == 1) {
+        scales[0] = floats_fma(ints_to_floats(stored->scales[0]), floats_add(d, d), d);
+    } else {
+        scales[0] = panel_scale(stored->scales[0]);
+        scales[1] = panel_scale(stored->scales[1]);
+    }
+}
+
 /* `n_scales` is for each 32 weights, and a weight is d (2 scale + 1) value / divisor. */
-#define DEFINE_PRODUCT(id, name, book, n_scales, stored_d, divisor)                            \
-    static void unpack_##name(const uint8_t *block, const uint8_t *ahead, ints *quads,         \
-                              floats *scales) {                                                \
-        enum { SUB_BYTES = sizeof(struct block_##name) * GROUP_ROWS / 8 };                     \
-        const floats d = floats_multiply(stored_d, floats_splat(1.0F / (divisor)));            \
-        NO_UNROLL                                                                              \
-        for (size_t sub = 0; sub < 8; sub++) {                                                 \
-            const struct stored stored = read_##name(block, sub);                              \
-            fetch_bytes(ahead + sub * SUB_BYTES, SUB_BYTES);                                   \
-            unpack_quads(&(book), &stored, quads + 8 * sub);                                   \
-            for (int i = 0; i < (n_scales); i++)                                               \
-                *scales++ = floats_fma(ints_to_floats(stored.scales[i]), floats_add(d, d), d); \
-        }                                                                                      \
-    }                                                                                          \
-    void TIER(multiply_##id)(const struct product *product) {                                  \
-        TIER(multiply_panels)(product, FORMAT_##id, unpack_##name);                            \
+#define DEFINE_PRODUCT(id, name, book, n_scales, stored_d, divisor)                    \
+    static void unpack_##name(const uint8_t *block, const uint8_t *ahead, ints *quads, \
+                              floats *scales) {                                        \
+        enum { SUB_BYTES = sizeof(struct block_##name) * GROUP_ROWS / 8 };             \
+        const floats d = floats_multiply(stored_d, floats_splat(1.0F / (divisor)));    \
+        NO_UNROLL                                                                      \
+        for (size_t sub = 0; sub < 8; sub++) {                                         \
+            const struct stored stored = read_##name(block, sub);                      \
+            fetch_bytes(ahead + sub * SUB_BYTES, SUB_BYTES);                           \
+            unpack_quads(&(book), &stored, quads + 8 * sub);                           \
+            unpack_scales(&stored, n_scales, d, scales + (n_scales)*sub);              \
+        }                                                                              \
+        if ((n_scales) == 2)                                                           \
+            scales[INTEGER_BLOCK_SCALES - 1] = d;                                      \
+    }                                                                                  \
+    void TIER(multiply_##id)(const struct product *product) {                          \
+        TIER(multiply_panels)(product, FORMAT_##id, unpack_##name);                    \
     }
 
 DEFINE_PRODUCT(IQ1_S, iq1_s, codebook_iq1, 1, packed_half(block, 0), 8)

@@ -17,62 +17,90 @@ struct tile {
 
 /* The weights and activations of a tile. The compiler knows its counts and sizes. */
 struct operands {
-    int n_groups, n_tokens, sub_size, input_size;
+    int n_groups, n_tokens, input_size;
+    int sub_size; /* the format's float_sub_size */
     const struct panel *panels;
-    const int8_t *x[TILE_TOKENS]; /* a block of each token, which starts with its quants */
+    size_t first_quad, first_scale; /* of the block, in the panels */
+    const int8_t *x[TILE_TOKENS];   /* a block of each token, which starts with its quants */
+    size_t next_tile;               /* how many bytes further on its activations lie, or 0 */
 };
 
 /* A run starts from its centre, which is -WEIGHT_OFFSET times its activations, and so ends as the
- * sum over the weights themselves. A block of 256 has the sums that wide runs need. */
+ * sum over the weights themselves. Centres that come from the sums in a block of 256 are
+ * listed by sub-block, and others by quad. */
 typedef int32_t block_centres[MAX_BLOCK_SIZE / 4];
+
+INLINE const struct input_256 *input_256_of(const struct operands *o, int token) {
+    return (const struct input_256 *)o->x[token];
+}
+
+INLINE size_t count_scales(uint32_t n_cols, uint32_t float_sub_size) {
+    return float_sub_size ? n_cols / float_sub_size : INTEGER_BLOCK_SCALES;
+}
+
+/* Fetches the next tile's blocks of 256 in eight turns, since a burst would stall this tile. */
+INLINE void fetch_next_tile(const struct operands *o, size_t turn) {
+    if (o->n_tokens < TILE_TOKENS || o->input_size != 256)
+        return;
+    size_t ahead = o->next_tile + turn * (sizeof(struct input_256) / 7);
+    __asm__("" : "+r"(ahead)); /* one register serves all tokens */
+    EACH_TOKEN(o) {
+        __builtin_prefetch(o->x[t] + ahead);
+    }
+}
+
+/* Sums `n_quads` from quad `first` of the block on. */
+INLINE void sum_runs(const struct operands *o, size_t first, int n_quads, block_centres *centres,
+                     size_t centre, ints runs[][TILE_GROUPS]) {
+    ints weights[TILE_GROUPS];
+    UNROLL
+    for (int quad = 0; quad < n_quads; quad++) {
+        EACH_GROUP(o) {
+            weights[g] = (o->panels[g].quads + o->first_quad + first)[quad];
+        }
+        EACH_TOKEN(o) {
+            const ints four = ints_splat_from(o->x[t] + first * 4 + quad * 4);
+            EACH_GROUP(o) {
+                const ints start = quad            ? runs[t][g]
+                                   : WEIGHT_OFFSET ? ints_splat_from(centres[t] + centre)
+                                                   : ints_splat(0);
+                const ints run = run_add(start, weights[g], four);
+                runs[t][g] = RUNS_ARE_WIDE ? ints_pin(run) : run; /* a narrow one pins itself */
+            }
+        }
+    }
+}
+
+/* Where registers are short, the compiler would rather spill the runs than `value`. */
+#define PARK(o, n_sums, value)                                            \
+    do {                                                                  \
+        if ((n_sums) * ((o)->n_groups * (o)->n_tokens + 1) > N_REGISTERS) \
+            __asm__("" : "+m"(value));                                    \
+    } while (0)
 
 INLINE bool has_sums(const struct operands *o) {
     return RUNS_ARE_WIDE && o->input_size == 256;
 }
 
-INLINE void find_centres(const struct operands *o, const int8_t *x, int32_t *restrict centres) {
-    const struct input_256 *block = (const struct input_256 *)x;
-    if (!has_sums(o)) {
+INLINE void find_centres(const struct operands *o, int token, int32_t *restrict centres) {
+    if (has_sums(o)) {
+        for (int sub = 0; sub < 8; sub++)
+            centres[sub] = -WEIGHT_OFFSET * input_256_of(o, token)->sums[sub];
+    } else {
         UNROLL
         for (int i = 0; i < o->input_size; i += 32)
-            run_centres(x + i, WEIGHT_OFFSET, centres + i / 4);
-    } else if (o->sub_size == 16) {
-        const ints halves = ints_load(block->centres);
-        floats_store((float *)centres, floats_from_bits(ints_add(halves, halves)));
-    } else {
-        for (int sub = 0; sub < 8; sub++)
-            centres[sub] = -WEIGHT_OFFSET * block->sums[sub];
+            run_centres(o->x[token] + i, WEIGHT_OFFSET, centres + i / 4);
     }
 }
 
-INLINE ints start_of_run(const struct operands *o, const int32_t *centres, size_t sub, int quad) {
-    if (WEIGHT_OFFSET == 0)
-        return ints_splat(0);
-    return ints_splat_from(centres + (has_sums(o) ? sub : sub * (o->sub_size / 4) + quad));
-}
-
-/* `sub` counts in the block of activations, and `panel_sub` in the panels. */
-INLINE void add_sub(const struct operands *o, size_t panel_sub, size_t sub, block_centres *centres,
-                    floats values[][TILE_GROUPS]) {
+INLINE void add_float_sub(const struct operands *o, size_t sub, block_centres *centres,
+                          floats values[][TILE_GROUPS]) {
     const int n_quads = o->sub_size / 4, run_quads = RUNS_ARE_WIDE ? n_quads : NARROW_QUADS;
-    ints runs[TILE_TOKENS][TILE_GROUPS], dots[TILE_TOKENS][TILE_GROUPS], weights[TILE_GROUPS];
+    ints runs[TILE_TOKENS][TILE_GROUPS], dots[TILE_TOKENS][TILE_GROUPS];
     UNROLL
     for (int first = 0; first < n_quads; first += run_quads) {
-        UNROLL
-        for (int quad = first; quad < first + run_quads; quad++) {
-            EACH_GROUP(o) {
-                weights[g] = o->panels[g].quads[panel_sub * n_quads + quad];
-            }
-            EACH_TOKEN(o) {
-                const ints four = ints_splat_from(o->x[t] + (sub * n_quads + quad) * 4);
-                EACH_GROUP(o) {
-                    const ints run =
-                        run_add(quad == first ? start_of_run(o, centres[t], sub, quad) : runs[t][g],
-                                weights[g], four);
-                    runs[t][g] = RUNS_ARE_WIDE ? ints_pin(run) : run; /* a narrow one pins itself */
-                }
-            }
-        }
+        const size_t quad = sub * n_quads + first;
+        sum_runs(o, quad, run_quads, centres, has_sums(o) ? sub : quad, runs);
         EACH_GROUP(o) {
             EACH_TOKEN(o) {
                 dots[t][g] = RUNS_ARE_WIDE ? runs[t][g]
@@ -82,42 +110,132 @@ INLINE void add_sub(const struct operands *o, size_t panel_sub, size_t sub, bloc
         }
     }
     EACH_GROUP(o) {
-        const floats scale = o->panels[g].scales[panel_sub];
+        const floats scale = o->panels[g].scales[o->first_scale + sub];
         EACH_TOKEN(o) {
             values[t][g] = floats_fma(scale, ints_to_floats(dots[t][g]), values[t][g]);
-            /* Where registers are short, the compiler would rather spill the runs. */
-            if ((RUNS_ARE_WIDE ? 2 : 3) * (o->n_groups * o->n_tokens + 1) > N_REGISTERS)
-                __asm__("" : "+m"(values[t][g]));
+            PARK(o, RUNS_ARE_WIDE ? 2 : 3, values[t][g]);
         }
     }
 }
 
-/* Adds the product with one block of each token's activations to `out`. */
-INLINE void add_block(struct operands *o, size_t first_sub, float *out, size_t out_stride) {
-    const bool is_large = o->input_size == 256;
-    const int n_subs = o->input_size / o->sub_size;
+INLINE void sum_float_subs(const struct operands *o, floats values[][TILE_GROUPS]) {
     _Alignas(LINE_BYTES) block_centres centres[TILE_TOKENS];
-    floats values[TILE_TOKENS][TILE_GROUPS];
     EACH_TOKEN(o) {
         if (WEIGHT_OFFSET != 0)
-            find_centres(o, o->x[t], centres[t]);
+            find_centres(o, t, centres[t]);
         EACH_GROUP(o) {
             values[t][g] = floats_splat(0);
         }
     }
     __asm__("" : "+m"(centres));
     NO_UNROLL
-    for (int sub = 0; sub < n_subs; sub++)
-        add_sub(o, first_sub + sub, sub, centres, values);
+    for (int sub = 0; sub < o->input_size / o->sub_size; sub++) {
+        fetch_next_tile(o, sub);
+        add_float_sub(o, sub, centres, values);
+    }
+}
+
+/* A block's own centres are for an offset of 32. A narrow run's are two int16, which may wrap. */
+INLINE void double_centres(const struct input_256 *x, int32_t *centres) {
+    const ints halves = ints_load(RUNS_ARE_WIDE ? (const void *)x->centres : x->half_centres);
+    const ints twice = ints_add(halves, halves);
+    floats_store((float *)centres,
+                 floats_from_bits(RUNS_ARE_WIDE ? twice : ints_and(twice, ints_splat(~0x10000))));
+}
+
+/* `is_short` says that each run fits in int16. */
+INLINE void scale_runs(const struct operands *o, size_t sub, bool is_short,
+                       ints runs[][TILE_GROUPS], ints dots[][TILE_GROUPS]) {
+    EACH_GROUP(o) {
+        const ints scale = floats_bits(o->panels[g].scales[o->first_scale + sub]);
+        EACH_TOKEN(o) {
+            dots[t][g] = is_short ? pairs_dot_add(dots[t][g], runs[t][g], scale)
+                                  : ints_pin(run_finish(dots[t][g], runs[t][g], scale));
+            PARK(o, 2, dots[t][g]);
+        }
+    }
+}
+
+/* Where the activations are large, a narrow run holds only half of 16 weights. */
+INLINE void add_narrow_halves(const struct operands *o, size_t sub, ints dots[][TILE_GROUPS]) {
+    _Alignas(LINE_BYTES) block_centres centres[TILE_TOKENS];
+    ints runs[TILE_TOKENS][TILE_GROUPS];
     EACH_TOKEN(o) {
-        const floats d = floats_splat(is_large ? ((const struct input_256 *)o->x[t])->d
-                                               : ((const struct input_32 *)o->x[t])->d);
+        run_centres(o->x[t] + sub / 2 * 32, WEIGHT_OFFSET, centres[t]);
+    }
+    UNROLL
+    for (int first = 0; first < 4; first += NARROW_QUADS) {
+        sum_runs(o, sub * 4 + first, NARROW_QUADS, centres, sub % 2 * 4 + first, runs);
+        scale_runs(o, sub, false, runs, dots);
+    }
+}
+
+/* Unless a token's 16 activations are large, as few are, their products fit in int16 and so cost
+ * less. */
+INLINE void add_integer_sub(const struct operands *o, size_t sub, unsigned large_sixteens,
+                            block_centres *centres, ints dots[][TILE_GROUPS]) {
+    const bool is_large = __builtin_expect(large_sixteens >> sub & 1, 0);
+    if (is_large && !RUNS_ARE_WIDE) {
+        add_narrow_halves(o, sub, dots);
+        return;
+    }
+    ints runs[TILE_TOKENS][TILE_GROUPS];
+    sum_runs(o, sub * 4, 4, centres, sub, runs);
+    if (is_large)
+        scale_runs(o, sub, false, runs, dots);
+    else
+        scale_runs(o, sub, SHORT_RUNS_PAY, runs, dots);
+}
+
+INLINE void sum_integer_subs(const struct operands *o, floats values[][TILE_GROUPS]) {
+    _Alignas(LINE_BYTES) block_centres centres[TILE_TOKENS];
+    ints dots[TILE_TOKENS][TILE_GROUPS];
+    unsigned large_sixteens = 0;
+    EACH_TOKEN(o) {
+        if (SHORT_RUNS_PAY || !RUNS_ARE_WIDE)
+            large_sixteens |= input_256_of(o, t)->large_sixteens;
+        if (WEIGHT_OFFSET != 0)
+            double_centres(input_256_of(o, t), centres[t]);
         EACH_GROUP(o) {
-            float *total = out + t * out_stride + g * GROUP_ROWS;
+            dots[t][g] = ints_splat(0);
+        }
+    }
+    __asm__("" : "+m"(centres));
+    NO_UNROLL
+    for (size_t sub = 0; sub < 16; sub++) {
+        if (sub < 8)
+            fetch_next_tile(o, sub);
+        add_integer_sub(o, sub, large_sixteens, centres, dots);
+    }
+    EACH_GROUP(o) {
+        const floats d = o->panels[g].scales[o->first_scale + INTEGER_BLOCK_SCALES - 1];
+        EACH_TOKEN(o) {
+            values[t][g] = floats_multiply(d, ints_to_floats(dots[t][g]));
+        }
+    }
+}
+
+/* Adds the product with one block of each token's activations to `out`, and moves on. */
+INLINE void add_block(struct operands *o, float *out, size_t out_stride) {
+    const bool is_256 = o->input_size == 256;
+    floats values[TILE_TOKENS][TILE_GROUPS];
+    if (o->sub_size)
+        sum_float_subs(o, values);
+    else
+        sum_integer_subs(o, values);
+    EACH_TOKEN(o) {
+        __asm__ volatile("" : "+r"(out)); /* or every output's address is kept, and spilled */
+        const floats d =
+            floats_splat(is_256 ? input_256_of(o, t)->d : ((const struct input_32 *)o->x[t])->d);
+        EACH_GROUP(o) {
+            float *total = out + g * GROUP_ROWS;
             floats_store(total, floats_fma(values[t][g], d, floats_load(total)));
         }
-        o->x[t] += is_large ? sizeof(struct input_256) : sizeof(struct input_32);
+        out += out_stride;
+        o->x[t] += is_256 ? sizeof(struct input_256) : sizeof(struct input_32);
     }
+    o->first_quad += o->input_size / 4;
+    o->first_scale += count_scales(o->input_size, o->sub_size);
 }
 
 INLINE void run_tile(const struct tile *tile, struct operands o) {
@@ -129,8 +247,9 @@ INLINE void run_tile(const struct tile *tile, struct operands o) {
                  input_row_bytes(o.input_size == 256 ? INPUT_256 : INPUT_32, tile->first_col);
     }
     o.panels = tile->panels;
+    o.next_tile = tile->token + TILE_TOKENS < p->n_tokens ? TILE_TOKENS * p->input_stride : 0;
     for (size_t column = 0; column < n_cols; column += o.input_size)
-        add_block(&o, column / o.sub_size, out, out_stride);
+        add_block(&o, out, out_stride);
 }
 
 /* A tile has one group or TILE_GROUPS, and 1, 2 or TILE_TOKENS tokens. */
@@ -157,7 +276,7 @@ struct tiles {
     static const struct tiles name = {{{name##_1, name##_2, name##_full}, \
                                        {EITHER(name, 1), EITHER(name, 2), EITHER(name, full)}}};
 
-DEFINE_TILES(sixteens, 16, 256)
+DEFINE_TILES(integers, 0, 256)
 DEFINE_TILES(thirty_twos, 32, 256)
 DEFINE_TILES(small_sixteens, 16, 32)
 
@@ -180,14 +299,14 @@ static void run_panels(const struct job *job, struct tile tile, size_t n_groups,
                        ptrdiff_t ahead_bytes) {
     const struct product *p = job->product;
     const size_t block_size = job->format->block_size;
-    const size_t block_subs = (uint32_t)block_size / job->format->float_sub_size;
+    const size_t block_scales = count_scales(block_size, job->format->float_sub_size);
     struct panel panels[TILE_GROUPS];
     const uint8_t *first = packed_at(job, tile.group, tile.first_col);
     for (size_t g = 0; g < n_groups; g++) {
         const uint8_t *block = first + g * p->group_stride;
         for (size_t i = 0; i * block_size < tile.n_cols; i++) {
             job->unpack(block, block + ahead_bytes, panels[g].quads + i * block_size / 4,
-                        panels[g].scales + i * block_subs);
+                        panels[g].scales + i * block_scales);
             block += (size_t)job->format->block_bytes * GROUP_ROWS;
         }
     }
@@ -237,8 +356,8 @@ void TIER(multiply_panels)(const struct product *product, enum format_id id,
                             .format = format,
                             .unpack = unpack,
                             .tiles = input_kind_for(format) == INPUT_32 ? &small_sixteens
-                                     : format->float_sub_size == 16     ? &sixteens
-                                                                        : &thirty_twos};
+                                     : format->float_sub_size           ? &thirty_twos
+                                                                        : &integers};
     for (size_t token = 0; !product->accumulate && token < product->n_tokens; token++)
         memset(product->out + token * product->out_stride, 0,
                product->n_groups * GROUP_ROWS * sizeof(float));

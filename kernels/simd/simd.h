@@ -56,7 +56,7 @@ FOR_EACH_RUNNABLE_FORMAT(DECLARE_PRODUCT)
 #define JOIN(a, b) a##b
 #define MOST_STREAMED_BY(product) JOIN(product, _most_streamed)
 #define DECLARE_MOST_STREAMED(id) extern const size_t MOST_STREAMED_BY(TIER(multiply_##id));
-FOR_EACH_INTEGER_SCALED_FORMAT(DECLARE_MOST_STREAMED)
+FOR_EACH_STREAMED_FORMAT(DECLARE_MOST_STREAMED)
 
 void TIER(add_rows)(struct kernels *kernels);
 void TIER(add_delta)(struct kernels *kernels);

@@ -6,9 +6,9 @@ void TIER(add_kernels)(struct kernels *kernels) {
     FOR_EACH_RUNNABLE_FORMAT(ADD_PRODUCT)
 #define ADD_MOST_STREAMED(id) \
     kernels->most_streamed[FORMAT_##id] = MOST_STREAMED_BY(TIER(multiply_##id));
-    FOR_EACH_INTEGER_SCALED_FORMAT(ADD_MOST_STREAMED)
+    FOR_EACH_STREAMED_FORMAT(ADD_MOST_STREAMED)
 #define ADD_ONE_TILE(id) kernels->most_streamed[FORMAT_##id] = TILE_TOKENS;
-    FOR_EACH_FLOAT_SCALED_FORMAT(ADD_ONE_TILE)
+    FOR_EACH_PANEL_FORMAT(ADD_ONE_TILE)
     kernels->stream_groups = STREAM_GROUPS;
     kernels->panel_groups = TILE_GROUPS;
     TIER(add_rows)(kernels);

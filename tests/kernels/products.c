@@ -179,8 +179,8 @@ static int check_prompt(const struct kernels *tier, const struct format *format,
 
 int check_products(const struct kernels *tier, const struct kernels *scalar) {
     static const int fills[] = {0x00, 0x7F, 0x80, 0xFF};
-    /* The largest, and those on both sides of each limit of mildness. */
-    static const int totals[] = {16 * 127, 528, 529, 1023, 1024};
+    /* The largest, and those on both sides of each limit in inputs.h. */
+    static const int totals[] = {16 * 127, 528, 529, 762, 763, 1023, 1024};
     int n_failures = 0;
     for (uint32_t id = 0; id < FORMAT_ID_LIMIT; id++) {
         const struct format *format = format_get(id);
