@@ -1,12 +1,12 @@
 #include "engine/convert/config.h"
 
 #include <float.h>
-#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/gguf/gguf.h"
 
-enum { LAYERS_OF_GEMMA_27B = 62 };
+enum { USUAL_FP8_TILE = 128 };
 
 bool config_get_number(const json_t *object, const char *key, double *out, struct error *err) {
     const json_t *value = folder_member(object, key);
@@ -24,6 +24,38 @@ bool config_get_size(const json_t *object, const char *key, size_t *out, struct 
     const json_t *value = folder_member(object, key);
     return !value || folder_index(value, CONFIG_MAX_SIZE + 1, out) ||
            fail(err, "%s should be a whole number up to %d", key, CONFIG_MAX_SIZE);
+}
+
+bool config_get_count(const json_t *object, const char *key, size_t *out, struct error *err) {
+    const json_t *value = folder_member(object, key);
+    return !value || folder_index(value, CONFIG_MAX_SIZE + 1, out) ||
+           fail(err, "%s should be a whole number from 0 to %d", key, CONFIG_MAX_SIZE);
+}
+
+bool config_get_flag(const json_t *object, const char *key, bool *out, struct error *err) {
+    const json_t *value = folder_member(object, key);
+    if (!value)
+        return true;
+    *out = json_is_true(value);
+    return json_is_boolean(value) || fail(err, "%s should be true or false", key);
+}
+
+bool config_get_kinds(const struct config *config, const char *key, const char *const *names,
+                      uint8_t *out, struct error *err) {
+    const json_t *list = folder_member(config->json, key);
+    if (list && json_array_size(list) < config->n_layers)
+        return fail(err, "%s should list %zu layers", key, config->n_layers);
+    for (size_t layer = 0; list && layer < config->n_layers; layer++) {
+        const char *text = json_string_value(json_array_get(list, layer));
+        uint8_t kind = 0;
+        while (text && names[kind] && strcmp(text, names[kind]) != 0)
+            kind++;
+        if (!text || !names[kind])
+            return fail(err, "%s has an unknown entry for layer %zu; %s and %s would do", key,
+                        layer, names[0], names[1]);
+        out[layer] = kind;
+    }
+    return true;
 }
 
 /* A multimodal model nests its text model's settings, and keeps some, such as end tokens, outside.
@@ -73,78 +105,76 @@ static bool apply_family(struct config *config, struct error *err) {
     return ok;
 }
 
-static bool check_quantisation(const struct config *config, struct error *err) {
+static bool read_quantisation(struct config *config, struct error *err) {
     const json_t *quantisation = folder_member(config->json, "quantization_config");
-    return !quantisation ||
-           (config_has_trait(config, FAMILY_TRANSPOSES_EXPERTS) &&
-            folder_text_is(quantisation, "quant_method", "mxfp4")) ||
+    const json_t *tile = folder_member(quantisation, "weight_block_size");
+    size_t sizes[] = {USUAL_FP8_TILE, USUAL_FP8_TILE};
+    for (size_t i = 0; tile && i < 2; i++)
+        if (!folder_index(json_array_get(tile, i), CONFIG_MAX_SIZE, &sizes[i]) || sizes[i] == 0)
+            return fail(err, "weight_block_size should be a list of two positive whole numbers");
+    config->fp8_tile = (struct tile_size){.n_rows = sizes[0], .n_columns = sizes[1]};
+    return !quantisation || folder_text_is(quantisation, "quant_method", "fp8") ||
+           folder_text_is(quantisation, "format", "float-quantized") ||
+           (config->family->takes_mxfp4 && folder_text_is(quantisation, "quant_method", "mxfp4")) ||
            fail(err, "these weights are already quantised (it has a quantization_config); "
-                     "convert the original F32, F16 or BF16 model");
+                     "convert the original F32, F16, BF16 or FP8 model");
 }
 
-static bool read_heads(struct config *config, struct error *err) {
-    size_t *extents = config->extents;
-    if (!config_get_size(config->json, "num_attention_heads", &extents[EXTENT_HEADS], err))
+bool config_read_heads(struct config *config, struct error *err) {
+    if (!config_get_size(config->json, "num_attention_heads", &config->n_heads, err))
         return false;
-    const size_t n_heads = config->n_kv_heads = extents[EXTENT_HEADS];
-    size_t head_size = extents[EXTENT_WIDTH] / n_heads;
+    config->n_kv_heads = config->n_heads;
+    config->head_size = config->width / config->n_heads;
     if (!config_get_size(config->json, "num_key_value_heads", &config->n_kv_heads, err) ||
-        !config_get_size(config->json, "head_dim", &head_size, err))
+        !config_get_size(config->json, "head_dim", &config->head_size, err))
         return false;
-    if (n_heads % config->n_kv_heads != 0)
+    if (config->n_heads % config->n_kv_heads != 0)
         return fail(err, "num_attention_heads (%zu) is not a multiple of num_key_value_heads (%zu)",
-                    n_heads, config->n_kv_heads);
-    if (head_size % 2 != 0 || head_size > CONFIG_MAX_HEAD_SIZE)
-        return fail(err, "the head size is %zu, but must be even and at most %d", head_size,
-                    CONFIG_MAX_HEAD_SIZE);
-    extents[EXTENT_HEAD_SIZE] = head_size;
-    extents[EXTENT_QUERIES] = n_heads * head_size;
-    extents[EXTENT_QUERIES_AND_GATES] = 2 * extents[EXTENT_QUERIES];
-    extents[EXTENT_KEYS] = config->n_kv_heads * head_size;
-    extents[EXTENT_QKV] = extents[EXTENT_QUERIES] + 2 * extents[EXTENT_KEYS];
-    return !config_has_trait(config, FAMILY_HEADS_FILL_WIDTH) ||
-           extents[EXTENT_QUERIES] == extents[EXTENT_WIDTH] ||
+                    config->n_heads, config->n_kv_heads);
+    return (config->head_size % 2 == 0 && config->head_size <= CONFIG_MAX_HEAD_SIZE) ||
+           fail(err, "the head size is %zu, but must be even and at most %d", config->head_size,
+                CONFIG_MAX_HEAD_SIZE);
+}
+
+bool config_check_heads_fill_width(const struct config *config, struct error *err) {
+    return config->n_heads * config->head_size == config->width ||
            fail(err,
                 "in GGUF's %s architecture, head_dim must be hidden_size over "
                 "num_attention_heads",
                 config->family->architecture);
 }
 
-static bool read_ffn(struct config *config, struct error *err) {
-    const json_t *json = config->json;
-    const char *expert_key = config->family->expert_width_key;
-    size_t *extents = config->extents;
-    if (!config_get_size(json, expert_key ? expert_key : "intermediate_size", &extents[EXTENT_FFN],
-                         err))
-        return false;
-    extents[EXTENT_TWO_WIDTHS] = 2 * extents[EXTENT_WIDTH];
-    extents[EXTENT_GATE_AND_UP] = 2 * extents[EXTENT_FFN];
-    if (!expert_key)
-        return true;
-    if (config_has_trait(config, FAMILY_HAS_SHARED_EXPERT) &&
-        !config_get_size(json, "shared_expert_intermediate_size", &extents[EXTENT_SHARED_FFN], err))
-        return false;
-    const char *key = folder_member(json, "num_experts") ? "num_experts" : "num_local_experts";
-    return config_get_size(json, key, &extents[EXTENT_EXPERTS], err) &&
-           config_get_size(json, "num_experts_per_tok", &config->n_used_experts, err) &&
-           (config->n_used_experts <= extents[EXTENT_EXPERTS] ||
-            fail(err, "num_experts_per_tok (%zu) is more than %s (%zu)", config->n_used_experts,
-                 key, extents[EXTENT_EXPERTS]));
+bool config_read_ffn(struct config *config, struct error *err) {
+    return config_get_size(config->json, "intermediate_size", &config->ffn, err);
 }
 
-/* GGUF has no key for Gemma's score scale. Its readers tell the one exception by its layers. */
-static bool read_gemma_scales(struct config *config, struct error *err) {
-    static const char cap_key[] = "final_logit_softcapping";
-    const size_t *extents = config->extents;
-    const size_t implied = config->n_layers == LAYERS_OF_GEMMA_27B
-                               ? extents[EXTENT_WIDTH] / extents[EXTENT_HEADS]
-                               : extents[EXTENT_HEAD_SIZE];
-    double given = 0;
-    if (!config_get_number(config->json, "query_pre_attn_scalar", &given, err))
+static const char *spelling(const json_t *json, const char *key, const char *otherwise) {
+    return folder_member(json, key) ? key : otherwise;
+}
+
+bool config_read_experts(struct config *config, const char *width_key, struct error *err) {
+    const json_t *json = config->json;
+    const char *key =
+        spelling(json, "num_experts", spelling(json, "n_routed_experts", "num_local_experts"));
+    const char *used_key = spelling(json, "top_k_experts", "num_experts_per_tok");
+    if (!config_get_size(json, width_key, &config->expert_ffn, err) ||
+        !config_get_size(json, key, &config->n_experts, err) ||
+        !config_get_size(json, used_key, &config->n_used_experts, err))
         return false;
-    config->score_gain = sqrt((double)implied / given);
-    return !folder_member(config->json, cap_key) ||
-           config_get_number(config->json, cap_key, &config->logit_cap, err);
+    if (!config->ffn)
+        config->ffn = config->expert_ffn;
+    return config->n_used_experts <= config->n_experts ||
+           fail(err, "%s (%zu) is more than %s (%zu)", used_key, config->n_used_experts, key,
+                config->n_experts);
+}
+
+static bool make_own_settings(struct config *config, struct error *err) {
+    if (!config->family->own_bytes)
+        return true;
+    if (config->n_layers >= CONFIG_MAX_LAYERS)
+        return fail(err, "num_hidden_layers should be below %d", CONFIG_MAX_LAYERS);
+    config->own = calloc(1, config->family->own_bytes);
+    return config->own || fail_no_memory(err);
 }
 
 static bool read_settings(struct config *config, struct error *err) {
@@ -152,31 +182,28 @@ static bool read_settings(struct config *config, struct error *err) {
     if (!config->family || !take_text_config(config, err) || !apply_family(config, err))
         return false;
     const json_t *json = config->json;
-    config->extents[EXTENT_NONE] = config->extents[EXTENT_ONE] = 1;
     config->norm_epsilon = 1e-6;
-    config->score_gain = 1;
-    return check_quantisation(config, err) &&
+    return read_quantisation(config, err) &&
            config_get_size(json, "num_hidden_layers", &config->n_layers, err) &&
-           config_get_size(json, "hidden_size", &config->extents[EXTENT_WIDTH], err) &&
-           config_get_size(json, "vocab_size", &config->extents[EXTENT_VOCAB], err) &&
+           config_get_size(json, "hidden_size", &config->width, err) &&
+           config_get_size(json, "vocab_size", &config->n_vocab, err) &&
            config_get_size(json, "max_position_embeddings", &config->context, err) &&
            config_get_number(json, "rms_norm_eps", &config->norm_epsilon, err) &&
-           read_ffn(config, err) && read_heads(config, err) && config_read_window(config, err) &&
-           config_read_rope(config, err) && config_read_delta_nets(config, err) &&
-           (!config_has_trait(config, FAMILY_LIKE_GEMMA) || read_gemma_scales(config, err));
+           make_own_settings(config, err) && config->family->read(config, err);
 }
 
-bool config_read(struct config *config, struct folder folder, struct error *err) {
-    *config = (struct config){0};
+bool config_read(struct config *config, struct folder folder, const char *name, struct error *err) {
+    *config = (struct config){.folder = folder, .name = name};
     if (!folder_read_json(folder, FILE_CONFIG, &config->json, err))
         return false;
     if (!config->json)
         return fail(err, "there is no config.json; name the folder of a Hugging Face model");
     return (read_settings(config, err) || fail_within(err, "config.json")) &&
-           config_read_pooling(config, folder, err);
+           (config->is_reranker || config_read_pooling(config, folder, err));
 }
 
 void config_free(struct config *config) {
     json_decref(config->json);
+    free(config->own);
     buffer_free(&config->windowed_layers);
 }

@@ -46,6 +46,8 @@ static bool read_yarn(struct config *config, const json_t *scaling, struct error
         wanted = yarn_magnitude(rope->factor, weight) / yarn_magnitude(rope->factor, all_weight);
     if (!config_get_number(scaling, "attention_factor", &wanted, err))
         return false;
+    rope->magnitude = wanted;
+    rope->all_dim_weight = all_weight;
     rope->attention_factor = wanted == usual ? 0 : wanted / usual;
     return true;
 }
@@ -103,29 +105,30 @@ static bool read_longrope(struct config *config, const json_t *scaling, struct e
 static const struct kind {
     const char *name;
     bool (*read)(struct config *config, const json_t *scaling, struct error *err);
-    unsigned needed_traits;
+    unsigned needed_options;
 } kinds[] = {
     {"", NULL, 0},
     {"default", NULL, 0},
     {"dynamic", NULL, 0}, /* it changes nothing within the trained context */
-    {"longrope", read_longrope, FAMILY_TAKES_LONGROPE},
-    {"su", read_longrope, FAMILY_TAKES_LONGROPE}, /* these two are its early names */
-    {"yarn", read_longrope, FAMILY_TAKES_LONGROPE},
+    {"longrope", read_longrope, ROPE_TAKES_LONGROPE},
+    {"su", read_longrope, ROPE_TAKES_LONGROPE}, /* these two are its early names */
+    {"yarn", read_longrope, ROPE_TAKES_LONGROPE},
     {"linear", read_linear, 0},
     {"yarn", read_yarn, 0},
-    {"llama3", read_llama3, FAMILY_TAKES_DIVISORS},
+    {"llama3", read_llama3, ROPE_TAKES_LLAMA3},
 };
 
 static const char *kind_name(const json_t *scaling) {
     return folder_text(scaling, folder_member(scaling, "rope_type") ? "rope_type" : "type");
 }
 
-static bool read_scaling(struct config *config, const json_t *scaling, struct error *err) {
+bool config_read_rope_scaling(struct config *config, const json_t *scaling, unsigned options,
+                              struct error *err) {
     const char *name = kind_name(scaling);
     if (!*name && folder_member(scaling, "factor"))
         return fail(err, "the RoPE scaling has a factor but no rope_type");
     for (const struct kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++)
-        if (strcmp(name, kind->name) == 0 && !(kind->needed_traits & ~config->family->traits))
+        if (strcmp(name, kind->name) == 0 && !(kind->needed_options & ~options))
             return !kind->read || kind->read(config, scaling, err) ||
                    fail_within(err, "%s scaling", name);
     return fail(err,
@@ -134,11 +137,12 @@ static bool read_scaling(struct config *config, const json_t *scaling, struct er
                 gguf_quote_text(name).text, config->family->architecture);
 }
 
-static bool count_pairs(struct config *config, double rotated_share, struct error *err) {
-    if (rotated_share != 1 && !config_has_trait(config, FAMILY_ROTATES_PART))
-        return fail(err, "a partial_rotary_factor other than 1 is supported only for phi3, Qwen3.5 "
-                         "and Qwen3-Next");
-    const double n_rotated = floor((double)config->extents[EXTENT_HEAD_SIZE] * rotated_share);
+static bool count_pairs(struct config *config, double rotated_share, unsigned options,
+                        struct error *err) {
+    if (rotated_share != 1 && !(options & ROPE_MAY_BE_PARTIAL))
+        return fail(err, "a partial_rotary_factor other than 1 is supported only for phi3, the "
+                         "Qwen hybrids, glm4_moe and minimax_m2");
+    const double n_rotated = floor((double)config->head_size * rotated_share);
     if (rotated_share > 1 || n_rotated == 0 || fmod(n_rotated, 2) != 0)
         return fail(err, "partial_rotary_factor should leave an even number of each head's values");
     config->rope.n_pairs = (size_t)n_rotated / 2;
@@ -162,8 +166,7 @@ static bool read_common(struct config *config, const json_t *object, double *rot
 static bool read_sections(struct config *config, const json_t *parameters, struct error *err) {
     static const size_t usual[] = {11, 11, 10};
     const json_t *list = folder_member(parameters, "mrope_section");
-    if (!config_has_trait(config, FAMILY_HAS_ROPE_SECTIONS))
-        return true;
+    config->rope.has_sections = true;
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
         size_t n_pairs = usual[i];
         if (list && !folder_index(json_array_get(list, i), CONFIG_MAX_HEAD_SIZE, &n_pairs))
@@ -173,15 +176,20 @@ static bool read_sections(struct config *config, const json_t *parameters, struc
     return true;
 }
 
-bool config_read_rope(struct config *config, struct error *err) {
+json_t *config_rope_scaling(const struct config *config) {
+    json_t *scaling = folder_member(config->json, "rope_scaling");
+    return scaling ? scaling : folder_member(config->json, "rope_parameters");
+}
+
+bool config_read_rope(struct config *config, unsigned options, struct error *err) {
     const json_t *parameters = folder_member(config->json, "rope_parameters");
     const json_t *windowed = folder_member(parameters, "sliding_attention");
     const json_t *full = folder_member(parameters, "full_attention");
-    if (config_has_trait(config, FAMILY_LIKE_GEMMA)) {
+    if (options & ROPE_DIFFERS_IN_WINDOWS) {
         if (!read_window_base(config, windowed, err))
             return false;
     } else if (windowed || full) {
-        return fail(err, "rope_parameters for each kind of layer are supported only for gemma3");
+        return fail(err, "rope_parameters for each kind of layer are supported only for Gemma");
     }
     parameters = full ? full : parameters;
     const json_t *scaling = folder_member(config->json, "rope_scaling");
@@ -192,7 +200,8 @@ bool config_read_rope(struct config *config, struct error *err) {
            read_common(config, parameters, &rotated_share, err) &&
            read_common(config, scaling, &rotated_share, err) &&
            (config->rope.base > 0 || fail(err, "rope_theta should be a positive number")) &&
-           count_pairs(config, rotated_share, err) &&
-           read_sections(config, scaling ? scaling : parameters, err) &&
-           read_scaling(config, scaling ? scaling : parameters, err);
+           count_pairs(config, rotated_share, options, err) &&
+           (!(options & ROPE_HAS_SECTIONS) ||
+            read_sections(config, scaling ? scaling : parameters, err)) &&
+           config_read_rope_scaling(config, scaling ? scaling : parameters, options, err);
 }

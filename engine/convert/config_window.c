@@ -32,11 +32,9 @@ bool config_find_period(const struct config *config, const char *kind, size_t *p
     return true;
 }
 
-static bool flag_layers(struct config *config, struct error *err) {
+bool config_read_optional_window(struct config *config, const char *n_full_key, struct error *err) {
     const json_t *json = config->json, *layer_types = folder_member(json, "layer_types");
-    const json_t *n_full = config_has_trait(config, FAMILY_SLIDES_LATE)
-                               ? folder_member(json, "max_window_layers")
-                               : NULL;
+    const json_t *n_full = n_full_key ? folder_member(json, n_full_key) : NULL;
     if (json_is_false(json_object_get(json, "use_sliding_window")) ||
         !folder_member(json, "sliding_window"))
         return true;
@@ -55,19 +53,12 @@ static bool flag_layers(struct config *config, struct error *err) {
            config_get_size(json, "sliding_window", &config->window, err);
 }
 
-bool config_read_window(struct config *config, struct error *err) {
-    config->window_period = config->family->window_period;
-    if (!config->window_period)
-        return !config_has_trait(config, FAMILY_MAY_SLIDE) || flag_layers(config, err);
-    const bool is_gemma = config_has_trait(config, FAMILY_LIKE_GEMMA);
-    const json_t *layer_types = folder_member(config->json, "layer_types");
-    if (layer_types ? !config_find_period(config, "sliding_attention", &config->window_period, err)
-                    : is_gemma && !config_get_size(config->json, "sliding_window_pattern",
-                                                   &config->window_period, err))
+bool config_read_periodic_window(struct config *config, size_t period, struct error *err) {
+    if (folder_member(config->json, "layer_types") &&
+        !config_find_period(config, "sliding_attention", &period, err))
         return false;
-    if (config->window_period > 1)
-        return config_get_size(config->json, "sliding_window", &config->window, err);
-    config->window_period = 0;
-    return is_gemma || fail(err, "GGUF's %s architecture needs sliding_attention in layer_types",
-                            config->family->architecture);
+    if (period == 1)
+        return true;
+    config->window_period = period;
+    return config_get_size(config->json, "sliding_window", &config->window, err);
 }

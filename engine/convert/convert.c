@@ -51,8 +51,9 @@ static struct folder folder_of(const struct convert_job *job) {
 /* A writer that is never finished leaves no file, and the conversion itself gives the notices. */
 bool convert_check_settings(const struct convert_job *job, struct error *err) {
     struct config config;
-    struct gguf_writer *writer =
-        config_read(&config, folder_of(job), err) ? gguf_writer_new(job->output, err) : NULL;
+    struct gguf_writer *writer = config_read(&config, folder_of(job), job->name, err)
+                                     ? gguf_writer_new(job->output, err)
+                                     : NULL;
     const bool ok = writer && vocabulary_write(folder_of(job), job->name, &config, writer,
                                                &(struct observer){0}, err);
     gguf_writer_free(writer);
@@ -85,6 +86,8 @@ static void tell_limits(const struct manifest *manifest, const struct observer *
     if (*manifest->nextn_problem.message)
         observer_notice(observer, "the mtp layer, which only drafts tokens, is left out: %s",
                         manifest->nextn_problem.message);
+    if (manifest->has_nextn_layer && manifest->nextn_notice)
+        observer_notice(observer, "%s", manifest->nextn_notice);
     if (config->is_multimodal)
         observer_notice(observer, "only the text model is converted, so it will not take images");
     if (manifest->lacks_output && config->pooling == POOLING_NONE)
@@ -107,8 +110,8 @@ static bool write_model(const struct convert_job *job, const struct manifest *ma
     const char *name = folder ? strrchr(folder, '/') + 1 : job->name;
     tell_limits(manifest, observer);
     write_general(manifest, writer);
-    metadata_write(manifest, writer);
     const bool ok =
+        metadata_write(manifest, writer, err) &&
         generation_write(folder_of(job), writer, observer, err) &&
         vocabulary_write(folder_of(job), name, manifest->config, writer, observer, err) &&
         manifest_write(manifest, writer, observer, err) && gguf_writer_finish(writer, err);
@@ -120,7 +123,7 @@ static bool write_model(const struct convert_job *job, const struct manifest *ma
 static bool plan(const struct convert_job *job, const struct file_start *starts, size_t n_starts,
                  struct config *config, struct manifest *manifest, struct error *err) {
     *manifest = (struct manifest){.config = config, .type = job->type};
-    if (config_read(config, folder_of(job), err))
+    if (config_read(config, folder_of(job), job->name, err))
         manifest->weights = safetensors_open(folder_of(job), starts, n_starts, err);
     return manifest->weights && tensors_plan(manifest, err);
 }

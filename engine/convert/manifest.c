@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "engine/convert/fp8.h"
 #include "kernels/numbers.h"
 
 struct tensor_name tensor_name(const char *format, ...) {
@@ -22,23 +23,80 @@ const struct safetensor *manifest_claim(struct manifest *manifest, const char *n
     return source;
 }
 
-static bool check_source(const struct safetensor *source, size_t n_rows, size_t n_columns,
-                         bool is_bytes, struct error *err) {
-    if (is_bytes ? strcmp(source->type, "U8") != 0 : !source->format)
-        return fail(err, "%s has the type %s; only %s can be converted", source->name,
-                    gguf_quote_text(source->type).text, is_bytes ? "U8" : "F32, F16 and BF16");
+void manifest_fail(struct manifest *manifest, const char *format, ...) {
+    if (manifest->failed)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(manifest->problem.message, sizeof manifest->problem.message, format, arguments);
+    va_end(arguments);
+    manifest->failed = true;
+}
+
+static bool check_type(const struct safetensor *source, enum content content, struct error *err) {
+    const bool is_fp8 = fp8_is_type_of(source);
+    const struct {
+        bool suits;
+        const char *wanted;
+    } kinds[] = {
+        [CONTENT_NUMBERS] = {source->format || is_fp8,
+                             "F32, F16 and BF16, or F8_E4M3 with scales,"},
+        [CONTENT_BYTES] = {source->item_bytes == 1 && !is_fp8, "U8, I8 and F8_E8M0"},
+        [CONTENT_INTEGERS] = {source->item_bytes > 1 && !source->format, "I32 and I64"},
+    };
+    return kinds[content].suits ||
+           fail(err, "%s has the type %s; only %s can be converted", source->name,
+                gguf_quote_text(source->type).text, kinds[content].wanted);
+}
+
+static bool check_shape(const struct safetensor *source, size_t n_rows, size_t n_columns,
+                        struct error *err) {
     return (source->n_rows == n_rows && source->n_columns == n_columns) ||
            fail(err, "%s is %zu x %zu, but config.json calls for %zu x %zu", source->name,
                 source->n_rows, source->n_columns, n_rows, n_columns);
 }
 
+/* In spite of the first name, all of them multiply. The scales of inputs are for FP8 kernels. */
+static bool find_scales(struct manifest *manifest, struct safetensor *source, struct error *err) {
+    const char *name = source->name, *dot = strrchr(name, '.');
+    const int module = dot ? (int)(dot - name) : 0;
+    manifest_claim(manifest, tensor_name("%.*s.activation_scale", module, name).text);
+    manifest_claim(manifest, tensor_name("%.*s.input_scale", module, name).text);
+    const struct tensor_name names[] = {tensor_name("%s_scale_inv", name),
+                                        tensor_name("%s_scale", name),
+                                        tensor_name("%.*s.scale", module, name)};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const struct safetensor *scales = manifest_claim(manifest, names[i].text);
+        if (scales)
+            return fp8_attach_scales(source, scales, manifest->config->fp8_tile, err);
+    }
+    return fail(err, "the tensor %s is missing, so its FP8 weights have no scales", names[0].text);
+}
+
 const struct safetensor *manifest_need(struct manifest *manifest, const char *name, size_t n_rows,
-                                       size_t n_columns, bool is_bytes, struct error *err) {
-    const struct safetensor *source = manifest_claim(manifest, name);
+                                       size_t n_columns, enum content content) {
+    struct safetensor *source = safetensors_find(manifest->weights, name);
     if (!source)
-        error_set(err, "the tensor %s is missing; check that all the .safetensors files are there",
-                  name);
-    return source && check_source(source, n_rows, n_columns, is_bytes, err) ? source : NULL;
+        manifest_fail(manifest,
+                      "the tensor %s is missing; check that all the .safetensors files are there",
+                      name);
+    if (!source || manifest->failed)
+        return NULL;
+    struct error *err = &manifest->problem;
+    source->is_claimed = true;
+    manifest->failed =
+        !check_type(source, content, err) || !check_shape(source, n_rows, n_columns, err) ||
+        (fp8_is_type_of(source) && !source->scales && !find_scales(manifest, source, err));
+    return manifest->failed ? NULL : source;
+}
+
+void manifest_share_scales(struct manifest *manifest, const char *name, const char *scales_name) {
+    struct safetensor *source = safetensors_find(manifest->weights, name);
+    if (manifest->failed || !source || !fp8_is_type_of(source) || source->bytes == 0)
+        return;
+    const struct safetensor *scales = manifest_claim(manifest, scales_name);
+    manifest->failed = scales && !fp8_attach_scales(source, scales, manifest->config->fp8_tile,
+                                                    &manifest->problem);
 }
 
 enum format_id manifest_format(const struct manifest *manifest, size_t n_columns) {
@@ -60,13 +118,16 @@ static struct gguf_tensor describe(const char *name, enum format_id format, size
 
 void manifest_add_tensor(struct manifest *manifest, const char *name, enum format_id format,
                          size_t n_columns, size_t n_rows, size_t n_matrices) {
+    if (manifest->failed)
+        return;
     const struct gguf_tensor tensor = describe(name, format, n_columns, n_rows, n_matrices);
     buffer_append(&manifest->tensors, &tensor, sizeof tensor);
     manifest->has_mxfp4 |= format == FORMAT_MXFP4;
 }
 
 void manifest_add_sheet(struct manifest *manifest, const struct sheet *sheet) {
-    buffer_append(&manifest->sheets, sheet, sizeof *sheet);
+    if (!manifest->failed)
+        buffer_append(&manifest->sheets, sheet, sizeof *sheet);
 }
 
 void manifest_free(struct manifest *manifest) {

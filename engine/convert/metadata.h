@@ -4,4 +4,5 @@
 #include "engine/convert/manifest.h"
 #include "engine/gguf/writer.h"
 
-void metadata_write(const struct manifest *manifest, struct gguf_writer *writer);
+MUST_CHECK bool metadata_write(const struct manifest *manifest, struct gguf_writer *writer,
+                               struct error *err);

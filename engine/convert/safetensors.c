@@ -36,19 +36,31 @@ static const struct format *float_format(const char *type) {
     return NULL;
 }
 
+static size_t item_bytes(const struct safetensor *tensor) {
+    static const struct {
+        const char *type;
+        size_t bytes;
+    } types[] = {{"U8", 1}, {"I8", 1}, {"F8_E4M3", 1}, {"F8_E8M0", 1}, {"I32", 4}, {"I64", 8}};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (safetensor_is(tensor, types[i].type))
+            return types[i].bytes;
+    return tensor->format ? tensor->format->block_bytes : 0;
+}
+
 static bool read_shape(const json_t *shape, struct safetensor *tensor) {
     tensor->rank = json_array_size(shape);
-    tensor->n_rows = tensor->n_columns = 1;
-    for (size_t axis = 0; axis < tensor->rank; axis++)
+    tensor->n_rows = tensor->n_columns = tensor->n_matrix_rows = 1;
+    for (size_t axis = 0; axis < tensor->rank; axis++) {
+        tensor->n_matrix_rows = tensor->n_columns;
         if (!checked_multiply(tensor->n_rows, tensor->n_columns, &tensor->n_rows) ||
             !folder_index(json_array_get(shape, axis), UINT32_MAX, &tensor->n_columns))
             return false;
-    if (!tensor->format && strcmp(tensor->type, "U8") != 0)
-        return true;
-    const size_t item_bytes = tensor->format ? tensor->format->block_bytes : 1;
+    }
+    tensor->item_bytes = item_bytes(tensor);
     size_t bytes;
-    return checked_multiply(tensor->n_rows, tensor->n_columns * item_bytes, &bytes) &&
-           bytes == tensor->bytes;
+    return !tensor->item_bytes ||
+           (checked_multiply(tensor->n_rows, tensor->n_columns * tensor->item_bytes, &bytes) &&
+            bytes == tensor->bytes);
 }
 
 static bool read_tensor(const json_t *entry, const struct shard *shard, size_t data_start,
@@ -225,4 +237,34 @@ struct safetensor *safetensors_find(struct safetensors *weights, const char *nam
     struct safetensor *tensors = safetensors_all(weights, &count);
     return bsearch(&(struct safetensor){.name = name}, tensors, count, sizeof *tensors,
                    compare_names);
+}
+
+struct safetensor *safetensors_with_prefix(struct safetensors *weights, const char *prefix,
+                                           size_t *count) {
+    size_t n_tensors, first = 0;
+    struct safetensor *tensors = safetensors_all(weights, &n_tensors);
+    for (size_t end = n_tensors; first < end;) {
+        const size_t middle = first + (end - first) / 2;
+        if (strcmp(tensors[middle].name, prefix) < 0)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    const size_t length = strlen(prefix);
+    *count = 0;
+    while (first + *count < n_tensors && strncmp(tensors[first + *count].name, prefix, length) == 0)
+        ++*count;
+    return *count ? tensors + first : NULL;
+}
+
+int64_t safetensor_integer(const struct safetensor *tensor, size_t index) {
+    const uint8_t *item = tensor->data + index * tensor->item_bytes;
+    int32_t narrow;
+    int64_t wide;
+    if (tensor->item_bytes == sizeof wide) {
+        memcpy(&wide, item, sizeof wide);
+        return wide;
+    }
+    memcpy(&narrow, item, sizeof narrow);
+    return narrow;
 }

@@ -5,6 +5,7 @@
 
 #include "engine/base/buffer.h"
 #include "engine/base/floats.h"
+#include "engine/convert/fp8.h"
 #include "engine/quantise/target.h"
 #include "kernels/blocks.h"
 #include "kernels/numbers.h"
@@ -37,6 +38,9 @@ static void trail_release(struct trail *trail) {
     if (trail->end > trail->start)
         mapping_release(&trail->tensor->file, trail->tensor->data + trail->start,
                         trail->end - trail->start);
+    const struct safetensor *scales = trail->tensor->scales;
+    if (scales)
+        mapping_release(&scales->file, scales->data, scales->bytes);
     trail->start = trail->end = 0;
 }
 
@@ -53,8 +57,7 @@ static bool is_transposed(const struct sheet *sheet) {
 }
 
 static size_t row_bytes(const struct sheet *sheet) {
-    return format_bytes(format_get(sheet->exponents ? FORMAT_MXFP4 : sheet->format),
-                        sheet->n_columns);
+    return format_bytes(format_get(sheet->format), sheet->n_columns);
 }
 
 static size_t place_in_source(const struct reordering *order, size_t index) {
@@ -82,13 +85,16 @@ static void *resize(struct buffer *buffer, size_t bytes) {
 /* out[i * out_stride] is the source's weight at first + i * stride. */
 static void read_line(struct stream *stream, struct trail *trail, size_t first, size_t count,
                       size_t stride, float *out, size_t out_stride) {
-    const struct format *format = trail->tensor->format;
+    const struct safetensor *tensor = trail->tensor;
     const size_t span = (count - 1) * stride + 1;
     float *line = stride == 1 && out_stride == 1 ? out : resize(&stream->line, span * sizeof *out);
     if (!line)
         return;
-    format->decode(trail_read(trail, format_bytes(format, first), format_bytes(format, span)), span,
-                   line);
+    const uint8_t *bytes = trail_read(trail, first * tensor->item_bytes, span * tensor->item_bytes);
+    if (tensor->scales)
+        fp8_decode(tensor, first, span, line);
+    else
+        tensor->format->decode(bytes, span, line);
     for (size_t i = 0; line != out && i < count; i++)
         out[i * out_stride] = line[i * stride];
 }
@@ -102,6 +108,15 @@ static void read_row(struct stream *stream, struct trail *trail, const struct sh
                   run, stride, out + column, 1);
 }
 
+static void read_halves(struct stream *stream, const struct safetensor *source,
+                        const struct sheet *sheet, size_t first_row, size_t n_rows, float *out) {
+    struct trail trail = {.tensor = source};
+    for (size_t row = 0; row < n_rows; row++)
+        read_line(stream, &trail, row_start(sheet, first_row + row), sheet->n_columns / 2, 1,
+                  out + row * sheet->n_columns, 1);
+    trail_release(&trail);
+}
+
 static float *read_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
                         size_t n_rows) {
     const size_t n_columns = sheet->n_columns;
@@ -109,13 +124,17 @@ static float *read_band(struct stream *stream, const struct sheet *sheet, size_t
     struct trail trail = {.tensor = sheet->source};
     if (!band)
         return NULL;
-    if (is_transposed(sheet))
+    if (sheet->right_half) {
+        read_halves(stream, sheet->source, sheet, first_row, n_rows, band);
+        read_halves(stream, sheet->right_half, sheet, first_row, n_rows, band + n_columns / 2);
+    } else if (is_transposed(sheet)) {
         for (size_t column = 0; column < n_columns; column++)
             read_line(stream, &trail, row_start(sheet, first_row) + column * sheet->column_stride,
                       n_rows, sheet->row_stride, band + column, n_columns);
-    else
+    } else {
         for (size_t row = 0; row < n_rows; row++)
             read_row(stream, &trail, sheet, first_row + row, band + row * n_columns);
+    }
     trail_release(&trail);
     return stream->line.failed ? NULL : band;
 }
@@ -186,6 +205,37 @@ static bool write_mxfp4_band(struct stream *stream, const struct sheet *sheet, s
     return true;
 }
 
+static bool write_integer_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
+                               size_t n_rows, struct error *err) {
+    const struct safetensor *source = sheet->source;
+    int32_t *out = BUFFER_ITEMS(&stream->encoded, int32_t);
+    struct trail trail = {.tensor = source};
+    for (size_t row = first_row; row < first_row + n_rows; row++) {
+        const size_t at = row_start(sheet, row);
+        trail_read(&trail, at * source->item_bytes, sheet->n_columns * source->item_bytes);
+        for (size_t i = 0; i < sheet->n_columns; i++) {
+            const int64_t number = safetensor_integer(source, at + i);
+            if (number < 0 || number >= (int64_t)sheet->integer_limit)
+                return fail(err, "%s holds %lld, but its numbers must be from 0 to %zu",
+                            source->name, (long long)number, sheet->integer_limit - 1);
+            out[i] = (int32_t)number;
+        }
+        if (!gguf_writer_write(stream->writer, out, stream->encoded.size, err))
+            return false;
+    }
+    trail_release(&trail);
+    return true;
+}
+
+static bool write_band(struct stream *stream, const struct sheet *sheet, size_t first_row,
+                       size_t n_rows, struct error *err) {
+    if (sheet->format == FORMAT_MXFP4)
+        return write_mxfp4_band(stream, sheet, first_row, n_rows, err);
+    if (sheet->format == SHEET_FORMAT_I32)
+        return write_integer_band(stream, sheet, first_row, n_rows, err);
+    return write_float_band(stream, sheet, first_row, n_rows, err);
+}
+
 static bool write_sheet(struct stream *stream, const struct sheet *sheet, struct error *err) {
     if (!resize(&stream->encoded, row_bytes(sheet)))
         return fail_no_memory(err);
@@ -194,8 +244,7 @@ static bool write_sheet(struct stream *stream, const struct sheet *sheet, struct
     for (size_t row = 0; row < sheet->n_rows; row += band_rows) {
         const size_t n_rows = min_size(band_rows, sheet->n_rows - row);
         stream->done_bytes += n_rows * row_bytes(sheet);
-        if (!(sheet->exponents ? write_mxfp4_band : write_float_band)(stream, sheet, row, n_rows,
-                                                                      err) ||
+        if (!write_band(stream, sheet, row, n_rows, err) ||
             !observer_progress(stream->observer, "converting", stream->done_bytes,
                                stream->total_bytes, err))
             return false;

@@ -12,10 +12,14 @@ struct reordering {
     size_t n_groups, group_stride;
 };
 
+#define SHEET_FORMAT_I32 ((enum format_id)26) /* by its number in GGUF */
+
 struct sheet {
     const struct safetensor *source;
-    const struct safetensor *exponents; /* if the source holds MXFP4 blocks, which stay so */
-    enum format_id format;              /* otherwise: a target that has `encode` */
+    const struct safetensor *right_half; /* optional: has the second half of each row */
+    const struct safetensor *exponents;  /* of the source's blocks, where the format is MXFP4 */
+    enum format_id format;               /* MXFP4, I32, or a target that has `encode` */
+    size_t integer_limit;                /* for I32: what all are below, from 0 up */
     size_t n_rows, n_columns;
 
     /* Counted in weights, (row, column) is at first + row * row_stride + column * column_stride. */

@@ -41,7 +41,7 @@ static bool find_by_text(const struct sources *sources, enum folder_file file, c
 /* `ids` is one id or a list of them. */
 static bool id_at(const struct sources *sources, const json_t *ids, size_t index, size_t *id) {
     const json_t *item = json_is_array(ids) ? json_array_get(ids, index) : index == 0 ? ids : NULL;
-    return folder_index(item, sources->config->extents[EXTENT_VOCAB], id);
+    return folder_index(item, sources->config->n_vocab, id);
 }
 
 static size_t find_special(const struct sources *sources, enum special special) {
@@ -189,7 +189,7 @@ static bool read_tokenizer(struct sources *sources, struct folder folder, struct
 
 static bool write_tokenizer(struct sources *sources, struct folder folder, const char *name,
                             struct error *err) {
-    sources->tokens = tokens_new(sources->config->extents[EXTENT_VOCAB], err);
+    sources->tokens = tokens_new(sources->config->n_vocab, err);
     if (!sources->tokens || !read_tokenizer(sources, folder, err))
         return false;
     const struct scheme *scheme = &sources->scheme;
