@@ -302,19 +302,31 @@ def seeded_weight(model_type: str, name: str, shape: tuple[int, ...]) -> NDArray
     return Stream(1, name).uniform(math.prod(shape), centre, reach).reshape(shape)
 
 
+def labelled(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """A tensor that is stored as it is under this type, which numpy need not know."""
+    return array.view([(dtype, array.dtype)])
+
+
 def safetensors_bytes(weights: Weights, dtype: str) -> bytes:
+    """`dtype` is that of the floats that have no label."""
+
     def stored(weight: NDArray[Any]) -> NDArray[Any]:
-        if weight.dtype == np.uint8:
+        if weight.dtype.kind != "f":
             return weight
-        if dtype == "BF16":  # numpy has none, so store the upper halves and change the label
-            return np.asarray(weight.view("u4") >> 16, "u2")
+        if dtype == "BF16":
+            return labelled(np.asarray(weight.view("u4") >> 16, "u2"), dtype)
         return weight.astype(f"f{int(dtype[1:]) // 8}")
 
+    arrays = {name: np.asarray(stored(weight), order="C") for name, weight in weights.items()}
+    labels = {name: array.dtype.names[0] for name, array in arrays.items() if array.dtype.names}
     data = save(
-        {name: np.ascontiguousarray(stored(w)) for name, w in weights.items()}, {"format": "pt"}
+        arrays | {name: arrays[name][label] for name, label in labels.items()}, {"format": "pt"}
     )
     end = 8 + int.from_bytes(data[:8], "little")
-    header = data[8:end].replace(b'"U16"', b'"BF16"')
+    entries = json.loads(data[8:end])
+    for name, label in labels.items():
+        entries[name]["dtype"] = label
+    header = json.dumps(entries, separators=(",", ":")).encode()
     return len(header).to_bytes(8, "little") + header + data[end:]
 
 
