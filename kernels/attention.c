@@ -62,18 +62,21 @@ static void add_values(const struct attention *a, const struct attention_span *s
     }
 }
 
+void attention_weigh(const struct attention *a, float *scores, size_t n, float *partial) {
+    float *totals = partial + a->page.values.size;
+    memset(partial, 0, a->page.values.size * sizeof *partial);
+    totals[LARGEST_SCORE] = a->page.kernels->largest(scores, n);
+    totals[TOTAL_WEIGHT] =
+        a->page.kernels->sum_exp(scores, n, totals[LARGEST_SCORE], a->scale, scores);
+}
+
 void attention_run_span(const struct attention *a, const struct attention_span *span) {
     score(a, span);
     for (size_t query = 0; query < span->n_rows * a->n_heads; query++) {
         const size_t start = start_of(a, span, query / a->n_heads);
-        const size_t n = end_of(span, query / a->n_heads) - start;
-        float *scores = span->scores + query * SPAN_TOKENS + start;
-        float *sums = span->partials + query * attention_partial_floats(a);
-        float *totals = sums + a->page.values.size;
-        memset(sums, 0, a->page.values.size * sizeof *sums);
-        totals[LARGEST_SCORE] = a->page.kernels->largest(scores, n);
-        totals[TOTAL_WEIGHT] =
-            a->page.kernels->sum_exp(scores, n, totals[LARGEST_SCORE], a->scale, scores);
+        attention_weigh(a, span->scores + query * SPAN_TOKENS + start,
+                        end_of(span, query / a->n_heads) - start,
+                        span->partials + query * attention_partial_floats(a));
     }
     /* A masked slot may hold anything, so it is skipped, not given a weight of zero. The rows take
      * together what all of them see. */

@@ -39,6 +39,8 @@ struct attention_span {
 
 void attention_run_span(const struct attention *attention, const struct attention_span *span);
 
+/* Turns a query's n > 0 scores into weights, and starts its partial result with no values. */
+void attention_weigh(const struct attention *attention, float *scores, size_t n, float *partial);
 /* Adds the next span's result to a query's. */
 void attention_merge(const struct attention *attention, float *partial, const float *next);
 /* `sink` is a scaled score that has no value, or -infinity. */

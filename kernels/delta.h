@@ -22,8 +22,11 @@ struct delta_rule {
     size_t key_size, value_size, n_tokens;
     const float *queries, *keys; /* [token][key_size] */
     const float *decays, *betas; /* [token] */
-    const float *values;         /* rows of value_size, `stride` apart */
-    float *out;                  /* likewise */
+    /* Optional, both [token][key_size]: a further decay for each row of S, and the keys times that.
+     * The decays of the tokens must then be 1. */
+    const float *row_decays, *decayed_keys;
+    const float *values; /* rows of value_size, `stride` apart */
+    float *out;          /* likewise */
     size_t stride;
 };
 

@@ -65,8 +65,9 @@ static const float *sum_queries(const struct page_entry *entry, size_t size, flo
 static void store_nibbles(const struct page_side *side, struct place place,
                           const struct page_entry *entry, float *scratch) {
     const float *x = place.is_value ? entry->value : entry->key;
-    const float *probe =
-        place.is_value ? NULL : sum_queries(entry, side->size, scratch + side->size);
+    const float *probe = place.is_value || !entry->n_queries
+                             ? NULL
+                             : sum_queries(entry, side->size, scratch + side->size);
     place.n_items /= 2;
     nibbles_spread(memcpy(scratch, x, side->size * sizeof *x), side->size);
     for (size_t first = 0; first < side->size; first += BLOCK) {

@@ -28,7 +28,7 @@ struct page_shape {
 void page_change_basis(const struct page_side *side, float *x);
 
 /* What one position has for one KV head. A head's queries are much alike from one position to the
- * next, so a Q4_0 key is rounded to suit those of its own. */
+ * next, so a Q4_0 key is rounded to suit those of its own, if there are any. */
 struct page_entry {
     const float *key, *value, *queries;
     size_t n_queries;

@@ -83,6 +83,8 @@ void encode_add_state(struct message *message, struct ticket ticket, uint32_t ha
     wire.key_size = shape->key_size;
     wire.value_size = shape->value_size;
     wire.n_blocks = shape->n_blocks;
+    wire.has_ratio = shape->ratio > 0;
+    wire.ratio = shape->ratio;
     Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_ADD_STATE);
     request.add_state = &wire;
     message_add_header(message, &request.base);
@@ -104,7 +106,8 @@ struct state_shape decode_state_shape(const Wire__AddState *wire) {
                                 .n_heads = wire->n_heads,
                                 .key_size = wire->key_size,
                                 .value_size = wire->value_size,
-                                .n_blocks = wire->n_blocks};
+                                .n_blocks = wire->n_blocks,
+                                .ratio = wire->ratio};
 }
 
 static Wire__Rope encode_rope(const struct rope *rope) {

@@ -3,11 +3,14 @@
 
 #include "engine/arch/blocks.h"
 
-extern const struct architecture gemma3_architecture, gpt_oss_architecture, qwen35_architecture,
-    qwen35moe_architecture, qwen3next_architecture;
+extern const struct architecture deepseek2_architecture, deepseek4_architecture,
+    gemma3_architecture, gemma4_architecture, glm4moe_architecture, glm5_next_architecture,
+    glm5next_architecture, glm_dsa_architecture, gpt_oss_architecture, minimax_m2_architecture,
+    mistral3_architecture, qwen35_architecture, qwen35moe_architecture, qwen3next_architecture,
+    qwen4exp_architecture;
 
 static uint32_t llama_layer(struct builder *b, uint32_t x) {
-    return block_layer(b, x, "ffn_norm");
+    return block_layer(b, x, block_attention, "ffn_norm");
 }
 
 #define LIKE_LLAMA(own_name, own_pairing, ...)                                    \
@@ -20,15 +23,25 @@ static const struct architecture *const architectures[] = {
                HAS_DENSE_FFN | HAS_EXPERTS | HAS_ROPE_FACTORS | HAS_LAYER_BIASES),
     LIKE_LLAMA("qwen2", ROPE_HALVES, HAS_DENSE_FFN | HAS_OUTPUT_BIAS | HAS_DORMANT_WINDOW),
     LIKE_LLAMA("qwen3", ROPE_HALVES, HAS_DENSE_FFN | HAS_HEAD_NORMS | HAS_DORMANT_WINDOW,
-               "cls.output.weight"),
+               .unused_tensors = PATTERNS("cls.output.weight")),
     LIKE_LLAMA("qwen3moe", ROPE_HALVES, HAS_EXPERTS | HAS_HEAD_NORMS | HAS_DORMANT_WINDOW),
     &qwen35_architecture,
     &qwen35moe_architecture,
     &qwen3next_architecture,
+    &qwen4exp_architecture,
     LIKE_LLAMA("ernie4_5", ROPE_ADJACENT, HAS_DENSE_FFN | HAS_LAYER_BIASES),
     LIKE_LLAMA("phi3", ROPE_HALVES, HAS_DENSE_FFN | HAS_FUSED_GATE | HAS_ROPE_FACTORS),
     &gemma3_architecture,
+    &gemma4_architecture,
     &gpt_oss_architecture,
+    &mistral3_architecture,
+    &deepseek2_architecture,
+    &deepseek4_architecture,
+    &glm4moe_architecture,
+    &glm_dsa_architecture,
+    &glm5_next_architecture,
+    &glm5next_architecture,
+    &minimax_m2_architecture,
     NULL,
 };
 

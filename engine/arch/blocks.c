@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "engine/arch/lanes.h"
+
 uint32_t block_run(struct builder *b, uint32_t x, const char *norm, enum axis axis,
                    block_function *block) {
     b->axis = axis;
@@ -18,40 +20,44 @@ static struct matrix biased(struct matrix matrix, bool may_have_bias) {
     return matrix;
 }
 
-/* Queries, keys and values have a matrix each, or lie one after another in attn_qkv. */
-static void find_qkv(const struct builder *b, struct matrix qkv[3]) {
+uint32_t block_add_normalised(struct builder *b, uint32_t x, uint32_t part, const char *norm) {
+    return build_add(b, x, build_norm(b, build_reduce(b, part, x), norm, b->model->info.width));
+}
+
+/* They have a matrix each, or lie one after another in attn_qkv. */
+void block_qkv(struct builder *b, uint32_t x, uint32_t qkv[3]) {
     static const char *const names[] = {"attn_q", "attn_k", "attn_v"};
     const struct attention_spec *spec = &b->spec.attention;
     const uint32_t n_fused_rows = (spec->n_heads + 2 * spec->n_kv_heads) * spec->head_size;
     for (uint32_t i = 0, n_earlier_rows = 0; i < 3; i++) {
         const uint32_t size = spec->head_size * (i == 0 ? spec->n_heads / spec->n_kv_heads : 1);
-        qkv[i] = matrix_by_rows(b, names[i], spec->n_kv_heads, b->parts[AXIS_KV_HEADS], size);
-        if (builder_has_tensor(b, "attn_qkv")) {
-            const struct range rows = {n_earlier_rows + qkv[i].rows.first, qkv[i].rows.count};
-            n_earlier_rows += qkv[i].n_rows;
-            qkv[i] = matrix_by_rows(b, "attn_qkv", n_fused_rows, rows, 1);
-        }
-        qkv[i] = biased(qkv[i], true);
+        const struct matrix own =
+            matrix_by_rows(b, names[i], spec->n_kv_heads, b->parts[AXIS_KV_HEADS], size);
+        qkv[i] = build_matmul(
+            b, x, biased(matrix_merged(b, own, "attn_qkv", n_earlier_rows, n_fused_rows), true));
+        n_earlier_rows += own.n_rows;
     }
 }
 
+uint32_t block_heads_out(struct builder *b, uint32_t heads, uint32_t head_size) {
+    const struct matrix output =
+        matrix_by_columns(b, "attn_output", b->spec.attention.n_heads, builder_heads(b), head_size);
+    return build_matmul(b, heads, biased(output, builder_has_trait(b, HAS_LAYER_BIASES)));
+}
+
 uint32_t block_attention(struct builder *b, uint32_t x) {
-    const struct attention_spec *spec = &b->spec.attention;
-    struct matrix qkv[3];
-    find_qkv(b, qkv);
-    uint32_t queries = build_matmul(b, x, qkv[0]);      /* [rows][heads][head size] */
-    uint32_t keys = build_matmul(b, x, qkv[1]);         /* [rows][KV heads][head size] */
-    const uint32_t values = build_matmul(b, x, qkv[2]); /* likewise */
-    if (builder_has_trait(b, HAS_HEAD_NORMS)) {
-        queries = build_norm(b, queries, "attn_q_norm", spec->head_size);
-        keys = build_norm(b, keys, "attn_k_norm", spec->head_size);
+    const uint32_t size = b->spec.attention.head_size;
+    uint32_t qkv[3]; /* each [rows][its heads][head size] */
+    block_qkv(b, x, qkv);
+    uint32_t queries = qkv[0], keys = qkv[1];
+    if (builder_has_trait(b, HAS_HEAD_NORMS) ||
+        (builder_has_trait(b, MAY_HAVE_HEAD_NORMS) && builder_find_tensor(b, "attn_q_norm"))) {
+        queries = build_norm(b, queries, "attn_q_norm", size);
+        keys = build_norm(b, keys, "attn_k_norm", size);
     }
     queries = build_rope(b, queries);
     keys = build_rope(b, keys);
-    const uint32_t heads = build_pick(b, build_attention(b, queries, keys, values));
-    const struct matrix output =
-        matrix_by_columns(b, "attn_output", spec->n_heads * spec->head_size, qkv[0].rows, 1);
-    return build_matmul(b, heads, biased(output, builder_has_trait(b, HAS_LAYER_BIASES)));
+    return block_heads_out(b, build_pick(b, build_attention(b, queries, keys, qkv[2])), size);
 }
 
 uint32_t block_dense(struct builder *b, uint32_t x, const char *suffix) {
@@ -89,35 +95,54 @@ static struct matrix stack(const struct builder *b, const char *name, uint32_t n
                   builder_has_trait(b, HAS_LAYER_BIASES));
 }
 
-uint32_t block_experts(struct builder *b, uint32_t x) {
+uint32_t block_routed_experts(struct builder *b, uint32_t x, uint32_t routed) {
     const uint32_t n_experts = b->spec.ffn.n_experts, hidden = b->spec.ffn.expert_width;
     const uint32_t width = b->model->info.width;
     const struct matrix router =
         matrix_by_rows(b, "ffn_gate_inp", 1, (struct range){0, 1}, n_experts);
+    const uint32_t lane = builder_has_trait(b, HAS_NAMED_EXPERTS) ? b->spec.input_lane : 0;
+    const uint32_t named = lane ? build_pick(b, lanes_read(b, lane)) : 0;
     const uint32_t routes =
-        build_route(b, x, biased(router, builder_has_trait(b, HAS_LAYER_BIASES)));
+        build_route(b, routed, biased(router, builder_has_trait(b, HAS_LAYER_BIASES)), named);
     struct matrix stacks[] = {stack(b, "ffn_gate_exps", hidden, width),
                               stack(b, "ffn_up_exps", hidden, width),
                               stack(b, "ffn_down_exps", width, hidden)};
-    if (builder_has_tensor(b, "ffn_gate_up_exps")) {
+    if (builder_find_tensor(b, "ffn_gate_up_exps")) {
         stacks[0] = stack(b, "ffn_gate_up_exps", 2 * hidden, width);
         stacks[1].name = NULL;
     }
     return build_experts(b, x, routes, stacks);
 }
 
-uint32_t block_ffn(struct builder *b, uint32_t x) {
-    return b->spec.ffn.n_experts ? block_experts(b, x) : block_dense(b, x, "");
+uint32_t block_experts(struct builder *b, uint32_t x) {
+    return block_routed_experts(b, x, x);
 }
 
-uint32_t block_layer(struct builder *b, uint32_t x, const char *ffn_norm) {
-    const uint32_t attended = block_run(b, x, "attn_norm", AXIS_KV_HEADS, block_attention);
+uint32_t block_ffn(struct builder *b, uint32_t x) {
+    if (!b->spec.ffn.n_experts)
+        return block_dense(b, x, "");
+    const uint32_t shared = block_dense(b, x, "_shexp");
+    return build_add(b, shared, block_experts(b, x));
+}
+
+uint32_t block_layer(struct builder *b, uint32_t x, block_function *attention,
+                     const char *ffn_norm) {
+    const uint32_t attended = block_run(b, x, "attn_norm", AXIS_KV_HEADS, attention);
     x = block_add(b, build_pick(b, x), attended);
     return block_add(b, x, block_run(b, x, ffn_norm, AXIS_FFN, block_ffn));
 }
 
+uint32_t block_final_norm(struct builder *b, uint32_t x) {
+    static const char own[] = "nextn.shared_head_norm";
+    if (builder_is_in_nextn(b) && builder_find_tensor(b, own))
+        return build_norm(b, x, own, b->model->info.width);
+    builder_start_layer(b, b->model->info.n_layers);
+    b->next_weight += FINAL_NORM_HANDLE;
+    return build_norm(b, x, "output_norm", b->model->info.width);
+}
+
 uint32_t block_output(struct builder *b, uint32_t x) {
-    const char *name = builder_has_tensor(b, "output") ? "output" : "token_embd";
+    const char *name = builder_find_tensor(b, "output") ? "output" : "token_embd";
     struct matrix matrix =
         matrix_by_rows(b, name, b->model->info.n_vocab, b->parts[AXIS_VOCABULARY], 1);
     matrix.bias_name = builder_has_trait(b, HAS_OUTPUT_BIAS) ? "output" : NULL;

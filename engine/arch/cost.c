@@ -5,14 +5,15 @@
 #include "engine/arch/subgraph.h"
 
 bool layer_cost_find(const struct model *model, uint32_t layer, struct cache_formats cache,
-                     bool has_rings, struct layer_cost *cost, struct error *err) {
+                     struct layer_cost *cost, struct error *err) {
     const bool is_output = layer == model_info(model)->n_layers;
     const struct share share = {.layers = {layer, !is_output}, .has_output = is_output};
     struct segment_limits limits = SMALLEST_LIMITS;
-    limits.n_ring_pages = has_rings;
+    limits.n_ring_pages = 1;
     struct subgraph subgraph;
     const bool ok = subgraph_init(&subgraph, model, &share, &limits, cache, err);
     memcpy(cost->parts, subgraph.costs, sizeof cost->parts);
+    cost->input_width = subgraph.segment.input_width;
     subgraph_clear(&subgraph);
     return ok;
 }

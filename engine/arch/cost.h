@@ -8,11 +8,12 @@
 /* By the axis that a tensor split cuts the work along. */
 struct layer_cost {
     struct op_cost parts[AXIS_COUNT];
+    uint32_t input_width; /* of the activations that enter it */
 };
 
-/* `layer` is n_layers for the output. With `has_rings`, a windowed layer keeps rings. */
+/* `layer` is n_layers for the output. The caches of windows count as rings. */
 MUST_CHECK bool layer_cost_find(const struct model *model, uint32_t layer,
-                                struct cache_formats cache, bool has_rings, struct layer_cost *cost,
+                                struct cache_formats cache, struct layer_cost *cost,
                                 struct error *err);
 
 /* Of the model's nextn head, without the output matrix that it shares. */

@@ -1,6 +1,5 @@
 #include "engine/arch/load.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,13 +32,17 @@ static bool is_of_nextn_layer(const struct model *model, const char *name) {
     return block >= model->info.n_layers && block < model->n_blocks;
 }
 
+static bool is_table(const struct model *model, const struct gguf_tensor *tensor) {
+    for (uint32_t i = 0; i < model->info.n_layers; i++)
+        if (model->layers[i].table == tensor)
+            return true;
+    return false;
+}
+
 static bool may_go_unused(const struct model *model, const struct gguf_tensor *tensor) {
-    const struct architecture *architecture = model->architecture;
     return tensor == model->embedding || model_is_rope_tensor(model, tensor->name) ||
-           is_of_nextn_layer(model, tensor->name) || builder_ignores_tensor(tensor->name) ||
-           model_is_vision_tensor(model, tensor) ||
-           (architecture->unused_tensors &&
-            fnmatch(architecture->unused_tensors, tensor->name, 0) == 0);
+           is_of_nextn_layer(model, tensor->name) || builder_ignores_tensor(model, tensor->name) ||
+           model_is_vision_tensor(model, tensor) || is_table(model, tensor);
 }
 
 /* A tensor that the graph does not read would be a part of the model that is silently left out. */
@@ -60,12 +63,14 @@ static bool check_all_used(const struct model *model, const struct buffer *weigh
 }
 
 /* Building the whole graph looks up and checks every tensor that the architecture needs. */
-static bool check_graph(const struct model *model, struct error *err) {
+static bool check_graph(struct model *model, struct error *err) {
     const struct share whole = {.layers = {0, model->info.n_layers}, .has_output = true};
     struct subgraph subgraph;
     const bool ok =
         subgraph_init(&subgraph, model, &whole, &SMALLEST_LIMITS, CACHE_OF(FORMAT_F16), err) &&
         check_all_used(model, &subgraph.weights, err);
+    for (size_t axis = 0; axis < AXIS_COUNT; axis++)
+        model->info.is_recurrent |= subgraph.costs[axis].block_bytes[STATE_RECURRENT] > 0;
     subgraph_clear(&subgraph);
     return ok;
 }
@@ -84,6 +89,8 @@ static bool count_tensors(struct model *model, struct error *err) {
         model->info.padded_bytes +=
             tensors[i].bytes / format_bytes(format, n_cols) * format_bytes(format, n_padded);
         model->info.n_parameters += gguf_tensor_n_values(&tensors[i]);
+        if (patterns_match(model->architecture->tables, tensors[i].name))
+            continue;
         model->info.is_quantised |= format_is_quantised(format);
         bytes[format_id(format)] += tensors[i].bytes;
         if (bytes[format_id(format)] > bytes[model->info.main_format])
@@ -109,9 +116,13 @@ static bool read_model(struct model *model, struct error *err) {
         !model_check_keys(model, err) || !model_read_window(model, err) ||
         !model_read_rope(model, err))
         return false;
-    if (model->architecture->adjust)
-        model->architecture->adjust(model);
-    return read_embedding(model, err) && check_graph(model, err);
+    if (!read_embedding(model, err) ||
+        (model->architecture->adjust && !model->architecture->adjust(model, err)))
+        return false;
+    model->info.input_width = model_entry_width(model, 0);
+    model->info.nextn_state_width =
+        model_residual_width(model, model_has_trait(model, HAS_STREAMED_NEXTN));
+    return check_graph(model, err);
 }
 
 struct model *model_new(const struct gguf *file, struct error *err) {

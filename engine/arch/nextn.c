@@ -73,8 +73,8 @@ static bool read_spec(struct model *other, const struct model *model, struct err
            check_same("tokens", tokens ? tokens->count : info->n_vocab, info->n_vocab, err) &&
            model_read_nextn_spec(other, err) &&
            check_same("values in an attention head",
-                      other->layers[info->n_layers].attention.head_size, model->ropes->head_size,
-                      err);
+                      other->layers[info->n_layers].attention.head_size,
+                      model_first_attention(model)->head_size, err);
 }
 
 static bool is_read_by(const struct subgraph *subgraph, const struct gguf_tensor *tensor) {
@@ -93,8 +93,9 @@ static bool check_all_used(const struct model *model, const struct subgraph *sub
     for (const struct gguf_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         const bool is_copy = strstr(tensor->name, ".nextn.embed_tokens.") ||
                              strstr(tensor->name, ".nextn.shared_head_head.");
-        if (starts_with(tensor->name, block) && !is_copy && !builder_ignores_tensor(tensor->name) &&
-            !is_read_by(subgraph, tensor))
+        const bool is_of_indexer = strstr(tensor->name, ".indexer"); /* see indexer.h */
+        if (starts_with(tensor->name, block) && !is_copy && !is_of_indexer &&
+            !builder_ignores_tensor(model, tensor->name) && !is_read_by(subgraph, tensor))
             return fail(err, "tensor %s has no place in a %s model",
                         gguf_quote_text(tensor->name).text, model->info.architecture);
     }
@@ -125,7 +126,8 @@ bool nextn_attach(struct model *model, const struct gguf *file, struct error *er
     if (read_spec(other, model, err)) {
         struct layer_spec *spec = &model->layers[model->info.n_layers];
         *spec = other->layers[model->info.n_layers];
-        spec->attention.ropes = model->ropes;
+        spec->attention.ropes =
+            spec->attention.window && model->info.window ? model->window_ropes : model->ropes;
         model->nextn_file = file;
         if (!check_graph(model, err))
             model->nextn_file = NULL;

@@ -43,6 +43,14 @@ static inline struct range share_part(const struct share *share, const struct mo
                              : (struct range){0, has_none ? 0 : model->axis_sizes[axis]};
 }
 
+/* How a weight is made of a tensor that holds more. Of every `period` rows it takes those in `run`,
+ * and it may transpose each such block, which it then holds as floats. `{0}` takes all as it is. */
+struct weight_view {
+    uint32_t period;
+    struct range run;
+    bool is_transposed;
+};
+
 /* Some rows and columns of a tensor in the model's file. A vector is one row. Experts' matrices
  * lie one under another, and their vectors end to end. */
 struct weight_source {
@@ -53,11 +61,19 @@ struct weight_source {
     /* If not 0, a vector has this many values in turn for each column in the file, and is given to
      * the device as a row of each. */
     uint32_t n_interleaved;
+    struct weight_view view; /* which its rows and columns are then of */
 };
+
+/* Tells apart the weights that one rectangle of a tensor can stand for. */
+static inline uint32_t weight_source_kind(const struct weight_source *source) {
+    return source->view.period ? WEIGHT_VECTOR + 1U + source->view.is_transposed
+                               : source->shape.kind;
+}
 
 struct state_source {
     uint32_t handle;
     struct state_shape shape;
+    bool is_copy; /* of an earlier layer's, which a share has once however many layers read it */
 };
 
 /* The source with that handle, in a buffer of either kind that is in their order; or NULL. */

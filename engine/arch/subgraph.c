@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/arch/blocks.h"
+#include "engine/arch/lanes.h"
 #include "engine/graph/layout.h"
 #include "kernels/numbers.h"
 
@@ -19,7 +20,27 @@ static const struct state_shape *find_state(const void *subgraph, uint32_t handl
     return source ? &source->shape : NULL;
 }
 
-static bool measure(struct subgraph *subgraph, const enum axis *axes, struct error *err) {
+/* A copy of a cache is no layer's own cost. A plan allows for it as it does for work space. */
+static void add_costs(const struct builder *b, const struct shape_source *shapes,
+                      const struct layout *layout) {
+    struct subgraph *subgraph = b->subgraph;
+    for (uint32_t i = 0; i < subgraph->segment.n_ops; i++) {
+        struct op_cost *cost = &subgraph->costs[BUFFER_ITEMS(&b->axes, enum axis)[i]];
+        const struct state_source *state =
+            source_find(&subgraph->states, sizeof *state, subgraph->segment.ops[i].state);
+        operation_add_cost(&subgraph->segment, i, shapes, layout->values, cost);
+        if (state && state->is_copy)
+            cost->block_bytes[state->shape.kind] -= state_block_bytes(&state->shape);
+    }
+    for (size_t i = 0; i < BUFFER_COUNT(&b->sums, struct summed); i++) {
+        const struct summed *sum = &BUFFER_ITEMS(&b->sums, struct summed)[i];
+        subgraph->costs[sum->axis].n_sums++;
+        subgraph->costs[sum->axis].summed_floats += layout->values[sum->like].width;
+    }
+}
+
+static bool measure(const struct builder *b, struct error *err) {
+    struct subgraph *subgraph = b->subgraph;
     const struct segment *segment = &subgraph->segment;
     const struct shape_source shapes = {find_weight, find_state, subgraph};
     struct layout layout;
@@ -30,8 +51,8 @@ static bool measure(struct subgraph *subgraph, const enum axis *axes, struct err
     subgraph->output_is_picked = layout.values[segment->n_ops].is_picked;
     subgraph->tap_is_picked = layout.values[segment->outputs[PORT_TAP]].is_picked;
     subgraph->work_bytes = layout.work_bytes;
+    add_costs(b, &shapes, &layout);
     for (uint32_t i = 0; i < segment->n_ops; i++) {
-        operation_add_cost(segment, i, &shapes, layout.values, &subgraph->costs[axes[i]]);
         if (segment->ops[i].kind == OP_REDUCE)
             BUFFER_PUSH(&subgraph->reduces, struct reduce,
                         .is_picked = layout.values[i + 1].is_picked,
@@ -47,15 +68,14 @@ uint32_t subgraph_ring_pages(const struct model *model, uint32_t max_step_rows) 
     return window ? (uint32_t)divide_up(window - 1 + max_step_rows, PAGE_TOKENS) : 0;
 }
 
-static uint32_t build_final_norm(struct builder *b, uint32_t x) {
-    builder_start_layer(b, b->model->info.n_layers);
-    return build_norm(b, x, "output_norm", b->model->info.width);
+static uint32_t finish(struct builder *b, uint32_t x) {
+    const struct architecture *architecture = b->model->architecture;
+    return architecture->finish ? architecture->finish(b, x) : block_final_norm(b, x);
 }
 
-/* The matrix has the handle after the final norm's, so the model and its head name the same one. */
 static uint32_t build_logits(struct builder *b, uint32_t x) {
     builder_start_layer(b, b->model->info.n_layers);
-    b->next_weight++;
+    b->next_weight += LOGITS_HANDLE;
     return block_output(b, x);
 }
 
@@ -64,57 +84,76 @@ static void set_tap(struct segment *segment, uint32_t value) {
     segment->outputs[PORT_TAP] = segment->first_token == 0 ? value : 0;
 }
 
+/* From the last layer's result to the logits. Of a nextn head's rows, only those with outputs are
+ * left by now. */
+static void build_outputs(struct builder *b, uint32_t x, bool picks) {
+    struct segment *segment = &b->subgraph->segment;
+    const uint32_t width = model_residual_width(b->model, b->layer);
+    const bool taps_streams = builder_has_trait(b, HAS_STREAMED_NEXTN);
+    x = taps_streams ? x : finish(b, x);
+    if (b->share->feeds_nextn) {
+        x = x ? x : build_slice(b, x, width, (struct range){0, width}); /* no output is the input */
+        set_tap(segment, x);
+        x = picks ? build_pick(b, x) : x;
+    }
+    x = taps_streams ? finish(b, x) : x;
+    segment->outputs[PORT_HIDDEN] = x;
+    segment->outputs[PORT_LOGITS] = build_logits(b, x);
+}
+
 static void build_share(struct builder *b) {
     const struct share *share = b->share;
     struct segment *segment = &b->subgraph->segment;
-    segment->input_width = b->model->info.width;
+    segment->input_width = model_entry_width(b->model, share->layers.first);
     segment->input_is_picked =
         share->layers.first == b->model->info.n_layers && !share->feeds_nextn;
-    uint32_t x = 0;
+    b->axis = AXIS_NONE;
+    uint32_t x = lanes_enter(b);
     for (uint32_t i = 0; i < share->layers.count; i++) {
         builder_start_layer(b, share->layers.first + i);
         x = b->model->architecture->layer(b, x);
         BUFFER_PUSH(&b->subgraph->layer_ends, uint32_t, x);
     }
     if (!share->has_output) {
-        segment->outputs[PORT_RESIDUAL] = x;
+        segment->outputs[PORT_RESIDUAL] = lanes_leave(b, x);
         return;
     }
-    x = build_final_norm(b, x);
-    if (share->feeds_nextn) {
-        set_tap(segment, x);
-        x = build_pick(b, x);
-    }
-    segment->outputs[PORT_HIDDEN] = x;
-    segment->outputs[PORT_LOGITS] = build_logits(b, x);
+    builder_start_layer(b, b->model->info.n_layers);
+    build_outputs(b, x, true);
 }
 
-/* That half of the input, after its norm, through the columns of eh_proj that belong to it. */
-static uint32_t project_half(struct builder *b, uint32_t half, const char *norm) {
+/* Through the columns of eh_proj that belong to that half of its input. */
+static uint32_t project_half(struct builder *b, uint32_t x, uint32_t half) {
     const uint32_t width = b->model->info.width;
-    const uint32_t x = build_slice(b, 0, 2 * width, (struct range){half * width, width});
-    return build_matmul(b, build_norm(b, x, norm, width),
+    return build_matmul(b, x,
                         matrix_by_columns(b, "nextn.eh_proj", 2, (struct range){half, 1}, width));
 }
 
-/* A row of the input is a token's embedding e, and then the state h of the token before it.
+/* A row of the input is a token's embedding e, and then the state h of the token before it. Where h
+ * has several streams, each is normed and projected by itself.
  *
  *  state = shared_head_norm(layer(eh_proj [enorm(e), hnorm(h)]))      logits = output state  */
 static void build_nextn(struct builder *b) {
-    static const char norm[] = "nextn.shared_head_norm";
-    struct segment *segment = &b->subgraph->segment;
-    segment->input_width = 2 * b->model->info.width;
+    static const char norm[] = "nextn.hnorm";
+    const uint32_t width = b->model->info.width, state_width = b->model->info.nextn_state_width;
+    const uint32_t input_width = b->subgraph->segment.input_width = width + state_width;
     builder_start_nextn(b);
     b->axis = AXIS_KV_HEADS; /* like attention, it runs for every row */
-    const uint32_t of_token = project_half(b, 0, "nextn.enorm");
-    uint32_t x = build_add(b, of_token, project_half(b, 1, "nextn.hnorm"));
+    const uint32_t e = build_slice(b, 0, input_width, (struct range){0, width});
+    const uint32_t of_token = project_half(b, build_norm(b, e, "nextn.enorm", width), 0);
+    const struct gguf_tensor *weights = builder_find_tensor(b, norm);
+    uint32_t h = build_slice(b, 0, input_width, (struct range){width, state_width}), x = NO_PART;
+    h = state_width > width && weights && weights->dims[0] == state_width
+            ? build_group_norm(b, h, width, norm, state_width)
+            : build_norm(b, h, norm, width);
+    for (uint32_t first = 0; first < state_width; first += width) {
+        const uint32_t stream =
+            state_width > width ? build_slice(b, h, state_width, (struct range){first, width}) : h;
+        x = build_join(b, x, build_add(b, of_token, project_half(b, stream, 1)));
+    }
     x = b->model->architecture->layer(b, x);
     b->axis = AXIS_VOCABULARY;
-    x = builder_has_tensor(b, norm) ? build_norm(b, x, norm, b->model->info.width)
-                                    : build_final_norm(b, x);
-    set_tap(segment, x);
-    segment->outputs[PORT_HIDDEN] = x;
-    segment->outputs[PORT_LOGITS] = build_logits(b, x);
+    build_outputs(b, x, false);
     weight_sources_sort(&b->subgraph->weights);
 }
 
@@ -130,12 +169,13 @@ static bool build(struct builder builder, const struct segment_limits *limits,
     add_operations(&builder);
     subgraph->segment.ops = BUFFER_ITEMS(&builder.ops, struct op);
     subgraph->segment.n_ops = (uint32_t)BUFFER_COUNT(&builder.ops, struct op);
-    const bool has_memory = !builder.ops.failed && !builder.axes.failed &&
+    const bool has_memory = !builder.ops.failed && !builder.axes.failed && !builder.sums.failed &&
                             !subgraph->weights.failed && !subgraph->states.failed &&
                             !subgraph->layer_ends.failed;
     const bool ok = (has_memory || fail_no_memory(builder.err)) && !builder.failed &&
-                    measure(subgraph, BUFFER_ITEMS(&builder.axes, enum axis), builder.err);
+                    measure(&builder, builder.err);
     buffer_free(&builder.axes);
+    buffer_free(&builder.sums);
     return ok;
 }
 

@@ -79,8 +79,9 @@ static bool find_shapes(struct layout *layout, const struct segment *segment,
         if (!operation_check(segment, i, shapes, values, err))
             return false;
         for (uint32_t j = 0; j < operation_n_inputs(op); j++)
-            values[op->inputs[j]].last_use = i;
-        if (op->kind == OP_MATMUL || op->kind == OP_GATE)
+            if (operation_reads(op, j))
+                values[op->inputs[j]].last_use = i;
+        if (op->kind == OP_MATMUL || op->kind == OP_GROUPED_MATMUL || op->kind == OP_GATE)
             layout->max_product_input_floats = max_size(
                 layout->max_product_input_floats, value_floats(segment, &values[op->inputs[0]]));
         if (op->kind == OP_EXPERTS)
@@ -116,7 +117,8 @@ static bool allow_for_tap(struct layout *layout, const struct segment *segment, 
     for (uint32_t i = tap; i < segment->n_ops; i++) {
         const struct op *op = &segment->ops[i];
         for (uint32_t j = 0; j < operation_n_inputs(op); j++)
-            if (op->inputs[j] < tap || op->kind == OP_REDUCE || op->state != HANDLE_NONE)
+            if ((operation_reads(op, j) && op->inputs[j] < tap) || op->kind == OP_REDUCE ||
+                op->state != HANDLE_NONE)
                 return fail(err, "operation %u follows the tap, and needs more than that", i);
         n_after = max_size(n_after, value_floats(segment, &layout->values[i + 1]));
     }

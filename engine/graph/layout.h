@@ -8,7 +8,7 @@
 struct layout {
     struct value_layout *values; /* n_ops + 1 */
     size_t arena_floats;
-    size_t max_product_input_floats; /* the largest input of OP_MATMUL or OP_GATE */
+    size_t max_product_input_floats; /* the largest input of a product, but for experts */
     size_t max_sum_floats;           /* the largest value of OP_REDUCE */
     size_t max_tapped_floats;        /* of a result with the tap in front of it, or 0 */
     size_t max_routes;               /* of OP_EXPERTS: its rows times the experts that each uses */

@@ -14,10 +14,18 @@ uint32_t operation_n_words(uint32_t kind);
 
 /* These take a checked operation. `state` is its own, or NULL if it has none. */
 uint32_t operation_n_inputs(const struct op *op);
+bool operation_reads(const struct op *op, size_t place); /* not an input that is left out */
 uint64_t operation_features(const struct op *op, const struct state_shape *state);
 
 /* What a feature is called in a message. */
 const char *feature_name(uint32_t feature);
+
+/* Attention's work for each row and each position that it sees. */
+struct reach {
+    double multiplies, bytes; /* the first of floats */
+    uint32_t most;            /* positions, or 0 for all */
+};
+enum { MAX_REACHES = 3 };
 
 /* The work of some operations. `{0}` is none. */
 struct op_cost {
@@ -27,9 +35,10 @@ struct op_cost {
     uint32_t n_experts, n_used_experts;   /* that a router chooses from, and chooses */
 
     uint64_t block_bytes[STATE_KIND_COUNT]; /* of its states, for each page or slot */
-    double multiplies_per_position;         /* of floats, for each row and position that it sees */
-    uint32_t window;                        /* the most positions that a row sees, or 0 for all */
-    double state_multiplies;                /* of floats, for each row */
+    struct reach reaches[MAX_REACHES];
+    double state_multiplies; /* of floats, for each row */
+
+    uint32_t n_sums, summed_floats; /* that they end in, in a tensor split; the second for a row */
 
     uint64_t features, formats; /* that a back end needs for them; bit i: format i */
 };

@@ -21,14 +21,14 @@ enum {
     /* The validator's limits, far above what any model needs. */
     MAX_OPS = 1 << 14,
     MAX_WIDTH = 1 << 21,
+    MAX_STACKED_ROWS = 1 << 24, /* of all of a layer's experts */
     MAX_HEAD_SIZE = 512,
     HEAD_SIZE_MULTIPLE = 16,
     MAX_SHARING_HEADS = 128, /* query heads for each KV head */
     MAX_STEP_ROWS = 1 << 13,
     MAX_SEQUENCES = 1 << 10,
     MAX_ROPES = 4,
-    MAX_EXPERTS = 1 << 10,
-    MAX_USED_EXPERTS = 32,
+    MAX_SELECTED = 1 << 14,  /* rows that an indexer picks */
     PROMPT_KERNEL_ROWS = 32, /* the fewest for which a CPU takes them, where a segment allows it */
 };
 

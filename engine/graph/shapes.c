@@ -12,10 +12,10 @@ bool weight_shape_check(const struct weight_shape *shape, struct error *err) {
     if (!format_is_runnable(format))
         return fail(err, "type %s is not supported (the supported types are %s)", format->name,
                     format_runnable_names().text);
-    if (shape->n_rows < 1 || shape->n_rows > MAX_WIDTH || shape->n_cols < 1 ||
+    if (shape->n_rows < 1 || shape->n_rows > MAX_STACKED_ROWS || shape->n_cols < 1 ||
         shape->n_cols > MAX_WIDTH)
-        return fail(err, "it has %u rows and %u columns, but each must be from 1 to %d",
-                    shape->n_rows, shape->n_cols, MAX_WIDTH);
+        return fail(err, "it has %u rows and %u columns, but they must be from 1 to %d and to %d",
+                    shape->n_rows, shape->n_cols, MAX_STACKED_ROWS, MAX_WIDTH);
     if (shape->n_cols % format->block_size != 0)
         return fail(err, "it has %u columns, but %s needs a multiple of %u", shape->n_cols,
                     format->name, format->block_size);

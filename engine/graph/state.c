@@ -18,8 +18,11 @@ static bool check_side(uint32_t id, uint32_t head_size, const char *flag, struct
 
 static bool check_pages(const struct state_shape *shape, struct error *err) {
     if (!check_side(shape->formats.keys, shape->key_size, "-ctk", err) ||
-        !check_side(shape->formats.values, shape->value_size, "-ctv", err))
+        (!shape->ratio && !check_side(shape->formats.values, shape->value_size, "-ctv", err)))
         return false;
+    if (shape->ratio > MAX_RATIO || shape->ratio & (shape->ratio - 1))
+        return fail(err, "a cached row stands for %u positions, not a power of two up to %d",
+                    shape->ratio, MAX_RATIO);
     if (shape->n_heads < 1 ||
         shape->n_heads * max_size(shape->key_size, shape->value_size) > MAX_WIDTH)
         return fail(err, "a KV cache cannot have %u heads", shape->n_heads);
@@ -49,6 +52,9 @@ bool state_shape_check(const struct state_shape *shape, struct error *err) {
 uint64_t state_block_bytes(const struct state_shape *shape) {
     if (shape->kind == STATE_RECURRENT)
         return sizeof(float) * shape->n_heads * shape->key_size * shape->value_size;
+    if (shape->ratio)
+        return (uint64_t)state_page_rows(shape) * shape->n_heads *
+               format_bytes(format_get(shape->formats.keys), shape->key_size);
     return (uint64_t)PAGE_TOKENS * shape->n_heads *
            (format_bytes(format_get(shape->formats.keys), shape->key_size) +
             format_bytes(format_get(shape->formats.values), shape->value_size));

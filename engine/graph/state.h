@@ -10,7 +10,7 @@
 #include "engine/base/error.h"
 #include "kernels/format.h"
 
-enum { PAGE_TOKENS = 64, MAX_PAGES = 1 << 18, MAX_SLOTS = 1 << 13 };
+enum { PAGE_TOKENS = 64, MAX_PAGES = 1 << 18, MAX_SLOTS = 1 << 13, MAX_RATIO = 1 << 10 };
 
 enum state_kind {
     /* Keys and values in pages of PAGE_TOKENS positions. Each sequence has a table of its pages. */
@@ -36,14 +36,22 @@ struct state_shape {
     struct cache_formats formats;
     uint32_t n_heads, key_size, value_size;
     uint32_t n_blocks; /* pages or slots */
+    /* If not 0, a page holds plain rows of `key_size` in the keys' format, and no values. A row
+     * stands for this many positions, a power of two, and lies in the page of the last of them. */
+    uint32_t ratio;
 };
+
+/* Of each head. */
+static inline uint32_t state_page_rows(const struct state_shape *shape) {
+    return shape->ratio < PAGE_TOKENS ? PAGE_TOKENS / shape->ratio : 1;
+}
 
 /* Not every back end keeps such pages. */
 static inline bool state_has_nibbles(const struct state_shape *shape) {
     return shape->formats.keys == FORMAT_Q4_0 || shape->formats.values == FORMAT_Q4_0;
 }
 static inline bool state_is_mixed(const struct state_shape *shape) {
-    return shape->kind != STATE_RECURRENT &&
+    return shape->kind != STATE_RECURRENT && !shape->ratio &&
            (shape->formats.keys != shape->formats.values || shape->key_size != shape->value_size);
 }
 

@@ -64,6 +64,7 @@ static const struct rule rules[] = {
 
     /* Neither. Where a scale may be 0, that stands for none. */
     ONLY("attention.causal", 1),
+    ONLY("attention.indexer.kpool_select_tail", 1),
     ONLY("attention.output_scale", 1, 0),
     ONLY("attention.*", 0),
     ONLY("expert_gating_func", 1, 0, 3), /* a softmax over all experts or over the chosen ones */
@@ -80,6 +81,12 @@ static const struct rule rules[] = {
     ONLY("swiglu_clamp_*", 0),
     ONLY("use_parallel_residual", 0),
     ONLY("ssm.v_head_reordered", 1),
+    ONLY("hyper_connection.*", 0),
+    ONLY("ple.*", 0),
+    ONLY("engram.*", 0),
+    ONLY("kda.*", 0),
+    ONLY("linear_attention.*", 0),
+    ONLY("swiglu_limit", 0),
     ONLY("swin_norm", 0),
     ONLY("rescale_every_n_layers", 0),
     ONLY("leading_dense_block_count", 0),
@@ -117,17 +124,35 @@ static bool check_activation(const struct model *model, struct error *err) {
                 gguf_quote(name).text, model->info.architecture);
 }
 
+/* The keys that a trait has read. */
+static const struct {
+    unsigned trait;
+    const char *const *keys;
+} keys_of_traits[] = {
+    {HAS_DELTA_NETS, PATTERNS("full_attention_interval", "attention.recurrent_layers")},
+    {HAS_BIASED_ROUTER,
+     PATTERNS("expert_gating_func", "expert_group_count", "expert_group_used_count",
+              "expert_weights_norm", "expert_weights_scale", "leading_dense_block_count")},
+    {HAS_BIASED_ROUTER | HAS_SHARED_EXPERT, PATTERNS("expert_shared_count")},
+    {HAS_LIMITS, PATTERNS("swiglu_clamp_exp", "swiglu_clamp_shexp", "swiglu_limit")},
+};
+
+static bool is_own_key(const struct model *model, const char *name) {
+    for (size_t i = 0; i < COUNT_OF(keys_of_traits); i++)
+        if (!(keys_of_traits[i].trait & ~model->architecture->traits) &&
+            patterns_match(keys_of_traits[i].keys, name))
+            return true;
+    return patterns_match(model->architecture->keys, name);
+}
+
 static bool check_key(const struct model *model, const struct gguf_value *value, const char *name,
                       struct error *err) {
     const struct rule *rule = rules;
     while (rule < rules + COUNT_OF(rules) && fnmatch(rule->pattern, name, 0) != 0)
         rule++;
     const bool is_for_absent_experts = !model->info.n_experts && fnmatch("expert_*", name, 0) == 0;
-    const bool is_of_hybrid = model->architecture->traits & HAS_DELTA_NETS &&
-                              (strcmp(name, "full_attention_interval") == 0 ||
-                               strcmp(name, "attention.recurrent_layers") == 0);
     if (rule == rules + COUNT_OF(rules) || rule->n_neutral == 0 || is_for_absent_experts ||
-        is_of_hybrid || is_neutral(rule, value))
+        is_own_key(model, name) || is_neutral(rule, value))
         return true;
     return fail(err, "%s is not supported: it changes the arithmetic of a %s model unless it is %g",
                 gguf_quote(value->key).text, model->info.architecture, rule->neutral[0]);

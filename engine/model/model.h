@@ -7,17 +7,20 @@
 
 /* What a tensor split cuts along. */
 enum axis {
-    AXIS_KV_HEADS,
+    AXIS_KV_HEADS,        /* or what attention is cut by, where its heads share one cache */
     AXIS_RECURRENT_HEADS, /* the key heads of a delta net */
     AXIS_FFN,             /* its rows; of all experts together, if there are any */
     AXIS_VOCABULARY,
+    AXIS_NONE, /* work that every node repeats, such as a latent cache; its size is 0 */
     AXIS_COUNT,
 };
 
 struct model_info {
     const char *architecture;
     uint32_t n_layers, width;
-    /* Each is that of the first layer that has one, or 0. */
+    uint32_t input_width;       /* of what the master looks up for a token */
+    uint32_t nextn_state_width; /* of the final state that a nextn head reads */
+    /* Each is that of the first layer that has one, or 0. For the FFN, experts come first. */
     uint32_t axis_sizes[AXIS_COUNT], n_experts;
     uint32_t window; /* the most positions that a windowed layer sees, or 0 */
     uint32_t n_vocab;
@@ -30,11 +33,8 @@ struct model_info {
     uint64_t padded_bytes; /* the same, with a matrix's rows filled up to the largest block */
     uint32_t main_format;  /* the one that most of its bytes are in */
     bool is_quantised;
+    bool is_recurrent; /* it has state in slots */
 };
-
-static inline bool model_is_recurrent(const struct model_info *info) {
-    return info->axis_sizes[AXIS_RECURRENT_HEADS] > 0;
-}
 
 /* Whether a tensor split rounds its sums to 16 bits. Quantised products round far more coarsely. */
 bool model_has_narrow_sums(const struct model_info *info);
@@ -49,6 +49,9 @@ const struct gguf *model_nextn_gguf(const struct model *model);
 /* Whether a tensor of its file is of an image encoder, and so is never loaded. */
 bool model_is_vision_tensor(const struct model *model, const struct gguf_tensor *tensor);
 
-/* Writes a token's `width` input activations, which it reads from the file. */
+/* These read from the file. The first writes a token's embedding, of `width`. The second writes
+ * that and what else the layers need to know of the text up to that position, of `input_width`. */
 MUST_CHECK bool model_embed(const struct model *model, int32_t token, float *out,
                             struct error *err);
+MUST_CHECK bool model_look_up(const struct model *model, const int32_t *text, size_t position,
+                              float *out, struct error *err);

@@ -7,6 +7,7 @@
 #define FACTORS "rope_freqs.weight"
 #define SHORT_FACTORS "rope_factors_short.weight"
 #define LONG_FACTORS "rope_factors_long.weight"
+#define DIMENSIONS "rope.dimension_count"
 #define ORIGINAL_CONTEXT "rope.scaling.original_context_length"
 
 /* Pairs up to `ramp_start` keep their frequency, those from `ramp_end` on are slowed by `factor`,
@@ -14,6 +15,8 @@
 struct scaling {
     double factor, ramp_start, ramp_end, magnitude;
     double reach; /* the tokens that it stretches the context to */
+    bool is_yarn;
+    bool is_plain; /* no tensor divides its frequencies either */
 };
 
 /* The pair that makes `n_turns` whole turns over the original context. */
@@ -55,7 +58,8 @@ static bool read_scaling(const struct model *model, uint32_t n_dims, double base
         scaling->factor = 1;
     if (!gguf_string_is(type, "longrope") && !(model->architecture->traits & HAS_STRETCHED_CONTEXT))
         scaling->reach = context * scaling->factor;
-    if (gguf_string_is(type, "yarn"))
+    scaling->is_yarn = gguf_string_is(type, "yarn");
+    if (scaling->is_yarn)
         return add_yarn(model, n_dims, base, context, scaling, err);
     return gguf_string_is(type, "none") || gguf_string_is(type, "linear") ||
            gguf_string_is(type, "longrope") ||
@@ -75,8 +79,6 @@ bool model_is_rope_tensor(const struct model *model, const char *name) {
 static bool read_divisors(const struct model *model, const char *name, uint32_t n_pairs,
                           float *divisors, struct error *err) {
     name = gguf_find_tensor(model->file, FACTORS) ? FACTORS : name;
-    for (uint32_t i = 0; i < n_pairs; i++)
-        divisors[i] = 1;
     if (!model_is_rope_tensor(model, name) || !gguf_find_tensor(model->file, name))
         return true;
     const struct gguf_tensor *tensor = model_tensor(model->file, name, n_pairs, 1, 1, err);
@@ -84,10 +86,8 @@ static bool read_divisors(const struct model *model, const char *name, uint32_t 
         return false;
     if (!tensor->data) /* only the file's header is being checked */
         return true;
-    float stored[MAX_HEAD_SIZE / 2]; /* no format takes more room */
-    if (!gguf_read_tensor(tensor, 0, tensor->bytes, stored, err))
+    if (!model_read_row(tensor, 0, divisors, err))
         return false;
-    tensor->format->decode(stored, n_pairs / tensor->format->block_size, divisors);
     for (uint32_t i = 0; i < n_pairs; i++)
         if (!(divisors[i] > 0))
             return fail(err, "tensor %s holds %g, but its values must be above 0", name,
@@ -99,7 +99,9 @@ static bool read_divisors(const struct model *model, const char *name, uint32_t 
 static bool find_frequencies(const struct model *model, double base, const struct scaling *scaling,
                              const char *factors, struct rope *rope, struct error *err) {
     float divisors[MAX_HEAD_SIZE / 2];
-    if (!read_divisors(model, factors, rope->n_pairs, divisors, err))
+    for (uint32_t i = 0; i < rope->n_pairs; i++)
+        divisors[i] = 1;
+    if (!scaling->is_plain && !read_divisors(model, factors, rope->n_pairs, divisors, err))
         return false;
     rope->magnitude = (float)scaling->magnitude;
     for (uint32_t i = 0; i < rope->n_pairs; i++) {
@@ -112,51 +114,88 @@ static bool find_frequencies(const struct model *model, double base, const struc
     return true;
 }
 
-/* For short sequences and for long ones. */
-static bool find_ropes(const struct model *model, uint32_t n_dims, double base,
-                       const struct scaling *scaling, struct rope ropes[2], struct error *err) {
-    ropes[0] = ropes[1] = (struct rope){.pairing = model->architecture->pairing,
-                                        .head_size = model_first_attention(model)->head_size,
-                                        .n_pairs = n_dims / 2};
+/* For short sequences and for long ones. The first has its shape already. */
+static bool find_ropes(const struct model *model, double base, const struct scaling *scaling,
+                       struct rope ropes[2], struct error *err) {
+    ropes[1] = ropes[0];
     return find_frequencies(model, base, scaling, SHORT_FACTORS, &ropes[0], err) &&
            find_frequencies(model, base, scaling, LONG_FACTORS, &ropes[1], err);
 }
 
-static bool read_window_ropes(struct model *model, uint32_t n_dims, double base, uint32_t context,
-                              struct error *err) {
+bool model_remake_ropes(const struct model *model, double base, bool is_scaled,
+                        struct rope ropes[2], struct error *err) {
+    struct scaling scaling = {.factor = 1, .magnitude = 1, .is_plain = true};
+    return (!is_scaled || read_scaling(model, 2 * ropes->n_pairs, base, model->original_context,
+                                       &scaling, err)) &&
+           find_ropes(model, base, &scaling, ropes, err);
+}
+
+void model_set_yarn_magnitude(struct model *model, double wanted) {
+    const double change = wanted / (1 + 0.1 * log(model->yarn_factor));
+    for (size_t i = 0; i < 2; i++) {
+        model->ropes[i].magnitude = (float)(model->ropes[i].magnitude * change);
+        if (!model->architecture->window_rope_base)
+            model->window_ropes[i].magnitude = model->ropes[i].magnitude;
+    }
+}
+
+/* That of the first layer with a window, or of the first without; or else of any. */
+static uint32_t head_size_of(const struct model *model, bool is_windowed) {
+    for (uint32_t i = 0; i < model->info.n_layers; i++) {
+        const struct attention_spec *spec = &model->layers[i].attention;
+        if (spec->n_heads && (spec->window > 0) == is_windowed)
+            return spec->head_size;
+    }
+    return model_first_attention(model)->head_size;
+}
+
+static bool read_shape(const struct model *model, bool is_windowed, struct rope *rope,
+                       struct error *err) {
+    const char *key =
+        is_windowed && model_has_key(model, DIMENSIONS "_swa") ? DIMENSIONS "_swa" : DIMENSIONS;
+    const uint32_t head_size = head_size_of(model, is_windowed);
+    uint32_t n_dims = head_size;
+    if (!model_get_count(model, key, head_size, &n_dims, err))
+        return false;
+    *rope = (struct rope){
+        .pairing = model->architecture->pairing, .head_size = head_size, .n_pairs = n_dims / 2};
+    return n_dims % 2 == 0 ||
+           fail(err, "%s is %u, which is odd", model_key(model, key).text, n_dims);
+}
+
+static bool read_window_ropes(struct model *model, double base, struct error *err) {
     const double own_base = model->architecture->window_rope_base;
-    struct scaling scaling = {.factor = 1, .magnitude = 1};
     base = own_base ? own_base : base;
     return model_get_number(model, "rope.freq_base_swa", 1.001, 1e15, &base, err) &&
-           (own_base || read_scaling(model, n_dims, base, context, &scaling, err)) &&
-           find_ropes(model, n_dims, base, &scaling, model->window_ropes, err);
+           read_shape(model, true, model->window_ropes, err) &&
+           model_remake_ropes(model, base, !own_base, model->window_ropes, err);
 }
 
 bool model_read_rope(struct model *model, struct error *err) {
     struct model_info *info = &model->info;
-    info->longest_sequence = info->trained_context;
+    info->longest_sequence = model->original_context = info->trained_context;
     info->longest_short_sequence = UINT32_MAX;
+    model->yarn_factor = 1;
+    if (model_has_trait(model, HAS_NO_ROPE))
+        return model_get_size(model, DIMENSIONS, 0, &(uint32_t){0}, err);
     if (!model_first_attention(model))
         return true;
     for (struct layer_spec *layer = model->layers; layer < model->layers + info->n_layers; layer++)
         layer->attention.ropes = layer->attention.window ? model->window_ropes : model->ropes;
-    uint32_t n_dims = model_first_attention(model)->head_size, context = info->trained_context;
     double base = 10000;
     struct scaling scaling;
-    if (!model_get_count(model, "rope.dimension_count", n_dims, &n_dims, err) ||
+    if (!read_shape(model, false, model->ropes, err) ||
         !model_get_number(model, "rope.freq_base", 1.001, 1e15, &base, err) ||
-        !model_get_count(model, ORIGINAL_CONTEXT, INT32_MAX, &context, err))
-        return false;
-    if (n_dims % 2 != 0)
-        return fail(err, "%s is %u, which is odd", model_key(model, "rope.dimension_count").text,
-                    n_dims);
-    if (!read_scaling(model, n_dims, base, context, &scaling, err) ||
-        !find_ropes(model, n_dims, base, &scaling, model->ropes, err) ||
-        !read_window_ropes(model, n_dims, base, context, err))
+        !model_get_count(model, ORIGINAL_CONTEXT, INT32_MAX, &model->original_context, err) ||
+        !read_scaling(model, 2 * model->ropes->n_pairs, base, model->original_context, &scaling,
+                      err) ||
+        !find_ropes(model, base, &scaling, model->ropes, err) ||
+        !read_window_ropes(model, base, err))
         return false;
     const bool has_long_factors = memcmp(model->ropes[0].frequencies, model->ropes[1].frequencies,
-                                         n_dims / 2 * sizeof(float)) != 0;
-    info->longest_short_sequence = has_long_factors ? context : UINT32_MAX;
+                                         model->ropes->n_pairs * sizeof(float)) != 0;
+    info->longest_short_sequence = has_long_factors ? model->original_context : UINT32_MAX;
     info->longest_sequence = (uint32_t)fmin(fmax(info->trained_context, scaling.reach), INT32_MAX);
+    model->yarn_factor = scaling.is_yarn ? scaling.factor : 1;
     return true;
 }

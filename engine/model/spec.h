@@ -5,9 +5,16 @@
 #include "engine/model/model.h"
 #include "kernels/activation.h"
 
-enum { MAX_LAYERS = 512 };
+enum {
+    MAX_LAYERS = 512,
+    MAX_HEADS = MAX_WIDTH / MAX_HEAD_SIZE,
+    MAX_LANES = MAX_LAYERS + 8,
+    MAX_NGRAM_SIZE = 8,
+    MAX_NGRAM_HEADS = 64,
+};
 
 struct builder;
+struct layer_spec;
 
 enum trait {
     HAS_HEAD_NORMS = 1 << 0,   /* queries and keys are normalised, head by head */
@@ -27,6 +34,15 @@ enum trait {
     HAS_NEXTN = 1 << 13, /* its `layer` also builds a nextn head, from a spec that attends */
     HAS_VISION_TENSORS =
         1 << 14, /* a file may also hold an image encoder, which text does without */
+    /* DeepSeek's keys set its router, its leading dense layers and its shared experts. */
+    HAS_BIASED_ROUTER = 1 << 15,
+    HAS_LIMITS = 1 << 16, /* keys clamp its FFNs */
+    HAS_NO_ROPE = 1 << 17,
+    /* Its nextn head reads and hands on the residual streams, not the state after `finish`. */
+    HAS_STREAMED_NEXTN = 1 << 18,
+    HAS_FALSE_NEXTN = 1 << 19, /* some files declare a nextn block that they do not count */
+    MAY_HAVE_HEAD_NORMS = 1 << 20,
+    HAS_NAMED_EXPERTS = 1 << 21, /* a layer's input lane holds its experts' numbers */
 };
 
 struct architecture {
@@ -34,13 +50,49 @@ struct architecture {
     enum rope_pairing pairing;
     enum activation_id activation;
     unsigned traits;
-    const char *unused_tensors; /* optional: a pattern for those that a file may hold in vain */
+    /* These three are optional lists of patterns, which end with NULL. */
+    const char *const *keys;           /* that it obeys, besides those that all do */
+    const char *const *unused_tensors; /* that a file may hold in vain */
+    const char *const *tables;         /* tensors that only `look_up` reads */
+    struct routing routing;            /* of a biased router, where the file does not say */
     /* Where the file names none. Of each `window_period` layers the last has no window. */
     uint32_t window, window_period;
     double window_rope_base; /* optional: windowed layers have this one, and no scaling */
-    void (*adjust)(struct model *model); /* optional: changes the settings, once they are read */
-    /* Takes the residual stream, and returns the next. */
+
+    /* Takes the residual stream, and returns the next. All the other functions are optional. */
     uint32_t (*layer)(struct builder *builder, uint32_t x);
+    /* Takes the last of those to the final state, in place of output_norm. */
+    uint32_t (*finish)(struct builder *builder, uint32_t x);
+    /* Reads the spec of a layer's attention or delta net, after that of its FFN. */
+    bool (*read_mixer)(const struct model *model, uint32_t layer, struct layer_spec *spec,
+                       struct error *err);
+    bool (*adjust)(struct model *model, struct error *err); /* the settings, once all are read */
+    /* Fills the lanes that start at layer 0. They follow the token's embedding in `row`. */
+    bool (*look_up)(const struct model *model, const int32_t *text, size_t position, float *row,
+                    struct error *err);
+};
+
+#define PATTERNS(...) ((const char *const[]){__VA_ARGS__, NULL})
+bool patterns_match(const char *const *patterns, const char *name); /* they may be NULL */
+
+/* A value that crosses between layers beside the residual stream: something that the master looks
+ * up, or that one layer makes for later ones. Where a stage ends within a lane, the lane travels
+ * with the activations, so a model can be cut between any two layers. Lanes count from 1. */
+struct lane {
+    uint32_t width;                   /* 0 if it only serves within a segment */
+    uint32_t first_layer, last_layer; /* that it enters */
+};
+
+/* The heads share one cached row of `kv_rank`, and a rotary key beside it. */
+struct latent_spec {
+    uint32_t q_rank; /* or 0, if the queries come straight from the layer's input */
+    uint32_t kv_rank, rotary_size, value_size;
+    uint32_t output_rank; /* of each group of heads, where the output has two matrices */
+};
+
+/* It picks the `top_k` best blocks of `ratio` positions for attention to see. */
+struct indexer_spec {
+    uint32_t n_heads, head_size, top_k, ratio;
 };
 
 struct attention_spec {
@@ -48,16 +100,26 @@ struct attention_spec {
     uint32_t window; /* or 0 */
     float score_scale;
     const struct rope *ropes; /* for short sequences, and for long ones */
+    struct latent_spec latent;
+    struct indexer_spec indexer;
+    uint32_t pooled_ratio; /* if not 0, it also sees a row for each block of so many positions */
+    /* Layers may share a cache or a selection. That has a lane, which all but the first borrow. */
+    uint32_t lane;
+    bool is_borrowed;
 };
 
 struct delta_spec {
     uint32_t n_key_heads, n_value_heads, key_size, value_size;
-    uint32_t n_taps; /* of its convolution */
+    uint32_t n_taps;      /* of its convolution */
+    enum modulation gate; /* of its result */
+    float floor;          /* as OP_DELTA_NET has it */
 };
 
 struct ffn_spec {
     uint32_t width; /* of the dense FFN, or of the shared expert */
-    uint32_t n_experts, n_used_experts, expert_width;
+    uint32_t n_experts, expert_width;
+    struct routing routing;    /* a plain router has only its count */
+    float limit, expert_limit; /* or 0 */
 };
 
 /* What a layer lacks is zeros. */
@@ -65,6 +127,20 @@ struct layer_spec {
     struct attention_spec attention;
     struct delta_spec delta;
     struct ffn_spec ffn;
+    uint32_t input_lane;             /* what the master looks up for this layer, or 0 */
+    const struct gguf_tensor *table; /* where it does so */
+};
+
+struct stream_spec {
+    uint32_t count; /* 1 in most models */
+    uint32_t rank, n_iterations;
+    float epsilon;
+};
+
+/* A table with rows for hashes of the latest tokens. Head i has `sizes[i]` from `offsets[i]` on. */
+struct ngram_spec {
+    uint32_t longest, n_heads, n_taps, end_token;
+    uint64_t multipliers[MAX_NGRAM_SIZE], sizes[MAX_NGRAM_HEADS], offsets[MAX_NGRAM_HEADS];
 };
 
 /* 0 if the layer has nothing to cut along it. */
@@ -80,27 +156,72 @@ struct model {
     float logit_cap; /* or 0 */
     /* Each for short sequences, and for long ones. */
     struct rope ropes[2], window_ropes[2];
+    double yarn_factor; /* or 1 */
+    uint32_t original_context;
+    float temperature_slope; /* or 0 */
+    struct stream_spec streams;
+    struct ngram_spec ngrams;
+    uint32_t n_lanes;
+    struct lane lanes[1 + MAX_LANES];
     uint32_t n_blocks; /* its layers, and the nextn layers that follow them in the file */
     struct layer_spec layers[MAX_LAYERS];
 };
 
+static inline bool model_has_trait(const struct model *model, enum trait trait) {
+    return model->architecture->traits & trait;
+}
+
+/* Returns its number. */
+uint32_t model_add_lane(struct model *model, struct lane lane);
+/* Of all that enters a layer, or the output: the residual stream, and then the lanes in order. */
+uint32_t model_entry_width(const struct model *model, uint32_t layer);
+uint32_t model_residual_width(const struct model *model, uint32_t layer);
+
+static inline bool lane_enters(const struct lane *lane, uint32_t layer) {
+    return lane->first_layer <= layer && layer <= lane->last_layer;
+}
+
 /* NULL if no layer attends. */
 const struct attention_spec *model_first_attention(const struct model *model);
 
-/* settings.c. `key` follows the architecture's name and a dot. An absent key leaves `out` as it is,
+/* values.c. `key` follows the architecture's name and a dot. An absent key leaves `out` as it is,
  * and is an error if that is out of range. */
-MUST_CHECK bool model_get_count(const struct model *model, const char *key, uint32_t most,
-                                uint32_t *out, struct error *err);
-MUST_CHECK bool model_get_number(const struct model *model, const char *key, double least,
-                                 double most, double *out, struct error *err);
-MUST_CHECK bool model_has_key(const struct model *model, const char *key);
 struct model_key {
     char text[96];
 };
 struct model_key model_key(const struct model *model, const char *key);
+MUST_CHECK bool model_has_key(const struct model *model, const char *key);
+MUST_CHECK bool model_get_number(const struct model *model, const char *key, double least,
+                                 double most, double *out, struct error *err);
+MUST_CHECK bool model_get_float(const struct model *model, const char *key, double least,
+                                double most, float *out, struct error *err);
+/* A count starts at 1, and a size at 0. */
+MUST_CHECK bool model_get_count(const struct model *model, const char *key, uint32_t most,
+                                uint32_t *out, struct error *err);
+MUST_CHECK bool model_get_size(const struct model *model, const char *key, uint32_t most,
+                               uint32_t *out, struct error *err);
+/* For keys that hold one number, or one for each layer. */
+MUST_CHECK bool model_get_layer_number(const struct model *model, const char *key, uint32_t layer,
+                                       double most, double *out, struct error *err);
+MUST_CHECK bool model_get_layer_count(const struct model *model, const char *key, uint32_t layer,
+                                      uint32_t most, uint32_t *out, struct error *err);
 /* For a key that may hold a flag for each layer. It leaves `flag` as it is if it does not. */
 MUST_CHECK bool model_get_layer_flag(const struct model *model, const char *key, uint32_t layer,
                                      bool *flag, struct error *err);
+/* Item `index` of a list of whole numbers from 0 to `most`, which must have it. */
+MUST_CHECK bool model_get_item(const struct model *model, const char *key, size_t index,
+                               int64_t most, int64_t *out, struct error *err);
+MUST_CHECK bool model_check_divides(const struct model *model, const char *key, uint32_t count,
+                                    uint32_t n_heads, struct error *err);
+MUST_CHECK bool model_check_head_size(uint32_t size, struct error *err);
+
+/* ffn.c */
+MUST_CHECK bool model_read_ffn(const struct model *model, uint32_t layer, struct ffn_spec *ffn,
+                               struct error *err);
+
+/* settings.c. The first is what most architectures have for `read_mixer`. */
+MUST_CHECK bool model_read_mixer(const struct model *model, uint32_t layer, struct layer_spec *spec,
+                                 struct error *err);
 MUST_CHECK bool model_read_settings(struct model *model, struct error *err);
 /* Then, for a file with a nextn block: its spec, which follows the layers'. */
 MUST_CHECK bool model_read_nextn_spec(struct model *model, struct error *err);
@@ -108,11 +229,19 @@ MUST_CHECK bool model_read_nextn_spec(struct model *model, struct error *err);
 /* window.c and rope.c, after the settings. */
 MUST_CHECK bool model_read_window(struct model *model, struct error *err);
 MUST_CHECK bool model_read_rope(struct model *model, struct error *err);
+/* Makes a model's ropes anew, with another base, and with the file's scaling or without any. */
+MUST_CHECK bool model_remake_ropes(const struct model *model, double base, bool is_scaled,
+                                   struct rope ropes[2], struct error *err);
+/* Takes back the magnitude that YaRN usually gives them, for `wanted`. */
+void model_set_yarn_magnitude(struct model *model, double wanted);
 bool model_is_rope_tensor(const struct model *model, const char *name);
 
 /* keys.c. Refuses a file with a key that would change the arithmetic, and is not obeyed. */
 MUST_CHECK bool model_check_keys(const struct model *model, struct error *err);
 
-/* model.c. A tensor of exactly that shape, in a format that has kernels. */
+/* model.c. A row of a tensor, as floats. */
+MUST_CHECK bool model_read_row(const struct gguf_tensor *tensor, size_t row, float *out,
+                               struct error *err);
+/* A tensor of that shape, but for sizes of 1, in a format that has kernels. */
 const struct gguf_tensor *model_tensor(const struct gguf *file, const char *name, uint32_t n_cols,
                                        uint32_t n_rows, uint32_t n_stacked, struct error *err);

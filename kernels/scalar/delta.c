@@ -9,13 +9,15 @@ static void run_column(const struct delta_rule *rule, size_t column) {
         const float *from = token ? to : rule->from + start;
         const float *key = rule->keys + token * n, *query = rule->queries + token * n;
         const float decay = rule->decays[token];
+        const float *recalling = rule->row_decays ? rule->decayed_keys + token * n : key;
         float recalled = 0, out = 0;
         for (size_t i = 0; i < n; i++)
-            recalled = fmaf(from[i * DELTA_STRIP], key[i], recalled);
+            recalled = fmaf(from[i * DELTA_STRIP], recalling[i], recalled);
         const size_t at = token * rule->stride + column;
         const float delta = rule->betas[token] * (rule->values[at] - decay * recalled);
         for (size_t i = 0; i < n; i++) {
-            to[i * DELTA_STRIP] = fmaf(key[i], delta, decay * from[i * DELTA_STRIP]);
+            const float kept = rule->row_decays ? rule->row_decays[token * n + i] : decay;
+            to[i * DELTA_STRIP] = fmaf(key[i], delta, kept * from[i * DELTA_STRIP]);
             out = fmaf(to[i * DELTA_STRIP], query[i], out);
         }
         rule->out[at] = out;

@@ -112,7 +112,7 @@ static uint32_t exact_rows_on(const struct backend_info *hardware, const struct 
     if (model->is_quantised)
         return MAX_STEP_ROWS;
     /* With such state, drafts change how much of a later prompt is cached, and so its kernels. */
-    return model->window || model_is_recurrent(model) ? 1 : PROMPT_KERNEL_ROWS - 1;
+    return model->window || model->is_recurrent ? 1 : PROMPT_KERNEL_ROWS - 1;
 }
 
 uint32_t cluster_exact_rows(const struct cluster *cluster) {

@@ -11,7 +11,7 @@ enum { MAX_CONTEXT = (MAX_PAGES - MAX_SEQUENCES) * PAGE_TOKENS };
 /* Of recurrent state. A sequence reads one slot and writes another, and the rest are snapshots. */
 static inline uint32_t cluster_slots(const struct model_info *model, uint32_t n_sequences) {
     enum { SPARE_SNAPSHOTS = 5 };
-    return model_is_recurrent(model) ? 3 * n_sequences + SPARE_SNAPSHOTS : 0;
+    return model->is_recurrent ? 3 * n_sequences + SPARE_SNAPSHOTS : 0;
 }
 
 struct forecast {

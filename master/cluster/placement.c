@@ -53,7 +53,7 @@ static struct segment_limits limits_for(const struct planner *p, uint32_t n_page
 
 static bool find_costs(struct planner *p, struct error *err) {
     for (uint32_t unit = 0; unit < p->plan.n_units; unit++) {
-        if (!layer_cost_find(p->model, unit, p->settings->cache, false, &p->units[unit], err))
+        if (!layer_cost_find(p->model, unit, p->settings->cache, &p->units[unit], err))
             return false;
         for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
             p->features |= p->units[unit].parts[axis].features;
@@ -120,7 +120,6 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
         (uint32_t)min_size((size_t)LEAST_SLOTS_EACH * p->least_sequences, p->most_slots);
     p->plan = (struct plan){
         .n_units = info->n_layers + 1,
-        .width = info->width,
         .is_batch_sensitive = !info->is_quantised,
         .has_narrow_sums = model_has_narrow_sums(info),
         .max_step_rows = p->placement->limits.n_rows,
@@ -436,7 +435,7 @@ bool placement_init(struct placement *placement, const struct model *model,
                               .again = again};
     if (again)
         fitted.n_sequences = again->n_sequences;
-    else if (settings->sequences_each && model_is_recurrent(model_info(model)))
+    else if (settings->sequences_each && model_info(model)->is_recurrent)
         fitted.n_sequences = count_fitting_sequences(planner, candidates->count);
     planner.least_sequences = fitted.n_sequences;
     if (fitted.nextn_use != NEXTN_UNUSED && !has_room_for_drafts(planner, candidates->count))

@@ -122,7 +122,7 @@ static json_t *make_range(struct range range) {
 
 static json_t *make_share(const struct cluster_node *node, const struct model_info *model) {
     const struct share *share = &node->share;
-    json_t *recurrent_heads = model_is_recurrent(model)
+    json_t *recurrent_heads = model->axis_sizes[AXIS_RECURRENT_HEADS]
                                   ? make_range(share_part(share, model, AXIS_RECURRENT_HEADS))
                                   : json_null();
     return json_pack("{so so so so so sI sI sI}", "layers", make_range(share->layers), "kv_heads",

@@ -28,7 +28,7 @@ struct row {
 struct track {
     size_t first;         /* position */
     struct buffer rows;   /* of struct row */
-    struct buffer states; /* of float: the model's width for each row */
+    struct buffer states; /* of float: `width` for each row */
     bool is_answering;    /* the model's latest step gave logits for its request */
     bool is_long;
     double asked_at;     /* for its latest guess */
@@ -45,7 +45,7 @@ struct nextn_head {
     struct drafter drafter;
     struct cluster *cluster;
     struct observer user;
-    size_t width;
+    size_t width; /* of a state */
     bool has_failed, is_guessing;
     size_t n_tracks;
     struct track tracks[]; /* by sequence */
@@ -115,16 +115,17 @@ static void add_input(struct nextn_head *head, struct draft_step *step, struct s
                       int32_t token, const float *state) {
     const size_t bytes = head->width * sizeof(float);
     buffer_append(&step->rows, &row, sizeof row);
-    float *input = buffer_extend(&step->input, 2 * bytes);
+    const size_t n_embedded = model_info(cluster_model(head->cluster))->width;
+    float *input = buffer_extend(&step->input, n_embedded * sizeof(float) + bytes);
     if (!input)
         return;
     struct error err;
     if (!model_embed(cluster_model(head->cluster), token, input, &err))
         give_up(head, err.message);
     if (state)
-        memcpy(input + head->width, state, bytes);
+        memcpy(input + n_embedded, state, bytes);
     else
-        memset(input + head->width, 0, bytes);
+        memset(input + n_embedded, 0, bytes);
 }
 
 static void announce_pages(struct draft_step *step, struct track *track, uint32_t sequence,
@@ -391,7 +392,7 @@ struct drafter *nextn_head_drafter(struct cluster *cluster, struct observer user
     head->drafter.ops = &ops;
     head->cluster = cluster;
     head->user = user;
-    head->width = model_info(cluster_model(cluster))->width;
+    head->width = model_info(cluster_model(cluster))->nextn_state_width;
     head->n_tracks = n_tracks;
     return &head->drafter;
 }

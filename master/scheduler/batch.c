@@ -2,7 +2,6 @@
 
 void batch_free(struct batch *batch) {
     buffer_free(&batch->rows);
-    buffer_free(&batch->tokens);
     buffer_free(&batch->outputs);
     buffer_free(&batch->named_ids);
 }
@@ -34,8 +33,6 @@ void batch_add(struct batch *batch, struct sequences *sequences, struct sequence
                     .sequence = (uint16_t)sequence_id(sequences, sequence),
                     .is_long = sequence->key.is_long, .position = (uint32_t)position);
     }
-    buffer_append(&batch->tokens, sequence_tokens(sequence) + first,
-                  (end - first) * sizeof(int32_t));
     sequences_commit(sequences, sequence, end);
 }
 
@@ -56,8 +53,7 @@ bool batch_step(const struct batch *batch, const struct sequences *sequences, st
         .n_runs = (uint32_t)BUFFER_COUNT(&sequences->runs, struct state_run),
         .port = batch->port,
     };
-    return !(batch->rows.failed || batch->tokens.failed || batch->outputs.failed ||
-             batch->named_ids.failed || sequences->changes.failed || sequences->copies.failed ||
-             sequences->runs.failed) ||
+    return !(batch->rows.failed || batch->outputs.failed || batch->named_ids.failed ||
+             sequences->changes.failed || sequences->copies.failed || sequences->runs.failed) ||
            fail_no_memory(err);
 }

@@ -4,7 +4,7 @@
 #include "master/scheduler/sequences.h"
 
 struct batch {
-    struct buffer rows, tokens, outputs, named_ids;
+    struct buffer rows, outputs, named_ids;
     enum segment_port port;
 };
 

@@ -190,11 +190,13 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
                                         .is_first_stage_idle =
                                             pipeline_is_first_stage_idle(pipeline),
                                         .last_port = scheduler->last_port};
-    const bool ok =
-        selection_fill(&selection, &batch, err) &&
-        batch_step(&batch, &scheduler->sequences, &step, err) &&
-        (step.n_rows == 0 ||
-         pipeline_start(pipeline, &step, BUFFER_ITEMS(&batch.tokens, int32_t), serial, err));
+    bool ok = selection_fill(&selection, &batch, err) &&
+              batch_step(&batch, &scheduler->sequences, &step, err);
+    const int32_t *texts[MAX_SEQUENCES];
+    for (size_t i = 0; ok && i < step.n_rows; i++)
+        texts[step.rows[i].sequence] =
+            sequence_tokens(&scheduler->sequences.all[step.rows[i].sequence]);
+    ok = ok && (step.n_rows == 0 || pipeline_start(pipeline, &step, texts, serial, err));
     for (size_t i = 0; ok && i < step.n_outputs; i++) {
         struct sequence *sequence = sequence_of(scheduler, &step, i);
         if (!sequence->first_step)

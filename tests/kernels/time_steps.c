@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
+#include "kernels/numbers.h"
 #include "master/cluster/cluster.h"
 #include "master/cluster/pipeline/pipeline.h"
 #include "master/commands/shared/model_file.h"
@@ -37,13 +38,16 @@ static bool time_step(struct cluster *cluster, enum form form, uint32_t n_rows, 
                       double *seconds, struct error *err) {
     struct step_row rows[PROMPT_TOKENS];
     struct step_output outputs[PROMPT_TOKENS];
-    int32_t tokens[PROMPT_TOKENS];
+    int32_t text[2 * PROMPT_TOKENS + SEQUENCE_DEPTH + DRAFT_DEPTH];
+    const int32_t *texts[PROMPT_TOKENS];
+    for (size_t i = 0; i < COUNT_OF(text); i++)
+        text[i] = (int32_t)((i + 1) * 7919 % model_info(cluster_model(cluster))->n_vocab);
     for (uint32_t i = 0; i < n_rows; i++) {
         rows[i] = form == SEQUENCES
                       ? (struct step_row){.sequence = (uint16_t)i, .position = SEQUENCE_DEPTH}
                       : (struct step_row){.position = i + (form == DRAFTS ? DRAFT_DEPTH : 0)};
         outputs[i] = (struct step_output){.row = i, .k = TOP_K};
-        tokens[i] = (int32_t)((i + 1) * 7919 % model_info(cluster_model(cluster))->n_vocab);
+        texts[i] = text + i;
     }
     step.rows = rows;
     step.n_rows = n_rows;
@@ -53,7 +57,7 @@ static bool time_step(struct cluster *cluster, enum form form, uint32_t n_rows, 
 
     const double start = clock_seconds();
     uint64_t serial;
-    if (!pipeline_start(cluster_pipeline(cluster), &step, tokens, &serial, err))
+    if (!pipeline_start(cluster_pipeline(cluster), &step, texts, &serial, err))
         return false;
     for (struct finished_step finished = {0}; finished.serial != serial;)
         if (!pipeline_advance(cluster_pipeline(cluster), (struct pipeline_wait){.descriptor = -1},
@@ -143,7 +147,7 @@ static bool run(const struct model *model, uint32_t n_threads, struct timings *t
         .max_step_rows = PROMPT_TOKENS,
         .n_sequences = MAX_ROWS,
     };
-    if (model_is_recurrent(model_info(model)))
+    if (model_info(model)->is_recurrent)
         return fail(err, "this cannot time a model with recurrent state");
     struct cluster *cluster = cluster_new(model, &settings, err);
     bool ok = cluster && cluster_load(cluster, err) && fill_cache(cluster, err);

@@ -218,7 +218,9 @@ static uint64_t start_row(struct cluster *cluster, uint16_t sequence, uint32_t p
     struct error err;
     uint64_t serial;
     assert_int_equal(pipeline_room(cluster_pipeline(cluster)), ROOM_FREE);
-    assert_ok(pipeline_start(cluster_pipeline(cluster), &step, &(int32_t){1}, &serial, &err), err);
+    const int32_t *texts[MAX_SEQUENCES];
+    texts[sequence] = &(int32_t){1};
+    assert_ok(pipeline_start(cluster_pipeline(cluster), &step, texts, &serial, &err), err);
     return serial;
 }
 

@@ -21,13 +21,18 @@ struct problem {
     struct plan_node nodes[MAX_NODES];
 };
 
+enum { WIDTH = 3584 };
+
 static const struct link_speed gigabit = {0.3e-3, 115e6};
 
 static const struct op_cost attention = {.weight_bytes = 20625000,
                                          .multiplies = 29.125e6,
                                          .block_bytes[STATE_PAGED] = 131072,
-                                         .multiplies_per_position = 7168};
-static const struct op_cost dense_ffn = {.weight_bytes = 144375000, .multiplies = 203.875e6};
+                                         .reaches = {{.multiplies = 7168, .bytes = 2048}},
+                                         .n_sums = 1,
+                                         .summed_floats = WIDTH};
+static const struct op_cost dense_ffn = {
+    .weight_bytes = 144375000, .multiplies = 203.875e6, .n_sums = 1, .summed_floats = WIDTH};
 static const struct op_cost output = {.weight_bytes = 447000000, .multiplies = 545e6};
 
 /* The master is listed first. Every node is one core with 16 GB. */
@@ -35,7 +40,6 @@ static struct plan *lan(struct problem *p, size_t n_workers, enum split_mode mod
     *p = (struct problem){
         .plan = {.units = p->units,
                  .n_units = N_LAYERS + 1,
-                 .width = 3584,
                  .axis_sizes =
                      {[AXIS_KV_HEADS] = N_KV_HEADS, [AXIS_FFN] = FFN, [AXIS_VOCABULARY] = N_VOCAB},
                  .max_step_rows = 512,
@@ -45,9 +49,10 @@ static struct plan *lan(struct problem *p, size_t n_workers, enum split_mode mod
                  .nodes = p->nodes,
                  .n_nodes = 2 + n_workers}};
     for (size_t i = 0; i < N_LAYERS; i++)
-        p->units[i] =
-            (struct layer_cost){.parts = {[AXIS_KV_HEADS] = attention, [AXIS_FFN] = dense_ffn}};
-    p->units[N_LAYERS].parts[AXIS_VOCABULARY] = output;
+        p->units[i] = (struct layer_cost){
+            .parts = {[AXIS_KV_HEADS] = attention, [AXIS_FFN] = dense_ffn}, .input_width = WIDTH};
+    p->units[N_LAYERS] =
+        (struct layer_cost){.parts[AXIS_VOCABULARY] = output, .input_width = WIDTH};
     for (size_t i = 0; i < p->plan.n_nodes; i++)
         p->nodes[i] = (struct plan_node){
             16 * GB, .is_master = i < 2,
@@ -66,11 +71,14 @@ static struct plan *hybrid(struct plan *plan, struct layer_cost *units) {
                                       .multiplies = attention.multiplies,
                                       .block_bytes[STATE_RECURRENT] = SLOT_BYTES,
                                       .state_multiplies = SLOT_BYTES,
+                                      .n_sums = 1,
+                                      .summed_floats = WIDTH,
                                       .features = FEATURE(OP_DELTA_NET)};
     for (size_t i = 0; i < N_LAYERS; i++)
         if (i % 4 != 3)
             units[i] = (struct layer_cost){
-                .parts = {[AXIS_RECURRENT_HEADS] = delta_net, [AXIS_FFN] = dense_ffn}};
+                .parts = {[AXIS_RECURRENT_HEADS] = delta_net, [AXIS_FFN] = dense_ffn},
+                .input_width = WIDTH};
     return plan;
 }
 

@@ -445,7 +445,8 @@ static void a_row_runs_again_with_the_same_bits_in_one_step(void **state) {
                                .n_runs = cluster_limits(rig.cluster)->n_slots > 0,
                                .port = PORT_LOGITS};
     uint64_t serial; /* counts the steps */
-    assert_ok(pipeline_start(pipeline, &probe, &repeater.token, &serial, &err), err);
+    assert_ok(pipeline_start(pipeline, &probe, &(const int32_t *){&repeater.token}, &serial, &err),
+              err);
     assert_int_equal(serial, 2 * 70 + 1);
     rig_free(rig);
 }

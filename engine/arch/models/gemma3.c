@@ -5,25 +5,24 @@
 
 enum { LAYERS_OF_27B = 62 };
 
-static void adjust(struct model *model) {
+static bool adjust(struct model *model, struct error *err) {
+    (void)err;
     const struct model_info *info = &model->info;
     model->embedding_scale = sqrtf((float)info->width);
     /* No key of the 27B's published files gives its scale. */
     if (info->n_layers != LAYERS_OF_27B || model_has_key(model, "attention.scale"))
-        return;
+        return true;
     for (struct layer_spec *spec = model->layers; spec < model->layers + info->n_layers; spec++)
         spec->attention.score_scale =
             1 / sqrtf((float)info->width / (float)spec->attention.n_heads);
-}
-
-static uint32_t add_normalised(struct builder *b, uint32_t x, uint32_t part, const char *norm) {
-    return build_add(b, x, build_norm(b, build_reduce(b, part, x), norm, b->model->info.width));
+    return true;
 }
 
 static uint32_t layer(struct builder *b, uint32_t x) {
     const uint32_t attended = block_run(b, x, "attn_norm", AXIS_KV_HEADS, block_attention);
-    x = add_normalised(b, build_pick(b, x), attended, "post_attention_norm");
-    return add_normalised(b, x, block_run(b, x, "ffn_norm", AXIS_FFN, block_ffn), "post_ffw_norm");
+    x = block_add_normalised(b, build_pick(b, x), attended, "post_attention_norm");
+    return block_add_normalised(b, x, block_run(b, x, "ffn_norm", AXIS_FFN, block_ffn),
+                                "post_ffw_norm");
 }
 
 const struct architecture gemma3_architecture = {

@@ -2,7 +2,7 @@
 #include "engine/arch/blocks.h"
 
 static uint32_t layer(struct builder *b, uint32_t x) {
-    return block_layer(b, x, "post_attention_norm");
+    return block_layer(b, x, block_attention, "post_attention_norm");
 }
 
 const struct architecture gpt_oss_architecture = {

@@ -1,5 +1,5 @@
-/* OP_ATTENTION. A task is one tile of rows and one KV head; when those are too few to keep the
- * threads busy, it is one span of that, and a second job merges the spans. */
+/* OP_ATTENTION and OP_SHARED_ATTENTION. A task is one tile of rows and one KV head; when those are
+ * too few to keep the threads busy, it is one span of that, and a second job merges the spans. */
 #include "kernels/attention.h"
 
 #include <assert.h>
@@ -29,6 +29,7 @@ struct attention_job {
     const struct cpu_state *cache;
     const struct cpu_weight *sinks; /* optional */
     struct attention attention;
+    uint32_t audience;
     struct cpu_value queries, keys, values, out;
     size_t n_tiles, n_spans; /* the spans of all tiles, for one KV head */
     size_t stored_heads;     /* by one task, for up to GROUP_ROWS rows */
@@ -50,11 +51,7 @@ void cpu_copy_pages(struct cpu_program *program) {
 }
 
 static void *page_of(const struct attention_job *job, size_t sequence, size_t index, size_t head) {
-    const struct segment_limits *limits = &job->program->source.segment->limits;
-    const uint32_t page = job->cache->shape.kind == STATE_RING
-                              ? ring_page(limits, sequence, index)
-                              : job->program->step.pages[sequence * limits->n_pages + index];
-    return job->cache->data + page * job->cache->block_bytes + head * job->cache->head_bytes;
+    return cpu_page(job->program, job->cache, sequence, index, head);
 }
 
 static size_t n_passed_spans(const struct attention_job *job, uint32_t position) {
@@ -77,10 +74,23 @@ static void store_rows(const void *context, size_t index, void *scratch) {
                 .value = job->values.data + i * job->values.width + head * page->values.size,
                 .queries =
                     job->queries.data + i * job->queries.width + head * n_queries * page->keys.size,
-                .n_queries = n_queries};
+                .n_queries = job->audience == AUDIENCE_LATER ? n_queries : 0};
             page_store(page, page_of(job, row.sequence, row.position / PAGE_TOKENS, head),
                        row.position % PAGE_TOKENS, &entry, scratch);
         }
+}
+
+static bool follows(const struct step_row *rows, size_t index) {
+    return rows[index].sequence == rows->sequence && rows[index].position == rows->position + index;
+}
+
+static uint32_t count_visible(const struct attention_job *job, size_t row) {
+    const struct step *step = job->program->step.step;
+    uint32_t n_own = 1;
+    while (job->audience == AUDIENCE_ALL && row + n_own < step->n_rows &&
+           follows(step->rows + row, n_own))
+        n_own++;
+    return step->rows[row].position + n_own;
 }
 
 /* Ends the list with a tile of no rows. */
@@ -91,18 +101,21 @@ static void cut_into_tiles(struct attention_job *job, struct attention_tile *til
     for (uint32_t first = 0, n_rows; first < step->n_rows; first += n_rows) {
         const struct step_row *rows = step->rows + first;
         for (n_rows = 1; n_rows < max_rows && first + n_rows < step->n_rows; n_rows++)
-            if (rows[n_rows].sequence != rows->sequence ||
-                rows[n_rows].position != rows->position + n_rows ||
-                rows[n_rows].position % SPAN_TOKENS == 0 ||
+            if (!follows(rows, n_rows) || rows[n_rows].position % SPAN_TOKENS == 0 ||
                 n_passed_spans(job, rows[n_rows].position) != n_passed_spans(job, rows->position))
                 break;
-        tiles[job->n_tiles++] = (struct attention_tile){first, n_rows, (uint32_t)job->n_spans};
-        job->n_spans += rows->position / SPAN_TOKENS + 1 - n_passed_spans(job, rows->position);
+        const uint32_t n_visible = count_visible(job, first);
+        tiles[job->n_tiles++] = (struct attention_tile){.first_row = first,
+                                                        .n_rows = n_rows,
+                                                        .first_span = (uint32_t)job->n_spans,
+                                                        .n_visible = n_visible};
+        job->n_spans += divide_up(n_visible, SPAN_TOKENS) - n_passed_spans(job, rows->position);
         job->span_floats =
             max_size(job->span_floats,
                      n_rows * job->attention.n_heads * attention_partial_floats(&job->attention));
     }
-    tiles[job->n_tiles] = (struct attention_tile){step->n_rows, 0, (uint32_t)job->n_spans};
+    tiles[job->n_tiles] =
+        (struct attention_tile){.first_row = step->n_rows, .first_span = (uint32_t)job->n_spans};
 }
 
 static void gather_queries(const struct attention_job *job, const struct attention_tile *tile,
@@ -122,10 +135,13 @@ static void attend(const struct attention_job *job, const struct attention_tile 
                    size_t span_index, struct scratch *scratch, float *partials) {
     const struct step_row row = job->program->step.step->rows[tile->first_row];
     span_index += n_passed_spans(job, row.position);
+    /* Rows that all see the same are as one row with more heads. */
+    struct attention attention = job->attention;
+    attention.n_heads *= job->audience == AUDIENCE_ALL ? tile->n_rows : 1;
     struct attention_span span = {
         .queries = scratch->queries,
-        .n_rows = tile->n_rows,
-        .n_visible = row.position + 1 - span_index * SPAN_TOKENS,
+        .n_rows = job->audience == AUDIENCE_ALL ? 1 : tile->n_rows,
+        .n_visible = tile->n_visible - span_index * SPAN_TOKENS,
         .scores = scratch->scores,
         .widened = scratch->widened,
         .partials = partials,
@@ -134,7 +150,7 @@ static void attend(const struct attention_job *job, const struct attention_tile 
         span.pages[i] = page_of(job, row.sequence, span_index * SPAN_PAGES + i, head);
     if (span.n_visible > SPAN_TOKENS)
         span.next_page = page_of(job, row.sequence, (span_index + 1) * SPAN_PAGES, head);
-    attention_run_span(&job->attention, &span);
+    attention_run_span(&attention, &span);
 }
 
 static void merge(const struct attention_job *job, const struct attention_tile *tile,
@@ -193,15 +209,26 @@ static void merge_spans(const void *context, size_t index, void *scratch) {
     finish(job, tile, head, partials);
 }
 
+static void store(struct attention_job *job, const struct op *op) {
+    const size_t n_heads = job->cache->shape.n_heads, n_rows = job->queries.n_rows;
+    job->keys = cpu_value(job->program, op->inputs[ATTENTION_KEYS]);
+    job->values = cpu_value(job->program, op->inputs[ATTENTION_VALUES]);
+    job->stored_heads = n_rows > GROUP_ROWS ? n_heads : divide_up(STORES_PER_TASK, n_rows);
+    cpu_run_tasks(job->program,
+                  divide_up(n_rows, GROUP_ROWS) * divide_up(n_heads, job->stored_heads), store_rows,
+                  job);
+}
+
 uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
-    const struct op *op = &program->source.segment->ops[index];
+    const struct op *ops = program->source.segment->ops;
+    const uint32_t owner = ops[index].kind == OP_ATTENTION ? index : ops[index].inputs[1] - 1;
+    const struct op *op = &ops[owner];
     struct attention_job job = {
         .program = program,
-        .cache = program->source.bindings[index].state,
+        .cache = program->source.bindings[owner].state,
+        .audience = op->attention.audience,
         .sinks = program->source.bindings[index].weights[0],
-        .queries = cpu_value(program, op->inputs[ATTENTION_QUERIES]),
-        .keys = cpu_value(program, op->inputs[ATTENTION_KEYS]),
-        .values = cpu_value(program, op->inputs[ATTENTION_VALUES]),
+        .queries = cpu_value(program, ops[index].inputs[ATTENTION_QUERIES]),
         .out = cpu_value(program, index + 1),
     };
     const struct state_shape *shape = &job.cache->shape;
@@ -210,16 +237,12 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
                  .keys = {.format = format_get(shape->formats.keys), .size = shape->key_size},
                  .values = {.format = format_get(shape->formats.values),
                             .size = shape->value_size}},
-        .n_heads = job.queries.width / job.keys.width,
+        .n_heads = job.queries.width / shape->n_heads / shape->key_size,
         .scale = op->attention.scale,
         .window = op->attention.window};
     const size_t n_heads = shape->n_heads;
-    job.stored_heads =
-        job.keys.n_rows > GROUP_ROWS ? n_heads : divide_up(STORES_PER_TASK, job.keys.n_rows);
-    cpu_run_tasks(program,
-                  divide_up(job.keys.n_rows, GROUP_ROWS) * divide_up(n_heads, job.stored_heads),
-                  store_rows, &job);
-
+    if (owner == index)
+        store(&job, op);
     cut_into_tiles(&job, program->tiles);
     const size_t n_tasks = n_heads * job.n_tiles;
     if (program->n_threads > 1 && n_tasks < (size_t)TASKS_PER_THREAD * program->n_threads &&

@@ -128,7 +128,7 @@ static void run_tile(const void *context, size_t index, void *scratch) {
     const struct expert_batch *batch = &job->program->batches[index / layer->n_tiles];
     const size_t first = index % layer->n_tiles * layer->tile_rows;
     const struct tile tile = {layer->factors,
-                              job->op->experts.activation,
+                              tile_activation(job->op->experts.activation, job->op->experts.limit),
                               batch->expert * layer->expert_rows + first,
                               min_size(layer->tile_rows, layer->width - first),
                               batch->first_place,

@@ -106,6 +106,8 @@ void *cpu_state_new(struct backend *backend, const struct state_shape *shape, st
                                 .data = data,
                                 .head_bytes = block_bytes / shape->n_heads,
                                 .block_bytes = block_bytes};
+    if (shape->ratio && shape->kind != STATE_RECURRENT)
+        state->row_bytes = state->head_bytes / state_page_rows(shape);
     return state;
 }
 

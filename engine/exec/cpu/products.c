@@ -1,4 +1,5 @@
-/* OP_MATMUL and OP_GATE. Consecutive products of one input round it once and run as one job. */
+/* OP_MATMUL, OP_GROUPED_MATMUL and OP_GATE. Consecutive products of one input round it once and run
+ * as one job. */
 #include "engine/exec/cpu/tile.h"
 #include "kernels/numbers.h"
 
@@ -7,8 +8,9 @@ enum { MAX_PARTS = 6, PROMPT_MIN_TOKENS = 32 };
 /* One operation. Its tasks are tiles of `tile_rows` rows by `block_tokens` tokens. */
 struct part {
     struct factor factors[2];
-    uint32_t activation;
+    struct activation activation;
     struct cpu_value out;
+    size_t group_rows, group_tiles; /* of each matrix that a grouped product stacks, or of all */
     size_t tile_rows, block_tokens, n_tiles, n_tasks;
 };
 
@@ -42,10 +44,15 @@ static void run_tile(const void *context, size_t index, void *scratch) {
     const struct part *part = job->parts;
     for (; index >= part->n_tasks; part++)
         index -= part->n_tasks;
-    struct tile tile = {
-        part->factors, part->activation, .first_row = index % part->n_tiles * part->tile_rows,
-        .first_token = index / part->n_tiles * part->block_tokens, .out_stride = part->out.width};
-    tile.n_rows = min_size(part->tile_rows, part->out.width - tile.first_row);
+    const size_t group = index % part->n_tiles / part->group_tiles;
+    const size_t first = index % part->group_tiles * part->tile_rows;
+    struct factor factors[2] = {part->factors[0], part->factors[1]};
+    factors->inputs += input_row_bytes(input_kind_for(factors->matrix->format),
+                                       group * factors->matrix->shape.n_cols);
+    struct tile tile = {factors, part->activation, .first_row = group * part->group_rows + first,
+                        .first_token = index / part->n_tiles * part->block_tokens,
+                        .out_stride = part->out.width};
+    tile.n_rows = min_size(part->tile_rows, part->group_rows - first);
     tile.n_tokens = min_size(part->block_tokens, part->out.n_rows - tile.first_token);
     tile.out = part->out.data + tile.first_row;
     tile_run(job->program, &tile, scratch);
@@ -58,6 +65,7 @@ static struct factor find_factor(struct products_job *job, void *const *weights,
         return factor;
     const enum input_kind kind = input_kind_for(factor.matrix->format);
     job->needs[kind] = true;
+    factor.n_input_cols = job->x.width;
     factor.inputs = kind == INPUT_FLOAT ? (void *)job->x.data : job->program->quantised[kind];
     if (job->prompt.multiply && factor.matrix->format == job->prompt_format && !is_exact) {
         factor.prompt = &job->prompt;
@@ -69,16 +77,20 @@ static struct factor find_factor(struct products_job *job, void *const *weights,
 static struct part find_part(struct products_job *job, uint32_t index) {
     const struct op *op = &job->program->source.segment->ops[index];
     void *const *weights = job->program->source.bindings[index].weights;
-    const bool is_exact = op->kind == OP_MATMUL && op->matmul.is_exact;
+    const size_t n_groups = op->kind == OP_GROUPED_MATMUL ? op->grouped.n_groups : 1;
+    const bool is_exact = op->kind == OP_MATMUL ? op->matmul.is_exact : op->kind != OP_GATE;
     struct part part = {{find_factor(job, weights, GATE_MATRIX, is_exact),
                          find_factor(job, weights, UP_MATRIX, is_exact)},
-                        op->gate.activation,
                         .out = cpu_value(job->program, index + 1)};
+    if (op->kind == OP_GATE)
+        part.activation = tile_activation(op->gate.activation, op->gate.limit);
     const size_t n_tokens = part.out.n_rows, n_blocks = divide_up(n_tokens, PROMPT_MAX_TOKENS);
     part.block_tokens = divide_up(n_tokens, n_blocks);
     part.tile_rows = tile_choose_rows(job->program, part.factors,
                                       divide_up(part.out.width, GROUP_ROWS) * n_blocks, n_tokens);
-    part.n_tiles = divide_up(part.out.width, part.tile_rows);
+    part.group_rows = part.out.width / n_groups;
+    part.group_tiles = divide_up(part.group_rows, part.tile_rows);
+    part.n_tiles = n_groups * part.group_tiles;
     part.n_tasks = part.n_tiles * divide_up(n_tokens, part.block_tokens);
     return part;
 }
@@ -92,7 +104,7 @@ static bool can_join(const struct cpu_program *program, uint32_t first, uint32_t
         if (program->source.layout->values[earlier + 1].last_use < index)
             return false;
     const struct op *op = &segment->ops[index];
-    return (op->kind == OP_MATMUL || op->kind == OP_GATE) &&
+    return (op->kind == OP_MATMUL || op->kind == OP_GROUPED_MATMUL || op->kind == OP_GATE) &&
            op->inputs[0] == segment->ops[first].inputs[0];
 }
 

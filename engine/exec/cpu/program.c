@@ -7,15 +7,20 @@
 #include "engine/exec/cpu/program.h"
 #include "kernels/numbers.h"
 
+/* The other kinds make each row by itself. */
 static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uint32_t index) = {
-    [OP_NORM] = cpu_run_by_rows,        [OP_MATMUL] = cpu_run_products,
-    [OP_GATE] = cpu_run_products,       [OP_ROPE] = cpu_run_by_rows,
-    [OP_ATTENTION] = cpu_run_attention, [OP_ADD] = cpu_run_by_rows,
-    [OP_PICK] = cpu_run_by_rows,        [OP_PAD] = cpu_run_by_rows,
-    [OP_EXPERTS] = cpu_run_experts,     [OP_CAP] = cpu_run_by_rows,
-    [OP_ROUTE] = cpu_run_by_rows,       [OP_SLICE] = cpu_run_by_rows,
-    [OP_MODULATE] = cpu_run_by_rows,    [OP_CONVOLVE] = cpu_run_convolve,
+    [OP_MATMUL] = cpu_run_products,
+    [OP_GROUPED_MATMUL] = cpu_run_products,
+    [OP_GATE] = cpu_run_products,
+    [OP_EXPERTS] = cpu_run_experts,
+    [OP_ATTENTION] = cpu_run_attention,
+    [OP_SHARED_ATTENTION] = cpu_run_attention,
+    [OP_STORE] = cpu_run_store,
+    [OP_INDEX] = cpu_run_index,
+    [OP_ROW_ATTENTION] = cpu_run_row_attention,
+    [OP_CONVOLVE] = cpu_run_convolve,
     [OP_DELTA_NET] = cpu_run_delta_net,
+    [OP_POOL] = cpu_run_pool,
 };
 
 static void *carve(struct cpu_program *program, size_t bytes) {
@@ -114,7 +119,10 @@ static struct step_result run_ops(struct cpu_program *program, uint32_t index) {
         const struct op *op = &segment->ops[index];
         if (op->kind == OP_REDUCE)
             return whole_value(program, op->inputs[0], true);
-        index += cpu_value(program, index + 1).n_rows ? runners[op->kind](program, index) : 1;
+        if (cpu_value(program, index + 1).n_rows == 0)
+            index++;
+        else
+            index += (runners[op->kind] ? runners[op->kind] : cpu_run_by_rows)(program, index);
     }
     return program->step.gives_logits ? cpu_cut_logits(program)
                                       : whole_value(program, program->step.last_value, false);

@@ -31,12 +31,14 @@ struct cpu_state {
     struct state_shape shape;
     char *data; /* [page or slot][head] */
     size_t head_bytes, block_bytes;
+    size_t row_bytes; /* if it holds plain rows */
 };
 
 /* Rows of one sequence, at consecutive positions in one span, whose windows start in one span. */
 struct attention_tile {
     uint32_t first_row, n_rows;
     uint32_t first_span; /* how many spans the earlier tiles see, together */
+    uint32_t n_visible;  /* to its first row, but for a window */
 };
 
 /* A row's way to one of its experts. Places are rows in the order of their experts. */
@@ -82,6 +84,37 @@ static inline struct cpu_value cpu_value(const struct cpu_program *program, uint
                               value->is_picked ? step->n_outputs : step->n_rows, value->width};
 }
 
+/* Where an optional input or vector is left out, these give NULL. */
+static inline const float *cpu_input_row(const struct cpu_program *program, const struct op *op,
+                                         size_t place, size_t row) {
+    const struct cpu_value value = cpu_value(program, op->inputs[place]);
+    return operation_reads(op, place) ? value.data + row * value.width : NULL;
+}
+static inline const float *cpu_vector(const struct op_binding *binding, size_t place) {
+    const struct cpu_weight *weight = binding->weights[place];
+    return weight ? weight->data : NULL;
+}
+
+/* The state of the operation that made a value; NULL for value 0. */
+static inline const struct cpu_state *cpu_cache_of(const struct cpu_program *program,
+                                                   uint32_t value) {
+    return value ? program->source.bindings[value - 1].state : NULL;
+}
+
+/* One head's part of the page with a sequence's positions from index * PAGE_TOKENS on. */
+static inline char *cpu_page(const struct cpu_program *program, const struct cpu_state *cache,
+                             size_t sequence, size_t index, size_t head) {
+    const struct segment_limits *limits = &program->source.segment->limits;
+    const uint32_t page = cache->shape.kind == STATE_RING
+                              ? ring_page(limits, sequence, index)
+                              : program->step.pages[sequence * limits->n_pages + index];
+    return cache->data + page * cache->block_bytes + head * cache->head_bytes;
+}
+
+static inline float *cpu_slot(const struct cpu_state *state, uint32_t slot) {
+    return (float *)(state->data + slot * state->block_bytes);
+}
+
 static inline bool cpu_is_abandoned(const struct cpu_program *program) {
     return program->step.is_abandoned && *program->step.is_abandoned;
 }
@@ -112,13 +145,17 @@ bool cpu_program_run(struct backend *backend, void *program, const struct progra
 void cpu_program_free(struct backend *backend, void *program);
 
 /* Each of these runs operation `index` and perhaps some that follow, and returns how many. */
-uint32_t cpu_run_products(struct cpu_program *program, uint32_t index);  /* products.c */
-uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index); /* attention.c */
-uint32_t cpu_run_experts(struct cpu_program *program, uint32_t index);   /* experts.c */
-uint32_t cpu_run_convolve(struct cpu_program *program, uint32_t index);  /* recurrent.c */
-uint32_t cpu_run_delta_net(struct cpu_program *program, uint32_t index); /* recurrent.c */
-uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index);   /* rows.c */
+uint32_t cpu_run_products(struct cpu_program *program, uint32_t index);      /* products.c */
+uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index);     /* attention.c */
+uint32_t cpu_run_experts(struct cpu_program *program, uint32_t index);       /* experts.c */
+uint32_t cpu_run_convolve(struct cpu_program *program, uint32_t index);      /* recurrent.c */
+uint32_t cpu_run_delta_net(struct cpu_program *program, uint32_t index);     /* recurrent.c */
+uint32_t cpu_run_pool(struct cpu_program *program, uint32_t index);          /* pooling.c */
+uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index);       /* rows.c */
+uint32_t cpu_run_store(struct cpu_program *program, uint32_t index);         /* row_cache.c */
+uint32_t cpu_run_index(struct cpu_program *program, uint32_t index);         /* indexer.c */
+uint32_t cpu_run_row_attention(struct cpu_program *program, uint32_t index); /* row_attention.c */
 
-void cpu_prepare_turns(struct cpu_program *program);            /* rows.c */
+void cpu_prepare_turns(struct cpu_program *program);            /* positions.c */
 void cpu_copy_pages(struct cpu_program *program);               /* attention.c */
 struct step_result cpu_cut_logits(struct cpu_program *program); /* logits.c */

@@ -21,14 +21,6 @@ struct recurrent_job {
     struct cpu_value inputs[MAX_OP_INPUTS], out;
 };
 
-static float *slot_at(const struct recurrent_job *job, uint32_t slot) {
-    return (float *)(job->state->data + slot * job->state->block_bytes);
-}
-
-static const float *vector_at(const struct recurrent_job *job, size_t place) {
-    return ((const struct cpu_weight *)job->binding->weights[place])->data;
-}
-
 /* Input `index` of a run, counted from the oldest one that its slot remembers. */
 static const float *convolved_input(const struct recurrent_job *job, const struct state_run *run,
                                     size_t first_row, size_t index, size_t first_col) {
@@ -36,7 +28,8 @@ static const float *convolved_input(const struct recurrent_job *job, const struc
     const size_t n_kept = job->state->shape.key_size, width = job->out.width;
     if (index >= n_kept)
         return job->inputs->data + (first_row + index - n_kept) * width + first_col;
-    return run->from == SLOT_NONE ? zeros : slot_at(job, run->from) + index * width + first_col;
+    return run->from == SLOT_NONE ? zeros
+                                  : cpu_slot(job->state, run->from) + index * width + first_col;
 }
 
 static void convolve_columns(const void *context, size_t index, void *scratch) {
@@ -44,20 +37,21 @@ static void convolve_columns(const void *context, size_t index, void *scratch) {
     const struct recurrent_job *job = context;
     const struct step *step = job->program->step.step;
     const size_t width = job->out.width, col = index * CONVOLVED_COLS;
-    struct convolution c = {.n_taps = job->state->shape.key_size + 1,
+    const size_t n_kept = job->state->shape.key_size, dilation = (size_t)job->op->convolve.gap + 1;
+    struct convolution c = {.n_taps = n_kept / dilation + 1,
                             .n = min_size(CONVOLVED_COLS, width - col)};
     for (size_t tap = 0; tap < c.n_taps; tap++)
-        c.factors[tap] = vector_at(job, 0) + tap * width + col;
+        c.factors[tap] = cpu_vector(job->binding, 0) + tap * width + col;
     for (size_t r = 0, first_row = 0; r < step->n_runs; first_row += step->runs[r++].n_rows) {
         const struct state_run *run = &step->runs[r];
         for (size_t row = 0; row < run->n_rows; row++) {
             for (size_t tap = 0; tap < c.n_taps; tap++)
-                c.inputs[tap] = convolved_input(job, run, first_row, row + tap, col);
+                c.inputs[tap] = convolved_input(job, run, first_row, row + tap * dilation, col);
             c.out = job->out.data + (first_row + row) * width + col;
             job->program->cpu->kernels.convolve(&c);
         }
-        for (size_t kept = 0; kept + 1 < c.n_taps; kept++)
-            memcpy(slot_at(job, run->to) + kept * width + col,
+        for (size_t kept = 0; kept < n_kept; kept++)
+            memcpy(cpu_slot(job->state, run->to) + kept * width + col,
                    convolved_input(job, run, first_row, run->n_rows + kept, col),
                    c.n * sizeof(float));
     }
@@ -65,6 +59,7 @@ static void convolve_columns(const void *context, size_t index, void *scratch) {
 
 struct chunk {
     float queries[CHUNK_TOKENS * MAX_HEAD_SIZE], keys[CHUNK_TOKENS * MAX_HEAD_SIZE];
+    float row_decays[CHUNK_TOKENS * MAX_HEAD_SIZE], decayed_keys[CHUNK_TOKENS * MAX_HEAD_SIZE];
     float decays[CHUNK_TOKENS], betas[CHUNK_TOKENS];
     float query_scales[MAX_HEAD_SIZE], key_scales[MAX_HEAD_SIZE];
 };
@@ -72,6 +67,26 @@ static_assert(sizeof(struct chunk) <= CPU_SCRATCH_BYTES, "a chunk fits a thread'
 
 static float softplus(float x) {
     return x > 20 ? x : elementary_log(1 + elementary_exp(x));
+}
+
+static void find_row_decays(const struct recurrent_job *job, size_t head, size_t row,
+                            struct chunk *chunk, size_t token) {
+    const size_t n = job->state->shape.key_size;
+    const struct kernels *kernels = &job->program->cpu->kernels;
+    const float *alphas = cpu_input_row(job->program, job->op, DELTA_ALPHAS, row) + head * n;
+    const float *biases = cpu_vector(job->binding, DELTA_BIASES) + head * n;
+    float *decays = chunk->row_decays + token * n;
+    for (size_t i = 0; i < n; i++)
+        decays[i] = alphas[i] + biases[i];
+    function_apply(kernels,
+                   (struct activating){.function = FUNCTION_SIGMOID,
+                                       .scale = -cpu_vector(job->binding, DELTA_RATES)[head],
+                                       .gain = job->op->delta_net.floor},
+                   decays, n, decays);
+    function_apply(kernels, function_alone(FUNCTION_EXP), decays, n, decays);
+    for (size_t i = 0; i < n; i++)
+        chunk->decayed_keys[token * n + i] = chunk->keys[token * n + i] * decays[i];
+    chunk->decays[token] = 1;
 }
 
 static void prepare_token(const struct recurrent_job *job, size_t head, size_t row,
@@ -87,11 +102,16 @@ static void prepare_token(const struct recurrent_job *job, size_t head, size_t r
                   LENGTH_EPSILON / (float)n, chunk->queries + token * n);
     kernels->norm(inputs[DELTA_KEYS].data + at, chunk->key_scales, n, LENGTH_EPSILON / (float)n,
                   chunk->keys + token * n);
-    const float alpha = inputs[DELTA_ALPHAS].data[row * n_heads + head];
-    chunk->decays[token] = elementary_exp(vector_at(job, DELTA_RATES)[head] *
-                                          softplus(alpha + vector_at(job, DELTA_BIASES)[head]));
     chunk->betas[token] =
         1 / (1 + elementary_exp(0 - inputs[DELTA_BETAS].data[row * n_heads + head]));
+    if (job->op->delta_net.floor < 0) {
+        find_row_decays(job, head, row, chunk, token);
+        return;
+    }
+    const float alpha = inputs[DELTA_ALPHAS].data[row * n_heads + head];
+    chunk->decays[token] =
+        elementary_exp(cpu_vector(job->binding, DELTA_RATES)[head] *
+                       softplus(alpha + cpu_vector(job->binding, DELTA_BIASES)[head]));
 }
 
 static void run_head(const void *context, size_t head, void *scratch) {
@@ -111,12 +131,14 @@ static void run_head(const void *context, size_t head, void *scratch) {
                               .keys = chunk->keys,
                               .decays = chunk->decays,
                               .betas = chunk->betas,
+                              .row_decays = job->op->delta_net.floor < 0 ? chunk->row_decays : NULL,
+                              .decayed_keys = chunk->decayed_keys,
                               .stride = job->out.width};
     for (size_t r = 0, row = 0; r < step->n_runs; r++) {
         const struct state_run *run = &step->runs[r];
-        rule.to = slot_at(job, run->to) + head * head_floats;
+        rule.to = cpu_slot(job->state, run->to) + head * head_floats;
         rule.from = run->from == SLOT_NONE ? memset(rule.to, 0, head_floats * sizeof(float))
-                                           : slot_at(job, run->from) + head * head_floats;
+                                           : cpu_slot(job->state, run->from) + head * head_floats;
         for (const size_t end = row + run->n_rows; row < end; row += rule.n_tokens) {
             rule.n_tokens = min_size(CHUNK_TOKENS, end - row);
             for (size_t token = 0; token < rule.n_tokens; token++)

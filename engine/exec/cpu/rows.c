@@ -1,37 +1,9 @@
-/* The operations that make each row by itself. */
-#include <string.h>
+#include "engine/exec/cpu/rows.h"
 
-#include "engine/exec/cpu/program.h"
 #include "kernels/elementary.h"
+#include "kernels/lanes.h"
 #include "kernels/numbers.h"
-#include "kernels/rope.h"
 #include "kernels/top.h"
-
-struct rows_job {
-    const struct cpu_program *program;
-    const struct op *op;
-    const struct op_binding *binding;
-    struct cpu_value x, out;
-    void (*run_row)(const struct rows_job *job, size_t row, const float *x, float *out);
-};
-
-static float *turns_of(const struct cpu_program *program, size_t rope, size_t row) {
-    return program->turns + (rope * program->source.segment->limits.n_rows + row) * MAX_HEAD_SIZE;
-}
-
-static void find_turns(const void *job, size_t row, void *scratch) {
-    (void)scratch;
-    const struct cpu_program *program = job;
-    for (size_t i = 0; i < program->source.segment->n_ropes; i++) {
-        const struct rope *rope = &program->source.segment->ropes[i];
-        rope_turns(rope->frequencies, rope->n_pairs, rope->magnitude,
-                   program->step.step->rows[row].position, turns_of(program, i, row));
-    }
-}
-
-void cpu_prepare_turns(struct cpu_program *program) {
-    cpu_run_tasks(program, program->step.step->n_rows, find_turns, program);
-}
 
 static void norm_row(const struct rows_job *job, size_t row, const float *x, float *out) {
     (void)row;
@@ -41,20 +13,56 @@ static void norm_row(const struct rows_job *job, size_t row, const float *x, flo
                                         job->op->norm.epsilon, out + i);
 }
 
-static void rope_row(const struct rows_job *job, size_t row, const float *x, float *out) {
-    const struct rope *rope = &job->program->source.segment->ropes[job->op->rope.index];
-    const bool is_long = job->op->rope.follows_length && job->program->step.step->rows[row].is_long;
-    const float *turns = turns_of(job->program, job->op->rope.index + is_long, row);
-    if (2 * rope->n_pairs < rope->head_size)
-        memcpy(out, x, job->out.width * sizeof *x);
-    for (size_t i = 0; i < job->out.width; i += rope->head_size)
-        (rope->pairing == ROPE_ADJACENT ? rope_rotate_adjacent
-                                        : rope_rotate_halves)(turns, rope->n_pairs, x + i, out + i);
+static void group_norm_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    (void)row;
+    const size_t size = job->op->group_norm.size;
+    const struct cpu_weight *weight = job->binding->weights[0], *bias = job->binding->weights[1];
+    for (size_t first = 0; first < job->out.width; first += size, x += size, out += size) {
+        const float mean =
+            job->op->group_norm.is_centred ? lanes_dot(x, NULL, size) / (float)size : 0;
+        for (size_t i = 0; i < size; i++)
+            out[i] = x[i] - mean;
+        const float scale =
+            norm_scale(lanes_dot(out, out, size), size, job->op->group_norm.epsilon);
+        const float *factors = weight ? (float *)weight->data + first % weight->shape.n_cols : NULL;
+        const float *terms = bias ? (float *)bias->data + first % bias->shape.n_cols : NULL;
+        for (size_t i = 0; i < size; i++)
+            out[i] = out[i] * scale * (factors ? factors[i] : 1) + (terms ? terms[i] : 0);
+    }
+}
+
+static void scale_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    (void)row;
+    const struct cpu_weight *weight = job->binding->weights[0];
+    const float *factors = cpu_vector(job->binding, 0);
+    const bool has_row = weight && weight->shape.n_cols > 1;
+    const float factor = job->op->scale.factor * (weight && !has_row ? *factors : 1);
+    for (size_t i = 0; i < job->out.width; i++)
+        out[i] = x[i] * factor * (has_row ? factors[i] : 1);
+}
+
+static void activate_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    const float *factors = rows_input(job, 1, row);
+    function_apply(&job->program->cpu->kernels, job->op->activate, x, job->out.width, out);
+    for (size_t i = 0; factors && i < job->out.width; i++)
+        out[i] *= factors[i];
+}
+
+static void dot_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    const size_t size = job->op->dot.size;
+    for (size_t i = 0; i < job->out.width; i++)
+        out[i] = lanes_dot(x + i * size, rows_input(job, 1, row) + i * size, size);
+}
+
+static void join_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    const size_t n_first = job->x.width;
+    memcpy(out, x, n_first * sizeof *out);
+    memcpy(out + n_first, rows_input(job, 1, row), (job->out.width - n_first) * sizeof *out);
 }
 
 static void add_row(const struct rows_job *job, size_t row, const float *x, float *out) {
     const size_t width = job->out.width;
-    const float *other = cpu_value(job->program, job->op->inputs[1]).data + row * width;
+    const float *other = rows_input(job, 1, row);
     for (size_t i = 0; i < width; i++)
         out[i] = x[i] + other[i];
 }
@@ -91,6 +99,14 @@ static void route_row(const struct rows_job *job, size_t row, const float *x, fl
     }
 }
 
+static void biased_route_row(const struct rows_job *job, size_t row, const float *x, float *out) {
+    const struct router_row scored = {.scores = x,
+                                      .n_experts = job->x.width,
+                                      .bias = cpu_vector(job->binding, 0),
+                                      .named = rows_input(job, 1, row)};
+    routing_choose(&job->program->cpu->kernels, &job->op->biased_route, &scored, out);
+}
+
 static void slice_row(const struct rows_job *job, size_t row, const float *x, float *out) {
     (void)row;
     const size_t count = job->op->slice.count;
@@ -121,7 +137,10 @@ static void modulate_row(const struct rows_job *job, size_t row, const float *x,
 }
 
 static size_t rows_per_task(const struct rows_job *job) {
-    return cpu_rows_per_task(job->op->kind == OP_ROUTE ? 8 * job->x.width : job->out.width);
+    const uint32_t kind = job->op->kind;
+    if (kind == OP_ROUTE || kind == OP_BIASED_ROUTE || kind == OP_STREAM_WEIGHTS)
+        return cpu_rows_per_task(8 * job->x.width);
+    return cpu_rows_per_task(kind == OP_DOT ? job->x.width : job->out.width);
 }
 
 static void run_rows(const void *context, size_t index, void *scratch) {
@@ -133,11 +152,28 @@ static void run_rows(const void *context, size_t index, void *scratch) {
 }
 
 uint32_t cpu_run_by_rows(struct cpu_program *program, uint32_t index) {
-    static void (*const row_runners[OP_KIND_COUNT])(const struct rows_job *, size_t, const float *,
-                                                    float *) = {
-        [OP_NORM] = norm_row,   [OP_ROPE] = rope_row,   [OP_ADD] = add_row,
-        [OP_PICK] = pick_row,   [OP_PAD] = pad_row,     [OP_CAP] = cap_row,
-        [OP_ROUTE] = route_row, [OP_SLICE] = slice_row, [OP_MODULATE] = modulate_row};
+    static row_function *const row_runners[OP_KIND_COUNT] = {
+        [OP_NORM] = norm_row,
+        [OP_GROUP_NORM] = group_norm_row,
+        [OP_ROPE] = rope_row,
+        [OP_PART_ROPE] = part_rope_row,
+        [OP_TEMPERATURE] = temperature_row,
+        [OP_ADD] = add_row,
+        [OP_PICK] = pick_row,
+        [OP_PAD] = pad_row,
+        [OP_CAP] = cap_row,
+        [OP_SCALE] = scale_row,
+        [OP_ACTIVATE] = activate_row,
+        [OP_DOT] = dot_row,
+        [OP_JOIN] = join_row,
+        [OP_ROUTE] = route_row,
+        [OP_BIASED_ROUTE] = biased_route_row,
+        [OP_SLICE] = slice_row,
+        [OP_MODULATE] = modulate_row,
+        [OP_STREAM_WEIGHTS] = stream_weights_row,
+        [OP_COLLAPSE] = collapse_row,
+        [OP_EXPAND] = expand_row,
+    };
     const struct op *op = &program->source.segment->ops[index];
     const struct rows_job job = {program,
                                  op,

@@ -26,7 +26,8 @@ static void multiply(const struct kernels *kernels, const struct tile *tile, siz
     const size_t group_stride = packed_group_bytes(matrix->format, n_cols);
     const size_t input_stride = factor->prompt && factor->prompt->round
                                     ? input_pairs_row_bytes(n_cols)
-                                    : input_row_bytes(input_kind_for(matrix->format), n_cols);
+                                    : input_row_bytes(input_kind_for(matrix->format),
+                                                      max_size(n_cols, factor->n_input_cols));
     const size_t first_row = factor->n_skipped_rows + tile->first_row;
     const struct product product = {
         .weights = (const char *)matrix->data + first_row / GROUP_ROWS * group_stride,
@@ -67,8 +68,8 @@ void tile_run(const struct cpu_program *program, const struct tile *tile, void *
         float *out = tile->out + (tile->first_token + token) * tile->out_stride;
         const size_t at = token * round_up(tile->n_rows, GROUP_ROWS);
         if (tile->factors[1].matrix)
-            kernels->gate(activation_get(tile->activation), own->sums[0] + at, own->sums[1] + at,
-                          tile->n_rows, out);
+            kernels->gate(tile->activation, own->sums[0] + at, own->sums[1] + at, tile->n_rows,
+                          out);
         else
             memcpy(out, own->sums[0] + at, tile->n_rows * sizeof *out);
     }

@@ -160,7 +160,7 @@ void weight_hashes_close(struct weight_hashes *hashes) {
 static struct place place_of(const struct weight_hashes *hashes, const struct weight_part *part) {
     const struct weight_source *source = hashes->source;
     return (struct place){.tensor = tensor_index(hashes),
-                          .kind = source->shape.kind,
+                          .kind = weight_source_kind(source),
                           .part = {source->first_row + part->first_row, part->n_rows,
                                    source->first_col + part->first_col, part->n_cols}};
 }

@@ -184,7 +184,7 @@ bool pipeline_withdraw(struct pipeline *pipeline, uint32_t sequence, size_t *pos
 }
 
 /* Every array is of 32-bit fields, so they can lie end to end. */
-static bool copy_step(struct flight *flight, const struct step *step, const int32_t *tokens) {
+static bool copy_step(struct flight *flight, const struct step *step, const int32_t *const *texts) {
     const struct {
         const void *items;
         size_t bytes;
@@ -195,11 +195,13 @@ static bool copy_step(struct flight *flight, const struct step *step, const int3
         {step->changes, step->n_changes * sizeof *step->changes},
         {step->copies, step->n_copies * sizeof *step->copies},
         {step->runs, step->n_runs * sizeof *step->runs},
-        {tokens, tokens ? step->n_rows * sizeof *tokens : 0},
     };
     buffer_truncate(&flight->arrays, 0);
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         buffer_append(&flight->arrays, arrays[i].items, arrays[i].bytes);
+    for (size_t i = 0; texts && i < step->n_rows; i++)
+        BUFFER_PUSH(&flight->arrays, int32_t,
+                    texts[step->rows[i].sequence][step->rows[i].position]);
     if (flight->arrays.failed)
         return false;
     struct step *copy = &flight->step;
@@ -210,7 +212,7 @@ static bool copy_step(struct flight *flight, const struct step *step, const int3
     copy->changes = (const void *)(copy->named_ids + copy->n_named_ids);
     copy->copies = (const void *)(copy->changes + copy->n_changes);
     copy->runs = (const void *)(copy->copies + copy->n_copies);
-    flight->tokens = tokens ? (const void *)(copy->runs + copy->n_runs) : NULL;
+    flight->tokens = texts ? (const void *)(copy->runs + copy->n_runs) : NULL;
     return true;
 }
 
@@ -256,20 +258,21 @@ static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
     return true;
 }
 
-bool pipeline_start(struct pipeline *pipeline, const struct step *step, const int32_t *tokens,
+bool pipeline_start(struct pipeline *pipeline, const struct step *step, const int32_t *const *texts,
                     uint64_t *serial, struct error *err) {
     struct flight *flight = flight_of(pipeline, pipeline->stages[0].n_arrived);
-    const size_t width = model_info(pipeline->model)->width;
+    const size_t width = model_info(pipeline->model)->input_width;
     buffer_truncate(&flight->activations, 0);
     buffer_truncate(&flight->timings, 0);
     flight->n_stages = pipeline->n_stages;
     flight->is_cancelled = false;
     flight->seconds = 0;
     float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
-    if (!rows || !copy_step(flight, step, tokens))
+    if (!rows || !copy_step(flight, step, texts))
         return fail_no_memory(err);
     for (size_t i = 0; i < step->n_rows; i++)
-        if (!model_embed(pipeline->model, tokens[i], rows + i * width, err))
+        if (!model_look_up(pipeline->model, texts[step->rows[i].sequence], step->rows[i].position,
+                           rows + i * width, err))
             return false;
     *serial = ++pipeline->stages[0].n_arrived;
     return feed(pipeline, 0, err);

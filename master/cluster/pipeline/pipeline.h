@@ -26,9 +26,10 @@ enum pipeline_room pipeline_room(const struct pipeline *pipeline);
 /* Whether a step that started now would have nothing to wait for. */
 bool pipeline_is_first_stage_idle(const struct pipeline *pipeline);
 
-/* Starts a copy of `step`, with a token for each row, and gives it a serial number above 0. */
+/* Starts a copy of `step`, and gives it a serial number above 0. `texts[i]` has the tokens of
+ * sequence i, as far as the step's rows go. */
 MUST_CHECK bool pipeline_start(struct pipeline *pipeline, const struct step *step,
-                               const int32_t *tokens, uint64_t *serial, struct error *err);
+                               const int32_t *const *texts, uint64_t *serial, struct error *err);
 
 /* Queues a copy of a step for the nextn head, and takes over its `input`. It runs on the last stage
  * alone, before any step that has yet to get there, and finishes unseen if it has no outputs. There

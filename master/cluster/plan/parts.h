@@ -15,7 +15,7 @@ struct speed plan_speed(const struct plan_node *node); /* a guess, if it is not 
 
 bool plan_supports(const struct plan_node *node, const struct layer_cost *unit);
 
-/* Whether a unit has any work along that axis. In a tensor split, that work ends in one sum. */
+/* Whether a unit has any work along that axis. */
 static inline bool unit_has_axis(const struct layer_cost *unit, enum axis axis) {
     return unit->parts[axis].weight_bytes + unit->parts[axis].expert_bytes > 0;
 }

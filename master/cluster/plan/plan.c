@@ -18,9 +18,10 @@ uint32_t plan_pages(const struct plan *plan, uint32_t n_context) {
 
 static uint64_t cost_bytes(const struct plan *plan, const struct op_cost *cost, uint32_t n_pages,
                            uint32_t n_slots) {
-    if (cost->window && plan->max_window_pages)
-        n_pages = (uint32_t)min_size(n_pages, plan->max_window_pages);
+    const size_t n_in_windows =
+        plan->max_window_pages ? min_size(n_pages, plan->max_window_pages) : n_pages;
     return cost->weight_bytes + cost->expert_bytes + cost->block_bytes[STATE_PAGED] * n_pages +
+           cost->block_bytes[STATE_RING] * n_in_windows +
            cost->block_bytes[STATE_RECURRENT] * n_slots;
 }
 

@@ -41,10 +41,10 @@ struct plan_node {
 };
 
 struct plan {
-    const struct layer_cost *units; /* with pages for all attention, and no rings */
+    const struct layer_cost *units;
     uint32_t n_units;
     const struct layer_cost *nextn; /* optional: a nextn head, which goes with the output */
-    uint32_t width, axis_sizes[AXIS_COUNT];
+    uint32_t axis_sizes[AXIS_COUNT];
     uint32_t max_step_rows;
     bool is_batch_sensitive; /* on a CPU, its logits depend on how a prompt is cut */
     bool has_narrow_sums;

@@ -72,10 +72,13 @@ static double expert_seconds(struct speed speed, const struct op_cost *cost, dou
 
 /* Each sequence reads the positions that it sees, or reads one slot and writes another. */
 static double state_seconds(struct speed speed, const struct op_cost *cost, struct step_load load) {
-    const double n_seen = cost->window ? fmin(load.position, cost->window) : load.position;
-    const double bytes = n_seen * (double)cost->block_bytes[STATE_PAGED] / PAGE_TOKENS +
-                         2 * (double)cost->block_bytes[STATE_RECURRENT];
-    const double multiplies = n_seen * cost->multiplies_per_position + cost->state_multiplies;
+    double bytes = 2 * (double)cost->block_bytes[STATE_RECURRENT];
+    double multiplies = cost->state_multiplies;
+    for (const struct reach *reach = cost->reaches; reach < cost->reaches + MAX_REACHES; reach++) {
+        const double n_seen = reach->most ? fmin(load.position, reach->most) : load.position;
+        bytes += n_seen * reach->bytes;
+        multiplies += n_seen * reach->multiplies;
+    }
     return load.n_sequences * bytes / speed.read_bytes_per_s +
            load.n_rows * multiplies / (FLOAT_RATE * speed.multiplies_per_s);
 }
@@ -128,7 +131,8 @@ static struct phases node_phases(const struct plan *plan, const struct plan_node
     if (plan->nextn && node->first_unit + node->n_units == plan->n_units)
         phases.seconds[AXIS_KV_HEADS] +=
             cost_seconds(plan_speed(node), &plan->nextn->parts[AXIS_KV_HEADS],
-                         workload.fractions[AXIS_KV_HEADS], load, true);
+                         workload.fractions[AXIS_KV_HEADS], load, true) +
+            cost_seconds(plan_speed(node), &plan->nextn->parts[AXIS_NONE], 1, load, true);
     return phases;
 }
 
@@ -162,18 +166,19 @@ static double master_bytes_per_s(const struct plan *plan) {
     return fastest;
 }
 
-static double activation_bytes(const struct plan *plan, struct step_load load) {
-    return load.n_rows * plan->width * sizeof(float);
+/* Of those that enter a unit. */
+static double activation_bytes(const struct plan *plan, uint32_t unit, struct step_load load) {
+    return unit < plan->n_units ? load.n_rows * plan->units[unit].input_width * sizeof(float) : 0;
 }
 
 static struct stage_time whole_stage(const struct plan *plan, const struct plan_node *node,
                                      struct step_load load) {
-    const double bytes = activation_bytes(plan, load);
-    const bool is_last = node->first_unit + node->n_units == plan->n_units;
+    const double bytes = activation_bytes(plan, node->first_unit, load);
+    const double returned = activation_bytes(plan, node->first_unit + node->n_units, load);
     const double wire_s = is_remote(node) ? bytes / node->profile.link.bytes_per_s : 0;
     return (struct stage_time){.busy_s = fmax(total_seconds(node_phases(plan, node, load)), wire_s),
-                               .transit_s = one_way_seconds(node, bytes) +
-                                            one_way_seconds(node, is_last ? 0 : bytes),
+                               .transit_s =
+                                   one_way_seconds(node, bytes) + one_way_seconds(node, returned),
                                .sent_bytes = is_remote(node) ? bytes : 0};
 }
 
@@ -198,11 +203,18 @@ static double exchange_seconds(const struct plan *plan, double bytes, enum axis 
            (n_members == 2 ? both_s + n_queued / 2 * queue_s : 2 * slowest_s + n_queued * queue_s);
 }
 
-static double count_sums(const struct plan *plan, enum axis axis) {
-    double n_sums = 0;
-    for (uint32_t unit = plan->nodes[0].n_units; unit + 1 < plan->n_units; unit++)
-        n_sums += unit_has_axis(&plan->units[unit], axis);
-    return n_sums + (plan->nextn && unit_has_axis(plan->nextn, axis));
+struct sums {
+    double count, floats; /* the second of all of them, for one row */
+};
+
+static struct sums count_sums(const struct plan *plan, enum axis axis) {
+    struct sums sums = {0};
+    for (uint32_t unit = plan->nodes[0].n_units; unit < plan->n_units; unit++) {
+        const struct layer_cost *cost = unit + 1 < plan->n_units ? &plan->units[unit] : plan->nextn;
+        sums.count += cost ? cost->parts[axis].n_sums : 0;
+        sums.floats += cost ? cost->parts[axis].summed_floats : 0;
+    }
+    return sums;
 }
 
 static struct stage_time shared_stage(const struct plan *plan, struct step_load load) {
@@ -216,15 +228,18 @@ static struct stage_time shared_stage(const struct plan *plan, struct step_load 
             slowest.seconds[axis] = fmax(slowest.seconds[axis], own.seconds[axis]);
         n_remote += is_remote(node);
     }
-    const double input_bytes = activation_bytes(plan, load);
-    const double bytes = plan->has_narrow_sums ? input_bytes / 2 : input_bytes;
-    struct stage_time stage = {.busy_s = LOCK_STEP * total_seconds(slowest),
-                               .transit_s = exchange_seconds(plan, bytes, AXIS_VOCABULARY),
-                               .sent_bytes = n_remote * input_bytes};
+    const double input_bytes = activation_bytes(plan, plan->nodes[0].n_units, load);
+    const double float_bytes = plan->has_narrow_sums ? sizeof(float) / 2 : sizeof(float);
+    struct stage_time stage = {
+        .busy_s = LOCK_STEP * total_seconds(slowest),
+        .transit_s =
+            exchange_seconds(plan, input_bytes * float_bytes / sizeof(float), AXIS_VOCABULARY),
+        .sent_bytes = n_remote * input_bytes};
     for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
-        const double n_sums = count_sums(plan, axis);
-        stage.busy_s += n_sums * exchange_seconds(plan, bytes, axis);
-        stage.sent_bytes += n_sums * n_remote * bytes;
+        const struct sums sums = count_sums(plan, axis);
+        const double bytes = load.n_rows * sums.floats * float_bytes;
+        stage.busy_s += sums.count * exchange_seconds(plan, bytes / fmax(sums.count, 1), axis);
+        stage.sent_bytes += n_remote * bytes;
     }
     return stage;
 }

@@ -16,7 +16,7 @@ struct deal {
     uint32_t n_kept;
     bool heeds_memory;
     struct axis_bytes bytes;
-    struct axis_bytes layer_weight_bytes; /* without state, and without the output */
+    struct axis_bytes layer_weight_bytes; /* without state, the output and what all repeat */
     uint32_t pieces[AXIS_COUNT];
 };
 
@@ -24,7 +24,7 @@ struct deal {
 static const struct axis_rule {
     enum axis axis;
     bool is_of_rows; /* every member has some; of heads it may have none */
-} rules[AXIS_COUNT] = {
+} rules[] = {
     {.axis = AXIS_KV_HEADS},
     {.axis = AXIS_RECURRENT_HEADS},
     {.axis = AXIS_VOCABULARY, .is_of_rows = true},
@@ -34,7 +34,7 @@ static const struct axis_rule {
 /* Of the unit that gives the axis its size. */
 static uint32_t n_experts_along(const struct plan *plan, enum axis axis) {
     for (uint32_t unit = 0; unit < plan->n_units; unit++)
-        if (unit_has_axis(&plan->units[unit], axis))
+        if (plan->units[unit].parts[axis].n_experts)
             return plan->units[unit].parts[axis].n_experts;
     return 0;
 }
@@ -77,7 +77,7 @@ static uint32_t enrol(const struct deal *deal) {
     uint32_t n_members = 0;
     for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
         bool has_rows_left = true;
-        for (const struct axis_rule *rule = rules; rule < rules + AXIS_COUNT; rule++) {
+        for (const struct axis_rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
             const uint32_t count = rule->is_of_rows ? deal->pieces[rule->axis] : 0;
             node->parts[rule->axis].count = count;
             has_rows_left &= !count || n_members * count < plan->axis_sizes[rule->axis];
@@ -146,18 +146,18 @@ static bool try_deal(struct plan *plan, uint32_t n_kept, uint32_t n_context, boo
         .heeds_memory = heeds_memory,
         .bytes = plan_axis_bytes(plan, n_kept, plan_pages(plan, n_context), plan->n_slots),
         .layer_weight_bytes = plan_axis_bytes(&plain, n_kept, 0, 0)};
-    deal.layer_weight_bytes.of[AXIS_VOCABULARY] = 0;
+    deal.layer_weight_bytes.of[AXIS_VOCABULARY] = deal.layer_weight_bytes.of[AXIS_NONE] = 0;
     plan->nodes[0].first_unit = 0;
     plan->nodes[0].n_units = n_kept;
     size_t n_willing = 0;
     for (size_t i = 1; i < plan->n_nodes; i++)
         n_willing += is_willing(&deal, &plan->nodes[i]);
-    for (size_t i = 0; i < AXIS_COUNT; i++)
+    for (size_t i = 0; i < COUNT_OF(rules); i++)
         deal.pieces[rules[i].axis] = piece_of(plan, rules[i], n_willing);
     const uint32_t n_members = enrol(&deal);
     if (n_kept == plan->n_units)
         return true;
-    for (size_t i = 0; i < AXIS_COUNT; i++)
+    for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (!deal_out(&deal, rules[i], n_members))
             return false;
     for (size_t i = 1; n_members == 1 && i < plan->n_nodes; i++)

@@ -28,7 +28,7 @@ static void append_parts(const struct share *share, const struct model_info *inf
     const uint32_t n_heads = share_part(share, info, AXIS_KV_HEADS).count;
     const uint32_t n_rows = share_part(share, info, AXIS_FFN).count;
     buffer_printf(out, "%8u  ", n_heads);
-    if (model_is_recurrent(info))
+    if (info->axis_sizes[AXIS_RECURRENT_HEADS])
         buffer_printf(out, "%15u  ", share_part(share, info, AXIS_RECURRENT_HEADS).count);
     buffer_printf(out, "%3.0f%%  ", 100.0 * n_rows / info->axis_sizes[AXIS_FFN]);
 }
@@ -46,7 +46,7 @@ void plan_text_holdings(const struct cluster *cluster, struct buffer *out) {
                   "KV cache");
     if (is_tensor_split)
         buffer_printf(out, "KV heads  %s FFN  ",
-                      model_is_recurrent(info) ? "recurrent heads  " : "");
+                      info->axis_sizes[AXIS_RECURRENT_HEADS] ? "recurrent heads  " : "");
     buffer_append_text(out, "device\n");
     for (size_t i = 0; i < cluster_n_nodes(cluster); i++) {
         const struct cluster_node *node = cluster_node(cluster, i);

@@ -1,0 +1,21 @@
+/* Caches of plain rows, as OP_STORE fills them. */
+#pragma once
+
+#include "engine/exec/cpu/program.h"
+#include "kernels/row_cache.h"
+
+/* Of size 0 if there is no cache. */
+static inline struct page_side cpu_row_side(const struct cpu_state *cache) {
+    return cache ? (struct page_side){.format = format_get(cache->shape.formats.keys),
+                                      .size = cache->shape.key_size}
+                 : (struct page_side){0};
+}
+
+/* Row `number` of a sequence, which stands for the block of positions with that number. */
+static inline void *cpu_cached_row(const struct cpu_program *program, const struct cpu_state *cache,
+                                   size_t sequence, size_t number, size_t head) {
+    const int shift = __builtin_ctz(cache->shape.ratio);
+    const size_t last = ((number + 1) << shift) - 1;
+    return cpu_page(program, cache, sequence, last / PAGE_TOKENS, head) +
+           (last % PAGE_TOKENS >> shift) * cache->row_bytes;
+}
