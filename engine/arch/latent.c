@@ -17,8 +17,8 @@ static bool read_head_size(const struct model *model, const char *key, const cha
            model_check_head_size(*size, err);
 }
 
-bool latent_read(const struct model *model, uint32_t layer, struct attention_spec *spec,
-                 struct error *err) {
+bool latent_read_spec(const struct model *model, uint32_t layer, struct attention_spec *spec,
+                      struct error *err) {
     struct latent_spec *latent = &spec->latent;
     if (!model_get_layer_count(model, "attention.head_count", layer, MAX_SHARING_HEADS,
                                &spec->n_heads, err) ||

@@ -5,8 +5,8 @@
 
 #define LATENT_KEYS "attention.q_lora_rank", "attention.kv_lora_rank", "attention.*_length_mla"
 
-MUST_CHECK bool latent_read(const struct model *model, uint32_t layer, struct attention_spec *spec,
-                            struct error *err);
+MUST_CHECK bool latent_read_spec(const struct model *model, uint32_t layer,
+                                 struct attention_spec *spec, struct error *err);
 
 block_function latent_attention;
 

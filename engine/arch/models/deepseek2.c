@@ -53,7 +53,7 @@ static bool read_attention(const struct model *model, uint32_t layer, struct lay
                            struct error *err) {
     double sharpening;
     complete_router(model, &spec->ffn);
-    if (!latent_read(model, layer, &spec->attention, err) ||
+    if (!latent_read_spec(model, layer, &spec->attention, err) ||
         !read_sharpening(model, &sharpening, err))
         return false;
     spec->attention.score_scale *= (float)(sharpening * sharpening);

@@ -39,7 +39,7 @@ static bool read_mixer(const struct model *model, uint32_t layer, struct layer_s
         return false;
     if (!attends && !is_nextn)
         return read_delta_net(model, layer, &spec->delta, err);
-    if (!latent_read(model, layer, &spec->attention, err) ||
+    if (!latent_read_spec(model, layer, &spec->attention, err) ||
         !model_get_count(model, either(model, POOL, OLDER_POOL), MAX_RATIO, &ratio, err) ||
         !indexer_read(model, layer, ratio, false, &spec->attention, err) ||
         !model_get_layer_flag(model, INDEXING_LAYERS, layer, &indexes, err))
