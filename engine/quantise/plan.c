@@ -10,6 +10,7 @@
 #include "kernels/numbers.h"
 
 #define EMBEDDING "token_embd.weight"
+#define LAYER_EMBEDDING "per_layer_token_embd.weight"
 #define OUTPUT "output.weight"
 
 /* Norms, routers, and the small tables of architectures that llama.cpp reads only as floats. */
@@ -28,6 +29,16 @@ static const char *const unquantised_names[] = {
     "*time_mix_decay_w[12].weight",
     "*time_mix_first.weight",
     "*time_mix_lerp_fused.weight",
+    "*ffn_gate_tid2eid.weight",
+    /* These are tiny, and an error in one changes a choice, or all that follows it. */
+    "*ple_conv1d.weight",
+    "*_compressor_ape.weight",
+    "*indexer.proj.weight",
+    "*indexer.[qk]_proj.weight",
+    "*hc_*fn.weight",
+    "*.hc_attn_inject.weight",
+    "*.hc_ffn_inject.weight",
+    "cls.output.weight",
 };
 
 static const struct {
@@ -45,7 +56,7 @@ static const struct {
 struct planner {
     const struct quantise_job *job;
     struct matrix_traits model; /* what all its matrices have in common */
-    const char *output_name;    /* the embedding's, if they are tied */
+    bool is_tied;               /* its embeddings then count as the output */
     size_t n_fallbacks, n_changed, n_quantised, n_requantised, n_requantised_mxfp4;
 };
 
@@ -93,11 +104,15 @@ static bool is_quantisable(const struct gguf_tensor *tensor) {
            gguf_tensor_n_values(tensor) > tensor->dims[0];
 }
 
+static bool is_embedding(const struct gguf_tensor *tensor) {
+    return strcmp(tensor->name, EMBEDDING) == 0 || strcmp(tensor->name, LAYER_EMBEDDING) == 0;
+}
+
 static struct matrix_traits traits_of(const struct planner *planner,
                                       const struct gguf_tensor *tensor) {
     struct matrix_traits matrix = planner->model;
-    matrix.is_experts = tensor->dims[2] > 1;
-    if (strcmp(tensor->name, planner->output_name) == 0)
+    matrix.is_experts = tensor->dims[2] > 1 && !strstr(tensor->name, ".attn_");
+    if (planner->is_tied ? is_embedding(tensor) : strcmp(tensor->name, OUTPUT) == 0)
         matrix.role = ROLE_OUTPUT;
     for (size_t i = 0; i < COUNT_OF(roles); i++)
         if (fnmatch(roles[i].pattern, tensor->name, 0) == 0) {
@@ -113,7 +128,7 @@ static const struct format *wanted_format(const struct planner *planner,
     const bool is_output = strcmp(tensor->name, OUTPUT) == 0;
     if (!is_quantisable(tensor) || (is_output && job->leaves_output))
         return tensor->format;
-    if (job->embedding_format && strcmp(tensor->name, EMBEDDING) == 0)
+    if (job->embedding_format && is_embedding(tensor))
         return job->embedding_format;
     const struct matrix_traits matrix = traits_of(planner, tensor);
     const struct format *usual = format_get(job->mix->usual);
@@ -170,8 +185,7 @@ static void give_notices(const struct planner *planner, const struct observer *o
 bool quantise_plan_make(struct quantise_plan *plan, const struct quantise_job *job,
                         const struct gguf *file, const struct observer *observer,
                         struct error *err) {
-    struct planner planner = {job,
-                              .output_name = gguf_find_tensor(file, OUTPUT) ? OUTPUT : EMBEDDING};
+    struct planner planner = {.job = job, .is_tied = !gguf_find_tensor(file, OUTPUT)};
     const struct gguf_tensor *sources = gguf_tensors(file, &plan->n_tensors);
     if (plan->n_tensors == 0)
         return fail(err, "the file has no tensors");
