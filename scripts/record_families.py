@@ -19,14 +19,16 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import gguf
 import numpy as np
 import servers
 from checkpoints import VOCAB, Checkpoint, Json
 from family_cases import CASES, CONTEXT, PROMPT, RECORDS_FILE, RESULTS_FILE, ROWS
+from family_cases.encoders import DOCUMENTS, ENCODERS, QUERY, Encoder
 from family_cases.narrow import E4M3, widened
 from family_cases.parts import Case, as_modules_hold_them, is_for_images, trunk
 from oracle_library import Logits, Oracle, load_library
-from record_convert import convert, require, torch, transformers
+from record_convert import Embedder, convert, require, torch, transformers
 from record_oracle import REFERENCE, write_json
 from safetensors import safe_open
 from tooling import ToolError
@@ -141,6 +143,45 @@ def record(case: Case, args: argparse.Namespace, scratch: Path) -> tuple[Json, L
     return entry, np.stack([original, theirs])
 
 
+def encode(loaded: Any, tokenizer: Any, ids: list[int], types: list[int]) -> Logits:
+    """A text's mean state, or a pair's score."""
+    inputs = {"input_ids": torch.tensor([ids]), "token_type_ids": torch.tensor([types])}
+    with torch.no_grad():
+        if loaded.config.model_type == "qwen3":
+            answers = tokenizer.convert_tokens_to_ids(["yes", "no"])
+            result = loaded(inputs["input_ids"]).logits[0, -1, answers].softmax(0)[:1]
+        else:
+            output = loaded(**inputs)[0][0]
+            result = output.mean(0) if output.ndim == 2 else output
+    return np.asarray(result)
+
+
+def record_encoder(case: Encoder, args: argparse.Namespace, scratch: Path) -> tuple[Json, Logits]:
+    model = case.build()
+    folder = model.write(scratch / "published", case.dtype, shards=3)
+    path = convert(args.shoal, folder)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    kind = getattr(transformers, model.config.get("architectures", ["AutoModelForCausalLM"])[0])
+    loaded = kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+    template = gguf.GGUFReader(path).get_field("tokenizer.chat_template.rerank")
+    oracle = Embedder(load_library(args.library), path)
+    all_ids, results = [], []
+    for document in DOCUMENTS:
+        texts = [document] if model.others else [QUERY, document]
+        if template:
+            texts = [template.contents().format(query=QUERY, document=document)]
+        encoded = tokenizer(*texts, return_token_type_ids=True)
+        ids, types = encoded["input_ids"], encoded["token_type_ids"]
+        original = encode(loaded, tokenizer, ids, types)
+        theirs = oracle.vector(ids, len(original))
+        error = np.abs(theirs - encode(loaded, tokenizer, ids, [0] * len(ids))).max()
+        print(f"  {len(ids)} tokens, first value {original[0]:.3f}, llama.cpp's error {error:.1e}")
+        require(error <= case.llama_cpp_bound, "llama.cpp does not give transformers' results")
+        all_ids.append(ids)
+        results.append([original, theirs])
+    return {"sha256": digest(path), "ids": all_ids}, np.array(results).swapaxes(0, 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -148,9 +189,10 @@ def main() -> None:
     parser.add_argument("library", type=Path, help="libllama.so of build 9222")
     parser.add_argument("server", type=Path, help="a llama-server that knows the newer families")
     parser.add_argument("shoal", type=Path, help="the program that converts")
-    parser.add_argument("cases", nargs="*", metavar="case", help=", ".join(CASES))
+    known = [*CASES, *ENCODERS]
+    parser.add_argument("cases", nargs="*", metavar="case", help=", ".join(known))
     args = parser.parse_args()
-    if unknown := set(args.cases) - CASES.keys():
+    if unknown := set(args.cases) - set(known):
         parser.error(f"there is no case {unknown.pop()}")
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
@@ -161,11 +203,15 @@ def main() -> None:
     entries = json.loads(RECORDS_FILE.read_text()) if args.cases else {}
     results = dict(np.load(RESULTS_FILE)) if args.cases else {}
     failed = []
-    for name in args.cases or CASES:
+    for name in args.cases or known:
         print(name, flush=True)
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                entries[name], results[name] = record(CASES[name], args, Path(scratch))
+                entries[name], results[name] = (
+                    record(CASES[name], args, Path(scratch))
+                    if name in CASES
+                    else record_encoder(ENCODERS[name], args, Path(scratch))
+                )
         except (OSError, ToolError) as error:
             print(f"  {error}")
             failed.append(name)

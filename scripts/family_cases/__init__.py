@@ -12,7 +12,9 @@ MODULES = gemma4, deepseek2, glm4moe, minimax_m2, mistral3, qwen4exp, deepseek4,
 CASES = {name: case for module in MODULES for name, case in module.CASES.items()}
 
 RECORDS_FILE = FIXTURES / "families.json"
-RESULTS_FILE = FIXTURES / "families.npz"  # for each case: (transformers and llama.cpp, ROWS, vocab)
+# For each case, transformers' logits at ROWS and then llama.cpp's. For each of encoders.py, their
+# vector or score for each document.
+RESULTS_FILE = FIXTURES / "families.npz"
 
 # Each character is a token and none is added, so row r has the logits after PROMPT[: r + 1].
 PROMPT = (

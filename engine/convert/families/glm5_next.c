@@ -130,8 +130,7 @@ static void plan_pool(const struct scope *layer) {
     scope_transfer(&at, (struct transfer){.source = "gate",
                                           .target = "gate.weight",
                                           .n_rows = own->indexer.head_size,
-                                          .n_columns = at.config->width,
-                                          .precision = PRECISION_F32});
+                                          .n_columns = at.config->width});
     scope_transfer(&at, (struct transfer){.source = "ape",
                                           .target = "ape.weight",
                                           .n_rows = own->pool_size,

@@ -199,7 +199,7 @@ static void check_hashes(struct manifest *manifest, const struct ngrams *ngrams,
 static size_t plan_table_part(struct manifest *manifest, const char *part, size_t n_columns) {
     const struct tensor_name name = table_name(manifest, part);
     const struct safetensor *found = safetensors_find(manifest->weights, name.text);
-    if (!found)
+    if (!found || found->bytes == 0)
         return 0;
     manifest_share_scales(manifest, name.text,
                           table_name(manifest, "ngram_embedding.weight_scale").text);
