@@ -1,7 +1,7 @@
 /* An operation: one coarse step of a model's arithmetic, as plain data.
  *
  * It reads some values, some weights and perhaps a state, and makes one value. Each kind names the
- * places of its inputs and weights below, and has parameters of its own. A file in rules/ has its
+ * places of its inputs and weights below, and has parameters of its own. A file rules_*.c has its
  * row: the rule for its shapes, its cost, and what a back end must support in order to run it.
  * An optional input that is left out is 0. */
 #pragma once

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "engine/graph/rules/rules.h"
+#include "engine/graph/rules.h"
 #include "kernels/numbers.h"
 
 static_assert(FEATURE_COUNT < 64, "each feature has a bit");

@@ -1,5 +1,5 @@
 /* The rules of the operations with recurrent state. */
-#include "engine/graph/rules/rules.h"
+#include "engine/graph/rules.h"
 #include "kernels/delta.h"
 
 static bool check_convolve(const struct operands *o, struct error *err) {

@@ -1,7 +1,7 @@
 /* The rules of products with weights, and of the routers that choose among them. */
 #include <inttypes.h>
 
-#include "engine/graph/rules/rules.h"
+#include "engine/graph/rules.h"
 #include "kernels/activation.h"
 #include "kernels/numbers.h"
 

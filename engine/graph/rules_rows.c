@@ -1,5 +1,5 @@
 /* The rules of the operations that make each row by itself, without a matrix. */
-#include "engine/graph/rules/rules.h"
+#include "engine/graph/rules.h"
 
 static bool check_norm(const struct operands *o, struct error *err) {
     const struct weight_shape *weight = o->weights[0];

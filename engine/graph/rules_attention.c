@@ -1,5 +1,5 @@
 /* The rules of attention, and of the caches that it reads. */
-#include "engine/graph/rules/rules.h"
+#include "engine/graph/rules.h"
 
 /* The state of the operation that made an input; NULL if that is of another kind. */
 static const struct state_shape *cache_of(const struct operands *o, size_t place,
