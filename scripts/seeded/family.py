@@ -43,7 +43,7 @@ class Family(ABC):
     nextn: bool = False  # a layer for drafting follows the others
     # Random layers add much the same vector to every token, which would send all tokens to the
     # same few experts. Beside an embedding this large, that vector hardly counts.
-    embedding_rms: float = 4.0
+    embedding_rms: float = 32.0
 
     @property
     def blocks(self) -> int:
