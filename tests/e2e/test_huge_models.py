@@ -7,6 +7,7 @@ from pathlib import Path
 
 import make_model
 import numpy as np
+import pytest
 from faults import cable_to
 from logits import answer, assert_identical
 from make_model import Tensor, Type
@@ -16,6 +17,10 @@ from programs import shoal
 from workers import DEADLINE_S, Worker, origins, rpc_list, wait_until, workers
 
 SMALL = ("-t", 1, "-c", 64, "-ub", 8)
+
+
+def bytes_read(process):
+    return int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
 
 
 def test_more_parts_than_the_usual_limit_of_open_files(tmp_path):
@@ -64,8 +69,33 @@ def test_a_tall_tensors_hashes_are_kept_apart_and_serve_any_split(tmp_path):
         prefix = ("env", f"XDG_CACHE_HOME={tmp_path}")
         with running("-m", path, *whole[-2:], n_tokens=ENDLESS, prefix=prefix) as master:
             master.wait_for_text()
-            n_read = int(Path(f"/proc/{master.process.pid}/io").read_text().split()[1])
+            n_read = bytes_read(master.process)
     assert n_read < path.stat().st_size / 4
+
+
+@pytest.mark.parametrize(
+    ("shape", "changes", "name"),
+    [
+        ("tiny-qwen4exp", {"ngram_rows": 20_000_000}, "per_layer_token_embd"),
+        ("tiny-gemma4e", {"vocab": 16384, "layer_input": 2048}, "per_layer_token_embd"),
+        ("tiny-deepseek4", {"vocab": 16384, "experts": 32, "used_experts": 32}, "tid2eid"),
+    ],
+)
+def test_a_lookup_table_is_neither_hashed_nor_sent_nor_loaded(tmp_path, shape, changes, name):
+    model = make_model.design(shape, "q4_0", **changes)
+    [path] = make_model.write(model, tmp_path / "m.gguf", sparse=True)
+    tables = sum(tensor.n_bytes for key, tensor in model.tensors.items() if name in key)
+    rest = sum(tensor.n_bytes for tensor in model.tensors.values()) - tables
+    memory = json.loads(shoal("inspect", path, "--json").stdout)["memory"]
+    assert (memory["table_bytes"], memory["total_bytes"]) == (tables, rest + memory["kv_bytes"])
+    seen = bytearray()
+    with Worker("-t", 1, "--no-cache") as node, cable_to(node, seen.extend) as cable:
+        with running("-m", path, "-c", 8192, "--rpc", cable.address, n_tokens=8000) as master:
+            master.wait_for_log("loaded in")
+            n_read = bytes_read(master.process)
+        assert origins(node).sent <= rest
+    assert b"ffn_" in seen and name.encode() not in seen
+    assert n_read < 2 * rest + tables / 2
 
 
 def test_integer_tensors_open_and_64_bit_values_are_exact():

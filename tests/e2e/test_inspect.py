@@ -92,7 +92,7 @@ def test_the_text_shows_metadata_tensors_and_memory():
         ({"metadata": {"general.architecture": "mamba"}}, "mamba"),
         ({"tensors": {"blk.0.attn_q.weight": Tensor((256, 256), Type.TQ1_0)}}, "IQ4_XS"),
         ({"tensors": {"blk.2.ffn_up.weight": None}}, "blk.2.ffn_up.weight"),
-        ({"metadata": {"tokenizer.ggml.model": "bert"}}, "bert"),
+        ({"metadata": {"tokenizer.ggml.model": "rwkv"}}, "rwkv"),
     ],
 )
 def test_a_model_that_cannot_run_is_listed_with_the_reason(changes, cause):

@@ -8,7 +8,6 @@ import pytest
 from checkpoints import checkpoint
 from mock_hub import REPOSITORY, answer
 from models import model_file, tiny_model
-from oracle_cases import rope_factors
 from programs import shoal
 from pulling import FILE, hub_fixture, pull  # noqa: F401
 from test_nextn import MTP, apart, twin
@@ -57,9 +56,12 @@ def test_a_model_of_240_gb_is_planned_from_its_headers(hub, tmp_path, leftovers)
     assert leftovers() == []
 
 
-def test_a_plan_needs_no_tensor_that_lies_beyond_the_header(hub, leftovers):
-    path = tiny_model(tensors={"rope_freqs.weight": rope_factors(64)})
-    hub.files[FILE] = path.read_bytes()
+@pytest.mark.parametrize("shape", ["gemma4e", "glm-dsa", "qwen4exp", "deepseek4", "glm5-next"])
+def test_a_plan_needs_no_tensor_that_lies_beyond_the_header(hub, tmp_path, shape, leftovers):
+    model = make_model.design(f"tiny-{shape}", "q4_k_m")
+    model.tensors = dict(sorted(model.tensors.items(), key=lambda item: -item[1].n_bytes))
+    [path] = make_model.write(model, tmp_path / FILE, sparse=True)
+    hub.files[FILE] = mapped(path)
     assert shares("-hf", REPOSITORY) == shares("-m", path)
     assert hub.sent_bytes == MIB < len(hub.files[FILE])
     assert leftovers() == []

@@ -4,6 +4,7 @@
 #include "engine/arch/load.h"
 #include "engine/arch/subgraph.h"
 #include "engine/graph/layout.h"
+#include "engine/model/spec.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
@@ -54,6 +55,8 @@ static void count_weights(struct summary *summary, const struct model *model) {
         summary->formats[format_id(format)].n_tensors++;
         summary->formats[format_id(format)].bytes += tensors[i].bytes;
         summary->weight_bytes += tensors[i].bytes;
+        if (model && patterns_match(model->architecture->tables, tensors[i].name))
+            summary->table_bytes += tensors[i].bytes;
     }
 }
 

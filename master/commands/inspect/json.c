@@ -65,9 +65,10 @@ static json_t *make_memory(const struct summary *summary) {
     const json_int_t cache = (json_int_t)summary->cache_bytes;
     if (!summary->shape)
         return json_pack("{sI}", "weight_bytes", weights);
-    return json_pack("{sI sI ss sI sI}", "weight_bytes", weights, "n_ctx",
-                     (json_int_t)summary->n_context, "kv_type", summary->cache_type, "kv_bytes",
-                     cache, "total_bytes", weights + cache);
+    return json_pack("{sI sI sI ss sI sI}", "weight_bytes", weights, "table_bytes",
+                     (json_int_t)summary->table_bytes, "n_ctx", (json_int_t)summary->n_context,
+                     "kv_type", summary->cache_type, "kv_bytes", cache, "total_bytes",
+                     (json_int_t)summary_total_bytes(summary));
 }
 
 bool summary_print_json(const struct summary *summary, struct error *err) {

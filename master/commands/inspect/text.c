@@ -90,10 +90,13 @@ static void print_memory(const struct summary *summary) {
     }
     if (!summary->shape)
         return;
+    if (summary->table_bytes)
+        printf("  lookup tables %10s  of those weights stay in the file, and take no memory\n",
+               units_size(summary->table_bytes).text);
     printf("  KV cache      %10s  for %" PRIu64 " tokens in %s\n",
            units_size(summary->cache_bytes).text, summary->n_context, summary->cache_type);
     printf("  total         %10s  over all nodes, besides each one's working buffers\n",
-           units_size(summary->weight_bytes + summary->cache_bytes).text);
+           units_size(summary_total_bytes(summary)).text);
 }
 
 void summary_print_text(const struct summary *summary) {
