@@ -56,7 +56,7 @@ struct kernels {
     void (*scale_nibble_columns)(const int8_t *pairs, size_t n_cols, const float *scales,
                                  float *low, float *high);
 
-    /* out = x / sqrt(mean(x^2) + epsilon) * weight */
+    /* out = x / sqrt(mean(x^2) + epsilon) * weight, which may be NULL. `out` may be `x`. */
     void (*norm)(const float *x, const float *weight, size_t n, float epsilon, float *out);
     void (*gate)(struct activation activation, const float *gate, const float *up, size_t n,
                  float *out);

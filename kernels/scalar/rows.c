@@ -10,7 +10,7 @@ static void norm(const float *x, const float *weight, size_t n, float epsilon, f
         squares[i % N_LANES] = fmaf(x[i], x[i], squares[i % N_LANES]);
     const float scale = norm_scale(lanes_sum(squares), n, epsilon);
     for (size_t i = 0; i < n; i++)
-        out[i] = x[i] * scale * weight[i];
+        out[i] = weight ? x[i] * scale * weight[i] : x[i] * scale;
 }
 
 static void gate(struct activation a, const float *gates, const float *up, size_t n, float *out) {

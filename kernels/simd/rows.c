@@ -29,7 +29,7 @@ static void norm(const float *x, const float *weight, size_t n, float epsilon, f
     }
     const float scale = norm_scale(sum_lanes(squares), n, epsilon);
     for (size_t i = 0; i < n; i++)
-        out[i] = x[i] * scale * weight[i];
+        out[i] = weight ? x[i] * scale * weight[i] : x[i] * scale;
 }
 
 INLINE floats gated(struct activation a, floats gates, floats up) {

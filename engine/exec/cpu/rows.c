@@ -13,21 +13,25 @@ static void norm_row(const struct rows_job *job, size_t row, const float *x, flo
                                         job->op->norm.epsilon, out + i);
 }
 
+/* The part of an optional vector that belongs to the run from that column on. */
+static const float *run_of(const struct cpu_weight *vector, size_t first) {
+    return vector ? (const float *)vector->data + first % vector->shape.n_cols : NULL;
+}
+
 static void group_norm_row(const struct rows_job *job, size_t row, const float *x, float *out) {
     (void)row;
     const size_t size = job->op->group_norm.size;
-    const struct cpu_weight *weight = job->binding->weights[0], *bias = job->binding->weights[1];
+    const bool is_centred = job->op->group_norm.is_centred;
     for (size_t first = 0; first < job->out.width; first += size, x += size, out += size) {
-        const float mean =
-            job->op->group_norm.is_centred ? lanes_dot(x, NULL, size) / (float)size : 0;
-        for (size_t i = 0; i < size; i++)
+        const float mean = is_centred ? lanes_dot(x, NULL, size) / (float)size : 0;
+        for (size_t i = 0; is_centred && i < size; i++)
             out[i] = x[i] - mean;
-        const float scale =
-            norm_scale(lanes_dot(out, out, size), size, job->op->group_norm.epsilon);
-        const float *factors = weight ? (float *)weight->data + first % weight->shape.n_cols : NULL;
-        const float *terms = bias ? (float *)bias->data + first % bias->shape.n_cols : NULL;
-        for (size_t i = 0; i < size; i++)
-            out[i] = out[i] * scale * (factors ? factors[i] : 1) + (terms ? terms[i] : 0);
+        job->program->cpu->kernels.norm(is_centred ? out : x,
+                                        run_of(job->binding->weights[0], first), size,
+                                        job->op->group_norm.epsilon, out);
+        const float *bias = run_of(job->binding->weights[1], first);
+        for (size_t i = 0; bias && i < size; i++)
+            out[i] += bias[i];
     }
 }
 
