@@ -7,12 +7,15 @@ import functools
 
 import numpy as np
 import pytest
+from convert_cases import FLOAT_BOUND
 from families import EXACT, FAMILIES, error_of, family_file, logits_at, references
 from family_cases import CASES, CONTEXT, PROMPT, ROWS
 from logits import answer, assert_identical
+from programs import shoal
 from workers import rpc_list, workers
 
 N_TOKENS = 6
+NOT_IN_FLOATS = ("deepseek4-fp4",)
 START = PROMPT[:253]  # the answer crosses position 256, where a page, a span and a block end
 
 
@@ -22,7 +25,7 @@ def cluster():
         yield started
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_IN_FLOATS])
 def test_logits_agree_with_transformers_and_llama_cpp(name):
     case, rows = CASES[name], [*ROWS[:4], ROWS[-1]]
     ours = np.stack([logits_at(family_file(name), "-t", 1, row=row) for row in rows])
@@ -32,6 +35,19 @@ def test_logits_agree_with_transformers_and_llama_cpp(name):
     assert errors[0] <= case.bound
     if case.llama_cpp and case.llama_cpp_bound:
         assert errors[1] <= case.bound + case.llama_cpp_bound
+
+
+def test_so_do_they_with_fp4_experts(tmp_path):
+    """Their inputs are rounded to 8 bits, which can turn a router's close choice. So one row may
+    differ, but none may once the same weights are floats."""
+    name, floats = "deepseek4-fp4", tmp_path / "floats.gguf"
+    shoal("quantize", family_file(name), floats, "F32")
+    rounded, exact = (
+        sorted(np.abs(logits_at(path, row=row) - references(name, row)[0]).max() for row in ROWS)
+        for path in (family_file(name), floats)
+    )
+    assert rounded[-2] <= CASES[name].bound
+    assert exact[-1] <= FLOAT_BOUND
 
 
 @pytest.mark.parametrize("name", FAMILIES)
