@@ -25,6 +25,7 @@ class Row:
     shape: str
     mix: str
     depth: int = 0
+    has_peers: bool = True  # that run its architecture
 
     @property
     def name(self) -> str:
@@ -57,6 +58,11 @@ ROWS = (
     Row("llama3.1-8b-eighth", "iq3_xxs"),
     Row("qwen3-30b-a3b-16l", "q4_k_m"),
     Row("qwen3.5-35b-a3b-12l", "q4_k_m"),
+    Row("gemma4-26b-a4b-12l", "q4_k_m"),
+    Row("qwen3.8-flash-next-12l-128e", "q4_k_m", has_peers=False),
+    Row("deepseek-v4-flash-8l-40e", "q4_k_m"),
+    Row("glm-5.3-flash-8l-48e", "q4_k_m", has_peers=False),
+    Row("deepseek-v3-6l-32e", "q4_k_m", depth=4096),
     Row("qwen2.5-1.5b", "q4_k_m", depth=4096),
     Row("qwen3.5-35b-a3b-12l", "q4_k_m", depth=4096),
 )

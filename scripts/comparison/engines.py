@@ -9,7 +9,7 @@ from tooling import ToolError, run_program
 
 from .cells import Row, Test
 
-INDIRECT_ATTEMPTS = 3  # a drift in the machine's speed can outweigh a difference of two times
+SWEEP_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -78,39 +78,31 @@ class Engine:
         timings = self.timings(run, *run.test_flags, "-d", str(run.row.depth), *warm_up)
         return {test: timings.speed(test) for test in run.tests}
 
-    def is_indirect(self, row: Row, test: Test) -> bool:
-        """Whether the speed comes from the difference of two long times, and so is noisy."""
-        return False
-
 
 class IkEngine(Engine):
-    """ik_llama.cpp's llama-bench, which has no -d."""
+    """ik_llama.cpp's llama-bench. It has no -d, so its llama-sweep-bench serves at a depth."""
 
     def measure(self, run: Run) -> dict[Test, float]:
+        if run.row.depth:
+            return self.sweep(run)
         # Its warm-up is one token, for which it runs every expert. Without one it takes the first
         # generated token for the warm-up, and generates from a mixture many times more slowly.
-        warm_up = ["-w", "1"]
-        depth = run.row.depth
-        if not depth:
-            timings = self.timings(run, *run.test_flags, *warm_up)
-            return {test: timings.speed(test) for test in run.tests}
-        n_prompt, n_generated = run.n_tokens(is_prompt=True), run.n_tokens(is_prompt=False)
-        prompts = f"{depth},{depth + n_prompt}" if n_prompt else "0"
-        generation = ["-gp", f"{depth},{n_generated}"] if n_generated else []
-        for _ in range(INDIRECT_ATTEMPTS):
-            timings = self.timings(run, "-p", prompts, "-n", "0", *generation, *warm_up)
-            seconds = {test: self.seconds_at_depth(timings, depth, test) for test in run.tests}
-            if min(seconds.values()) > 0:
-                return {test: test.n_tokens / seconds[test] for test in run.tests}
-        raise ToolError(f"{self.name} took no longer for a longer prompt; is the machine busy?")
+        timings = self.timings(run, *run.test_flags, "-w", "1")
+        return {test: timings.speed(test) for test in run.tests}
 
-    def seconds_at_depth(self, timings: Timings, depth: int, test: Test) -> float:
-        if not test.is_prompt:
-            return timings.seconds(depth, test.n_tokens)
-        return timings.seconds(depth + test.n_tokens, 0) - timings.seconds(depth, 0)
-
-    def is_indirect(self, row: Row, test: Test) -> bool:
-        return bool(row.depth) and test.is_prompt
+    def sweep(self, run: Run) -> dict[Test, float]:
+        """It goes through the context a batch at a time, and times the first and the last."""
+        depth, n_batch = run.row.depth, run.n_tokens(is_prompt=True) or SWEEP_TOKENS
+        program = self.program.with_name("llama-sweep-bench")
+        flags = ["-m", run.model, "-t", run.n_threads, "-ngl", 0, "-c", depth + n_batch]
+        flags += ["-ub", n_batch, "-n", run.n_tokens(is_prompt=False) or 1]
+        flags += ["--sweep-stride", depth // n_batch, "--output-format", "jsonl"]
+        flags += self.arguments[:1]  # its -rtr takes no value
+        log = run_program([program, *map(str, flags)]).stderr
+        for line in log.splitlines():
+            if line.startswith("{") and (record := json.loads(line)).get("n_kv") == depth:
+                return {t: record["speed_pp" if t.is_prompt else "speed_tg"] for t in run.tests}
+        raise ToolError(f"{program} gave no speed at depth {depth}, but: {log[-300:]!r}")
 
 
 def find_engines(shoal: Path, llama: Path | None, ik: Path | None) -> list[Engine]:

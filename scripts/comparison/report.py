@@ -29,7 +29,9 @@ def cell_line(comparison: Comparison, row: Row, test: Test, roofline: Roofline |
     line, contenders = [row.title, test.name], []
     for engine in comparison.engines:
         by_round = comparison.results.speeds(row, test, engine)
-        if comparison.n_rounds > 1 and comparison.is_far_behind(row, test, engine):
+        if not comparison.runs(row, engine):
+            line.append(NOTHING)
+        elif comparison.n_rounds > 1 and comparison.is_far_behind(row, test, engine):
             line.append(f"({by_round[1]:.1f})")
         else:
             contenders.append([by_round[n + 1] for n in range(comparison.n_rounds)])

@@ -5,10 +5,27 @@ from dataclasses import dataclass, replace
 
 import make_model
 from gguf import GGMLQuantizationType as Type
+from seeded.family import Family
+from seeded.llama_like import Shape
+from seeded.tensors import Tensor
 
+from .attention import layer_work
 from .cells import Row, Test
 
 CACHE_VALUE_BYTES = 2
+
+
+def used_tensors(shape: Shape | Family, mix: str) -> dict[str, Tensor]:
+    """A token uses only some experts, one row of a table, and no nextn layer."""
+    unused = ["per_layer_token_embd.", "_tid2eid.", f"blk.{shape.layers}."]
+    unused += [] if shape.tied else ["token_embd."]
+    return {
+        name: replace(tensor, dims=(shape.used_experts, *tensor.dims[1:]))
+        if "_exps." in name
+        else tensor
+        for name, tensor in make_model.model_tensors(shape, make_model.MIXES[mix])
+        if not any(part in name for part in unused)
+    }
 
 
 @dataclass(frozen=True)
@@ -36,22 +53,19 @@ class Roofline:
         """Tokens a second, if a prompt only multiplied and generation only read. Recurrent state
         is left out."""
         shape = make_model.SHAPES[row.shape]
-        tensors = dict(make_model.model_tensors(shape, make_model.MIXES[row.mix]))
-        for name, tensor in tensors.items():
-            if "_exps." in name:  # a token uses only some experts
-                tensors[name] = replace(tensor, dims=(shape.used_experts, *tensor.dims[1:]))
-        if not shape.tied:
-            del tensors["token_embd.weight"]  # a token reads only one row of it
-        # The keys and values that the average token attends to, for one head.
-        n_attending = sum(name.endswith(".attn_output.weight") for name in tensors)
-        n_values = 2 * n_attending * shape.head_size * (row.depth + (test.n_tokens + 1) / 2)
+        tensors = used_tensors(shape, row.mix)
+        length = row.depth + (test.n_tokens + 1) / 2  # for the average token
+        attention = [w for layer in range(shape.layers) for w in layer_work(shape, layer, length)]
         if not test.is_prompt:
-            cache_bytes = n_values * shape.kv_heads * CACHE_VALUE_BYTES
+            cache_bytes = sum(work.values for work in attention) * CACHE_VALUE_BYTES
             return self.bytes_per_s / (sum(t.n_bytes for t in tensors.values()) + cache_bytes)
         # Only a prompt's last token needs what follows the last layer's attention.
         last = f"blk.{shape.layers - 1}"
-        once = ("token_embd.", "output.", f"{last}.attn_output.", f"{last}.ffn_")
-        seconds = n_values * shape.heads / self.f32_macs_per_s
+        once = ("token_embd.", "output", f"{last}.attn_output", f"{last}.ffn_", f"{last}.hc_ffn")
+        seconds = sum(
+            work.macs / self.macs_per_s(Type.F16 if work.is_of_rows else Type.F32)
+            for work in attention
+        )
         for name, tensor in tensors.items():
             rate = self.macs_per_s(tensor.type)
             seconds += (

@@ -14,7 +14,6 @@ from .results import Results
 
 # A peer with less than this share of the best peer's speed in the first round is not run again.
 FAR_BEHIND = 0.75
-FAR_BEHIND_IF_INDIRECT = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,13 +24,14 @@ class Comparison:
     n_rounds: int
     results: Results
 
+    def runs(self, row: Row, engine: Engine) -> bool:
+        return row.has_peers or engine == self.engines[0]
+
     def is_far_behind(self, row: Row, test: Test, engine: Engine) -> bool:
         first = {peer: self.results.speeds(row, test, peer).get(1, 0) for peer in self.engines[1:]}
         if not first.get(engine):
             return False
-        best = max(first, key=first.__getitem__)
-        is_noisy = engine.is_indirect(row, test) or best.is_indirect(row, test)
-        return first[engine] < first[best] * (FAR_BEHIND_IF_INDIRECT if is_noisy else FAR_BEHIND)
+        return first[engine] < max(first.values()) * FAR_BEHIND
 
     def run_row(self, round_number: int, row: Row, model: Path) -> None:
         turn = (round_number - 1) % len(self.engines)
@@ -39,7 +39,8 @@ class Comparison:
             tests = [
                 test
                 for test in self.tests
-                if round_number not in self.results.speeds(row, test, engine)
+                if self.runs(row, engine)
+                and round_number not in self.results.speeds(row, test, engine)
                 and not self.is_far_behind(row, test, engine)
             ]
             if tests:

@@ -11,17 +11,24 @@ from pathlib import Path
 
 folder, engine = Path(sys.argv[1]), sys.argv[2]
 parser = argparse.ArgumentParser(allow_abbrev=False)
-for flag in ["-m", "-t", "-ngl", "-r", "-o", "-p", "-n"]:
+own = (
+    ["-c", "-ub", "--sweep-stride", "--output-format"] if engine == "sweep" else ["-r", "-o", "-p"]
+)
+for flag in ["-m", "-t", "-ngl", "-n", *own]:
     parser.add_argument(flag, required=True)
-for flag in ["-rtr", "-w", "-gp"] if engine == "ik" else ["-d"]:
-    parser.add_argument(flag)
-if engine != "ik":
+if engine == "sweep":
+    parser.add_argument("-rtr", action="store_const", const="1")
+elif engine == "ik":
+    parser.add_argument("-rtr")
+    parser.add_argument("-w")
+else:
+    parser.add_argument("-d")
     parser.add_argument("--no-warmup", action="store_true")
 if engine == "shoal":
     parser.add_argument("command", choices=["bench"])
     parser.add_argument("--rpc", choices=[""])
 call = vars(parser.parse_args(sys.argv[3:]))
-call["engine"] = engine + ("-rtr" if call.get("rtr") == "1" else "")
+call["engine"] = engine.replace("sweep", "ik") + ("-rtr" if call.get("rtr") == "1" else "")
 
 with (folder / "calls").open("a+") as calls:
     calls.seek(0)
@@ -35,18 +42,13 @@ def record(n_prompt, n_gen, seconds):
     return {"n_prompt": n_prompt, "n_gen": n_gen, "avg_ns": round(seconds * 1e9)}
 
 
-def prompt_seconds(n_tokens):
-    """The first 4096 tokens of a long prompt go twice as fast as what follows."""
-    return (n_tokens - 2048 * (n_tokens >= 4096)) / prompt_speed
-
-
-if prompt_speed < 0:  # a machine that sped up so much that the longer prompt took less time
-    print(json.dumps([record(4096, 0, 10), record(4608, 0, 9)]))
+if engine == "sweep":  # it is three times as fast at depth 0
+    for depth in range(0, int(call["c"]), int(call["ub"]) * int(call["sweep_stride"])):
+        gain = 1 if depth else 3
+        row = {"n_kv": depth, "speed_pp": gain * prompt_speed, "speed_tg": gain * generation_speed}
+        print(json.dumps(row), file=sys.stderr)
     sys.exit()
-records = [record(n, 0, prompt_seconds(n)) for n in map(int, call["p"].split(",")) if n]
+records = [record(n, 0, n / prompt_speed) for n in map(int, call["p"].split(",")) if n]
 if n_gen := int(call["n"]):
     records.append(record(0, n_gen, n_gen / generation_speed))
-if call.get("gp"):
-    depth, n_gen = map(int, call["gp"].split(","))
-    records.append(record(depth, n_gen, n_gen / generation_speed))
 print(json.dumps(records))

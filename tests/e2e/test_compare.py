@@ -12,7 +12,6 @@ from comparison.engines import Run, find_engines
 from comparison.roofline import Roofline
 from models import tiny_model
 from programs import BUILD, ROOT, SHOAL
-from tooling import ToolError
 
 SMALL, DEEP = "llama3.2-1b-q8_0", "qwen2.5-1.5b-q4_k_m-d4096"
 CEILINGS = Roofline(40e9, 1000e9, 250e9, "Some", "Other")
@@ -26,6 +25,7 @@ class Machine:
         stand_in = [sys.executable, "-S", str(ROOT / "tests/e2e/bench_stand_in.py"), str(folder)]
         for engine in ("shoal", "llama", "ik"):
             self.program(engine, f'exec {shlex.join(stand_in)} {engine} "$@"')
+        self.program("llama-sweep-bench", f'exec {shlex.join(stand_in)} sweep "$@"')
         self.program("roofline", f"echo '{json.dumps(vars(CEILINGS))}'")
         for row in cells.ROWS:
             (folder / f"{row.shape}-{row.mix}.gguf").touch()
@@ -106,9 +106,14 @@ def test_a_depth_is_not_timed(machine):
     assert (ours["d"], ours["no_warmup"]) == ("4096", True)
 
 
-@pytest.mark.parametrize("row", [SMALL, DEEP])
-def test_ik_has_its_warm_up_token_before_a_prompt_too(machine, row):
-    machine.compare(f"--ik ik --rows {row} --rounds 1")
+def test_a_model_that_the_peers_lack_is_run_alone(machine):
+    prompt, _ = table(machine.compare("--llama llama --ik ik --rows glm-5.3* --rounds 2"))
+    assert (prompt["Shoal"], prompt["llama.cpp"], prompt["ratio"]) == ("300.0", "-", "-")
+    assert [call["engine"] for call in machine.calls()] == ["shoal", "shoal"]
+
+
+def test_ik_has_its_warm_up_token_before_a_prompt_too(machine):
+    machine.compare(f"--ik ik --rows {SMALL} --rounds 1")
     assert [call["w"] for call in machine.calls()[1:]] == ["1", "1"]
 
 
@@ -124,6 +129,9 @@ def test_without_peers_every_row_has_its_share_of_the_roofline(machine):
     assert shares["llama3.2-1b q8_0", "tg128"] == "79%"
     assert shares["llama3.2-1b f16", "pp512"] == "57%"
     assert shares["llama3.2-1b q8_0", "pp512"] == "30%"
+    # A layer of DeepSeek-V3 multiplies a token by 187e6 weights for attention and 396e6 for its
+    # FFN, and 128 heads by 1,088 values at 4,352 positions, in 16 bits. The last layer drops 514e6.
+    assert shares["deepseek-v3-6l-32e q4_k_m at depth 4096", "pp512"] == "308%"
 
 
 def test_a_broken_off_run_resumes_from_its_log(machine):
@@ -175,16 +183,6 @@ def test_the_real_roofline_gives_every_ceiling():
     roofline = Roofline(**fields)
     assert all(roofline.speed(cells.ROWS[0], test) > 0 for test in cells.TESTS)
     assert roofline.int8_instructions.startswith("AVX")
-
-
-def test_a_prompt_at_depth_is_measured_again_if_drift_hid_it(tmp_path):
-    machine = Machine(tmp_path)
-    _, ik, repacking = find_engines(tmp_path / "shoal", None, tmp_path / "ik")
-    run = Run(tmp_path / "model", cells.ROWS[-1], cells.TESTS[:1], 2)
-    machine.set_speeds(ik=[(-1, 1), (200, 1)], rtr=[(-1, 1)])
-    assert ik.measure(run) == {cells.TESTS[0]: pytest.approx(200)}
-    with pytest.raises(ToolError, match="took no longer"):
-        repacking.measure(run)
 
 
 def test_the_server_benchmark_prints_every_measure():
