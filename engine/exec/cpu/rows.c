@@ -1,6 +1,5 @@
 #include "engine/exec/cpu/rows.h"
 
-#include "kernels/elementary.h"
 #include "kernels/lanes.h"
 #include "kernels/numbers.h"
 #include "kernels/top.h"
@@ -87,7 +86,10 @@ static void cap_row(const struct rows_job *job, size_t row, const float *x, floa
     (void)row;
     const float cap = job->op->cap.limit;
     for (size_t i = 0; i < job->out.width; i++)
-        out[i] = cap - 2 * cap / (elementary_exp(2 * x[i] / cap) + 1);
+        out[i] = 2 * x[i] / cap;
+    job->program->cpu->kernels.sum_exp(out, job->out.width, 0, 1, out);
+    for (size_t i = 0; i < job->out.width; i++)
+        out[i] = cap - 2 * cap / (out[i] + 1);
 }
 
 static void route_row(const struct rows_job *job, size_t row, const float *x, float *out) {
