@@ -3,7 +3,7 @@
 
 #include "engine/arch/blocks.h"
 
-extern const struct architecture deepseek2_architecture, deepseek4_architecture,
+extern const struct architecture bert_architecture, deepseek2_architecture, deepseek4_architecture,
     gemma3_architecture, gemma4_architecture, glm4moe_architecture, glm5_next_architecture,
     glm5next_architecture, glm_dsa_architecture, gpt_oss_architecture, minimax_m2_architecture,
     mistral3_architecture, qwen35_architecture, qwen35moe_architecture, qwen3next_architecture,
@@ -42,6 +42,7 @@ static const struct architecture *const architectures[] = {
     &glm5_next_architecture,
     &glm5next_architecture,
     &minimax_m2_architecture,
+    &bert_architecture,
     NULL,
 };
 

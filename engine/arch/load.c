@@ -112,6 +112,7 @@ static bool read_model(struct model *model, struct error *err) {
     if (!model->architecture)
         return false;
     model->info.architecture = model->architecture->name;
+    model->info.is_encoder = model_has_trait(model, IS_ENCODER);
     if (!count_tensors(model, err) || !model_read_settings(model, err) ||
         !model_check_keys(model, err) || !model_read_window(model, err) ||
         !model_read_rope(model, err))

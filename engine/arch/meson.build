@@ -7,6 +7,7 @@ core_sources += files(
     'lanes.c',
     'latent.c',
     'load.c',
+    'models/bert.c',
     'models/deepseek2.c',
     'models/deepseek4.c',
     'models/gemma3.c',

@@ -33,6 +33,8 @@ uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uin
                     .attention = {.scale = spec->score_scale,
                                   .window = spec->window,
                                   .audience = spec->lane ? AUDIENCE_SHARED : AUDIENCE_LATER}};
+    if (b->model->info.is_encoder)
+        op.attention.audience = AUDIENCE_ALL;
     const struct state_shape shape = {.kind = kind_of_pages(b, spec->window),
                                       .formats = b->cache,
                                       .n_heads = b->parts[AXIS_KV_HEADS].count,

@@ -98,7 +98,7 @@ static void build_outputs(struct builder *b, uint32_t x, bool picks) {
     }
     x = taps_streams ? finish(b, x) : x;
     segment->outputs[PORT_HIDDEN] = x;
-    segment->outputs[PORT_LOGITS] = build_logits(b, x);
+    segment->outputs[PORT_LOGITS] = b->model->info.is_encoder ? 0 : build_logits(b, x);
 }
 
 static void build_share(struct builder *b) {

@@ -31,6 +31,7 @@ static const struct rule rules[] = {
     ANY("attention.head_count_kv"),
     ANY("attention.key_length"),
     ANY("attention.value_length"),
+    ANY("attention.layer_norm_epsilon"), /* by encoders; the others read the next */
     ANY("attention.layer_norm_rms_epsilon"),
     ANY("attention.scale"),
     ANY("attention.sliding_window"),
@@ -55,7 +56,6 @@ static const struct rule rules[] = {
     ANY("rope.scaling.yarn_truncate"),
 
     /* Without effect on these architectures, or on text. */
-    ANY("attention.layer_norm_epsilon"),
     ANY("rope.dimension_sections"),
     ANY("rope.mrope_*"),
     ANY("rope.scaling.finetuned"),
@@ -110,14 +110,16 @@ static bool is_neutral(const struct rule *rule, const struct gguf_value *value) 
 }
 
 static bool check_activation(const struct model *model, struct error *err) {
-    static const char *const names[2][3] = {{"silu", "swish", "swiglu"},
-                                            {"gelu_pytorch_tanh", "gelu_new", "geglu"}};
+    static const char *const names[][3] = {
+        {"silu", "swish", "swiglu"}, {"gelu_pytorch_tanh", "gelu_new", "geglu"}, {"gelu"}};
+    const char *const *own =
+        names[model->info.is_encoder ? 2 : model->architecture->activation == ACTIVATION_GELU];
     const struct model_key key = model_key(model, "hidden_activation");
     struct gguf_string name = {0};
     if (!gguf_get_string(model->file, key.text, &name, err))
         return false;
-    for (size_t i = 0; name.data && i < COUNT_OF(*names); i++)
-        if (gguf_string_is(name, names[model->architecture->activation == ACTIVATION_GELU][i]))
+    for (size_t i = 0; name.data && i < COUNT_OF(*names) && own[i]; i++)
+        if (gguf_string_is(name, own[i]))
             return true;
     return !name.data ||
            fail(err, "%s is not supported: \"%s\" is not the activation of a %s model", key.text,

@@ -1,4 +1,5 @@
 core_sources += files(
+    'classifier.c',
     'ffn.c',
     'keys.c',
     'model.c',

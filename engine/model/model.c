@@ -82,6 +82,14 @@ const struct gguf *model_nextn_gguf(const struct model *model) {
     return model->nextn_file;
 }
 
+bool model_check_predicts(const struct model *model, struct error *err) {
+    return !model->info.is_encoder ||
+           fail(err,
+                "a %s model is an encoder, which predicts no tokens; it only embeds or reranks "
+                "texts, with `shoal embed` or the server's /v1/embeddings and /v1/rerank",
+                model->info.architecture);
+}
+
 bool model_is_vision_tensor(const struct model *model, const struct gguf_tensor *tensor) {
     return model->architecture->traits & HAS_VISION_TENSORS &&
            (strncmp(tensor->name, "v.", 2) == 0 || strncmp(tensor->name, "mm.", 3) == 0);

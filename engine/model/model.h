@@ -34,6 +34,9 @@ struct model_info {
     uint32_t main_format;  /* the one that most of its bytes are in */
     bool is_quantised;
     bool is_recurrent; /* it has state in slots */
+    /* Every token sees the whole text, which must therefore go through one step. It gives final
+     * states, and no logits. */
+    bool is_encoder;
 };
 
 /* Whether a tensor split rounds its sums to 16 bits. Quantised products round far more coarsely. */
@@ -45,6 +48,9 @@ const struct model_info *model_info(const struct model *model);
 const struct gguf *model_gguf(const struct model *model);
 /* The file with the nextn head that it has been given (engine/arch/nextn.h), or NULL. */
 const struct gguf *model_nextn_gguf(const struct model *model);
+
+/* Refuses an encoder, for work that needs logits. */
+MUST_CHECK bool model_check_predicts(const struct model *model, struct error *err);
 
 /* Whether a tensor of its file is of an image encoder, and so is never loaded. */
 bool model_is_vision_tensor(const struct model *model, const struct gguf_tensor *tensor);

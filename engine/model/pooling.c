@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "engine/model/classifier.h"
 #include "engine/model/spec.h"
 
 bool pooling_of_model(const struct model *model, enum pooling *pooling, struct error *err) {
@@ -9,17 +10,24 @@ bool pooling_of_model(const struct model *model, enum pooling *pooling, struct e
     int64_t type = POOLING_NONE;
     if (!gguf_get_integer(model->file, key.text, &type, err))
         return false;
-    if (type < POOLING_NONE || type > POOLING_LAST)
+    if (type < POOLING_NONE || type > POOLING_RANK)
         return fail(err,
-                    "%s is %lld, which is not mean (1), first-token (2) or last-token (3) pooling",
+                    "%s is %lld, which is not mean (1), first-token (2), last-token (3) or rank "
+                    "(4) pooling",
                     key.text, (long long)type);
-    *pooling = (enum pooling)type;
+    *pooling = !type && model_has_classifier(model) ? POOLING_RANK : (enum pooling)type;
     return true;
 }
 
-struct pooled_tokens pooling_tokens(enum pooling pooling, size_t n_tokens) {
-    return (struct pooled_tokens){pooling == POOLING_FIRST ? 1 : n_tokens,
-                                  pooling == POOLING_MEAN ? n_tokens : 1};
+struct pooled_tokens pooling_tokens(const struct model *model, enum pooling pooling,
+                                    size_t n_tokens) {
+    if (pooling == POOLING_RANK)
+        pooling = model->info.is_encoder ? POOLING_FIRST : POOLING_LAST;
+    if (pooling != POOLING_FIRST)
+        return (struct pooled_tokens){.n_read = n_tokens,
+                                      .n_pooled = pooling == POOLING_MEAN ? n_tokens : 1};
+    const size_t n_read = model->info.is_encoder ? n_tokens : 1;
+    return (struct pooled_tokens){.n_read = n_read, .n_pooled = 1, .n_trailing = n_read - 1};
 }
 
 void pooling_normalise(float *vector, size_t size, int norm) {

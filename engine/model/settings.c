@@ -104,12 +104,14 @@ static bool ends_in_nextn(const struct model *model, uint32_t n_nextn) {
 
 bool model_read_settings(struct model *model, struct error *err) {
     struct model_info *info = &model->info;
+    const char *epsilon_key =
+        info->is_encoder ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon";
     double epsilon = -1, cap = 0, n_nextn = 0;
     if (!model_get_count(model, "block_count", MAX_LAYERS, &model->n_blocks, err) ||
         !model_get_number(model, "nextn_predict_layers", 0, model->n_blocks - 1, &n_nextn, err) ||
         !model_get_count(model, "embedding_length", MAX_WIDTH, &info->width, err) ||
         !model_get_count(model, "context_length", INT32_MAX, &info->trained_context, err) ||
-        !model_get_number(model, "attention.layer_norm_rms_epsilon", 0, 1, &epsilon, err) ||
+        !model_get_number(model, epsilon_key, 0, 1, &epsilon, err) ||
         !model_get_number(model, "final_logit_softcapping", 0, 1e9, &cap, err))
         return false;
     info->n_layers =

@@ -43,6 +43,7 @@ enum trait {
     HAS_FALSE_NEXTN = 1 << 19, /* some files declare a nextn block that they do not count */
     MAY_HAVE_HEAD_NORMS = 1 << 20,
     HAS_NAMED_EXPERTS = 1 << 21, /* a layer's input lane holds its experts' numbers */
+    IS_ENCODER = 1 << 30,        /* as model_info explains; its norms also take out the mean */
 };
 
 struct architecture {
@@ -143,6 +144,12 @@ struct ngram_spec {
     uint64_t multipliers[MAX_NGRAM_SIZE], sizes[MAX_NGRAM_HEADS], offsets[MAX_NGRAM_HEADS];
 };
 
+/* The tables whose rows an encoder adds to a token's embedding. */
+struct encoder_spec {
+    const struct gguf_tensor *positions, *types; /* the second is optional */
+    int64_t separator; /* the token after which a text is of the second type, or -1 */
+};
+
 /* 0 if the layer has nothing to cut along it. */
 uint32_t layer_axis_size(const struct layer_spec *layer, enum axis axis);
 
@@ -161,6 +168,7 @@ struct model {
     float temperature_slope; /* or 0 */
     struct stream_spec streams;
     struct ngram_spec ngrams;
+    struct encoder_spec encoder;
     uint32_t n_lanes;
     struct lane lanes[1 + MAX_LANES];
     uint32_t n_blocks; /* its layers, and the nextn layers that follow them in the file */

@@ -1,4 +1,4 @@
-/* shoal embed: a vector for each line of a text. */
+/* shoal embed: a vector for each line of a text, or a score for each query and document. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,7 @@ enum { N_SEQUENCES = 32, TEXTS_AT_ONCE = 256 };
 enum output_format { OUTPUT_TEXT, OUTPUT_RAW, OUTPUT_ARRAY, OUTPUT_JSON };
 
 struct options {
-    const char *text, *path, *separator;
+    const char *text, *path, *separator, *pair_separator;
     uint32_t pooling, format;
     const char *encoding;
     int32_t norm;
@@ -34,6 +34,8 @@ static const struct flag rows[] = {
      FLAG_TEXT(struct options, path)},
     {"--embd-separator", "TEXT", "what parts the texts (default: a line's end)",
      FLAG_TEXT(struct options, separator)},
+    {"--cls-separator", "TEXT", "what parts a query from its document, to rank (default: a tab)",
+     FLAG_TEXT(struct options, pair_separator)},
     {"--embd-output-format", "text|raw|array|json",
      "numbered lines, bare lines, a JSON array of arrays, or OpenAI's list",
      FLAG_CHOICE(struct options, format), .initial = "text"},
@@ -49,11 +51,13 @@ struct embedder {
     const struct options *options;
     struct input input;
     struct buffer text, separator; /* the first holds what is read but not yet tokenized */
+    struct buffer pair_separator;
     struct model_file file;
     struct tokenizer *tokenizer;
     struct buffer tokens, ends; /* of int32_t, and of size_t for each text */
     size_t longest;
     enum pooling pooling;
+    struct ranker ranker; /* with POOLING_RANK */
     struct runtime runtime;
 };
 
@@ -65,6 +69,8 @@ static bool check(const void *parsed, struct error *err) {
         return fail(err, "there is no text; give -p TEXT or -f FILE, or pipe it");
     if (options->separator && !*options->separator)
         return fail(err, "--embd-separator is empty");
+    if (options->pair_separator && !*options->pair_separator)
+        return fail(err, "--cls-separator is empty");
     return model_options_check(&options->model, &options->cluster, err);
 }
 
@@ -94,22 +100,50 @@ static bool open_text(struct embedder *embedder, struct error *err) {
     const char *separator = options->separator ? options->separator : "\n";
     if (!read_argument(separator, options->encoding, false, &embedder->separator, err))
         return fail_within(err, "--embd-separator");
+    if (!read_argument(options->pair_separator ? options->pair_separator : "\t", options->encoding,
+                       false, &embedder->pair_separator, err))
+        return fail_within(err, "--cls-separator");
     if (options->text &&
         !read_argument(options->text, options->encoding, true, &embedder->text, err))
         return fail_within(err, "-p");
     if (!options->text && (!input_open(&embedder->input, path, options->encoding, err) ||
                            !input_read_some(&embedder->input, &embedder->text, err)))
         return false;
-    if (embedder->text.failed || embedder->separator.failed)
+    if (embedder->text.failed || embedder->separator.failed || embedder->pair_separator.failed)
         return fail_no_memory(err);
     return trimmed_size(&embedder->text) > 0 || input_has_more(&embedder->input) ||
            fail(err, "the text is empty");
 }
 
+static bool open_model(struct embedder *embedder, struct error *err) {
+    const struct options *options = embedder->options;
+    struct model_file *file = &embedder->file;
+    return model_file_open(file, options->model.path, options->model.repository, err) &&
+           (embedder->tokenizer = tokenizer_new(file->gguf, err)) &&
+           pooling_flag_choose(options->pooling, file->model, &embedder->pooling, err) &&
+           (embedder->pooling != POOLING_RANK ||
+            pooling_flag_open_ranker(&embedder->ranker, file->model, embedder->tokenizer, err));
+}
+
+/* A line to rank that has no separator has been laid out by hand, and is taken as it is. */
+static bool encode(const struct embedder *embedder, const char *text, size_t size,
+                   struct buffer *ids, struct error *err) {
+    const struct buffer *separator = &embedder->pair_separator;
+    for (size_t at = 0; embedder->pooling == POOLING_RANK && at + separator->size <= size; at++) {
+        if (memcmp(text + at, buffer_text(separator), separator->size) != 0)
+            continue;
+        const size_t next = at + separator->size;
+        return pair_encode(&embedder->ranker.pairs, (struct gguf_string){.data = text, .size = at},
+                           (struct gguf_string){.data = text + next, .size = size - next}, ids,
+                           err);
+    }
+    return tokenizer_encode_prompt(embedder->tokenizer, text, size, ids, err);
+}
+
 static bool add_text(struct embedder *embedder, const char *text, size_t size, struct error *err) {
     struct buffer ids = {0};
     const bool ok =
-        tokenizer_encode_prompt(embedder->tokenizer, text, size, &ids, err) &&
+        encode(embedder, text, size, &ids, err) &&
         (ids.size > 0 || fail(err, "it is empty, and this model adds no token to it; remove it, or "
                                    "part the texts with another --embd-separator"));
     embedder->longest = max_size(embedder->longest, BUFFER_COUNT(&ids, int32_t));
@@ -166,9 +200,8 @@ static bool load_model(struct embedder *embedder, struct error *err) {
     const struct options *options = embedder->options;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
     settings.n_sequences = (uint32_t)min_size(BUFFER_COUNT(&embedder->ends, size_t), N_SEQUENCES);
-    if (!pooling_flag_choose(options->pooling, embedder->file.model, &embedder->pooling, &settings,
-                             err) ||
-        !runtime_plan(&embedder->runtime, embedder->file.model, &settings, err))
+    pooling_flag_apply(embedder->pooling, embedder->file.model, &settings);
+    if (!runtime_plan(&embedder->runtime, embedder->file.model, &settings, err))
         return false;
     if (!scheduler_check_length(embedder->file.model,
                                 cluster_longest_request(embedder->runtime.cluster),
@@ -179,11 +212,10 @@ static bool load_model(struct embedder *embedder, struct error *err) {
     return runtime_load(&embedder->runtime, err);
 }
 
-static void print_vector(const struct embedder *embedder, size_t index, float *vector) {
+static void print_vector(const struct embedder *embedder, size_t index, const float *vector,
+                         size_t width) {
     const enum output_format format = embedder->options->format;
-    const size_t width = model_info(embedder->file.model)->width;
     const bool is_json = format >= OUTPUT_ARRAY;
-    pooling_normalise(vector, width, embedder->options->norm);
     if (format == OUTPUT_TEXT)
         printf("embedding %zu: ", index);
     if (is_json)
@@ -200,6 +232,34 @@ static void print_vector(const struct embedder *embedder, size_t index, float *v
         puts(format == OUTPUT_JSON ? "]}" : "]");
 }
 
+static void print_scores(const struct classifier *classifier, size_t index, const float *scores) {
+    const size_t n_classes = classifier_n_classes(classifier);
+    for (size_t i = 0; i < n_classes; i++) {
+        const struct gguf_string label = classifier_label(classifier, i);
+        printf("rerank score %zu: %8.3f", index, scores[i]);
+        if (n_classes > 1 && label.size)
+            printf(" [%s]", gguf_quote(label).text);
+        putchar('\n');
+    }
+}
+
+/* Scores are never normalised. */
+static bool print_result(const struct embedder *embedder, size_t index, float *vector,
+                         struct error *err) {
+    const struct classifier *classifier = embedder->ranker.classifier;
+    const size_t width = model_info(embedder->file.model)->width;
+    if (!classifier)
+        pooling_normalise(vector, width, embedder->options->norm);
+    else if (!classifier_apply(classifier, vector, err))
+        return false;
+    if (classifier && embedder->options->format == OUTPUT_TEXT)
+        print_scores(classifier, index, vector);
+    else
+        print_vector(embedder, index, vector,
+                     classifier ? classifier_n_classes(classifier) : width);
+    return true;
+}
+
 static bool embed_some(struct embedder *embedder, size_t first, struct pooling_request *requests,
                        float *vectors, struct error *err) {
     const size_t *ends = BUFFER_ITEMS(&embedder->ends, size_t),
@@ -207,20 +267,18 @@ static bool embed_some(struct embedder *embedder, size_t first, struct pooling_r
     const size_t count = min_size(BUFFER_COUNT(&embedder->ends, size_t) - first, TEXTS_AT_ONCE);
     for (size_t i = 0; i < count; i++) {
         const size_t start = first + i ? ends[first + i - 1] : 0;
-        const struct pooled_tokens tokens =
-            pooling_tokens(embedder->pooling, ends[first + i] - start);
-        requests[i] = (struct pooling_request){
-            .request = {.prompt = BUFFER_ITEMS(&embedder->tokens, int32_t) + start,
-                        .n_prompt = tokens.n_read},
-            .vector = vectors + i * width,
-            .n_pooled = tokens.n_pooled};
+        const struct request text = {.prompt = BUFFER_ITEMS(&embedder->tokens, int32_t) + start,
+                                     .n_prompt = ends[first + i] - start};
+        requests[i] =
+            pooling_request_for(embedder->file.model, embedder->pooling, text, vectors + i * width);
         if (!pooling_add(embedder->runtime.scheduler, &requests[i], err))
             return false;
     }
     if (!runtime_finish_requests(embedder->runtime.scheduler, err))
         return false;
     for (size_t i = 0; i < count; i++)
-        print_vector(embedder, first + i, vectors + i * width);
+        if (!print_result(embedder, first + i, vectors + i * width, err))
+            return false;
     return true;
 }
 
@@ -240,17 +298,16 @@ static bool embed_all(struct embedder *embedder, struct error *err) {
 
 static bool run(const void *options, struct error *err) {
     struct embedder embedder = {.options = options};
-    const struct model_options *model = &embedder.options->model;
-    const bool ok = open_text(&embedder, err) &&
-                    model_file_open(&embedder.file, model->path, model->repository, err) &&
-                    (embedder.tokenizer = tokenizer_new(embedder.file.gguf, err)) &&
+    const bool ok = open_text(&embedder, err) && open_model(&embedder, err) &&
                     tokenize(&embedder, err) && load_model(&embedder, err) &&
                     embed_all(&embedder, err);
     runtime_stop(&embedder.runtime);
+    classifier_free(embedder.ranker.classifier);
     tokenizer_free(embedder.tokenizer);
     model_file_close(&embedder.file);
     input_close(&embedder.input);
     buffer_free(&embedder.separator);
+    buffer_free(&embedder.pair_separator);
     buffer_free(&embedder.text);
     buffer_free(&embedder.tokens);
     buffer_free(&embedder.ends);
@@ -259,9 +316,10 @@ static bool run(const void *options, struct error *err) {
 
 const struct command embed_command = {
     .name = "embed",
-    .summary = "turn texts into vectors",
+    .summary = "turn texts into vectors, or rerank them",
     .usage = {"shoal embed", "(-m FILE | -hf REPO) [-p TEXT | -f FILE] [options]",
-              "Prints an embedding for each line of -p, -f or piped input.",
+              "Prints an embedding for each line of -p, -f or piped input. With a reranker, each "
+              "line is a query and a document, and gets a score.",
               (const struct flag_group[]){
                   {"Texts and vectors", rows, 0},
                   {NULL, encoding_flags, offsetof(struct options, encoding)},
@@ -270,7 +328,8 @@ const struct command embed_command = {
                   {"Cluster", cluster_flags, offsetof(struct options, cluster)},
                   {0}},
               "shoal embed -m model.gguf -p \"A shoal of fish\"\n"
-              "shoal embed -m model.gguf -f lines.txt --pooling mean --embd-output-format json"},
+              "shoal embed -m model.gguf -f lines.txt --pooling mean --embd-output-format json\n"
+              "shoal embed -m reranker.gguf -p \"What is a shoal?\\tA group of fish\""},
     .options_size = sizeof(struct options),
     .check = check,
     .run = run,

@@ -70,7 +70,8 @@ static bool read_text(const struct options *options, struct buffer *text, struct
 
 static bool open_model(struct evaluation *evaluation, struct error *err) {
     const struct model_options *model = &evaluation->options->model;
-    if (!model_file_open(&evaluation->file, model->path, model->repository, err))
+    if (!model_file_open(&evaluation->file, model->path, model->repository, err) ||
+        !model_check_predicts(evaluation->file.model, err))
         return false;
     evaluation->tokenizer = tokenizer_new(evaluation->file.gguf, err);
     return evaluation->tokenizer || fail_within(err, "%s", gguf_path(evaluation->file.gguf));

@@ -85,6 +85,10 @@ static void append_rate(const char *what, int count, struct rate rate, struct bu
     buffer_append_text(out, "\n");
 }
 
+static bool generates(const struct cluster *cluster) {
+    return !model_info(cluster_model(cluster))->is_encoder;
+}
+
 static bool print_text(const struct runtime *runtime, struct error *err) {
     const struct cluster *cluster = runtime->cluster;
     const struct forecast *forecast = cluster_forecast(cluster);
@@ -102,8 +106,11 @@ static bool print_text(const struct runtime *runtime, struct error *err) {
     drafts_describe(&runtime->drafts, cluster, &out);
     buffer_append_text(&out, "\npredicted\n");
     append_rate("tokens of prompt", USUAL_PROMPT, forecast->prediction.prompt, &out);
-    append_rate("generated tokens", USUAL_ANSWER, forecast->prediction.answer, &out);
-    append_rate("sequences at once, in all", USUAL_SEQUENCES, forecast->prediction.sequences, &out);
+    if (generates(cluster)) {
+        append_rate("generated tokens", USUAL_ANSWER, forecast->prediction.answer, &out);
+        append_rate("sequences at once, in all", USUAL_SEQUENCES, forecast->prediction.sequences,
+                    &out);
+    }
     if (*forecast->advice.message)
         buffer_printf(&out, "\n%s\n", forecast->advice.message);
     fputs(buffer_text(&out), stdout);
@@ -176,16 +183,17 @@ static bool print_json(const struct runtime *runtime, struct error *err) {
         nodes = json_build_append(nodes, make_node(cluster, &candidates[i]));
     const uint32_t n_slots = cluster_limits(cluster)->n_slots;
     return json_output_print(
-        json_pack("{ss si si so so so sI s{so so so} so}", "split_mode",
-                  split_mode_name(forecast->mode), "n_ctx", (int)cluster_context(cluster),
-                  "n_parallel", (int)max_size(serving_planned_parallel(cluster), 1),
-                  "n_recurrent_slots", n_slots ? json_integer(n_slots) : json_null(), "nodes",
-                  nodes, "draft", make_draft(runtime->drafts.cluster), "nextn_bytes",
-                  (json_int_t)cluster_nextn_bytes(cluster), "predicted", "pp512",
-                  make_rate(forecast->prediction.prompt), "tg128",
-                  make_rate(forecast->prediction.answer), "tg128x16",
-                  make_rate(forecast->prediction.sequences), "advice",
-                  json_build_text(*forecast->advice.message ? forecast->advice.message : NULL)),
+        json_pack(
+            "{ss si si so so so sI s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
+            "n_ctx", (int)cluster_context(cluster), "n_parallel",
+            (int)max_size(serving_planned_parallel(cluster), 1), "n_recurrent_slots",
+            n_slots ? json_integer(n_slots) : json_null(), "nodes", nodes, "draft",
+            make_draft(runtime->drafts.cluster), "nextn_bytes",
+            (json_int_t)cluster_nextn_bytes(cluster), "predicted", "pp512",
+            make_rate(forecast->prediction.prompt), "tg128",
+            generates(cluster) ? make_rate(forecast->prediction.answer) : json_null(), "tg128x16",
+            generates(cluster) ? make_rate(forecast->prediction.sequences) : json_null(), "advice",
+            json_build_text(*forecast->advice.message ? forecast->advice.message : NULL)),
         err);
 }
 
@@ -204,8 +212,9 @@ static bool run(const void *parsed, struct error *err) {
     enum pooling pooling;
     const bool ok =
         is_open &&
-        (options->purpose == FOR_RUN ||
-         serving_options_apply(&options->serving, file.model, &pooling, &settings, err)) &&
+        (options->purpose == FOR_RUN
+             ? model_check_predicts(file.model, err)
+             : serving_options_apply(&options->serving, file.model, &pooling, &settings, err)) &&
         drafts_plan(&runtime.drafts, &options->drafts, file.model, &settings, err) &&
         runtime_plan(&runtime, file.model, &settings, err) &&
         (options->as_json ? print_json : print_text)(&runtime, err);

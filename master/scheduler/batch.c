@@ -15,6 +15,30 @@ static void add_output(struct batch *batch, const struct sequence *sequence, siz
     buffer_append(&batch->named_ids, needs.named_ids, needs.n_named_ids * sizeof *needs.named_ids);
 }
 
+static void add_rows(struct batch *batch, struct sequences *sequences, struct sequence *sequence,
+                     size_t end) {
+    for (size_t position = sequence->n_sent; position < end; position++) {
+        if (position >= request_next_output(sequence->request) &&
+            position < sequence_outputs_end(sequence))
+            add_output(batch, sequence, position);
+        BUFFER_PUSH(&batch->rows, struct step_row,
+                    .sequence = (uint16_t)sequence_id(sequences, sequence),
+                    .is_long = sequence->key.is_long, .position = (uint32_t)position);
+    }
+    sequences_commit(sequences, sequence, end);
+}
+
+void batch_add_whole(struct batch *batch, struct sequences *sequences, struct sequence *sequence,
+                     size_t max_rows) {
+    const size_t n_rows = batch_n_rows(batch) + sequence_length(sequence) - sequence->n_sent;
+    const size_t n_outputs = BUFFER_COUNT(&batch->outputs, struct step_output) +
+                             sequence_outputs_end(sequence) -
+                             request_next_output(sequence->request);
+    if (batch_n_rows(batch) == 0 || (n_rows <= min_size(max_rows, sequences->limits.n_rows) &&
+                                     n_outputs <= sequences->limits.n_outputs))
+        add_rows(batch, sequences, sequence, sequence_length(sequence));
+}
+
 void batch_add(struct batch *batch, struct sequences *sequences, struct sequence *sequence,
                size_t max_rows) {
     max_rows = min_size(max_rows, sequences->limits.n_rows);
@@ -26,14 +50,7 @@ void batch_add(struct batch *batch, struct sequences *sequences, struct sequence
     const size_t first_output = max_size(first, request_next_output(sequence->request));
     const size_t end = min_size(min_size(sequence_length(sequence), first_output + n_free_outputs),
                                 first + max_rows - batch_n_rows(batch));
-    for (size_t position = first; position < end; position++) {
-        if (position >= first_output)
-            add_output(batch, sequence, position);
-        BUFFER_PUSH(&batch->rows, struct step_row,
-                    .sequence = (uint16_t)sequence_id(sequences, sequence),
-                    .is_long = sequence->key.is_long, .position = (uint32_t)position);
-    }
-    sequences_commit(sequences, sequence, end);
+    add_rows(batch, sequences, sequence, end);
 }
 
 bool batch_step(const struct batch *batch, const struct sequences *sequences, struct step *step,

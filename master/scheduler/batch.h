@@ -19,6 +19,10 @@ static inline size_t batch_n_rows(const struct batch *batch) {
 void batch_add(struct batch *batch, struct sequences *sequences, struct sequence *sequence,
                size_t max_rows);
 
+/* Likewise, but all of them or none. An empty step takes them whatever `max_rows` is. */
+void batch_add_whole(struct batch *batch, struct sequences *sequences, struct sequence *sequence,
+                     size_t max_rows);
+
 /* The step borrows from both. */
 MUST_CHECK bool batch_step(const struct batch *batch, const struct sequences *sequences,
                            struct step *step, struct error *err);

@@ -16,6 +16,14 @@ static struct proposal take(struct request *request, const int32_t *tokens,
                                                                                    : FINISH_NONE};
 }
 
+struct pooling_request pooling_request_for(const struct model *model, enum pooling pooling,
+                                           struct request text, float *vector) {
+    const struct pooled_tokens tokens = pooling_tokens(model, pooling, text.n_prompt);
+    text.n_prompt = tokens.n_read;
+    text.n_trailing = tokens.n_trailing;
+    return (struct pooling_request){.request = text, .vector = vector, .n_pooled = tokens.n_pooled};
+}
+
 bool pooling_add(struct scheduler *scheduler, struct pooling_request *pooling, struct error *err) {
     static const struct driver driver = {.port = PORT_HIDDEN, .ask = ask, .take = take};
     return scheduler_add(scheduler, &pooling->request, &driver, pooling->n_pooled, err);

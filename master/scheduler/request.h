@@ -22,14 +22,16 @@ enum finish {
 struct request {
     const int32_t *prompt;
     size_t n_prompt;
+    size_t n_trailing;  /* for an encoder: tokens at the prompt's end that give no result */
     bool ignores_cache; /* it computes all of its prompt itself */
     size_t cache_owner; /* it shares a cache only with requests that have the same number */
 
     /* Set by its driver. */
     const struct driver *driver;
-    size_t first_output; /* the position of the first row with a result; all later ones have one */
-    size_t n_generated;  /* results that it has taken: tokens, scores or hidden states */
-    size_t draft_limit;  /* the most results that it can take, if it may have drafts; else 0 */
+    size_t
+        first_output; /* the position of the first row with a result; the next ones have one too */
+    size_t n_generated; /* results that it has taken: tokens, scores or hidden states */
+    size_t draft_limit; /* the most results that it can take, if it may have drafts; else 0 */
 
     /* Set by the scheduler. Times are from clock_seconds. */
     enum finish finish;

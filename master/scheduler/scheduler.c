@@ -79,9 +79,17 @@ bool scheduler_add(struct scheduler *scheduler, struct request *request,
         return false;
     if (!scheduler_check_tokens(scheduler, request->prompt, request->n_prompt, err))
         return false;
-    assert(n_outputs >= 1 && n_outputs <= request->n_prompt);
+    const struct sequences *sequences = &scheduler->sequences;
+    if (driver->port == PORT_LOGITS &&
+        !model_check_predicts(cluster_model(scheduler->cluster), err))
+        return false;
+    assert(n_outputs >= 1 && n_outputs + request->n_trailing <= request->n_prompt);
+    assert(sequences->model->is_encoder ? request->n_prompt <= sequences->limits.n_rows &&
+                                              n_outputs <= sequences->limits.n_outputs
+                                        : request->n_trailing == 0);
+    request->ignores_cache |= sequences->model->is_encoder;
     request->driver = driver;
-    request->first_output = request->n_prompt - n_outputs;
+    request->first_output = request->n_prompt - request->n_trailing - n_outputs;
     request->finish = FINISH_NONE;
     request->n_reused = request->n_generated = request->n_drafted = request->n_accepted = 0;
     request->first_token_at = request->finished_at = 0;
@@ -201,7 +209,7 @@ static bool start_step(struct scheduler *scheduler, uint64_t *serial, struct err
         struct sequence *sequence = sequence_of(scheduler, &step, i);
         if (!sequence->first_step)
             sequence->first_step = *serial;
-        if (position_of(&step, i) + 1 == sequence_length(sequence))
+        if (position_of(&step, i) + 1 == sequence_outputs_end(sequence))
             sequence->awaited_step = *serial;
     }
     if (*serial) {
@@ -223,7 +231,7 @@ static void take_output(struct scheduler *scheduler, struct sequence *sequence, 
     struct request *request = sequence->request;
     if (position != request_next_output(request))
         return;
-    if (position + 1 == sequence_length(sequence))
+    if (position + 1 == sequence_outputs_end(sequence))
         sequence->awaited_step = 0;
     const double now = clock_seconds();
     const struct proposal proposal =

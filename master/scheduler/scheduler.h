@@ -25,8 +25,8 @@ MUST_CHECK bool scheduler_check_length(const struct model *model, size_t n_conte
 MUST_CHECK bool scheduler_check_tokens(const struct scheduler *scheduler, const int32_t *tokens,
                                        size_t count, struct error *err);
 
-/* For drivers: queues a request, of whose prompt the last `n_outputs` rows give results. Refuses an
- * empty prompt, and one that is longer than the context. */
+/* For drivers: queues a request, of whose prompt the last `n_outputs` rows give results, not
+ * counting trailing ones. Refuses an empty prompt, and one that is longer than the context. */
 MUST_CHECK bool scheduler_add(struct scheduler *scheduler, struct request *request,
                               const struct driver *driver, size_t n_outputs, struct error *err);
 

@@ -113,6 +113,14 @@ static void fill_with_drafts(const struct selection *s, struct batch *batch, siz
             batch_add(batch, s->sequences, members[i], SIZE_MAX);
 }
 
+/* An encoder's texts cannot be cut. The oldest goes first, so that a long one is never passed over.
+ */
+static void fill_with_texts(const struct selection *s, struct batch *batch, size_t max_rows) {
+    for (size_t i = 0; i < n_running(s); i++)
+        if (is_eligible(batch, running(s, i), true))
+            batch_add_whole(batch, s->sequences, running(s, i), max_rows);
+}
+
 /* Rows go to those that are generating, so that nobody's prompt holds up their text. The oldest
  * prompts get the rest, but a shorter one may take half of that. */
 bool selection_fill(const struct selection *s, struct batch *batch, struct error *err) {
@@ -129,6 +137,10 @@ bool selection_fill(const struct selection *s, struct batch *batch, struct error
     if (s->room != ROOM_FREE && !oldest)
         return true;
     const struct quotas quotas = find_quotas(s);
+    if (s->sequences->model->is_encoder) {
+        fill_with_texts(s, batch, quotas.n_prompt);
+        return true;
+    }
     if (s->drafting && !has_prompts(s)) {
         fill_with_drafts(s, batch, quotas.n_generating);
         return true;

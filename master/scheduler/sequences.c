@@ -65,6 +65,8 @@ void sequences_clear(struct sequences *sequences) {
 /* Where one kind sends it, another may be unable to resume, so they are asked until they agree. */
 size_t sequences_resume_point(const struct sequences *sequences, const struct sequence *sequence,
                               size_t n_tokens) {
+    if (sequences->model->is_encoder)
+        return 0; /* its state is only of use within a step */
     size_t point = min_size(n_tokens, sequence->n_sent);
     do {
         n_tokens = point;

@@ -31,7 +31,7 @@ static inline bool cache_keys_match(struct cache_key a, struct cache_key b) {
 struct sequence {
     struct request *request; /* NULL while it only keeps a finished request's cache */
     uint64_t turn;           /* when its request started or, later, finished */
-    uint64_t awaited_step;   /* the serial of the step with its last token's result, or 0 */
+    uint64_t awaited_step;   /* the serial of the step with its last result, or 0 */
     uint64_t first_step;     /* the serial of the first step whose results still count, or 0 */
     bool is_ready;           /* it can have rows in the step being put together, and has none yet */
     struct cache_key key;
@@ -80,6 +80,11 @@ static inline size_t sequence_length(const struct sequence *sequence) {
 
 static inline size_t sequence_n_known(const struct sequence *sequence) {
     return sequence_length(sequence) - sequence->n_drafts;
+}
+
+/* Of a running sequence: the position after its last row with a result. */
+static inline size_t sequence_outputs_end(const struct sequence *sequence) {
+    return sequence_length(sequence) - sequence->request->n_trailing;
 }
 
 /* Of a running sequence. If not, it has only the next row of an answer to run. */

@@ -4,6 +4,7 @@ master_sources += files(
     'answer/completion.c',
     'answer/embeddings.c',
     'answer/native_shapes.c',
+    'answer/ranking.c',
     'answer/shapes.c',
     'answer/text_shapes.c',
     'call.c',

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "engine/grammar/lexicon.h"
-#include "engine/model/pooling.h"
 #include "engine/sampling/sampler.h"
 #include "engine/text/answer/form.h"
 #include "engine/text/chat/chat.h"
+#include "master/scheduler/pooling.h"
 
 struct served {
     /* The caller sets these, and owns what they point to. */
@@ -17,7 +17,8 @@ struct served {
     struct sampler_settings sampling;
     size_t max_tokens;
     uint32_t n_parallel;
-    enum pooling pooling; /* POOLING_NONE: no embeddings */
+    enum pooling pooling; /* POOLING_NONE: it neither embeds nor reranks */
+    struct ranker ranker; /* with POOLING_RANK */
     bool splits_thinking;
 
     struct lexicon lexicon;

@@ -9,6 +9,7 @@ engine_sources += files(
     'merge_list.c',
     'merger.c',
     'normalizer.c',
+    'pair.c',
     'pretokenizer.c',
     'roles.c',
     'sentencepiece.c',

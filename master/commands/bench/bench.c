@@ -10,6 +10,7 @@
 #include "master/commands/bench/report.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/model_file.h"
+#include "master/commands/shared/pooling_flag.h"
 #include "master/terminal/interrupt.h"
 
 enum side { LOCAL, RPC, N_SIDES };
@@ -44,6 +45,8 @@ static bool make_settings(const struct bench *bench, struct cluster_settings *se
             settings->n_context = (int32_t)n_context;
         settings->n_sequences = (uint32_t)max_size(settings->n_sequences, test.n_parallel);
     }
+    if (model_info(bench->file.model)->is_encoder)
+        pooling_flag_apply(POOLING_MEAN, bench->file.model, settings);
     return true;
 }
 
@@ -132,6 +135,11 @@ static bool report_test(struct bench *bench, const struct measurement *measureme
 
 /* A test that fails is reported too, with the samples that it has. */
 static bool run_test(struct bench *bench, const struct bench_test *test, struct error *err) {
+    if (model_info(bench->file.model)->is_encoder && (test->n_generated || test->depth)) {
+        terminal_notice("%s is left out, since an encoder only reads whole texts.",
+                        bench_test_name(test).text);
+        return true;
+    }
     struct measurement measurements[N_SIDES];
     for (enum side side = LOCAL; side < N_SIDES; side++)
         measurements[side] = (struct measurement){.runtime = &bench->runtimes[side], .test = *test};

@@ -5,11 +5,18 @@
 #include "engine/base/clock.h"
 #include "kernels/numbers.h"
 #include "master/scheduler/generation.h"
+#include "master/scheduler/pooling.h"
 
 /* One request for each sequence. */
 struct group {
     struct scheduler *scheduler;
-    struct generation_request *requests;
+    const struct model *model;
+    union task {
+        struct request request;
+        struct generation_request generation;
+        struct pooling_request pooling; /* for an encoder */
+    } * tasks;
+    float *vector; /* where all of an encoder's results go */
     int32_t *tokens;
     size_t count;
 };
@@ -39,14 +46,17 @@ static void make_tokens(int32_t *tokens, const struct bench_test *test, size_t s
 
 static bool group_prepare(struct group *group, struct measurement *measurement, struct error *err) {
     const struct bench_test *test = &measurement->test;
-    const size_t n_vocab = model_info(cluster_model(measurement->runtime->cluster))->n_vocab;
+    const struct model *model = cluster_model(measurement->runtime->cluster);
+    const size_t n_vocab = model_info(model)->n_vocab;
     const size_t run = measurement->n_runs++;
     *group = (struct group){
         .scheduler = measurement->runtime->scheduler,
-        .requests = calloc(test->n_parallel, sizeof *group->requests),
+        .model = model,
+        .tasks = calloc(test->n_parallel, sizeof *group->tasks),
+        .vector = calloc(model_info(model)->width, sizeof *group->vector),
         .tokens = calloc(test->n_parallel, n_given(test) * sizeof *group->tokens),
     };
-    if (!group->requests || !group->tokens)
+    if (!group->tasks || !group->vector || !group->tokens)
         return fail_no_memory(err);
     /* Filling the depth cuts an only sequence back to it, so that one can serve the next test. */
     const bool is_alone = cluster_limits(measurement->runtime->cluster)->n_sequences == 1;
@@ -56,28 +66,42 @@ static bool group_prepare(struct group *group, struct measurement *measurement, 
     for (; group->count < test->n_parallel; group->count++) {
         int32_t *tokens = group->tokens + group->count * n_given(test);
         make_tokens(tokens, test, group->count, run, n_vocab);
+        if (model_info(model)->is_encoder) {
+            const struct request text = {.prompt = tokens, .n_prompt = n_given(test)};
+            group->tasks[group->count].pooling =
+                pooling_request_for(model, POOLING_MEAN, text, group->vector);
+            continue;
+        }
         sampling.seed = (uint32_t)group->count;
         struct sampler *sampler = sampler_new(&sampling, n_vocab, err);
         if (!sampler)
             return false;
-        group->requests[group->count] =
+        group->tasks[group->count].generation =
             (struct generation_request){.request.prompt = tokens, .sampler = sampler};
     }
     return true;
 }
 
 static void group_free(struct group *group) {
-    for (size_t i = 0; i < group->count; i++)
-        sampler_free(group->requests[i].sampler);
-    free(group->requests);
+    for (size_t i = 0; i < group->count && !model_info(group->model)->is_encoder; i++)
+        sampler_free(group->tasks[i].generation.sampler);
+    free(group->tasks);
+    free(group->vector);
     free(group->tokens);
+}
+
+static bool start_task(const struct group *group, union task *task, size_t n_picks,
+                       struct error *err) {
+    if (model_info(group->model)->is_encoder)
+        return pooling_add(group->scheduler, &task->pooling, err);
+    task->generation.max_tokens = n_picks;
+    return generation_add(group->scheduler, &task->generation, err);
 }
 
 static bool group_run(struct group *group, size_t n_prompt, size_t n_picks, struct error *err) {
     for (size_t i = 0; i < group->count; i++) {
-        group->requests[i].request.n_prompt = n_prompt;
-        group->requests[i].max_tokens = n_picks;
-        if (!generation_add(group->scheduler, &group->requests[i], err))
+        group->tasks[i].request.n_prompt = n_prompt;
+        if (!start_task(group, &group->tasks[i], n_picks, err))
             return false;
     }
     return runtime_finish_requests(group->scheduler, err);
@@ -123,11 +147,12 @@ static void add_node_totals(struct measurement *measurement) {
 /* A time for other work than the test's name says would be a wrong figure. */
 static bool check_work(const struct group *group, const struct bench_test *test,
                        struct error *err) {
+    const size_t n_results = model_info(group->model)->is_encoder ? test->n_prompt : n_picks(test);
     for (size_t i = 0; i < group->count; i++) {
-        const struct request *request = &group->requests[i].request;
-        if (request->n_reused != test->depth || request->n_generated != n_picks(test))
+        const struct request *request = &group->tasks[i].request;
+        if (request->n_reused != test->depth || request->n_generated != n_results)
             return fail(err, "a sequence began after %zu tokens and picked %zu, not %u and %zu",
-                        request->n_reused, request->n_generated, test->depth, n_picks(test));
+                        request->n_reused, request->n_generated, test->depth, n_results);
     }
     return true;
 }
@@ -149,7 +174,7 @@ static bool time_group(struct group *group, struct measurement *measurement, str
     add_node_totals(measurement);
     for (size_t i = 0; i < group->count; i++)
         measurement->first_token_seconds +=
-            (group->requests[i].request.first_token_at - start) / (double)group->count;
+            (group->tasks[i].request.first_token_at - start) / (double)group->count;
     BUFFER_PUSH(&measurement->seconds, double, seconds);
     return !measurement->seconds.failed || fail_no_memory(err);
 }

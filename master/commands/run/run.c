@@ -48,7 +48,8 @@ static bool read_texts(struct run *run, struct error *err) {
 
 static bool open_model(struct run *run, struct error *err) {
     const struct run_options *options = run->options;
-    if (!model_file_open(&run->file, options->model.path, options->model.repository, err))
+    if (!model_file_open(&run->file, options->model.path, options->model.repository, err) ||
+        !model_check_predicts(run->file.model, err))
         return false;
     run->tokenizer = tokenizer_new(run->file.gguf, err);
     if (!run->tokenizer || !sampling_options_settings(&options->sampling, run->file.gguf,

@@ -127,6 +127,9 @@ static bool load_model(struct server *server, struct error *err) {
     settings.on_change.context = server->service;
     if (!serving_options_apply(&options->serving, server->file.model, &server->served.pooling,
                                &settings, err) ||
+        (server->served.pooling == POOLING_RANK &&
+         !pooling_flag_open_ranker(&server->served.ranker, server->file.model, server->tokenizer,
+                                   err)) ||
         !drafts_plan(&server->runtime.drafts, &options->drafts, server->file.model, &settings,
                      err) ||
         !runtime_plan(&server->runtime, server->file.model, &settings, err))
@@ -146,6 +149,7 @@ static void server_free(struct server *server) {
     http_stop(server->http);
     runtime_stop(&server->runtime);
     service_free(server->service);
+    classifier_free(server->served.ranker.classifier);
     served_clear(&server->served);
     json_decref(server->template_variables);
     chat_template_free(server->template);

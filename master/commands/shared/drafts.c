@@ -32,7 +32,8 @@ static bool plan_model(struct drafts *drafts, const struct draft_options *option
     drafts->file.model = model_new(drafts->file.gguf, err);
     if (!drafts->file.model)
         return false;
-    if (!second_model_check(drafts->file.model, target, err))
+    if (!model_check_predicts(drafts->file.model, err) ||
+        !second_model_check(drafts->file.model, target, err))
         return fail_within(err, "%s", gguf_path(drafts->file.gguf));
     struct cluster_settings own = {.remote.interrupted = interrupt_catch(),
                                    .cpu = settings->cpu,
@@ -84,6 +85,9 @@ static bool find_nextn(struct drafts *drafts, const struct draft_options *option
 
 bool drafts_plan(struct drafts *drafts, const struct draft_options *options, struct model *target,
                  struct cluster_settings *settings, struct error *err) {
+    if (model_info(target)->is_encoder)
+        return !draft_options_are_explicit(options) || options->types & DRAFT_NONE ||
+               model_check_predicts(target, err) || fail_within(err, "there is nothing to draft");
     drafts->settings =
         (struct draft_settings){.max_drafts = options->max_drafts,
                                 .allows_inexact = draft_options_are_explicit(options),

@@ -75,7 +75,7 @@ struct chat_template *model_file_template(const struct model_file *file,
                                           const char *encoding, struct error *err) {
     struct buffer text = {0};
     struct chat_template *template = NULL;
-    if (!path && !chat_file_has_template(file->gguf))
+    if (!path && !chat_file_has_template(file->gguf) && !model_info(file->model)->is_encoder)
         terminal_warning("this model has no chat template, so ChatML is used; "
                          "--chat-template-file gives another");
     if (!path || (input_read_text(path, encoding, &text, err) &&

@@ -17,6 +17,8 @@ const struct flag serving_flags[] = {
      .max = MAX_PARALLEL, .initial = "auto"},
     {"--embeddings, --embedding", NULL, "give embeddings too",
      FLAG_SWITCH(struct serving_options, gives_embeddings)},
+    {"--reranking, --rerank", NULL, "rerank documents too, with a model that has a classifier",
+     FLAG_SWITCH(struct serving_options, reranks)},
     {0},
 };
 
@@ -33,6 +35,13 @@ bool serving_options_apply(const struct serving_options *options, const struct m
                            struct error *err) {
     settings->n_sequences = SEQUENCES_EACH * serving_most_parallel(options);
     settings->sequences_each = options->n_parallel ? 0 : SEQUENCES_EACH;
-    return (!options->gives_embeddings && !options->pooling) ||
-           pooling_flag_choose(options->pooling, model, pooling, settings, err);
+    if (options->reranks && options->pooling && options->pooling != POOLING_RANK)
+        return fail(err, "--reranking needs --pooling rank; leave --pooling out");
+    const uint32_t given = options->reranks ? POOLING_RANK : options->pooling;
+    if (!given && !options->gives_embeddings && !model_info(model)->is_encoder)
+        return true;
+    if (!pooling_flag_choose(given, model, pooling, err))
+        return false;
+    pooling_flag_apply(*pooling, model, settings);
+    return true;
 }

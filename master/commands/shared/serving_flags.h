@@ -6,7 +6,7 @@
 struct serving_options {
     uint32_t n_parallel; /* 0: the usual number, or what fits */
     uint32_t pooling;    /* for pooling_flags to fill */
-    bool gives_embeddings;
+    bool gives_embeddings, reranks;
 };
 
 extern const struct flag serving_flags[]; /* fills a struct serving_options */
@@ -15,7 +15,8 @@ extern const struct flag serving_flags[]; /* fills a struct serving_options */
 uint32_t serving_most_parallel(const struct serving_options *options);
 uint32_t serving_planned_parallel(const struct cluster *cluster);
 
-/* Turns the settings for one sequence into a server's. Sets `*pooling` if it gives embeddings. */
+/* Turns the settings for one sequence into a server's. Sets `*pooling` if it embeds or reranks,
+ * as an encoder always does. */
 MUST_CHECK bool serving_options_apply(const struct serving_options *options,
                                       const struct model *model, enum pooling *pooling,
                                       struct cluster_settings *settings, struct error *err);

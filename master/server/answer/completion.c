@@ -114,6 +114,11 @@ static bool start(struct call *call, struct completion *c) {
 }
 
 static void handle(struct call *call, const struct shapes *shapes) {
+    struct error err;
+    if (!model_check_predicts(call->served->model, &err)) {
+        call_refuse(call, HTTP_NOT_SUPPORTED, "%s", err.message);
+        return;
+    }
     struct completion *c = malloc(sizeof *c);
     if (!c)
         return;

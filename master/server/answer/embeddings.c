@@ -7,7 +7,7 @@
 #include "master/server/request/fields.h"
 #include "master/server/service/service.h"
 
-enum { WAIT_S = 60, MAX_NORM = 64 };
+enum { MAX_NORM = 64 };
 
 struct vector_form {
     bool is_native, is_base64;
@@ -67,17 +67,6 @@ static void reply(struct call *call, const struct vector_form *form, const struc
     call->content_type = JSON_TYPE;
 }
 
-static void await_vectors(struct call *call, const struct vector_form *form, struct job *job) {
-    struct event_batch batch = {0};
-    while (!batch.is_last)
-        job_take_events(job, WAIT_S, &batch);
-    event_batch_clear(&batch);
-    if (batch.failure)
-        call_refuse(call, batch.failure, "%s", batch.cause.message);
-    else
-        reply(call, form, job);
-}
-
 static void handle(struct call *call, bool is_native) {
     struct vector_form form = {.is_native = is_native};
     struct api_request request = {0};
@@ -86,11 +75,14 @@ static void handle(struct call *call, bool is_native) {
     if (call->served->pooling == POOLING_NONE)
         call_refuse(call, HTTP_NOT_SUPPORTED,
                     "this server gives no embeddings; start it with --embeddings");
+    else if (call->served->pooling == POOLING_RANK)
+        call_refuse(call, HTTP_NOT_SUPPORTED,
+                    "this server reranks, and gives no embeddings; ask /v1/rerank");
     else if (!read_form(&form, call, &err))
         call_refuse(call, HTTP_BAD_REQUEST, "%s", err.message);
     else if (service_read_request(call, api_request_read_embedding, &request) &&
-             (job = service_submit(call, &request)))
-        await_vectors(call, &form, job);
+             (job = service_submit(call, &request)) && job_await(job, call))
+        reply(call, &form, job);
     service_withdraw(call->service, job);
     api_request_clear(&request);
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/numbers.h"
 #include "master/server/answer/embeddings.h"
+#include "master/server/answer/ranking.h"
 #include "master/server/answer/shapes.h"
 #include "master/server/http/metrics.h"
 #include "master/server/http/text_routes.h"
@@ -41,10 +42,13 @@ static void handle_model(struct call *call) {
 
 static void handle_models(struct call *call) {
     const char *name = call->served->name;
+    const char *capability = !model_info(call->served->model)->is_encoder ? "completion"
+                             : call->served->pooling == POOLING_RANK      ? "rerank"
+                                                                          : "embedding";
     call_reply(call, HTTP_OK,
                json_pack("{ss s[o] s[{so so s[s]}]}", "object", "list", "data",
                          describe_model(call), "models", "name", json_build_text(name), "model",
-                         json_build_text(name), "capabilities", "completion"));
+                         json_build_text(name), "capabilities", capability));
 }
 
 static void handle_props(struct call *call) {
@@ -98,6 +102,10 @@ static const struct route routes[] = {
     {"/v1/embeddings", handle_embeddings, ROUTE_POST},
     {"/embedding", handle_native_embeddings, ROUTE_POST},
     {"/embeddings", handle_native_embeddings, ROUTE_POST},
+    {"/v1/rerank", handle_rerank, ROUTE_POST},
+    {"/v1/reranking", handle_rerank, ROUTE_POST},
+    {"/rerank", handle_rerank, ROUTE_POST},
+    {"/reranking", handle_rerank, ROUTE_POST},
     {"/tokenize", handle_tokenize, ROUTE_POST},
     {"/detokenize", handle_detokenize, ROUTE_POST},
     {"/apply-template", handle_apply_template, ROUTE_POST},

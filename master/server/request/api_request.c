@@ -96,3 +96,10 @@ bool api_request_read_embedding(struct api_request *request, const struct served
     const bool is_native = !field(body, "input") && field(body, "content");
     return prompts_read(request, served, body, is_native ? "content" : "input", err);
 }
+
+bool api_request_read_ranking(struct api_request *request, const struct served *served,
+                              json_t *body, struct error *err) {
+    request->n_choices = 1;
+    request->pooling = POOLING_RANK;
+    return prompts_read_pairs(request, served, body, err);
+}

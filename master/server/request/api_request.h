@@ -26,7 +26,7 @@ struct api_request {
 typedef bool api_request_reader(struct api_request *request, const struct served *served,
                                 json_t *body, struct error *err);
 api_request_reader api_request_read_chat, api_request_read_text, api_request_read_native,
-    api_request_read_embedding;
+    api_request_read_embedding, api_request_read_ranking;
 void api_request_clear(struct api_request *request);
 
 /* A chat's prompt as text. */

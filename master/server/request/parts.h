@@ -7,6 +7,9 @@
 /* prompts.c. The member `name` is a text, token ids, a mix of both, or a list of prompts. */
 MUST_CHECK bool prompts_read(struct api_request *request, const struct served *served,
                              const json_t *body, const char *name, struct error *err);
+/* A prompt for each document, with the query. */
+MUST_CHECK bool prompts_read_pairs(struct api_request *request, const struct served *served,
+                                   const json_t *body, struct error *err);
 MUST_CHECK bool prompts_end_one(struct api_request *request, struct error *err);
 
 /* sampling.c: the settings that all kinds of completion share. */

@@ -4,6 +4,8 @@
 
 #include "master/server/request/parts.h"
 
+enum { MAX_REPEATED_BYTES = 16 << 20 }; /* or a small request could cost without bound */
+
 bool prompts_end_one(struct api_request *request, struct error *err) {
     BUFFER_PUSH(&request->prompt_ends, size_t, BUFFER_COUNT(&request->tokens, int32_t));
     if (request->tokens.failed || request->prompt_ends.failed)
@@ -75,6 +77,47 @@ bool prompts_read(struct api_request *request, const struct served *served, cons
     return true;
 }
 
+bool prompts_are_bare_texts(const json_t *body) {
+    return !field(body, "documents") && field(body, "texts");
+}
+
+static const char *documents_name(const json_t *body) {
+    return prompts_are_bare_texts(body) ? "texts" : "documents";
+}
+
+static struct gguf_string text_of(const json_t *string) {
+    return (struct gguf_string){.data = json_string_value(string),
+                                .size = json_string_length(string)};
+}
+
+bool prompts_read_pairs(struct api_request *request, const struct served *served,
+                        const json_t *body, struct error *err) {
+    const char *name = documents_name(body);
+    if (!field_require(body, "query", JSON_STRING, err) ||
+        !field_require(body, name, JSON_ARRAY, err))
+        return false;
+    const json_t *documents = field(body, name);
+    const size_t count = json_array_size(documents);
+    if (count == 0 || count > MAX_TASKS)
+        return fail(err, "\"%s\" has %zu items, but must have from 1 to %d", name, count,
+                    MAX_TASKS);
+    const struct gguf_string query = text_of(field(body, "query"));
+    if (query.size > MAX_REPEATED_BYTES / count)
+        return fail(err,
+                    "the query takes over %d MiB once it is put before each of the %zu documents; "
+                    "send fewer at once",
+                    MAX_REPEATED_BYTES >> 20, count);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *document = json_array_get(documents, i);
+        if (!json_is_string(document))
+            return fail(err, "%s[%zu] must be a string", name, i);
+        if (!pair_encode(&served->ranker.pairs, query, text_of(document), &request->tokens, err) ||
+            !prompts_end_one(request, err))
+            return fail_within(err, "%s[%zu]", name, i);
+    }
+    return true;
+}
+
 /* A text, or a list of texts, token ids or parts with a "text". */
 static bool gauge_texts(const json_t *value, struct gauge *gauge, struct error *err) {
     for (size_t i = 0; i < json_array_size(value); i++) {
@@ -118,6 +161,9 @@ bool prompts_gauge(api_request_reader *read, const json_t *body, struct gauge *g
                    struct error *err) {
     if (read == api_request_read_chat)
         return gauge_messages(field(body, "messages"), gauge, err);
+    if (read == api_request_read_ranking)
+        return gauge_prompts(field(body, "query"), gauge, err) &&
+               gauge_prompts(field(body, documents_name(body)), gauge, err);
     if (read != api_request_read_embedding)
         return gauge_prompts(field(body, "prompt"), gauge, err);
     return gauge_prompts(field(body, field(body, "input") ? "input" : "content"), gauge, err);

@@ -8,3 +8,6 @@
  * What is malformed is left for `read` to refuse. */
 MUST_CHECK bool prompts_gauge(api_request_reader *read, const json_t *body, struct gauge *gauge,
                               struct error *err);
+
+/* Whether a request to rerank has its documents in "texts". */
+bool prompts_are_bare_texts(const json_t *body);

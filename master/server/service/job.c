@@ -65,6 +65,15 @@ void job_take_events(struct job *job, int timeout_s, struct event_batch *batch) 
     }
 }
 
+bool job_await(struct job *job, struct call *call) {
+    enum { WAIT_S = 60 };
+    struct event_batch batch = {0};
+    while (!batch.is_last)
+        job_take_events(job, WAIT_S, &batch);
+    event_batch_clear(&batch);
+    return !batch.failure || call_refuse(call, batch.failure, "%s", batch.cause.message);
+}
+
 void job_fail(struct job *job, enum http_status status, const char *message) {
     pthread_mutex_lock(&job->lock);
     if (!job->batch.is_last) {
@@ -141,19 +150,16 @@ bool task_start(struct task *task, struct scheduler *scheduler, struct error *er
     const struct job *job = task->job;
     const size_t index = (size_t)(task - job->tasks), n_choices = job->request->n_choices;
     const struct prompt prompt = api_request_prompt(job->request, index / n_choices);
-    struct request common = {
+    const struct request common = {
         .prompt = prompt.tokens, .n_prompt = prompt.count, .cache_owner = job->key_number};
     if (!job->request->pooling) {
         task->generation = (struct generation_request){.request = common};
         return prepare_sampling(task, index % n_choices, err) &&
                generation_add(scheduler, &task->generation, err);
     }
-    const struct pooled_tokens tokens = pooling_tokens(job->request->pooling, prompt.count);
-    common.n_prompt = tokens.n_read;
-    task->pooling = (struct pooling_request){
-        .request = common,
-        .vector = job->vectors + index * model_info(job->served->model)->width,
-        .n_pooled = tokens.n_pooled};
+    const struct model *model = job->served->model;
+    task->pooling = pooling_request_for(model, job->request->pooling, common,
+                                        job->vectors + index * model_info(model)->width);
     return pooling_add(scheduler, &task->pooling, err);
 }
 

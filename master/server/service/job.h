@@ -67,6 +67,8 @@ void job_free(struct job *job);
 /* For the owner: replaces `batch` with the events that have come since, after a wait for some. */
 void job_take_events(struct job *job, int timeout_s, struct event_batch *batch);
 void event_batch_clear(struct event_batch *batch);
+/* For the owner of one with pooling: waits for all of its vectors, or refuses the call. */
+MUST_CHECK bool job_await(struct job *job, struct call *call);
 
 /* For the service. A task that was started, well or not, must be ended once its request has. The
  * second fails if the task has. */
