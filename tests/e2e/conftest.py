@@ -34,7 +34,12 @@ if SANITIZER:
     # These are slow, and the oracle's, the splits' and the unit tests run the same code.
     collect_ignore += ["test_oracle_real.py", "test_planner.py", "test_same_answer.py"]
 
-TRAINED = ("test_the_real_hub_gives_a_whole_model", "test_a_real_models_vectors_agree")
+TRAINED = (
+    "test_the_real_hub_gives_a_whole_model",
+    "test_a_real_models_vectors_agree",
+    "test_a_trained_model_agrees_with_sentence_transformers",
+    "test_a_trained_model_scores_as_in_sentence_transformers",
+)
 ONLY_SANITIZED = ("test_the_corpus_runs_clean",)
 
 

@@ -1,4 +1,4 @@
-"""A small real model, pulled once into the cache that conftest.py gives the tests.
+"""Small real models, each pulled once into the cache that conftest.py gives the tests.
 
 Each function skips the calling test if the model is not there and the hub refuses it or is absent.
 """
@@ -41,16 +41,16 @@ def pull(name):
     )
 
 
-def real_model(quant="f16"):
+def real_model(quant="f16", repository=REPOSITORY):
     """The path of the GGUF file, converted to "f16", "bf16", "f32" or "q8_0"."""
-    done = pull(f"{REPOSITORY}:{quant}")
+    done = pull(f"{repository}:{quant}")
     problem = done.stderr.rpartition("error: ")[2].strip()
     if done.returncode == 1 and "HF_HUB_OFFLINE is set" in problem:
         pytest.skip(problem)
     # A wrong request of Shoal's own is refused too, so another client has to fail as well.
     if done.returncode == 1 and BLAMES_THE_HUB.search(problem):
-        open_at_hub(f"api/models/{REPOSITORY}/revision/main").close()
-        open_at_hub(f"{REPOSITORY}/resolve/main/model.safetensors").close()
+        open_at_hub(f"api/models/{repository}/revision/main").close()
+        open_at_hub(f"{repository}/resolve/main/model.safetensors").close()
     assert done.returncode == 0, done.stderr
     return Path(done.stdout.rstrip("\n"))
 

@@ -135,8 +135,8 @@ def test_the_commands_formats_and_norms(tmp_path):
 def test_a_model_without_pooling_or_with_an_unknown_one():
     with Server(tiny_model(), "--embeddings") as server:
         assert "names no pooling" in server.log()
-    ranker = tiny_model(metadata={"llama.pooling_type": 4})
-    assert "llama.pooling_type is 4" in shoal("embed", "-m", ranker, "-p", "a", status=1).stderr
+    unknown = tiny_model(metadata={"llama.pooling_type": 5})
+    assert "llama.pooling_type is 5" in shoal("embed", "-m", unknown, "-p", "a", status=1).stderr
     assert (
         "the context holds 64"
         in shoal("embed", "-m", tiny_model(), "-p", "a" * 99, "-c", 64, status=1).stderr
