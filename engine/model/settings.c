@@ -41,6 +41,7 @@ static bool read_delta_net(const struct model *model, struct delta_spec *spec, s
         !model_get_count(model, "ssm.inner_size", MAX_WIDTH, &value_width, err) ||
         !model_get_number(model, "ssm.conv_kernel", 2, MAX_TAPS, &n_taps, err))
         return false;
+    assert(spec->n_value_heads > 0);
     if (value_width % spec->n_value_heads != 0)
         return fail(err, "%s is %u, which is not a multiple of the %u value heads",
                     model_key(model, "ssm.inner_size").text, value_width, spec->n_value_heads);
