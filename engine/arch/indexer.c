@@ -39,12 +39,27 @@ bool indexer_read_ratio(const struct model *model, uint32_t layer, uint32_t *rat
     return check_ratio(*ratio, err);
 }
 
+bool indexer_read_borrowing(const struct model *model, uint32_t layer, bool indexes,
+                            struct attention_spec *spec, struct error *err) {
+    const struct model_key key = model_key(model, INDEXING_LAYERS);
+    const struct gguf_value *types = gguf_find_value(model->file, key.text);
+    if (!(types && types->is_array
+              ? model_get_layer_flag(model, INDEXING_LAYERS, layer, &indexes, err)
+              : gguf_get_bool(model->file, key.text, &indexes, err)))
+        return false;
+    spec->is_borrowed = !indexes && layer < model->info.n_layers;
+    return true;
+}
+
 bool indexer_add_lanes(struct model *model, struct error *err) {
     struct attention_spec *owner = NULL;
     for (uint32_t layer = 0, owners_layer = 0; layer < model->info.n_layers; layer++) {
         struct attention_spec *spec = &model->layers[layer].attention;
         if (!spec->indexer.top_k)
             continue;
+        if (spec->window)
+            return fail(err, "layer %u has both a window and an indexer, which is not supported",
+                        layer);
         if (!spec->is_borrowed) {
             owner = spec;
             owners_layer = layer;

@@ -3,6 +3,7 @@
 
 #include "engine/arch/builder.h"
 
+#define INDEXING_LAYERS "attention.indexer.types"
 #define INDEXER_KEYS \
     "attention.indexer.head_count", "attention.indexer.key_length", "attention.indexer.top_k"
 
@@ -17,5 +18,10 @@ MUST_CHECK bool indexer_read(const struct model *model, uint32_t layer, uint32_t
 MUST_CHECK bool indexer_read_ratio(const struct model *model, uint32_t layer, uint32_t *ratio,
                                    struct error *err);
 
-/* Gives a lane to each selection that later layers borrow. */
+/* Whether a layer reuses an earlier one's selection. `indexes` holds where the file does not say.
+ * A nextn head always makes its own. */
+MUST_CHECK bool indexer_read_borrowing(const struct model *model, uint32_t layer, bool indexes,
+                                       struct attention_spec *spec, struct error *err);
+
+/* For indexers that select positions. Gives a lane to each selection that later layers borrow. */
 MUST_CHECK bool indexer_add_lanes(struct model *model, struct error *err);

@@ -7,8 +7,6 @@
 
 #include "engine/arch/lanes.h"
 
-#define INDEXER_EPSILON 1e-6F
-
 /* The first files have no keys with "_mla", and the heads' true sizes in the usual ones. */
 static bool read_head_size(const struct model *model, const char *key, const char *older_key,
                            uint32_t *size, struct error *err) {
@@ -68,8 +66,11 @@ static uint32_t select_positions(struct builder *b, uint32_t x, uint32_t latent)
     const struct part_rope turning = {.head_size = spec->latent.rotary_size ? size : 0};
     if (spec->is_borrowed)
         return lanes_read(b, spec->lane);
+    float epsilon = 1e-6F;
+    b->failed = b->failed ||
+                !model_get_float(b->model, "attention.layer_norm_epsilon", 0, 1, &epsilon, b->err);
     uint32_t key = build_matmul(b, x, matrix_of("indexer.attn_k", size, width));
-    key = build_layer_norm(b, key, "indexer.k_norm", size, INDEXER_EPSILON);
+    key = build_layer_norm(b, key, "indexer.k_norm", size, epsilon);
     key = turning.head_size ? build_part_rope(b, key, turning) : key;
     if (ratio > 1)
         key = build_pool(b, key,
@@ -84,7 +85,7 @@ static uint32_t select_positions(struct builder *b, uint32_t x, uint32_t latent)
 }
 
 /* The heads' matrices for queries, or for values. The first files have both in attn_kv_b, where
- * those for queries are not yet transposed. */
+ * those for queries are not yet transposed. Some halves have no dimension for the heads. */
 static struct matrix head_matrices(const struct builder *b, bool are_for_values) {
     const struct attention_spec *spec = &b->spec.attention;
     const uint32_t rank = spec->latent.kv_rank, n_values = spec->latent.value_size;
@@ -93,8 +94,9 @@ static struct matrix head_matrices(const struct builder *b, bool are_for_values)
         are_for_values
             ? matrix_of_units("attn_v_b", spec->n_heads, builder_heads(b), n_values, rank)
             : matrix_of_units("attn_k_b", spec->n_heads, builder_heads(b), rank, n_plain);
-    stack.n_stacked = spec->n_heads;
-    if (builder_find_tensor(b, stack.name) || !builder_find_tensor(b, "attn_kv_b"))
+    const struct gguf_tensor *half = builder_find_tensor(b, stack.name);
+    stack.n_stacked = half && half->dims[2] == 1 ? 0 : spec->n_heads;
+    if (half || !builder_find_tensor(b, "attn_kv_b"))
         return stack;
     stack.name = "attn_kv_b";
     stack.view = (struct weight_view){.period = n_plain + n_values,

@@ -5,10 +5,18 @@
 #include "engine/arch/tensors.h"
 #include "kernels/streams.h"
 
+bool sinkhorn_read_count(struct model *model, struct error *err) {
+    double count = 0;
+    if (!model_get_number(model, "hyper_connection.count", 2, MAX_STREAMS, &count, err))
+        return false;
+    model->streams.count = (uint32_t)count;
+    return true;
+}
+
 bool sinkhorn_read(struct model *model, struct error *err) {
     struct stream_spec *spec = &model->streams;
     *spec = (struct stream_spec){.epsilon = -1};
-    return model_get_count(model, "hyper_connection.count", MAX_STREAMS, &spec->count, err) &&
+    return sinkhorn_read_count(model, err) &&
            model_get_count(model, "hyper_connection.sinkhorn_iterations", MAX_SINKHORN_ITERATIONS,
                            &spec->n_iterations, err) &&
            model_get_float(model, "hyper_connection.epsilon", 0, 1, &spec->epsilon, err);

@@ -7,6 +7,8 @@
 #define SINKHORN_KEYS \
     "hyper_connection.count", "hyper_connection.sinkhorn_iterations", "hyper_connection.epsilon"
 
+/* The first reads only the number of streams, which other ways of mixing them need too. */
+MUST_CHECK bool sinkhorn_read_count(struct model *model, struct error *err);
 MUST_CHECK bool sinkhorn_read(struct model *model, struct error *err);
 
 /* A layer: the block that is cut along `axis`, and then the FFN. */

@@ -17,6 +17,8 @@ static bool check_side(uint32_t id, uint32_t head_size, const char *flag, struct
 }
 
 static bool check_pages(const struct state_shape *shape, struct error *err) {
+    if (shape->ratio && (shape->value_size || shape->formats.values != shape->formats.keys))
+        return fail(err, "a cache of plain rows has one type, and no values");
     if (!check_side(shape->formats.keys, shape->key_size, "-ctk", err) ||
         (!shape->ratio && !check_side(shape->formats.values, shape->value_size, "-ctv", err)))
         return false;
@@ -34,6 +36,8 @@ static bool check_slots(const struct state_shape *shape, struct error *err) {
     if (shape->formats.keys != FORMAT_F32 || shape->formats.values != FORMAT_F32)
         return fail(err, "recurrent state is F32, not of the types %u and %u", shape->formats.keys,
                     shape->formats.values);
+    if (shape->ratio)
+        return fail(err, "recurrent state has no rows that stand for %u positions", shape->ratio);
     if (!shape->key_size || shape->key_size > MAX_HEAD_SIZE || !shape->value_size ||
         shape->value_size % HEAD_SIZE_MULTIPLE || !shape->n_heads ||
         shape->n_heads > MAX_WIDTH / shape->value_size)

@@ -3,6 +3,7 @@
 #include "kernels/numbers.h"
 
 #define SHARED_WIDTH "expert_shared_feed_forward_length"
+#define USED_GROUPS "expert_group_used_count"
 
 /* A width that has a key of its own, or else is the FFN's. */
 static bool get_width(const struct model *model, const char *key, uint32_t layer, uint32_t *width,
@@ -23,19 +24,29 @@ static bool read_gating(const struct model *model, struct routing *routing, stru
            fail(err, "%s is %u, which is not supported", model_key(model, key).text, number);
 }
 
+static bool read_groups(const struct model *model, struct ffn_spec *ffn, struct error *err) {
+    static const char key[] = "expert_group_count";
+    struct routing *routing = &ffn->routing;
+    if (!model_get_size(model, key, ffn->n_experts, &routing->n_groups, err))
+        return false;
+    if (routing->n_groups <= 1) {
+        routing->n_groups = routing->n_used_groups = 1;
+        return model_get_size(model, USED_GROUPS, 1, &(uint32_t){0}, err);
+    }
+    if (ffn->n_experts % routing->n_groups != 0)
+        return fail(err, "%s is %u, which does not divide the %u experts",
+                    model_key(model, key).text, routing->n_groups, ffn->n_experts);
+    return model_get_count(model, USED_GROUPS, routing->n_groups, &routing->n_used_groups, err);
+}
+
 /* For the groups and the scale, 0 stands for none. */
 static bool read_biased_router(const struct model *model, struct ffn_spec *ffn, struct error *err) {
     struct routing *routing = &ffn->routing;
     bool normalises = routing->normalises;
-    if (!read_gating(model, routing, err) ||
-        !model_get_size(model, "expert_group_count", ffn->n_experts, &routing->n_groups, err) ||
-        !model_get_size(model, "expert_group_used_count", (uint32_t)max_size(routing->n_groups, 1),
-                        &routing->n_used_groups, err) ||
+    if (!read_gating(model, routing, err) || !read_groups(model, ffn, err) ||
         !model_get_float(model, "expert_weights_scale", 0, 1e9, &routing->scale, err) ||
         !gguf_get_bool(model->file, model_key(model, "expert_weights_norm").text, &normalises, err))
         return false;
-    if (routing->n_groups <= 1)
-        routing->n_groups = routing->n_used_groups = 1;
     routing->scale = routing->scale > 0 ? routing->scale : 1;
     routing->normalises = normalises;
     return true;
@@ -67,6 +78,9 @@ static bool read_experts(const struct model *model, uint32_t layer, struct ffn_s
     if (ffn->expert_width == 0 || (ffn->expert_width | model->info.width) % WEIGHT_ROW_ALIGNMENT)
         return fail(err, "experts of %u by %u are not supported: both must be multiples of %d",
                     ffn->expert_width, model->info.width, WEIGHT_ROW_ALIGNMENT);
+    if (ffn->n_experts * max_size(ffn->expert_width, model->info.width) > MAX_STACKED_ROWS)
+        return fail(err, "%u experts of %u by %u are not supported: they have over %d rows",
+                    ffn->n_experts, ffn->expert_width, model->info.width, MAX_STACKED_ROWS);
     return (!model_has_trait(model, HAS_BIASED_ROUTER) || read_biased_router(model, ffn, err)) &&
            (!model_has_trait(model, HAS_SHARED_EXPERT) ||
             read_shared_experts(model, layer, ffn, err));

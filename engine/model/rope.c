@@ -8,6 +8,7 @@
 #define SHORT_FACTORS "rope_factors_short.weight"
 #define LONG_FACTORS "rope_factors_long.weight"
 #define DIMENSIONS "rope.dimension_count"
+#define GIVEN_MAGNITUDE "rope.scaling.yarn_attn_factor"
 #define ORIGINAL_CONTEXT "rope.scaling.original_context_length"
 
 /* Pairs up to `ramp_start` keep their frequency, those from `ramp_end` on are slowed by `factor`,
@@ -30,7 +31,7 @@ static bool add_yarn(const struct model *model, uint32_t n_dims, double base, ui
     bool is_rounded = !(model->architecture->traits & HAS_UNROUNDED_YARN);
     if (!model_get_number(model, "rope.scaling.yarn_beta_fast", 1e-3, 1e9, &fast_turns, err) ||
         !model_get_number(model, "rope.scaling.yarn_beta_slow", 1e-3, 1e9, &slow_turns, err) ||
-        !model_get_number(model, "rope.scaling.yarn_attn_factor", 0, 1e3, &magnitude, err) ||
+        !model_get_number(model, GIVEN_MAGNITUDE, 0, 1e3, &magnitude, err) ||
         !gguf_get_bool(model->file, model_key(model, "rope.scaling.yarn_truncate").text,
                        &is_rounded, err))
         return false;
@@ -131,6 +132,9 @@ bool model_remake_ropes(const struct model *model, double base, bool is_scaled,
 }
 
 void model_set_yarn_magnitude(struct model *model, double wanted) {
+    double given = 0; /* it replaces this one too, as in add_yarn */
+    if (model_get_number(model, GIVEN_MAGNITUDE, 0, 1e3, &given, &(struct error){""}) && given >= 1)
+        return;
     const double change = wanted / (1 + 0.1 * log(model->yarn_factor));
     for (size_t i = 0; i < 2; i++) {
         model->ropes[i].magnitude = (float)(model->ropes[i].magnitude * change);

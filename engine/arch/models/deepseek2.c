@@ -7,7 +7,6 @@
 #include "kernels/numbers.h"
 
 #define YARN_MULTIPLIER "rope.scaling.yarn_log_multiplier"
-#define INDEXING_LAYERS "attention.indexer.types"
 
 enum { CONTEXT_OF_GLM_5_2 = 1 << 20 };
 
@@ -60,17 +59,14 @@ static bool read_attention(const struct model *model, uint32_t layer, struct lay
     return true;
 }
 
-/* GLM-5.2's first files do not say which layers index. A nextn head always does. */
+/* GLM-5.2's first files do not say which layers index. */
 static bool read_sparse_attention(const struct model *model, uint32_t layer,
                                   struct layer_spec *spec, struct error *err) {
-    bool indexes = model->info.trained_context < CONTEXT_OF_GLM_5_2 || layer < 2 || layer % 4 == 2;
-    const bool is_nextn = layer >= model->info.n_layers;
-    if (!read_attention(model, layer, spec, err) ||
-        !indexer_read(model, layer, 1, true, &spec->attention, err) ||
-        !model_get_layer_flag(model, INDEXING_LAYERS, layer, &indexes, err))
-        return false;
-    spec->attention.is_borrowed = !indexes && !is_nextn;
-    return true;
+    const bool indexes =
+        model->info.trained_context < CONTEXT_OF_GLM_5_2 || layer < 2 || layer % 4 == 2;
+    return read_attention(model, layer, spec, err) &&
+           indexer_read(model, layer, 1, true, &spec->attention, err) &&
+           indexer_read_borrowing(model, layer, indexes, &spec->attention, err);
 }
 
 static bool adjust(struct model *model, struct error *err) {

@@ -52,11 +52,13 @@ static bool add_table(struct model *model, uint32_t layer, struct error *err) {
     return true;
 }
 
-/* A layer that pools turns everything by another base, with YaRN. */
+/* A layer that pools turns everything by another base, with YaRN. The published models scale
+ * their experts' weights differently, so a file must say by what. */
 static bool adjust(struct model *model, struct error *err) {
     double base = 10000, pooled_base = 0;
     uint32_t n_tables = 0;
     if (!sinkhorn_read(model, err) ||
+        !model_get_number(model, "expert_weights_scale", 0, 1e9, &(double){-1}, err) ||
         !model_get_number(model, "rope.freq_base", 1.001, 1e15, &base, err) ||
         !model_get_number(model, POOLED_BASE, 1.001, 1e15, &pooled_base, err) ||
         !model_remake_ropes(model, pooled_base, true, model->ropes, err) ||
@@ -182,7 +184,7 @@ const struct architecture deepseek4_architecture = {
     .keys = PATTERNS("attention.q_lora_rank", "attention.compress_ratios", GROUPS, OUTPUT_RANK,
                      POOLED_BASE, INDEXER_KEYS, SINKHORN_KEYS),
     .tables = PATTERNS("blk.*.ffn_gate_tid2eid.weight"),
-    .routing.gating = GATING_ROOT_OF_SOFTPLUS,
+    .routing = {.gating = GATING_ROOT_OF_SOFTPLUS, .normalises = true},
     .layer = layer,
     .finish = finish,
     .read_mixer = read_attention,

@@ -76,11 +76,16 @@ static bool share_cache(struct model *model, uint32_t n_owners, uint32_t layer, 
     return true;
 }
 
+/* Only this tensor says that most of a full layer's pairs do not turn. */
+static bool check_frequencies(const struct model *model, struct error *err) {
+    return model_tensor(model->file, "rope_freqs.weight", model->ropes->n_pairs, 1, 1, err);
+}
+
 static bool adjust(struct model *model, struct error *err) {
     const uint32_t n_layers = model->info.n_layers;
     uint32_t n_sharing = 0;
     model->embedding_scale = sqrtf((float)model->info.width);
-    if (!add_inputs(model, err) ||
+    if (!check_frequencies(model, err) || !add_inputs(model, err) ||
         !model_get_size(model, SHARING_LAYERS, n_layers, &n_sharing, err))
         return false;
     for (uint32_t layer = n_layers - n_sharing; layer < n_layers; layer++)

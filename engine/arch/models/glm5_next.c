@@ -1,5 +1,7 @@
 /* GLM-5.3-Flash: DeepSeek V4's residual streams around delta nets whose key channels each have a
  * decay of their own. Every fourth layer has sparse latent attention instead. Nothing turns. */
+#include <stdio.h>
+
 #include "engine/arch/indexer.h"
 #include "engine/arch/latent.h"
 #include "engine/arch/sinkhorn.h"
@@ -7,7 +9,6 @@
 
 #define POOL "attention.indexer.kpool"
 #define OLDER_POOL "attention.indexer.block_size"
-#define INDEXING_LAYERS "attention.indexer.types"
 
 /* Early converters spelt some keys in another way. */
 static const char *either(const struct model *model, const char *key, const char *older_key) {
@@ -16,36 +17,37 @@ static const char *either(const struct model *model, const char *key, const char
 
 static bool read_delta_net(const struct model *model, uint32_t layer, struct delta_spec *spec,
                            struct error *err) {
+    double n_taps = 0;
     if (!model_get_layer_count(model, "attention.head_count", layer, MAX_HEADS, &spec->n_key_heads,
                                err) ||
         !model_get_count(model, either(model, "kda.head_dim", "ssm.state_size"), MAX_WIDTH,
                          &spec->key_size, err) ||
-        !model_get_count(model, "ssm.conv_kernel", MAX_TAPS, &spec->n_taps, err) ||
+        !model_get_number(model, "ssm.conv_kernel", 2, MAX_TAPS, &n_taps, err) ||
         !model_get_float(model, either(model, "kda.gate_lower_bound", "ssm.gate_lower_bound"), -1e3,
                          -1e-3, &spec->floor, err))
         return false;
+    spec->n_taps = (uint32_t)n_taps;
     spec->n_value_heads = spec->n_key_heads;
     spec->value_size = spec->key_size;
     spec->gate = MODULATE_SIGMOID;
     return model_check_head_size(spec->key_size, err);
 }
 
+/* Where the KV heads are not listed for each layer, its tensors tell its kind. */
 static bool read_mixer(const struct model *model, uint32_t layer, struct layer_spec *spec,
                        struct error *err) {
-    const bool is_nextn = layer >= model->info.n_layers;
-    bool attends = layer % 4 == 3, indexes = true;
+    char rates[32];
+    snprintf(rates, sizeof rates, "blk.%u.ssm_a", layer);
+    bool attends = !gguf_find_tensor(model->file, rates);
     uint32_t ratio = 0;
     if (!model_get_layer_flag(model, "attention.head_count_kv", layer, &attends, err))
         return false;
-    if (!attends && !is_nextn)
+    if (!attends && layer < model->info.n_layers)
         return read_delta_net(model, layer, &spec->delta, err);
-    if (!latent_read_spec(model, layer, &spec->attention, err) ||
-        !model_get_count(model, either(model, POOL, OLDER_POOL), MAX_RATIO, &ratio, err) ||
-        !indexer_read(model, layer, ratio, false, &spec->attention, err) ||
-        !model_get_layer_flag(model, INDEXING_LAYERS, layer, &indexes, err))
-        return false;
-    spec->attention.is_borrowed = !indexes && !is_nextn;
-    return true;
+    return latent_read_spec(model, layer, &spec->attention, err) &&
+           model_get_count(model, either(model, POOL, OLDER_POOL), MAX_RATIO, &ratio, err) &&
+           indexer_read(model, layer, ratio, false, &spec->attention, err) &&
+           indexer_read_borrowing(model, layer, true, &spec->attention, err);
 }
 
 static bool adjust(struct model *model, struct error *err) {

@@ -6,8 +6,9 @@
 #include "engine/arch/indexer.h"
 #include "engine/arch/lanes.h"
 #include "engine/arch/models/qwen35.h"
+#include "engine/arch/sinkhorn.h"
+#include "engine/arch/tensors.h"
 #include "kernels/delta.h"
-#include "kernels/streams.h"
 
 #define TABLE "per_layer_token_embd.weight"
 #define RATIOS "attention.compress_ratios"
@@ -40,15 +41,16 @@ static bool read_numbers(const struct model *model, const char *key, size_t coun
 
 static bool read_ngrams(const struct model *model, struct ngram_spec *spec, struct error *err) {
     uint32_t n_each = 0;
-    double longest = 0, end_token = -1;
+    double longest = 0, n_taps = 0, end_token = -1;
     if (!model_get_number(model, "ple.ngram_size", 2, MAX_NGRAM_SIZE, &longest, err) ||
         !model_get_count(model, "ple.heads_per_ngram", MAX_NGRAM_HEADS / ((uint32_t)longest - 1),
                          &n_each, err) ||
-        !model_get_count(model, "ple.conv_kernel", MAX_TAPS, &spec->n_taps, err) ||
+        !model_get_number(model, "ple.conv_kernel", 2, MAX_TAPS, &n_taps, err) ||
         !model_get_number(model, "ple.eos_token_id", 0, INT32_MAX, &end_token, err))
         return false;
     spec->longest = (uint32_t)longest;
     spec->n_heads = (spec->longest - 1) * n_each;
+    spec->n_taps = (uint32_t)n_taps;
     spec->end_token = (uint32_t)end_token;
     return read_numbers(model, "ple.layer_multipliers", spec->longest, spec->multipliers, err) &&
            read_numbers(model, "ple.head_vocab_sizes", spec->n_heads, spec->sizes, err) &&
@@ -84,10 +86,9 @@ static bool add_table(struct model *model, struct error *err) {
 
 static bool adjust(struct model *model, struct error *err) {
     struct stream_spec *streams = &model->streams;
-    streams->count = 0;
-    return model_get_count(model, "hyper_connection.count", MAX_STREAMS, &streams->count, err) &&
+    return sinkhorn_read_count(model, err) &&
            model_get_count(model, "hyper_connection.low_rank", MAX_WIDTH, &streams->rank, err) &&
-           add_table(model, err);
+           add_table(model, err) && indexer_add_lanes(model, err);
 }
 
 /* The hash of an n-gram is the xor of its tokens times their multipliers. What lies before the
@@ -113,9 +114,18 @@ static bool look_up(const struct model *model, const int32_t *text, size_t posit
     return true;
 }
 
+/* The weights lie end to end, or in a row for each stream. */
 static uint32_t norm_streams(struct builder *b, uint32_t streams, const char *name) {
-    const uint32_t width = b->model->info.width;
-    return build_group_norm(b, streams, width, name, b->model->streams.count * width);
+    const uint32_t width = b->model->info.width, count = b->model->streams.count;
+    const struct gguf_tensor *tensor = builder_find_tensor(b, name);
+    const struct vector weight = {.name = name,
+                                  .length = count * width,
+                                  .n_stacked = tensor && tensor->dims[1] > 1 ? count : 0};
+    return build_op(b,
+                    (struct op){OP_GROUP_NORM,
+                                {streams},
+                                {tensors_add_vector(b, weight)},
+                                .group_norm = {.epsilon = b->model->norm_epsilon, .size = width}});
 }
 
 /* Stream i becomes weight i times x, plus that of `streams` if that is not 0. */
@@ -176,8 +186,8 @@ static uint32_t mix(struct builder *b, uint32_t streams, const char *prefix, uin
                                    .streams.n_streams = count});
 }
 
-/*  key = rope(norm(the mean over a block of indexer.k_proj x))      q = rope(norm(indexer.q_proj
- * x)) */
+/*  key = rope(norm(the mean over a block of indexer.k_proj x))
+ *  q = rope(norm(indexer.q_proj x))  */
 static uint32_t select_blocks(struct builder *b, uint32_t x) {
     const struct indexer_spec *spec = &b->spec.attention.indexer;
     const uint32_t size = spec->head_size, width = b->model->info.width;
