@@ -51,8 +51,8 @@ void *allocate(size_t bytes) {
 int check_tier(const struct kernels *tier) {
     struct kernels scalar;
     kernels_init_tier(&scalar, 0);
-    const int n_failures =
-        check_products(tier, &scalar) + check_rows(tier, &scalar) + check_delta(tier, &scalar);
+    const int n_failures = check_products(tier, &scalar) + check_rows(tier, &scalar) +
+                           check_delta(tier, &scalar) + check_functions(tier, &scalar);
     printf("%s: %d failures\n", tier->name, n_failures);
     return n_failures;
 }

@@ -7,6 +7,7 @@
 int check_tier(const struct kernels *tier);
 int check_products(const struct kernels *tier, const struct kernels *scalar);
 int check_delta(const struct kernels *tier, const struct kernels *scalar);
+int check_functions(const struct kernels *tier, const struct kernels *scalar);
 int check_rows(const struct kernels *tier, const struct kernels *scalar);
 
 /* Each prints a line for each kernel whose name contains `filter`. */

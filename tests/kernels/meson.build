@@ -1,7 +1,7 @@
 kernel_checks = declare_dependency(
     link_with: static_library(
         'kernel_checks',
-        files('check.c', 'delta.c', 'products.c', 'rows.c'),
+        files('check.c', 'delta.c', 'functions.c', 'products.c', 'rows.c'),
         dependencies: core,
     ),
     dependencies: core,

@@ -30,6 +30,7 @@ foreach name : [
     'plan_modes',
     'pool',
     'recurrent',
+    'row_operations',
     'sampler',
     'scheduler',
     'self_test',

@@ -40,8 +40,13 @@ static void shapes_come_back_as_they_went(void **state) {
     assert_memory_equal(&weight_back, &weight, sizeof weight);
     message_clear(&message);
 
-    const struct state_shape cache = {
-        .kind = 3, .formats = {4, 10}, .n_heads = 5, .key_size = 6, .value_size = 7, .n_blocks = 8};
+    const struct state_shape cache = {.kind = 3,
+                                      .formats = {4, 10},
+                                      .n_heads = 5,
+                                      .key_size = 6,
+                                      .value_size = 7,
+                                      .n_blocks = 8,
+                                      .ratio = 11};
     encode_add_state(&message, ticket, 9, &cache);
     struct state_shape cache_back = decode_state_shape(read_request(&message)->add_state);
     assert_memory_equal(&cache_back, &cache, sizeof cache);
@@ -53,7 +58,7 @@ static void the_largest_segment_comes_back_as_it_went(void **state) {
     static struct op ops[MAX_OPS];
     for (uint32_t i = 0; i < MAX_OPS; i++)
         ops[i] = (struct op){.kind = i % OP_KIND_COUNT,
-                             .inputs = {i, 0, i % 3, 0, i % 7},
+                             .inputs = {i, 0, i % 3, 0, i % 7, 0, i % 2},
                              .weights = {0, 65535, i, i % 2, 0, i % 5},
                              .state = i,
                              .words = {0x3EAAAAAB, i % 3, i % 4}};
@@ -89,7 +94,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
     (void)state;
     static uint32_t numbers[10];
     static float frequencies[MAX_HEAD_SIZE / 2 + 1];
-    Wire__Op *inputs = &(Wire__Op){.n_inputs = 6, .inputs = numbers};
+    Wire__Op *inputs = &(Wire__Op){.n_inputs = MAX_OP_INPUTS + 1, .inputs = numbers};
     Wire__Op *weights = &(Wire__Op){.n_weights = 10, .weights = numbers};
     Wire__Op *words = &(Wire__Op){.kind = OP_NORM, .n_words = 2, .words = numbers};
     Wire__Rope *rope =
@@ -98,7 +103,7 @@ static void lists_longer_than_a_segment_holds_are_refused(void **state) {
         Wire__AddSegment wire;
         const char *fault;
     } cases[] = {
-        {{.n_ops = 1, .ops = &inputs}, "operation 0: 6 inputs"},
+        {{.n_ops = 1, .ops = &inputs}, "operation 0: 8 inputs"},
         {{.n_ops = 1, .ops = &words}, "operation 0: 2 parameters"},
         {{.n_ports = PORT_COUNT + 1}, "5 outputs"},
         {{.n_ops = 1, .ops = &weights}, "operation 0: 10 weights"},
