@@ -16,8 +16,10 @@ import re
 import shutil
 import struct
 import subprocess
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import channels
 import cued
@@ -25,10 +27,13 @@ import gguf
 import make_model
 import numpy as np
 import random_templates
+import rewriting
 import schemas
 import storm
+from families import FAMILIES
 from models import model_file, tiny_model
 from programs import BUILD, ROOT
+from seeded.files import write_header
 from wire import PROTOCOL, Op, Port, Request, State, field, operation, pack, words
 
 SMALL = {"width": 32, "ffn": 64, "heads": 2, "kv_heads": 2, "head_size": 16}
@@ -51,6 +56,12 @@ def gguf_seeds():
         options = {"metadata": metadata, "tensors": embedding, "layers": 1, "vocab": 400}
         yield tiny_model(arch, mix, **options | SMALL | {"ffn": 32} | shape).read_bytes()
     yield tiny_model(mix="q4_0", layers=1, vocab=400, parts=2, **SMALL).read_bytes()
+    for name in FAMILIES:  # the target takes what a file lacks at its end as zeros
+        model = rewriting.edited(name)
+        model.metadata = {k: v for k, v in model.metadata.items() if not k.startswith("tokenizer")}
+        with tempfile.NamedTemporaryFile() as file:
+            write_header(model, Path(file.name))
+            yield file.read()
 
 
 def tokenizer_seeds():
@@ -99,11 +110,41 @@ def message(kind, *values, frames=()):
     )
 
 
-MATRIX, VECTOR, TALL_MATRIX, TAPS, HEAD_VECTOR = range(1, 6)
-PAGES, RINGS, CONVOLVED, SUMMARIES = range(1, 5)
+MATRIX, VECTOR, TALL_MATRIX, TAPS, HEAD_VECTOR, SCALES, BASES = range(1, 8)
+PAGES, RINGS, CONVOLVED, SUMMARIES, ROWS, RING_ROWS, BLOCKS, MEANS = range(1, 9)
 
 
-def every_operation(is_partial):
+def attend_to_rows(add, x, width):
+    x = add(Op.TEMPERATURE, [add(Op.PART_ROPE, [x], parameters=[0, 16, 4, 2, 1])], [], 0, [0.5, 9])
+    means = add(Op.POOL, [x, x], [TAPS], MEANS, [4, True])
+    row, block = (
+        add(Op.SLICE, [value], parameters=[width, 0, 32])
+        for value in (x, add(Op.JOIN, [means, means]))
+    )
+    rows, ring = (add(Op.STORE, [row], [], state) for state in (ROWS, RING_ROWS))
+    blocks = add(Op.STORE, [block], [], BLOCKS)
+    best = add(Op.INDEX, [x, blocks, add(Op.DOT, [x, x], parameters=[32])], parameters=[5])
+    x = add(Op.ROW_ATTENTION, [x, rows, rows, x, ring, 0, best], parameters=[0.5, 0, 4])
+    inputs = [x, ring, ring, 0, 0, blocks, best]
+    return add(Op.ROW_ATTENTION, inputs, [HEAD_VECTOR], parameters=[0.5, 70, 4])
+
+
+def mix_streams(add, x, width):
+    x = add(Op.GROUP_NORM, [x], [VECTOR, VECTOR], parameters=[0.5, 16, True])
+    x = add(Op.ACTIVATE, [add(Op.SCALE, [x], [VECTOR], 0, [0.5]), x], parameters=[1, 1.0, 0.0, 1.0])
+    streams = add(Op.GROUPED_MATMUL, [add(Op.JOIN, [x, x])], [TALL_MATRIX], parameters=[2])
+    numbers = add(Op.SLICE, [x], parameters=[width, 0, 8])
+    weights = add(Op.STREAM_WEIGHTS, [numbers], [SCALES, BASES], parameters=[2, 3, 0.01])
+    before, after = (add(Op.SLICE, [weights], parameters=[8, *part]) for part in ((0, 2), (2, 6)))
+    streams = add(Op.EXPAND, [x, after, streams], parameters=[2])
+    x = add(Op.COLLAPSE, [streams, before], parameters=[2])
+    for named in (0, before):
+        routes = add(Op.BIASED_ROUTE, [x, named], [VECTOR], parameters=[2, 2, 4, 2, True, 1.5])
+        x = add(Op.EXPERTS, [x, routes], [MATRIX, 0, MATRIX, 0, MATRIX], parameters=[0, 0, 0, 2.0])
+    return x
+
+
+def every_operation(width, is_partial):
     """The operations, and the values of the hidden state and of the logits."""
     ops = []
 
@@ -113,7 +154,8 @@ def every_operation(is_partial):
 
     x = add(Op.MATMUL, [add(Op.NORM, [0], [VECTOR], parameters=[0.5])], [MATRIX, VECTOR])
     turned = add(Op.ROPE, [x])
-    x = add(Op.ADD, [add(Op.ATTENTION, [turned, turned, x], [], PAGES, [0.5]), 0])
+    x = add(Op.ATTENTION, [turned, turned, x], [], PAGES, [0.5])
+    x = add(Op.ADD, [add(Op.SHARED_ATTENTION, [turned, x]), 0])
     x = add(Op.GATE, [x], [MATRIX, 0, MATRIX, VECTOR])
     x = add(Op.REDUCE, [x], parameters=[False, True]) if is_partial else add(Op.PAD, [x], [MATRIX])
     x = add(Op.CONVOLVE, [add(Op.ATTENTION, [x, x, x], [], RINGS, [0.5, 70])], [TAPS], CONVOLVED)
@@ -124,7 +166,7 @@ def every_operation(is_partial):
     routes = add(Op.ROUTE, [0], parameters=[3])
     x = add(Op.EXPERTS, [x, routes], [MATRIX, VECTOR, MATRIX, 0, MATRIX], parameters=[2, 1])
     x = add(Op.EXPERTS, [x, routes], [TALL_MATRIX, 0, 0, 0, MATRIX], parameters=[0, 0, True])
-    hidden = add(Op.PICK, [x])
+    hidden = add(Op.PICK, [mix_streams(add, attend_to_rows(add, x, width), width)])
     return ops, hidden, add(Op.CAP, [add(Op.MATMUL, [hidden], [MATRIX])], parameters=[0.5])
 
 
@@ -149,12 +191,22 @@ def worker_session(send, mix, cache_types, n_rows, is_partial):
     for handle, length in ((VECTOR, 32), (TAPS, 4 * 32), (HEAD_VECTOR, 1)):
         yield send(Request.ADD_WEIGHT, handle, 1, 0, 1, n_heads * length)
         yield send(Request.WRITE_WEIGHT, handle, 0, frames=[(ones[: 4 * n_heads], length)])
+    for handle, length in ((SCALES, 3), (BASES, 8)):
+        yield send(Request.ADD_WEIGHT, handle, 1, 0, 1, length)
+        yield send(Request.WRITE_WEIGHT, handle, 0, frames=[(ones[:4], length)])
     key_type, value_type = cache_types
+    for handle, state, ratio in (
+        (ROWS, State.PAGED, 1),
+        (RING_ROWS, State.RING, 1),
+        (BLOCKS, State.PAGED, 4),
+    ):
+        yield send(Request.ADD_STATE, handle, state, key_type, 1, 32, 0, 6, key_type, ratio)
+    yield send(Request.ADD_STATE, MEANS, State.RECURRENT, 0, 1, 6, width // 2, 2, 0)
     yield send(Request.ADD_STATE, PAGES, State.PAGED, key_type, n_heads, 32, 32, 6, value_type)
     yield send(Request.ADD_STATE, RINGS, State.RING, key_type, n_heads, 32, 32, 6, value_type)
     yield send(Request.ADD_STATE, CONVOLVED, State.RECURRENT, 0, 1, 3, width, 2, 0)
     yield send(Request.ADD_STATE, SUMMARIES, State.RECURRENT, 0, n_heads, 5, 32, 2, 0)
-    ops, hidden, logits = every_operation(is_partial)
+    ops, hidden, logits = every_operation(width, is_partial)
     turns = [pack(int(is_partial), 32, 1.0, struct.pack("<2f", 1, 0.1))]
     limits = (n_rows, 1, 2, 6, width, False, bytes([0, hidden, logits]), 0, n_rows > 32)
     yield send(Request.ADD_SEGMENT, 1, *limits, turns, ops, 3, 2)

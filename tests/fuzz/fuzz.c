@@ -42,10 +42,11 @@ static struct path data_path(const char *name) {
     return path;
 }
 
-struct gguf *open_as_gguf(struct input input) {
+struct gguf *open_as_gguf(struct input input, size_t n_zeros) {
     struct path path = data_path("input-XXXXXX");
     const int descriptor = mkstemp(path.text);
     REQUIRE(write(descriptor, input.data, input.size) == (ssize_t)input.size);
+    REQUIRE(ftruncate(descriptor, (off_t)(input.size + n_zeros)) == 0);
     close(descriptor);
     struct gguf *file = gguf_open(path.text, &(struct error){""});
     unlink(path.text);

@@ -19,7 +19,8 @@ struct input {
 size_t take_number(struct input *input, size_t n_bytes);
 struct input take_run(struct input *input, size_t size);
 
-struct gguf *open_as_gguf(struct input input); /* NULL if it is refused */
+/* The file has so many zeros after the input. NULL if it is refused. */
+struct gguf *open_as_gguf(struct input input, size_t n_zeros);
 struct gguf *open_data_file(const char *name);
 
 /* A real worker in this process, on a free loopback port. It runs until the process ends. */

@@ -1,9 +1,12 @@
-/* An input is a GGUF file. All that it claims to hold is read, and it is loaded as a model. */
+/* An input is a GGUF file. All that it claims to hold is read, and it is loaded as a model. If it
+ * is refused, it is tried again with zeros after it, so a header can stand for a larger model. */
 #include <stdlib.h>
 
 #include "engine/arch/load.h"
 #include "engine/sampling/sampler.h"
 #include "tests/fuzz/fuzz.h"
+
+enum { N_ZEROS = 16 << 20 };
 
 static void read_value(const struct gguf_value *value) {
     struct error err;
@@ -23,16 +26,23 @@ static void load_model(const struct gguf *file) {
     struct model *model = model_new(file, &(struct error){""});
     if (!model)
         return;
-    float *row = malloc(model_info(model)->width * sizeof *row);
+    const int32_t text[] = {0, (int32_t)model_info(model)->n_vocab - 1};
+    float *row = malloc(model_info(model)->input_width * sizeof *row);
     REQUIRE(row != NULL);
-    if (!model_embed(model, (int32_t)model_info(model)->n_vocab - 1, row, &(struct error){""}))
+    if (!model_embed(model, text[1], row, &(struct error){""}))
         abort();
+    (void)!model_look_up(model, text, 1, row, &(struct error){""}); /* a table may be wrong */
     free(row);
     model_free(model);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    struct gguf *file = open_as_gguf((struct input){data, size});
+    const struct input input = {data, size};
+    struct gguf *file = open_as_gguf(input, 0);
+    if (!file) {
+        file = open_as_gguf(input, N_ZEROS);
+        size += N_ZEROS;
+    }
     if (!file)
         return 0;
     size_t count;

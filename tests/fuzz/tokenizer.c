@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct input input = {data, size};
     const size_t options = take_number(&input, 1);
     const struct input text = take_run(&input, take_number(&input, 2));
-    struct gguf *file = open_as_gguf(input);
+    struct gguf *file = open_as_gguf(input, 0);
     struct tokenizer *tokenizer = file ? tokenizer_new(file, &(struct error){""}) : NULL;
     struct buffer copy = {0}; /* so that its end is guarded */
     buffer_append(&copy, text.data, text.size);
