@@ -245,9 +245,10 @@ def test_the_first_files_of_v3_are_known_by_their_sizes(tmp_path):
     tensors["token_embd.weight"] = replace(
         repeated(Tensor((505, width), Type.IQ1_S), 256), dims=(n_vocab, width)
     )
-    settings = {key: value for key, value in small.metadata.items() if "tokenizer" not in key}
-    path = tmp_path / "v3.gguf"
-    make_model.write(Model(settings | make_model.vocabulary(n_vocab), tensors, 1), path)
+    tokens = small.metadata.pop("tokenizer.ggml.tokens")
+    small.metadata["tokenizer.ggml.tokens"] = [*tokens, *map(hex, range(len(tokens), n_vocab))]
+    del small.metadata["tokenizer.ggml.token_type"]
+    path = make_model.write(Model(small.metadata, tensors, 1), tmp_path / "v3.gguf")[0]
 
     def logits_after_replacing(*pairs):
         with path.open("r+b") as file:

@@ -71,9 +71,11 @@ static bool add_table(struct model *model, struct error *err) {
                     layers->count);
     if (!model_get_item(model, "ple.layers", 0, model->info.n_layers - 1, &layer, err) ||
         !read_ngrams(model, &model->ngrams, err) ||
-        !model_get_count(model, "embedding_length_per_layer_input", MAX_WIDTH / 2 / spec->n_heads,
-                         &size, err) ||
-        !model_tensor(model->file, TABLE, size, table ? (uint32_t)table->dims[1] : 1, 1, err))
+        !model_get_count(model, "embedding_length_per_layer_input", MAX_WIDTH / 2 / MAX_NGRAM_HEADS,
+                         &size, err))
+        return false;
+    table = model_tensor(model->file, TABLE, size, table ? (uint32_t)table->dims[1] : 1, 1, err);
+    if (!table)
         return false;
     for (size_t i = 0; i < spec->n_heads; i++)
         if (spec->sizes[i] == 0 || spec->offsets[i] + spec->sizes[i] > table->dims[1])
