@@ -7,10 +7,9 @@
 enum { CHUNK = 256 };
 
 /* The normal distribution is sigmoid(x P(x^2)). P is a fit that weights each x by its effect. */
-static float normal_logit(float x) {
+static float normal_logit(float x, float square) {
     static const float terms[] = {2.6437881e-9F,   -2.26549371e-7F, 7.33324378e-6F, -1.06404442e-4F,
                                   -7.88270047e-5F, 7.26844914e-2F,  1.59576255F};
-    const float square = x * x < 36 ? x * x : 36;
     float sum = terms[0];
     for (size_t i = 1; i < COUNT_OF(terms); i++)
         sum = sum * square + terms[i];
@@ -46,7 +45,9 @@ static void apply(const struct kernels *kernels, uint32_t function, float *restr
         kernels->gate(gelu, x, factors, n, out);
         return;
     case FUNCTION_GELU:
-        EACH(factors[i] = normal_logit(x[i]));
+        /* In one loop, the limit becomes a branch that keeps GCC from vectorising it. */
+        EACH(out[i] = x[i] * x[i] < 36 ? x[i] * x[i] : 36);
+        EACH(factors[i] = normal_logit(x[i], out[i]));
         kernels->sigmoid_gate(factors, x, n, out);
         return;
     case FUNCTION_TANH:
