@@ -65,6 +65,7 @@ struct operands {
     struct fetch fetch;
     const struct panel *panel;
     const input *x[MAX_TOKENS];
+    size_t next_tile; /* the bytes from these activations to those of a panel's next tile */
 };
 
 /* Where registers are short, the compiler would spill the runs, which change most often. This
@@ -193,6 +194,22 @@ INLINE void read_headers(const struct operands *o, struct header *headers) {
     }
 }
 
+/* A wide matrix's activations outgrow the second cache. So a panel's tile fetches the next one's, a
+ * little with each sub-block, since a burst would stall it. */
+INLINE void panel_subs(const struct operands *o, bool is_short, ints dots[][MAX_GROUPS]) {
+    NO_UNROLL
+    for (size_t sub = 0; sub < N_SUBS; sub++) {
+        if (N_SUBS > 1 && o->n_tokens == TILE_TOKENS) {
+            size_t ahead = o->next_tile + sub * (sizeof(input) / (N_SUBS - (N_SUBS > 1)));
+            __asm__("" : "+r"(ahead)); /* one register serves all tokens */
+            EACH_TOKEN(o) {
+                __builtin_prefetch((const char *)o->x[t] + ahead);
+            }
+        }
+        add_sub(o, o->panel->headers, sub, is_short, dots);
+    }
+}
+
 INLINE void add_block(struct operands *o, floats totals[][MAX_GROUPS]) {
     struct header fresh[STREAM_GROUPS];
     const struct header *headers = o->is_panel ? o->panel->headers : fresh;
@@ -203,15 +220,10 @@ INLINE void add_block(struct operands *o, floats totals[][MAX_GROUPS]) {
         }
     }
     if (o->is_panel) {
-        if (has_short_runs(o)) {
-            NO_UNROLL
-            for (int sub = 0; sub < N_SUBS; sub++)
-                add_sub(o, headers, sub, true, dots);
-        } else {
-            NO_UNROLL
-            for (int sub = 0; sub < N_SUBS; sub++)
-                add_sub(o, headers, sub, false, dots);
-        }
+        if (has_short_runs(o))
+            panel_subs(o, true, dots);
+        else
+            panel_subs(o, false, dots);
         o->panel++;
     } else {
         if (!skips_headers(o)) {
@@ -268,6 +280,7 @@ INLINE void run_tile(struct tile *tile, struct operands o) {
     o.group_stride = next_group * p->group_stride;
     o.fetch = tile->fetch;
     o.panel = tile->panel;
+    o.next_tile = TILE_TOKENS * p->input_stride;
     for (size_t n_blocks = tile->end - tile->first; n_blocks > 0; n_blocks--)
         add_block(&o, totals);
     tile->fetch = o.fetch;
