@@ -219,7 +219,7 @@ static uint64_t start_row(struct cluster *cluster, uint16_t sequence, uint32_t p
     uint64_t serial;
     assert_int_equal(pipeline_room(cluster_pipeline(cluster)), ROOM_FREE);
     const int32_t *texts[MAX_SEQUENCES];
-    texts[sequence] = &(int32_t){1};
+    texts[sequence] = (const int32_t[PAGE_TOKENS]){1};
     assert_ok(pipeline_start(cluster_pipeline(cluster), &step, texts, &serial, &err), err);
     return serial;
 }
