@@ -3,6 +3,21 @@
 #include <string.h>
 
 #include "engine/arch/subgraph.h"
+#include "engine/model/spec.h"
+
+static void find_copy(const struct model *model, uint32_t layer, const struct buffer *states,
+                      struct layer_cost *cost) {
+    for (size_t i = 0; i < BUFFER_COUNT(states, struct state_source); i++) {
+        const struct state_source *state = &BUFFER_ITEMS(states, struct state_source)[i];
+        if (!state->is_copy)
+            continue;
+        cost->copy.block_bytes[state->shape.kind] += state_block_bytes(&state->shape);
+        uint32_t lender = layer - 1;
+        while (model->layers[lender].attention.lane != model->layers[layer].attention.lane)
+            lender--;
+        cost->lender_distance = layer - lender;
+    }
+}
 
 bool layer_cost_find(const struct model *model, uint32_t layer, struct cache_formats cache,
                      struct layer_cost *cost, struct error *err) {
@@ -12,8 +27,9 @@ bool layer_cost_find(const struct model *model, uint32_t layer, struct cache_for
     limits.n_ring_pages = 1;
     struct subgraph subgraph;
     const bool ok = subgraph_init(&subgraph, model, &share, &limits, cache, err);
+    *cost = (struct layer_cost){.input_width = subgraph.segment.input_width};
     memcpy(cost->parts, subgraph.costs, sizeof cost->parts);
-    cost->input_width = subgraph.segment.input_width;
+    find_copy(model, layer, &subgraph.states, cost);
     subgraph_clear(&subgraph);
     return ok;
 }
@@ -24,8 +40,10 @@ bool nextn_cost_find(const struct model *model, struct cache_formats cache, stru
         .layers = {model_info(model)->n_layers, 0}, .has_output = true, .feeds_nextn = true};
     struct subgraph subgraph;
     const bool ok = subgraph_init(&subgraph, model, &share, &SMALLEST_LIMITS, cache, err);
-    if (ok)
+    if (ok) {
+        *cost = (struct layer_cost){.input_width = subgraph.nextn->segment.input_width};
         memcpy(cost->parts, subgraph.nextn->costs, sizeof cost->parts);
+    }
     cost->parts[AXIS_VOCABULARY] = (struct op_cost){0};
     subgraph_clear(&subgraph);
     return ok;

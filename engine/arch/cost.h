@@ -9,6 +9,10 @@
 struct layer_cost {
     struct op_cost parts[AXIS_COUNT];
     uint32_t input_width; /* of the activations that enter it */
+    /* It may read a cache that the layer `lender_distance` before it has too. A node without that
+     * layer keeps a copy, which is cut along the KV heads, and has only `block_bytes`. */
+    struct op_cost copy;
+    uint32_t lender_distance;
 };
 
 /* `layer` is n_layers for the output. The caches of windows count as rings. */

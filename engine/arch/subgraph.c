@@ -20,7 +20,7 @@ static const struct state_shape *find_state(const void *subgraph, uint32_t handl
     return source ? &source->shape : NULL;
 }
 
-/* A copy of a cache is no layer's own cost. A plan allows for it as it does for work space. */
+/* A copy of a cache is no layer's own cost, since it depends on where the share starts. */
 static void add_costs(const struct builder *b, const struct shape_source *shapes,
                       const struct layout *layout) {
     struct subgraph *subgraph = b->subgraph;
@@ -138,7 +138,7 @@ static void build_nextn(struct builder *b) {
     const uint32_t width = b->model->info.width, state_width = b->model->info.nextn_state_width;
     const uint32_t input_width = b->subgraph->segment.input_width = width + state_width;
     builder_start_nextn(b);
-    b->axis = AXIS_KV_HEADS; /* like attention, it runs for every row */
+    b->axis = AXIS_NONE;
     const uint32_t e = build_slice(b, 0, input_width, (struct range){0, width});
     const uint32_t of_token = project_half(b, build_norm(b, e, "nextn.enorm", width), 0);
     const struct gguf_tensor *weights = builder_find_tensor(b, norm);

@@ -200,6 +200,28 @@ static void a_lost_nodes_layers_go_only_to_nodes_that_support_them(void **state)
     assert_placed(plan, "2043");
 }
 
+/* Units 3, 4 and 5 read unit 2's cache. */
+static void only_a_node_without_the_lender_pays_for_a_copy_of_a_cache(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = even(&p, 7, 3, (uint64_t[]){0, 441, 351});
+    cost_of(&p, 2)->block_bytes[STATE_PAGED] = 40;
+    for (size_t i = 3; i <= 5; i++) {
+        cost_of(&p, i)->block_bytes[STATE_PAGED] = 0;
+        p.units[i].copy.block_bytes[STATE_PAGED] = 40;
+        p.units[i].lender_distance = 1;
+    }
+    assert_int_equal(plan_bytes(plan, 2, 3, 128), 300 + 80);
+    assert_int_equal(plan_bytes(plan, 3, 3, 128), 300 + 80);
+    assert_int_equal(plan_bytes(plan, 6, 1, 128), 100 + 2);
+    assert_false(plan_place(plan, 64));
+    p.nodes[1].free_bytes = 442;
+    p.nodes[2].free_bytes = 341;
+    assert_placed(plan, "043");
+    p.nodes[2].free_bytes = 340;
+    assert_false(plan_place(plan, 64));
+}
+
 static bool allows_run(const struct plan *plan, size_t node, uint32_t first, uint32_t n_units) {
     for (uint32_t unit = first; unit < first + n_units; unit++)
         if (!plan_allows(plan, &plan->nodes[node], unit))
@@ -229,6 +251,11 @@ static void a_plan_is_found_whenever_there_is_one(void **state) {
         for (size_t i = 0; i < n_units; i++) {
             cost_of(&p, i)->weight_bytes = 1 + random_below(&seed, 200);
             cost_of(&p, i)->features = FEATURE(random_below(&seed, 4));
+        }
+        for (size_t i = 2; round % 3 == 0 && i < n_units; i++) { /* two caches, read in turn */
+            cost_of(&p, i % 2)->block_bytes[STATE_PAGED] = 60;
+            p.units[i].copy.block_bytes[STATE_PAGED] = 60;
+            p.units[i].lender_distance = 2;
         }
         for (size_t i = 0; i < plan->n_nodes; i++) {
             p.nodes[i].free_bytes = random_below(&seed, 600);
@@ -262,6 +289,7 @@ int main(void) {
         cmocka_unit_test(a_node_gets_only_units_that_it_supports),
         cmocka_unit_test(a_node_that_cannot_run_the_last_layer_is_not_handed_the_output),
         cmocka_unit_test(a_lost_nodes_layers_go_only_to_nodes_that_support_them),
+        cmocka_unit_test(only_a_node_without_the_lender_pays_for_a_copy_of_a_cache),
         cmocka_unit_test(a_plan_is_found_whenever_there_is_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -329,6 +329,80 @@ static void a_generated_token_reads_one_slot_and_writes_one(void **state) {
     assert_true(fabs(1 / predict(plan).answer.tokens_per_s - seconds - 2 * 1e8 / 20e9) < 1e-9);
 }
 
+static double token_seconds(struct plan *plan) {
+    return 1 / predict(plan).answer.tokens_per_s;
+}
+
+static void every_member_holds_and_reads_what_all_repeat(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 1, SPLIT_TENSOR);
+    const double seconds = token_seconds(plan);
+    const uint64_t bytes = plan_node_bytes(plan, &p.nodes[2], CONTEXT);
+    p.units[5].parts[AXIS_NONE] =
+        (struct op_cost){.weight_bytes = GB, .block_bytes[STATE_PAGED] = 1000};
+    assert_true(fabs(token_seconds(plan) - seconds - 1.15 * GB / 20e9) < 1e-9);
+    assert_int_equal(plan_node_bytes(plan, &p.nodes[2], CONTEXT),
+                     bytes + GB + 1000 * CONTEXT / PAGE_TOKENS);
+}
+
+static void members_share_the_copy_of_a_cache_that_the_master_lends(void **state) {
+    (void)state;
+    for (uint32_t n_kept = 2; n_kept <= 3; n_kept++) {
+        struct problem p;
+        struct plan *plan = lan(&p, 2, SPLIT_TENSOR);
+        plan->max_offloaded = plan->n_units - n_kept;
+        assert_true(plan_place(plan, CONTEXT));
+        const uint64_t bytes = plan_node_bytes(plan, &p.nodes[2], CONTEXT);
+        p.units[7].copy.block_bytes[STATE_PAGED] = 1000;
+        p.units[7].lender_distance = 5;
+        assert_int_equal(plan_node_bytes(plan, &p.nodes[2], CONTEXT) - bytes,
+                         n_kept == 3 ? 500 * CONTEXT / PAGE_TOKENS : 0);
+    }
+}
+
+static void a_hop_carries_the_width_that_enters_its_layer(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 1, SPLIT_LAYER);
+    const double seconds = token_seconds(plan), row_s = WIDTH * 4 / gigabit.bytes_per_s;
+    const uint32_t cut = p.nodes[2].first_unit;
+    p.units[cut - 1].input_width = p.units[cut + 1].input_width = 9 * WIDTH;
+    assert_true(token_seconds(plan) == seconds);
+    p.units[cut].input_width = 4 * WIDTH;
+    assert_true(fabs(token_seconds(plan) - seconds - 3 * row_s) < 1e-9);
+    plan->nextn = &(struct layer_cost){.input_width = 5 * WIDTH};
+    assert_true(fabs(token_seconds(plan) - seconds - 8 * row_s) < 1e-9);
+}
+
+static void a_sum_costs_a_hop_and_its_floats(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = lan(&p, 1, SPLIT_TENSOR);
+    const double seconds = token_seconds(plan), row_s = WIDTH * 4 / gigabit.bytes_per_s;
+    p.units[5].parts[AXIS_FFN].summed_floats += WIDTH;
+    assert_true(fabs(token_seconds(plan) - seconds - row_s) < 1e-9);
+    p.units[5].parts[AXIS_FFN].n_sums++;
+    const double hop_s = token_seconds(plan) - seconds - row_s;
+    assert_true(hop_s > gigabit.round_trip_s / 2 && hop_s < 2 * gigabit.round_trip_s);
+}
+
+static void each_reach_of_attention_ends_at_its_own_limit(void **state) {
+    (void)state;
+    const struct layer_cost units[3] = {
+        {.parts[AXIS_KV_HEADS] = {
+             .weight_bytes = 1,
+             .reaches = {{.bytes = 100, .most = 128}, {.bytes = 10, .most = 2048}, {.bytes = 1}}}}};
+    const struct workload work = {
+        .units = units, .n_units = 3, .own_units = {0, 1}, .fractions[AXIS_KV_HEADS] = 1};
+    const double expected[][2] = {{100, 11100}, {1000, 23800}, {10000, 43280}};
+    for (size_t i = 0; i < 3; i++) {
+        const struct step_load load = {.n_rows = 1, .n_sequences = 1, .position = expected[i][0]};
+        const struct speed speed = {.read_bytes_per_s = 1, .multiplies_per_s = 1};
+        assert_true(workload_seconds(&work, speed, load) == 1 + expected[i][1]);
+    }
+}
+
 static void a_tensor_split_has_only_members_that_support_its_layers(void **state) {
     (void)state;
     for (int has_shares = 0; has_shares < 2; has_shares++) {
@@ -384,6 +458,11 @@ int main(void) {
         cmocka_unit_test(experts_count_for_memory_and_the_used_ones_for_speed),
         cmocka_unit_test(each_axis_is_dealt_by_itself),
         cmocka_unit_test(a_generated_token_reads_one_slot_and_writes_one),
+        cmocka_unit_test(every_member_holds_and_reads_what_all_repeat),
+        cmocka_unit_test(members_share_the_copy_of_a_cache_that_the_master_lends),
+        cmocka_unit_test(a_hop_carries_the_width_that_enters_its_layer),
+        cmocka_unit_test(a_sum_costs_a_hop_and_its_floats),
+        cmocka_unit_test(each_reach_of_attention_ends_at_its_own_limit),
         cmocka_unit_test(a_tensor_split_has_only_members_that_support_its_layers),
         cmocka_unit_test(auto_gives_a_node_only_the_output_if_that_is_faster),
         cmocka_unit_test(chunks_grow_with_the_prompt_and_shrink_with_the_stages),

@@ -37,8 +37,9 @@ static double size_of(const struct attempt *a, uint32_t unit) {
         return plan->has_shares ? 1 : (double)plan_unit_bytes(plan, unit, a->n_context);
     if (unit + 1 < plan->n_units)
         return unit_row_multiplies(&plan->units[unit]);
+    const struct op_cost *head = plan->nextn ? plan->nextn->parts : NULL;
     return OUTPUT_USE * unit_row_multiplies(&plan->units[unit]) +
-           (plan->nextn ? plan->nextn->parts[AXIS_KV_HEADS].multiplies : 0);
+           (head ? head[AXIS_NONE].multiplies + head[AXIS_KV_HEADS].multiplies : 0);
 }
 
 /* How many units a node can hold, going forwards from `edge` or backwards from it. */
@@ -55,7 +56,10 @@ static uint32_t capacity(const struct attempt *a, size_t index, uint32_t edge, b
             continue;
         bytes += plan_unit_bytes(a->plan, unit, a->n_context);
         size += size_of(a, unit);
-        if (bytes > a->plan->nodes[index].free_bytes || (n > 0 && size / weight > a->max_load))
+        const struct range run = {forwards ? edge : unit, n + 1};
+        const uint64_t copies = plan_copy_bytes(a->plan, run, plan_pages(a->plan, a->n_context));
+        if (bytes + copies > a->plan->nodes[index].free_bytes ||
+            (n > 0 && size / weight > a->max_load))
             return n;
     }
     return most;

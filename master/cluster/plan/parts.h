@@ -10,6 +10,8 @@ void place_tensor(struct plan *plan, uint32_t n_context, bool heeds_memory); /* 
 
 /* plan.c */
 uint64_t plan_unit_bytes(const struct plan *plan, uint32_t unit, uint32_t n_context);
+/* Of the caches that those units borrow from earlier ones. */
+uint64_t plan_copy_bytes(const struct plan *plan, struct range units, uint32_t n_pages);
 uint32_t plan_least_kept(const struct plan *plan);     /* the units that may not leave the master */
 struct speed plan_speed(const struct plan_node *node); /* a guess, if it is not known */
 

@@ -40,6 +40,14 @@ uint64_t plan_unit_bytes(const struct plan *plan, uint32_t unit, uint32_t n_cont
     return bytes;
 }
 
+uint64_t plan_copy_bytes(const struct plan *plan, struct range units, uint32_t n_pages) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < units.count; i++)
+        if (plan->units[units.first + i].lender_distance > i)
+            bytes += cost_bytes(plan, &plan->units[units.first + i].copy, n_pages, 0);
+    return bytes;
+}
+
 bool plan_supports(const struct plan_node *node, const struct layer_cost *unit) {
     for (const struct op_cost *cost = unit->parts; cost < unit->parts + AXIS_COUNT; cost++)
         if (cost->features & node->lacking_features || cost->formats & node->lacking_formats)
@@ -70,7 +78,8 @@ uint64_t plan_bytes(const struct plan *plan, uint32_t first, uint32_t n_units, u
     uint64_t bytes = n_units ? plan->work_bytes : 0;
     for (uint32_t unit = first; unit < first + n_units; unit++)
         bytes += plan_unit_bytes(plan, unit, n_context);
-    return bytes;
+    return bytes +
+           plan_copy_bytes(plan, (struct range){first, n_units}, plan_pages(plan, n_context));
 }
 
 double plan_fraction(const struct plan *plan, const struct plan_node *node, enum axis axis) {
@@ -80,7 +89,8 @@ double plan_fraction(const struct plan *plan, const struct plan_node *node, enum
 
 struct axis_bytes plan_axis_bytes(const struct plan *plan, uint32_t first, uint32_t n_pages,
                                   uint32_t n_slots) {
-    struct axis_bytes bytes = {0};
+    const struct range units = {first, plan->n_units - first};
+    struct axis_bytes bytes = {.of[AXIS_KV_HEADS] = (double)plan_copy_bytes(plan, units, n_pages)};
     for (uint32_t unit = first; unit < plan->n_units; unit++)
         for (size_t axis = 0; axis < AXIS_COUNT; axis++)
             bytes.of[axis] += (double)part_bytes(plan, unit, axis, n_pages, n_slots);

@@ -171,10 +171,19 @@ static double activation_bytes(const struct plan *plan, uint32_t unit, struct st
     return unit < plan->n_units ? load.n_rows * plan->units[unit].input_width * sizeof(float) : 0;
 }
 
+/* A nextn head on the last stage is sent every row too. */
+static double nextn_bytes(const struct plan *plan, uint32_t end_unit, struct step_load load) {
+    return plan->nextn && end_unit == plan->n_units
+               ? load.n_rows * plan->nextn->input_width * sizeof(float)
+               : 0;
+}
+
 static struct stage_time whole_stage(const struct plan *plan, const struct plan_node *node,
                                      struct step_load load) {
-    const double bytes = activation_bytes(plan, node->first_unit, load);
-    const double returned = activation_bytes(plan, node->first_unit + node->n_units, load);
+    const uint32_t end = node->first_unit + node->n_units;
+    const double bytes =
+        activation_bytes(plan, node->first_unit, load) + nextn_bytes(plan, end, load);
+    const double returned = activation_bytes(plan, end, load);
     const double wire_s = is_remote(node) ? bytes / node->profile.link.bytes_per_s : 0;
     return (struct stage_time){.busy_s = fmax(total_seconds(node_phases(plan, node, load)), wire_s),
                                .transit_s =
@@ -234,7 +243,7 @@ static struct stage_time shared_stage(const struct plan *plan, struct step_load 
         .busy_s = LOCK_STEP * total_seconds(slowest),
         .transit_s =
             exchange_seconds(plan, input_bytes * float_bytes / sizeof(float), AXIS_VOCABULARY),
-        .sent_bytes = n_remote * input_bytes};
+        .sent_bytes = n_remote * (input_bytes + nextn_bytes(plan, plan->n_units, load))};
     for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
         const struct sums sums = count_sums(plan, axis);
         const double bytes = load.n_rows * sums.floats * float_bytes;
