@@ -1,9 +1,9 @@
 /* Answers a prompt greedily with a model's nextn head, and prints what the head gives for each
  * guess, as a line of numbers: the token, its logit, the log of the denominator, and the state.
  *
- *     nextn_driver MODEL N_TOKENS DEPTH DEVICES NODES layer|tensor TOKEN...
+ *     nextn_driver MODEL HEAD N_TOKENS DEPTH DEVICES NODES SHARE layer|tensor TOKEN...
  *
- * NODES is empty, or lists two. */
+ * HEAD may be MODEL. NODES is empty, or lists two, of which the first has SHARE times as much. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +14,7 @@
 #include "master/drafters/nextn_head.h"
 #include "master/scheduler/generation.h"
 
-enum { MODEL = 1, N_TOKENS, DEPTH, DEVICES, NODES, MODE, PROMPT, MAX_PROMPT = 128 };
+enum { MODEL = 1, HEAD, N_TOKENS, DEPTH, DEVICES, NODES, SHARE, MODE, PROMPT, MAX_PROMPT = 128 };
 
 static struct error err;
 static const struct drafter_ops *head_ops;
@@ -58,16 +58,17 @@ int main(int argc, char **argv) {
     if (argc <= PROMPT || argc > PROMPT + MAX_PROMPT)
         return 2;
     struct gguf *file = gguf_open(argv[MODEL], &err);
-    struct model *model = file ? model_new(file, &err) : NULL;
-    require(model && nextn_attach(model, file, &err));
-    width = model_info(model)->width;
+    struct gguf *head_file = file ? gguf_open(argv[HEAD], &err) : NULL;
+    struct model *model = head_file ? model_new(file, &err) : NULL;
+    require(model && nextn_attach(model, head_file, &err));
+    width = model_info(model)->nextn_state_width;
     const struct cluster_settings settings = {
         .nodes = *argv[NODES] ? argv[NODES] : NULL,
         .remote.timeout_s = 30,
         .cpu.n_threads = 1,
         .devices = *argv[DEVICES] ? argv[DEVICES] : NULL,
         .mode = strcmp(argv[MODE], "tensor") == 0 ? SPLIT_TENSOR : SPLIT_LAYER,
-        .shares = (const double[]){1, 1},
+        .shares = (const double[]){strtod(argv[SHARE], NULL), 1},
         .n_shares = *argv[NODES] ? 2 : 0,
         .max_offloaded_layers = -1,
         .n_context = 2 * MAX_PROMPT,
@@ -96,6 +97,7 @@ int main(int argc, char **argv) {
     drafter_free(head);
     cluster_free(cluster);
     model_free(model);
+    gguf_free(head_file);
     gguf_free(file);
     return 0;
 }

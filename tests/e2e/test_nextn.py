@@ -29,12 +29,18 @@ BOUND, MISTAKE_BOUND = 1e-4, 0.1
 HEAD = "blk.4."
 
 
+def guesses(*words, env=None):
+    """The words are those of nextn_driver.c."""
+    command = [BUILD / "tests/e2e/nextn_driver", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, env=env, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return np.loadtxt(done.stdout.splitlines())
+
+
 def guesses_and_references(name, folder, devices="", nodes="", mode="layer", env=None):
     path = convert(CASES[name]().write(folder / "m"), "--outtype", "f32")
-    words = [BUILD / "tests/e2e/nextn_driver", path, N_TOKENS, DEPTH, devices, nodes, mode, *PROMPT]
-    done = subprocess.run(list(map(str, words)), capture_output=True, env=env, timeout=120)
-    assert done.returncode == 0, done.stderr
-    ours, recorded = np.loadtxt(done.stdout.splitlines()), np.load(FIXTURE)
+    ours = guesses(path, path, N_TOKENS, DEPTH, devices, nodes, 1, mode, *PROMPT, env=env)
+    recorded = np.load(FIXTURE)
     return ours, recorded[name], dict(zip(MISTAKES, recorded[f"{name} mistaken"], strict=True))
 
 
