@@ -113,6 +113,17 @@ static bool check_graph(const struct model *model, struct error *err) {
     return ok;
 }
 
+/* A head that comes without its indexer gets a window of as many tokens, as in indexer.h. */
+static void replace_missing_indexer(const struct gguf *file, uint32_t block,
+                                    struct attention_spec *spec) {
+    char name[64];
+    snprintf(name, sizeof name, "blk.%u.indexer.attn_k.weight", block);
+    if (spec->indexer.ratio != 1 || gguf_find_tensor(file, name))
+        return;
+    spec->window = spec->indexer.top_k;
+    spec->indexer = (struct indexer_spec){0};
+}
+
 bool nextn_attach(struct model *model, const struct gguf *file, struct error *err) {
     model->nextn_file = NULL;
     if (!nextn_is_possible(model))
@@ -126,6 +137,7 @@ bool nextn_attach(struct model *model, const struct gguf *file, struct error *er
     if (read_spec(other, model, err)) {
         struct layer_spec *spec = &model->layers[model->info.n_layers];
         *spec = other->layers[model->info.n_layers];
+        replace_missing_indexer(file, model->info.n_layers, &spec->attention);
         spec->attention.ropes =
             spec->attention.window && model->info.window ? model->window_ropes : model->ropes;
         model->nextn_file = file;

@@ -3,6 +3,7 @@
 import gguf
 import numpy as np
 import pytest
+from converting import convert
 from families import family_file
 from family_cases import CASES
 from family_heads import DEPTH, FIXTURE, N_TOKENS, NAMES, prompt
@@ -70,3 +71,12 @@ def test_so_are_those_from_an_mtp_file(cluster, tmp_path, name):
     files = apart(name, tmp_path)
     for mode in ("layer", "tensor"):
         assert_guesses(name, files, np.load(FIXTURE)[name], rpc_list(cluster), 20, mode)
+
+
+def test_a_head_without_its_indexer_guesses_the_same_while_that_would_pick_all(tmp_path):
+    model = CASES["glm-dsa"].build()
+    model.weights = {n: w for n, w in model.weights.items() if "6.self_attn.indexer" not in n}
+    paths = family_file("glm-dsa"), convert(model.write(tmp_path / "m"), "--outtype", "f32")
+    words = (N_TOKENS, DEPTH, "none", "", 1, "layer", *prompt("glm-dsa")[:24])
+    whole, without = (guesses(path, path, *words) for path in paths)
+    np.testing.assert_allclose(without, whole, rtol=0, atol=BOUND)
