@@ -62,12 +62,10 @@ def with_the_head_last(model: Checkpoint, has_own_mixer: bool) -> Checkpoint:
     return replace(model, config=config, weights=weights)
 
 
-class OneStream(torch.nn.Module):  # type: ignore[misc]
+def one_stream(streams: Any) -> tuple[Any, Any, Any]:
     """In place of a hyper-connection, this makes a plain residual addition."""
-
-    def forward(self, streams: Any) -> tuple[Any, Any, Any]:
-        ones = torch.ones_like(streams[..., :1])
-        return ones[..., 0], ones, streams[:, :, 0]
+    ones = torch.ones_like(streams[..., :1])
+    return ones[..., 0], ones, streams[:, :, 0]
 
 
 def stack_of(loaded: Any) -> Any:
@@ -94,7 +92,8 @@ class Reference:
         self.head = stack_of(load(with_the_head_last(model, has_own_mixer), scratch / "head"))
         self.read_joint(model.weights)
         if name == "glm5-next":
-            self.head.layers[-1].attn_hc = self.head.layers[-1].ffn_hc = OneStream()
+            layer = self.head.layers[-1]
+            layer.attn_hc.forward = layer.ffn_hc.forward = one_stream
 
     def read_joint(self, weights: Weights) -> None:
         parts = {m[1]: torch.tensor(w) for n, w in weights.items() if (m := re.search(JOINT, n))}
