@@ -5,8 +5,6 @@
 #include "kernels/elementary.h"
 #include "kernels/numbers.h"
 
-enum { LARGEST_SCORE, TOTAL_WEIGHT }; /* after a partial's sums */
-
 /* The positions of the span that a row sees. */
 static size_t start_of(const struct attention *a, const struct attention_span *span, size_t row) {
     return attention_n_passed(a, span->n_visible + row);

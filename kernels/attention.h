@@ -15,6 +15,8 @@ struct attention {
     size_t window;  /* the most positions that a query sees; 0: no limit */
 };
 
+enum { LARGEST_SCORE, TOTAL_WEIGHT }; /* after a partial's sums */
+
 /* A query's result so far: a weighted sum of values, then its largest score and total weight. */
 static inline size_t attention_partial_floats(const struct attention *attention) {
     return attention->page.values.size + GROUP_ROWS; /* padded to whole cache lines */

@@ -8,6 +8,7 @@
 #include "kernels/delta.h"
 #include "kernels/inputs.h"
 #include "kernels/packed.h"
+#include "kernels/short_rows.h"
 
 /* out[token][row] = the sum over columns of weights[row][column] * inputs[token][column]. */
 struct product {
@@ -68,6 +69,8 @@ struct kernels {
     float (*largest)(const float *x, size_t n);
     /* The sum of exp((x - shift) * scale). The terms also go to `out`, which may be `x` or NULL. */
     float (*sum_exp)(const float *x, size_t n, float shift, float scale, float *out);
+
+    struct short_kernels shorts;
 };
 
 /* Tiers, slowest first: "scalar", "avx2" and so on. NULL past the last. */

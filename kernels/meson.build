@@ -27,6 +27,7 @@ simd_sources = files(
     'simd/q6_k.c',
     'simd/q8_0.c',
     'simd/rows.c',
+    'simd/short_rows.c',
     'simd/tier.c',
 )
 shorts_source = files('simd/shorts.c') # for the sets with a fast dot product of int16
@@ -81,11 +82,13 @@ kernels_lib = static_library(
         'rope.c',
         'routing.c',
         'row_cache.c',
+        'row_floats.c',
         'scalar/conversions.c',
         'scalar/delta.c',
         'scalar/products.c',
         'scalar/quantise.c',
         'scalar/rows.c',
+        'scalar/short_rows.c',
         'selection.c',
         'streams.c',
         'top.c',

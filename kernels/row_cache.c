@@ -3,9 +3,11 @@
 #include <string.h>
 
 #include "kernels/half.h"
-#include "kernels/lanes.h"
 #include "kernels/nibbles.h"
 #include "kernels/numbers.h"
+#include "kernels/row_floats.h"
+
+enum { LINE_BYTES = 64 };
 
 static void store_block(const struct kernels *kernels, const struct format *format, const float *x,
                         uint8_t *block) {
@@ -31,122 +33,205 @@ void row_store(const struct kernels *kernels, const struct page_side *side, cons
         for (size_t i = 0; i < side->size; i += NIBBLES_BLOCK)
             store_block(kernels, format, spread + i, (uint8_t *)row + format_bytes(format, i));
     } else if (format_id(format) == FORMAT_F16) {
-        kernels->to_halves(x, side->size, row);
+        kernels->shorts.round(x, side->size, row);
     } else {
         memcpy(row, x, side->size * sizeof *x);
     }
 }
 
-/* As floats, with each GROUP_ROWS of them `stride` after the last. */
-static void widen(const struct kernels *kernels, const struct page_side *side, const void *row,
-                  float *out, size_t stride) {
-    const struct format *format = side->format;
-    float decoded[ROW_MAX_SIZE];
-    if (format_is_quantised(format)) {
-        format->decode(row, side->size / NIBBLES_BLOCK, decoded);
-        row = decoded;
-        format = format_get(FORMAT_F32);
+static const struct page_side *side_of(const struct row_attention *a, enum row_part part) {
+    return part == ROW_KEYS     ? &a->plain.page.keys
+           : part == ROW_ROTARY ? &a->rotary
+                                : &a->plain.page.values;
+}
+
+static bool is_all_floats(const struct row_attention *a) {
+    for (enum row_part part = 0; part < ROW_PART_COUNT; part++)
+        if (side_of(a, part)->size && format_id(side_of(a, part)->format) != FORMAT_F32)
+            return false;
+    return true;
+}
+
+static size_t count_groups(const struct row_attention *a) {
+    return divide_up(a->plain.n_heads, GROUP_ROWS);
+}
+
+/* The lanes past the last head repeat it. */
+static void take_part(const struct row_attention *a, enum row_part part, const float *queries,
+                      struct row_scratch *scratch) {
+    const struct page_side *side = side_of(a, part);
+    const size_t n_pairs = short_n_pairs(side->size);
+    struct short_row *row = (struct short_row *)scratch->shorts.rounded;
+    for (size_t head = 0; head < count_groups(a) * GROUP_ROWS; head++) {
+        if (head < a->plain.n_heads) {
+            float spread[ROW_MAX_SIZE];
+            const float *query = queries + head * side->size;
+            if (format_is_quantised(side->format)) {
+                page_change_basis(side, memcpy(spread, query, side->size * sizeof *query));
+                query = spread;
+            }
+            a->plain.page.kernels->shorts.round(query, side->size, row);
+        }
+        uint32_t *lane = scratch->shorts.queries[part] + head / GROUP_ROWS * GROUP_ROWS * n_pairs +
+                         head % GROUP_ROWS;
+        for (size_t first = 0; first < n_pairs; first += 16)
+            for (size_t i = 0; i < 16; i++)
+                lane[(first + i) * GROUP_ROWS] = row->pairs[first + i];
+        scratch->shorts.steps[part][head] = row->step;
     }
-    kernels->widen[format_id(format)](row, side->size / GROUP_ROWS, out, stride);
-}
-
-static size_t key_size_of(const struct row_attention *a) {
-    return a->plain.page.keys.size + a->rotary.size;
-}
-
-static size_t padded_heads(const struct row_attention *a) {
-    return round_up(a->plain.n_heads, GROUP_ROWS);
 }
 
 void row_take_queries(const struct row_attention *a, const float *queries,
                       const float *rotary_queries, struct row_scratch *scratch) {
-    const struct page_side *keys = &a->plain.page.keys;
-    const size_t size = key_size_of(a);
-    for (size_t head = 0; head < padded_heads(a); head++) {
-        float *query = scratch->rows;
-        if (head >= a->plain.n_heads) {
-            memset(query, 0, size * sizeof *query);
-        } else {
-            page_change_basis(
-                keys, memcpy(query, queries + head * keys->size, keys->size * sizeof *query));
-            for (size_t i = 0; i < a->rotary.size; i++)
-                query[keys->size + i] = rotary_queries[head * a->rotary.size + i];
-            if (a->rotary.size)
-                page_change_basis(&a->rotary, query + keys->size);
+    if (is_all_floats(a)) {
+        row_floats_take_queries(a, queries, rotary_queries, scratch);
+        return;
+    }
+    take_part(a, ROW_KEYS, queries, scratch);
+    if (a->rotary.size)
+        take_part(a, ROW_ROTARY, rotary_queries, scratch);
+}
+
+/* Up to ROW_CHUNK rows of a list, each as a struct short_row. */
+struct chunk {
+    const void *const *parts[ROW_PART_COUNT];
+    size_t n_rows;
+    const void *rounded[ROW_PART_COUNT][ROW_CHUNK]; /* for caches of other types */
+};
+
+static bool is_repeat(const struct row_list *list, enum row_part part) {
+    return part == ROW_VALUES && list->parts[ROW_VALUES][0] == list->parts[ROW_KEYS][0];
+}
+
+/* Where one channel dwarfs the others, the peaks leave less room for the weights. A shorter chunk
+ * wins that precision back. */
+static size_t count_chunk_rows(const struct row_attention *a, const struct row_list *list,
+                               size_t first) {
+    const struct page_side *values = &a->plain.page.values;
+    const size_t n = min_size(ROW_CHUNK, list->n_rows - first);
+    if (!values->size || format_id(values->format) != FORMAT_F16)
+        return n;
+    size_t n_peaked = 0;
+    for (size_t i = first; i < first + n; i++) {
+        const struct short_row *row = list->parts[ROW_VALUES][i];
+        n_peaked += row->peak > SHORT_LENGTH / 2 * row->step;
+    }
+    return n_peaked > ROW_CHUNK / 2 ? ROW_CHUNK / 2 : n;
+}
+
+static void read_chunk(const struct row_attention *a, const struct row_list *list, size_t first,
+                       struct row_scratch *scratch, struct chunk *chunk) {
+    const struct short_kernels *kernels = &a->plain.page.kernels->shorts;
+    chunk->n_rows = count_chunk_rows(a, list, first);
+    for (enum row_part part = 0; part < ROW_PART_COUNT; part++) {
+        const struct page_side *side = side_of(a, part);
+        chunk->parts[part] = list->parts[part] + first;
+        if (!side->size || format_id(side->format) == FORMAT_F16)
+            continue;
+        chunk->parts[part] = chunk->rounded[is_repeat(list, part) ? ROW_KEYS : part];
+        for (size_t i = 0; i < chunk->n_rows && !is_repeat(list, part); i++) {
+            alignas(LINE_BYTES) float decoded[ROW_MAX_SIZE];
+            const void *row = list->parts[part][first + i];
+            void *rounded = (char *)scratch->shorts.rounded[part] + i * short_row_bytes(side->size);
+            if (format_is_quantised(side->format)) {
+                kernels->decode(side->format, row, side->size, decoded);
+                row = decoded;
+            }
+            kernels->round(row, side->size, rounded);
+            chunk->rounded[part][i] = rounded;
         }
-        float *lane = scratch->queries + head / GROUP_ROWS * GROUP_ROWS * size + head % GROUP_ROWS;
-        for (size_t i = 0; i < size; i++)
-            lane[i * GROUP_ROWS] = query[i];
     }
 }
 
-/* Fills `by_row`, for up to ROW_CHUNK rows. */
-static void score(const struct row_attention *a, const struct row_places *places, size_t n,
+/* Lists the cache lines of the chunk that starts there, and returns their number. */
+static size_t list_lines(const struct row_attention *a, const struct row_list *list, size_t first,
+                         const void **lines) {
+    const size_t end = min_size(first + ROW_CHUNK, list->n_rows + list->n_ahead);
+    size_t n_lines = 0;
+    for (enum row_part part = 0; part < ROW_PART_COUNT; part++) {
+        const struct page_side *side = side_of(a, part);
+        if (!side->size || is_repeat(list, part))
+            continue;
+        const size_t bytes = row_bytes_of(side->format, side->size);
+        for (size_t i = first; i < end; i++) {
+            const char *row = list->parts[part][i];
+            for (size_t at = 0; at < bytes; at += LINE_BYTES)
+                lines[n_lines++] = row + at;
+        }
+    }
+    return n_lines;
+}
+
+static void score(const struct row_attention *a, const struct chunk *chunk,
                   struct row_scratch *scratch) {
-    const struct page_shape *page = &a->plain.page;
-    const size_t size = key_size_of(a);
-    for (size_t i = 0; i < n; i++) {
-        float *row = scratch->rows + i * size;
-        widen(page->kernels, &page->keys, places[i].key, row, GROUP_ROWS);
-        if (a->rotary.size)
-            widen(page->kernels, &a->rotary, places[i].rotary, row + page->keys.size, GROUP_ROWS);
-    }
-    page->kernels->multiply[FORMAT_F32](
-        &(struct product){.weights = scratch->queries,
-                          .group_stride = GROUP_ROWS * size * sizeof(float),
-                          .n_groups = padded_heads(a) / GROUP_ROWS,
-                          .n_cols = size,
-                          .inputs = scratch->rows,
-                          .input_stride = size * sizeof(float),
-                          .n_tokens = n,
-                          .out = scratch->by_row,
-                          .out_stride = padded_heads(a)});
+    for (enum row_part part = ROW_KEYS; part <= ROW_ROTARY && side_of(a, part)->size; part++)
+        a->plain.page.kernels->shorts.score(
+            &(struct short_scoring){.queries = scratch->shorts.queries[part],
+                                    .steps = scratch->shorts.steps[part],
+                                    .n_groups = count_groups(a),
+                                    .n_pairs = short_n_pairs(side_of(a, part)->size),
+                                    .rows = chunk->parts[part],
+                                    .n_rows = chunk->n_rows,
+                                    .scores = scratch->shorts.scores,
+                                    .accumulate = part != ROW_KEYS});
 }
 
-/* Adds up to ROW_CHUNK values, whose weights start at that column of `by_head`. */
-static void add_values(const struct attention *a, const struct row_places *places, size_t first,
-                       size_t n, struct row_scratch *scratch, float *partials) {
-    for (size_t i = 0; i < n; i++)
-        widen(a->page.kernels, &a->page.values, places[first + i].value,
-              scratch->rows + i * GROUP_ROWS, (size_t)ROW_CHUNK * GROUP_ROWS);
-    a->page.kernels->multiply[FORMAT_F32](
-        &(struct product){.weights = scratch->rows,
-                          .group_stride = sizeof(float) * ROW_CHUNK * GROUP_ROWS,
-                          .n_groups = a->page.values.size / GROUP_ROWS,
-                          .n_cols = n,
-                          .inputs = scratch->by_head + first,
-                          .input_stride = SPAN_TOKENS * sizeof(float),
-                          .n_tokens = a->n_heads,
-                          .out = partials,
-                          .out_stride = attention_partial_floats(a),
-                          .accumulate = true});
-}
-
-void row_attend(const struct row_attention *attention, const struct row_places *places, size_t n,
+void row_attend(const struct row_attention *attention, const struct row_list *list,
                 struct row_scratch *scratch, float *partials) {
-    const struct attention *a = &attention->plain;
-    const size_t stride = padded_heads(attention);
-    for (size_t first = 0; first < n; first += ROW_CHUNK) {
-        const size_t count = min_size(ROW_CHUNK, n - first);
-        score(attention, places + first, count, scratch);
-        for (size_t head = 0; head < a->n_heads; head++)
-            for (size_t i = 0; i < count; i++)
-                scratch->by_head[head * SPAN_TOKENS + first + i] =
-                    scratch->by_row[i * stride + head];
+    if (is_all_floats(attention)) {
+        row_floats_attend(attention, list, scratch, partials);
+        return;
     }
-    for (size_t head = 0; head < a->n_heads; head++)
-        attention_weigh(a, scratch->by_head + head * SPAN_TOKENS, n,
-                        partials + head * attention_partial_floats(a));
-    for (size_t first = 0; first < n; first += ROW_CHUNK)
-        add_values(a, places, first, min_size(ROW_CHUNK, n - first), scratch, partials);
+    const struct attention *a = &attention->plain;
+    struct short_softmax *softmax = scratch->shorts.softmax;
+    for (size_t head = 0; head < count_groups(attention) * GROUP_ROWS; head++) {
+        softmax[head / GROUP_ROWS].largest[head % GROUP_ROWS] = -INFINITY;
+        softmax[head / GROUP_ROWS].totals[head % GROUP_ROWS] = 0;
+    }
+    struct chunk chunk;
+    for (size_t first = 0; first < list->n_rows; first += chunk.n_rows) {
+        read_chunk(attention, list, first, scratch, &chunk);
+        score(attention, &chunk, scratch);
+        a->page.kernels->shorts.weigh(&(struct short_weighing){.scores = scratch->shorts.scores,
+                                                               .scale = a->scale,
+                                                               .n_groups = count_groups(attention),
+                                                               .values = chunk.parts[ROW_VALUES],
+                                                               .n_rows = chunk.n_rows,
+                                                               .softmax = softmax});
+        a->page.kernels->shorts.sum(&(struct short_summing){
+            .softmax = softmax,
+            .n_heads = a->n_heads,
+            .values = chunk.parts[ROW_VALUES],
+            .n_rows = chunk.n_rows,
+            .size = a->page.values.size,
+            .sums = partials,
+            .stride = attention_partial_floats(a),
+            .accumulate = first > 0,
+            .ahead = scratch->shorts.ahead,
+            .n_ahead = list_lines(attention, list, first + chunk.n_rows, scratch->shorts.ahead)});
+    }
+    for (size_t head = 0; head < a->n_heads; head++) {
+        float *totals = partials + head * attention_partial_floats(a) + a->page.values.size;
+        totals[LARGEST_SCORE] = softmax[head / GROUP_ROWS].largest[head % GROUP_ROWS];
+        totals[TOTAL_WEIGHT] = softmax[head / GROUP_ROWS].totals[head % GROUP_ROWS];
+    }
 }
 
-void row_rank(const struct row_attention *attention, const struct row_places *places, size_t n,
-              const float *weights, struct row_scratch *scratch, float *ranks) {
-    const size_t stride = padded_heads(attention);
-    score(attention, places, n, scratch);
-    for (size_t i = 0; i < n * stride; i++)
-        scratch->by_row[i] = scratch->by_row[i] < 0 ? 0 : scratch->by_row[i];
-    for (size_t i = 0; i < n; i++)
-        ranks[i] = lanes_dot(scratch->by_row + i * stride, weights, attention->plain.n_heads);
+void row_rank(const struct row_attention *a, const struct row_list *list, const float *weights,
+              struct row_scratch *scratch, float *ranks) {
+    if (is_all_floats(a)) {
+        row_floats_rank(a, list, weights, scratch, ranks);
+        return;
+    }
+    float padded[ROW_MAX_HEADS] = {0};
+    for (size_t head = 0; head < a->plain.n_heads; head++)
+        padded[head] = weights ? weights[head] : 1;
+    struct chunk chunk;
+    read_chunk(a, list, 0, scratch, &chunk);
+    score(a, &chunk, scratch);
+    a->plain.page.kernels->shorts.rank(&(struct short_ranking){.scores = scratch->shorts.scores,
+                                                               .weights = padded,
+                                                               .n_groups = count_groups(a),
+                                                               .n_rows = chunk.n_rows,
+                                                               .ranks = ranks});
 }

@@ -1,63 +1,74 @@
+/* Whether a candidate stays cannot be predicted, so the loops here do not branch on it. */
 #include "kernels/selection.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "kernels/half.h"
 
 #define SIGN UINT32_C(0x80000000)
 
-candidate candidate_of(float score, uint32_t number) {
+enum { DIGIT_BITS = 8, N_DIGITS = 1 << DIGIT_BITS };
+
+static uint32_t merit_of(float score) {
     const uint32_t bits = float_bits(isnan(score) ? -INFINITY : score + 0); /* -0 becomes 0 */
-    return (candidate)(bits & SIGN ? ~bits : bits | SIGN) << 32 | ~number;
+    return bits ^ (SIGN | (0 - (bits >> 31)));
 }
 
-/* Hoare's selection. No two items are equal. */
-static void put_best_first(candidate *items, size_t count, size_t k) {
-    const ptrdiff_t wanted = (ptrdiff_t)k - 1;
-    for (ptrdiff_t low = 0, high = (ptrdiff_t)count - 1; low < high;) {
-        const candidate pivot = items[low + (high - low) / 2];
-        ptrdiff_t i = low, j = high;
-        while (i <= j) {
-            while (items[i] > pivot)
-                i++;
-            while (items[j] < pivot)
-                j--;
-            if (i > j)
-                break;
-            const candidate swapped = items[i];
-            items[i++] = items[j];
-            items[j--] = swapped;
+/* Finds the merit of the k-th best, a digit at a time, and how many with just that merit stay. */
+static uint32_t find_bar(const struct best_candidates *best, size_t *n_tied) {
+    uint32_t bar = 0;
+    *n_tied = best->k;
+    for (int shift = 32 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+        uint32_t counts[N_DIGITS] = {0}, digit = N_DIGITS - 1;
+        for (size_t i = 0; i < best->count; i++) {
+            const uint32_t rest = (best->items[i].merit ^ bar) >> shift;
+            counts[rest % N_DIGITS] += rest < N_DIGITS;
         }
-        high = wanted < i ? j : high;
-        low = wanted > j ? i : low;
+        while (counts[digit] < *n_tied)
+            *n_tied -= counts[digit--];
+        bar |= digit << shift;
     }
+    return bar;
 }
 
 void best_cut(struct best_candidates *best) {
     if (best->count <= best->k)
         return;
-    put_best_first(best->items, best->count, best->k);
-    best->count = best->k;
-    best->bar = best->items[best->k - 1];
+    size_t n_tied, n_kept = 0;
+    const uint32_t bar = find_bar(best, &n_tied);
+    for (size_t i = 0; i < best->count; i++) {
+        const struct candidate item = best->items[i];
+        best->items[n_kept] = item;
+        n_kept += item.merit > bar;
+        if (item.merit == bar && n_tied > 0) {
+            n_kept++;
+            n_tied--;
+        }
+    }
+    best->count = n_kept;
+    best->bar = bar;
 }
 
-void best_offer(struct best_candidates *best, candidate offered) {
-    if (offered > best->bar)
-        best->items[best->count++] = offered;
+static inline void offer(struct best_candidates *best, struct candidate offered) {
+    best->items[best->count] = offered;
+    best->count += offered.merit > best->bar;
     if (best->count == 2 * best->k)
         best_cut(best);
 }
 
-static int compare_numbers(const void *a, const void *b) {
-    const uint32_t first = ~(uint32_t) * (const candidate *)a,
-                   second = ~(uint32_t) * (const candidate *)b;
-    return (first > second) - (first < second);
+void best_offer_scores(struct best_candidates *best, const float *scores, size_t n,
+                       uint32_t first_number) {
+    for (uint32_t i = 0; i < n; i++)
+        offer(best, (struct candidate){.merit = merit_of(scores[i]), .number = first_number + i});
+}
+
+void best_offer(struct best_candidates *best, const struct candidate *offered, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        offer(best, offered[i]);
 }
 
 void best_write(struct best_candidates *best, float *out) {
     best_cut(best);
-    qsort(best->items, best->count, sizeof *best->items, compare_numbers);
     for (size_t i = 0; i < best->k; i++)
-        out[i] = i < best->count ? (float)~(uint32_t)best->items[i] : -1;
+        out[i] = i < best->count ? (float)best->items[i].number : -1;
 }

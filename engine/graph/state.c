@@ -2,6 +2,7 @@
 
 #include "engine/graph/segment.h"
 #include "kernels/numbers.h"
+#include "kernels/row_cache.h"
 
 /* Checks the keys or the values, whose type is set by `flag`. */
 static bool check_side(uint32_t id, uint32_t head_size, const char *flag, struct error *err) {
@@ -58,7 +59,7 @@ uint64_t state_block_bytes(const struct state_shape *shape) {
         return sizeof(float) * shape->n_heads * shape->key_size * shape->value_size;
     if (shape->ratio)
         return (uint64_t)state_page_rows(shape) * shape->n_heads *
-               format_bytes(format_get(shape->formats.keys), shape->key_size);
+               row_bytes_of(format_get(shape->formats.keys), shape->key_size);
     return (uint64_t)PAGE_TOKENS * shape->n_heads *
            (format_bytes(format_get(shape->formats.keys), shape->key_size) +
             format_bytes(format_get(shape->formats.values), shape->value_size));

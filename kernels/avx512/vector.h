@@ -159,6 +159,15 @@ INLINE ints pairs_dot_add(ints sum, ints a, ints b) {
 #endif
 }
 
+#ifdef __AVX512VNNI__
+#define HAS_PAIRS_DOT_ADD_FROM
+/* With one pair from memory in every lane, as one instruction. */
+INLINE ints pairs_dot_add_from(ints sum, ints a, const uint32_t *pair) {
+    __asm__("vpdpwssd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(a), "m"(*pair));
+    return sum;
+}
+#endif
+
 INLINE ints run_add(ints run, ints weights, ints activations) {
 #ifdef __AVX512VNNI__
     __asm__("vpdpbusd %2, %1, %0" : "+v"(run) : "v"(weights), "v"(activations));

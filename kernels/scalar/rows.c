@@ -49,6 +49,7 @@ void scalar_add_kernels(struct kernels *kernels) {
     scalar_add_products(kernels);
     scalar_add_quantisers(kernels);
     scalar_add_conversions(kernels);
+    scalar_add_short_rows(kernels);
     scalar_add_delta(kernels);
     kernels->norm = norm;
     kernels->gate = gate;

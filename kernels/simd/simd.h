@@ -59,6 +59,7 @@ FOR_EACH_RUNNABLE_FORMAT(DECLARE_PRODUCT)
 FOR_EACH_STREAMED_FORMAT(DECLARE_MOST_STREAMED)
 
 void TIER(add_rows)(struct kernels *kernels);
+void TIER(add_short_rows)(struct kernels *kernels);
 void TIER(add_delta)(struct kernels *kernels);
 void TIER(add_conversions)(struct kernels *kernels);
 

@@ -12,6 +12,7 @@ void TIER(add_kernels)(struct kernels *kernels) {
     kernels->stream_groups = STREAM_GROUPS;
     kernels->panel_groups = TILE_GROUPS;
     TIER(add_rows)(kernels);
+    TIER(add_short_rows)(kernels);
     TIER(add_delta)(kernels);
     TIER(add_conversions)(kernels);
 }

@@ -52,7 +52,8 @@ int check_tier(const struct kernels *tier) {
     struct kernels scalar;
     kernels_init_tier(&scalar, 0);
     const int n_failures = check_products(tier, &scalar) + check_rows(tier, &scalar) +
-                           check_delta(tier, &scalar) + check_functions(tier, &scalar);
+                           check_functions(tier, &scalar) + check_delta(tier, &scalar) +
+                           check_row_cache(tier, &scalar) + check_selection(tier);
     printf("%s: %d failures\n", tier->name, n_failures);
     return n_failures;
 }

@@ -8,10 +8,13 @@ int check_tier(const struct kernels *tier);
 int check_products(const struct kernels *tier, const struct kernels *scalar);
 int check_delta(const struct kernels *tier, const struct kernels *scalar);
 int check_functions(const struct kernels *tier, const struct kernels *scalar);
+int check_row_cache(const struct kernels *tier, const struct kernels *scalar);
+int check_selection(const struct kernels *tier);
 int check_rows(const struct kernels *tier, const struct kernels *scalar);
 
 /* Each prints a line for each kernel whose name contains `filter`. */
 void time_products(const struct kernels *tier, const char *filter);
+void time_row_cache(const struct kernels *tier, const char *filter);
 void time_rows(const struct kernels *tier, const char *filter);
 
 /* Counts as one failure unless `holds`. */

@@ -24,6 +24,7 @@ int main(int argc, char **argv) {
         } else if (timing) {
             time_products(&tier, argc > 2 ? argv[2] : "");
             time_rows(&tier, argc > 2 ? argv[2] : "");
+            time_row_cache(&tier, argc > 2 ? argv[2] : "");
         } else {
             n_failures += check_tier(&tier);
         }

@@ -1,7 +1,15 @@
 kernel_checks = declare_dependency(
     link_with: static_library(
         'kernel_checks',
-        files('check.c', 'delta.c', 'functions.c', 'products.c', 'rows.c'),
+        files(
+            'check.c',
+            'delta.c',
+            'functions.c',
+            'products.c',
+            'row_cache.c',
+            'rows.c',
+            'selection.c',
+        ),
         dependencies: core,
     ),
     dependencies: core,

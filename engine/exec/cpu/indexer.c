@@ -8,7 +8,7 @@
 
 struct scratch {
     struct row_scratch kernel;
-    candidate candidates[2 * MAX_SELECTED];
+    struct candidate candidates[2 * MAX_SELECTED];
 };
 static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a row fits a thread's scratch");
 
@@ -35,20 +35,19 @@ static void offer_keys(const struct index_job *job, size_t row, size_t first, si
     row_take_queries(&job->scoring, cpu_input_row(job->program, job->op, INDEX_QUERIES, row), NULL,
                      scratch);
     for (; first < end; first += ROW_CHUNK) {
-        const size_t n = min_size(ROW_CHUNK, end - first);
-        struct row_places places[ROW_CHUNK];
+        struct row_list list;
         float ranks[ROW_CHUNK];
-        for (size_t i = 0; i < n; i++)
-            places[i].key = cpu_cached_row(job->program, job->keys, sequence, first + i, 0);
-        row_rank(&job->scoring, places, n, cpu_input_row(job->program, job->op, INDEX_WEIGHTS, row),
+        list.n_rows = min_size(ROW_CHUNK, end - first);
+        cpu_list_rows(job->program, job->keys, sequence, 0,
+                      (struct row_run){.first = first, .count = list.n_rows}, list.parts[ROW_KEYS]);
+        row_rank(&job->scoring, &list, cpu_input_row(job->program, job->op, INDEX_WEIGHTS, row),
                  scratch, ranks);
-        for (size_t i = 0; i < n; i++)
-            best_offer(best, candidate_of(ranks[i], (uint32_t)(first + i)));
+        best_offer_scores(best, ranks, list.n_rows, (uint32_t)first);
     }
 }
 
-static candidate *part_at(const struct index_job *job, size_t index) {
-    return (candidate *)job->program->cpu->partials + index * job->out.width;
+static struct candidate *part_at(const struct index_job *job, size_t index) {
+    return (struct candidate *)job->program->cpu->partials + index * job->out.width;
 }
 
 static void run_part(const void *context, size_t index, void *memory) {
@@ -62,7 +61,7 @@ static void run_part(const void *context, size_t index, void *memory) {
                &best);
     best_cut(&best);
     for (size_t i = 0; i < best.k; i++)
-        part_at(job, index)[i] = i < best.count ? best.items[i] : 0;
+        part_at(job, index)[i] = i < best.count ? best.items[i] : (struct candidate){0};
 }
 
 static void run_row(const void *context, size_t row, void *memory) {
@@ -78,8 +77,8 @@ static void run_row(const void *context, size_t row, void *memory) {
     }
     if (job->n_parts == 1)
         offer_keys(job, row, 0, n, &scratch->kernel, &best);
-    for (size_t i = 0; job->n_parts > 1 && i < job->n_parts * best.k; i++)
-        best_offer(&best, part_at(job, row * job->n_parts)[i]);
+    else
+        best_offer(&best, part_at(job, row * job->n_parts), job->n_parts * best.k);
     best_write(&best, out);
 }
 
@@ -89,11 +88,12 @@ uint32_t cpu_run_index(struct cpu_program *program, uint32_t index) {
                             .op = op,
                             .keys = cpu_cache_of(program, op->inputs[INDEX_KEYS]),
                             .out = cpu_value(program, index + 1)};
+    assert(job.keys);
     job.scoring.plain = (struct attention){
         .page = {.kernels = &program->cpu->kernels, .keys = cpu_row_side(job.keys)},
         .n_heads = cpu_value(program, op->inputs[INDEX_QUERIES]).width / job.keys->shape.key_size};
     const size_t n_fitting =
-        CPU_PARTIALS_FLOATS * sizeof(float) / sizeof(candidate) / job.out.width;
+        CPU_PARTIALS_FLOATS * sizeof(float) / sizeof(struct candidate) / job.out.width;
     job.n_parts = max_size(min_size(program->n_threads, n_fitting) / job.out.n_rows, 1);
     if (job.n_parts > 1)
         cpu_run_tasks(program, job.out.n_rows * job.n_parts, run_part, &job);

@@ -1,16 +1,19 @@
 /* OP_ROW_ATTENTION. What a row sees is a list of cached rows, which is cut into spans from its
- * start. A task is one row and one KV head; when those are too few to keep the threads busy, it is
- * one span of that, and a second job merges the spans. */
+ * start. A task is one row and the query heads of one KV head. When those are too few to keep the
+ * threads busy, it is a batch of those heads, and perhaps only one span. A second job then merges
+ * the spans. Where there are many rows with few heads, a task is a tile of rows instead, whose
+ * heads go through the spans that they share together. */
 #include <assert.h>
 
 #include "engine/exec/cpu/row_cache.h"
 #include "kernels/numbers.h"
 
-enum { TASKS_PER_THREAD = 4 };
+enum { TASKS_PER_THREAD = 4, FULL_SPEED_HEADS = 64 };
 
 struct scratch {
     struct row_scratch kernel;
-    float partials[2][MAX_SHARING_HEADS * (MAX_HEAD_SIZE + GROUP_ROWS)];
+    float partials[MAX_SHARING_HEADS * (MAX_HEAD_SIZE + GROUP_ROWS)];
+    float latest[MAX_SHARING_HEADS * (MAX_HEAD_SIZE + GROUP_ROWS)]; /* those of one span */
 };
 static_assert(sizeof(struct scratch) <= CPU_SCRATCH_BYTES, "a span fits a thread's scratch");
 
@@ -22,8 +25,9 @@ struct attention_job {
     struct row_attention attention;
     struct cpu_value out;
     size_t n_kv_heads;
-    size_t most_spans;  /* of any row */
-    size_t span_floats; /* the partial results of one KV head */
+    size_t batch_heads, n_batches; /* of each KV head */
+    size_t tile_rows;
+    size_t most_spans; /* of any row */
 };
 
 /* A row's list: first some consecutive positions, then rows that lie in blocks. */
@@ -65,107 +69,213 @@ static struct sight sight_of(const struct attention_job *job, size_t index) {
     return sight;
 }
 
-static struct row_places places_of(const struct attention_job *job, const struct sight *sight,
-                                   size_t head, size_t index) {
-    const struct cpu_program *program = job->program;
-    size_t number = sight->first_position + index;
-    if (index >= sight->n_positions) {
-        number = index - sight->n_positions;
-        if (sight->blocks)
-            number =
-                (size_t)sight->blocks[number / sight->block] * sight->block + number % sight->block;
-        if (job->pooled) {
-            const void *row = cpu_cached_row(program, job->pooled, sight->sequence, number, head);
-            return (struct row_places){.key = row, .value = row};
-        }
-    }
-    return (struct row_places){
-        .key = cpu_cached_row(program, job->keys, sight->sequence, number, head),
-        .rotary = job->rotary ? cpu_cached_row(program, job->rotary, sight->sequence, number, head)
-                              : NULL,
-        .value = cpu_cached_row(program, job->values, sight->sequence, number, head)};
+/* Some query heads of one KV head, in one row. */
+struct batch {
+    size_t row, kv_head, first_head;
+    struct row_attention attention;
+    struct sight sight;
+};
+
+static struct batch batch_of(const struct attention_job *job, size_t index) {
+    const size_t n_heads = job->attention.plain.n_heads;
+    const size_t first = index % job->n_batches * job->batch_heads;
+    struct batch batch = {.row = index / job->n_batches / job->n_kv_heads,
+                          .kv_head = index / job->n_batches % job->n_kv_heads,
+                          .attention = job->attention};
+    batch.first_head = batch.kv_head * n_heads + first;
+    batch.attention.plain.n_heads = min_size(job->batch_heads, n_heads - first);
+    batch.sight = sight_of(job, batch.row);
+    return batch;
 }
 
-static void take_queries(const struct attention_job *job, size_t row, size_t head,
+/* Where one cache has rows [first, end) of the batch's list. */
+static void list_rows(const struct attention_job *job, const struct batch *batch,
+                      const struct cpu_state *cache, size_t first, size_t end, const void **out) {
+    const struct sight *sight = &batch->sight;
+    if (first < sight->n_positions) {
+        const struct row_run run = {.first = sight->first_position + first,
+                                    .count = min_size(end, sight->n_positions) - first};
+        cpu_list_rows(job->program, cache, sight->sequence, batch->kv_head, run, out);
+        out += run.count;
+        first += run.count;
+    }
+    if (first == end)
+        return;
+    size_t block = (first - sight->n_positions) / sight->block;
+    for (size_t passed = (first - sight->n_positions) % sight->block; first < end; passed = 0) {
+        struct row_run run = {.first = block, .count = end - first};
+        if (sight->blocks)
+            run = (struct row_run){.first = (size_t)sight->blocks[block++] * sight->block + passed,
+                                   .count = min_size(sight->block - passed, end - first)};
+        cpu_list_rows(job->program, job->pooled ? job->pooled : cache, sight->sequence,
+                      batch->kv_head, run, out);
+        out += run.count;
+        first += run.count;
+    }
+}
+
+static void take_queries(const struct attention_job *job, const struct batch *batch,
                          struct scratch *scratch) {
-    const struct row_attention *a = &job->attention;
-    const size_t first = head * a->plain.n_heads;
-    const float *rotary = cpu_input_row(job->program, job->op, ATTENTION_ROTARY_QUERIES, row);
-    row_take_queries(a,
-                     cpu_input_row(job->program, job->op, ATTENTION_QUERIES, row) +
-                         first * a->plain.page.keys.size,
-                     rotary ? rotary + first * a->rotary.size : NULL, &scratch->kernel);
+    const struct row_attention *a = &batch->attention;
+    const float *plain = cpu_input_row(job->program, job->op, ATTENTION_QUERIES, batch->row);
+    const float *rotary =
+        cpu_input_row(job->program, job->op, ATTENTION_ROTARY_QUERIES, batch->row);
+    row_take_queries(a, plain + batch->first_head * a->plain.page.keys.size,
+                     rotary ? rotary + batch->first_head * a->rotary.size : NULL, &scratch->kernel);
 }
 
 static size_t count_spans(const struct sight *sight) {
-    return divide_up(sight->n_rows, SPAN_TOKENS);
+    return divide_up(sight->n_rows, ROW_SPAN);
 }
 
-static void attend(const struct attention_job *job, const struct sight *sight, size_t head,
-                   size_t span, struct scratch *scratch, float *partials) {
-    const size_t first = span * SPAN_TOKENS, n = min_size(SPAN_TOKENS, sight->n_rows - first);
-    struct row_places places[SPAN_TOKENS];
-    for (size_t i = 0; i < n; i++)
-        places[i] = places_of(job, sight, head, first + i);
-    row_attend(&job->attention, places, n, &scratch->kernel, partials);
+static void attend(const struct attention_job *job, const struct batch *batch, size_t span,
+                   struct scratch *scratch, float *partials) {
+    const size_t first = span * ROW_SPAN;
+    const size_t end = min_size(first + ROW_SPAN + ROW_CHUNK, batch->sight.n_rows);
+    struct row_list list;
+    list.n_rows = min_size(ROW_SPAN, end - first);
+    list.n_ahead = end - first - list.n_rows;
+    list_rows(job, batch, job->keys, first, end, list.parts[ROW_KEYS]);
+    if (job->rotary)
+        list_rows(job, batch, job->rotary, first, end, list.parts[ROW_ROTARY]);
+    if (job->values == job->keys)
+        memcpy(list.parts[ROW_VALUES], list.parts[ROW_KEYS], (end - first) * sizeof(void *));
+    else
+        list_rows(job, batch, job->values, first, end, list.parts[ROW_VALUES]);
+    row_attend(&batch->attention, &list, &scratch->kernel, partials);
 }
 
-static void merge(const struct attention_job *job, float *partials, const float *next) {
+/* `partial` is NULL for a row that sees nothing. */
+static void finish(const struct attention_job *job, size_t row, size_t head, const float *partial) {
     const struct attention *a = &job->attention.plain;
-    for (size_t at = 0; at < job->span_floats; at += attention_partial_floats(a))
-        attention_merge(a, partials + at, next + at);
+    float *out = job->out.data + row * job->out.width + head * a->page.values.size;
+    if (partial)
+        attention_finish(a, partial, job->sinks ? job->sinks[head] : -INFINITY, out);
+    else
+        memset(out, 0, a->page.values.size * sizeof *out);
 }
 
-/* `partials` is NULL for a row that sees nothing. */
-static void finish(const struct attention_job *job, size_t row, size_t head,
-                   const float *partials) {
-    const struct attention *a = &job->attention.plain;
-    const size_t size = a->page.values.size;
-    for (size_t i = 0; i < a->n_heads; i++) {
-        const size_t own = head * a->n_heads + i;
-        float *out = job->out.data + row * job->out.width + own * size;
-        if (partials)
-            attention_finish(a, partials + i * attention_partial_floats(a),
-                             job->sinks ? job->sinks[own] : -INFINITY, out);
-        else
-            memset(out, 0, size * sizeof *out);
+/* Carries `partials` on through those spans. */
+static void attend_to_spans(const struct attention_job *job, const struct batch *batch,
+                            size_t first, size_t end, struct scratch *scratch, float *partials) {
+    const struct attention *a = &batch->attention.plain;
+    const size_t stride = attention_partial_floats(a);
+    if (first < end)
+        take_queries(job, batch, scratch);
+    for (size_t span = first; span < end; span++) {
+        attend(job, batch, span, scratch, span > 0 ? scratch->latest : partials);
+        for (size_t at = 0; span > 0 && at < a->n_heads * stride; at += stride)
+            attention_merge(a, partials + at, scratch->latest + at);
     }
 }
 
-static void run_whole_row(const void *context, size_t index, void *memory) {
+static void run_rest(const struct attention_job *job, size_t index, size_t first_span,
+                     struct scratch *scratch, float *partials) {
+    const struct batch batch = batch_of(job, index);
+    const struct attention *a = &batch.attention.plain;
+    attend_to_spans(job, &batch, first_span, count_spans(&batch.sight), scratch, partials);
+    for (size_t i = 0; i < a->n_heads; i++)
+        finish(job, batch.row, batch.first_head + i,
+               batch.sight.n_rows ? partials + i * attention_partial_floats(a) : NULL);
+}
+
+static void run_batch(const void *job, size_t index, void *memory) {
+    struct scratch *scratch = memory;
+    run_rest(job, index, 0, scratch, scratch->partials);
+}
+
+/* The queries of a tile's rows lie end to end, as those of one row with more heads would. */
+static void run_tile(const void *context, size_t index, void *memory) {
     const struct attention_job *job = context;
     struct scratch *scratch = memory;
-    const size_t row = index / job->n_kv_heads, head = index % job->n_kv_heads;
-    const struct sight sight = sight_of(job, row);
-    take_queries(job, row, head, scratch);
-    for (size_t span = 0; span < count_spans(&sight); span++) {
-        attend(job, &sight, head, span, scratch, scratch->partials[span > 0]);
-        if (span > 0)
-            merge(job, scratch->partials[0], scratch->partials[1]);
+    const struct attention *a = &job->attention.plain;
+    const size_t first = index * job->tile_rows;
+    const size_t n_rows = min_size(job->tile_rows, job->out.n_rows - first);
+    struct batch all = batch_of(job, first);
+    size_t n_shared = SIZE_MAX;
+    for (size_t i = 0; i < n_rows; i++) {
+        const struct sight sight = sight_of(job, first + i);
+        n_shared =
+            sight.sequence == all.sight.sequence ? min_size(n_shared, sight.n_rows / ROW_SPAN) : 0;
     }
-    finish(job, row, head, sight.n_rows ? scratch->partials[0] : NULL);
+    all.attention.plain.n_heads *= n_rows;
+    attend_to_spans(job, &all, 0, n_shared, scratch, scratch->partials);
+    for (size_t i = 0; i < n_rows; i++)
+        run_rest(job, first + i, n_shared, scratch,
+                 scratch->partials + i * a->n_heads * attention_partial_floats(a));
+}
+
+static size_t count_heads(const struct attention_job *job) {
+    return job->n_kv_heads * job->attention.plain.n_heads;
+}
+
+static float *partial_at(const struct attention_job *job, size_t row, size_t span, size_t head) {
+    return job->program->cpu->partials +
+           ((row * job->most_spans + span) * count_heads(job) + head) *
+               attention_partial_floats(&job->attention.plain);
 }
 
 static void run_one_span(const void *context, size_t index, void *scratch) {
     const struct attention_job *job = context;
-    const size_t span = index % job->most_spans, row = index / job->most_spans / job->n_kv_heads;
-    const size_t head = index / job->most_spans % job->n_kv_heads;
-    const struct sight sight = sight_of(job, row);
-    if (span >= count_spans(&sight))
+    const struct batch batch = batch_of(job, index / job->most_spans);
+    const size_t span = index % job->most_spans;
+    if (span >= count_spans(&batch.sight))
         return;
-    take_queries(job, row, head, scratch);
-    attend(job, &sight, head, span, scratch,
-           job->program->cpu->partials + index * job->span_floats);
+    take_queries(job, &batch, scratch);
+    attend(job, &batch, span, scratch, partial_at(job, batch.row, span, batch.first_head));
 }
 
+/* A task is a group of heads in one row. */
 static void merge_spans(const void *context, size_t index, void *scratch) {
     (void)scratch;
     const struct attention_job *job = context;
-    const struct sight sight = sight_of(job, index / job->n_kv_heads);
-    float *partials = job->program->cpu->partials + index * job->most_spans * job->span_floats;
+    const size_t n_groups = divide_up(count_heads(job), GROUP_ROWS);
+    const size_t row = index / n_groups, first = index % n_groups * GROUP_ROWS;
+    const size_t end = min_size(first + GROUP_ROWS, count_heads(job));
+    const struct sight sight = sight_of(job, row);
     for (size_t span = 1; span < count_spans(&sight); span++)
-        merge(job, partials, partials + span * job->span_floats);
-    finish(job, index / job->n_kv_heads, index % job->n_kv_heads, sight.n_rows ? partials : NULL);
+        for (size_t head = first; head < end; head++)
+            attention_merge(&job->attention.plain, partial_at(job, row, 0, head),
+                            partial_at(job, row, span, head));
+    for (size_t head = first; head < end; head++)
+        finish(job, row, head, sight.n_rows ? partial_at(job, row, 0, head) : NULL);
+}
+
+static size_t count_batches(const struct attention_job *job) {
+    return job->out.n_rows * job->n_kv_heads * job->n_batches;
+}
+
+static bool has_few_tasks(const struct attention_job *job) {
+    const size_t n_threads = job->program->n_threads;
+    return n_threads > 1 && count_batches(job) * job->most_spans < TASKS_PER_THREAD * n_threads;
+}
+
+static void shrink_batches(struct attention_job *job, size_t fewest_heads) {
+    while (has_few_tasks(job) && job->batch_heads > fewest_heads) {
+        job->batch_heads = round_up(divide_up(job->batch_heads, 2), GROUP_ROWS);
+        job->n_batches = divide_up(job->attention.plain.n_heads, job->batch_heads);
+    }
+}
+
+/* Cuts the work in the ways that cost least first. */
+static void plan_tasks(struct attention_job *job) {
+    job->batch_heads = job->attention.plain.n_heads;
+    job->n_batches = job->most_spans = 1;
+    if (job->n_kv_heads == 1 && !job->op->row_attention.window && !job->pooled &&
+        !job->op->inputs[ATTENTION_SELECTION])
+        job->tile_rows = min_size(MAX_SHARING_HEADS / job->batch_heads,
+                                  job->out.n_rows / TASKS_PER_THREAD / job->program->n_threads);
+    shrink_batches(job, FULL_SPEED_HEADS);
+    if (!has_few_tasks(job))
+        return;
+    for (size_t row = 0; row < job->out.n_rows; row++) {
+        const struct sight sight = sight_of(job, row);
+        job->most_spans = max_size(job->most_spans, count_spans(&sight));
+    }
+    if (job->out.n_rows * job->most_spans * count_heads(job) >
+        CPU_PARTIALS_FLOATS / attention_partial_floats(&job->attention.plain))
+        job->most_spans = 1;
+    shrink_batches(job, GROUP_ROWS);
 }
 
 uint32_t cpu_run_row_attention(struct cpu_program *program, uint32_t index) {
@@ -178,6 +288,7 @@ uint32_t cpu_run_row_attention(struct cpu_program *program, uint32_t index) {
                                 .pooled = cpu_cache_of(program, op->inputs[ATTENTION_POOLED]),
                                 .sinks = cpu_vector(&program->source.bindings[index], 0),
                                 .out = cpu_value(program, index + 1)};
+    assert(job.keys && job.values);
     job.n_kv_heads = job.keys->shape.n_heads;
     job.attention = (struct row_attention){
         .plain = {.page = {.kernels = &program->cpu->kernels,
@@ -186,19 +297,15 @@ uint32_t cpu_run_row_attention(struct cpu_program *program, uint32_t index) {
                   .n_heads = job.out.width / job.n_kv_heads / job.values->shape.key_size,
                   .scale = op->row_attention.scale},
         .rotary = cpu_row_side(job.rotary)};
-    job.span_floats = job.attention.plain.n_heads * attention_partial_floats(&job.attention.plain);
-    const size_t n_tasks = job.out.n_rows * job.n_kv_heads;
-    const bool has_few_tasks =
-        program->n_threads > 1 && n_tasks < (size_t)TASKS_PER_THREAD * program->n_threads;
-    for (size_t row = 0; has_few_tasks && row < job.out.n_rows; row++) {
-        const struct sight sight = sight_of(&job, row);
-        job.most_spans = max_size(job.most_spans, count_spans(&sight));
-    }
-    if (job.most_spans > 1 && n_tasks * job.most_spans * job.span_floats <= CPU_PARTIALS_FLOATS) {
-        cpu_run_tasks(program, n_tasks * job.most_spans, run_one_span, &job);
-        cpu_run_tasks(program, n_tasks, merge_spans, &job);
+    plan_tasks(&job);
+    if (job.most_spans > 1) {
+        cpu_run_tasks(program, count_batches(&job) * job.most_spans, run_one_span, &job);
+        cpu_run_tasks(program, job.out.n_rows * divide_up(count_heads(&job), GROUP_ROWS),
+                      merge_spans, &job);
+    } else if (job.tile_rows > 1) {
+        cpu_run_tasks(program, divide_up(job.out.n_rows, job.tile_rows), run_tile, &job);
     } else {
-        cpu_run_tasks(program, n_tasks, run_whole_row, &job);
+        cpu_run_tasks(program, count_batches(&job), run_batch, &job);
     }
     return 1;
 }

@@ -19,3 +19,20 @@ static inline void *cpu_cached_row(const struct cpu_program *program, const stru
     return cpu_page(program, cache, sequence, last / PAGE_TOKENS, head) +
            (last % PAGE_TOKENS >> shift) * cache->row_bytes;
 }
+
+struct row_run {
+    size_t first, count;
+};
+
+/* cpu_cached_row for each of those numbers. */
+static inline void cpu_list_rows(const struct cpu_program *program, const struct cpu_state *cache,
+                                 size_t sequence, size_t head, struct row_run run,
+                                 const void **out) {
+    const char *row = NULL;
+    for (size_t number = run.first; number < run.first + run.count; number++) {
+        row = row && number * cache->shape.ratio % PAGE_TOKENS != 0
+                  ? row + cache->row_bytes
+                  : cpu_cached_row(program, cache, sequence, number, head);
+        *out++ = row;
+    }
+}
