@@ -46,7 +46,7 @@ INLINE ints pairs_dot_add_from(ints sum, ints a, const uint32_t *pair) {
 }
 #endif
 
-INLINE ints join_halves(ints lower, ints upper) {
+INLINE ints pair_up(ints lower, ints upper) {
     return ints_or(ints_and(lower, ints_splat(0xFFFF)), ints_shift_left(upper, 16));
 }
 
@@ -72,7 +72,7 @@ static void round_row(const float *x, size_t size, struct short_row *row) {
         const floats lower = floats_fma(floats_load(x + i), multiplier, rounder);
         const floats upper =
             i + 16 < size ? floats_fma(floats_load(x + i + 16), multiplier, rounder) : rounder;
-        ints_store(row->pairs + i / 2, join_halves(floats_bits(lower), floats_bits(upper)));
+        ints_store(row->pairs + i / 2, pair_up(floats_bits(lower), floats_bits(upper)));
     }
 }
 
@@ -249,7 +249,7 @@ static void fill_panel(const struct short_summing *s, struct panel *panel) {
             const size_t at = first + min_size(block, last) * 16;
             const ints a = ints_load(even->pairs + at), b = ints_load(odd->pairs + at);
             ints *out = &panel->pairs[i / 2 * PANEL_VECTORS + 2 * block];
-            out[0] = join_halves(a, b);
+            out[0] = pair_up(a, b);
             out[1] = ints_or(ints_shift_right(a, 16), ints_and(b, upper));
         }
     }
