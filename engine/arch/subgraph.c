@@ -143,7 +143,7 @@ static void build_nextn(struct builder *b) {
     const uint32_t of_token = project_half(b, build_norm(b, e, "nextn.enorm", width), 0);
     const struct gguf_tensor *weights = builder_find_tensor(b, norm);
     uint32_t h = build_slice(b, 0, input_width, (struct range){width, state_width}), x = NO_PART;
-    h = state_width > width && weights && weights->dims[0] == state_width
+    h = state_width > width && weights && gguf_tensor_n_values(weights) == state_width
             ? build_group_norm(b, h, width, norm, state_width)
             : build_norm(b, h, norm, width);
     for (uint32_t first = 0; first < state_width; first += width) {

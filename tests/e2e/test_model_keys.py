@@ -142,14 +142,14 @@ def sparse_file(path, shape, keys, **sizes):
 
 
 @pytest.mark.parametrize(("n_experts", "is_accepted"), [(512, True), (513, False)])
-def test_the_largest_qwen35_has_the_tallest_stack_of_experts(tmp_path, n_experts, is_accepted):
-    """These are the 397B's sizes. Its 512 down matrices have 2**21 rows in all."""
-    sizes = {"width": 4096, "heads": 32, "head_size": 256, "rotated": 64, "layers": 60}
+def test_a_stack_of_experts_has_at_most_2_to_the_24_rows(tmp_path, n_experts, is_accepted):
+    """Kimi K2's down matrices have 2,752,512 rows in all, which is more than any width."""
+    sizes = {"width": 32768, "heads": 32, "head_size": 256, "rotated": 64, "layers": 4}
     sizes |= {"key_heads": 16, "value_heads": 64, "state_size": 128}
     sizes |= {"experts": n_experts, "used_experts": 10, "ffn": 1024, "shared_ffn": 1024}
     path = sparse_file(tmp_path / "m.gguf", "qwen35moe", {}, **sizes)
     problem = json.loads(shoal("inspect", path, "--json").stdout)["problem"]
-    assert problem is None if is_accepted else "must be from 1 to 2097152" in problem
+    assert problem is None if is_accepted else "must be from 1 to 16777216" in problem
 
 
 PHI3_MINI = {"layers": 32, "width": 3072, "ffn": 8192, "heads": 32, "kv_heads": 32, "head_size": 96}

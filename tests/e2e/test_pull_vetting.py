@@ -173,7 +173,7 @@ def test_a_tokenizer_that_cannot_be_converted_is_refused_before_the_weights(hub)
 def test_safetensors_of_another_type_are_refused_from_their_headers(hub, shards):
     files = checkpoint(vocab_size=8192).files(shards=shards)
     hub.files = {name: data.replace(b'"F32"', b'"U32"') for name, data in files.items()}
-    assert "has the type U32; only F32, F16 and BF16 can be converted" in refusal()
+    assert "has the type U32; only F32, F16 and BF16, or F8_E4M3" in refusal()
     assert hub.sent_bytes < MIB / 2 < 2 * MIB < sum(map(len, files.values()))
 
 
