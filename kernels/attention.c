@@ -94,8 +94,7 @@ void attention_merge(const struct attention *a, float *partial, const float *nex
     const float gap = (next_totals[LARGEST_SCORE] - totals[LARGEST_SCORE]) * a->scale;
     const float decay = elementary_exp(-fabsf(gap));
     const float keep = gap > 0 ? decay : 1, take = gap > 0 ? 1 : decay;
-    for (size_t i = 0; i < a->page.values.size; i++)
-        partial[i] = partial[i] * keep + next[i] * take;
+    a->page.kernels->blend(partial, keep, next, take, a->page.values.size);
     totals[TOTAL_WEIGHT] = totals[TOTAL_WEIGHT] * keep + next_totals[TOTAL_WEIGHT] * take;
     if (gap > 0)
         totals[LARGEST_SCORE] = next_totals[LARGEST_SCORE];

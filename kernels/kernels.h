@@ -69,6 +69,8 @@ struct kernels {
     float (*largest)(const float *x, size_t n);
     /* The sum of exp((x - shift) * scale). The terms also go to `out`, which may be `x` or NULL. */
     float (*sum_exp)(const float *x, size_t n, float shift, float scale, float *out);
+    /* x = x keep + y take, with each product rounded. n is a multiple of GROUP_ROWS. */
+    void (*blend)(float *x, float keep, const float *y, float take, size_t n);
 
     struct short_kernels shorts;
 };

@@ -143,9 +143,9 @@ static void read_chunk(const struct row_attention *a, const struct row_list *lis
     }
 }
 
-/* Lists the cache lines of the chunk that starts there, and returns their number. */
-static size_t list_lines(const struct row_attention *a, const struct row_list *list, size_t first,
-                         const void **lines) {
+/* The cache lines of the chunk that starts there. */
+static struct short_lines list_lines(const struct row_attention *a, const struct row_list *list,
+                                     size_t first, const void **lines) {
     const size_t end = min_size(first + ROW_CHUNK, list->n_rows + list->n_ahead);
     size_t n_lines = 0;
     for (enum row_part part = 0; part < ROW_PART_COUNT; part++) {
@@ -159,11 +159,11 @@ static size_t list_lines(const struct row_attention *a, const struct row_list *l
                 lines[n_lines++] = row + at;
         }
     }
-    return n_lines;
+    return (struct short_lines){.lines = lines, .count = n_lines};
 }
 
 static void score(const struct row_attention *a, const struct chunk *chunk,
-                  struct row_scratch *scratch) {
+                  struct short_lines ahead, struct row_scratch *scratch) {
     for (enum row_part part = ROW_KEYS; part <= ROW_ROTARY && side_of(a, part)->size; part++)
         a->plain.page.kernels->shorts.score(
             &(struct short_scoring){.queries = scratch->shorts.queries[part],
@@ -173,7 +173,8 @@ static void score(const struct row_attention *a, const struct chunk *chunk,
                                     .rows = chunk->parts[part],
                                     .n_rows = chunk->n_rows,
                                     .scores = scratch->shorts.scores,
-                                    .accumulate = part != ROW_KEYS});
+                                    .accumulate = part != ROW_KEYS,
+                                    .ahead = part == ROW_KEYS ? ahead : (struct short_lines){0}});
 }
 
 void row_attend(const struct row_attention *attention, const struct row_list *list,
@@ -191,7 +192,11 @@ void row_attend(const struct row_attention *attention, const struct row_list *li
     struct chunk chunk;
     for (size_t first = 0; first < list->n_rows; first += chunk.n_rows) {
         read_chunk(attention, list, first, scratch, &chunk);
-        score(attention, &chunk, scratch);
+        const struct short_lines ahead =
+            list_lines(attention, list, first + chunk.n_rows, scratch->shorts.ahead);
+        const size_t half = ahead.count / 2;
+        score(attention, &chunk, (struct short_lines){.lines = ahead.lines, .count = half},
+              scratch);
         a->page.kernels->shorts.weigh(&(struct short_weighing){.scores = scratch->shorts.scores,
                                                                .scale = a->scale,
                                                                .n_groups = count_groups(attention),
@@ -207,8 +212,7 @@ void row_attend(const struct row_attention *attention, const struct row_list *li
             .sums = partials,
             .stride = attention_partial_floats(a),
             .accumulate = first > 0,
-            .ahead = scratch->shorts.ahead,
-            .n_ahead = list_lines(attention, list, first + chunk.n_rows, scratch->shorts.ahead)});
+            .ahead = {.lines = ahead.lines + half, .count = ahead.count - half}});
     }
     for (size_t head = 0; head < a->n_heads; head++) {
         float *totals = partials + head * attention_partial_floats(a) + a->page.values.size;
@@ -228,7 +232,7 @@ void row_rank(const struct row_attention *a, const struct row_list *list, const 
         padded[head] = weights ? weights[head] : 1;
     struct chunk chunk;
     read_chunk(a, list, 0, scratch, &chunk);
-    score(a, &chunk, scratch);
+    score(a, &chunk, (struct short_lines){0}, scratch); /* prefetching these is slower */
     a->plain.page.kernels->shorts.rank(&(struct short_ranking){.scores = scratch->shorts.scores,
                                                                .weights = padded,
                                                                .n_groups = count_groups(a),

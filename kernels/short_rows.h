@@ -55,6 +55,12 @@ static inline float short_row_start(struct short_row *row, float sum_of_squares,
 /* A group's scores for a chunk. The further rows are for tiles that reach past its end. */
 typedef float short_scores[SHORT_CHUNK + 8][GROUP_ROWS];
 
+/* Cache lines to fetch during a call, at an even pace. */
+struct short_lines {
+    const void *const *lines;
+    size_t count;
+};
+
 /* scores[group][row][lane] = query . row */
 struct short_scoring {
     const uint32_t *queries; /* [group][pair][lane] */
@@ -64,6 +70,7 @@ struct short_scoring {
     size_t n_rows;           /* from 1 to SHORT_CHUNK, here and below */
     short_scores *scores;
     bool accumulate;
+    struct short_lines ahead;
 };
 
 /* A group's softmax, which carries on from chunk to chunk. */
@@ -90,10 +97,9 @@ struct short_summing {
     const void *const *values;
     size_t n_rows, size;
     float *sums;
-    size_t stride;            /* in floats */
-    bool accumulate;          /* otherwise there are no earlier sums */
-    const void *const *ahead; /* cache lines to fetch meanwhile */
-    size_t n_ahead;
+    size_t stride;   /* in floats */
+    bool accumulate; /* otherwise there are no earlier sums */
+    struct short_lines ahead;
 };
 
 /* ranks[row] = the sum over the heads of weight * relu(score) */

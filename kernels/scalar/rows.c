@@ -45,6 +45,11 @@ static float sum_exp(const float *x, size_t n, float shift, float scale, float *
     return lanes_sum(sums);
 }
 
+static void blend(float *x, float keep, const float *y, float take, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        x[i] = x[i] * keep + y[i] * take;
+}
+
 void scalar_add_kernels(struct kernels *kernels) {
     scalar_add_products(kernels);
     scalar_add_quantisers(kernels);
@@ -56,4 +61,5 @@ void scalar_add_kernels(struct kernels *kernels) {
     kernels->sigmoid_gate = sigmoid_gate;
     kernels->largest = largest;
     kernels->sum_exp = sum_exp;
+    kernels->blend = blend;
 }

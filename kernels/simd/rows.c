@@ -98,10 +98,17 @@ static float sum_exp(const float *x, size_t n, float shift, float scale, float *
     return sum_lanes(sums);
 }
 
+static void blend(float *x, float keep, const float *y, float take, size_t n) {
+    for (size_t i = 0; i < n; i += N_LANES)
+        floats_store(x + i, floats_add(floats_multiply(floats_load(x + i), floats_splat(keep)),
+                                       floats_multiply(floats_load(y + i), floats_splat(take))));
+}
+
 void TIER(add_rows)(struct kernels *kernels) {
     kernels->norm = norm;
     kernels->gate = gate;
     kernels->sigmoid_gate = sigmoid_gate;
     kernels->largest = largest;
     kernels->sum_exp = sum_exp;
+    kernels->blend = blend;
 }

@@ -19,7 +19,7 @@ enum {
     TILE_PAIRS = N_REGISTERS > 8 || RUNS_ARE_WIDE ? 6 : 4,
     NARROW_TILE_PAIRS = N_REGISTERS > 8 ? 8 : TILE_PAIRS, /* with fewer vectors */
     PANEL_VECTORS = 4,
-    STRETCH = 8, /* the pairs of rows between two rounds of prefetching */
+    STRETCH = 8, /* the pairs between two rounds of prefetching */
 };
 
 typedef float eight_floats __attribute__((vector_size(32)));
@@ -99,9 +99,27 @@ static void decode(const struct format *format, const void *blocks, size_t size,
     }
 }
 
+struct fetcher {
+    const void *const *lines;
+    size_t next, count, pace;
+};
+
+INLINE struct fetcher fetcher_of(struct short_lines ahead, size_t n_rounds) {
+    return (struct fetcher){.lines = ahead.lines,
+                            .count = ahead.count,
+                            .pace = divide_up(ahead.count, n_rounds ? n_rounds : 1)};
+}
+
+INLINE void fetch_some(struct fetcher *f) {
+    const size_t end = min_size(f->next + f->pace, f->count);
+    for (size_t i = f->next; i < end; i++)
+        __builtin_prefetch(f->lines[i], 0, 2);
+    f->next = end;
+}
+
 /* A tile that reaches past the last row computes that one again. */
-INLINE void score_tile(const struct short_scoring *s, size_t group, size_t n_groups, size_t first,
-                       size_t n_rows) {
+INLINE void score_tile(const struct short_scoring *s, struct fetcher *fetcher, size_t group,
+                       size_t n_groups, size_t first, size_t n_rows) {
     ints dots[NARROW_TILE_PAIRS][TILE_VECTORS];
     const struct short_row *rows[NARROW_TILE_PAIRS];
     const uint32_t *keys[NARROW_TILE_PAIRS];
@@ -114,10 +132,10 @@ INLINE void score_tile(const struct short_scoring *s, size_t group, size_t n_gro
             dots[r][g] = ints_splat(0);
         }
     }
-    const size_t n_unrolled = TILE_VECTORS > 1 ? 8 : 4;
     NO_UNROLL
-    for (size_t pair = 0; pair < n_pairs; pair += n_unrolled) {
-        EACH (i, n_unrolled) {
+    for (size_t pair = 0; pair < n_pairs; pair += STRETCH) {
+        fetch_some(fetcher);
+        EACH (i, STRETCH) {
             EACH (r, n_rows) {
                 const ints key = ints_splat_from(keys[r] + i);
                 EACH (g, n_groups) {
@@ -128,9 +146,9 @@ INLINE void score_tile(const struct short_scoring *s, size_t group, size_t n_gro
                 }
             }
         }
-        queries += n_unrolled * GROUP_ROWS;
+        queries += (size_t)STRETCH * GROUP_ROWS;
         EACH (r, n_rows) {
-            keys[r] += n_unrolled;
+            keys[r] += STRETCH;
             __asm__("" : "+r"(keys[r])); /* an index would cost each multiply a further step */
         }
     }
@@ -149,20 +167,24 @@ INLINE void score_tile(const struct short_scoring *s, size_t group, size_t n_gro
 }
 
 TILE_LOOP void score(const struct short_scoring *s) {
+    const size_t tile_rows = s->n_groups < TILE_VECTORS ? NARROW_TILE_PAIRS : TILE_PAIRS;
+    struct fetcher fetcher =
+        fetcher_of(s->ahead, divide_up(s->n_groups, TILE_VECTORS) *
+                                 divide_up(s->n_rows, tile_rows) * s->n_pairs / STRETCH);
     size_t group = 0;
     for (; group + TILE_VECTORS <= s->n_groups; group += TILE_VECTORS) {
         size_t first = 0;
         for (; first + 4 < s->n_rows && first + 8 != s->n_rows; first += TILE_PAIRS)
-            score_tile(s, group, TILE_VECTORS, first, TILE_PAIRS);
+            score_tile(s, &fetcher, group, TILE_VECTORS, first, TILE_PAIRS);
         for (; first < s->n_rows; first += 4)
-            score_tile(s, group, TILE_VECTORS, first, 4);
+            score_tile(s, &fetcher, group, TILE_VECTORS, first, 4);
     }
     for (; TILE_VECTORS > 2 && group + 2 <= s->n_groups; group += 2)
         for (size_t first = 0; first < s->n_rows; first += NARROW_TILE_PAIRS)
-            score_tile(s, group, min_size(2, TILE_VECTORS), first, NARROW_TILE_PAIRS);
+            score_tile(s, &fetcher, group, min_size(2, TILE_VECTORS), first, NARROW_TILE_PAIRS);
     for (; TILE_VECTORS > 1 && group < s->n_groups; group++)
         for (size_t first = 0; first < s->n_rows; first += NARROW_TILE_PAIRS)
-            score_tile(s, group, 1, first, NARROW_TILE_PAIRS);
+            score_tile(s, &fetcher, group, 1, first, NARROW_TILE_PAIRS);
 }
 
 INLINE floats weights_of(floats scores, floats largest, floats scale) {
@@ -235,7 +257,7 @@ static void weigh(const struct short_weighing *w) {
 struct panel {
     ints pairs[SHORT_CHUNK / 2 * PANEL_VECTORS];
     size_t first_column, n_vectors;
-    size_t n_fetched, pace; /* the lines ahead: so far, and in each stretch */
+    struct fetcher fetcher;
 };
 
 static void fill_panel(const struct short_summing *s, struct panel *panel) {
@@ -268,13 +290,11 @@ INLINE void sum_tile(const struct short_summing *s, struct panel *panel, size_t 
             __builtin_prefetch(sums + h * stride + v * N_LANES);
         }
     }
-    size_t n_fetched = panel->n_fetched;
     NO_UNROLL
     for (size_t pair = 0; pair < n_pairs; pair += STRETCH) {
         const ints *values = &panel->pairs[pair * PANEL_VECTORS + vector];
         const char *weights = (const char *)&softmax->weights[pair][lane];
-        for (const size_t end = min_size(n_fetched + panel->pace, s->n_ahead); n_fetched < end;)
-            __builtin_prefetch(s->ahead[n_fetched++], 0, 2);
+        fetch_some(&panel->fetcher);
         EACH (i, STRETCH) {
             EACH (h, n_heads) {
                 const ints weight =
@@ -286,7 +306,6 @@ INLINE void sum_tile(const struct short_summing *s, struct panel *panel, size_t 
             }
         }
     }
-    panel->n_fetched = n_fetched;
     const size_t n_kept = s->n_heads - head, n_vectors = panel->n_vectors - vector;
     const bool accumulate = s->accumulate;
     EACH (h, n_heads) {
@@ -322,8 +341,7 @@ static void sum(const struct short_summing *s) {
                                divide_up(s->n_heads, TILE_PAIRS) *
                                divide_up(s->n_rows, (size_t)2 * STRETCH);
     struct panel panel;
-    panel.n_fetched = 0;
-    panel.pace = divide_up(s->n_ahead, n_stretches);
+    panel.fetcher = fetcher_of(s->ahead, n_stretches);
     for (size_t first = 0; first < n_vectors; first += PANEL_VECTORS) {
         panel.first_column = first * N_LANES;
         panel.n_vectors = min_size(PANEL_VECTORS, n_vectors - first);

@@ -19,6 +19,7 @@
  *   SIGNED_OFFSET. run_centres gives, for each quad of 32 activations, what a run that starts there
  *   must start from to undo an offset in its weights. Such a run is two quads long if it is narrow,
  *   and four if it is wide.
+ * - pairs_dot_add, of two int16 in each lane, and optionally pairs_dot_add_from.
  * - ints_from_quarters, and optionally shorts_permute: 32 int16 out of a table of up to
  *   MOST_PERMUTED, a power of two, by the low bits of their indices. */
 #pragma once

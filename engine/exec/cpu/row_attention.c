@@ -79,8 +79,8 @@ struct batch {
 static struct batch batch_of(const struct attention_job *job, size_t index) {
     const size_t n_heads = job->attention.plain.n_heads;
     const size_t first = index % job->n_batches * job->batch_heads;
-    struct batch batch = {.row = index / job->n_batches / job->n_kv_heads,
-                          .kv_head = index / job->n_batches % job->n_kv_heads,
+    struct batch batch = {.row = index / job->n_batches % job->out.n_rows,
+                          .kv_head = index / job->n_batches / job->out.n_rows,
                           .attention = job->attention};
     batch.first_head = batch.kv_head * n_heads + first;
     batch.attention.plain.n_heads = min_size(job->batch_heads, n_heads - first);
