@@ -111,7 +111,7 @@ static void multiply(const struct dense *dense, const float *x, size_t width, fl
 static void softmax(float *scores, size_t count) {
     double most = scores[0], sum = 0;
     for (size_t i = 1; i < count; i++)
-        most = fmax(most, scores[i]);
+        most = scores[i] > most ? scores[i] : most; /* GCC 12 for Arm crashes on fmax here */
     for (size_t i = 0; i < count; i++)
         sum += exp(scores[i] - most);
     for (size_t i = 0; i < count; i++)
