@@ -149,7 +149,7 @@ def test_a_stack_of_experts_has_at_most_2_to_the_24_rows(tmp_path, n_experts, is
     sizes |= {"experts": n_experts, "used_experts": 10, "ffn": 1024, "shared_ffn": 1024}
     path = sparse_file(tmp_path / "m.gguf", "qwen35moe", {}, **sizes)
     problem = json.loads(shoal("inspect", path, "--json").stdout)["problem"]
-    assert problem is None if is_accepted else "must be from 1 to 16777216" in problem
+    assert problem is None if is_accepted else "over 16777216 rows" in problem
 
 
 PHI3_MINI = {"layers": 32, "width": 3072, "ffn": 8192, "heads": 32, "kv_heads": 32, "head_size": 96}
