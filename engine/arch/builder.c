@@ -19,7 +19,7 @@ static struct range scale_range(struct range range, uint32_t from, uint32_t to, 
 void builder_start_layer(struct builder *b, uint32_t layer) {
     const struct model_info *info = &b->model->info;
     b->layer = layer;
-    b->next_weight = b->next_state = 1 + layer * HANDLES_PER_LAYER;
+    b->next_weight = b->next_state = 1 + builder_place(b) * HANDLES_PER_LAYER;
     b->axis = AXIS_VOCABULARY;
     b->parts[AXIS_VOCABULARY] = share_part(b->share, info, AXIS_VOCABULARY);
     if (layer == info->n_layers)
@@ -258,6 +258,7 @@ uint32_t build_exact_reduce(struct builder *b, uint32_t part, uint32_t like) {
 
 uint32_t build_pick(struct builder *b, uint32_t x) {
     const uint32_t n_layers = b->model->info.n_layers;
-    const bool drops_rows = b->share->feeds_nextn ? b->layer >= n_layers : b->layer + 1 == n_layers;
+    const bool drops_rows =
+        builder_taps_all_rows(b) ? b->layer >= n_layers : b->layer + 1 == n_layers;
     return drops_rows ? build_op(b, (struct op){.kind = OP_PICK, .inputs = {x}}) : x;
 }

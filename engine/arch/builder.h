@@ -22,6 +22,10 @@ struct builder {
     struct range dense_rows;        /* likewise, of its dense FFN or its shared expert */
     enum axis axis;                 /* of the block at hand, whose cost the next operations are */
 
+    /* For an assistant: the model's subgraph, and the layers whose handles that may have. */
+    const struct subgraph *lender;
+    uint32_t n_lenders_layers;
+
     struct subgraph *subgraph;
     struct buffer ops, axes;       /* an axis for each operation */
     struct buffer sums;            /* of struct summed */
@@ -42,6 +46,16 @@ static inline bool builder_is_in_nextn(const struct builder *builder) {
 /* The layer's number in the file, where a nextn head follows the last layer. */
 static inline uint32_t builder_block(const struct builder *builder) {
     return builder->layer - builder_is_in_nextn(builder);
+}
+
+/* The layer's place in the order of handles. */
+static inline uint32_t builder_place(const struct builder *builder) {
+    return builder->n_lenders_layers + builder->layer;
+}
+
+/* Whether the share's nextn head runs for each of the model's rows, as all but assistants do. */
+static inline bool builder_taps_all_rows(const struct builder *builder) {
+    return builder->share->feeds_nextn && !builder->model->assistant;
 }
 
 /* The share's query heads. */

@@ -34,17 +34,25 @@ bool layer_cost_find(const struct model *model, uint32_t layer, struct cache_for
     return ok;
 }
 
+static void keep_only_memory(struct layer_cost *cost) {
+    cost->input_width = 0;
+    for (struct op_cost *part = cost->parts; part < cost->parts + AXIS_COUNT; part++)
+        *part = (struct op_cost){.weight_bytes = part->weight_bytes};
+}
+
 bool nextn_cost_find(const struct model *model, struct cache_formats cache, struct layer_cost *cost,
                      struct error *err) {
-    const struct share share = {
-        .layers = {model_info(model)->n_layers, 0}, .has_output = true, .feeds_nextn = true};
+    const struct share share = subgraph_nextn_share(model);
     struct subgraph subgraph;
     const bool ok = subgraph_init(&subgraph, model, &share, &SMALLEST_LIMITS, cache, err);
     if (ok) {
         *cost = (struct layer_cost){.input_width = subgraph.nextn->segment.input_width};
         memcpy(cost->parts, subgraph.nextn->costs, sizeof cost->parts);
     }
-    cost->parts[AXIS_VOCABULARY] = (struct op_cost){0};
+    if (model->assistant)
+        keep_only_memory(cost);
+    else
+        cost->parts[AXIS_VOCABULARY] = (struct op_cost){0};
     subgraph_clear(&subgraph);
     return ok;
 }

@@ -20,6 +20,7 @@ MUST_CHECK bool layer_cost_find(const struct model *model, uint32_t layer,
                                 struct cache_formats cache, struct layer_cost *cost,
                                 struct error *err);
 
-/* Of the model's nextn head, without the output matrix that it shares. */
+/* Of the model's nextn head, without an output matrix that it shares. An assistant runs for none of
+ * the model's rows, and so costs only memory. */
 MUST_CHECK bool nextn_cost_find(const struct model *model, struct cache_formats cache,
                                 struct layer_cost *cost, struct error *err);

@@ -141,5 +141,7 @@ struct model *model_new(const struct gguf *file, struct error *err) {
 }
 
 void model_free(struct model *model) {
+    if (model)
+        free(model->assistant);
     free(model);
 }

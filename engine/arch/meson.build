@@ -1,5 +1,6 @@
 core_sources += files(
     'architectures.c',
+    'assistant.c',
     'blocks.c',
     'builder.c',
     'cost.c',

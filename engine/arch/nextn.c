@@ -4,12 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/arch/assistant.h"
 #include "engine/arch/builder.h"
 #include "engine/arch/subgraph.h"
 #include "engine/model/spec.h"
 
 bool nextn_is_possible(const struct model *model) {
-    return model->architecture->traits & HAS_NEXTN;
+    return model->architecture->traits & HAS_NEXTN || model->architecture->assistant;
 }
 
 bool nextn_is_in_model(const struct model *model) {
@@ -23,6 +24,8 @@ static bool starts_with(const char *text, const char *start) {
 }
 
 bool nextn_is_alone_in(const struct gguf *file) {
+    if (assistant_is_in(file))
+        return true;
     size_t count;
     const struct gguf_tensor *tensors = gguf_tensors(file, &count);
     bool has_head = false;
@@ -38,7 +41,8 @@ bool nextn_is_from_model(const struct gguf *file, const struct model *model) {
     static const char name[] = "output_norm.weight";
     const struct gguf_tensor *copy = gguf_find_tensor(file, name),
                              *own = gguf_find_tensor(model->file, name);
-    if (!copy || !own || copy->format != own->format || copy->bytes != own->bytes)
+    if (assistant_is_in(file) || !copy || !own || copy->format != own->format ||
+        copy->bytes != own->bytes)
         return true;
     struct error ignored;
     char *both = malloc(2 * own->bytes);
@@ -86,8 +90,10 @@ static bool is_read_by(const struct subgraph *subgraph, const struct gguf_tensor
 
 static bool check_all_used(const struct model *model, const struct subgraph *subgraph,
                            struct error *err) {
-    char block[32];
-    snprintf(block, sizeof block, "blk.%u.", model->info.n_layers);
+    const struct model *owner = model->assistant ? model->assistant : model;
+    char block[32] = "";
+    if (!model->assistant)
+        snprintf(block, sizeof block, "blk.%u.", model->info.n_layers);
     size_t count;
     const struct gguf_tensor *tensors = gguf_tensors(model->nextn_file, &count);
     for (const struct gguf_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
@@ -95,19 +101,19 @@ static bool check_all_used(const struct model *model, const struct subgraph *sub
                              strstr(tensor->name, ".nextn.shared_head_head.");
         const bool is_of_indexer = strstr(tensor->name, ".indexer"); /* see indexer.h */
         if (starts_with(tensor->name, block) && !is_copy && !is_of_indexer &&
-            !builder_ignores_tensor(model, tensor->name) && !is_read_by(subgraph, tensor))
+            !builder_ignores_tensor(owner, tensor->name) &&
+            !model_is_rope_tensor(owner, tensor->name) && !is_read_by(subgraph, tensor))
             return fail(err, "tensor %s has no place in a %s model",
-                        gguf_quote_text(tensor->name).text, model->info.architecture);
+                        gguf_quote_text(tensor->name).text, owner->info.architecture);
     }
     return true;
 }
 
 static bool check_graph(const struct model *model, struct error *err) {
-    const struct share output = {
-        .layers = {model->info.n_layers, 0}, .has_output = true, .feeds_nextn = true};
+    const struct share share = subgraph_nextn_share(model);
     struct subgraph subgraph;
     const bool ok =
-        subgraph_init(&subgraph, model, &output, &SMALLEST_LIMITS, CACHE_OF(FORMAT_F16), err) &&
+        subgraph_init(&subgraph, model, &share, &SMALLEST_LIMITS, CACHE_OF(FORMAT_F16), err) &&
         check_all_used(model, &subgraph, err);
     subgraph_clear(&subgraph);
     return ok;
@@ -124,8 +130,29 @@ static void replace_missing_indexer(const struct gguf *file, uint32_t block,
     spec->indexer = (struct indexer_spec){0};
 }
 
-bool nextn_attach(struct model *model, const struct gguf *file, struct error *err) {
+static void detach(struct model *model) {
+    free(model->assistant);
+    model->assistant = NULL;
     model->nextn_file = NULL;
+    model->info.assistant_width = 0;
+}
+
+static bool attach_assistant(struct model *model, const struct gguf *file, struct error *err) {
+    model->assistant = assistant_new(model, file, err);
+    if (!model->assistant)
+        return false;
+    model->nextn_file = file;
+    model->info.assistant_width = model->assistant->info.width;
+    if (check_graph(model, err))
+        return true;
+    detach(model);
+    return false;
+}
+
+bool nextn_attach(struct model *model, const struct gguf *file, struct error *err) {
+    detach(model);
+    if (model->architecture->assistant)
+        return attach_assistant(model, file, err);
     if (!nextn_is_possible(model))
         return fail(err, "a %s model cannot draft with a nextn head", model->info.architecture);
     struct model *other = calloc(1, sizeof *other);

@@ -2,7 +2,9 @@
  *
  * In a file it is the block after the last layer. An "mtp-" file has the model's keys and only that
  * block, beside copies of the embedding, the final norm and the output matrix. Such copies are
- * never read, since the head shares the model's own. Of several heads, the first is used. */
+ * never read, since the head shares the model's own. Of several heads, the first is used.
+ *
+ * Gemma 4's head is of another kind, which assistant.h describes. */
 #pragma once
 
 #include "engine/model/model.h"

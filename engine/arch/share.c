@@ -12,10 +12,17 @@ static int compare_handles(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-void weight_sources_sort(struct buffer *sources) {
+static void sort(struct buffer *sources, size_t source_bytes) {
     if (sources->size)
-        qsort(sources->data, BUFFER_COUNT(sources, struct weight_source),
-              sizeof(struct weight_source), compare_handles);
+        qsort(sources->data, sources->size / source_bytes, source_bytes, compare_handles);
+}
+
+void weight_sources_sort(struct buffer *sources) {
+    sort(sources, sizeof(struct weight_source));
+}
+
+void state_sources_sort(struct buffer *sources) {
+    sort(sources, sizeof(struct state_source));
 }
 
 const void *source_find(const struct buffer *sources, size_t source_bytes, uint32_t handle) {

@@ -20,8 +20,8 @@ static inline struct range range_times(struct range range, uint32_t factor) {
 struct share {
     struct range layers;
     bool has_output;
-    /* The model runs with its nextn head, which lies with the output. That needs the final state of
-     * every row, so no layer drops any. */
+    /* The model runs with its nextn head, which lies with the output. Unless it is an assistant,
+     * that needs the final state of every row, so no layer drops any. */
     bool feeds_nextn;
     /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The parts
      * are of the model's `axis_sizes`, and are scaled for a layer that has others. All but that of
@@ -73,13 +73,14 @@ static inline uint32_t weight_source_kind(const struct weight_source *source) {
 struct state_source {
     uint32_t handle;
     struct state_shape shape;
-    bool is_copy; /* of an earlier layer's, which a share has once however many layers read it */
+    bool is_copy; /* of another layer's, which a share has once however many layers read it */
 };
 
 /* The source with that handle, in a buffer of either kind that is in their order; or NULL. */
 const void *source_find(const struct buffer *sources, size_t source_bytes, uint32_t handle);
 
-/* Puts a buffer of struct weight_source in the order of their handles. */
+/* Each puts a buffer of its kind in the order of their handles. */
+void state_sources_sort(struct buffer *sources);
 void weight_sources_sort(struct buffer *sources);
 
 /* A part of a weight as a device takes it, read into `scratch`; or NULL. */

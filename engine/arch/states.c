@@ -1,5 +1,6 @@
 #include "engine/arch/states.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "engine/arch/tensors.h"
@@ -42,6 +43,31 @@ uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uin
                                       .value_size = spec->head_size};
     op.state = add_state(b, (struct state_source){.shape = shape, .is_copy = spec->is_borrowed});
     return build_op(b, op);
+}
+
+/* The window is that of the model's own row at that position, less the row itself. Drafts never
+ * take those positions from a ring, since that row may have to run again. */
+uint32_t build_lent_attention(struct builder *b, uint32_t queries) {
+    const struct attention_spec *spec = &b->spec.attention;
+    const struct op *ops = b->lender->segment.ops;
+    uint32_t end = b->lender->segment.n_ops;
+    while (end > 0 &&
+           (ops[end - 1].kind != OP_ATTENTION || ops[end - 1].attention.window != spec->window))
+        end--;
+    assert(end > 0);
+    struct state_source state = *(const struct state_source *)source_find(
+        &b->lender->states, sizeof state, ops[end - 1].state);
+    state.is_copy = true; /* and so costs it nothing */
+    if (!source_find(&b->subgraph->states, sizeof state, state.handle)) {
+        buffer_append(&b->subgraph->states, &state, sizeof state);
+        state_sources_sort(&b->subgraph->states);
+    }
+    return build_op(b, (struct op){.kind = OP_LENT_ATTENTION,
+                                   .inputs = {queries},
+                                   .state = state.handle,
+                                   .attention = {.scale = spec->score_scale,
+                                                 .window = spec->window - (spec->window > 1),
+                                                 .audience = AUDIENCE_SHARED}});
 }
 
 uint32_t build_store(struct builder *b, uint32_t x, struct row_cache cache) {

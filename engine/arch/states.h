@@ -5,6 +5,8 @@
 
 /* With the layer's window, scale and sinks. A borrowed cache is a copy of its owner's. */
 uint32_t build_attention(struct builder *builder, uint32_t queries, uint32_t keys, uint32_t values);
+/* For an assistant's layer: to the last cache of the model that has the same window. */
+uint32_t build_lent_attention(struct builder *builder, uint32_t queries);
 
 /* A cache of plain rows. One that is not coarse keeps 16 bits, whatever the user's types are. */
 struct row_cache {

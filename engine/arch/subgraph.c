@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "engine/arch/assistant.h"
 #include "engine/arch/blocks.h"
 #include "engine/arch/lanes.h"
 #include "engine/graph/layout.h"
@@ -106,7 +107,7 @@ static void build_share(struct builder *b) {
     struct segment *segment = &b->subgraph->segment;
     segment->input_width = model_entry_width(b->model, share->layers.first);
     segment->input_is_picked =
-        share->layers.first == b->model->info.n_layers && !share->feeds_nextn;
+        share->layers.first == b->model->info.n_layers && !builder_taps_all_rows(b);
     b->axis = AXIS_NONE;
     uint32_t x = lanes_enter(b);
     for (uint32_t i = 0; i < share->layers.count; i++) {
@@ -119,7 +120,7 @@ static void build_share(struct builder *b) {
         return;
     }
     builder_start_layer(b, b->model->info.n_layers);
-    build_outputs(b, x, true);
+    build_outputs(b, x, builder_taps_all_rows(b));
 }
 
 /* Through the columns of eh_proj that belong to that half of its input. */
@@ -157,6 +158,33 @@ static void build_nextn(struct builder *b) {
     weight_sources_sort(&b->subgraph->weights);
 }
 
+/* Its input is that of any nextn head. The logits must follow from the tap, so that has z too.
+ *
+ *  z = output_norm(layers(pre_projection [e, h]))    tap = [post_projection z, z]
+ *  logits = output z  */
+static void build_assistant(struct builder *b) {
+    struct segment *segment = &b->subgraph->segment;
+    const uint32_t width = b->model->info.width, state_width = b->model->info.nextn_state_width;
+    segment->input_width = 2 * state_width;
+    uint32_t x = 0;
+    for (uint32_t i = 0; i < b->model->info.n_layers; i++) {
+        builder_start_layer(b, i);
+        b->axis = AXIS_NONE;
+        if (i == 0)
+            x = build_matmul(b, x, matrix_of("/nextn.pre_projection", width, 2 * state_width));
+        x = b->model->architecture->layer(b, x);
+    }
+    builder_start_layer(b, b->model->info.n_layers);
+    b->axis = AXIS_NONE;
+    const uint32_t z = build_norm(b, x, "output_norm", width);
+    x = build_join(b, build_matmul(b, z, matrix_of("nextn.post_projection", state_width, width)),
+                   z);
+    set_tap(segment, x);
+    segment->outputs[PORT_HIDDEN] = x;
+    segment->outputs[PORT_LOGITS] =
+        build_logits(b, build_slice(b, x, state_width + width, (struct range){state_width, width}));
+}
+
 static bool build(struct builder builder, const struct segment_limits *limits,
                   void (*add_operations)(struct builder *builder)) {
     struct subgraph *subgraph = builder.subgraph;
@@ -190,11 +218,39 @@ static bool adopt_nextn(struct subgraph *subgraph, struct error *err) {
         else
             buffer_append(&subgraph->weights, source, sizeof *source);
     }
-    buffer_append(&subgraph->states, nextn->states.data, nextn->states.size);
+    for (size_t i = 0; i < BUFFER_COUNT(&nextn->states, struct state_source); i++) {
+        const struct state_source *source = &BUFFER_ITEMS(&nextn->states, struct state_source)[i];
+        if (!find_state(subgraph, source->handle))
+            buffer_append(&subgraph->states, source, sizeof *source);
+    }
     subgraph->weight_bytes += nextn->weight_bytes;
     subgraph->state_bytes += nextn->state_bytes;
     subgraph->work_bytes += nextn->work_bytes;
     return (!subgraph->weights.failed && !subgraph->states.failed) || fail_no_memory(err);
+}
+
+/* It has one row for each sequence, and the model's pages and rings. */
+static bool add_assistant(const struct builder *of_model, struct subgraph *subgraph,
+                          struct segment_limits limits) {
+    const struct model *model = of_model->model;
+    struct share share = *of_model->share;
+    share.layers = (struct range){0, model->assistant->info.n_layers};
+    share.feeds_nextn = false;
+    limits.n_rows = limits.n_outputs = (uint32_t)min_size(limits.n_sequences, limits.n_rows);
+    limits.n_slots = 0;
+    const struct builder builder = {.model = model->assistant,
+                                    .share = &share,
+                                    .lender = subgraph,
+                                    .n_lenders_layers = model->info.n_layers + 1,
+                                    .subgraph = subgraph->nextn,
+                                    .err = of_model->err};
+    return build(builder, &limits, build_assistant);
+}
+
+struct share subgraph_nextn_share(const struct model *model) {
+    const uint32_t n_layers = model->info.n_layers, first = model->assistant ? 0 : n_layers;
+    return (struct share){
+        .layers = {first, n_layers - first}, .has_output = true, .feeds_nextn = true};
 }
 
 bool subgraph_init(struct subgraph *subgraph, const struct model *model, const struct share *share,
@@ -207,9 +263,13 @@ bool subgraph_init(struct subgraph *subgraph, const struct model *model, const s
     if (!share->feeds_nextn || !share->has_output)
         return true;
     assert(model->nextn_file);
+    if (model->assistant && !assistant_check_share(model, share, err))
+        return false;
     builder.subgraph = subgraph->nextn = malloc(sizeof *subgraph->nextn);
     if (!subgraph->nextn)
         return fail_no_memory(err);
+    if (model->assistant)
+        return add_assistant(&builder, subgraph, *limits) && adopt_nextn(subgraph, err);
     const struct segment_limits own = {.n_rows = limits->n_rows,
                                        .n_outputs =
                                            (uint32_t)min_size(limits->n_sequences, limits->n_rows),

@@ -20,8 +20,8 @@ struct subgraph {
     bool output_is_picked, tap_is_picked;
     uint64_t weight_bytes, state_bytes, work_bytes; /* what the device will charge */
     struct op_cost costs[AXIS_COUNT];
-    /* The nextn head, if the share has it: a second segment, which reads the same output matrix.
-     * Its weights, states and bytes are among those above too. */
+    /* The nextn head, if the share has it: a second segment, which reads the same output matrix,
+     * or else the same caches. Its weights, states and bytes are among those above too. */
     struct subgraph *nextn;
 };
 
@@ -37,6 +37,9 @@ static inline uint32_t subgraph_spare_page(const struct segment_limits *limits, 
 
 /* A ring that holds the model's window beside a step's rows; 0 if it has no window. */
 uint32_t subgraph_ring_pages(const struct model *model, uint32_t max_step_rows);
+
+/* A share that the model's nextn head can lie with. */
+struct share subgraph_nextn_share(const struct model *model);
 
 /* The subgraph borrows from the model's file. Clear it even if this fails. */
 MUST_CHECK bool subgraph_init(struct subgraph *subgraph, const struct model *model,

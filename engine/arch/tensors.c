@@ -76,7 +76,7 @@ static bool describe_weight(const struct builder *b, enum weight_kind kind,
 }
 
 uint32_t tensors_take_handle(struct builder *b, uint32_t *next) {
-    b->failed = b->failed || !(*next <= (b->layer + 1) * HANDLES_PER_LAYER ||
+    b->failed = b->failed || !(*next <= (builder_place(b) + 1) * HANDLES_PER_LAYER ||
                                fail(b->err, "a share of layer %u has over %d weights", b->layer,
                                     HANDLES_PER_LAYER));
     return (*next)++;
@@ -97,7 +97,7 @@ static struct weight_source add_weight(struct builder *b, enum weight_kind kind,
         return (struct weight_source){.handle = HANDLE_NONE};
     const struct weight_source *all = BUFFER_ITEMS(&b->subgraph->weights, struct weight_source);
     for (size_t i = BUFFER_COUNT(&b->subgraph->weights, struct weight_source);
-         i-- > 0 && (all[i].handle - 1) / HANDLES_PER_LAYER == b->layer;)
+         i-- > 0 && (all[i].handle - 1) / HANDLES_PER_LAYER == builder_place(b);)
         if (is_same_part(&all[i], &source))
             return all[i];
     source.handle = tensors_take_handle(b, &b->next_weight);

@@ -11,7 +11,7 @@
     X(llama) X(mistral) X(qwen2) X(qwen3) X(qwen3_moe) X(qwen35) X(qwen35_moe) X(qwen3_next)       \
     X(mixtral) X(ernie4_5) X(gemma3) X(phi3) X(gpt_oss) X(gemma4) X(deepseek_v2) X(deepseek_v3)    \
     X(glm4_moe_lite) X(glm_dsa) X(glm4_moe) X(minimax_m2) X(mistral3) X(qwen4exp) X(deepseek4)     \
-    X(glm5_next) X(bert)
+    X(glm5_next) X(bert) X(gemma4_assistant)
 /* clang-format on */
 
 #define DECLARE(name) extern const struct family name##_family;

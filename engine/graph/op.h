@@ -114,6 +114,10 @@ enum op_kind {
      * limits those blocks. With no pooled cache, it limits the positions to the blocks that it
      * names and the unfinished one. */
     OP_ROW_ATTENTION,
+
+    /* OP_ATTENTION of queries alone, to a cache that another segment fills. It stores nothing. A
+     * row sees the positions before its own, or `window` of them; at position 0 it sees that. */
+    OP_LENT_ATTENTION,
     OP_KIND_COUNT,
 };
 

@@ -44,6 +44,15 @@ static bool check_shared_attention(const struct operands *o, struct error *err) 
                  : fail(err, "value %u is not of an attention", o->op->inputs[1]);
 }
 
+static bool check_lent_attention(const struct operands *o, struct error *err) {
+    if (o->state->ratio)
+        return fail(err, "its state must hold keys and values");
+    if (o->op->attention.audience != AUDIENCE_SHARED)
+        return fail(err, "it has no audience %u", o->op->attention.audience);
+    return check_heads(o, o->state, o->state->value_size, err) &&
+           check_scale(o->op->attention.scale, err);
+}
+
 static bool check_store(const struct operands *o, struct error *err) {
     const uint32_t width = o->state->n_heads * o->state->key_size;
     o->out->width = 1;
@@ -155,6 +164,8 @@ const struct op_rule attention_rules[OP_KIND_COUNT] = {
                       .cost = cost_attention, .features = attention_features},
     [OP_SHARED_ATTENTION] = {"shared attention", 2, .check = check_shared_attention,
                              .cost = cost_attention},
+    [OP_LENT_ATTENTION] = {"lent attention", 1, 0, WORDS(attention), PAGES,
+                           .check = check_lent_attention, .cost = cost_attention},
     [OP_STORE] = {"store", 1, .state_kinds = PAGES, .check = check_store},
     [OP_INDEX] = {"index", 3, 0, WORDS(index), .check = check_index, .cost = cost_index,
                   .n_optional_inputs = 1},

@@ -20,6 +20,7 @@ struct model_info {
     uint32_t n_layers, width;
     uint32_t input_width;       /* of what the master looks up for a token */
     uint32_t nextn_state_width; /* of the final state that a nextn head reads */
+    uint32_t assistant_width;   /* if its head is an assistant (engine/arch/assistant.h); or 0 */
     /* Each is that of the first layer that has one, or 0. For the FFN, experts come first. */
     uint32_t axis_sizes[AXIS_COUNT], n_experts;
     uint32_t window; /* the most positions that a windowed layer sees, or 0 */

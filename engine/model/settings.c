@@ -109,7 +109,8 @@ bool model_read_settings(struct model *model, struct error *err) {
         info->is_encoder ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon";
     double epsilon = -1, cap = 0, n_nextn = 0;
     if (!model_get_count(model, "block_count", MAX_LAYERS, &model->n_blocks, err) ||
-        !model_get_number(model, "nextn_predict_layers", 0, model->n_blocks - 1, &n_nextn, err) ||
+        (!model_has_trait(model, IS_ASSISTANT) &&
+         !model_get_number(model, "nextn_predict_layers", 0, model->n_blocks - 1, &n_nextn, err)) ||
         !model_get_count(model, "embedding_length", MAX_WIDTH, &info->width, err) ||
         !model_get_count(model, "context_length", INT32_MAX, &info->trained_context, err) ||
         !model_get_number(model, epsilon_key, 0, 1, &epsilon, err) ||

@@ -43,6 +43,7 @@ enum trait {
     HAS_FALSE_NEXTN = 1 << 19, /* some files declare a nextn block that they do not count */
     MAY_HAVE_HEAD_NORMS = 1 << 20,
     HAS_NAMED_EXPERTS = 1 << 21, /* a layer's input lane holds its experts' numbers */
+    IS_ASSISTANT = 1 << 29,      /* all of its blocks are the nextn head of another model */
     IS_ENCODER = 1 << 30,        /* as model_info explains; its norms also take out the mean */
 };
 
@@ -59,6 +60,7 @@ struct architecture {
     /* Where the file names none. Of each `window_period` layers the last has no window. */
     uint32_t window, window_period;
     double window_rope_base; /* optional: windowed layers have this one, and no scaling */
+    const struct architecture *assistant; /* optional: that of its nextn head, if that is one */
 
     /* Takes the residual stream, and returns the next. All the other functions are optional. */
     uint32_t (*layer)(struct builder *builder, uint32_t x);
@@ -156,6 +158,7 @@ uint32_t layer_axis_size(const struct layer_spec *layer, enum axis axis);
 struct model {
     const struct gguf *file;
     const struct gguf *nextn_file; /* or NULL; if not, the head's spec follows the layers' */
+    struct model *assistant;       /* unless the head is this, which the model owns */
     const struct architecture *architecture;
     struct model_info info;
     const struct gguf_tensor *embedding;

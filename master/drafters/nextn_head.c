@@ -31,6 +31,7 @@ struct track {
     struct buffer states; /* of float: `width` for each row */
     bool is_answering;    /* the model's latest step gave logits for its request */
     bool is_long;
+    size_t running;      /* the position of the row that the head was given last */
     double asked_at;     /* for its latest guess */
     struct buffer pages; /* of uint32_t: the table that the model's last stage has */
     size_t n_announced;  /* entries of it which the head has too */
@@ -45,8 +46,9 @@ struct nextn_head {
     struct drafter drafter;
     struct cluster *cluster;
     struct observer user;
-    size_t width; /* of a state */
-    bool has_failed, is_guessing;
+    size_t width;     /* of a state */
+    size_t tap_width; /* of the head's own tap, which starts with a state */
+    bool is_assistant, has_failed, is_guessing;
     size_t n_tracks;
     struct track tracks[]; /* by sequence */
 };
@@ -172,7 +174,7 @@ static size_t end_of_final(const struct track *track) {
 
 /* Guessed rows that lie in the spare page are lost when a real one takes its place. So are the
  * states of rows whose page is replaced, which may be those of another user's text. */
-static void copy_tables(struct nextn_head *head, struct draft_step *own, const struct step *step) {
+static void copy_tables(struct nextn_head *head, const struct step *step) {
     for (const struct page_change *c = step->changes; c < step->changes + step->n_changes; c++) {
         struct track *track = &head->tracks[c->sequence];
         assert(track->pages.failed || c->index <= BUFFER_COUNT(&track->pages, uint32_t));
@@ -183,7 +185,11 @@ static void copy_tables(struct nextn_head *head, struct draft_step *own, const s
         if (track->pages.failed)
             give_up(head, "out of memory");
     }
-    /* A segment without rings takes no more copies than it has sequences. */
+}
+
+/* A segment without rings takes no more copies than it has sequences. */
+static void repeat_copies(const struct nextn_head *head, struct draft_step *own,
+                          const struct step *step) {
     for (const struct page_copy *c = step->copies; c < step->copies + step->n_copies; c++)
         if (c->kind == STATE_PAGED && BUFFER_COUNT(&own->copies, struct page_copy) < head->n_tracks)
             buffer_append(&own->copies, c, sizeof *c);
@@ -235,13 +241,36 @@ static void repeat_rows(struct nextn_head *head, struct draft_step *own,
 static void repeat_step(struct nextn_head *head, const struct finished_step *finished) {
     const struct step *step = finished->step;
     struct draft_step own = {0};
-    copy_tables(head, &own, step);
+    copy_tables(head, step);
+    repeat_copies(head, &own, step);
     for (uint32_t first = 0, end = 0; first < step->n_rows && !head->has_failed; first = end) {
         while (end < step->n_rows && step->rows[end].sequence == step->rows[first].sequence)
             end++;
         repeat_rows(head, &own, finished, (struct range){first, end - first});
     }
     start(head, &own, PORT_HIDDEN);
+}
+
+/* For an assistant. The states before a row without an output are of no more use. Of the others,
+ * as many are kept as in repeat_rows. */
+static void note_step(struct nextn_head *head, const struct finished_step *finished) {
+    const struct step *step = finished->step;
+    const size_t n_outputs = step->port == PORT_LOGITS ? step->n_outputs : 0;
+    copy_tables(head, step);
+    for (size_t i = 0, output = 0; i < step->n_rows && !head->has_failed; i++) {
+        const struct step_row row = step->rows[i];
+        struct track *track = &head->tracks[row.sequence];
+        track->is_long = row.is_long;
+        track->is_answering = output < n_outputs && step->outputs[output].row == i;
+        if (!track->is_answering) {
+            drop_from(head, track, 0);
+            continue;
+        }
+        set_final(head, track, row.position, finished->tokens[i],
+                  finished->tap + output++ * head->width);
+        if (row.position > 0 && (i == 0 || step->rows[i - 1].sequence != row.sequence))
+            drop_before(head, track, row.position - 1);
+    }
 }
 
 /* A row that is no longer running was dropped, or the model has overtaken it. */
@@ -252,12 +281,12 @@ static void take_guesses(struct nextn_head *head, const struct finished_step *fi
     head->is_guessing = false;
     for (size_t i = 0; i < step->n_outputs; i++) {
         struct track *track = &head->tracks[step->rows[i].sequence];
-        const size_t position = step->rows[i].position;
+        const size_t position = track->running;
         if (!is_in_phase(track, position, ROW_RUNNING))
             continue;
         struct row *row = row_at(track, position);
         row->phase = ROW_GUESSED;
-        memcpy(state_at(head, track, position), states + i * head->width,
+        memcpy(state_at(head, track, position), states + i * head->tap_width,
                head->width * sizeof *states);
         if (!has_logits)
             continue;
@@ -276,7 +305,7 @@ static void take_step(struct drafter *drafter, const struct finished_step *finis
     if (finished->is_of_nextn)
         take_guesses(head, finished);
     else if (cluster_has_nextn(head->cluster) && !head->has_failed)
-        repeat_step(head, finished);
+        (head->is_assistant ? note_step : repeat_step)(head, finished);
 }
 
 /* Each call takes the track one row further along the text, until that of its last token is done.
@@ -298,7 +327,8 @@ static struct guess guess(struct drafter *drafter, const struct draft_text *text
     const bool goes_on = latest->phase == ROW_GUESSED && !latest->needs_guess;
     next = min_size(next, last);
     drop_from(head, track, next);
-    if (last >= round_up(end_of_final(track), PAGE_TOKENS) + PAGE_TOKENS)
+    if (last >= round_up(end_of_final(track), PAGE_TOKENS) + PAGE_TOKENS ||
+        (head->is_assistant && last / PAGE_TOKENS >= cluster_limits(head->cluster)->n_pages))
         return (struct guess){.state = GUESS_NONE};
     if (!goes_on)
         track->asked_at = clock_seconds();
@@ -307,15 +337,19 @@ static struct guess guess(struct drafter *drafter, const struct draft_text *text
     return (struct guess){.state = add_row(head, track, row) ? GUESS_PENDING : GUESS_NONE};
 }
 
+/* An assistant's row needs a page like any other, but never touches it. So any will do. */
 static void add_wanted_row(struct nextn_head *head, struct draft_step *step, uint32_t sequence) {
     struct track *track = &head->tracks[sequence];
     const size_t position = end_of(track) - 1,
                  n_pages = divide_up(end_of_final(track), PAGE_TOKENS);
+    const size_t runs_at = head->is_assistant ? end_of_final(track) : position;
     announce_pages(step, track, sequence, n_pages);
-    if (position / PAGE_TOKENS >= n_pages) {
+    if (runs_at / PAGE_TOKENS >= n_pages) {
         BUFFER_PUSH(&step->changes, struct page_change, .sequence = sequence,
                     .index = (uint32_t)n_pages,
-                    .page = subgraph_spare_page(cluster_limits(head->cluster), sequence));
+                    .page = head->is_assistant
+                                ? 0
+                                : subgraph_spare_page(cluster_limits(head->cluster), sequence));
         track->n_announced = n_pages;
     }
     BUFFER_PUSH(&step->outputs, struct step_output,
@@ -323,9 +357,10 @@ static void add_wanted_row(struct nextn_head *head, struct draft_step *step, uin
     add_input(head, step,
               (struct step_row){.sequence = (uint16_t)sequence,
                                 .is_long = track->is_long,
-                                .position = (uint32_t)position},
+                                .position = (uint32_t)runs_at},
               row_at(track, position)->token, state_before(head, track, position));
     row_at(track, position)->phase = ROW_RUNNING;
+    track->running = position;
 }
 
 /* The rows that are wanted share a step. The pipeline's own wait ends when that is finished. */
@@ -392,7 +427,10 @@ struct drafter *nextn_head_drafter(struct cluster *cluster, struct observer user
     head->drafter.ops = &ops;
     head->cluster = cluster;
     head->user = user;
-    head->width = model_info(cluster_model(cluster))->nextn_state_width;
+    const struct model_info *info = model_info(cluster_model(cluster));
+    head->width = info->nextn_state_width;
+    head->tap_width = head->width + info->assistant_width;
+    head->is_assistant = info->assistant_width > 0;
     head->n_tracks = n_tracks;
     return &head->drafter;
 }

@@ -12,7 +12,12 @@
  * Past the end of a sequence's last page they go to a spare one.
  *
  * Only the latest states of each sequence are kept. Where the one before a row is not to be had, at
- * position 0 or after a fork, zeros stand in. That can make a guess worse, but never the text. */
+ * position 0 or after a fork, zeros stand in. That can make a guess worse, but never the text.
+ *
+ * An assistant (engine/arch/assistant.h) has no cache, and repeats nothing. The model's steps bring
+ * only the states of their rows with outputs. Its guesses are chained in the same way, but each
+ * runs at the first position that the model has not run for this text. It reads the model's caches
+ * before that, where no draft that is under way or was wrong can have written. */
 #pragma once
 
 #include "engine/base/observer.h"

@@ -156,6 +156,7 @@ def every_operation(width, is_partial):
     turned = add(Op.ROPE, [x])
     x = add(Op.ATTENTION, [turned, turned, x], [], PAGES, [0.5])
     x = add(Op.ADD, [add(Op.SHARED_ATTENTION, [turned, x]), 0])
+    x = add(Op.LENT_ATTENTION, [x], [], PAGES, [0.5, 70, 1])
     x = add(Op.GATE, [x], [MATRIX, 0, MATRIX, VECTOR])
     x = add(Op.REDUCE, [x], parameters=[False, True]) if is_partial else add(Op.PAD, [x], [MATRIX])
     x = add(Op.CONVOLVE, [add(Op.ATTENTION, [x, x, x], [], RINGS, [0.5, 70])], [TAPS], CONVOLVED)

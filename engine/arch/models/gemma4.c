@@ -1,6 +1,7 @@
 /* Gemma 4's text models. Windowed and full layers have heads of different sizes. The 26B has
  * experts beside each dense FFN. E2B and E4B look up a further input for each layer, and their last
- * layers read the caches of earlier ones. */
+ * layers read the caches of earlier ones. So do all layers of an assistant, which is their nextn
+ * head. */
 #include <math.h>
 
 #include "engine/arch/blocks.h"
@@ -94,6 +95,13 @@ static bool adjust(struct model *model, struct error *err) {
     return true;
 }
 
+static bool adjust_assistant(struct model *model, struct error *err) {
+    model->logit_cap = 0;
+    for (uint32_t i = 0; i < model->info.n_layers; i++)
+        model->layers[i].attention.is_borrowed = true;
+    return check_frequencies(model, err);
+}
+
 static bool look_up(const struct model *model, const int32_t *text, size_t position, float *row,
                     struct error *err) {
     const struct gguf_tensor *table = model->layers->table;
@@ -125,6 +133,8 @@ static uint32_t borrow(struct builder *b, uint32_t side) {
 }
 
 static uint32_t attend_borrowed(struct builder *b, uint32_t q) {
+    if (b->lender)
+        return build_lent_attention(b, q);
     uint32_t *cache = &b->lanes[b->spec.attention.lane + CACHE];
     if (*cache)
         return build_op(b, (struct op){.kind = OP_SHARED_ATTENTION, .inputs = {q, *cache}});
@@ -210,17 +220,34 @@ static uint32_t layer(struct builder *b, uint32_t x) {
     return scale ? build_scale(b, x, 1, scale) : x;
 }
 
+#define KEYS_OBEYED PATTERNS("attention.*_length_swa", "rope.dimension_count_swa", SHARING_LAYERS)
+
+static const struct architecture assistant_architecture = {
+    .name = "gemma4-assistant",
+    .pairing = ROPE_HALVES,
+    .activation = ACTIVATION_GELU,
+    .traits = HAS_DENSE_FFN | HAS_ROPE_FACTORS | HAS_STRETCHED_CONTEXT | IS_ASSISTANT,
+    .keys = KEYS_OBEYED,
+    /* The first only narrow down the tokens to score. The second serves only as the output. */
+    .unused_tensors = PATTERNS("masked_embd_*", "token_embd.weight"),
+    .window_rope_base = 10000,
+    .layer = layer,
+    .read_mixer = read_attention,
+    .adjust = adjust_assistant,
+};
+
 const struct architecture gemma4_architecture = {
     .name = "gemma4",
     .pairing = ROPE_HALVES,
     .activation = ACTIVATION_GELU,
     .traits = HAS_DENSE_FFN | HAS_EXPERTS | HAS_SHARED_EXPERT | HAS_ROPE_FACTORS |
               HAS_STRETCHED_CONTEXT | HAS_VISION_TENSORS,
-    .keys = PATTERNS("attention.*_length_swa", "rope.dimension_count_swa", SHARING_LAYERS),
+    .keys = KEYS_OBEYED,
     /* Those of the layers that read another's cache. */
     .unused_tensors =
         PATTERNS("blk.*.attn_[kv].weight", "blk.*.attn_[kv].scale", "blk.*.attn_k_norm.weight"),
     .tables = PATTERNS(TABLE),
+    .assistant = &assistant_architecture,
     .window_rope_base = 10000,
     .layer = layer,
     .read_mixer = read_attention,

@@ -1,5 +1,5 @@
 /* Gemma 4: dense, with experts beside each dense FFN, or with per-layer inputs and shared caches.
- */
+ * Its assistants, which draft for it, are models whose layers all share a cache. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,8 +19,9 @@ struct gemma4 {
     struct heads {
         size_t size, n_kv;
     } heads[KIND_COUNT];
-    size_t n_sharing;  /* the last layers, which read the cache of an earlier one */
-    size_t input_size; /* of each layer's own input; 0 for none */
+    size_t n_sharing;    /* the last layers, which read the cache of an earlier one */
+    size_t input_size;   /* of each layer's own input; 0 for none */
+    size_t target_width; /* of the model that an assistant drafts for; otherwise 0 */
     bool has_experts, has_wide_sharing_ffn;
     bool keys_are_values; /* in the full layers */
 };
@@ -44,6 +45,10 @@ static bool read_kinds(struct config *config, struct error *err) {
         !config_get_count(config->json, "num_kv_shared_layers", &own->n_sharing, err))
         return false;
     own->kinds[config->n_layers - 1] = FULL; /* as transformers insists */
+    if (own->target_width) {
+        own->n_sharing = config->n_layers;
+        return true;
+    }
     bool has_cache[KIND_COUNT] = {false};
     for (size_t layer = 0; layer < config->n_layers; layer++) {
         has_cache[own->kinds[layer]] |= !is_sharing(config, layer);
@@ -227,19 +232,46 @@ static void add_keys(struct keys *keys, const struct config *config) {
     keys_add_number(keys, "final_logit_softcapping", config->logit_cap);
 }
 
+static bool read_assistant(struct config *config, struct error *err) {
+    struct gemma4 *own = config->own;
+    config->is_multimodal = false; /* though it has a text_config */
+    return config_get_size(config->json, "backbone_hidden_size", &own->target_width, err) &&
+           read_settings(config, err);
+}
+
+static void plan_assistants_rest(const struct scope *root) {
+    const struct scope top = scope_top(root);
+    const struct gemma4 *own = root->config->own;
+    const size_t width = root->config->width;
+    plan_rest(root);
+    scope_matrix(&top, "pre_projection", "nextn.pre_projection", width, 2 * own->target_width);
+    scope_matrix(&top, "post_projection", "nextn.post_projection", own->target_width, width);
+    scope_skip(&top, "masked_embedding."); /* it only narrows down the tokens to score */
+}
+
+static void add_assistants_keys(struct keys *keys, const struct config *config) {
+    const struct gemma4 *own = config->own;
+    keys_add_size(keys, "embedding_length_out", own->target_width);
+    keys_add_size(keys, "nextn_predict_layers", config->n_layers);
+    add_keys(keys, config);
+}
+
 /* clang-format off */
+static const char defaults[] =
+    JSON({"vocab_size": 262144, "num_attention_heads": 8, "num_key_value_heads": 4,
+          "head_dim": 256, "global_head_dim": 512, "max_position_embeddings": 131072,
+          "rope_parameters": {
+              "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+              "full_attention": {"rope_type": "proportional", "rope_theta": 1e6,
+                                 "partial_rotary_factor": 0.25}}});
+
 const struct family gemma4_family = {
     .names = {{"gemma4_text", "Gemma4ForCausalLM"},
               {"gemma4", "Gemma4ForConditionalGeneration"},
               {"gemma4_unified_text", "Gemma4UnifiedForCausalLM"},
               {"gemma4_unified", "Gemma4UnifiedForConditionalGeneration"}},
     .architecture = "gemma4",
-    .defaults = JSON({"vocab_size": 262144, "num_attention_heads": 8, "num_key_value_heads": 4,
-                      "head_dim": 256, "global_head_dim": 512, "max_position_embeddings": 131072,
-                      "rope_parameters": {
-                          "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
-                          "full_attention": {"rope_type": "proportional", "rope_theta": 1e6,
-                                             "partial_rotary_factor": 0.25}}}),
+    .defaults = defaults,
     .accepted = JSON({"hidden_activation": ["gelu_pytorch_tanh"], "attention_bias": [false],
                       "use_bidirectional_attention": ["vision", false]}),
     .own_bytes = sizeof(struct gemma4),
@@ -247,5 +279,20 @@ const struct family gemma4_family = {
     .plan_layer = plan_layer,
     .plan_rest = plan_rest,
     .add_keys = add_keys,
+};
+
+const struct family gemma4_assistant_family = {
+    .names = {{"gemma4_assistant", "Gemma4AssistantForCausalLM"},
+              {"gemma4_unified_assistant", "Gemma4UnifiedAssistantForCausalLM"}},
+    .architecture = "gemma4-assistant",
+    .defaults = defaults,
+    .accepted = JSON({"hidden_activation": ["gelu_pytorch_tanh"], "attention_bias": [false],
+                      "hidden_size_per_layer_input": [0], "enable_moe_block": [false],
+                      "use_double_wide_mlp": [false]}),
+    .own_bytes = sizeof(struct gemma4),
+    .read = read_assistant,
+    .plan_layer = plan_layer,
+    .plan_rest = plan_assistants_rest,
+    .add_keys = add_assistants_keys,
 };
 /* clang-format on */

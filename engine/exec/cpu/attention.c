@@ -1,5 +1,6 @@
-/* OP_ATTENTION and OP_SHARED_ATTENTION. A task is one tile of rows and one KV head; when those are
- * too few to keep the threads busy, it is one span of that, and a second job merges the spans. */
+/* OP_ATTENTION, and its shared and lent kinds. A task is one tile of rows and one KV head; when
+ * those are too few to keep the threads busy, it is one span of that, and a second job merges the
+ * spans. */
 #include "kernels/attention.h"
 
 #include <assert.h>
@@ -30,6 +31,7 @@ struct attention_job {
     const struct cpu_weight *sinks; /* optional */
     struct attention attention;
     uint32_t audience;
+    bool is_lent; /* a row's own position is not in the cache */
     struct cpu_value queries, keys, values, out;
     size_t n_tiles, n_spans; /* the spans of all tiles, for one KV head */
     size_t stored_heads;     /* by one task, for up to GROUP_ROWS rows */
@@ -54,8 +56,12 @@ static void *page_of(const struct attention_job *job, size_t sequence, size_t in
     return cpu_page(job->program, job->cache, sequence, index, head);
 }
 
+static uint32_t last_seen(const struct attention_job *job, uint32_t position) {
+    return position - (job->is_lent && position > 0);
+}
+
 static size_t n_passed_spans(const struct attention_job *job, uint32_t position) {
-    return attention_n_passed(&job->attention, (size_t)position + 1) / SPAN_TOKENS;
+    return attention_n_passed(&job->attention, (size_t)last_seen(job, position) + 1) / SPAN_TOKENS;
 }
 
 static void store_rows(const void *context, size_t index, void *scratch) {
@@ -90,14 +96,15 @@ static uint32_t count_visible(const struct attention_job *job, size_t row) {
     while (job->audience == AUDIENCE_ALL && row + n_own < step->n_rows &&
            follows(step->rows + row, n_own))
         n_own++;
-    return step->rows[row].position + n_own;
+    return last_seen(job, step->rows[row].position) + n_own;
 }
 
 /* Ends the list with a tile of no rows. */
 static void cut_into_tiles(struct attention_job *job, struct attention_tile *tiles) {
     const struct step *step = job->program->step.step;
     const size_t max_rows =
-        max_size(1, min_size(TILE_QUERIES / job->attention.n_heads, MAX_TILE_ROWS));
+        job->is_lent ? 1
+                     : max_size(1, min_size(TILE_QUERIES / job->attention.n_heads, MAX_TILE_ROWS));
     for (uint32_t first = 0, n_rows; first < step->n_rows; first += n_rows) {
         const struct step_row *rows = step->rows + first;
         for (n_rows = 1; n_rows < max_rows && first + n_rows < step->n_rows; n_rows++)
@@ -221,12 +228,14 @@ static void store(struct attention_job *job, const struct op *op) {
 
 uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
     const struct op *ops = program->source.segment->ops;
-    const uint32_t owner = ops[index].kind == OP_ATTENTION ? index : ops[index].inputs[1] - 1;
+    const uint32_t owner =
+        ops[index].kind == OP_SHARED_ATTENTION ? ops[index].inputs[1] - 1 : index;
     const struct op *op = &ops[owner];
     struct attention_job job = {
         .program = program,
         .cache = program->source.bindings[owner].state,
         .audience = op->attention.audience,
+        .is_lent = op->kind == OP_LENT_ATTENTION,
         .sinks = program->source.bindings[index].weights[0],
         .queries = cpu_value(program, ops[index].inputs[ATTENTION_QUERIES]),
         .out = cpu_value(program, index + 1),
@@ -241,7 +250,7 @@ uint32_t cpu_run_attention(struct cpu_program *program, uint32_t index) {
         .scale = op->attention.scale,
         .window = op->attention.window};
     const size_t n_heads = shape->n_heads;
-    if (owner == index)
+    if (ops[index].kind == OP_ATTENTION)
         store(&job, op);
     cut_into_tiles(&job, program->tiles);
     const size_t n_tasks = n_heads * job.n_tiles;

@@ -15,6 +15,7 @@ static uint32_t (*const runners[OP_KIND_COUNT])(struct cpu_program *program, uin
     [OP_EXPERTS] = cpu_run_experts,
     [OP_ATTENTION] = cpu_run_attention,
     [OP_SHARED_ATTENTION] = cpu_run_attention,
+    [OP_LENT_ATTENTION] = cpu_run_attention,
     [OP_STORE] = cpu_run_store,
     [OP_INDEX] = cpu_run_index,
     [OP_ROW_ATTENTION] = cpu_run_row_attention,
