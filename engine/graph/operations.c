@@ -3,15 +3,14 @@
 #include <assert.h>
 
 #include "engine/graph/rules.h"
-#include "kernels/numbers.h"
 
 static_assert(FEATURE_COUNT < 64, "each feature has a bit");
 
 static const struct op_rule *rule_of(uint32_t kind) {
-    static const struct op_rule *const tables[] = {row_rules, product_rules, attention_rules,
-                                                   recurrent_rules, stream_rules};
+    static const struct op_rule *const tables[] = {row_rules,       product_rules, attention_rules,
+                                                   recurrent_rules, stream_rules,  NULL};
     size_t i = 0;
-    while (i + 1 < COUNT_OF(tables) && !tables[i][kind].name)
+    while (tables[i + 1] && !tables[i][kind].name)
         i++;
     assert(tables[i][kind].name);
     return &tables[i][kind];
