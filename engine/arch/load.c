@@ -89,8 +89,10 @@ static bool count_tensors(struct model *model, struct error *err) {
         model->info.padded_bytes +=
             tensors[i].bytes / format_bytes(format, n_cols) * format_bytes(format, n_padded);
         model->info.n_parameters += gguf_tensor_n_values(&tensors[i]);
-        if (patterns_match(model->architecture->tables, tensors[i].name))
+        if (patterns_match(model->architecture->tables, tensors[i].name)) {
+            model->info.table_bytes += tensors[i].bytes;
             continue;
+        }
         model->info.is_quantised |= format_is_quantised(format);
         bytes[format_id(format)] += tensors[i].bytes;
         if (bytes[format_id(format)] > bytes[model->info.main_format])

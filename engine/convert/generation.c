@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "engine/base/buffer.h"
 #include "kernels/numbers.h"
 
 enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, PENALTY };
@@ -34,10 +35,28 @@ static double read_setting(const json_t *json, size_t index, const struct observ
     return NAN;
 }
 
+static bool write_suppressed(const json_t *list, struct gguf_writer *writer, struct error *err) {
+    struct buffer ids = {0};
+    size_t id;
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (folder_index(json_array_get(list, i), INT32_MAX, &id))
+            BUFFER_PUSH(&ids, int32_t, (int32_t)id);
+    const size_t count = BUFFER_COUNT(&ids, int32_t);
+    const bool ok = (!ids.failed || fail_no_memory(err)) &&
+                    (count == json_array_size(list) ||
+                     fail(err, "suppress_tokens in %s should list the ids of tokens",
+                          folder_file_names[FILE_GENERATION_CONFIG]));
+    if (ok && count > 0)
+        gguf_writer_add_array(writer, "tokenizer.ggml.suppress_tokens", GGUF_I32, ids.data, count);
+    buffer_free(&ids);
+    return ok;
+}
+
 bool generation_write(struct folder folder, struct gguf_writer *writer,
                       const struct observer *observer, struct error *err) {
     json_t *json;
-    const bool ok = folder_read_json(folder, FILE_GENERATION_CONFIG, &json, err);
+    const bool ok = folder_read_json(folder, FILE_GENERATION_CONFIG, &json, err) &&
+                    write_suppressed(json_object_get(json, "suppress_tokens"), writer, err);
     const bool is_greedy = json_is_false(json_object_get(json, "do_sample"));
     for (size_t i = 0; ok && i < COUNT_OF(settings); i++) {
         const double value = i == TEMPERATURE && is_greedy ? 0 : read_setting(json, i, observer);

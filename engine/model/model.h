@@ -31,7 +31,8 @@ struct model_info {
      * models have no such length, and give UINT32_MAX. */
     uint32_t longest_short_sequence;
     uint64_t n_parameters, weight_bytes; /* of the whole file, but for an image encoder */
-    uint64_t padded_bytes; /* the same, with a matrix's rows filled up to the largest block */
+    uint64_t table_bytes;                /* of those, the lookup tables that stay in the file */
+    uint64_t padded_bytes; /* all, with a matrix's rows filled up to the largest block */
     uint32_t main_format;  /* the one that most of its bytes are in */
     bool is_quantised;
     bool is_recurrent; /* it has state in slots */

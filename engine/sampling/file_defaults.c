@@ -23,6 +23,7 @@ static bool read_count(const struct gguf *file, const char *key, int32_t *settin
 bool sampler_file_defaults(const struct gguf *file, struct sampler_settings *settings,
                            struct error *err) {
     *settings = sampler_defaults();
+    settings->suppressed = gguf_find_value(file, "tokenizer.ggml.suppress_tokens");
     if (read_float(file, "general.sampling.temp", &settings->temperature, err) &&
         read_count(file, "general.sampling.top_k", &settings->top_k, err) &&
         read_float(file, "general.sampling.top_p", &settings->top_p, err) &&

@@ -67,6 +67,13 @@ static bool add_biases(struct sampler *sampler, struct error *err) {
     for (size_t i = 0; i < settings->n_banned_ids; i++)
         if (!add_bias(sampler, (struct token_bias){settings->banned_ids[i], -INFINITY}, err))
             return false;
+    for (size_t i = 0; settings->suppressed && i < settings->suppressed->count; i++) {
+        int64_t id;
+        if (!gguf_integer_at(settings->suppressed, i, &id, err) ||
+            !add_bias(sampler, (struct token_bias){id == (int32_t)id ? (int32_t)id : -1, -INFINITY},
+                      err))
+            return fail_within(err, "the model's suppressed tokens");
+    }
     for (size_t i = 0; i < settings->n_biases; i++)
         if (!add_bias(sampler, settings->biases[i], err))
             return false;

@@ -28,14 +28,16 @@ struct sampler_settings {
     float repeat_penalty, presence_penalty, frequency_penalty;
     const int32_t *banned_ids; /* never picked; copied */
     size_t n_banned_ids;
-    const struct token_bias *biases; /* copied */
+    const struct gguf_value *suppressed; /* optional: the ids that the model's file bans */
+    const struct token_bias *biases;     /* copied */
     size_t n_biases;
     struct constraint *constraint; /* optional, and borrowed; each pick advances it */
 };
 
 struct sampler_settings sampler_defaults(void);
 
-/* The defaults, with those that the file's `general.sampling.*` keys name replaced. */
+/* The defaults, with those that the file's `general.sampling.*` keys name replaced. They borrow
+ * its list of suppressed tokens. */
 MUST_CHECK bool sampler_file_defaults(const struct gguf *file, struct sampler_settings *settings,
                                       struct error *err);
 

@@ -22,6 +22,7 @@ struct served {
     bool splits_thinking;
 
     struct lexicon lexicon;
+    const struct thinking_markers *markers;
     enum tool_format tool_format;
     const char *name;
     time_t started;

@@ -38,6 +38,11 @@ def test_the_defaults_are_written(tmp_path, generation, written):
     assert sampling(convert(folder_with(tmp_path, generation))) == written
 
 
+def test_suppressed_tokens_are_written(tmp_path):
+    written = metadata(convert(folder_with(tmp_path, {"suppress_tokens": [5, 7]})))
+    assert list(written["tokenizer.ggml.suppress_tokens"]) == [5, 7]
+
+
 def test_an_unusable_default_is_named_and_the_model_still_runs(tmp_path):
     bad = {"temperature": "low", "top_k": 2.5, "top_p": 95, "repetition_penalty": 0}
     folder = folder_with(tmp_path, bad | {"min_p": 0.5})

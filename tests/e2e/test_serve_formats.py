@@ -12,9 +12,10 @@ import openai
 import pydantic
 import pytest
 from cued import cue
+from gguf import TokenType
 from models import tiny_model
 from programs import outside_data
-from scripted import TOKENS, chat_model
+from scripted import TOKENS, chat_model, cued_model
 from serving import CHINESE, HELLO, Server, said, serving
 
 PLACE = {
@@ -86,6 +87,41 @@ def test_thinking_is_set_apart(hermes):
     assert said(hermes, cue("<think>"))[:2] == ("hmm", "Yes")
     whole = "".join(cued.SCRIPTS["2"])
     assert said(hermes, cue("2", reasoning_format="none"))[:2] == ("", whole)
+
+
+@pytest.mark.parametrize(
+    ("start", "rest", "end"),
+    [("<|channel>", "thought\n", "<channel|>"), ("[THINK]", "", "[/THINK]")],
+)
+def test_thinking_in_a_templates_own_markers_is_set_apart(start, rest, end):
+    """The markers are control tokens, and the template cuts an answer at the first, as Gemma's."""
+    turns = cued.TURNS.replace(
+        "m.content }}", f"m.content.split('{end}')[-1].split('<|channel>')[0] }}}}"
+    )
+    script = [start, f"{rest}Rain?", end, "No."]
+    model = cued_model({"1": script}, turns, dict.fromkeys((start, end), TokenType.CONTROL))
+    with serving(model) as server:
+        assert said(server, cue("1")) == ("Rain?", "No.", [], "stop")
+        assert said(server, cue("1", reasoning_format="none"))[:2] == ("", "".join(script))
+        form = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 1}}}
+        assert said(server, cue("1"), response_format=form)[:2] == ("Rain?", "1")
+        cut_off = {"role": "assistant", "content": f"{start}{rest}Rai"}
+        reply = server.json("/apply-template", {"messages": [*HELLO, cut_off, *HELLO]})
+        assert cut_off["content"] in reply["prompt"]
+
+
+def test_a_template_with_glms_tags_is_not_held_to_json_unexplained():
+    template = cued.HERMES.replace("<tool_call>", "<tool_call><arg_key>")
+    with serving(chat_model(template)) as server:
+        prompt = server.json("/apply-template", {"messages": HELLO, "tools": TOOLS})["prompt"]
+    assert '{"name":' in prompt.split("<tool_call>")[-1]
+
+
+def test_a_files_suppressed_tokens_are_never_picked():
+    bias = {"logit_bias": {str(TOKENS.index("a")): 100, str(TOKENS.index("b")): 50}}
+    model = chat_model(metadata={"tokenizer.ggml.suppress_tokens": [TOKENS.index("a")]})
+    with serving(model) as server:
+        assert said(server, {}, max_tokens=3, **bias)[1] == "bbb"
 
 
 def test_flags_limit_answers_and_leave_thinking_in():

@@ -10,6 +10,13 @@
 #define CALL_CLOSE "</tool_call>"
 #define LLAMA_CALL_TAG "<|python_tag|>"
 
+/* In neither marker does its first byte come again. */
+struct thinking_markers {
+    const char *open, *close;
+    const char *gap; /* as the models write it, before and after the closing marker */
+    const char *cut; /* optional: where else templates cut an answer short */
+};
+
 enum tool_format {
     TOOLS_HERMES,    /* between CALL_OPEN and CALL_CLOSE, as Qwen's too */
     TOOLS_LLAMA,     /* the whole answer is one JSON object */
@@ -21,6 +28,7 @@ enum tool_format {
 /* What an answer's text may hold besides its content. With `{0}`, all of it is content. */
 struct answer_form {
     bool splits_thinking, starts_in_thinking;
+    const struct thinking_markers *markers; /* needed to split, but for TOOLS_HARMONY */
     enum tool_format tool_format;
     json_t *tool_names; /* an object with them as keys; NULL if no tool may be called */
 

@@ -150,10 +150,10 @@ static void read_start(struct chat_message *m, char byte) {
     if (form->splits_thinking && form->starts_in_thinking) {
         m->place = IN_THINKING;
         read_byte(m, byte);
-    } else if (!form->splits_thinking || !leads_to(m, byte, THINK_OPEN)) {
+    } else if (!form->splits_thinking || !leads_to(m, byte, form->markers->open)) {
         start_answer(m);
         read_byte(m, byte);
-    } else if (watch_for(m, THINK_OPEN, byte, NULL)) {
+    } else if (watch_for(m, form->markers->open, byte, NULL)) {
         move_on(m, IN_THINKING);
     }
 }
@@ -165,7 +165,7 @@ static void read_byte(struct chat_message *m, char byte) {
         break;
     case IN_THINKING:
         if ((m->thinking.size || m->held.size || !chat_message_is_space(byte)) &&
-            watch_for(m, THINK_CLOSE, byte, &m->thinking))
+            watch_for(m, m->form->markers->close, byte, &m->thinking))
             move_on(m, AFTER_MARKER);
         break;
     case AFTER_MARKER:

@@ -63,7 +63,8 @@ static bool compile_own(struct chat_template *chat, const struct gguf *file, str
 }
 
 static struct renderer renderer_of(const struct chat_template *chat, bool has_tools) {
-    return (struct renderer){.jinja =
+    return (struct renderer){.markers = thinking_markers_of(chat),
+                             .jinja =
                                  has_tools && chat->with_tools ? chat->with_tools : chat->plain,
                              .bos = &chat->bos,
                              .eos = &chat->eos};

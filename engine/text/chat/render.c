@@ -63,14 +63,16 @@ static bool is_continued(const struct chat_request *request) {
 }
 
 /* `messages` are those in the input. */
-static bool render_continued(const struct jinja *jinja, const struct jinja_input *input,
+static bool render_continued(const struct renderer *renderer, const struct jinja_input *input,
                              json_t *messages, unsigned fits, struct jinja_output *prompt,
                              struct error *err) {
     const bool splices = fits & FIT_SPLICE_LAST;
     json_t *last = splices ? chat_take_last(messages) : NULL;
-    const bool ok = (!splices || last || fail_no_memory(err)) && chat_mark_end(messages, err) &&
-                    jinja_render(jinja, input, prompt, err) && chat_cut_at_mark(prompt, err) &&
-                    (!splices || thinking_splice(prompt, last, fits & FIT_OPEN_THINKING, err));
+    const bool ok =
+        (!splices || last || fail_no_memory(err)) && chat_mark_end(messages, err) &&
+        jinja_render(renderer->jinja, input, prompt, err) && chat_cut_at_mark(prompt, err) &&
+        (!splices ||
+         thinking_splice(prompt, renderer->markers, last, fits & FIT_OPEN_THINKING, err));
     json_decref(last);
     return ok;
 }
@@ -99,8 +101,8 @@ static bool render(const struct renderer *renderer, const struct chat_request *r
                                       .is_probe = renderer->is_probe};
     const bool ok =
         ((own && user) || fail_no_memory(err)) &&
-        (continues ? render_continued(renderer->jinja, &input, json_object_get(user, "messages"),
-                                      fits, prompt, err)
+        (continues ? render_continued(renderer, &input, json_object_get(user, "messages"), fits,
+                                      prompt, err)
                    : jinja_render(renderer->jinja, &input, prompt, err));
     if (ok)
         thinking_unveil(prompt);

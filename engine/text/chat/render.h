@@ -1,13 +1,15 @@
 /* One run of a template over a conversation, with given fits. */
 #pragma once
 
+#include "engine/text/answer/form.h"
 #include "engine/text/chat/chat.h"
 #include "engine/text/jinja/jinja.h"
 
 struct renderer {
     const struct jinja *jinja;
     const struct buffer *bos, *eos; /* the text of those tokens */
-    bool is_probe;                  /* as in struct jinja_input */
+    const struct thinking_markers *markers;
+    bool is_probe; /* as in struct jinja_input */
 };
 
 /* The request's variables, with its fitted "messages" and "tools". NULL if memory runs out. */

@@ -9,14 +9,20 @@
 /* Goes inside a marker. Digits come through every filter unchanged. */
 static const char veil[] = "48291736505162738490";
 
-static const struct markers {
-    const char *open, *close;
-    const char *gap; /* as the models write it, before and after the closing marker */
-} all_markers[] = {
+static const struct thinking_markers all_markers[] = {
     {.open = THINK_OPEN, .close = THINK_CLOSE, .gap = "\n\n"},
     {.open = "[THINK]", .close = "[/THINK]", .gap = ""},
     {.open = "<seed:think>", .close = "</seed:think>", .gap = ""},
+    {.open = "<|channel>thought", .close = "<channel|>", .gap = "", .cut = "<|channel>"},
 };
+#define END_OF_MARKERS (all_markers + COUNT_OF(all_markers))
+
+const struct thinking_markers *thinking_markers_of(const struct chat_template *chat) {
+    for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS; m++)
+        if (chat_template_mentions(chat, m->close))
+            return m;
+    return all_markers;
+}
 
 static size_t count_last_spaces(const struct buffer *text) {
     size_t count = 0;
@@ -41,7 +47,7 @@ static bool attribute(struct jinja_output *prompt, bool is_user_text) {
 
 static void close_thinking(const struct chat_template *chat, struct jinja_output *prompt) {
     const bool has_switch = chat_template_mentions(chat, "enable_thinking");
-    for (const struct markers *m = all_markers; m < all_markers + COUNT_OF(all_markers); m++) {
+    for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS; m++) {
         const bool is_open = ends_with(prompt, m->open);
         const bool model_may_open =
             !has_switch && chat_template_mentions(chat, m->close) && !ends_with(prompt, m->close);
@@ -64,7 +70,7 @@ bool thinking_skip(const struct chat_template *chat, const struct chat_request *
 }
 
 bool thinking_is_open(const struct jinja_output *prompt) {
-    for (const struct markers *m = all_markers; m < all_markers + COUNT_OF(all_markers); m++)
+    for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS; m++)
         if (ends_with(prompt, m->open))
             return true;
     return false;
@@ -75,8 +81,8 @@ static bool starts_with(const char *text, const char *marker) {
 }
 
 /* NULL if no closing marker starts there. */
-static const struct markers *closed_at(const char *text) {
-    for (const struct markers *m = all_markers; m < all_markers + COUNT_OF(all_markers); m++)
+static const struct thinking_markers *closed_at(const char *text) {
+    for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS; m++)
         if (starts_with(text, m->close))
             return m;
     return NULL;
@@ -90,7 +96,7 @@ struct thinking_span thinking_find(const json_t *message, bool starts_open) {
     size_t at = 0;
     while (at < json_string_length(content) && !closed_at(text + at))
         at++;
-    const struct markers *m = closed_at(text + at);
+    const struct thinking_markers *m = closed_at(text + at);
     if (!m)
         return (struct thinking_span){0};
     const size_t first = strspn(text, " \t\r\n"), end = at + strlen(m->close);
@@ -99,6 +105,15 @@ struct thinking_span thinking_find(const json_t *message, bool starts_open) {
     /* Models do not end their thinking after a space or a quote, as a sentence has a marker. */
     const bool is_mention = message_reasoning(message) || (at > 0 && strchr(" `'\"", text[at - 1]));
     return (struct thinking_span){.end = starts_open && !is_mention ? end : 0};
+}
+
+/* Whether a template may cut an answer at a text that starts with this byte and goes on so. */
+static bool is_cut(char first, const char *rest) {
+    for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS; m++)
+        if ((first == *m->close && starts_with(rest, m->close + 1)) ||
+            (m->cut && first == *m->cut && starts_with(rest, m->cut + 1)))
+            return true;
+    return false;
 }
 
 bool thinking_veil_mentions(json_t *message, bool starts_open) {
@@ -110,7 +125,7 @@ bool thinking_veil_mentions(json_t *message, bool starts_open) {
     struct buffer veiled = {0};
     size_t n_copied = 0;
     for (size_t at = thinking_find(message, starts_open).end; at < size; at++)
-        if (closed_at(text + at)) {
+        if (is_cut(text[at], text + at + 1)) {
             buffer_append(&veiled, text + n_copied, at + 1 - n_copied);
             buffer_append_text(&veiled, veil);
             n_copied = at + 1;
@@ -132,7 +147,7 @@ void thinking_unveil(struct jinja_output *prompt) {
         prompt->text.data[n_kept] = prompt->text.data[at];
         prompt->is_user_text.data[n_kept] = prompt->is_user_text.data[at];
         const char *next = prompt->text.data + at + 1;
-        if (starts_with(next, veil) && next[strlen(veil)] == '/')
+        if (starts_with(next, veil) && is_cut(next[-1], next + strlen(veil)))
             at += strlen(veil);
     }
     cut_prompt(prompt, n_kept);
@@ -143,18 +158,20 @@ static void drop_last(struct jinja_output *prompt, const char *marker) {
         cut_prompt(prompt, prompt->text.size - count_last_spaces(&prompt->text) - strlen(marker));
 }
 
-bool thinking_splice(struct jinja_output *prompt, const json_t *message, bool starts_open,
-                     struct error *err) {
+bool thinking_splice(struct jinja_output *prompt, const struct thinking_markers *markers,
+                     const json_t *message, bool starts_open, struct error *err) {
     const json_t *reasoning = message_reasoning(message);
     const struct thinking_span span = thinking_find(message, starts_open);
     /* The template may have written empty thinking, which this takes the place of. */
-    drop_last(prompt, THINK_CLOSE);
-    drop_last(prompt, THINK_OPEN);
-    buffer_append_text(&prompt->text, reasoning || !span.start ? THINK_OPEN "\n" : "");
+    drop_last(prompt, markers->close);
+    drop_last(prompt, markers->open);
+    if (reasoning || !span.start)
+        buffer_printf(&prompt->text, "%s\n", markers->open);
     bool ok = attribute(prompt, false);
     buffer_append(&prompt->text, json_string_value(reasoning), json_string_length(reasoning));
     ok = ok && attribute(prompt, true);
-    buffer_append_text(&prompt->text, reasoning ? "\n" THINK_CLOSE "\n\n" : "");
+    if (reasoning)
+        buffer_printf(&prompt->text, "\n%s%s", markers->close, markers->gap);
     ok = ok && attribute(prompt, false);
     message_append_content(&prompt->text, message);
     return (ok && attribute(prompt, true)) || fail_no_memory(err);

@@ -5,8 +5,12 @@
  * marker, so such mentions are veiled while the template runs. */
 #pragma once
 
+#include "engine/text/answer/form.h"
 #include "engine/text/chat/chat.h"
 #include "engine/text/jinja/jinja.h"
+
+/* Those that the template knows, or else <think> and </think>. */
+const struct thinking_markers *thinking_markers_of(const struct chat_template *chat);
 
 /* Keeps a model from thinking where its template has no switch for that, by writing the end of the
  * thinking into the prompt. The prompt has opened the assistant's turn. */
@@ -30,5 +34,5 @@ MUST_CHECK bool thinking_veil_mentions(json_t *message, bool starts_open);
 void thinking_unveil(struct jinja_output *prompt);
 
 /* Appends the message with all of its thinking, to a prompt that ends where its content belongs. */
-MUST_CHECK bool thinking_splice(struct jinja_output *prompt, const json_t *message,
-                                bool starts_open, struct error *err);
+MUST_CHECK bool thinking_splice(struct jinja_output *prompt, const struct thinking_markers *markers,
+                                const json_t *message, bool starts_open, struct error *err);

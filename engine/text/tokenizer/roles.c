@@ -78,6 +78,9 @@ static const char *const message_markup[] = {"<|start|>",     "<|channel|>", "<|
                                              "<|constrain|>", "<|channel>",  "<channel|>",
                                              "<|\"|>"};
 
+/* Mistral's thinking, which would run into the answer if these were hidden. */
+static const char *const shown_controls[] = {"[THINK]", "[/THINK]"};
+
 static void retype(struct vocabulary *vocabulary, const char *text, enum token_type type) {
     const int32_t id = vocabulary_find_text(vocabulary, text);
     if (id != TOKEN_NONE)
@@ -117,6 +120,11 @@ static void assign_by_spelling(struct roles *roles, struct vocabulary *vocabular
         ids[i] = promote(vocabulary, end_spellings[i], templates);
     for (size_t i = 0; i < COUNT_OF(message_markup); i++)
         retype(vocabulary, message_markup[i], TOKEN_MARKUP);
+    for (size_t i = 0; i < COUNT_OF(shown_controls); i++) {
+        const int32_t id = vocabulary_find_text(vocabulary, shown_controls[i]);
+        if (id != TOKEN_NONE && vocabulary->types[id] == TOKEN_CONTROL)
+            vocabulary->types[id] = TOKEN_MARKUP;
+    }
     /* Where these end the turn, <|end|> ends only a message within it. */
     if (has_both(vocabulary, "<|return|>", "<|call|>") ||
         has_both(vocabulary, "<|calls|>", "<|flush|>"))

@@ -4,7 +4,6 @@
 #include "engine/arch/load.h"
 #include "engine/arch/subgraph.h"
 #include "engine/graph/layout.h"
-#include "engine/model/spec.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/numbers.h"
 #include "master/commands/command.h"
@@ -55,9 +54,8 @@ static void count_weights(struct summary *summary, const struct model *model) {
         summary->formats[format_id(format)].n_tensors++;
         summary->formats[format_id(format)].bytes += tensors[i].bytes;
         summary->weight_bytes += tensors[i].bytes;
-        if (model && patterns_match(model->architecture->tables, tensors[i].name))
-            summary->table_bytes += tensors[i].bytes;
     }
+    summary->table_bytes = model ? model_info(model)->table_bytes : 0;
 }
 
 static void size_cache(struct summary *summary, const struct model *model,

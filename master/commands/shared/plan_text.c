@@ -37,8 +37,8 @@ void plan_text_holdings(const struct cluster *cluster, struct buffer *out) {
     const struct model_info *info = model_info(cluster_model(cluster));
     const bool is_tensor_split = cluster_forecast(cluster)->mode == SPLIT_TENSOR;
     buffer_printf(out, "%s, %u layers, %s, context of %u tokens%s\n", info->architecture,
-                  info->n_layers, units_size(info->weight_bytes).text, cluster_context(cluster),
-                  is_tensor_split ? ", tensor split" : "");
+                  info->n_layers, units_size(info->weight_bytes - info->table_bytes).text,
+                  cluster_context(cluster), is_tensor_split ? ", tensor split" : "");
     size_t name_width = strlen("node");
     for (size_t i = 0; i < cluster_n_nodes(cluster); i++)
         name_width = max_size(name_width, strlen(cluster_node(cluster, i)->device->name));

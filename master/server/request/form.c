@@ -129,9 +129,10 @@ static uint32_t any_text(struct grammar *g) {
     return grammar_repeat(g, grammar_byte(g, 0, UINT8_MAX), 0, UNBOUNDED);
 }
 
-/* Thinking has its own rule, which sees to it that a call comes only after its end. */
+/* Thinking has its own rule, which sees to it that a call comes only after its end. Its marker
+ * is NULL if the model has none. */
 static uint32_t hermes_calls(struct grammar *g, uint32_t call, bool may_repeat, bool allows_text,
-                             bool knows_thinking) {
+                             const char *thinking_open) {
     const uint32_t open = SEQUENCE(g, gap(g), grammar_text(g, CALL_OPEN));
     const uint32_t rest = SEQUENCE(g, gap(g), call, gap(g), grammar_text(g, CALL_CLOSE));
     const uint32_t more = grammar_repeat(g, SEQUENCE(g, open, rest), 0, may_repeat ? UNBOUNDED : 0);
@@ -139,9 +140,9 @@ static uint32_t hermes_calls(struct grammar *g, uint32_t call, bool may_repeat, 
     if (!allows_text)
         return SEQUENCE(g, open, opened);
     const uint32_t text = grammar_until(g, CALL_OPEN, opened, true);
-    return knows_thinking ? after_space(g, (struct branch){THINK_OPEN, RULE_NOTHING},
-                                        (struct branch){CALL_OPEN, opened}, text)
-                          : text;
+    return thinking_open ? after_space(g, (struct branch){thinking_open, RULE_NOTHING},
+                                       (struct branch){CALL_OPEN, opened}, text)
+                         : text;
 }
 
 /* Anything that does not start as a call does. */
@@ -180,13 +181,14 @@ static bool prompt_ends_with(const struct api_request *request, const struct ser
 static uint32_t after_thinking(struct api_request *request, const struct served *served,
                                uint32_t answer) {
     struct grammar *g = &request->grammar;
-    const uint32_t thinking = grammar_until(g, THINK_CLOSE, answer, false);
+    const uint32_t thinking = grammar_until(g, served->markers->close, answer, false);
     if (request->form.starts_in_thinking)
         return thinking;
-    if (request->skips_thinking || !chat_template_mentions(served->template, THINK_CLOSE) ||
-        prompt_ends_with(request, served, THINK_CLOSE))
+    if (request->skips_thinking ||
+        !chat_template_mentions(served->template, served->markers->close) ||
+        prompt_ends_with(request, served, served->markers->close))
         return answer;
-    return CHOICE(g, answer, SEQUENCE(g, gap(g), grammar_text(g, THINK_OPEN), thinking));
+    return CHOICE(g, answer, SEQUENCE(g, gap(g), grammar_text(g, served->markers->open), thinking));
 }
 
 static bool build_grammar(struct api_request *request, const struct served *served,
@@ -209,14 +211,17 @@ static bool build_grammar(struct api_request *request, const struct served *serv
                       err);
     if (allows_calls) {
         const bool knows_thinking =
-            request->skips_thinking || chat_template_mentions(served->template, THINK_CLOSE);
+            request->skips_thinking ||
+            chat_template_mentions(served->template, served->markers->close);
         calls = call_object(&json, served->tool_format, calls);
         calls = served->tool_format == TOOLS_LLAMA
                     ? llama_calls(g, calls, allows_text)
-                    : hermes_calls(g, calls, tools->may_repeat, allows_text, knows_thinking);
+                    : hermes_calls(g, calls, tools->may_repeat, allows_text,
+                                   knows_thinking ? served->markers->open : NULL);
     } else if (allows_text) { /* only thinking is to be kept out */
-        content = after_space(g, (struct branch){.text = THINK_OPEN, .then = RULE_NOTHING},
-                              (struct branch){0}, any_text(g));
+        content =
+            after_space(g, (struct branch){.text = served->markers->open, .then = RULE_NOTHING},
+                        (struct branch){0}, any_text(g));
     }
     return finish(request, after_thinking(request, served, CHOICE(g, content, calls)), err);
 }
@@ -227,6 +232,7 @@ static struct answer_form find_form(const struct api_request *request, const str
     struct answer_form form = {.splits_thinking = has_own_format
                                                       ? !field_is(body, "reasoning_format", "none")
                                                       : served->splits_thinking,
+                               .markers = served->markers,
                                .tool_format = served->tool_format,
                                .has_json_content = is_json,
                                .thinking_open = HARMONY_THINKING,
@@ -235,7 +241,7 @@ static struct answer_form find_form(const struct api_request *request, const str
     if (served->tool_format == TOOLS_HARMONY)
         harmony_find_start(&form, served->tokenizer, prompt.tokens, prompt.count);
     else
-        form.starts_in_thinking = prompt_ends_with(request, served, THINK_OPEN);
+        form.starts_in_thinking = prompt_ends_with(request, served, served->markers->open);
     return form;
 }
 
