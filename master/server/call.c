@@ -74,9 +74,21 @@ static const char *type_of(enum http_status status) {
     }
 }
 
-json_t *error_json(enum http_status status, const char *message) {
-    return json_pack("{s{si so ss sn}}", "error", "code", (int)status, "message",
-                     json_build_text(message), "type", type_of(status), "param");
+json_t *shape_openai_refusal(const struct refusal *refusal) {
+    json_t *error =
+        json_pack("{si so ss sn}", "code", (int)refusal->status, "message",
+                  json_build_text(refusal->message), "type", type_of(refusal->status), "param");
+    if (refusal->n_context)
+        json_object_update_new(error, json_pack("{ss sI sI}", "type", "exceed_context_size_error",
+                                                "n_prompt_tokens", (json_int_t)refusal->n_prompt,
+                                                "n_ctx", (json_int_t)refusal->n_context));
+    return json_pack("{so}", "error", error);
+}
+
+bool call_send_refusal(struct call *call, const struct refusal *refusal) {
+    refusal_shaper *shape = call->shape_refusal ? call->shape_refusal : shape_openai_refusal;
+    call_reply(call, refusal->status, shape(refusal));
+    return false;
 }
 
 bool call_refuse(struct call *call, enum http_status status, const char *format, ...) {
@@ -85,6 +97,5 @@ bool call_refuse(struct call *call, enum http_status status, const char *format,
     va_start(arguments, format);
     vsnprintf(err.message, sizeof err.message, format, arguments);
     va_end(arguments);
-    call_reply(call, status, error_json(status, err.message));
-    return false;
+    return call_send_refusal(call, &(struct refusal){.status = status, .message = err.message});
 }

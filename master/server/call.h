@@ -30,10 +30,21 @@ struct stream {
     void (*free)(struct stream *stream);
 };
 
+struct refusal {
+    enum http_status status;
+    const char *message;
+    size_t n_prompt, n_context; /* of a prompt that is too long; otherwise 0 */
+};
+
+/* Gives an error in the shape of one API. */
+typedef json_t *refusal_shaper(const struct refusal *refusal);
+refusal_shaper shape_openai_refusal;
+
 struct call {
     const struct served *served; /* not to be read while the model loads */
     struct service *service;
     const char *path;
+    refusal_shaper *shape_refusal;    /* optional: the route's own */
     json_t *body;                     /* of a POST: an object, which the handler may change */
     pthread_mutex_t *large_body_lock; /* optional: held for as long as there is a body */
     int socket;
@@ -57,8 +68,7 @@ void call_drop_body(struct call *call);
 void call_reply(struct call *call, enum http_status status, json_t *value);
 void json_append_text(struct buffer *out, json_t *value);
 
-/* {"error": ...}, as OpenAI's clients read it. */
-json_t *error_json(enum http_status status, const char *message);
-/* Replies with that, and is false. */
+/* These reply with an error, and are false. */
+bool call_send_refusal(struct call *call, const struct refusal *refusal);
 bool call_refuse(struct call *call, enum http_status status, const char *format, ...)
     PRINTF_LIKE(3);

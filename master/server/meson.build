@@ -1,37 +1,13 @@
 master_libraries += dependency('libmicrohttpd', version: '>= 0.9.75')
+subdir('answer')
+subdir('http')
+subdir('request')
+subdir('service')
 master_sources += files(
-    'answer/chat_shapes.c',
-    'answer/completion.c',
-    'answer/embeddings.c',
-    'answer/native_shapes.c',
-    'answer/ranking.c',
-    'answer/shapes.c',
-    'answer/text_shapes.c',
     'call.c',
-    'http/access.c',
-    'http/http.c',
-    'http/idle_watch.c',
-    'http/metrics.c',
-    'http/port.c',
-    'http/routes.c',
-    'http/text_routes.c',
     'json_build.c',
     'json_parse.c',
-    'request/api_request.c',
-    'request/fields.c',
-    'request/form.c',
-    'request/harmony_form.c',
-    'request/harmony_messages.c',
-    'request/messages.c',
-    'request/prompts.c',
-    'request/sampling.c',
-    'request/tools.c',
-    'request/variables.c',
     'served.c',
-    'service/job.c',
-    'service/monitor.c',
-    'service/service.c',
-    'service/stops.c',
 )
 master_sources += custom_target(
     'page',

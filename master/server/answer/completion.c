@@ -75,7 +75,8 @@ static bool read_stream(struct stream *stream, struct buffer *out) {
     else if (!take_events(c, out))
         out->failed = true;
     else if (c->batch.failure)
-        append_event(out, error_json(c->batch.failure, c->batch.cause.message));
+        append_event(out, shape_openai_refusal(&(struct refusal){
+                              .status = c->batch.failure, .message = c->batch.cause.message}));
     else if (c->batch.is_last && c->shapes->ends_with_done)
         buffer_append_text(out, "data: [DONE]\n\n");
     else if (!c->batch.is_last && !c->batch.events.size)

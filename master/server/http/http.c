@@ -247,6 +247,7 @@ static enum MHD_Result begin(struct exchange *x, const char *path, const char *m
                             .path = path,
                             .socket = socket_of(x->connection)};
     x->route = route_find(path);
+    x->call.shape_refusal = x->route ? x->route->shape_refusal : NULL;
     const char *length = header(x, "Content-Length");
     const unsigned long long size = length ? strtoull(length, NULL, 10) : 0;
     const bool ok = check_headers(x, method) && check_size(x, size);

@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "kernels/numbers.h"
-#include "master/server/answer/embeddings.h"
-#include "master/server/answer/ranking.h"
+#include "master/server/answer/routes.h"
 #include "master/server/answer/shapes.h"
 #include "master/server/http/metrics.h"
 #include "master/server/http/text_routes.h"
@@ -93,38 +92,29 @@ static void handle_page(struct call *call) {
 
 static const struct route page = {
     .path = "/", .handle = handle_page, .traits = ROUTE_PUBLIC | ROUTE_EARLY | ROUTE_PAGE};
-static const struct route routes[] = {
-    {"/v1/chat/completions", handle_chat_completion, ROUTE_POST},
-    {"/chat/completions", handle_chat_completion, ROUTE_POST},
-    {"/v1/completions", handle_text_completion, ROUTE_POST},
-    {"/completion", handle_native_completion, ROUTE_POST},
-    {"/completions", handle_native_completion, ROUTE_POST},
-    {"/v1/embeddings", handle_embeddings, ROUTE_POST},
-    {"/embedding", handle_native_embeddings, ROUTE_POST},
-    {"/embeddings", handle_native_embeddings, ROUTE_POST},
-    {"/v1/rerank", handle_rerank, ROUTE_POST},
-    {"/v1/reranking", handle_rerank, ROUTE_POST},
-    {"/rerank", handle_rerank, ROUTE_POST},
-    {"/reranking", handle_rerank, ROUTE_POST},
-    {"/tokenize", handle_tokenize, ROUTE_POST},
-    {"/detokenize", handle_detokenize, ROUTE_POST},
-    {"/apply-template", handle_apply_template, ROUTE_POST},
-    {"/v1/models", handle_models, ROUTE_PUBLIC},
-    {"/models", handle_models, ROUTE_PUBLIC},
-    {"/v1/models/", handle_model, ROUTE_PUBLIC},
-    {"/health", handle_health, ROUTE_PUBLIC},
-    {"/v1/health", handle_health, ROUTE_PUBLIC},
-    {"/props", handle_props, 0},
-    {"/metrics", handle_metrics, ROUTE_EARLY},
-    {"/cluster", handle_cluster, ROUTE_EARLY},
+static const struct route own_routes[] = {
+    {"/tokenize", handle_tokenize, .traits = ROUTE_POST},
+    {"/detokenize", handle_detokenize, .traits = ROUTE_POST},
+    {"/apply-template", handle_apply_template, .traits = ROUTE_POST},
+    {"/v1/models", handle_models, .traits = ROUTE_PUBLIC},
+    {"/models", handle_models, .traits = ROUTE_PUBLIC},
+    {"/v1/models/", handle_model, .traits = ROUTE_PUBLIC},
+    {"/health", handle_health, .traits = ROUTE_PUBLIC},
+    {"/v1/health", handle_health, .traits = ROUTE_PUBLIC},
+    {"/props", handle_props, .traits = 0},
+    {"/metrics", handle_metrics, .traits = ROUTE_EARLY},
+    {"/cluster", handle_cluster, .traits = ROUTE_EARLY},
+    {0},
 };
 
 const struct route *route_find(const char *path) {
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        const size_t size = strlen(route->path);
-        if (strncmp(path, route->path, size) == 0 && (!path[size] || path[size - 1] == '/'))
-            return route;
-    }
+    static const struct route *const tables[] = {answer_routes, own_routes};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (const struct route *route = tables[i]; route->path; route++) {
+            const size_t size = strlen(route->path);
+            if (strncmp(path, route->path, size) == 0 && (!path[size] || path[size - 1] == '/'))
+                return route;
+        }
     return find_page_file(path) ? &page : NULL;
 }
 

@@ -146,13 +146,10 @@ static size_t longest_prompt(const struct api_request *request) {
 
 static bool refuse_length(struct call *call, size_t n_prompt, size_t n_context,
                           const struct error *cause) {
-    json_t *reply = error_json(HTTP_BAD_REQUEST, cause->message);
-    json_object_update_new(json_object_get(reply, "error"),
-                           json_pack("{ss sI sI}", "type", "exceed_context_size_error",
-                                     "n_prompt_tokens", (json_int_t)n_prompt, "n_ctx",
-                                     (json_int_t)n_context));
-    call_reply(call, HTTP_BAD_REQUEST, reply);
-    return false;
+    return call_send_refusal(call, &(struct refusal){.status = HTTP_BAD_REQUEST,
+                                                     .message = cause->message,
+                                                     .n_prompt = n_prompt,
+                                                     .n_context = n_context});
 }
 
 static bool check_length(struct call *call, const struct api_request *request, uint32_t n_context) {

@@ -1,0 +1,6 @@
+/* The routes at which a model answers. */
+#pragma once
+
+#include "master/server/route.h"
+
+extern const struct route answer_routes[];

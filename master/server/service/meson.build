@@ -1,0 +1,6 @@
+master_sources += files(
+    'job.c',
+    'monitor.c',
+    'service.c',
+    'stops.c',
+)
