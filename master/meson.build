@@ -6,6 +6,7 @@ subdir('drafters')
 subdir('hub')
 subdir('terminal')
 subdir('server')
+subdir('server/models')
 subdir('commands')
 master = declare_dependency(
     link_with: static_library('master', master_sources, dependencies: master_libraries),

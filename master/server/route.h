@@ -1,4 +1,7 @@
-/* What answers at a path. */
+/* What answers at a path.
+ *
+ * Before a handler runs, the call's model is chosen by the body's "model" or "name", or by ?model=,
+ * and loaded. It stays loaded until the reply has ended. A server with one model takes any name. */
 #pragma once
 
 #include "master/server/call.h"
@@ -8,6 +11,9 @@ enum route_trait {
     ROUTE_PUBLIC = 1 << 1, /* it needs no key */
     ROUTE_EARLY = 1 << 2,  /* it answers while the model loads */
     ROUTE_PAGE = 1 << 3,   /* it is a file of the web page */
+    ROUTE_NO_MODEL =
+        1 << 4, /* none is chosen, so it must not use the call's `served` or `service` */
+    ROUTE_NO_WEIGHTS = 1 << 5, /* its model need not be loaded, so it must not use the `service` */
 };
 
 /* A table of them ends with `{0}`. */

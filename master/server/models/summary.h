@@ -1,0 +1,25 @@
+/* What a list of models shows of each, without loading any. */
+#pragma once
+
+#include <limits.h>
+#include <time.h>
+
+#include "engine/model/model.h"
+#include "master/server/call.h"
+
+enum model_state { MODEL_UNLOADED, MODEL_LOADING, MODEL_LOADED };
+
+/* A copy, which stays as it is whatever happens to the model. */
+struct model_summary {
+    char name[512], path[PATH_MAX];
+    time_t modified;        /* of its file */
+    struct model_info info; /* `weight_bytes` is its size, with all of its parts */
+    int64_t file_type;      /* general.file_type, or -1 */
+    const char *capability; /* "completion", "embedding" or "rerank" */
+
+    enum model_state state;
+    uint32_t n_context; /* of a loaded one */
+};
+
+/* Goes through the server's models: for (size_t i = 0; call_next_model(call, &i, &summary);) */
+bool call_next_model(const struct call *call, size_t *cursor, struct model_summary *summary);
