@@ -1,8 +1,9 @@
 #include "engine/grammar/grammar.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-enum { MAX_RULES = 1 << 19, MAX_PASSES = 64 };
+enum { MAX_RULES = 1 << 19, MAX_MARKER_BYTES = 1 << 14 };
 
 static struct rule *rules_of(const struct grammar *grammar) {
     return BUFFER_ITEMS(&grammar->rules, struct rule);
@@ -43,20 +44,53 @@ void grammar_clear(struct grammar *grammar) {
     buffer_free(&grammar->rules);
 }
 
-/* Each pass settles one more level of recursion. A rule that needs more is merely never taken. */
+/* The rules that wait to learn whether a part of theirs can end. Rule i waits for its first part as
+ * number 2i and for its second as 2i + 1, and 0 ends a list. */
+struct waiters {
+    uint32_t first, next[2];
+    uint32_t next_news; /* in the list of rules that can end, and have yet to tell their waiters */
+};
+
+static bool find_endings(struct rule *rules, uint32_t count) {
+    struct waiters *waiters = calloc(count, sizeof *waiters);
+    if (!waiters)
+        return false;
+    uint32_t news = 0;
+    for (uint32_t i = RULE_EMPTY; i < count; i++) {
+        const uint32_t parts[] = {rules[i].first, rules[i].second};
+        for (uint32_t side = 0; side < 2 && !rules[i].can_end; side++) {
+            waiters[i].next[side] = waiters[parts[side]].first;
+            waiters[parts[side]].first = 2 * i + side;
+        }
+        if (rules[i].can_end) {
+            waiters[i].next_news = news;
+            news = i;
+        }
+    }
+    while (news) {
+        uint32_t waiter = waiters[news].first;
+        for (news = waiters[news].next_news; waiter;
+             waiter = waiters[waiter / 2].next[waiter % 2]) {
+            struct rule *rule = &rules[waiter / 2];
+            if (rule->can_end || !can_end(rules, rule))
+                continue;
+            rule->can_end = true;
+            waiters[waiter / 2].next_news = news;
+            news = waiter / 2;
+        }
+    }
+    free(waiters);
+    return true;
+}
+
 bool grammar_finish(struct grammar *grammar, uint32_t root, struct error *err) {
     if (grammar->rules.failed)
         return fail_no_memory(err);
     if (grammar->is_too_large)
         return fail(err, "it is too large to enforce");
     struct rule *rules = rules_of(grammar);
-    bool has_changed = true;
-    for (int pass = 0; has_changed && pass < MAX_PASSES; pass++) {
-        has_changed = false;
-        for (size_t i = 0; i < BUFFER_COUNT(&grammar->rules, struct rule); i++)
-            if (!rules[i].can_end && can_end(rules, &rules[i]))
-                has_changed = rules[i].can_end = true;
-    }
+    if (!find_endings(rules, (uint32_t)BUFFER_COUNT(&grammar->rules, struct rule)))
+        return fail_no_memory(err);
     grammar->root = root;
     return rules[root].can_end || fail(err, "no answer can satisfy it");
 }
@@ -128,14 +162,6 @@ void grammar_define(struct grammar *grammar, uint32_t declared, uint32_t rule) {
     rules_of(grammar)[declared].can_end = rules_of(grammar)[rule].can_end;
 }
 
-/* What follows text that is none of the branches. */
-struct exits {
-    uint32_t at_end; /* RULE_EMPTY if the text may stop short of a branch */
-    uint32_t otherwise;
-    uint8_t restart_byte; /* which leads to `restart` instead, unless that is RULE_NOTHING */
-    uint32_t restart;
-};
-
 static uint32_t bytes_except(struct grammar *grammar, const bool is_taken[UINT8_MAX + 1]) {
     uint32_t any = RULE_NOTHING;
     for (int first = 0, end = 0; first <= UINT8_MAX; first = ++end) {
@@ -149,43 +175,125 @@ static uint32_t bytes_except(struct grammar *grammar, const bool is_taken[UINT8_
 
 /* The texts have their first `depth` bytes in common. */
 static uint32_t branch_from(struct grammar *grammar, const struct branch *branches, size_t count,
-                            size_t depth, const struct exits *exits) {
-    if (!branches->text[depth])
+                            size_t depth, uint32_t otherwise) {
+    if (count > 0 && !branches->text[depth])
         return branches->then;
-    const uint8_t again = exits->restart_byte;
     bool is_taken[UINT8_MAX + 1] = {false};
-    is_taken[again] = exits->restart != RULE_NOTHING;
-    uint32_t taken = SEQUENCE(grammar, grammar_byte(grammar, again, again), exits->restart);
+    uint32_t taken = RULE_NOTHING;
     for (size_t first = 0, end = 0; first < count; first = end) {
         const uint8_t byte = (uint8_t)branches[first].text[depth];
         while (end < count && (uint8_t)branches[end].text[depth] == byte)
             end++;
-        const uint32_t rest = branch_from(grammar, branches + first, end - first, depth + 1, exits);
+        const uint32_t rest =
+            branch_from(grammar, branches + first, end - first, depth + 1, otherwise);
         taken = CHOICE(grammar, taken, SEQUENCE(grammar, grammar_byte(grammar, byte, byte), rest));
         is_taken[byte] = true;
     }
-    return CHOICE(grammar, exits->at_end, taken,
-                  SEQUENCE(grammar, bytes_except(grammar, is_taken), exits->otherwise));
+    return CHOICE(grammar, RULE_EMPTY, taken,
+                  SEQUENCE(grammar, bytes_except(grammar, is_taken), otherwise));
 }
 
 uint32_t grammar_branch(struct grammar *grammar, const struct branch *branches, size_t count,
                         uint32_t otherwise) {
-    return branch_from(grammar, branches, count, 0,
-                       &(struct exits){RULE_EMPTY, otherwise, .restart = RULE_NOTHING});
+    return branch_from(grammar, branches, count, 0, otherwise);
 }
 
-/* The markers' first byte starts the search anew, wherever it comes. */
+/* A state of Aho and Corasick's search for markers: the longest start of one that the text so far
+ * ends with. State 0 is the empty start. */
+struct search_state {
+    uint32_t next[UINT8_MAX + 1];
+    uint32_t fallback;           /* the next longest such start */
+    uint32_t later;              /* the next state, by length */
+    const struct branch *marker; /* that the text ends with, if any */
+    uint32_t rule;
+};
+
+static uint32_t add_marker(struct search_state *states, uint32_t count,
+                           const struct branch *marker) {
+    uint32_t at = 0;
+    for (const uint8_t *byte = (const uint8_t *)marker->text; *byte; byte++) {
+        if (!states[at].next[*byte])
+            states[at].next[*byte] = count++;
+        at = states[at].next[*byte];
+    }
+    if (!states[at].marker)
+        states[at].marker = marker;
+    return count;
+}
+
+/* A byte that continues no marker does what it would in the fallback. */
+static void add_fallbacks(struct search_state *states) {
+    uint32_t at = 0, last = 0;
+    do {
+        struct search_state *state = &states[at];
+        const struct search_state *fallback = &states[state->fallback];
+        if (!state->marker)
+            state->marker = fallback->marker;
+        for (size_t byte = 0; byte <= UINT8_MAX; byte++) {
+            const uint32_t child = state->next[byte], instead = at ? fallback->next[byte] : 0;
+            if (child) {
+                states[child].fallback = instead;
+                last = states[last].later = child;
+            } else {
+                state->next[byte] = instead;
+            }
+        }
+        at = state->later;
+    } while (at);
+}
+
+/* One byte, and all that may follow it. */
+static uint32_t search_step(struct grammar *grammar, const struct search_state *states,
+                            uint32_t at) {
+    const uint32_t *next = states[at].next;
+    uint32_t any = RULE_NOTHING;
+    for (int first = 0, end = 0; first <= UINT8_MAX; first = end) {
+        while (end <= UINT8_MAX && next[end] == next[first])
+            end++;
+        const uint32_t bytes = grammar_byte(grammar, (uint8_t)first, (uint8_t)(end - 1));
+        any = CHOICE(grammar, any, SEQUENCE(grammar, bytes, states[next[first]].rule));
+    }
+    return any;
+}
+
+/* `at_end` is RULE_EMPTY if the text may stop short of a marker. */
+static uint32_t search(struct grammar *grammar, const struct branch *markers, size_t count,
+                       uint32_t at_end, bool may_be_empty) {
+    size_t room = 1;
+    for (size_t i = 0; i < count; i++)
+        room += strlen(markers[i].text);
+    grammar->is_too_large |= room > MAX_MARKER_BYTES;
+    struct search_state *states = grammar->is_too_large ? NULL : calloc(room, sizeof *states);
+    grammar->rules.failed |= !states && !grammar->is_too_large;
+    if (!states)
+        return RULE_NOTHING;
+    uint32_t n_states = 1;
+    for (size_t i = 0; i < count; i++)
+        n_states = add_marker(states, n_states, &markers[i]);
+    add_fallbacks(states);
+    for (uint32_t i = 0; i < n_states; i++)
+        states[i].rule = states[i].marker ? states[i].marker->then : grammar_declare(grammar);
+    for (uint32_t i = n_states; i-- > 0;)
+        if (!states[i].marker)
+            grammar_define(grammar, states[i].rule,
+                           CHOICE(grammar, at_end, search_step(grammar, states, i)));
+    const uint32_t rule = may_be_empty ? states->rule : search_step(grammar, states, 0);
+    free(states);
+    return rule;
+}
+
 uint32_t grammar_until_any(struct grammar *grammar, const struct branch *markers, size_t count,
                            bool may_lack_it) {
-    const uint32_t none_seen = grammar_declare(grammar), one_seen = grammar_declare(grammar);
-    const struct exits exits = {may_lack_it ? RULE_EMPTY : RULE_NOTHING, none_seen,
-                                (uint8_t)markers->text[0], one_seen};
-    grammar_define(grammar, one_seen, branch_from(grammar, markers, count, 1, &exits));
-    grammar_define(grammar, none_seen, branch_from(grammar, markers, 0, 0, &exits));
-    return none_seen;
+    return search(grammar, markers, count, may_lack_it ? RULE_EMPTY : RULE_NOTHING, true);
 }
 
 uint32_t grammar_until(struct grammar *grammar, const char *marker, uint32_t then,
                        bool may_lack_it) {
-    return grammar_until_any(grammar, &(struct branch){marker, then}, 1, may_lack_it);
+    return grammar_until_any(grammar, &(struct branch){.text = marker, .then = then}, 1,
+                             may_lack_it);
+}
+
+uint32_t grammar_without(struct grammar *grammar, const char *marker, bool may_be_empty) {
+    return search(grammar, &(struct branch){.text = marker, .then = RULE_NOTHING}, 1, RULE_EMPTY,
+                  may_be_empty);
 }

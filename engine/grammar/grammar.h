@@ -59,7 +59,7 @@ uint32_t grammar_declare_ending(struct grammar *grammar); /* one that some text 
 void grammar_define(struct grammar *grammar, uint32_t declared, uint32_t rule);
 
 /* Any bytes up to the first `marker`, that, and `then`. With `may_lack_it`, also any bytes without
- * the marker. The marker's first byte must not come again in it. */
+ * the marker. */
 uint32_t grammar_until(struct grammar *grammar, const char *marker, uint32_t then,
                        bool may_lack_it);
 
@@ -71,6 +71,8 @@ struct branch {
  * `otherwise`; or less than a text. They are sorted, and none starts with another. */
 uint32_t grammar_branch(struct grammar *grammar, const struct branch *branches, size_t count,
                         uint32_t otherwise);
-/* As grammar_until, for the first of several markers. They are sorted, and have one first byte. */
+/* As grammar_until, for whichever of several markers ends first, or the longest of those. */
 uint32_t grammar_until_any(struct grammar *grammar, const struct branch *markers, size_t count,
                            bool may_lack_it);
+/* Any bytes that do not hold the marker. */
+uint32_t grammar_without(struct grammar *grammar, const char *marker, bool may_be_empty);

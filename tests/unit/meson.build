@@ -22,6 +22,7 @@ foreach name : [
     'executor',
     'flags',
     'gguf',
+    'grammar',
     'keys',
     'lease',
     'narrow',
