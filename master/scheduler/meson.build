@@ -5,6 +5,7 @@ master_sources += files(
     'guesses.c',
     'hit_rates.c',
     'pooling.c',
+    'retention.c',
     'row_costs.c',
     'scheduler.c',
     'scoring.c',

@@ -25,6 +25,9 @@ struct request {
     size_t n_trailing;  /* for an encoder: tokens at the prompt's end that give no result */
     bool ignores_cache; /* it computes all of its prompt itself */
     size_t cache_owner; /* it shares a cache only with requests that have the same number */
+    /* Its prompt ends with a tool's result. Once the user speaks again, a template may rewrite all
+     * that came after their last message. */
+    bool continues_turn;
 
     /* Set by its driver. */
     const struct driver *driver;
@@ -35,7 +38,8 @@ struct request {
 
     /* Set by the scheduler. Times are from clock_seconds. */
     enum finish finish;
-    size_t n_reused; /* prompt tokens that were in the cache, of those that give no result */
+    size_t n_reused;   /* prompt tokens that were in the cache, of those that give no result */
+    size_t n_computed; /* positions that finished steps have passed, or 0 before the first */
     size_t n_drafted, n_accepted; /* drafted rows that were run, and those of them that counted */
     double added_at, first_token_at, finished_at;
 };
@@ -43,6 +47,12 @@ struct request {
 static inline size_t request_next_output(const struct request *request) {
     return request->first_output + request->n_generated;
 }
+
+/* Of the pool of pages: its size, those that running requests hold, and those that hold anything.
+ */
+struct pool_use {
+    size_t n_pages, n_running, n_held;
+};
 
 /* What a row must return, as in struct step_output. `{0}` is all of its values. */
 struct row_needs {

@@ -92,6 +92,7 @@ bool scheduler_add(struct scheduler *scheduler, struct request *request,
     request->first_output = request->n_prompt - request->n_trailing - n_outputs;
     request->finish = FINISH_NONE;
     request->n_reused = request->n_generated = request->n_drafted = request->n_accepted = 0;
+    request->n_computed = 0;
     request->first_token_at = request->finished_at = 0;
     request->added_at = clock_seconds();
     BUFFER_PUSH(&scheduler->waiting, void *, request);
@@ -154,6 +155,10 @@ void scheduler_withdraw(struct scheduler *scheduler, struct request *request) {
 
 bool scheduler_is_busy(const struct scheduler *scheduler) {
     return scheduler->waiting.size > 0 || scheduler->running.size > 0;
+}
+
+struct pool_use scheduler_pool_use(const struct scheduler *scheduler) {
+    return sequences_pool_use(&scheduler->sequences);
 }
 
 void scheduler_clear_cache(struct scheduler *scheduler) {
@@ -285,6 +290,14 @@ static void take_outputs(struct scheduler *scheduler, const struct finished_step
     }
 }
 
+static void note_progress(struct scheduler *scheduler, const struct step *step) {
+    for (const struct step_row *row = step->rows; row < step->rows + step->n_rows; row++) {
+        const struct sequence *sequence = &scheduler->sequences.all[row->sequence];
+        if (sequence->request && row->position < sequence->n_sent)
+            sequence->request->n_computed = row->position + 1;
+    }
+}
+
 /* A step's embeddings come from the model's file, so no result counts until this has passed. */
 static bool check_file(const struct scheduler *scheduler, struct error *err) {
     return gguf_check_unchanged(model_gguf(cluster_model(scheduler->cluster)), err);
@@ -312,8 +325,10 @@ static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, int 
         return false;
     if (scheduler->drafting)
         drafting_take_step(scheduler->drafting, &finished);
-    if (!finished.is_of_nextn)
+    if (!finished.is_of_nextn) {
+        note_progress(scheduler, finished.step);
         take_outputs(scheduler, &finished);
+    }
     return true;
 }
 

@@ -59,5 +59,8 @@ size_t scheduler_context(const struct scheduler *scheduler);
 MUST_CHECK bool scheduler_check_remains(const struct scheduler *scheduler, size_t n_tokens,
                                         struct error *err);
 
+/* In pages of PAGE_TOKENS. */
+struct pool_use scheduler_pool_use(const struct scheduler *scheduler);
+
 /* Forgets what finished requests left in the cache. */
 void scheduler_clear_cache(struct scheduler *scheduler);

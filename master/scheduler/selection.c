@@ -1,5 +1,6 @@
 #include "master/scheduler/selection.h"
 
+#include "master/scheduler/retention.h"
 #include "master/scheduler/sharing.h"
 
 static size_t n_running(const struct selection *s) {
@@ -20,6 +21,7 @@ static bool find_ready(const struct selection *s, struct error *err) {
         const bool is_in_prompt = sequence_is_in_prompt(sequence);
         if (is_in_prompt)
             sharing_skip_ahead(s->sequences, sequence);
+        retention_save_marks(s->sequences, sequence);
         const bool is_waiting = is_in_prompt && sharing_should_wait(s->sequences, sequence);
         sequence->is_ready =
             !is_waiting && sequences_reserve(s->sequences, sequence) && !sequence->awaited_step;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "master/scheduler/retention.h"
 #include "master/scheduler/state_kinds.h"
 
 static const struct state_ops *const kinds[STATE_KIND_COUNT] = {
@@ -75,6 +76,15 @@ size_t sequences_resume_point(const struct sequences *sequences, const struct se
                 point = kinds[kind]->resume_point(sequences, sequence, point);
     } while (point < n_tokens);
     return point;
+}
+
+bool sequences_may_lose(const struct sequences *sequences, const struct sequence *sequence,
+                        size_t point) {
+    for (enum state_kind kind = 0; kind < STATE_KIND_COUNT; kind++)
+        if (has_kind(sequences, kind) && kinds[kind]->may_lose &&
+            kinds[kind]->may_lose(sequences, sequence, point))
+            return true;
+    return false;
 }
 
 /* `n_reused` is of the prompt, so it stands once that has given its first result. */
@@ -156,9 +166,8 @@ static struct cache_key key_for(const struct sequences *sequences, const struct 
                               .is_long = n_tokens > sequences->model->longest_short_sequence};
 }
 
-/* How much of an idle sequence's text a request could use, if it could resume anywhere. */
-static size_t n_matching(const struct sequences *sequences, const struct sequence *sequence,
-                         const struct request *request) {
+size_t sequences_n_matching(const struct sequences *sequences, const struct sequence *sequence,
+                            const struct request *request) {
     if (request->ignores_cache ||
         !cache_keys_match(sequence->key, key_for(sequences, request, request->n_prompt)))
         return 0;
@@ -166,32 +175,11 @@ static size_t n_matching(const struct sequences *sequences, const struct sequenc
                             min_size(sequence_length(sequence), request->first_output));
 }
 
-/* The longest match that loses hardly any of its cache; else the one least in use. */
-static struct sequence *choose_idle(struct sequences *sequences, const struct request *request) {
-    struct sequence *stalest = NULL, *closest = NULL;
-    size_t longest = 0;
-    for (struct sequence *sequence = sequences->all; sequence < sequences->all + sequences->count;
-         sequence++) {
-        if (sequence->request)
-            continue;
-        const size_t n = n_matching(sequences, sequence, request);
-        const size_t n_reusable = sequences_resume_point(sequences, sequence, n);
-        if (n_reusable > longest && 2 * n >= sequence->n_sent &&
-            n + PAGE_TOKENS > sequence->n_sent) {
-            closest = sequence;
-            longest = n_reusable;
-        }
-        if (!stalest || sequence->turn < stalest->turn)
-            stalest = sequence;
-    }
-    return closest ? closest : stalest;
-}
-
 struct sequence *sequences_start(struct sequences *sequences, struct request *request) {
-    struct sequence *sequence = choose_idle(sequences, request);
+    struct sequence *sequence = retention_choose(sequences, request);
     if (!sequence)
         return NULL;
-    sequence->n_inherited = n_matching(sequences, sequence, request);
+    sequence->n_inherited = sequences_n_matching(sequences, sequence, request);
     sequences_rewind(sequences, sequence, sequence->n_inherited);
     request->n_reused = sequence->n_sent;
     sequence->key = key_for(sequences, request, request->n_prompt);

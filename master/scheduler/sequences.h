@@ -28,6 +28,15 @@ static inline bool cache_keys_match(struct cache_key a, struct cache_key b) {
     return a.owner == b.owner && a.is_long == b.is_long;
 }
 
+/* The positions at which a later prompt is likely to part from a text. */
+enum mark {
+    MARK_PREAMBLE, /* the end of what other conversations start with too */
+    MARK_TURN,     /* the tail of the last prompt that ended with the user's message */
+    MARK_TAIL,     /* that of the last prompt */
+    N_MARKS,
+};
+enum { PROMPT_TAIL = 32 }; /* tokens; a template may drop the opening of an answer */
+
 struct sequence {
     struct request *request; /* NULL while it only keeps a finished request's cache */
     uint64_t turn;           /* when its request started or, later, finished */
@@ -37,9 +46,13 @@ struct sequence {
     struct cache_key key;
     struct buffer tokens; /* of int32_t: all that are known, and then the drafts */
     size_t n_drafts;
-    size_t n_sent;      /* tokens that are in the cache, or on their way there */
-    size_t n_prompt;    /* of its latest request */
-    size_t n_inherited; /* tokens that this prompt has in common with the sequence's last text */
+    size_t n_sent;         /* tokens that are in the cache, or on their way there */
+    size_t n_prompt;       /* of its latest request */
+    size_t n_inherited;    /* tokens that this prompt has in common with the sequence's last text */
+    size_t marks[N_MARKS]; /* or 0 */
+    size_t n_weighed;      /* marks up to here have a bookmark, or go without */
+    bool is_bookmark;      /* it is idle, and only keeps the state at its last mark */
+    double odds;           /* that its text is needed again, while it is fresh */
 
     struct buffer pages;   /* paged state: its table, of uint32_t */
     size_t n_announced;    /* entries of that table which the nodes have */
@@ -96,6 +109,10 @@ static inline bool sequence_is_in_prompt(const struct sequence *sequence) {
 /* How many of the first `most` tokens are the same in both. */
 size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most);
 
+/* How much of a sequence's text a request could use, if it could resume anywhere. */
+size_t sequences_n_matching(const struct sequences *sequences, const struct sequence *sequence,
+                            const struct request *request);
+
 /* Gives a request the idle sequence that suits it best, or returns NULL if none is idle. Running
  * out of memory shows in that sequence's buffers. */
 struct sequence *sequences_start(struct sequences *sequences, struct request *request);
@@ -114,6 +131,10 @@ void sequences_draft(struct sequences *sequences, struct sequence *sequence, int
 size_t sequences_resume_point(const struct sequences *sequences, const struct sequence *sequence,
                               size_t n_tokens);
 
+/* Whether the next step could take such a point from a running sequence. */
+bool sequences_may_lose(const struct sequences *sequences, const struct sequence *sequence,
+                        size_t point);
+
 /* Goes back to that point, and lets go of all that it has past it. */
 void sequences_rewind(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
 
@@ -130,6 +151,8 @@ void sequences_commit(struct sequences *sequences, struct sequence *sequence, si
 
 /* Whether the next step can take that many more. Copies pile up while no step starts. */
 bool sequences_can_copy(const struct sequences *sequences, size_t n_pages);
+
+struct pool_use sequences_pool_use(const struct sequences *sequences);
 
 /* A step has started, with all the changes, copies and runs. */
 void sequences_end_step(struct sequences *sequences);

@@ -9,6 +9,9 @@ struct state_ops {
     /* Optional. The most of its first `n_tokens`, at most `n_sent`, that it can go on from. */
     size_t (*resume_point)(const struct sequences *sequences, const struct sequence *sequence,
                            size_t n_tokens);
+    /* Optional, for a kind that overwrites: whether the next step could take that point away. */
+    bool (*may_lose)(const struct sequences *sequences, const struct sequence *sequence,
+                     size_t point);
     /* To one of its resume points. At 0 it holds nothing. */
     void (*rewind)(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
     /* To one of the donor's, further on. Only the first kind may fail, for want of memory. */

@@ -5,10 +5,12 @@
  * on from the middle of one first gets a copy of its own.
  *
  * A sequence reserves pages for all its tokens or for none, so two cannot block each other. When
- * the pool runs out, idle sequences give up their last pages, the stalest first. Then the newest
- * requests do, and compute them again later. The oldest can thus always have the whole pool. */
+ * the pool runs out, idle sequences give up their last pages: first those that nobody else holds,
+ * and of those the stalest. Then the newest requests do, and compute them again later. The oldest
+ * can thus always have the whole pool. */
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "master/scheduler/state_kinds.h"
 
@@ -102,9 +104,17 @@ static bool yields_to(const struct sequence *holder, const struct sequence *aske
     return n_pages_of(holder) > 0 && (!holder->request || holder->turn > asker->turn);
 }
 
-static bool yields_before(const struct sequence *a, const struct sequence *b) {
+static bool owns_last_page(const struct page_pool *pool, const struct sequence *sequence) {
+    return n_pages_of(sequence) > 0 &&
+           pool->n_holders[*page_at(sequence, n_pages_of(sequence) - 1)] == 1;
+}
+
+static bool yields_before(const struct page_pool *pool, const struct sequence *a,
+                          const struct sequence *b) {
     if (!a->request != !b->request)
         return !a->request;
+    if (!a->request && owns_last_page(pool, a) != owns_last_page(pool, b))
+        return owns_last_page(pool, a);
     return a->request ? a->turn > b->turn : a->turn < b->turn;
 }
 
@@ -112,7 +122,7 @@ static struct sequence *choose_victim(struct sequences *sequences, const struct 
     struct sequence *victim = NULL;
     for (struct sequence *other = sequences->all; other < sequences->all + sequences->count;
          other++)
-        if (yields_to(other, asker) && (!victim || yields_before(other, victim)))
+        if (yields_to(other, asker) && (!victim || yields_before(sequences->pages, other, victim)))
             victim = other;
     assert(victim);
     return victim;
@@ -141,7 +151,7 @@ static bool make_room(struct sequences *sequences, const struct sequence *asker)
     const bool is_enough = pool->n_free + n_obtainable >= n_missing(pool, asker);
     count_holders(sequences, asker, 1);
     for (struct sequence *victim = NULL; is_enough && pool->n_free < n_missing(pool, asker);) {
-        if (!victim || n_pages_of(victim) == 0)
+        if (!victim || !owns_last_page(pool, victim))
             victim = choose_victim(sequences, asker);
         sequences_rewind(sequences, victim, (n_pages_of(victim) - 1) * PAGE_TOKENS);
     }
@@ -181,6 +191,20 @@ static void commit_pages(struct sequences *sequences, struct sequence *sequence,
                     .sequence = sequence_id(sequences, sequence),
                     .index = (uint32_t)sequence->n_announced,
                     .page = *page_at(sequence, sequence->n_announced));
+}
+
+struct pool_use sequences_pool_use(const struct sequences *sequences) {
+    const struct page_pool *pool = sequences->pages;
+    struct pool_use use = {.n_pages = pool->n_pages, .n_held = pool->n_pages - pool->n_free};
+    uint64_t is_counted[MAX_PAGES / 64];
+    memset(is_counted, 0, divide_up(pool->n_pages, 64) * sizeof *is_counted);
+    for (const struct sequence *s = sequences->all; s < sequences->all + sequences->count; s++)
+        for (size_t i = 0; s->request && i < n_pages_of(s); i++) {
+            const uint32_t page = *page_at(s, i);
+            use.n_running += !(is_counted[page / 64] >> page % 64 & 1);
+            is_counted[page / 64] |= UINT64_C(1) << page % 64;
+        }
+    return use;
 }
 
 const struct state_ops paged_state = {

@@ -12,7 +12,8 @@
  *    drop the opening of the answer, and the thinking;
  *  - wherever a request has resumed, which is often at the end of an earlier answer;
  *  - where a prompt parts from another, as after a shared system prompt;
- *  - at the ends of some chunks of a long prompt.
+ *  - at the ends of some chunks of a long prompt;
+ *  - now and then in an answer, which may come back spelt differently.
  *
  * A chunk is cut into several runs for them, since a further step would read all weights again.
  * When no slot is free, the snapshot goes whose loss should cost least. That thins them out with
@@ -29,12 +30,13 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "master/scheduler/retention.h"
 #include "master/scheduler/sharing.h"
 #include "master/scheduler/state_kinds.h"
 
 /* In tokens. */
-enum { PROMPT_TAIL = 32, LONG_PROMPT_GAP = 512 };
-enum { TAIL_ODDS = 16 };
+enum { LONG_PROMPT_GAP = 512, ANSWER_GAP = PAGE_TOKENS };
+static const double tail_odds = 16, answer_odds = 4;
 
 /* What one slot holds. It is free without holders. */
 struct snapshot {
@@ -94,19 +96,26 @@ static void drop_passing(struct slot_pool *pool, struct snapshot *head) {
         hold(pool, &head->previous, head->previous->previous);
 }
 
-/* Without a snapshot, a request computes the gap to the one before. It is the likelier to come the
- * nearer that is to the prompt's end, and the more lately the sequence ran. At the prompt's tail
- * it is almost certain: that is the chat's next turn. */
+/* The odds that a request parts from a sequence just after a position fall with the distance to
+ * the end that follows: that of the prompt which opened the turn, of the last one, or of the
+ * answer. At a prompt's tail it is almost certain: that is the chat's next turn. */
+static double odds_at(const struct sequence *sequence, size_t position) {
+    if (position >= sequence->n_prompt)
+        return answer_odds / (double)max_size(sequence->n_sent - position, PROMPT_TAIL);
+    if (position == sequence->marks[MARK_PREAMBLE])
+        return tail_odds / PROMPT_TAIL;
+    const size_t turn = sequence->marks[MARK_TURN], turn_end = turn ? turn + PROMPT_TAIL : 0;
+    const size_t distance = (position < turn_end ? turn_end : sequence->n_prompt) - position;
+    return distance <= PROMPT_TAIL + WORTH_SHARING ? tail_odds / PROMPT_TAIL : 1 / (double)distance;
+}
+
+/* Without a snapshot, a request computes the gap to the one before. */
 static void add_losses(const struct sequences *sequences, const struct sequence *sequence) {
-    const uint64_t age = sequence->request ? 0 : 1 + sequences->n_turns - sequence->turn;
-    for (struct snapshot *at = sequence->head; at; at = at->previous) {
-        const size_t gap = at->position - position_of(at->previous);
-        const size_t distance = sequence->n_prompt - min_size(sequence->n_prompt, at->position);
-        const double odds = distance > 0 && distance <= PROMPT_TAIL ? TAIL_ODDS : 1;
+    const double odds = retention_odds(sequences, sequence);
+    for (struct snapshot *at = sequence->head; at; at = at->previous)
         if (at->is_kept)
-            at->loss +=
-                odds * (double)gap / (double)max_size(distance, PROMPT_TAIL) / (double)(1 + age);
-    }
+            at->loss += odds * odds_at(sequence, at->position) *
+                        (double)(at->position - position_of(at->previous));
     if (sequence->head) {
         sequence->head->loss = INFINITY;
         if (sequence->awaited_step && sequence->head->previous)
@@ -218,7 +227,11 @@ static void commit_slots(struct sequences *sequences, struct sequence *sequence,
         count_cuts(sequences);
     if (sequence->head && sequence->n_sent == request->n_reused)
         sequence->head->is_kept = true;
-    drop_passing(pool, latest_within(sequence, sequence_n_known(sequence) - 1));
+    struct snapshot *settled = latest_within(sequence, sequence_n_known(sequence) - 1);
+    if (position_of(settled) > request->n_prompt &&
+        settled->position >= last_kept_position(sequence) + ANSWER_GAP)
+        settled->is_kept = true;
+    drop_passing(pool, settled);
     if (sequence->n_drafts) {
         for (size_t end = sequence->n_sent + 1; end <= n_tokens; end++)
             add_run(sequences, sequence, end, false);

@@ -2,7 +2,8 @@
  *
  * Each sequence has a ring of pages to itself, a little longer than the window, in which new
  * positions take the places of old ones. So it never runs out, but it can resume only where the
- * whole window is still in the ring, and a fork must copy that window. */
+ * whole window is still in the ring, and a fork must copy that window. Points further back
+ * live on as bookmarks (retention.h). */
 #include <assert.h>
 
 #include "master/scheduler/state_kinds.h"
@@ -15,6 +16,15 @@ static size_t window_start(const struct sequences *sequences, size_t n_tokens) {
 static size_t ring_resume_point(const struct sequences *sequences, const struct sequence *sequence,
                                 size_t n_tokens) {
     return window_start(sequences, n_tokens) >= sequence->n_overwritten ? n_tokens : 0;
+}
+
+/* A page allows for the drafts that have yet to join. */
+static bool ring_may_lose(const struct sequences *sequences, const struct sequence *sequence,
+                          size_t point) {
+    const size_t end = min_size(sequence_length(sequence) + PAGE_TOKENS,
+                                sequence->n_sent + sequences->limits.n_rows);
+    return end >
+           window_start(sequences, point) + (size_t)sequences->limits.n_ring_pages * PAGE_TOKENS;
 }
 
 static void rewind_ring(struct sequences *sequences, struct sequence *sequence, size_t n_tokens) {
@@ -55,6 +65,7 @@ static bool fork_ring(struct sequences *sequences, struct sequence *sequence,
 
 const struct state_ops ring_state = {
     .resume_point = ring_resume_point,
+    .may_lose = ring_may_lose,
     .rewind = rewind_ring,
     .fork = fork_ring,
     .draft_room = ring_draft_room,

@@ -72,13 +72,13 @@ def test_a_reused_prefix_gives_the_bits_of_a_fresh_run(cluster, name):
 
 
 @pytest.mark.parametrize("name", WITH_RINGS)
-def test_only_full_windows_keep_a_prefix_that_has_left_the_ring(name):
+def test_a_prompt_that_has_left_the_ring_is_reused_as_with_full_windows(name):
     prompt, results = list(range(10, 290)), []
     for flags in ((), ("--swa-full",)):
         with Server(family_file(name, "q8_0"), "-c", 1024, "-ub", 32, "-np", 1, *flags) as server:
             complete(server, prompt[:140], n_predict=120)
             results.append(complete(server, prompt))
-    assert results[0][0] == 0 and results[1][0] >= 140 - TAIL
+    assert results[0][0] >= 140 - TAIL and results[1][0] >= 140 - TAIL
     assert results[0][1] == results[1][1]
 
 

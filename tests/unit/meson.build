@@ -31,6 +31,7 @@ foreach name : [
     'plan_modes',
     'pool',
     'recurrent',
+    'retention',
     'row_operations',
     'sampler',
     'scheduler',

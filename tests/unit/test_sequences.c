@@ -113,6 +113,7 @@ static void start(struct world *w, struct request *request) {
     *request = (struct request){.prompt = prompt,
                                 .n_prompt = n_prompt,
                                 .cache_owner = random_below(&w->seed, 8) == 0,
+                                .continues_turn = random_below(&w->seed, 2),
                                 .driver = &driver,
                                 .first_output = n_prompt - 1};
     BUFFER_PUSH(&w->running, void *, sequences_start(&w->sequences, request));
