@@ -9,27 +9,33 @@ enum { MAX_SPELLINGS = 8 };
 /* Without its key, a role goes to the first of its spellings that the vocabulary has. */
 static const struct keyed_role {
     const char *key;
+    enum fill_role fill; /* or N_FILL_ROLES */
     bool ends;
     const char *spellings[MAX_SPELLINGS];
 } keyed_roles[] = {
-    {TOKENIZER_KEY("eot_token_id"), true, {NULL}},
-    {TOKENIZER_KEY("eom_token_id"), true, {NULL}},
+    {TOKENIZER_KEY("eot_token_id"), N_FILL_ROLES, true, {NULL}},
+    {TOKENIZER_KEY("eom_token_id"), N_FILL_ROLES, true, {NULL}},
     {TOKENIZER_KEY("fim_pad_token_id"),
+     N_FILL_ROLES,
      true,
      {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
     {TOKENIZER_KEY("fim_rep_token_id"),
+     FILL_REPOSITORY,
      true,
      {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}},
-    {TOKENIZER_KEY("fim_sep_token_id"), true, {"<|file_sep|>"}},
+    {TOKENIZER_KEY("fim_sep_token_id"), FILL_FILE, true, {"<|file_sep|>"}},
     {TOKENIZER_KEY("fim_pre_token_id"),
+     FILL_PREFIX,
      false,
      {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>",
       "<|code_prefix|>", "<|prefix|>"}},
     {TOKENIZER_KEY("fim_suf_token_id"),
+     FILL_SUFFIX,
      false,
      {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>",
       "<|code_suffix|>", "<|suffix|>"}},
     {TOKENIZER_KEY("fim_mid_token_id"),
+     FILL_MIDDLE,
      false,
      {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>",
       "<|code_middle|>", "<|middle|>"}},
@@ -146,7 +152,23 @@ static bool assign_keyed(struct roles *roles, struct vocabulary *vocabulary,
         id = promote(vocabulary, role->spellings[i], templates);
     if (role->ends)
         add_end(roles, vocabulary, id);
+    if (role->fill != N_FILL_ROLES)
+        roles->fill_ids[role->fill] = id;
     return true;
+}
+
+/* CodeLlama's and CodeGemma's first files have these. A wrong one only leaves its role open. */
+static void read_older_fill_keys(struct roles *roles, const struct vocabulary *vocabulary,
+                                 const struct gguf *file) {
+    static const char *const keys[] = {[FILL_PREFIX] = TOKENIZER_KEY("prefix_token_id"),
+                                       [FILL_SUFFIX] = TOKENIZER_KEY("suffix_token_id"),
+                                       [FILL_MIDDLE] = TOKENIZER_KEY("middle_token_id")};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        int32_t id = TOKEN_NONE;
+        if (roles->fill_ids[i] == TOKEN_NONE &&
+            vocabulary_read_id(vocabulary, file, keys[i], &id, &(struct error){""}))
+            roles->fill_ids[i] = id;
+    }
 }
 
 static bool add_listed_ends(struct roles *roles, const struct vocabulary *vocabulary,
@@ -184,6 +206,7 @@ bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const stru
     for (size_t i = 0; i < COUNT_OF(keyed_roles); i++)
         if (!assign_keyed(roles, vocabulary, file, &keyed_roles[i], templates, err))
             return false;
+    read_older_fill_keys(roles, vocabulary, file);
     if (!add_listed_ends(roles, vocabulary, file, err))
         return false;
     reserve_ends(roles, vocabulary);

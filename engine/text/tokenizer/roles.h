@@ -1,4 +1,5 @@
-/* The tokens that have a role: BOS, EOS, the separator and those that end generation.
+/* The tokens that have a role: BOS, EOS, the separator, those that end generation, and those for
+ * filling in the middle.
  *
  * Converters often leave these out or mistype them, so well-known ones are also found by their
  * text, and become control tokens. That changes how text is encoded too. */
@@ -12,7 +13,8 @@ enum { MAX_END_IDS = 256 };
 
 struct roles {
     int32_t bos, eos, separator; /* or TOKEN_NONE */
-    struct buffer end_ids;       /* distinct int32_t */
+    int32_t fill_ids[N_FILL_ROLES];
+    struct buffer end_ids; /* distinct int32_t */
 };
 
 /* The three ids hold their defaults, and `templates` is the source of the file's chat templates.

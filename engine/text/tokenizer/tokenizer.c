@@ -219,6 +219,10 @@ int32_t tokenizer_eos(const struct tokenizer *tokenizer) {
     return tokenizer->roles.eos;
 }
 
+int32_t tokenizer_fill_id(const struct tokenizer *tokenizer, enum fill_role role) {
+    return tokenizer->roles.fill_ids[role];
+}
+
 int32_t tokenizer_separator(const struct tokenizer *tokenizer) {
     return tokenizer->roles.separator;
 }

@@ -53,5 +53,9 @@ bool tokenizer_adds_bos(const struct tokenizer *tokenizer);
  * with `add_special`, the second without, and this. */
 int32_t tokenizer_separator(const struct tokenizer *tokenizer);
 
+/* The markers of a prompt for filling in the middle. Each is TOKEN_NONE if the model lacks it. */
+enum fill_role { FILL_PREFIX, FILL_SUFFIX, FILL_MIDDLE, FILL_REPOSITORY, FILL_FILE, N_FILL_ROLES };
+int32_t tokenizer_fill_id(const struct tokenizer *tokenizer, enum fill_role role);
+
 /* The tokens that end generation. */
 const int32_t *tokenizer_end_ids(const struct tokenizer *tokenizer, size_t *n_ids);
