@@ -1,5 +1,6 @@
 master_libraries += dependency('libmicrohttpd', version: '>= 0.9.75')
 subdir('answer')
+subdir('apis')
 subdir('http')
 subdir('request')
 subdir('service')

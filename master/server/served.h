@@ -20,6 +20,7 @@ struct served {
     enum pooling pooling; /* POOLING_NONE: it neither embeds nor reranks */
     struct ranker ranker; /* with POOLING_RANK */
     bool splits_thinking;
+    bool puts_suffix_first; /* in a prompt for filling in the middle */
 
     struct lexicon lexicon;
     const struct thinking_markers *markers;

@@ -30,6 +30,7 @@ import random_templates
 import rewriting
 import schemas
 import storm
+import translation_seeds
 from families import FAMILIES
 from models import model_file, tiny_model
 from programs import BUILD, ROOT
@@ -304,6 +305,7 @@ SEEDS = {
     "worker": worker_seeds,
     "master": master_seeds,
     "request": request_seeds,
+    "translation": translation_seeds.seeds,
     "schema": schema_seeds,
 }
 
@@ -316,7 +318,9 @@ def prepare(target, folder):
         (seeds / str(index)).write_bytes(seed)
     for finding in (ROOT / "tests/fuzz/corpus" / target).glob("*"):
         shutil.copy(finding, seeds)
-    shutil.copy(tiny_model(mix="q8_0", layers=2, vocab=400, **SMALL), folder / "model.gguf")
+    keys = translation_seeds.FILL_KEYS if target == "translation" else None
+    model = tiny_model(mix="q8_0", layers=2, vocab=400, metadata=keys, **SMALL)
+    shutil.copy(model, folder / "model.gguf")
     return {**os.environ, "SHOAL_FUZZ_DATA": str(folder), "XDG_CACHE_HOME": str(folder)}, seeds
 
 

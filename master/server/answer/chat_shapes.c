@@ -9,8 +9,7 @@ static json_t *shape_call(const struct completion *c, size_t choice_index, size_
         index < choice->sent.n_calls
             ? json_pack("{s{so}}", "function", "arguments",
                         shape_text_from(&call->arguments, choice->sent.arguments_size))
-            : json_pack("{so ss s{so so}}", "id",
-                        json_sprintf("call_%.16s_%zu_%zu", c->id, choice_index, index), "type",
+            : json_pack("{so ss s{so so}}", "id", shape_call_id(c, choice_index, index), "type",
                         "function", "function", "name", shape_text_from(&call->name, 0),
                         "arguments", shape_text_from(&call->arguments, 0));
     return c->request.streams ? json_build_set(object, "index", json_integer((json_int_t)index))

@@ -43,10 +43,7 @@ static json_t *shape_result(const struct completion *c, size_t index) {
                              "truncated", ending == ENDING_CONTEXT, "tokens_cached",
                              (json_int_t)usage.n_prompt + (json_int_t)usage.n_steps,
                              "generation_settings", settings, "timings", shape_timings(usage));
-    if (json_object_update_new(object, rest) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
+    return shape_joined(object, rest);
 }
 
 static json_t *whole(struct completion *c) {

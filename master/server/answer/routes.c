@@ -10,6 +10,7 @@ const struct route answer_routes[] = {
     {"/v1/completions", handle_text_completion, .traits = ROUTE_POST},
     {"/completion", handle_native_completion, .traits = ROUTE_POST},
     {"/completions", handle_native_completion, .traits = ROUTE_POST},
+    {"/infill", handle_infill, .traits = ROUTE_POST},
     {"/v1/embeddings", handle_embeddings, .traits = ROUTE_POST},
     {"/embedding", handle_native_embeddings, .traits = ROUTE_POST},
     {"/embeddings", handle_native_embeddings, .traits = ROUTE_POST},

@@ -10,6 +10,26 @@ void append_event(struct buffer *out, json_t *event) {
     buffer_append_text(out, "\n\n");
 }
 
+void append_named_event(struct buffer *out, json_t *event) {
+    if (event)
+        buffer_printf(out, "event: %s\n", json_string_value(json_object_get(event, "type")));
+    buffer_append_text(out, "data: ");
+    append_with_all_digits(out, event);
+    buffer_append_text(out, "\n\n");
+}
+
+void append_with_all_digits(struct buffer *out, json_t *value) {
+    json_build_dump(out, value, JSON_COMPACT);
+    json_decref(value);
+}
+
+json_t *shape_joined(json_t *object, json_t *more) {
+    if (json_object_update_new(object, more) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
 json_t *shape_text_from(const struct buffer *text, size_t start) {
     return json_build_bytes(buffer_text(text) + start, text->size - start);
 }
@@ -33,6 +53,10 @@ json_t *shape_envelope(const struct completion *c, const char *id_prefix, const 
     return json_pack("{ss+ ss sI so ss so}", "id", id_prefix, c->id, "object", object, "created",
                      (json_int_t)c->created, "model", json_build_text(c->served->name),
                      "system_fingerprint", "shoal-" SHOAL_VERSION, "choices", choices);
+}
+
+json_t *shape_call_id(const struct completion *c, size_t choice, size_t call) {
+    return json_sprintf("call_%.16s_%zu_%zu", c->id, choice, call);
 }
 
 const char *shape_finish_reason(const struct choice *choice) {

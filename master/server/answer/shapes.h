@@ -6,7 +6,12 @@
 #include "master/server/json_build.h"
 
 void append_event(struct buffer *out, json_t *event); /* takes it over */
+/* Likewise. The first has the event's "type" as its name too. */
+void append_named_event(struct buffer *out, json_t *event);
+void append_with_all_digits(struct buffer *out, json_t *value);
 
+/* Gives the first object the members of the second, and takes both over. */
+json_t *shape_joined(json_t *object, json_t *more);
 json_t *shape_text_from(const struct buffer *text, size_t start);
 json_t *shape_bytes(const char *bytes, size_t size); /* as numbers */
 json_t *shape_ids(const int32_t *ids, size_t count);
@@ -14,6 +19,7 @@ json_t *shape_ids(const int32_t *ids, size_t count);
 /* A reply or an event in OpenAI's manner. It takes `choices` over. */
 json_t *shape_envelope(const struct completion *completion, const char *id_prefix,
                        const char *object, json_t *choices);
+json_t *shape_call_id(const struct completion *completion, size_t choice, size_t call);
 const char *shape_finish_reason(const struct choice *choice);
 
 /* Of `count` tasks from `first` on, which have ended. */

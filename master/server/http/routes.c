@@ -5,6 +5,7 @@
 #include "kernels/numbers.h"
 #include "master/server/answer/routes.h"
 #include "master/server/answer/shapes.h"
+#include "master/server/apis/routes.h"
 #include "master/server/http/metrics.h"
 #include "master/server/http/text_routes.h"
 #include "master/server/page.h"
@@ -108,7 +109,7 @@ static const struct route own_routes[] = {
 };
 
 const struct route *route_find(const char *path) {
-    static const struct route *const tables[] = {answer_routes, own_routes};
+    static const struct route *const tables[] = {answer_routes, api_routes, own_routes};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct route *route = tables[i]; route->path; route++) {
             const size_t size = strlen(route->path);

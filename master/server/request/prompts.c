@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "kernels/numbers.h"
 #include "master/server/request/parts.h"
 
 enum { MAX_REPEATED_BYTES = 16 << 20 }; /* or a small request could cost without bound */
@@ -29,10 +30,19 @@ static bool add_text(struct api_request *request, const struct served *served, c
     return ok;
 }
 
+static bool add_plain_text(struct api_request *request, const struct served *served,
+                           const json_t *string, struct error *err) {
+    const struct tokenizer_input input = {.text = json_string_value(string),
+                                          .size = json_string_length(string)};
+    return tokenizer_encode(served->tokenizer, &input, &request->tokens, err);
+}
+
 static bool add_part(struct api_request *request, const struct served *served, const json_t *part,
                      bool is_first, struct error *err) {
     if (json_is_string(part))
         return add_text(request, served, part, is_first, err);
+    if (json_is_string(field(part, "text")))
+        return add_plain_text(request, served, field(part, "text"), err);
     if (!json_is_integer(part))
         return fail(err, "it must be a text, token ids, or a list of those");
     const json_int_t id = json_integer_value(part);
@@ -75,6 +85,22 @@ bool prompts_read(struct api_request *request, const struct served *served, cons
         if (!add_prompt(request, served, json_array_get(value, i), err))
             return fail_within(err, "%s[%zu]", name, i);
     return true;
+}
+
+void prompts_truncate(struct api_request *request, const struct tokenizer *tokenizer, size_t most) {
+    int32_t *tokens = BUFFER_ITEMS(&request->tokens, int32_t);
+    size_t *ends = BUFFER_ITEMS(&request->prompt_ends, size_t), n_kept = 0;
+    for (size_t i = 0, start = 0; i < api_request_n_prompts(request); i++) {
+        const size_t count = min_size(ends[i] - start, max_size(most, 1));
+        const int32_t last = tokens[ends[i] - 1];
+        memmove(tokens + n_kept, tokens + start, count * sizeof *tokens);
+        n_kept += count;
+        if (last == tokenizer_eos(tokenizer) || last == tokenizer_separator(tokenizer))
+            tokens[n_kept - 1] = last;
+        start = ends[i];
+        ends[i] = n_kept;
+    }
+    buffer_truncate(&request->tokens, n_kept * sizeof *tokens);
 }
 
 bool prompts_are_bare_texts(const json_t *body) {
@@ -159,12 +185,14 @@ static bool gauge_prompts(const json_t *value, struct gauge *gauge, struct error
 
 bool prompts_gauge(api_request_reader *read, const json_t *body, struct gauge *gauge,
                    struct error *err) {
-    if (read == api_request_read_chat)
-        return gauge_messages(field(body, "messages"), gauge, err);
+    /* Any reader but those named here is of a translated body, which is a chat or a text. */
+    const bool is_text = read == api_request_read_text || read == api_request_read_native;
     if (read == api_request_read_ranking)
         return gauge_prompts(field(body, "query"), gauge, err) &&
                gauge_prompts(field(body, documents_name(body)), gauge, err);
-    if (read != api_request_read_embedding)
-        return gauge_prompts(field(body, "prompt"), gauge, err);
-    return gauge_prompts(field(body, field(body, "input") ? "input" : "content"), gauge, err);
+    if (read == api_request_read_embedding)
+        return gauge_prompts(field(body, field(body, "input") ? "input" : "content"), gauge, err);
+    if (read == api_request_read_chat || (!is_text && field(body, "messages")))
+        return gauge_messages(field(body, "messages"), gauge, err);
+    return gauge_prompts(field(body, "prompt"), gauge, err);
 }

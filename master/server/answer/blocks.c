@@ -1,0 +1,89 @@
+#include "master/server/answer/blocks.h"
+
+#include "master/server/json_build.h"
+#include "master/server/json_parse.h"
+
+const struct tool_call *block_call(const struct block *block, const struct chat_message *message) {
+    return BUFFER_ITEMS(&message->calls, struct tool_call) + block->call;
+}
+
+static const struct buffer *source_of(const struct block *block,
+                                      const struct chat_message *message) {
+    return block->kind == BLOCK_CALL   ? &block_call(block, message)->arguments
+           : block->kind == BLOCK_TEXT ? &message->content
+                                       : &message->thinking;
+}
+
+static void add(struct blocks *blocks, const struct chat_message *message, struct block block) {
+    block.index = blocks_count(blocks);
+    block.end = source_of(&block, message)->size;
+    buffer_append(&blocks->items, &block, sizeof block);
+}
+
+void blocks_update(struct blocks *blocks, const struct chat_message *message) {
+    if (blocks_count(blocks) > 0) {
+        struct block *last = BUFFER_ITEMS(&blocks->items, struct block) + blocks_count(blocks) - 1;
+        last->end = source_of(last, message)->size;
+        blocks->thinking_size = last->kind == BLOCK_THINKING ? last->end : blocks->thinking_size;
+        blocks->content_size = last->kind == BLOCK_TEXT ? last->end : blocks->content_size;
+    }
+    if (message->thinking.size > blocks->thinking_size)
+        add(blocks, message,
+            (struct block){.kind = BLOCK_THINKING, .start = blocks->thinking_size});
+    if (message->content.size > blocks->content_size)
+        add(blocks, message, (struct block){.kind = BLOCK_TEXT, .start = blocks->content_size});
+    blocks->thinking_size = message->thinking.size;
+    blocks->content_size = message->content.size;
+    while (blocks->n_calls < chat_message_n_calls(message))
+        add(blocks, message, (struct block){.kind = BLOCK_CALL, .call = blocks->n_calls++});
+}
+
+json_t *block_text(const struct block *block, const struct chat_message *message) {
+    return json_build_bytes(buffer_text(source_of(block, message)) + block->start,
+                            block->end - block->start);
+}
+
+static json_t *parse_arguments(const struct block *block, const struct chat_message *message) {
+    const struct buffer *text = &block_call(block, message)->arguments;
+    json_t *value = json_parse(buffer_text(text), text->size, NULL);
+    if (json_is_object(value))
+        return value;
+    json_decref(value);
+    return NULL;
+}
+
+bool block_is_cut(const struct block *block, const struct chat_message *message) {
+    if (block->kind != BLOCK_CALL)
+        return false;
+    json_t *arguments = parse_arguments(block, message);
+    const bool is_cut = !arguments;
+    json_decref(arguments);
+    return is_cut;
+}
+
+json_t *block_arguments(const struct block *block, const struct chat_message *message) {
+    json_t *arguments = parse_arguments(block, message);
+    return arguments ? arguments : json_object();
+}
+
+void blocks_send(struct blocks *blocks, bool has_ended, const struct block_writers *writers,
+                 struct completion *completion, struct buffer *out) {
+    for (; blocks->n_stopped < blocks_count(blocks); blocks->n_stopped++) {
+        const struct block *block = blocks_at(blocks, blocks->n_stopped);
+        if (blocks->n_started == block->index) {
+            blocks->n_started++;
+            blocks->sent_end = block->start;
+            if (writers->start)
+                writers->start(completion, block, out);
+        }
+        struct block unsent = *block;
+        unsent.start = blocks->sent_end;
+        blocks->sent_end = block->end;
+        if (writers->grow && unsent.start < unsent.end)
+            writers->grow(completion, &unsent, out);
+        if (block->index + 1 == blocks_count(blocks) && !has_ended)
+            return;
+        if (writers->stop)
+            writers->stop(completion, block, out);
+    }
+}
