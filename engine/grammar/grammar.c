@@ -162,6 +162,66 @@ void grammar_define(struct grammar *grammar, uint32_t declared, uint32_t rule) {
     rules_of(grammar)[declared].can_end = rules_of(grammar)[rule].can_end;
 }
 
+enum visit { VISIT_NONE, VISIT_OPEN, VISIT_MAY_BE_EMPTY, VISIT_NEEDS_BYTES };
+
+static bool is_closed(uint8_t visit) {
+    return visit == VISIT_MAY_BE_EMPTY || visit == VISIT_NEEDS_BYTES;
+}
+
+/* Says whether the rule may be empty; or VISIT_OPEN, and a `part` that can start it and that has
+ * to be visited first. */
+static enum visit visit_rule(const struct rule *rule, const uint8_t *visits, uint32_t *part) {
+    if (rule->kind == RULE_EMPTY || (rule->kind == RULE_REPEAT && rule->most == 0))
+        return VISIT_MAY_BE_EMPTY;
+    if (rule->kind == RULE_NOTHING || rule->kind == RULE_BYTE)
+        return VISIT_NEEDS_BYTES;
+    *part = rule->first;
+    if (!is_closed(visits[rule->first]))
+        return VISIT_OPEN;
+    const bool is_first_empty = visits[rule->first] == VISIT_MAY_BE_EMPTY;
+    if (rule->kind == RULE_CHOICE || (rule->kind == RULE_SEQUENCE && is_first_empty))
+        *part = rule->second;
+    if (!is_closed(visits[*part]))
+        return VISIT_OPEN;
+    if ((rule->kind == RULE_CHOICE && is_first_empty) ||
+        (rule->kind == RULE_REPEAT && rule->least == 0))
+        return VISIT_MAY_BE_EMPTY;
+    return visits[*part];
+}
+
+/* Only a declared rule can lead to a later one, so each circle has one. */
+static uint32_t find_circle(const struct rule *rules, uint32_t start, uint8_t *visits,
+                            uint32_t *path) {
+    path[0] = start;
+    for (size_t depth = 1; depth > 0;) {
+        const uint32_t at = path[depth - 1];
+        uint32_t part = RULE_NOTHING;
+        visits[at] = (uint8_t)visit_rule(&rules[at], visits, &part);
+        if (visits[at] != VISIT_OPEN) {
+            depth--;
+        } else if (visits[part] == VISIT_NONE) {
+            path[depth++] = part;
+        } else {
+            while (depth > 1 && rules[path[depth - 1]].kind != RULE_ALIAS)
+                depth--;
+            return path[depth - 1];
+        }
+    }
+    return RULE_NOTHING;
+}
+
+uint32_t grammar_find_left_recursion(struct grammar *grammar) {
+    const uint32_t count = (uint32_t)BUFFER_COUNT(&grammar->rules, struct rule);
+    uint8_t *visits = calloc(count + 1, sizeof *visits);
+    uint32_t *path = calloc(count + 1, sizeof *path), found = RULE_NOTHING;
+    grammar->rules.failed |= !visits || !path;
+    for (uint32_t i = 0; visits && path && i < count && !found; i++)
+        found = find_circle(rules_of(grammar), i, visits, path);
+    free(visits);
+    free(path);
+    return found;
+}
+
 static uint32_t bytes_except(struct grammar *grammar, const bool is_taken[UINT8_MAX + 1]) {
     uint32_t any = RULE_NOTHING;
     for (int first = 0, end = 0; first <= UINT8_MAX; first = ++end) {

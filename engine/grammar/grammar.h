@@ -57,6 +57,8 @@ uint32_t grammar_join(struct grammar *grammar, enum rule_kind kind, const uint32
 uint32_t grammar_declare(struct grammar *grammar);
 uint32_t grammar_declare_ending(struct grammar *grammar); /* one that some text will match */
 void grammar_define(struct grammar *grammar, uint32_t declared, uint32_t rule);
+/* A declared rule that can reach itself before any byte, or else RULE_NOTHING. */
+uint32_t grammar_find_left_recursion(struct grammar *grammar);
 
 /* Any bytes up to the first `marker`, that, and `then`. With `may_lack_it`, also any bytes without
  * the marker. */

@@ -1,6 +1,7 @@
 engine_sources += files(
     'characters.c',
     'constraint.c',
+    'gbnf.c',
     'grammar.c',
     'intersection.c',
     'json_rules.c',

@@ -255,6 +255,9 @@ def master_seeds():
 def schema_seeds():
     for schema, _ in [*schemas.CASES.values(), *schemas.REFUSED]:
         yield json.dumps(schema, ensure_ascii=False).encode()
+    yield b'# sums\r\nroot ::= sum ("=" [0-9]{1,3})?\r\nsum ::= [a-z]+ |\n "(" sum "+" sum ")"'
+    yield r'root ::= ([^\]"\x00-\x1F水-\U0001F600] | . "\u00e9\n"){ 2, } [+-]*'.encode()
+    yield b'root ::= <[70]> !<[390]>* <[390]> !<[300]>+ rest\nrest ::= | "a"? "b" rest'
 
 
 def request_seeds():

@@ -21,6 +21,7 @@ foreach name : [
     'endpoint',
     'executor',
     'flags',
+    'gbnf',
     'gguf',
     'grammar',
     'keys',
