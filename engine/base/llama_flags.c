@@ -62,11 +62,8 @@ static const struct llama_gap gaps[] = {
      .advice = "models read and write only text; leave it out"},
     {"--samplers --sampler-seq --sampling-seq --top-nsigma --top-n-sigma --xtc-* --typical "
      "--typical-p --dry-multiplier --dry-base --dry-allowed-length --dry-penalty-last-n "
-     "--dry-sequence-breaker --adaptive-* --dynatemp-* --mirostat*",
-     .advice = "sample with --temp, --top-k, --top-p, --min-p and the penalties",
-     .matters_from = LLAMA_ANSWERS},
-    {"-l --logit-bias", .advice = "give logit_bias in a request to `shoal serve`",
-     .matters_from = LLAMA_ANSWERS},
+     "--dry-sequence-breaker --adaptive-* --dynatemp-* --mirostat* -l --logit-bias",
+     .advice = "`shoal run` and `shoal serve` take it"},
     {"--grammar --grammar-file -j --json-schema -jf --json-schema-file",
      .advice = "give a JSON schema in a request to `shoal serve`", .matters_from = LLAMA_ANSWERS},
     {"-r --reverse-prompt", .advice = "give stop in a request to `shoal serve`",

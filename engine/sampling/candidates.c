@@ -1,6 +1,7 @@
 #include "engine/sampling/candidates.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "kernels/numbers.h"
 
@@ -109,6 +110,83 @@ static bool fill_nucleus(struct nucleus *nucleus, struct token_candidate *items,
             return true;
     }
     return false;
+}
+
+void candidates_mask_far(struct token_candidates *candidates, float n) {
+    struct token_candidate *items = candidates->items;
+    float sum = 0, squares = 0;
+    size_t count = 0;
+    for (size_t i = 0; i < candidates->count; i++)
+        if (items[i].logit != -INFINITY) {
+            sum += items[i].logit;
+            count++;
+        }
+    if (count == 0)
+        return;
+    const float mean = sum / (float)count;
+    for (size_t i = 0; i < candidates->count; i++)
+        if (items[i].logit != -INFINITY)
+            squares = (float)(squares + (double)(items[i].logit - mean) * (items[i].logit - mean));
+    const float least = best_of(candidates).logit - n * sqrtf(squares / (float)count);
+    for (size_t i = 0; i < candidates->count; i++)
+        if (items[i].logit < least)
+            items[i].logit = -INFINITY;
+}
+
+/* The softmax of candidates, which this sorts best first. */
+struct softmax {
+    float max_logit, total_weight;
+};
+
+static struct softmax sorted_softmax(struct token_candidates *candidates) {
+    sort_best(candidates->items, candidates->count, candidates->count);
+    const float max_logit = candidates->items[0].logit;
+    return (struct softmax){.max_logit = max_logit,
+                            .total_weight = total_weight(candidates, max_logit)};
+}
+
+static float probability(struct softmax softmax, struct token_candidate candidate) {
+    return weight(candidate.logit, softmax.max_logit) / softmax.total_weight;
+}
+
+static float entropy_of(const struct token_candidates *candidates, struct softmax softmax) {
+    float entropy = 0;
+    for (size_t i = 0; i < candidates->count; i++) {
+        const float p = probability(softmax, candidates->items[i]);
+        entropy -= p > 0 ? p * logf(p) : 0;
+    }
+    return entropy;
+}
+
+/* The spare items rank the places of the others, with a distance in place of a logit. */
+void candidates_keep_typical(struct token_candidates *candidates, float typical_p,
+                             struct token_candidate *spare) {
+    struct token_candidate *items = candidates->items;
+    const struct softmax softmax = sorted_softmax(candidates);
+    const float entropy = entropy_of(candidates, softmax);
+    for (size_t i = 0; i < candidates->count; i++)
+        spare[i] = (struct token_candidate){
+            .id = (int32_t)i, .logit = -fabsf(logf(probability(softmax, items[i])) + entropy)};
+    sort_best(spare, candidates->count, candidates->count);
+    size_t n_kept = 0;
+    for (float reached = 0; n_kept < candidates->count && reached <= typical_p; n_kept++) {
+        spare[n_kept] = items[spare[n_kept].id];
+        reached += probability(softmax, spare[n_kept]);
+    }
+    memcpy(items, spare, n_kept * sizeof *items);
+    candidates->count = n_kept;
+}
+
+void candidates_drop_top(struct token_candidates *candidates, float threshold) {
+    const struct softmax softmax = sorted_softmax(candidates);
+    while (candidates->count > 1 && probability(softmax, candidates->items[1]) >= threshold) {
+        candidates->items++;
+        candidates->count--;
+    }
+}
+
+float candidates_spread(struct token_candidates *candidates) {
+    return entropy_of(candidates, sorted_softmax(candidates)) / -logf(1 / (float)candidates->count);
 }
 
 void candidates_keep_top_k(struct token_candidates *candidates, size_t k) {

@@ -31,3 +31,7 @@ double mersenne_uniform(struct mersenne *random) {
     const double high = mersenne_next(random);
     return (low + high * 0x1p32) * 0x1p-64;
 }
+
+float mersenne_uniform_float(struct mersenne *random) {
+    return (float)mersenne_next(random) * 0x1p-32F;
+}

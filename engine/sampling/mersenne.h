@@ -16,3 +16,4 @@ uint32_t mersenne_next(struct mersenne *random);
 
 /* In [0, 1], from two outputs, the first being the low half. */
 double mersenne_uniform(struct mersenne *random);
+float mersenne_uniform_float(struct mersenne *random); /* in [0, 1], from one output */

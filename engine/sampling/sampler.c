@@ -1,5 +1,6 @@
 #include "engine/sampling/sampler.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -14,19 +15,20 @@ enum {
 };
 
 struct adjustment {
-    float bias;
+    float bias, dry_penalty;
     uint32_t count; /* of its uses in the penalties' window */
 };
 
 struct sampler {
     struct sampler_settings settings;
-    struct mersenne random;
+    struct mersenne random, xtc_random; /* from one seed, as in llama.cpp */
+    struct dry *dry;                    /* NULL: off */
     size_t n_vocab;
     size_t top_k;                   /* 0: off */
     struct adjustment *adjustments; /* by id */
     int32_t *named_ids;             /* the ids that have one, those with a bias first */
     size_t n_biased, n_named;
-    struct token_candidate *items; /* room for the vocabulary */
+    struct token_candidate *items; /* room for the vocabulary, and twice for typical-p */
 
     int32_t allowed_ids[MAX_LISTED];
     size_t n_allowed; /* above MAX_LISTED if they are not listed */
@@ -38,8 +40,18 @@ static bool allocate(struct sampler *sampler, struct error *err) {
         return fail(err, "cannot sample from a vocabulary of %zu tokens", sampler->n_vocab);
     sampler->adjustments = calloc(sampler->n_vocab, sizeof *sampler->adjustments);
     sampler->named_ids = calloc(sampler->n_vocab, sizeof *sampler->named_ids);
-    sampler->items = malloc(sampler->n_vocab * sizeof *sampler->items);
+    const size_t n_items = sampler->n_vocab * (sampler->settings.typical_p < 1 ? 2 : 1);
+    sampler->items = malloc(n_items * sizeof *sampler->items);
     return (sampler->adjustments && sampler->named_ids && sampler->items) || fail_no_memory(err);
+}
+
+static bool start_dry(struct sampler *sampler, struct error *err) {
+    const struct sampler_settings *settings = &sampler->settings;
+    if (!sampler_is_on(settings, 'd'))
+        return true;
+    assert(settings->tokenizer || settings->dry.n_breakers == 0);
+    sampler->dry = dry_new(&settings->dry, settings->tokenizer, sampler->n_vocab);
+    return sampler->dry || fail_no_memory(err);
 }
 
 static bool is_in_vocabulary(const struct sampler *sampler, int32_t id) {
@@ -47,7 +59,8 @@ static bool is_in_vocabulary(const struct sampler *sampler, int32_t id) {
 }
 
 static bool is_named(const struct sampler *sampler, int32_t id) {
-    return sampler->adjustments[id].bias != 0 || sampler->adjustments[id].count > 0;
+    const struct adjustment *adjustment = &sampler->adjustments[id];
+    return adjustment->bias != 0 || adjustment->count > 0 || adjustment->dry_penalty != 0;
 }
 
 /* Until all biases are in, the count marks the ids that have been named. */
@@ -58,7 +71,7 @@ static bool add_bias(struct sampler *sampler, struct token_bias bias, struct err
     struct adjustment *adjustment = &sampler->adjustments[bias.id];
     if (adjustment->count == 0)
         sampler->named_ids[sampler->n_named++] = bias.id;
-    *adjustment = (struct adjustment){adjustment->bias + bias.bias, 1};
+    *adjustment = (struct adjustment){.bias = adjustment->bias + bias.bias, .count = 1};
     return true;
 }
 
@@ -90,11 +103,33 @@ static bool add_biases(struct sampler *sampler, struct error *err) {
            fail(err, "every token is banned, which leaves none to pick");
 }
 
-static bool seed_random(struct mersenne *random, uint32_t seed, struct error *err) {
+static bool seed_random(struct sampler *sampler, struct error *err) {
+    uint32_t seed = sampler->settings.seed;
     if (seed == SAMPLER_RANDOM_SEED && getentropy(&seed, sizeof seed) != 0)
         return fail(err, "the system gave no random seed; name one");
-    mersenne_seed(random, seed);
+    mersenne_seed(&sampler->random, seed);
+    sampler->xtc_random = sampler->random;
     return true;
+}
+
+/* Gives each sampler that the order leaves out, or that has no effect, its plain "off". */
+static void turn_off_unused(struct sampler_settings *s) {
+    s->repeat_last_n = sampler_is_on(s, 'e') ? s->repeat_last_n : 0;
+    s->top_n_sigma = sampler_is_on(s, 's') ? s->top_n_sigma : 0;
+    s->top_k = sampler_is_on(s, 'k') ? s->top_k : 0;
+    s->typical_p = sampler_is_on(s, 'y') ? s->typical_p : 1;
+    s->top_p = sampler_is_on(s, 'p') ? s->top_p : 1;
+    s->min_p = sampler_is_on(s, 'm') ? s->min_p : 0;
+    s->xtc_probability = sampler_is_on(s, 'x') ? s->xtc_probability : 0;
+    if (!sampler_is_on(s, 't')) {
+        s->temperature = 1;
+        s->dynatemp_range = 0;
+    }
+    /* If no sampler can drop the best token, a cold draw needs no other. */
+    if (s->temperature + s->dynatemp_range <= 0 && s->typical_p == 1 && s->xtc_probability == 0) {
+        s->top_k = 1;
+        s->top_n_sigma = 0;
+    }
 }
 
 struct sampler *sampler_new(const struct sampler_settings *settings, size_t n_vocab,
@@ -107,12 +142,10 @@ struct sampler *sampler_new(const struct sampler_settings *settings, size_t n_vo
     sampler->settings = *settings;
     sampler->n_vocab = n_vocab;
     sampler->n_allowed = SIZE_MAX;
-    if (settings->temperature <= 0)
-        sampler->top_k = 1;
-    else if (settings->top_k > 0)
-        sampler->top_k = (size_t)settings->top_k;
+    turn_off_unused(&sampler->settings);
+    sampler->top_k = (size_t)sampler->settings.top_k;
     if (sampler_check_settings(settings, err) && allocate(sampler, err) &&
-        add_biases(sampler, err) && seed_random(&sampler->random, settings->seed, err))
+        start_dry(sampler, err) && add_biases(sampler, err) && seed_random(sampler, err))
         return sampler;
     sampler_free(sampler);
     return NULL;
@@ -121,33 +154,34 @@ struct sampler *sampler_new(const struct sampler_settings *settings, size_t n_vo
 void sampler_free(struct sampler *sampler) {
     if (!sampler)
         return;
+    dry_free(sampler->dry);
     free(sampler->adjustments);
     free(sampler->named_ids);
     free(sampler->items);
     free(sampler);
 }
 
+void sampler_constrain(struct sampler *sampler, struct constraint *constraint) {
+    sampler->settings.constraint = constraint;
+    sampler->n_allowed = SIZE_MAX;
+    sampler->needs_all = false;
+}
+
 static size_t penalty_window(const struct sampler_settings *settings, size_t n_history) {
-    if (settings->repeat_penalty == 1 && settings->presence_penalty == 0 &&
-        settings->frequency_penalty == 0)
-        return 0;
     return settings->repeat_last_n < 0 ? n_history
                                        : min_size((size_t)settings->repeat_last_n, n_history);
 }
 
 /* Whatever becomes of the named ids, this many raw logits hold the top k of the others, unless a
- * constraint rules out most of them. */
+ * constraint rules out most of them. Top-n-sigma measures the spread of all. */
 static size_t n_logits_needed(const struct sampler *sampler, bool needs_all) {
     const size_t n_spare = sampler->settings.constraint ? SPARE_LOGITS : 0;
-    return sampler->top_k && !needs_all
+    return sampler->top_k && !needs_all && sampler->settings.top_n_sigma == 0
                ? min_size(sampler->top_k + sampler->n_named + n_spare, sampler->n_vocab)
                : sampler->n_vocab;
 }
 
 static void count_uses(struct sampler *sampler, const int32_t *history, size_t n_history) {
-    for (size_t i = 0; i < sampler->n_named; i++)
-        sampler->adjustments[sampler->named_ids[i]].count = 0;
-    sampler->n_named = sampler->n_biased;
     for (size_t i = n_history - penalty_window(&sampler->settings, n_history); i < n_history; i++) {
         const int32_t id = history[i];
         if (!is_in_vocabulary(sampler, id))
@@ -155,6 +189,23 @@ static void count_uses(struct sampler *sampler, const int32_t *history, size_t n
         if (!is_named(sampler, id))
             sampler->named_ids[sampler->n_named++] = id;
         sampler->adjustments[id].count++;
+    }
+}
+
+static void find_penalties(struct sampler *sampler, const int32_t *history, size_t n_history) {
+    for (size_t i = 0; i < sampler->n_named; i++) {
+        struct adjustment *adjustment = &sampler->adjustments[sampler->named_ids[i]];
+        *adjustment = (struct adjustment){.bias = adjustment->bias};
+    }
+    sampler->n_named = sampler->n_biased;
+    count_uses(sampler, history, n_history);
+    size_t count = 0;
+    const struct dry_penalty *penalties =
+        sampler->dry ? dry_find(sampler->dry, history, n_history, &count) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_named(sampler, penalties[i].id))
+            sampler->named_ids[sampler->n_named++] = penalties[i].id;
+        sampler->adjustments[penalties[i].id].dry_penalty = penalties[i].amount;
     }
 }
 
@@ -167,7 +218,7 @@ static struct sampler_needs needs_of(const struct sampler *sampler, bool needs_a
 
 struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *history,
                                      size_t n_history) {
-    count_uses(sampler, history, n_history);
+    find_penalties(sampler, history, n_history);
     if (sampler->settings.constraint)
         sampler->n_allowed =
             constraint_list(sampler->settings.constraint, sampler->allowed_ids, MAX_LISTED);
@@ -176,7 +227,7 @@ struct sampler_needs sampler_prepare(struct sampler *sampler, const int32_t *his
 
 struct sampler_needs sampler_foresee(struct sampler *sampler, const int32_t *history,
                                      size_t n_history, size_t n_ahead) {
-    count_uses(sampler, history, n_history);
+    find_penalties(sampler, history, n_history);
     if (sampler->settings.constraint)
         sampler->n_allowed =
             constraint_list_after(sampler->settings.constraint, history + n_history - n_ahead,
@@ -198,30 +249,58 @@ static void add_candidate(const struct sampler *sampler, struct token_candidates
     logit += adjustment.bias;
     if (adjustment.count > 0)
         logit = penalise(&sampler->settings, logit, adjustment.count);
+    logit -= adjustment.dry_penalty;
     candidates->items[candidates->count++] =
         (struct token_candidate){id, isnan(logit) ? -INFINITY : logit};
 }
 
+static float find_temperature(const struct sampler_settings *settings,
+                              struct token_candidates *candidates) {
+    const float least = fmaxf(settings->temperature - settings->dynatemp_range, 0);
+    if (settings->dynatemp_range == 0)
+        return least;
+    const float most = settings->temperature + settings->dynatemp_range;
+    const float share = powf(candidates_spread(candidates), settings->dynatemp_exponent);
+    return fmaxf(least + (most - least) * share, 0);
+}
+
 static int32_t draw(struct sampler *sampler, struct token_candidates *candidates) {
     const struct sampler_settings *settings = &sampler->settings;
+    if (settings->top_n_sigma > 0)
+        candidates_mask_far(candidates, settings->top_n_sigma);
     if (sampler->top_k)
         candidates_keep_top_k(candidates, sampler->top_k);
+    if (settings->typical_p < 1)
+        candidates_keep_typical(candidates, settings->typical_p, sampler->items + sampler->n_vocab);
     candidates_keep_likely(candidates, settings->top_p, settings->min_p);
+    if (settings->xtc_probability > 0 && candidates->count > 1 &&
+        mersenne_uniform_float(&sampler->xtc_random) <= settings->xtc_probability)
+        candidates_drop_top(candidates, settings->xtc_threshold);
     if (candidates->count < 2)
         return candidates->items[0].id;
-    return candidates_draw(candidates, settings->temperature, mersenne_uniform(&sampler->random));
+    const float temperature = find_temperature(settings, candidates);
+    return candidates_draw(candidates, temperature, mersenne_uniform(&sampler->random));
 }
 
 static int32_t pick(struct sampler *sampler, struct token_candidates *candidates) {
     struct constraint *constraint = sampler->settings.constraint;
     sampler->needs_all = false;
-    if (candidates->count == 0 ||
+    if (candidates->count == 0 || (sampler->dry && dry_has_failed(sampler->dry)) ||
         (constraint && !constraint_check(constraint, &(struct error){""})))
         return PICK_NONE;
     const int32_t id = draw(sampler, candidates);
     if (constraint)
         constraint_advance(constraint, id);
     return id;
+}
+
+bool sampler_check_stuck(const struct sampler *sampler, struct error *err) {
+    const struct constraint *constraint = sampler->settings.constraint;
+    if (!constraint || (sampler->dry && dry_has_failed(sampler->dry)))
+        return fail_no_memory(err);
+    return constraint_check(constraint, err) &&
+           (constraint_is_met(constraint) ||
+            fail(err, "the format needs a token that is banned, or that the model lacks"));
 }
 
 /* With top-k off, sums run in the order of the ids, so the whole vocabulary is put back in it. */

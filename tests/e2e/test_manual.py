@@ -67,7 +67,7 @@ def test_every_command_and_flag_is_completed():
         (SHOAL, ["qu"], {"quantize"}),
         (SHOAL, ["help", "ser"], {"serve"}),
         (SHOAL, ["-m", ""], {"<default>"}),
-        (SHOAL, ["-m", "x", "--top-"], {"--top-k", "--top-p"}),
+        (SHOAL, ["-m", "x", "--top-"], {"--top-k", "--top-p", "--top-nsigma", "--top-n-sigma"}),
         (SHOAL, ["bench", "-o", "js"], {"json", "jsonl"}),
         (SHOAL, ["bench", "--output", "=", "c"], {"csv"}),
         (SHOAL, ["run", "-n", ""], set()),

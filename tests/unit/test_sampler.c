@@ -31,7 +31,9 @@ static uint32_t below(struct trial *trial, size_t limit) {
     ((type[]){__VA_ARGS__})[below(trial, sizeof((type[]){__VA_ARGS__}) / sizeof(type))]
 
 static void start_trial(struct trial *trial, uint32_t seed) {
-    *trial = (struct trial){.settings = {.seed = seed, .banned_ids = trial->banned_ids}};
+    *trial = (struct trial){.settings = sampler_defaults()};
+    trial->settings.seed = seed;
+    trial->settings.banned_ids = trial->banned_ids;
     mersenne_seed(&trial->random, ~seed);
     struct sampler_settings *settings = &trial->settings;
     trial->n_vocab = ONE_OF(trial, size_t, MAX_BANNED + 1, 50, MAX_VOCAB);
@@ -47,6 +49,18 @@ static void start_trial(struct trial *trial, uint32_t seed) {
     settings->n_banned_ids = below(trial, MAX_BANNED + 1);
     for (size_t i = 0; i < settings->n_banned_ids; i++)
         trial->banned_ids[i] = (int32_t)below(trial, trial->n_vocab);
+}
+
+static void add_further_samplers(struct trial *trial) {
+    struct sampler_settings *settings = &trial->settings;
+    settings->dry.multiplier = ONE_OF(trial, float, 0, 0.8F, -2);
+    settings->dry.allowed_length = ONE_OF(trial, int32_t, 0, 1, 2);
+    settings->dry.n_breakers = 0;
+    settings->top_n_sigma = ONE_OF(trial, float, -1, -1, -1, 1);
+    settings->typical_p = ONE_OF(trial, float, 1, 1, 0, 0.7F);
+    settings->xtc_probability = ONE_OF(trial, float, 0, 0.5F);
+    settings->xtc_threshold = ONE_OF(trial, float, 0, 0.1F);
+    settings->dynatemp_range = ONE_OF(trial, float, 0, 0, 0.5F);
 }
 
 /* Few distinct values make many ties. */
@@ -199,20 +213,58 @@ static void a_seed_draws_the_same_tokens_as_in_llama_cpp(void **state) {
     (void)state;
     enum { N_VOCAB = 200, N_DRAWS = 12 };
     const struct {
-        struct sampler_settings settings;
+        uint32_t seed;
+        float temperature;
+        int32_t top_k;
+        float top_p, min_p;
+        int32_t last_n;
+        float repeat, presence, frequency;
         int32_t ids[N_DRAWS];
     } cases[] = {
-        {{42, 0.8F, 40, 0.95F, 0.05F, 64, 1, 0, 0, .banned_ids = NULL},
+        {42,
+         0.8F,
+         40,
+         0.95F,
+         0.05F,
+         64,
+         1,
+         0,
+         0,
          {159, 11, 21, 84, 185, 15, 142, 19, 14, 73, 184, 149}},
-        {{7, 1.5F, 0, 1, 0, 64, 1, 0, 0, .banned_ids = NULL},
-         {49, 66, 194, 89, 60, 40, 23, 89, 4, 109, 177, 70}},
-        {{7, 1, 0, 0.9F, 0.02F, 4, 1.3F, 0.5F, 0.2F, .banned_ids = NULL},
+        {7, 1.5F, 0, 1, 0, 64, 1, 0, 0, {49, 66, 194, 89, 60, 40, 23, 89, 4, 109, 177, 70}},
+        {7,
+         1,
+         0,
+         0.9F,
+         0.02F,
+         4,
+         1.3F,
+         0.5F,
+         0.2F,
          {188, 83, 193, 84, 149, 45, 49, 38, 75, 50, 174, 158}},
-        {{1, 0.5F, 5, 1, 0.3F, 64, 1.1F, 0, 0, .banned_ids = NULL},
+        {1,
+         0.5F,
+         5,
+         1,
+         0.3F,
+         64,
+         1.1F,
+         0,
+         0,
          {74, 172, 119, 79, 72, 10, 103, 115, 164, 32, 184, 145}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct sampler *sampler = make_sampler(&cases[i].settings, N_VOCAB);
+        const struct sampler_settings settings = {.seed = cases[i].seed,
+                                                  .temperature = cases[i].temperature,
+                                                  .top_k = cases[i].top_k,
+                                                  .top_p = cases[i].top_p,
+                                                  .min_p = cases[i].min_p,
+                                                  .repeat_last_n = cases[i].last_n,
+                                                  .repeat_penalty = cases[i].repeat,
+                                                  .presence_penalty = cases[i].presence,
+                                                  .frequency_penalty = cases[i].frequency,
+                                                  .order = "ekpmt"};
+        struct sampler *sampler = make_sampler(&settings, N_VOCAB);
         for (size_t step = 0; step < N_DRAWS; step++) {
             float logits[N_VOCAB];
             for (size_t id = 0; id < N_VOCAB; id++)
@@ -229,6 +281,8 @@ static void the_top_logits_give_the_same_unbanned_token_as_all_of_them(void **st
     for (uint32_t seed = 0; seed < N_TRIALS; seed++) {
         struct trial trial;
         start_trial(&trial, seed);
+        if (seed % 3)
+            add_further_samplers(&trial);
         struct sampler *whole = make_sampler(&trial.settings, trial.n_vocab);
         struct sampler *top = make_sampler(&trial.settings, trial.n_vocab);
         for (; trial.n_history < N_STEPS; trial.n_history++) {
@@ -263,6 +317,67 @@ static void k_is_raised_by_the_penalised_and_banned_ids(void **state) {
     assert_int_equal(needs.n_named_ids, 4);
     assert_memory_equal(needs.named_ids, ((int32_t[]){9, 8, 2, 3}), 4 * sizeof(int32_t));
     sampler_free(sampler);
+}
+
+/* By comparing the end with every earlier place. */
+static float reference_dry(const struct dry_settings *dry, const int32_t *history, size_t count,
+                           int32_t id) {
+    const size_t first = count - min_size(count, (size_t)dry->last_n);
+    int longest = -1;
+    for (size_t at = first + 1; at < count; at++) {
+        int length = 0;
+        while (at - length > first && history[at - 1 - length] == history[count - 1 - length])
+            length++;
+        longest = history[at] == id && length > longest ? length : longest;
+    }
+    const int excess = longest - dry->allowed_length;
+    return excess < 0 ? 0 : dry->multiplier * (float)(1 << excess);
+}
+
+static void dry_finds_the_repeats_that_a_plain_search_does(void **state) {
+    (void)state;
+    enum { N_VOCAB = 3 };
+    for (uint32_t seed = 0; seed < N_TRIALS; seed++) {
+        struct trial trial;
+        start_trial(&trial, seed);
+        const struct dry_settings settings = {.multiplier = 0.5F,
+                                              .base = 2,
+                                              .allowed_length = (int32_t)below(&trial, 4),
+                                              .last_n = ONE_OF(&trial, int32_t, -1, 2, 9)};
+        struct dry *dry = dry_new(&settings, NULL, N_VOCAB);
+        const uint32_t n_used = 1 + below(&trial, N_VOCAB);
+        for (size_t n = 0; n < N_STEPS; n++) {
+            size_t count;
+            const struct dry_penalty *penalties = dry_find(dry, trial.history, n, &count);
+            float amounts[N_VOCAB] = {0};
+            for (size_t i = 0; i < count; i++)
+                amounts[penalties[i].id] += penalties[i].amount;
+            for (int32_t id = 0; id < N_VOCAB; id++)
+                assert_true(amounts[id] == reference_dry(&settings, trial.history, n, id));
+            trial.history[n] = (int32_t)below(&trial, n_used);
+        }
+        dry_free(dry);
+    }
+}
+
+/* A search that is quadratic would not end in the time that the test has. */
+static void dry_names_only_what_extends_a_repeat_however_long(void **state) {
+    (void)state;
+    enum { N_HISTORY = 1 << 21 };
+    int32_t *history = calloc(N_HISTORY, sizeof *history);
+    for (size_t i = 0; i < N_HISTORY; i++)
+        history[i] = (int32_t)(i % 2);
+    struct sampler_settings settings = sampler_defaults();
+    settings.dry.multiplier = 0.8F;
+    settings.dry.n_breakers = 0;
+    struct sampler *sampler = make_sampler(&settings, 1000);
+    const struct sampler_needs needs = sampler_prepare(sampler, history, N_HISTORY);
+    assert_int_equal(needs.k, 41);
+    assert_int_equal(needs.n_named_ids, 1);
+    assert_int_equal(needs.named_ids[0], 0);
+    assert_int_equal(sampler_pick(sampler, (float[1000]){1e30F, 100}), 1);
+    sampler_free(sampler);
+    free(history);
 }
 
 static void nan_never_wins_and_ties_go_to_the_lower_id(void **state) {
@@ -304,6 +419,10 @@ static void wrong_settings_are_named(void **state) {
         {{.repeat_penalty = 0}, "repeat penalty is 0"},
         {{.repeat_penalty = 1, .presence_penalty = INFINITY}, "presence penalty is inf"},
         {{.repeat_penalty = 1, .frequency_penalty = NAN}, "frequency penalty is nan"},
+        {{.repeat_penalty = 1, .dry = {.multiplier = 1, .base = 0.5F}}, "DRY's base is 0.5"},
+        {{.repeat_penalty = 1, .xtc_probability = 2}, "XTC's probability is 2"},
+        {{.repeat_penalty = 1, .mirostat = 2}, "Mirostat is not supported"},
+        {{.repeat_penalty = 1, .top_k = 5, .order = "tk"}, "another order of samplers"},
         {{.repeat_penalty = 1, .banned_ids = ids, .n_banned_ids = 3}, "cannot ban token 2"},
         {{.repeat_penalty = 1, .banned_ids = ids, .n_banned_ids = 2}, "every token is banned"},
     };
@@ -319,6 +438,8 @@ int main(void) {
         cmocka_unit_test(a_seed_draws_the_same_tokens_as_in_llama_cpp),
         cmocka_unit_test(the_top_logits_give_the_same_unbanned_token_as_all_of_them),
         cmocka_unit_test(k_is_raised_by_the_penalised_and_banned_ids),
+        cmocka_unit_test(dry_finds_the_repeats_that_a_plain_search_does),
+        cmocka_unit_test(dry_names_only_what_extends_a_repeat_however_long),
         cmocka_unit_test(nan_never_wins_and_ties_go_to_the_lower_id),
         cmocka_unit_test(the_default_seed_differs_between_samplers),
         cmocka_unit_test(wrong_settings_are_named),

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,25 +16,14 @@ static bool refuse_others(const json_t *body, struct error *err) {
         const char *name;
         double least, most; /* of the numbers that mean "off" */
     } others[] = {
-        {"grammar", 0, 0},
-        {"echo", 0, 0},
-        {"suffix", 0, 0},
-        {"lora", 0, 0},
-        {"functions", 0, 0},
-        {"best_of", 1, 1},
-        {"mirostat", 0, 0},
-        {"typical_p", 1, 1},
-        {"dry_multiplier", 0, 0},
-        {"dynatemp_range", 0, 0},
-        {"xtc_probability", 0, 0},
-        {"top_n_sigma", -1, 0},
-        {"guided_json", 0, 0},
-        {"guided_regex", 0, 0},
-        {"guided_choice", 0, 0},
-        {"guided_grammar", 0, 0},
-        {"structured_outputs", 0, 0},
-        {"chat_template", 0, 0},
-        {"audio", 0, 0},
+        {"grammar", 0, 0},        {"echo", 0, 0},
+        {"suffix", 0, 0},         {"lora", 0, 0},
+        {"functions", 0, 0},      {"best_of", 1, 1},
+        {"mirostat", 0, 0},       {"adaptive_target", -INFINITY, -DBL_MIN},
+        {"min_keep", 0, 1},       {"guided_json", 0, 0},
+        {"guided_regex", 0, 0},   {"guided_choice", 0, 0},
+        {"guided_grammar", 0, 0}, {"structured_outputs", 0, 0},
+        {"chat_template", 0, 0},  {"audio", 0, 0},
     };
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         const json_t *value = field(body, others[i].name);
@@ -63,6 +53,66 @@ static bool read_sampler(struct sampler_settings *s, const json_t *body, struct 
     return ok;
 }
 
+static bool read_breakers(struct dry_settings *dry, const json_t *breakers, struct error *err) {
+    if (breakers && !json_is_array(breakers))
+        return fail(err, "it must be a list of strings");
+    dry->n_breakers = breakers ? 0 : dry->n_breakers;
+    for (size_t i = 0; i < json_array_size(breakers); i++) {
+        const json_t *text = json_array_get(breakers, i);
+        if (!json_is_string(text))
+            return fail(err, "it must be a list of strings");
+        if (!dry_add_breaker(dry, json_string_value(text), json_string_length(text), err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_dry(struct dry_settings *dry, const json_t *body, struct error *err) {
+    int64_t allowed_length = dry->allowed_length, last_n = dry->last_n;
+    if (!field_float(body, "dry_multiplier", -1000, 1000, &dry->multiplier, err) ||
+        !field_float(body, "dry_base", dry->multiplier != 0, 1000, &dry->base, err) ||
+        !field_whole(body, "dry_allowed_length", 0, INT32_MAX, &allowed_length, err) ||
+        !field_whole(body, "dry_penalty_last_n", -1, INT32_MAX, &last_n, err))
+        return false;
+    dry->allowed_length = (int32_t)allowed_length;
+    dry->last_n = (int32_t)last_n;
+    return read_breakers(dry, field(body, "dry_sequence_breakers"), err) ||
+           fail_within(err, "\"dry_sequence_breakers\"");
+}
+
+static bool read_order(struct sampler_settings *s, const json_t *order, struct error *err) {
+    if (!order)
+        return true;
+    if (json_is_string(order))
+        return sampler_order_letters(s, json_string_value(order), err);
+    struct buffer names = {0};
+    bool ok = json_is_array(order);
+    for (size_t i = 0; ok && i < json_array_size(order); i++) {
+        const char *name = json_string_value(json_array_get(order, i));
+        ok = name != NULL;
+        buffer_printf(&names, "%s;", ok ? name : "");
+    }
+    ok = !ok            ? fail(err, "it must be a list of names, or a string of letters")
+         : names.failed ? fail_no_memory(err)
+                        : sampler_order_names(s, buffer_text(&names), err);
+    buffer_free(&names);
+    return ok;
+}
+
+static bool read_further_samplers(struct sampler_settings *s, const json_t *body,
+                                  struct error *err) {
+    return read_dry(&s->dry, body, err) &&
+           field_float(body, "top_n_sigma", -1000, 1000, &s->top_n_sigma, err) &&
+           field_float(body, "typical_p", 0, 1, &s->typical_p, err) &&
+           field_float(body, "xtc_probability", 0, 1, &s->xtc_probability, err) &&
+           field_float(body, "xtc_threshold", 0, 1, &s->xtc_threshold, err) &&
+           field_float(body, "dynatemp_range", 0, 1000, &s->dynatemp_range, err) &&
+           field_float(body, "dynatemp_exponent", 0, 1000, &s->dynatemp_exponent, err) &&
+           ((read_order(s, field(body, "samplers"), err) && sampler_check_order(s, err)) ||
+            fail_within(err, "\"samplers\"")) &&
+           sampler_check_settings(s, err);
+}
+
 /* It is for the tokens of `text`, or if that is NULL for `id`. */
 static bool add_bias(struct api_request *request, const struct served *served, const char *text,
                      long long id, const json_t *value, struct error *err) {
@@ -89,7 +139,9 @@ static bool add_bias(struct api_request *request, const struct served *served, c
 
 static bool read_biases(struct api_request *request, const struct served *served, json_t *biases,
                         struct error *err) {
-    if (biases && !json_is_object(biases) && !json_is_array(biases))
+    if (!biases) /* those of the server's flags stay */
+        return true;
+    if (!json_is_object(biases) && !json_is_array(biases))
         return fail(err, "it must be an object, or a list of pairs");
     const char *key;
     size_t index;
@@ -150,9 +202,10 @@ bool sampling_read(struct api_request *request, const struct served *served, con
                    struct error *err) {
     struct sampler_settings *sampling = &request->sampling;
     *sampling = served->sampling;
+    sampling->tokenizer = served->tokenizer;
     bool ignores_end = sampling->n_banned_ids > 0, uses_cache = true;
     if (!refuse_others(body, err) || !read_sampler(sampling, body, err) ||
-        !read_counts(request, served, body, err) ||
+        !read_further_samplers(sampling, body, err) || !read_counts(request, served, body, err) ||
         !read_stops(request, field(body, "stop"), err) ||
         !field_flag(body, "ignore_eos", &ignores_end, err) ||
         !field_flag(body, "cache_prompt", &uses_cache, err) ||

@@ -163,17 +163,14 @@ bool task_start(struct task *task, struct scheduler *scheduler, struct error *er
     return pooling_add(scheduler, &task->pooling, err);
 }
 
-/* A constraint that is met allows nothing more if the tokens that end an answer are banned. */
 static bool find_ending(struct task *task, struct error *err) {
     const enum finish finish = task->request.finish;
     if (finish == FINISH_LENGTH || finish == FINISH_CONTEXT)
         task->ending = finish == FINISH_LENGTH ? ENDING_LENGTH : ENDING_CONTEXT;
     if (finish != FINISH_STUCK)
         return true;
-    if (!constraint_check(task->constraint, err))
+    if (!sampler_check_stuck(task->generation.sampler, err))
         return false;
-    if (!constraint_is_met(task->constraint))
-        return fail(err, "the format needs a token that is banned, or that the model lacks");
     task->ending = ENDING_TOKEN;
     return true;
 }
