@@ -31,6 +31,7 @@ master_sources += files(
     'shared/draft_flags.c',
     'shared/drafts.c',
     'shared/encoding_flag.c',
+    'shared/grammar_flags.c',
     'shared/model_file.c',
     'shared/model_flags.c',
     'shared/nextn_search.c',

@@ -8,6 +8,7 @@ struct conversation {
     const struct chat_template *template;
     json_t *messages;
     size_t n_kept; /* the system message, if there is one */
+    bool skips_thinking;
 };
 
 static bool add_message(struct conversation *conversation, const char *role, const char *text,
@@ -17,11 +18,13 @@ static bool add_message(struct conversation *conversation, const char *role, con
 }
 
 struct conversation *conversation_new(const struct chat_template *template, const char *system,
-                                      struct error *err) {
+                                      bool skips_thinking, struct error *err) {
     struct conversation *conversation = malloc(sizeof *conversation);
     if (conversation)
-        *conversation = (struct conversation){
-            .template = template, .messages = json_array(), .n_kept = system != NULL};
+        *conversation = (struct conversation){.template = template,
+                                              .messages = json_array(),
+                                              .n_kept = system != NULL,
+                                              .skips_thinking = skips_thinking};
     if (conversation && conversation->messages &&
         (!system || add_message(conversation, "system", system, err)))
         return conversation;
@@ -65,7 +68,9 @@ bool conversation_encode(const struct conversation *conversation, size_t n_skipp
         return fail_no_memory(err);
     conversation_drop_oldest(&rest, n_skipped);
     buffer_truncate(ids, 0);
-    const struct chat_request request = {.messages = rest.messages, .add_generation_prompt = true};
+    const struct chat_request request = {.messages = rest.messages,
+                                         .add_generation_prompt = true,
+                                         .skips_thinking = rest.skips_thinking};
     const bool ok = chat_template_encode(rest.template, &request, ids, err);
     json_decref(rest.messages);
     return ok;

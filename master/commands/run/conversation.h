@@ -7,7 +7,7 @@ struct conversation;
 
 /* `system` is optional, and stays whatever is dropped. The template must outlive this. */
 struct conversation *conversation_new(const struct chat_template *template, const char *system,
-                                      struct error *err);
+                                      bool skips_thinking, struct error *err);
 void conversation_free(struct conversation *conversation);
 
 /* A turn is a question and its answer. Only the last may lack the answer. */

@@ -1,10 +1,12 @@
 #include "master/commands/run/generator.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "engine/base/units.h"
 #include "engine/text/utf8.h"
+#include "kernels/numbers.h"
 #include "master/scheduler/generation.h"
 #include "master/terminal/interrupt.h"
 #include "master/terminal/output.h"
@@ -64,6 +66,17 @@ static bool show_token(const struct generator *generator, int32_t token, struct 
     return show_from(answer, n_shown, err);
 }
 
+/* Whether one of the stops ends after the text's first `n_old` bytes. */
+static bool has_new_stop(const struct buffer *stops, const struct buffer *text, size_t n_old) {
+    for (size_t at = 0, size; at < stops->size; at += size + 1) {
+        size = strlen(stops->data + at);
+        const size_t start = n_old - min_size(n_old, size - 1);
+        if (size && strstr(buffer_text(text) + start, stops->data + at))
+            return true;
+    }
+    return false;
+}
+
 static bool on_token(void *context, int32_t token, const float *logits) {
     struct stream *stream = context;
     const struct generator *generator = stream->generator;
@@ -72,8 +85,10 @@ static bool on_token(void *context, int32_t token, const float *logits) {
     if (stream->has_failed || is_end_token(generator->tokenizer, token))
         return false;
     BUFFER_PUSH(&answer->ids, int32_t, token);
+    const size_t n_old = answer->text.size;
     stream->has_failed = !show_token(generator, token, answer, stream->err);
-    return !stream->has_failed && !answer->is_output_closed;
+    return !stream->has_failed && !answer->is_output_closed &&
+           !has_new_stop(generator->stops, &answer->text, n_old);
 }
 
 static void add_statistics(struct answer *answer, const struct request *request) {
@@ -92,10 +107,20 @@ static void add_statistics(struct answer *answer, const struct request *request)
     answer->step_seconds += request->finished_at - request->first_token_at;
 }
 
+static bool constrain(const struct generator *generator, struct answer *answer, struct error *err) {
+    if (!generator->grammar || answer->constraint)
+        return true;
+    answer->constraint = constraint_new(generator->grammar, generator->lexicon, err);
+    sampler_constrain(generator->sampler, answer->constraint);
+    return answer->constraint != NULL;
+}
+
 bool generator_run(const struct generator *generator, const struct buffer *prompt,
                    struct answer *answer, struct error *err) {
     if (!answer->shown.form)
         begin(generator, prompt, answer);
+    if (!constrain(generator, answer, err))
+        return false;
     if (answer->n_generated >= generator->max_tokens) {
         answer->finish = FINISH_LENGTH;
         return true;
@@ -119,6 +144,10 @@ bool generator_run(const struct generator *generator, const struct buffer *promp
             ok = scheduler_advance(scheduler, err);
     }
     add_statistics(answer, &generation.request);
+    if (ok && answer->finish == FINISH_STUCK && !sampler_check_stuck(generator->sampler, err)) {
+        answer->finish = FINISH_FAILED;
+        return false;
+    }
     return ok && !stream.has_failed;
 }
 
@@ -171,6 +200,10 @@ void generator_report(const struct generator *generator, const struct answer *an
             n_context < model_info(cluster_model(generator->runtime->cluster))->longest_sequence
                 ? "a larger -c allows more"
                 : "the model was trained on no more");
+    if (answer->finish == FINISH_LENGTH && answer->constraint &&
+        !constraint_is_met(answer->constraint))
+        terminal_warning(
+            "the answer stops short of its grammar or schema; a larger -n allows more");
     if (generator->prints_statistics && answer->n_generated && answer->finish != FINISH_FAILED)
         print_statistics(answer);
 }
@@ -179,5 +212,6 @@ void answer_free(struct answer *answer) {
     buffer_free(&answer->ids);
     buffer_free(&answer->text);
     buffer_free(&answer->bytes);
+    constraint_free(answer->constraint);
     chat_message_clear(&answer->shown);
 }

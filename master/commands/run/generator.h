@@ -11,7 +11,10 @@ struct generator {
     struct runtime *runtime;
     const struct tokenizer *tokenizer;
     struct sampler *sampler;
-    struct logits_file *logits; /* optional */
+    struct logits_file *logits;    /* optional */
+    const struct grammar *grammar; /* optional: each answer is held to it */
+    const struct lexicon *lexicon; /* with a grammar */
+    const struct buffer *stops;    /* texts that end an answer, each followed by a NUL */
     size_t max_tokens;
     bool reads_channels; /* answers are in gpt-oss's format */
     bool shows_control_tokens;
@@ -20,10 +23,11 @@ struct generator {
 
 /* `{0}` is one that has not begun. */
 struct answer {
-    struct buffer ids;    /* int32_t, without the end token */
-    struct buffer bytes;  /* of those tokens */
-    size_t n_shown_bytes; /* the rest is the start of a character */
-    struct buffer text;   /* valid UTF-8, as the model wrote it */
+    struct buffer ids;             /* int32_t, without the end token */
+    struct buffer bytes;           /* of those tokens */
+    size_t n_shown_bytes;          /* the rest is the start of a character */
+    struct buffer text;            /* valid UTF-8, as the model wrote it */
+    struct constraint *constraint; /* with a grammar */
     struct answer_form form;
     struct chat_message shown; /* its content is what has been printed */
     enum finish finish;        /* FINISH_CANCELLED if the user interrupted it */

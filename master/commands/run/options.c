@@ -14,6 +14,8 @@ static const struct flag rows[] = {
      FLAG_TEXT(struct run_options, system.path)},
     {"-n, --n-predict, --predict", "N", "the most tokens in an answer; -1 is no limit",
      FLAG_INT(struct run_options, n_predict, -2, INT32_MAX), .initial = "-1"},
+    {"-r, --reverse-prompt", "TEXT", "end an answer once it has this text; may be repeated",
+     FLAG_TEXTS(struct run_options, stops)},
     {"-no-cnv, --no-conversation", NULL, "continue the raw text, without a chat template",
      FLAG_SET(struct run_options, conversation, CHOICE_NO)},
     {"-cnv, --conversation, -i, --interactive", NULL,
@@ -41,6 +43,7 @@ static const struct flag rows[] = {
 
 const struct flag_group run_flag_groups[] = {
     {"Prompt and answer", rows, 0},
+    {NULL, grammar_flags, offsetof(struct run_options, grammar)},
     {NULL, encoding_flags, offsetof(struct run_options, encoding)},
     {"Model", model_flags, offsetof(struct run_options, model)},
     {"Sampling (a model's file may set other defaults)", sampling_flags,
@@ -62,7 +65,8 @@ static bool check_raw_text(const struct run_options *options, struct error *err)
 bool run_options_check(const void *values, struct error *err) {
     const struct run_options *options = values;
     if (!model_options_check(&options->model, &options->cluster, err) ||
-        !draft_options_check(&options->drafts, err))
+        !draft_options_check(&options->drafts, err) ||
+        !grammar_options_check(&options->grammar, err))
         return false;
     if (options->prompt.text && options->prompt.path)
         return fail(err, "-p and -f both give the prompt; use one of them");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "master/commands/shared/draft_flags.h"
+#include "master/commands/shared/grammar_flags.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/sampling_flags.h"
 
@@ -15,11 +16,13 @@ struct text_source {
 struct run_options {
     struct text_source prompt, system;
     const char *template_path, *logits_path, *encoding;
+    struct buffer stops; /* of const char * */
     int32_t n_predict;
     uint32_t conversation, escapes; /* enum choice */
     bool is_single_turn, shows_control_tokens, is_quiet;
     struct model_options model;
     struct sampling_options sampling;
+    struct grammar_options grammar;
     struct draft_options drafts;
     struct cluster_options cluster;
 };

@@ -19,6 +19,10 @@ struct run {
     struct conversation *conversation; /* NULL for raw text */
     struct sampler_settings sampling;
     struct sampler *sampler;
+    struct grammar_source grammar_source;
+    struct grammar grammar; /* its root is 0 if any text will do */
+    struct lexicon lexicon;
+    struct buffer stops; /* as the generator takes them */
     struct logits_file *logits;
     struct runtime runtime;
 };
@@ -32,7 +36,8 @@ static bool open_texts(struct run *run, struct error *err) {
     run->is_chat = is_terminal && (!is_given || chats_on);
     const struct text_source prompt =
         is_given ? options->prompt : (struct text_source){.path = "-"};
-    return text_reader_start(&run->system_reader, options, &options->system, err) &&
+    return grammar_source_read(&run->grammar_source, &options->grammar, options->encoding, err) &&
+           text_reader_start(&run->system_reader, options, &options->system, err) &&
            (!run->has_prompt || text_reader_start(&run->prompt_reader, options, &prompt, err));
 }
 
@@ -60,6 +65,23 @@ static bool open_model(struct run *run, struct error *err) {
     if (run->sampler && options->logits_path)
         run->logits = logits_file_new(options->logits_path, n_vocab, err);
     return run->sampler && (!options->logits_path || run->logits);
+}
+
+static bool read_stops(struct run *run, struct error *err) {
+    const struct run_options *options = run->options;
+    for (size_t i = 0; i < BUFFER_COUNT(&options->stops, const char *); i++) {
+        (options->escapes == CHOICE_NO ? buffer_append_text : input_unescape)(
+            &run->stops, BUFFER_ITEMS(&options->stops, const char *)[i]);
+        buffer_append(&run->stops, "", 1);
+    }
+    return !run->stops.failed || fail_no_memory(err);
+}
+
+/* No control token is allowed, so what is printed is what the grammar has matched. */
+static bool compile_grammar(struct run *run, struct error *err) {
+    return !run->grammar_source.origin ||
+           (lexicon_init(&run->lexicon, run->tokenizer, (const char *const[]){NULL}, err) &&
+            grammar_source_compile(&run->grammar_source, &run->lexicon, &run->grammar, err));
 }
 
 static bool has_template(const struct run *run) {
@@ -96,8 +118,9 @@ static bool start_conversation(struct run *run, struct error *err) {
     if (!run->template)
         return false;
     const bool has_system = text_source_is_given(&run->options->system);
-    run->conversation =
-        conversation_new(run->template, has_system ? buffer_text(&run->system_text) : NULL, err);
+    const bool skips_thinking = run->grammar_source.schema != NULL; /* JSON has no room for it */
+    run->conversation = conversation_new(
+        run->template, has_system ? buffer_text(&run->system_text) : NULL, skips_thinking, err);
     if (!run->conversation || !run->has_prompt)
         return run->conversation != NULL;
     return conversation_ask(run->conversation, buffer_text(&run->prompt_text), err) &&
@@ -118,7 +141,9 @@ static bool load_model(struct run *run, struct error *err) {
         runtime_print_plan(&run->runtime);
     if (!runtime_load(&run->runtime, err))
         return false;
-    if (!options->is_quiet && run->sampling.temperature > 0)
+    const bool uses_seed = run->sampling.temperature + run->sampling.dynatemp_range > 0 ||
+                           run->sampling.xtc_probability > 0;
+    if (!options->is_quiet && uses_seed)
         terminal_line(STYLE_DIM, "loaded in %.2f s; seed %u", run->runtime.load_seconds,
                       run->sampling.seed);
     else if (!options->is_quiet)
@@ -142,8 +167,12 @@ static bool generate(struct run *run, struct error *err) {
         .tokenizer = run->tokenizer,
         .sampler = run->sampler,
         .logits = run->logits,
+        .grammar = run->grammar.root ? &run->grammar : NULL,
+        .lexicon = &run->lexicon,
+        .stops = &run->stops,
         .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
-        .reads_channels = run->template && chat_template_uses_harmony(run->template),
+        .reads_channels =
+            !run->grammar.root && run->template && chat_template_uses_harmony(run->template),
         .shows_control_tokens = options->shows_control_tokens,
         .prints_statistics = !options->is_quiet,
     };
@@ -157,6 +186,10 @@ static void run_free(struct run *run) {
     runtime_stop(&run->runtime);
     logits_file_free(run->logits);
     sampler_free(run->sampler);
+    grammar_source_clear(&run->grammar_source);
+    grammar_clear(&run->grammar);
+    lexicon_clear(&run->lexicon);
+    buffer_free(&run->stops);
     conversation_free(run->conversation);
     chat_template_free(run->template);
     tokenizer_free(run->tokenizer);
@@ -171,7 +204,8 @@ static void run_free(struct run *run) {
 static bool run_model(const void *options, struct error *err) {
     struct run run = {.options = options};
     const bool ok =
-        open_texts(&run, err) && open_model(&run, err) && read_texts(&run, err) &&
+        open_texts(&run, err) && read_stops(&run, err) && open_model(&run, err) &&
+        compile_grammar(&run, err) && read_texts(&run, err) &&
         (is_raw_text(&run) ? encode_raw_text(&run, err) : start_conversation(&run, err)) &&
         load_model(&run, err) && generate(&run, err);
     run_free(&run);
