@@ -76,6 +76,8 @@ static enum exit_status parse_and_run(const struct command *command, char *const
     const enum flags_result result =
         flags_parse(&command->usage, arguments, options, &warnings, &err);
     print_warnings(&warnings);
+    if (command->keep_arguments)
+        command->keep_arguments(options, arguments);
     if (result == FLAGS_HELP)
         return print_help(command);
     if (result == FLAGS_VERSION)

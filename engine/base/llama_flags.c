@@ -53,8 +53,6 @@ static const struct llama_gap gaps[] = {
     {"--offline", .advice = "set HF_HUB_OFFLINE=1", .matters_from = LLAMA_MODEL},
     {"-mu --model-url -dr --docker-repo --*-default --fim-*",
      .advice = "name the model with -m FILE or -hf REPO", .matters_from = LLAMA_MODEL},
-    {"--models-* --no-models-autoload", .advice = "start one `shoal serve` for each model",
-     .matters_from = LLAMA_SERVER},
     {"-mm --mmproj -mmu --mmproj-url --image --audio -mv --model-vocoder -hfv -hfrv --hf-repo-v "
      "-hffv --hf-file-v",
      .advice = "models read and write only text; leave it out", .matters_from = LLAMA_ANSWERS},
@@ -78,7 +76,6 @@ static const struct llama_gap gaps[] = {
      .matters_from = LLAMA_SERVER},
     {"--no-prefill-assistant", .advice = "a last message from the assistant is always continued",
      .matters_from = LLAMA_SERVER},
-    {"--ssl-*", .advice = "put a reverse proxy in front for TLS", .matters_from = LLAMA_SERVER},
     {"--api-prefix --path", .advice = "a reverse proxy in front can add a prefix or other files",
      .matters_from = LLAMA_SERVER},
     {"--cors-methods --cors-headers --cors-credentials --no-cors-credentials",
@@ -87,7 +84,7 @@ static const struct llama_gap gaps[] = {
     {"--tools --tools-runtime -ag --agent --mcp-servers-* --ui-mcp-proxy --webui-mcp-proxy",
      .advice = "the server runs no tools; let the client run them", .matters_from = LLAMA_SERVER},
     {"--ui-config* --webui-config*", .advice = "the page keeps its settings in the browser"},
-    {"--slots --props --tags", .advice = "GET /props, /cluster and /metrics describe the server"},
+    {"--props --tags", .advice = "GET /props, /cluster and /metrics describe the server"},
     {"--log-file --log-colors --log-verbose --log-verbosity --log-prefix --log-timestamps "
      "--log-jsonl --no-log-* -v --verbose -lv --verbosity --verbose-prompt --perf --no-perf "
      "--show-timings --no-show-timings -ptc --print-token-count -co --color -oe --output-err",
@@ -95,7 +92,7 @@ static const struct llama_gap gaps[] = {
     {"-mli --multiline-input", .advice = "end a line with \\ to continue it, or paste the lines"},
     {"-if --interactive-first", .advice = "`shoal run` without a prompt starts a chat"},
     {"-bf --binary-file", .advice = "give the text with -f"},
-    {"--no-slots --no-ui-mcp-proxy --no-webui-mcp-proxy -no-ag --no-agent --no-skip-chat-parsing "
+    {"--no-ui-mcp-proxy --no-webui-mcp-proxy -no-ag --no-agent --no-skip-chat-parsing "
      "--prefill-assistant --reasoning-budget-message --reasoning-preserve --no-reasoning-preserve "
      "--display-prompt --no-display-prompt --simple-io --keep-split --license",
      .advice = "leave it out"},
@@ -121,7 +118,8 @@ static const struct llama_gap gaps[] = {
      .advice = "`shoal run` takes it"},
     {"--host --port --api-key --api-key-file --cors-origins -np --parallel -to --timeout -a "
      "--alias --chat-template-kwargs --reasoning-format -embd --embedding --embeddings --pooling "
-     "--rerank --reranking --metrics --ui --no-ui --webui --no-webui",
+     "--rerank --reranking --metrics --ui --no-ui --webui --no-webui --models-* "
+     "--no-models-autoload --ssl-* --slots --no-slots",
      .advice = "`shoal serve` takes it"},
     {"--embd-normalize --embd-output-format --embd-separator --cls-separator",
      .advice = "`shoal embed` takes it"},

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 bool observer_check(const struct observer *observer, struct error *err) {
-    return !(observer->interrupted && *observer->interrupted) || fail(err, "interrupted");
+    return !observer_flag_is_set(observer->interrupted) || fail(err, "interrupted");
 }
 
 bool observer_progress(const struct observer *observer, const char *task, uint64_t done_bytes,

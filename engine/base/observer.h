@@ -16,6 +16,11 @@ struct observer {
     const volatile sig_atomic_t *interrupted; /* once this is not zero, the job soon fails */
 };
 
+/* The flag is optional. A signal's handler may set it, or another thread. */
+static inline bool observer_flag_is_set(const volatile sig_atomic_t *interrupted) {
+    return interrupted && __atomic_load_n(interrupted, __ATOMIC_RELAXED);
+}
+
 /* These two fail if the job was interrupted. */
 MUST_CHECK bool observer_check(const struct observer *observer, struct error *err);
 MUST_CHECK bool observer_progress(const struct observer *observer, const char *task,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/numbers.h"
+#include "master/cluster/membership/memory.h"
 #include "master/cluster/membership/profile.h"
 #include "master/cluster/state.h"
 
@@ -33,20 +34,34 @@ static bool open_cluster(struct cluster *cluster, struct error *err) {
         !profile(cluster, err))
         return false;
     candidates_suppose(&cluster->candidates, &settings->supposed);
-    return recovery_first_plan(cluster, err);
+    return true;
 }
 
+static bool makes_room(struct cluster *cluster) {
+    const struct siblings *siblings = &cluster->settings.siblings;
+    if (!siblings->held_bytes)
+        return false;
+    memory_recount(&cluster->candidates, siblings);
+    return placement_is_crowded(cluster->model, &cluster->settings, &cluster->candidates) &&
+           siblings->unload_one(siblings->context);
+}
+
+/* A device's limit is fixed when it is opened, so it starts over once a sibling has gone. */
 struct cluster *cluster_new(const struct model *model, const struct cluster_settings *settings,
                             struct error *err) {
-    struct cluster *cluster = malloc(sizeof *cluster);
-    if (!cluster) {
-        error_set(err, "out of memory");
-        return NULL;
+    for (bool starts_over = true; starts_over;) {
+        struct cluster *cluster = malloc(sizeof *cluster);
+        if (!cluster) {
+            error_set(err, "out of memory");
+            return NULL;
+        }
+        *cluster = (struct cluster){.model = model, .settings = *settings};
+        const bool is_open = open_cluster(cluster, err);
+        starts_over = is_open && makes_room(cluster);
+        if (is_open && !starts_over && recovery_first_plan(cluster, err))
+            return cluster;
+        cluster_free(cluster);
     }
-    *cluster = (struct cluster){.model = model, .settings = *settings};
-    if (open_cluster(cluster, err))
-        return cluster;
-    cluster_free(cluster);
     return NULL;
 }
 

@@ -140,9 +140,10 @@ void explain_plan(const struct plan *plan, const struct candidate *candidates,
     const struct observer user = cluster_user(settings);
     const uint32_t n_kept = plan->nodes[0].n_units, trained = model->trained_context;
     if (settings->n_context < 0 && n_context < trained)
-        observer_notice(&user, "the context is %u tokens, as the trained %u do not fit in %s",
+        observer_notice(&user, "the context is %u tokens, as the trained %u do not fit in %s%s",
                         n_context, trained,
-                        plan->was_chosen ? "the fastest plan's memory" : "memory");
+                        plan->was_chosen ? "the fastest plan's memory" : "memory",
+                        settings->leaves_room ? " with room for other models" : "");
     if (n_context > model->longest_sequence)
         observer_notice(&user, "the model was trained on %u tokens of context, %s",
                         model->longest_sequence,

@@ -10,6 +10,7 @@
 enum {
     USEFUL_CONTEXT = 4096, /* a default context shrinks below this only as a last resort */
     ROOMY_CONTEXT = 16384, /* and below this only when no snapshot is left to do without */
+    AMPLE_CONTEXT = 32768, /* no sibling is unloaded for more than this */
     LEAST_SLOTS_EACH = 2,  /* a sequence's step reads one slot and writes another */
     MASTER_RESERVE_BYTES = 128 << 20, /* for its tokenizer, buffers and threads */
 };
@@ -161,6 +162,17 @@ static uint32_t context_to_choose_for(const struct planner *p, uint32_t n_contex
     return p->settings->n_context < 0 ? (uint32_t)min_size(n_context, USEFUL_CONTEXT) : n_context;
 }
 
+static uint32_t largest_context(struct planner *p, uint32_t floor, uint32_t limit) {
+    if (!p->settings->leaves_room || keeps_context(p))
+        return plan_largest_context(&p->plan, floor, limit);
+    const uint32_t padded = limit + limit / 3;
+    const uint32_t fitting = plan_largest_context(&p->plan, floor, padded);
+    if (fitting == padded)
+        return limit;
+    return (uint32_t)max_size((size_t)fitting * 3 / 4 / PAGE_TOKENS * PAGE_TOKENS,
+                              min_size(fitting, floor));
+}
+
 /* A context that was not asked for is what fits. A later plan shrinks it only as a last resort,
  * and then leaves room to answer. */
 static uint32_t fit_context(struct planner *p, uint32_t n_context) {
@@ -168,7 +180,7 @@ static uint32_t fit_context(struct planner *p, uint32_t n_context) {
         return n_context;
     const uint32_t n_tokens = p->again ? p->again->n_tokens : 0;
     const uint32_t floor = (uint32_t)min_size(n_context, USEFUL_CONTEXT + n_tokens);
-    const uint32_t fitting = plan_largest_context(&p->plan, floor, n_context);
+    const uint32_t fitting = largest_context(p, floor, n_context);
     return fitting >= (keeps_context(p) ? floor : n_tokens + 1) ? fitting : floor;
 }
 
@@ -422,6 +434,51 @@ static bool has_room_for_drafts(struct planner p, size_t n_candidates) {
     placement_clear(&with);
     placement_clear(&without);
     return has_room;
+}
+
+struct prospect {
+    uint32_t n_left_over, n_context; /* UINT32_MAX and 0 if it does not fit */
+};
+
+static struct prospect find_prospect(const struct model *model, struct cluster_settings settings,
+                                     struct candidate *candidates, size_t count) {
+    struct placement placement = {0};
+    settings.n_draft_outputs = 0;
+    settings.nextn_use = NEXTN_UNUSED;
+    const uint32_t n_left_over = count_left_over(
+        (struct planner){.model = model,
+                         .settings = &settings,
+                         .placement = &placement,
+                         .candidates = candidates,
+                         .least_sequences = settings.sequences_each ? settings.sequences_each
+                                                                    : settings.n_sequences},
+        count);
+    placement_clear(&placement);
+    return (struct prospect){.n_left_over = n_left_over,
+                             .n_context = n_left_over < UINT32_MAX ? placement.n_context : 0};
+}
+
+bool placement_is_crowded(const struct model *model, const struct cluster_settings *settings,
+                          const struct candidates *candidates) {
+    struct candidate *emptied = malloc(candidates->count * sizeof *emptied);
+    uint64_t n_held = 0;
+    for (size_t i = 0; emptied && i < candidates->count; i++) {
+        emptied[i] = candidates->items[i];
+        const uint64_t bytes =
+            settings->siblings.held_bytes(settings->siblings.context, emptied[i].info.name);
+        emptied[i].info.hardware.free_bytes += bytes;
+        n_held += bytes;
+    }
+    struct prospect now = {0}, alone = {0};
+    if (n_held > 0) {
+        now = find_prospect(model, *settings, candidates->items, candidates->count);
+        alone = find_prospect(model, *settings, emptied, candidates->count);
+    }
+    free(emptied);
+    const size_t n_wanted =
+        min_size(alone.n_context, settings->makes_do ? USEFUL_CONTEXT : AMPLE_CONTEXT);
+    return 4 * (size_t)now.n_context < 3 * n_wanted ||
+           (!settings->makes_do && now.n_left_over > alone.n_left_over);
 }
 
 bool placement_init(struct placement *placement, const struct model *model,

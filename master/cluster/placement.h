@@ -34,6 +34,11 @@ MUST_CHECK bool placement_init(struct placement *placement, const struct model *
                                struct error *err);
 void placement_clear(struct placement *placement);
 
+/* Whether a first plan would be clearly better if the siblings were gone: if it would fit at all,
+ * leave fewer layers to the master, or have a much longer context. */
+bool placement_is_crowded(const struct model *model, const struct cluster_settings *settings,
+                          const struct candidates *candidates);
+
 static inline struct node *placement_nodes(const struct placement *placement, size_t *count) {
     *count = BUFFER_COUNT(&placement->nodes, struct node);
     return BUFFER_ITEMS(&placement->nodes, struct node);

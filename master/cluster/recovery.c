@@ -140,7 +140,7 @@ static void call_absent(struct repair *repair) {
 static bool try_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct cluster *cluster = repair->cluster;
     if (repair->again)
-        memory_recount(&cluster->candidates);
+        memory_recount(&cluster->candidates, &cluster->settings.siblings);
     if (placement_init(placement, cluster->model, &cluster->settings, &cluster->candidates,
                        repair->again, err))
         return true;

@@ -15,6 +15,8 @@ struct command {
     const char *summary; /* its line in `shoal --help` */
     struct flags_usage usage;
     size_t options_size; /* of the structure that its flags fill, which starts as zeros */
+    /* Optional: gets the words of its command line, which outlive the run. */
+    void (*keep_arguments)(void *options, char *const *arguments);
     /* Optional: refuses flags that do not go together, as wrong usage. */
     bool (*check)(const void *options, struct error *err);
     /* Results go to stdout, which the caller flushes and checks. The caller also prints `err`,

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <sodium.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -105,6 +106,42 @@ bool cache_remember(const struct cache_path *cache, const char *quant,
                     atomic_file_commit(&ref, err);
     atomic_file_close(&ref);
     return ok;
+}
+
+static bool has_named_ref(const struct cache_path *cache, const char *model) {
+    DIR *refs = opendir(cache_path("%s/refs", cache->text).text);
+    bool is_found = false;
+    for (const struct dirent *ref; refs && !is_found && (ref = readdir(refs));) {
+        struct cache_path named;
+        is_found = strcmp(ref->d_name, "default") != 0 && read_ref(cache, ref->d_name, &named) &&
+                   strcmp(named.text, model) == 0;
+    }
+    if (refs)
+        closedir(refs);
+    return is_found;
+}
+
+void cache_visit_models(cache_visitor *visit, void *context) {
+    struct cache_path root;
+    struct buffer pattern = {0};
+    glob_t refs = {0};
+    if (!cache_locate(&root, "", &(struct error){""}))
+        return;
+    for (const char *at = root.text; *at; at++)
+        buffer_printf(&pattern, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+    buffer_append_text(&pattern, "*/*/refs/*");
+    glob(buffer_text(&pattern), 0, NULL, &refs);
+    for (size_t i = 0; i < refs.gl_pathc; i++) {
+        const char *ref = refs.gl_pathv[i], *quant = strrchr(ref, '/') + 1;
+        const struct cache_path cache =
+            cache_path("%.*s", (int)(quant - strlen("/refs/") - ref), ref);
+        const bool is_default = strcmp(quant, "default") == 0;
+        struct cache_path model;
+        if (read_ref(&cache, quant, &model) && !(is_default && has_named_ref(&cache, model.text)))
+            visit(context, cache.text + strlen(root.text), is_default ? "" : quant, model.text);
+    }
+    globfree(&refs);
+    buffer_free(&pattern);
 }
 
 /* The holder's own deadlines bound this wait, and the system frees the lock of one that dies. */

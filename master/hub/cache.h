@@ -32,6 +32,12 @@ bool cache_recall(const struct cache_path *cache, const char *quant, struct cach
 MUST_CHECK bool cache_remember(const struct cache_path *cache, const char *quant,
                                const struct cache_path *model, struct error *err);
 
+/* Goes through the models that have been remembered, and opens none. Names are in lower case.
+ * `quant` is empty only for a default that was never asked for by its type. */
+typedef void cache_visitor(void *context, const char *repository, const char *quant,
+                           const char *path);
+void cache_visit_models(cache_visitor *visit, void *context);
+
 /* Makes a version's folder and waits until no other pull is working in it. Returns a descriptor,
  * whose closing ends the lock, or -1. */
 int cache_lock(const char *folder, const struct observer *observer, struct error *err);

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "master/server/served.h"
+#include "master/server/work_done.h"
 
 enum http_status {
     HTTP_OK = 200,
@@ -13,9 +14,11 @@ enum http_status {
     HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,
     HTTP_WRONG_METHOD = 405,
+    HTTP_CONFLICT = 409,
     HTTP_TOO_LARGE = 413,
     HTTP_TOO_MANY = 429,
     HTTP_HEADERS_TOO_LARGE = 431,
+    HTTP_CLIENT_LEFT = 499, /* only for the log and the metrics */
     HTTP_SERVER_ERROR = 500,
     HTTP_NOT_SUPPORTED = 501,
     HTTP_UNAVAILABLE = 503,
@@ -40,12 +43,26 @@ struct refusal {
 typedef json_t *refusal_shaper(const struct refusal *refusal);
 refusal_shaper shape_openai_refusal;
 
+/* What follows the ? in its address. Each is NULL if it is not given. */
+struct query {
+    const char *model, *autoload, *fail_on_no_slot;
+};
+
 struct call {
-    const struct served *served; /* not to be read while the model loads */
+    struct catalogue *catalogue;
+    struct reply_counts *reply_counts;
+
+    /* Its model, if its route has one. */
+    const struct served *served;
     struct service *service;
+    struct catalogue_entry *entry;
+    const char *model_name;
+
     const char *path;
-    refusal_shaper *shape_refusal;    /* optional: the route's own */
-    json_t *body;                     /* of a POST: an object, which the handler may change */
+    struct query query;
+    struct work_done *work;        /* optional: what its jobs have done, once they are withdrawn */
+    refusal_shaper *shape_refusal; /* optional: the route's own */
+    json_t *body;                  /* of a POST: an object, which the handler may change */
     pthread_mutex_t *large_body_lock; /* optional: held for as long as there is a body */
     int socket;
     size_t key_number; /* which API key it gave, from 1 up; 0 on a server without keys */

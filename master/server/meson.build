@@ -22,6 +22,7 @@ master_sources += custom_target(
         'page/icon.svg',
         'page/index.html',
         'page/markdown.js',
+        'page/models.js',
         'page/settings.js',
         'page/style.css',
     ),

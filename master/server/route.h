@@ -9,11 +9,14 @@
 enum route_trait {
     ROUTE_POST = 1 << 0,   /* it takes a JSON body; any other is for GET and HEAD */
     ROUTE_PUBLIC = 1 << 1, /* it needs no key */
-    ROUTE_EARLY = 1 << 2,  /* it answers while the model loads */
+    ROUTE_EARLY = 1 << 2,  /* it answers while the server starts; it has no model */
     ROUTE_PAGE = 1 << 3,   /* it is a file of the web page */
     ROUTE_NO_MODEL =
         1 << 4, /* none is chosen, so it must not use the call's `served` or `service` */
     ROUTE_NO_WEIGHTS = 1 << 5, /* its model need not be loaded, so it must not use the `service` */
+    ROUTE_POLLED = 1 << 6,     /* clients ask it all the time, so only a verbose log has it */
+    ROUTE_LOADS = 1 << 7,      /* it loads its model even where others may not */
+    ROUTE_SLOTS = 1 << 8,      /* --no-slots takes it away */
 };
 
 /* A table of them ends with `{0}`. */

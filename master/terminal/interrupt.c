@@ -19,10 +19,15 @@ void interrupt_wake(void) {
     errno = saved;
 }
 
+/* Other threads watch the flag. */
+static void set_pending(int number) {
+    __atomic_store_n(&pending_signal, number, __ATOMIC_RELAXED);
+}
+
 static void on_signal(int number) {
     if (pending_signal && number == SIGINT)
         _exit(128 + SIGINT);
-    pending_signal = number;
+    set_pending(number);
     interrupt_wake();
 }
 
@@ -46,14 +51,11 @@ bool interrupt_is_pending(void) {
 
 void interrupt_clear(void) {
     if (pending_signal == SIGINT)
-        pending_signal = 0;
+        set_pending(0);
 }
 
-bool interrupt_take(void) {
-    if (!pending_signal)
-        return false;
-    pending_signal = 0;
-    return true;
+int interrupt_take(void) {
+    return __atomic_exchange_n(&pending_signal, 0, __ATOMIC_RELAXED);
 }
 
 void interrupt_raise(void) {

@@ -14,8 +14,8 @@ bool interrupt_is_pending(void);
 /* Takes a pending Ctrl-C as dealt with. The others stay pending. */
 void interrupt_clear(void);
 
-/* Whether any was pending. It no longer is. */
-bool interrupt_take(void);
+/* The signal that was pending, or 0. It no longer is. */
+int interrupt_take(void);
 void interrupt_raise(void); /* as if SIGTERM had come */
 
 /* Sleeps until `descriptor` can be read. False if a signal is pending first, or if another

@@ -1,10 +1,14 @@
 #include "master/terminal/terminal.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "engine/base/buffer.h"
@@ -24,22 +28,68 @@ bool terminal_is_capable(int descriptor) {
     return isatty(descriptor) && !(kind && strcmp(kind, "dumb") == 0);
 }
 
-void terminal_line(enum terminal_style style, const char *format, ...) {
+static int copy_descriptor = -1;
+
+bool terminal_copy_to(const char *path, struct error *err) {
+    copy_descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return copy_descriptor >= 0 || fail(err, "cannot write to %s: %s", path, strerror(errno));
+}
+
+static void append_time(struct buffer *out) {
+    char text[32] = "";
+    struct tm parts;
+    if (localtime_r(&(time_t){time(NULL)}, &parts))
+        strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%S%z ", &parts);
+    buffer_append_text(out, text);
+}
+
+/* In one write, so that other programs' lines stay apart. Under stderr's lock. */
+static void copy_line(const struct buffer *line) {
+    static bool has_warned;
+    if (copy_descriptor < 0 || write(copy_descriptor, line->data, line->size) >= 0 || has_warned)
+        return;
+    fprintf(stderr, "warning: cannot write to the log's file: %s\n", strerror(errno));
+    has_warned = true;
+}
+
+static void print_line(enum terminal_style style, const char *text, bool shows_time) {
     const bool is_capable = terminal_is_capable(STDERR_FILENO);
     const char *no_colour = getenv("NO_COLOR");
     const bool has_colour = is_capable && style != STYLE_PLAIN && !(no_colour && *no_colour);
+    struct buffer timed = {0};
+    if (shows_time || copy_descriptor >= 0)
+        append_time(&timed);
     flockfile(stderr);
     /* A bar leaves the cursor at its start, so this erases a bar and nothing else. */
     if (is_capable)
         fputs("\033[K", stderr);
     if (has_colour)
         fprintf(stderr, "\033[%sm", colours[style]);
+    fprintf(stderr, "%s%s%s\n", shows_time ? buffer_text(&timed) : "", text,
+            has_colour ? "\033[0m" : "");
+    buffer_printf(&timed, "%s\n", text);
+    copy_line(&timed);
+    funlockfile(stderr);
+    buffer_free(&timed);
+}
+
+void terminal_line(enum terminal_style style, const char *format, ...) {
+    char start[sizeof(struct error) + 64]; /* so that an error can be told without memory */
     va_list arguments;
     va_start(arguments, format);
-    vfprintf(stderr, format, arguments);
+    const int size = vsnprintf(start, sizeof start, format, arguments);
     va_end(arguments);
-    fputs(has_colour ? "\033[0m\n" : "\n", stderr);
-    funlockfile(stderr);
+    char *whole = size >= (int)sizeof start ? malloc((size_t)size + 1) : NULL;
+    va_start(arguments, format);
+    if (whole)
+        vsnprintf(whole, (size_t)size + 1, format, arguments);
+    va_end(arguments);
+    print_line(style, whole ? whole : start, false);
+    free(whole);
+}
+
+void terminal_event(const char *line) {
+    print_line(STYLE_PLAIN, line, true);
 }
 
 static size_t terminal_width(void) {

@@ -12,6 +12,13 @@ void terminal_line(enum terminal_style style, const char *format, ...) PRINTF_LI
 #define terminal_notice(...) terminal_line(STYLE_PLAIN, __VA_ARGS__)
 #define terminal_warning(...) terminal_line(STYLE_WARNING, "warning: " __VA_ARGS__)
 
+/* A line that starts with the time. */
+void terminal_event(const char *line);
+
+/* From now on every line is also appended to this file, after its time. A new file is its owner's
+ * alone. Call it before there are threads. */
+MUST_CHECK bool terminal_copy_to(const char *path, struct error *err);
+
 /* Whether a file descriptor is a terminal that takes escape sequences. */
 bool terminal_is_capable(int descriptor);
 

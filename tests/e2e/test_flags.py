@@ -60,7 +60,7 @@ def test_the_workers_flags_repeat_in_the_same_way():
         ("serve", "-ot", "-ngl and -ts"),
         ("serve", "--gpu-layers-draft", "a draft model runs on this machine's CPU"),
         ("serve", "--spec_ngram_mod_n_max=3", "tunes itself"),
-        ("serve", "--ssl-key-file", "reverse proxy"),
+        ("serve", "--api-prefix", "reverse proxy"),
         ("serve", "--chat-template", "--chat-template-file"),
         ("serve", "-sp", "`shoal run` takes it"),
         ("run", "--rope-freq-base", "metadata"),
@@ -146,7 +146,7 @@ def test_a_switch_can_be_off_in_its_variable_or_by_its_flag():
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        ("SSL_KEY_FILE", "key.pem", "reverse proxy"),
+        ("API_PREFIX", "/llm", "reverse proxy"),
         ("LORA", "adapter.gguf", "merge the adapter"),
         ("CHAT_TEMPLATE", "chatml", "--chat-template-file"),
         ("ROPE_SCALING_TYPE", "yarn", "metadata"),

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import cued
 import pytest
+from models import tiny_model
 from playwright.sync_api import expect, sync_playwright
+from routing import Router, fill
 from scripted import cued_model
 from serving import Server, serving
 from workers import DEADLINE_S, freeze
@@ -79,6 +81,37 @@ def test_an_answer_shows_its_drafts(browser):
     ):
         ask(page, "Well!")
         expect(page.locator(".speed")).to_contain_text("1 of 15 drafts right, 1.50 tokens a pass")
+
+
+def test_a_picker_chooses_among_models_and_a_chat_remembers_its_own(browser, tmp_path):
+    other = cued_model({"!": ["Other."]}, cued.HERMES)
+    embedder = tiny_model(layers=1, metadata={"llama.pooling_type": 1})
+    fill(tmp_path, {"a.gguf": model(), "b <i>.gguf": other, "embedder.gguf": embedder})
+    with Router("--models-dir", tmp_path) as router, opened(browser, router) as page:
+        old = {
+            "version": 1,
+            "id": "old",
+            "changed": 1,
+            "messages": [{"role": "user", "content": "Old"}],
+        }
+        page.evaluate("chat => localStorage.setItem('shoal.chat.old', JSON.stringify(chat))", old)
+        page.reload()
+        picker = page.get_by_label("Model")
+        expect(picker.locator("option")).to_have_text(["a", "b <i>"])
+        expect(page.locator("#state")).to_have_text("unloaded")
+        picker.select_option("b <i>")
+        assert ask(page, "First!")["model"] == "b <i>"
+        expect(page.locator(".markdown")).to_have_text("Other.")
+        expect(picker.locator("option")).to_have_text(["a", "b <i> (loaded)"])
+        photograph(page, "picker")
+
+        page.get_by_role("button", name="Old", exact=True).click()
+        expect(page.get_by_label("Your message")).to_have_text("Old")
+        picker.select_option("a")
+        ask(page, "Again!")
+        expect(page.locator(".markdown")).to_have_text("Short answer.")
+        page.get_by_role("button", name="First!", exact=True).click()
+        expect(picker).to_have_value("b <i>")
 
 
 def test_markdown_is_rendered_and_no_text_becomes_html(browser, server):

@@ -96,8 +96,7 @@ static void announce_wait(struct listed_node *node) {
 /* Returns at the first failure, but once the wait is over it names all who are missing. */
 static bool await_nodes(struct connect_state *shared, struct listed_node *nodes, size_t n_nodes,
                         struct error *err) {
-    const volatile sig_atomic_t *interrupted = shared->settings->interrupted;
-    while (!interrupted || !*interrupted) {
+    while (!observer_flag_is_set(shared->settings->interrupted)) {
         doorbell_reset(shared->doorbell);
         size_t n_trying = 0;
         struct buffer failures = {0};

@@ -1,9 +1,8 @@
 /* The devices of `rpc-server` workers. */
 #pragma once
 
-#include <signal.h>
-
 #include "engine/base/buffer.h"
+#include "engine/base/observer.h"
 #include "engine/exec/device.h"
 
 /* The word that stands for the master in a list of nodes. */

@@ -108,7 +108,7 @@ static bool read_replies(struct remote *remote, bool stops_at_result, struct err
 
 /* An interrupt leaves the device usable. */
 static bool await_replies(struct remote *remote, struct error *err) {
-    if (remote->interrupted && *remote->interrupted)
+    if (observer_flag_is_set(remote->interrupted))
         return fail(err, "interrupted");
     link_wait(remote->channel.link, -1, silence_check_s);
     return read_replies(remote, false, err);

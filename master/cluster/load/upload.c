@@ -98,7 +98,7 @@ static void abandon(struct upload *upload, const struct error *cause) {
 }
 
 static bool is_interrupted(const struct upload *upload) {
-    return upload->settings->remote.interrupted && *upload->settings->remote.interrupted;
+    return observer_flag_is_set(upload->settings->remote.interrupted);
 }
 
 static bool check_files(const struct upload *upload, struct error *err) {

@@ -14,10 +14,18 @@ void memory_release_unused(struct candidates *candidates) {
     }
 }
 
-void memory_recount(struct candidates *candidates) {
+/* The system counts a sibling's KV cache as free until it is written. */
+static uint64_t available_to_master(const struct device *master, const struct siblings *siblings) {
+    const uint64_t available = platform_available_bytes();
+    const uint64_t held =
+        siblings->held_bytes ? siblings->held_bytes(siblings->context, master->info.name) : 0;
+    const uint64_t untouched = held ? held - min_size(platform_rss_bytes(), held) : 0;
+    return min_size(master->info.hardware.free_bytes, available - min_size(untouched, available));
+}
+
+void memory_recount(struct candidates *candidates, const struct siblings *siblings) {
     const bool master_holds_weights = candidates->items->holding.weights.size > 0;
-    const uint64_t master_bytes =
-        min_size(candidates->master->info.hardware.free_bytes, platform_available_bytes());
+    const uint64_t master_bytes = available_to_master(candidates->master, siblings);
     for (struct candidate *each = candidates->items; each < candidates->items + candidates->count;
          each++) {
         if (candidate_is_worker(each)) {

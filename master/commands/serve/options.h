@@ -9,15 +9,20 @@
 struct serve_options {
     const char *host, *origins, *allowed_hosts;
     struct buffer api_keys, api_key_paths; /* of const char * */
-    uint32_t hides_page;
+    const char *key_path, *certificate_path, *log_path;
+    uint32_t hides_page, hides_slots;
     uint32_t port, max_queued, idle_timeout_s;
     uint64_t max_body_bytes;
     double stop_timeout_s;
 
+    const char *models_folder, *presets_path;
+    uint32_t max_loaded, loads_only_when_asked;
+    char *const *arguments; /* for presets, which give way to them */
+
     const char *alias, *template_path, *template_variables, *encoding;
     int32_t n_predict;
     uint32_t reasoning_format; /* 0: none */
-    bool is_quiet;
+    bool is_quiet, is_verbose;
 
     struct serving_options serving;
     struct model_options model;
@@ -26,5 +31,12 @@ struct serve_options {
     struct cluster_options cluster;
 };
 
+/* The first few are for the server as a whole, and the others for each of its models. */
 extern const struct flag_group serve_flag_groups[];
+enum { N_SERVER_FLAG_GROUPS = 2 };
+
+static inline bool serve_options_name_a_model(const struct serve_options *options) {
+    return options->model.path || options->model.repository;
+}
+
 MUST_CHECK bool serve_options_check(const void *options, struct error *err);

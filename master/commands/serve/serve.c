@@ -1,14 +1,16 @@
-/* shoal serve: the port opens first, so that clients are told while the model loads. */
+/* shoal serve: the port opens first, so that clients are told while the model loads. Models and
+ * connections have threads of their own, and the main one only passes signals on. */
 #include <sodium.h>
+#include <unistd.h>
 
-#include "kernels/numbers.h"
+#include "engine/base/units.h"
 #include "master/commands/command.h"
-#include "master/commands/serve/options.h"
-#include "master/commands/shared/model_file.h"
+#include "master/commands/serve/instance.h"
+#include "master/commands/serve/model_list.h"
 #include "master/commands/shared/runtime.h"
 #include "master/server/http/http.h"
 #include "master/server/http/port.h"
-#include "master/server/service/service.h"
+#include "master/server/models/residency.h"
 #include "master/terminal/input.h"
 #include "master/terminal/interrupt.h"
 
@@ -17,16 +19,11 @@ enum { SPARE_CONNECTIONS = 256 }; /* idle ones, and those that need no model */
 struct server {
     const struct serve_options *options;
     struct access access;
-    struct service *service;
+    struct tls tls;
+    struct model_list models;
+    struct catalogue *catalogue;
     struct port port;
     struct http *http;
-
-    struct model_file file;
-    struct tokenizer *tokenizer;
-    struct chat_template *template;
-    json_t *template_variables;
-    struct served served;
-    struct runtime runtime;
 };
 
 static bool read_key_file(struct server *server, const char *path, struct error *err) {
@@ -57,129 +54,151 @@ static bool read_keys(struct server *server, struct error *err) {
                 lists->size ? "SHOAL_API_KEY and LLAMA_API_KEY" : "LLAMA_ARG_API_KEY_FILE");
 }
 
+static bool read_tls_file(const char *flag, const char *path, struct buffer *text,
+                          struct error *err) {
+    return ((*path ||
+             fail(err, "it is empty; to go without TLS, leave it out and unset its variable")) &&
+            input_read_bytes(path, text, err)) ||
+           fail_within(err, "%s", flag);
+}
+
+static bool read_tls(struct server *server, struct error *err) {
+    struct tls *tls = &server->tls;
+    tls->key_path = server->options->key_path;
+    tls->certificate_path = server->options->certificate_path;
+    return !tls->key_path ||
+           (read_tls_file("--ssl-key-file", tls->key_path, &tls->key, err) &&
+            read_tls_file("--ssl-cert-file", tls->certificate_path, &tls->certificate, err) &&
+            tls_check(tls, err));
+}
+
+static bool make_catalogue(struct server *server, struct error *err) {
+    const struct serve_options *options = server->options;
+    const struct catalogue_settings settings = {
+        .host = {.list = model_list_offer,
+                 .context = &server->models,
+                 .open = instance_open,
+                 .load = instance_load,
+                 .unload = instance_unload,
+                 .close = instance_close},
+        .is_pinned = serve_options_name_a_model(options),
+        .max_loaded = options->max_loaded,
+        .max_queued = options->max_queued,
+        .autoloads = !options->loads_only_when_asked,
+        .user = {.notice = runtime_notice},
+        .log = {.notice = options->is_quiet ? NULL : runtime_notice}};
+    server->catalogue = catalogue_new(&settings, err);
+    return server->catalogue;
+}
+
 static bool open_port(struct server *server, struct error *err) {
     const struct serve_options *options = server->options;
-    const struct service_settings settings = {.n_parallel =
-                                                  serving_most_parallel(&options->serving),
-                                              .max_queued = options->max_queued,
-                                              .stop_timeout_s = options->stop_timeout_s,
-                                              .user = {.notice = runtime_notice},
-                                              .take_interrupt = interrupt_take,
-                                              .interrupt = interrupt_raise};
-    server->service = service_new(&settings, err);
-    if (!server->service || !port_open(&server->port, options->host, (uint16_t)options->port, err))
+    if (!port_open(&server->port, options->host, (uint16_t)options->port, err))
         return false;
     server->access.origins = options->origins;
     server->access.hosts = options->allowed_hosts;
     server->access.own_host = options->host;
     server->access.is_on_network = !server->port.is_loopback;
     const struct http_settings http = {
-        .served = &server->served,
-        .service = server->service,
+        .catalogue = server->catalogue,
         .access = &server->access,
+        .tls = options->key_path ? &server->tls : NULL,
         .max_body_bytes = options->max_body_bytes,
-        .max_connections =
-            port_connection_limit(settings.n_parallel + options->max_queued + SPARE_CONNECTIONS),
+        .max_connections = port_connection_limit(model_list_most_parallel(&server->models) +
+                                                 options->max_queued + SPARE_CONNECTIONS),
         .idle_timeout_s = options->idle_timeout_s,
-        .hides_page = options->hides_page};
+        .hidden_routes =
+            (options->hides_page ? ROUTE_PAGE : 0) | (options->hides_slots ? ROUTE_SLOTS : 0),
+        .log = options->is_quiet ? NULL : terminal_event,
+        .logs_polls = options->is_verbose};
     server->http = http_start(server->port.socket, &http, err);
     if (!server->http)
         return false;
-    terminal_notice("listening on http://%s", endpoint_name(&server->port.endpoint).text);
+    terminal_notice("listening on %s://%s", http.tls ? "https" : "http",
+                    endpoint_name(&server->port.endpoint).text);
     if (!server->port.is_loopback && !access_needs_key(&server->access))
         terminal_warning("anyone who can reach this port can use the model; --api-key sets a key");
     return true;
 }
 
-static bool open_model(struct server *server, struct error *err) {
+static bool find_models(struct server *server, struct error *err) {
     const struct serve_options *options = server->options;
-    if (!model_file_open(&server->file, options->model.path, options->model.repository, err))
+    if (!model_list_pull(&server->models, err))
         return false;
-    const struct gguf *gguf = server->file.gguf;
-    struct sampler_settings sampling;
-    server->tokenizer = tokenizer_new(gguf, err);
-    if (!server->tokenizer ||
-        !sampling_options_settings(&options->sampling, gguf, server->tokenizer, &sampling, err))
-        return false;
-    /* Without a seed, each answer draws its own. */
-    sampling.seed = (uint32_t)(int64_t)flag_value_or(options->sampling.seed, SAMPLER_RANDOM_SEED);
-    server->template = model_file_template(&server->file, server->tokenizer, options->template_path,
-                                           options->encoding, err);
-    if (options->template_variables)
-        server->template_variables = json_loads(options->template_variables, 0, NULL);
-    server->served = (struct served){
-        .model = server->file.model,
-        .tokenizer = server->tokenizer,
-        .template = server->template,
-        .alias = options->alias,
-        .template_variables = server->template_variables,
-        .sampling = sampling,
-        .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
-        .splits_thinking = options->reasoning_format != 0};
-    return server->template && served_complete(&server->served, err);
+    const size_t count = catalogue_refresh(server->catalogue);
+    if (count == 0)
+        return fail(err, "there is no model that can run in %s",
+                    options->models_folder  ? options->models_folder
+                    : options->presets_path ? options->presets_path
+                                            : "the cache; " NO_MODEL_MESSAGE);
+    model_list_warn_of_unused(&server->models);
+    if (!serve_options_name_a_model(options) && !options->is_quiet)
+        terminal_notice("serving %zu model%s, which /v1/models lists", count, plural(count));
+    return true;
 }
 
-static bool load_model(struct server *server, struct error *err) {
-    const struct serve_options *options = server->options;
-    struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
-    settings.speed_use = SPEEDS_TO_PACE;
-    settings.on_change.call = service_note_change;
-    settings.on_change.context = server->service;
-    if (!serving_options_apply(&options->serving, server->file.model, &server->served.pooling,
-                               &settings, err) ||
-        (server->served.pooling == POOLING_RANK &&
-         !pooling_flag_open_ranker(&server->served.ranker, server->file.model, server->tokenizer,
-                                   err)) ||
-        !drafts_plan(&server->runtime.drafts, &options->drafts, server->file.model, &settings,
-                     err) ||
-        !runtime_plan(&server->runtime, server->file.model, &settings, err))
-        return false;
-    server->served.n_parallel = serving_planned_parallel(server->runtime.cluster);
-    service_limit_parallel(server->service, server->served.n_parallel);
-    if (!options->is_quiet)
-        runtime_print_plan(&server->runtime);
-    if (!runtime_load(&server->runtime, err))
-        return false;
-    if (!options->is_quiet)
-        terminal_line(STYLE_DIM, "loaded in %.2f s", server->runtime.load_seconds);
-    return true;
+/* As in other commands, a second Ctrl-C ends the process if the first has had no effect yet, and an
+ * interrupt that breaks off the load stays pending, for the exit status. */
+static bool run_models(struct catalogue *catalogue, struct error *err) {
+    bool was_interrupted = false;
+    while (!interrupt_await_input(residency_end_descriptor(catalogue))) {
+        const int number = interrupt_take();
+        was_interrupted |= number != 0;
+        if (number && !residency_interrupt(catalogue) && number == SIGINT)
+            _exit(STATUS_INTERRUPTED);
+    }
+    const bool ok = residency_check_end(catalogue, err);
+    if (!ok && was_interrupted)
+        interrupt_raise();
+    return ok;
+}
+
+static bool start_and_run(struct catalogue *catalogue, struct error *err) {
+    if (residency_start(catalogue, err))
+        return run_models(catalogue, err);
+    residency_interrupt(catalogue);
+    return false;
 }
 
 static void server_free(struct server *server) {
     http_stop(server->http);
-    runtime_stop(&server->runtime);
-    service_free(server->service);
-    classifier_free(server->served.ranker.classifier);
-    served_clear(&server->served);
-    json_decref(server->template_variables);
-    chat_template_free(server->template);
-    tokenizer_free(server->tokenizer);
-    model_file_close(&server->file);
+    catalogue_free(server->catalogue);
+    model_list_clear(&server->models);
+    tls_clear(&server->tls);
     access_clear(&server->access);
 }
 
-static bool serve(const void *options, struct error *err) {
+static bool serve(const void *values, struct error *err) {
+    const struct serve_options *options = values;
     struct server server = {.options = options};
     interrupt_catch();
     json_object_seed(0); /* before there are threads */
-    const bool ok = (sodium_init() >= 0 || fail(err, "libsodium cannot start")) &&
-                    read_keys(&server, err) && open_port(&server, err) &&
-                    open_model(&server, err) && load_model(&server, err);
-    if (ok)
-        service_run(server.service, server.runtime.cluster, server.runtime.scheduler);
+    const bool ok = (!options->log_path || terminal_copy_to(options->log_path, err) ||
+                     fail_within(err, "--log-file")) &&
+                    (sodium_init() >= 0 || fail(err, "libsodium cannot start")) &&
+                    read_keys(&server, err) && read_tls(&server, err) &&
+                    model_list_init(&server.models, options, err) && make_catalogue(&server, err) &&
+                    open_port(&server, err) && find_models(&server, err) &&
+                    start_and_run(server.catalogue, err);
     server_free(&server);
     return ok;
+}
+
+static void keep_arguments(void *options, char *const *arguments) {
+    ((struct serve_options *)options)->arguments = arguments;
 }
 
 const struct command serve_command = {
     .name = "serve",
     .summary = "serve the OpenAI API and a web page",
-    .usage = {"shoal serve", "(-m FILE | -hf REPO) [options]",
+    .usage = {"shoal serve", "[-m FILE | -hf REPO | --models-dir FOLDER] [options]",
               "Serves llama-server's HTTP API, which includes OpenAI's, to many clients at once. A "
               "page at / has a chat and a live picture of the cluster.",
               serve_flag_groups,
               "shoal serve -m model.gguf --rpc 192.168.1.20,192.168.1.21 --port 8081\n"
-              "shoal serve -m model.gguf --host 0.0.0.0 --api-key-file keys.txt -np 16"},
+              "shoal serve -m model.gguf --host 0.0.0.0 --api-key-file keys.txt -np 16\n"
+              "shoal serve --models-dir models --models-max 2"},
+    .keep_arguments = keep_arguments,
     .options_size = sizeof(struct serve_options),
     .check = serve_options_check,
     .run = serve,

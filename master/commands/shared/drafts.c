@@ -35,7 +35,9 @@ static bool plan_model(struct drafts *drafts, const struct draft_options *option
     if (!model_check_predicts(drafts->file.model, err) ||
         !second_model_check(drafts->file.model, target, err))
         return fail_within(err, "%s", gguf_path(drafts->file.gguf));
-    struct cluster_settings own = {.remote.interrupted = interrupt_catch(),
+    const volatile sig_atomic_t *interrupted = settings->remote.interrupted;
+    struct cluster_settings own = {.remote.interrupted =
+                                       interrupted ? interrupted : interrupt_catch(),
                                    .cpu = settings->cpu,
                                    .devices = "none",
                                    .max_offloaded_layers = -1,
@@ -43,7 +45,9 @@ static bool plan_model(struct drafts *drafts, const struct draft_options *option
                                    .cache = CACHE_OF(FORMAT_F16),
                                    .max_step_rows = settings->max_step_rows,
                                    .max_step_outputs = 1 + SECOND_MODEL_LOOKAHEAD,
-                                   .n_sequences = settings->n_sequences};
+                                   .n_sequences = settings->n_sequences,
+                                   .siblings = settings->siblings,
+                                   .makes_do = true};
     if (options->n_threads > 0)
         own.cpu.n_threads = (uint32_t)options->n_threads;
     drafts->cluster = cluster_new(drafts->file.model, &own, err);

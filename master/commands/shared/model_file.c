@@ -8,7 +8,7 @@
 #include "master/terminal/job_view.h"
 #include "master/terminal/terminal.h"
 
-static char *pull(const char *repository, bool is_nextn, struct error *err) {
+char *model_file_pull(const char *repository, bool is_nextn, struct error *err) {
     struct job_view view;
     job_view_start(&view);
     char *path = is_nextn ? hub_pull_nextn(repository, &view.observer, err)
@@ -33,7 +33,7 @@ bool model_file_open_gguf(struct model_file *file, const char *path, const char 
                           bool is_nextn, struct error *err) {
     if (!path && file->is_preview)
         return preview(file, repository, is_nextn, err);
-    char *pulled = path ? NULL : pull(repository, is_nextn, err);
+    char *pulled = path ? NULL : model_file_pull(repository, is_nextn, err);
     if (!path && !pulled)
         return false;
     file->gguf = gguf_open(path ? path : pulled, err);

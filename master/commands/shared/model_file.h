@@ -13,6 +13,9 @@ struct model_file {
     struct gguf *nextn; /* in a preview, those of the mtp- file that a pull would bring, or NULL */
 };
 
+/* The path of a model from the hub, or with `is_nextn` of its mtp- file. The caller frees it. */
+char *model_file_pull(const char *repository, bool is_nextn, struct error *err);
+
 /* Opens `path`, or if that is NULL, pulls `repository` from the hub. Close it even if this fails.
  */
 MUST_CHECK bool model_file_open(struct model_file *file, const char *path, const char *repository,

@@ -33,7 +33,8 @@ static void on_notice(void *context, const char *line) {
         buffer_printf(&runtime->notices, "%s%s", runtime->notices.size ? "\n" : "", line);
     } else {
         output_break_line();
-        terminal_notice("%s", line);
+        terminal_notice("%s%s%s", runtime->label ? runtime->label : "", runtime->label ? ": " : "",
+                        line);
     }
     pthread_mutex_unlock(&runtime->lock);
 }
@@ -51,7 +52,8 @@ static void on_progress(void *context, uint64_t done_bytes, uint64_t total_bytes
 bool runtime_plan(struct runtime *runtime, const struct model *model,
                   const struct cluster_settings *settings, struct error *err) {
     struct cluster_settings watched = *settings;
-    watched.remote.interrupted = interrupt_catch();
+    if (!watched.remote.interrupted)
+        watched.remote.interrupted = interrupt_catch();
     watched.remote.notice = on_notice;
     watched.remote.context = runtime;
     watched.progress = on_progress;

@@ -9,6 +9,7 @@
 
 /* `{0}` is a stopped one. It must not move once planned, and be stopped even after a failure. */
 struct runtime {
+    const char *label;    /* optional: starts each notice, where there are several models */
     struct drafts drafts; /* a command that wants some plans them first */
     struct cluster *cluster;
     struct scheduler *scheduler;
@@ -22,7 +23,8 @@ struct runtime {
     struct buffer notices; /* lines that wait for the end of the rest */
 };
 
-/* Connects and plans. Ctrl-C is caught from here on, so that workers are released. */
+/* Connects and plans. Ctrl-C is caught from here on, so that workers are released, unless the
+ * settings have a flag of their own for interrupts. */
 MUST_CHECK bool runtime_plan(struct runtime *runtime, const struct model *model,
                              const struct cluster_settings *settings, struct error *err);
 void runtime_print_plan(const struct runtime *runtime);

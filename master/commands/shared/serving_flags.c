@@ -37,8 +37,13 @@ bool serving_options_apply(const struct serving_options *options, const struct m
     settings->sequences_each = options->n_parallel ? 0 : SEQUENCES_EACH;
     if (options->reranks && options->pooling && options->pooling != POOLING_RANK)
         return fail(err, "--reranking needs --pooling rank; leave --pooling out");
-    const uint32_t given = options->reranks ? POOLING_RANK : options->pooling;
-    if (!given && !options->gives_embeddings && !model_info(model)->is_encoder)
+    const bool reranks =
+        options->reranks && (!options->follows_file || model_has_classifier(model));
+    const uint32_t given = reranks ? POOLING_RANK : options->pooling;
+    enum pooling own = POOLING_NONE;
+    if (options->follows_file && !given && !pooling_of_model(model, &own, err))
+        return fail_within(err, "%s", gguf_path(model_gguf(model)));
+    if (!given && !own && !options->gives_embeddings && !model_info(model)->is_encoder)
         return true;
     if (!pooling_flag_choose(given, model, pooling, err))
         return false;

@@ -7,6 +7,7 @@ struct serving_options {
     uint32_t n_parallel; /* 0: the usual number, or what fits */
     uint32_t pooling;    /* for pooling_flags to fill */
     bool gives_embeddings, reranks;
+    bool follows_file; /* among several models, each embeds or reranks if its file says so */
 };
 
 extern const struct flag serving_flags[]; /* fills a struct serving_options */

@@ -3,6 +3,7 @@
 #include <microhttpd.h>
 #include <poll.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,7 +12,11 @@
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
 #include "master/server/http/idle_watch.h"
+#include "master/server/http/model_choice.h"
+#include "master/server/http/reply_counts.h"
+#include "master/server/http/request_log.h"
 #include "master/server/http/routes.h"
+#include "master/server/models/residency.h"
 
 enum {
     BODIES_AT_ONCE = 16,          /* of the largest size */
@@ -33,6 +38,7 @@ struct http {
     struct http_settings settings;
     struct MHD_Daemon *daemon;
     struct idle_watch *idle_watch;
+    struct reply_counts *reply_counts;
     pthread_mutex_t large_body_lock;
     atomic_size_t n_exchanges, body_bytes;
 };
@@ -46,6 +52,7 @@ struct exchange {
     struct buffer body;
     size_t n_received, n_charged, n_written;
     bool has_more; /* of a stream */
+    struct request_record record;
 };
 
 static const char *header(const struct exchange *x, const char *name) {
@@ -57,6 +64,10 @@ static void set_waiting(const struct exchange *x, bool is_waiting) {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT);
     idle_watch_touch(info ? info->socket_context : NULL, is_waiting);
+}
+
+static const char *argument(const struct exchange *x, const char *name) {
+    return MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
 static int socket_of(struct MHD_Connection *connection) {
@@ -82,9 +93,17 @@ static bool is_from_foreign_page(const struct exchange *x) {
     if (site)
         return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
     const char *host = header(x, "Host"), *authority = strstr(origin, "://");
-    if (!authority)
+    if (!authority || (x->http->settings.tls && strncmp(origin, "http:", strlen("http:")) == 0))
         return true;
     return strncmp(origin, "http", 4) == 0 && (!host || strcmp(authority + 3, host) != 0);
+}
+
+/* An image on such a page makes a GET without an Origin, which must not load and unload models. */
+static bool is_from_foreign_site(const struct exchange *x) {
+    const char *site = header(x, "Sec-Fetch-Site");
+    if (header(x, "Origin"))
+        return is_from_foreign_page(x);
+    return site && strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
 }
 
 /* A page cannot take Origin off a request that has a body. */
@@ -118,8 +137,11 @@ static bool check_headers(struct exchange *x, const char *method) {
                            "this server has no API key, and does not know the host name %.200s; "
                            "allow it with --allow-host, or set --api-key",
                            header(x, "Host"));
-    if (!x->route || (x->route->traits & ROUTE_PAGE && x->http->settings.hides_page))
+    const unsigned hidden = x->route ? x->route->traits & x->http->settings.hidden_routes : 0;
+    if (!x->route || hidden & ROUTE_PAGE)
         return call_refuse(call, HTTP_NOT_FOUND, "there is nothing at %.200s", call->path);
+    if (hidden)
+        return call_refuse(call, HTTP_NOT_SUPPORTED, "this server was started with --no-slots");
     const bool takes_body = x->route->traits & ROUTE_POST,
                is_query = strcmp(method, "OPTIONS") == 0;
     if ((takes_body || is_query) && is_from_foreign_page(x))
@@ -162,17 +184,53 @@ static void take_body(struct exchange *x, const char *bytes, size_t size) {
         drop_body(x);
 }
 
+static bool read_body(struct exchange *x) {
+    if (!(x->route->traits & ROUTE_POST))
+        return true;
+    if (x->body.size > LARGE_BODY_BYTES)
+        x->call.large_body_lock = &x->http->large_body_lock;
+    if (x->route->traits & ROUTE_SLOTS && x->body.size == 0) /* such actions are in the query */
+        return true;
+    return call_read_body(&x->call, &x->body);
+}
+
+/* A parsed body is large, and may hold up the others, so a call waits for its model without one. */
+static bool find_model(struct exchange *x) {
+    struct call *call = &x->call;
+    const unsigned traits = x->route->traits;
+    if (traits & (ROUTE_NO_MODEL | ROUTE_EARLY))
+        return true;
+    if (!model_choose(call))
+        return false;
+    if (residency_try_hold(call))
+        return true;
+    call_drop_body(call);
+    const bool may_load =
+        traits & ROUTE_LOADS ||
+        (!(traits & ROUTE_PUBLIC) && model_may_load(call) && !is_from_foreign_site(x));
+    return (traits & ROUTE_NO_WEIGHTS ? residency_hold_header(call)
+                                      : residency_hold(call, may_load)) &&
+           read_body(x);
+}
+
+/* As soon as the reply is complete, so that a client that has read it finds its model idle. */
+static void end_work(struct exchange *x) {
+    if (x->call.stream)
+        x->call.stream->free(x->call.stream);
+    x->call.stream = NULL;
+    residency_let_go(&x->call);
+}
+
 static void run_handler(struct exchange *x) {
     struct call *call = &x->call;
-    const bool takes_body = x->route->traits & ROUTE_POST;
     set_waiting(x, true);
-    if (takes_body && !x->body.failed && x->body.size > LARGE_BODY_BYTES)
-        call->large_body_lock = &x->http->large_body_lock;
-    const bool ok = !x->body.failed && (!takes_body || call_read_body(call, &x->body));
+    const bool ok = !x->body.failed && read_body(x) && find_model(x);
     drop_body(x);
     if (ok)
         x->route->handle(call);
     call_drop_body(call);
+    if (!call->stream)
+        end_work(x);
     set_waiting(x, false);
 }
 
@@ -184,6 +242,8 @@ static ssize_t read_content(void *context, uint64_t position, char *out, size_t 
         buffer_truncate(content, x->n_written = 0);
         set_waiting(x, true);
         x->has_more = x->call.stream->read(x->call.stream, content);
+        if (!x->has_more)
+            end_work(x);
     }
     set_waiting(x, false);
     if (content->failed)
@@ -221,11 +281,23 @@ static void add_headers(const struct exchange *x, struct MHD_Response *response)
             MHD_add_response_header(response, headers[i][0], headers[i][1]);
 }
 
+/* Before the reply leaves, so that its client finds it in the metrics. */
+static void count_reply(struct exchange *x) {
+    const struct call *call = &x->call;
+    const bool has_left = !call->status || (x->record.work.outcome == OUTCOME_ABANDONED &&
+                                            service_client_has_left(call->socket));
+    x->record.status = has_left ? HTTP_CLIENT_LEFT : call->status;
+    x->record.model = call->model_name;
+    reply_counts_add(call->reply_counts, x->route ? x->route->path : "", x->record.status,
+                     catalogue_is_pinned(call->catalogue) ? NULL : call->model_name);
+}
+
 /* The exchange outlives its response. */
 static enum MHD_Result respond(struct exchange *x) {
     struct call *call = &x->call;
     if (!call->status || call->content.failed)
         call_refuse(call, HTTP_SERVER_ERROR, "out of memory");
+    count_reply(x);
     x->has_more = call->stream != NULL;
     struct MHD_Response *response = MHD_create_response_from_callback(
         call->stream ? MHD_SIZE_UNKNOWN : call->content.size, BLOCK_BYTES, read_content, x, NULL);
@@ -242,10 +314,15 @@ static enum MHD_Result respond(struct exchange *x) {
 static enum MHD_Result begin(struct exchange *x, const char *path, const char *method) {
     set_waiting(x, false);
     const struct http_settings *settings = &x->http->settings;
-    x->call = (struct call){.served = settings->served,
-                            .service = settings->service,
+    x->call = (struct call){.catalogue = settings->catalogue,
+                            .reply_counts = x->http->reply_counts,
                             .path = path,
+                            .query = {.model = argument(x, "model"),
+                                      .autoload = argument(x, "autoload"),
+                                      .fail_on_no_slot = argument(x, "fail_on_no_slot")},
+                            .work = &x->record.work,
                             .socket = socket_of(x->connection)};
+    request_record_start(&x->record, method, path, x->call.socket);
     x->route = route_find(path);
     x->call.shape_refusal = x->route ? x->route->shape_refusal : NULL;
     const char *length = header(x, "Content-Length");
@@ -285,7 +362,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     return respond(x);
 }
 
-/* To close a socket with unread bytes resets it, and the client would lose the refusal. */
+/* To close a socket with unread bytes resets it, and the client would lose the refusal.
+ * Nothing reads the connection after this, so the bytes may as well be those of TLS. */
 static void drain(int socket) {
     const double deadline = clock_seconds() + FAREWELL_S;
     struct pollfd waited = {.fd = socket, .events = POLLIN};
@@ -293,6 +371,16 @@ static void drain(int socket) {
     while (clock_seconds() < deadline && poll(&waited, 1, 1000 * FAREWELL_S) > 0 &&
            read(socket, dropped, sizeof dropped) > 0)
         continue;
+}
+
+static void log_request(const struct exchange *x) {
+    const struct http_settings *settings = &x->http->settings;
+    if (!settings->log || (x->route && x->route->traits & ROUTE_POLLED && !settings->logs_polls))
+        return;
+    struct buffer line = {0};
+    request_record_describe(&x->record, &line);
+    settings->log(buffer_text(&line));
+    buffer_free(&line);
 }
 
 static void on_end(void *context, struct MHD_Connection *connection, void **state,
@@ -303,13 +391,56 @@ static void on_end(void *context, struct MHD_Connection *connection, void **stat
         drain(socket_of(connection));
         return;
     }
-    if (x->call.stream)
-        x->call.stream->free(x->call.stream);
+    end_work(x);
+    if (!x->record.status)
+        count_reply(x);
+    log_request(x);
     drop_body(x);
     buffer_free(&x->call.content);
     x->http->n_exchanges--;
     free(x);
     *state = NULL;
+}
+
+static _Thread_local struct error *first_complaint;
+
+/* Only the starting thread keeps any, since later ones may quote what a client has sent. */
+__attribute__((format(printf, 2, 0))) static void on_complaint(void *context, const char *format,
+                                                               va_list arguments) {
+    (void)context;
+    if (first_complaint)
+        vsnprintf(first_complaint->message, sizeof first_complaint->message, format, arguments);
+    first_complaint = NULL;
+}
+
+static bool start_daemon(struct http *http, int socket, struct error *err) {
+    const struct tls *tls = http->settings.tls;
+    struct MHD_OptionItem secure[] = {
+        {tls ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, 0, tls ? tls->key.data : NULL},
+        {MHD_OPTION_HTTPS_MEM_CERT, 0, tls ? tls->certificate.data : NULL},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, (char *)"NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END, 0, NULL}};
+    if (tls && MHD_is_feature_supported(MHD_FEATURE_TLS) != MHD_YES)
+        return fail(
+            err, "this system's libmicrohttpd was built without TLS; put a reverse proxy in front");
+    struct error complaint = {""};
+    first_complaint = &complaint;
+    http->daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+            (tls ? MHD_USE_TLS | MHD_USE_ERROR_LOG : 0),
+        0, NULL, NULL, on_request, http, MHD_OPTION_EXTERNAL_LOGGER, on_complaint, NULL,
+        MHD_OPTION_LISTEN_SOCKET, socket, MHD_OPTION_NOTIFY_COMPLETED, on_end, NULL,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, http, MHD_OPTION_URI_LOG_CALLBACK,
+        on_request_line, NULL, MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
+        MHD_OPTION_CONNECTION_LIMIT, http->settings.max_connections, MHD_OPTION_THREAD_STACK_SIZE,
+        (size_t)8 << 20, MHD_OPTION_ARRAY, secure, MHD_OPTION_END);
+    first_complaint = NULL;
+    if (http->daemon)
+        return true;
+    return tls && *complaint.message
+               ? tls_explain(tls, complaint.message, err)
+               : fail(err,
+                      "cannot start the HTTP server; the system may be out of memory or threads");
 }
 
 struct http *http_start(int socket, const struct http_settings *settings, struct error *err) {
@@ -320,19 +451,11 @@ struct http *http_start(int socket, const struct http_settings *settings, struct
     }
     *http = (struct http){.settings = *settings,
                           .idle_watch = idle_watch_new(settings->idle_timeout_s, err),
+                          .reply_counts = reply_counts_new(),
                           .large_body_lock = PTHREAD_MUTEX_INITIALIZER};
-    if (http->idle_watch) {
-        http->daemon = MHD_start_daemon(
-            MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
-            NULL, on_request, http, MHD_OPTION_LISTEN_SOCKET, socket, MHD_OPTION_NOTIFY_COMPLETED,
-            on_end, NULL, MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
-            MHD_OPTION_URI_LOG_CALLBACK, on_request_line, NULL, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
-            (size_t)CONNECTION_BYTES, MHD_OPTION_CONNECTION_LIMIT, settings->max_connections,
-            MHD_OPTION_THREAD_STACK_SIZE, (size_t)8 << 20, MHD_OPTION_END);
-        if (http->daemon)
-            return http;
-        error_set(err, "cannot start the HTTP server; the system may be out of memory or threads");
-    }
+    if (http->idle_watch && (http->reply_counts || fail_no_memory(err)) &&
+        start_daemon(http, socket, err))
+        return http;
     http_stop(http);
     return NULL;
 }
@@ -346,5 +469,6 @@ void http_stop(struct http *http) {
     if (http->daemon)
         MHD_stop_daemon(http->daemon);
     idle_watch_free(http->idle_watch);
+    reply_counts_free(http->reply_counts);
     free(http);
 }

@@ -3,7 +3,13 @@ master_sources += files(
     'http.c',
     'idle_watch.c',
     'metrics.c',
+    'model_choice.c',
+    'model_routes.c',
     'port.c',
+    'reply_counts.c',
+    'request_log.c',
     'routes.c',
+    'slots.c',
     'text_routes.c',
+    'tls.c',
 )

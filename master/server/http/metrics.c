@@ -1,33 +1,57 @@
 #include "master/server/http/metrics.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "engine/text/utf8.h"
 #include "kernels/numbers.h"
+#include "master/server/http/model_choice.h"
+#include "master/server/http/reply_counts.h"
+#include "master/server/models/catalogue.h"
 #include "master/server/request/fields.h"
-#include "master/server/service/service.h"
+
+/* One model's state at one moment. */
+struct reading {
+    char model[sizeof((struct model_summary){0}).name]; /* empty unless it is to be a label */
+    struct tally tally;
+    json_t *report;
+};
+
+struct figure {
+    const char *name, *help;
+    double value;
+};
 
 static void append_head(struct buffer *out, const char *name, const char *help) {
     buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
                   strstr(name, "_total") ? "counter" : "gauge");
 }
 
-static void append_labelled(struct buffer *out, const char *name, const char *label,
-                            const char *text, double value) {
-    buffer_printf(out, "%s{%s=\"", name, label);
-    for (; *text; text++)
-        buffer_printf(out, "%s%c", strchr("\\\"\n", *text) ? "\\" : "",
-                      *text == '\n' ? 'n' : *text);
-    buffer_printf(out, "\"} %.15g\n", value);
+/* The labels are names and values in turn, up to a NULL. One with an empty value is left out. */
+static void append_sample(struct buffer *out, const char *name, const char *const *labels,
+                          double value) {
+    size_t n_shown = 0;
+    buffer_append_text(out, name);
+    for (; *labels; labels += 2) {
+        if (!labels[1] || !*labels[1])
+            continue;
+        struct buffer text = {0};
+        utf8_append_valid(&text, labels[1], strlen(labels[1]));
+        buffer_printf(out, "%c%s=\"", n_shown++ ? ',' : '{', labels[0]);
+        for (const char *at = buffer_text(&text); *at; at++)
+            buffer_printf(out, "%s%c", strchr("\\\"\n", *at) ? "\\" : "", *at == '\n' ? 'n' : *at);
+        buffer_append_text(out, "\"");
+        buffer_free(&text);
+    }
+    buffer_printf(out, "%s %.15g\n", n_shown ? "}" : "", value);
 }
 
-/* Those that llama-server has keep its names, for the dashboards that exist. */
-static void append_totals(struct buffer *out, const struct tally *t) {
+/* Past the last, it has no name. Those that llama-server has keep its names, for the dashboards
+ * that exist. */
+static struct figure figure_of(const struct tally *t, size_t index) {
     const double n_prompt = (double)t->n_prompt_tokens, n_generated = (double)t->n_generated_tokens;
     const double n_accepted = (double)t->n_accepted_tokens;
-    const struct {
-        const char *name, *help;
-        double value;
-    } rows[] = {
+    const struct figure rows[] = {
         {"llamacpp:prompt_tokens_total", "Prompt tokens that were computed.", n_prompt},
         {"llamacpp:prompt_seconds_total", "Time that sequences spent on prompts.",
          t->prompt_seconds},
@@ -49,20 +73,30 @@ static void append_totals(struct buffer *out, const struct tally *t) {
         {"shoal_cached_tokens_total", "Prompt tokens that came from the cache.",
          (double)t->n_cached_tokens},
         {"shoal_recoveries_total", "Pauses for a new plan.", (double)t->n_recoveries},
-        {"shoal_ready", "1 unless it is loading, recovering or stopping.", t->phase == PHASE_READY},
+        {"shoal_ready", "1 while the model is loaded, and neither recovering nor stopping.",
+         t->phase == PHASE_READY},
     };
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        append_head(out, rows[i].name, rows[i].help);
-        buffer_printf(out, "%s %.15g\n", rows[i].name, rows[i].value);
-    }
-    static const char *const outcomes[] = {"completed", "failed", "abandoned", "refused"};
-    append_head(out, "shoal_requests_total", "Valid requests for the model, by how they ended.");
-    for (size_t i = 0; i < N_OUTCOMES; i++)
-        append_labelled(out, "shoal_requests_total", "outcome", outcomes[i],
-                        (double)t->n_requests[i]);
+    return index < COUNT_OF(rows) ? rows[index] : (struct figure){0};
 }
 
-static void append_nodes(struct buffer *out, const json_t *nodes) {
+static void append_totals(struct buffer *out, const struct reading *readings, size_t count) {
+    struct figure kind;
+    for (size_t i = 0; (kind = figure_of(&(struct tally){0}, i)).name; i++) {
+        append_head(out, kind.name, kind.help);
+        for (size_t k = 0; k < count; k++)
+            append_sample(out, kind.name, (const char *[]){"model", readings[k].model, NULL},
+                          figure_of(&readings[k].tally, i).value);
+    }
+    append_head(out, "shoal_requests_total", "Valid requests for the model, by how they ended.");
+    for (size_t k = 0; k < count; k++)
+        for (enum outcome outcome = 0; outcome < N_OUTCOMES; outcome++)
+            append_sample(out, "shoal_requests_total",
+                          (const char *[]){"model", readings[k].model, "outcome",
+                                           outcome_name(outcome), NULL},
+                          (double)readings[k].tally.n_requests[outcome]);
+}
+
+static void append_nodes(struct buffer *out, const struct reading *readings, size_t count) {
     static const struct {
         const char *name, *help, *key;
         double scale;
@@ -75,24 +109,83 @@ static void append_nodes(struct buffer *out, const json_t *nodes) {
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         append_head(out, rows[i].name, rows[i].help);
-        for (size_t j = 0; j < json_array_size(nodes); j++) {
-            const json_t *node = json_array_get(nodes, j);
-            const json_t *value = rows[i].key ? field(node, rows[i].key) : NULL;
-            if (value || !rows[i].key)
-                append_labelled(out, rows[i].name, "node", json_string_value(field(node, "name")),
-                                value ? json_number_value(value) * rows[i].scale
-                                      : !field_is(node, "state", "lost"));
+        for (size_t k = 0; k < count; k++) {
+            const json_t *nodes = field(readings[k].report, "nodes");
+            for (size_t j = 0; j < json_array_size(nodes); j++) {
+                const json_t *node = json_array_get(nodes, j);
+                const json_t *value = rows[i].key ? field(node, rows[i].key) : NULL;
+                const char *labels[] = {"model", readings[k].model, "node",
+                                        json_string_value(field(node, "name")), NULL};
+                if (value || !rows[i].key)
+                    append_sample(out, rows[i].name, labels,
+                                  value ? json_number_value(value) * rows[i].scale
+                                        : !field_is(node, "state", "lost"));
+            }
         }
     }
 }
 
+/* With `only`, those of that model. */
+static void append_replies(struct buffer *out, struct reply_counts *counts, const char *only) {
+    struct buffer rows = {0};
+    reply_counts_copy(counts, &rows);
+    append_head(out, "shoal_http_replies_total", "Replies by their route and status.");
+    for (size_t i = 0; i < BUFFER_COUNT(&rows, struct reply_count); i++) {
+        const struct reply_count *row = BUFFER_ITEMS(&rows, struct reply_count) + i;
+        char status[16];
+        snprintf(status, sizeof status, "%u", row->status);
+        const char *labels[] = {"model",  only ? NULL : row->model,
+                                "route",  *row->route ? row->route : "unknown",
+                                "status", status,
+                                NULL};
+        if (!only || row->model == only)
+            append_sample(out, "shoal_http_replies_total", labels, (double)row->count);
+    }
+    buffer_free(&rows);
+}
+
+static void add_reading(struct buffer *readings, struct service *service, const char *label) {
+    struct reading *reading = buffer_extend(readings, sizeof *reading);
+    if (!reading)
+        return;
+    *reading =
+        (struct reading){.tally = service ? monitor_tally(service_monitor(service))
+                                          : (struct tally){.phase = PHASE_LOADING},
+                         .report = service ? monitor_report(service_monitor(service)) : NULL};
+    snprintf(reading->model, sizeof reading->model, "%s", label);
+}
+
+/* One model's have no label, as in llama-server. Of several, it shows those that have been used. */
+static bool take_readings(struct call *call, struct buffer *readings) {
+    struct model_summary model;
+    size_t cursor = 0;
+    if (catalogue_is_pinned(call->catalogue)) {
+        add_reading(readings,
+                    catalogue_next(call->catalogue, &cursor, &model) ? model.service : NULL, "");
+    } else if (call->query.model) {
+        if (!model_choose(call))
+            return false;
+        add_reading(readings, call->service, "");
+    } else {
+        while (catalogue_next(call->catalogue, &cursor, &model))
+            if (model.used_at > 0)
+                add_reading(readings, model.service, model.name);
+    }
+    return true;
+}
+
 void handle_metrics(struct call *call) {
-    struct monitor *monitor = service_monitor(call->service);
-    const struct tally tally = monitor_tally(monitor);
-    json_t *report = monitor_report(monitor);
-    append_totals(&call->content, &tally);
-    append_nodes(&call->content, field(report, "nodes"));
-    json_decref(report);
-    call->status = HTTP_OK;
+    struct buffer taken = {0};
+    if (!take_readings(call, &taken))
+        return;
+    const struct reading *readings = BUFFER_ITEMS(&taken, struct reading);
+    const size_t count = BUFFER_COUNT(&taken, struct reading);
+    append_totals(&call->content, readings, count);
+    append_nodes(&call->content, readings, count);
+    append_replies(&call->content, call->reply_counts, call->model_name);
+    for (size_t i = 0; i < count; i++)
+        json_decref(readings[i].report);
+    call->status = taken.failed ? 0 : HTTP_OK;
     call->content_type = "text/plain; version=0.0.4; charset=utf-8";
+    buffer_free(&taken);
 }

@@ -1,1 +1,1 @@
-master_sources += files('summary.c')
+master_sources += files('catalogue.c', 'residency.c', 'summary.c')

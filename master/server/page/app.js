@@ -4,6 +4,7 @@ import { changes, chat, forget, showChat } from "./chat.js";
 import { setBadge, showCluster, showNoCluster } from "./cluster.js";
 import { byId, element, quietButton } from "./dom.js";
 import { deleteChat, listChats, loadChat, newChat } from "./history.js";
+import { model, preferModel, showModels } from "./models.js";
 import { openSettings, showDefaults } from "./settings.js";
 
 const POLL_MS = 1000;
@@ -17,6 +18,7 @@ function showView(name) {
 function open(opened) {
   showView("chat");
   showChat(opened);
+  preferModel(opened.model);
   history.replaceState(null, "", `#${opened.id}`);
   showChats();
   byId("prompt").focus();
@@ -42,19 +44,26 @@ function showChats() {
   byId("chats").replaceChildren(...listChats().map(chatItem));
 }
 
-let knowsModel = false;
+let defaultsOf = null; // the query of the model whose defaults are shown
 let hasAskedForKey = false;
+
+function listNothingWhileLoading(error) {
+  if (error.status !== 503) throw error;
+  return { data: [], models: [] };
+}
 
 async function watchServer() {
   try {
-    const report = await get("cluster");
+    showModels(await get("models").catch(listNothingWhileLoading));
+    const query = model ? `model=${encodeURIComponent(model)}` : "";
+    const report = await get(query ? `cluster?${query}` : "cluster");
     setBadge(byId("state"), report.state);
     showCluster(report);
-    if (!knowsModel && report.state === "ready") {
-      const props = await get("props");
-      byId("model").textContent = props.model_alias;
-      showDefaults(props.default_generation_settings.params);
-      knowsModel = true;
+    if (defaultsOf !== query && report.state === "ready") {
+      // It may just have been unloaded, and must not come back only for this.
+      const props = await get(`props?autoload=false&${query}`).catch(() => null);
+      if (props) showDefaults(props.default_generation_settings.params);
+      defaultsOf = props && query;
     }
   } catch (error) {
     const needsKey = error.status === 401;
@@ -62,7 +71,7 @@ async function watchServer() {
     showNoCluster(needsKey ? "Give the API key under Settings." : "The server cannot be reached.");
     if (needsKey && !hasAskedForKey && !byId("settings").open) openSettings("key");
     hasAskedForKey ||= needsKey;
-    knowsModel = false;
+    defaultsOf = null;
   }
   setTimeout(watchServer, POLL_MS);
 }

@@ -3,6 +3,7 @@ import { streamChat } from "./api.js";
 import { byId, copyButton, element, quietButton, showNotice } from "./dom.js";
 import { saveChat } from "./history.js";
 import { renderMarkdown } from "./markdown.js";
+import { model } from "./models.js";
 import { samplingSettings, settings } from "./settings.js";
 
 const [scroller, list, prompt] = ["scroller", "messages", "prompt"].map(byId);
@@ -99,7 +100,7 @@ function messagesToSend(messages) {
 
 async function receive(run) {
   const { answer } = run;
-  const body = { messages: messagesToSend(run.chat.messages), ...samplingSettings() };
+  const body = { model: run.chat.model, messages: messagesToSend(run.chat.messages), ...samplingSettings() };
   let count = 0;
   let firstAt;
   let timer = 0;
@@ -147,6 +148,7 @@ async function writeAnswer(replaced) {
   const answer = { role: "assistant", content: "", thinking: "", note: "waiting…" };
   const run = (running = { chat, answer, replaced, abort: new AbortController() });
   let isUndone = false;
+  chat.model = model;
   chat.messages.push(answer);
   showNotice("");
   if (!replaced) save(asIfStopped(run));

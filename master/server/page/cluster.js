@@ -75,7 +75,9 @@ export function showCluster(report) {
   const { split_mode, n_ctx, n_running, n_queued } = report;
   byId("summary").textContent = split_mode
     ? `${split_mode} split · context of ${n_ctx.toLocaleString("en")} tokens\n${n_running} running, ${n_queued} queued`
-    : "The model is loading.";
+    : report.state === "unloaded"
+      ? "The model is not loaded."
+      : "The model is loading.";
   drawRates(report.tokens_per_second);
   byId("nodes").replaceChildren(...report.nodes.map((node) => nodeView(node, report.n_layers + 1)));
 }

@@ -1,5 +1,6 @@
 // Chats in the browser's storage, one key each, so that two tabs do not overwrite each other's.
-// A chat is {version: 1, id, changed, messages: [{role, content, thinking, timings, note, error}]}.
+// A chat is {version: 1, id, changed, messages: [{role, content, thinking, timings, note, error}]},
+// with the `model` of its latest answer where the server had several.
 import { showNotice } from "./dom.js";
 
 const PREFIX = "shoal.chat.";

@@ -51,8 +51,10 @@ struct job {
 
     /* The service's, under its lock. */
     int socket;
+    struct work_done *work; /* optional: its call's */
     size_t n_started, n_running;
-    bool is_closed; /* it needs no more work */
+    bool is_closed;       /* it needs no more work */
+    enum outcome outcome; /* once it is */
 
     pthread_mutex_t lock; /* for these */
     pthread_cond_t has_events;

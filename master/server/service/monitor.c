@@ -29,13 +29,15 @@ struct monitor {
 };
 
 const char *phase_name(enum phase phase) {
-    return (const char *[]){"loading", "ready", "recovering", "stopping", "stale"}[phase];
+    return (const char *[]){
+        "loading", "ready", "recovering", "stopping", "stale", "unloaded"}[phase];
 }
 
 struct monitor *monitor_new(void) {
     struct monitor *monitor = malloc(sizeof *monitor);
     if (monitor)
         *monitor = (struct monitor){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .tally.phase = PHASE_UNLOADED,
                                     .plan = json_pack("{s[]}", "nodes"),
                                     .rates = json_array()};
     return monitor;
@@ -159,6 +161,32 @@ void monitor_update(struct monitor *monitor, const struct tally *tally,
     pthread_mutex_unlock(&monitor->lock);
 }
 
+void monitor_reset(struct monitor *monitor, const struct tally *tally) {
+    buffer_free(&monitor->meters);
+    monitor->sampled_at = 0;
+    memset(monitor->recent_s, 0, sizeof monitor->recent_s);
+    monitor->n_generated_then = tally->n_generated_tokens;
+    pthread_mutex_lock(&monitor->lock);
+    monitor->tally = *tally;
+    json_array_clear(monitor->rates);
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+uint64_t monitor_held_bytes(struct monitor *monitor, const char *device) {
+    static const char *const parts[] = {"weight_bytes", "kv_bytes", "work_bytes"};
+    uint64_t bytes = 0;
+    pthread_mutex_lock(&monitor->lock);
+    const json_t *nodes = json_object_get(monitor->plan, "nodes");
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i), *share = json_object_get(node, "share");
+        const char *name = json_string_value(json_object_get(node, "name"));
+        for (size_t j = 0; name && strcmp(name, device) == 0 && j < COUNT_OF(parts); j++)
+            bytes += (uint64_t)json_integer_value(json_object_get(share, parts[j]));
+    }
+    pthread_mutex_unlock(&monitor->lock);
+    return bytes;
+}
+
 struct tally monitor_tally(struct monitor *monitor) {
     pthread_mutex_lock(&monitor->lock);
     const struct tally tally = monitor->tally;
@@ -183,14 +211,22 @@ static void mark_bottleneck(const json_t *nodes) {
         json_object_set_new(busiest, "is_bottleneck", json_true());
 }
 
+static json_t *describe_tally(const struct tally *tally, json_t *rates) {
+    return json_pack("{ss si sI sI so s[]}", "state", phase_name(tally->phase), "n_ctx",
+                     (int)tally->n_context, "n_running", (json_int_t)tally->n_running, "n_queued",
+                     (json_int_t)tally->n_queued, "tokens_per_second", rates, "nodes");
+}
+
+json_t *monitor_report_nothing(enum phase phase) {
+    return describe_tally(&(struct tally){.phase = phase}, json_array());
+}
+
 json_t *monitor_report(struct monitor *monitor) {
     pthread_mutex_lock(&monitor->lock);
     const struct tally *tally = &monitor->tally;
-    json_t *report =
-        json_pack("{ss si sI sI so}", "state", phase_name(tally->phase), "n_ctx",
-                  (int)tally->n_context, "n_running", (json_int_t)tally->n_running, "n_queued",
-                  (json_int_t)tally->n_queued, "tokens_per_second", json_deep_copy(monitor->rates));
-    json_object_update_new(report, json_deep_copy(monitor->plan));
+    json_t *report = describe_tally(tally, json_deep_copy(monitor->rates));
+    if (tally->phase != PHASE_LOADING && tally->phase != PHASE_UNLOADED)
+        json_object_update_new(report, json_deep_copy(monitor->plan));
     /* The busy shares trail the work by some seconds. */
     if (tally->n_running > 0 && tally->phase != PHASE_RECOVERING)
         mark_bottleneck(json_object_get(report, "nodes"));

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "master/cluster/cluster.h"
+#include "master/server/work_done.h"
 
 enum phase {
     PHASE_LOADING,
@@ -11,10 +12,9 @@ enum phase {
     PHASE_RECOVERING,
     PHASE_STOPPING,
     PHASE_STALE, /* the model's file has changed */
+    PHASE_UNLOADED,
 };
 const char *phase_name(enum phase phase);
-
-enum outcome { OUTCOME_COMPLETED, OUTCOME_FAILED, OUTCOME_ABANDONED, OUTCOME_REFUSED, N_OUTCOMES };
 
 struct tally {
     enum phase phase;
@@ -37,6 +37,13 @@ void monitor_free(struct monitor *monitor);
 void monitor_update(struct monitor *monitor, const struct tally *tally,
                     const struct cluster *cluster);
 
+/* While there is no cluster. */
+void monitor_reset(struct monitor *monitor, const struct tally *tally);
+
+/* What the latest plan takes of a device, even if it is no longer loaded. */
+uint64_t monitor_held_bytes(struct monitor *monitor, const char *device);
+
 struct tally monitor_tally(struct monitor *monitor);
-/* What /cluster shows. */
+/* What /cluster shows, and what it shows where there is no model. */
 json_t *monitor_report(struct monitor *monitor);
+json_t *monitor_report_nothing(enum phase phase);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@ static const char stopping[] = "the server is stopping";
 struct service {
     struct service_settings settings;
     struct monitor *monitor;
-    struct doorbell *doorbell;
+    volatile sig_atomic_t interrupted; /* it also breaks off the cluster's waits */
 
     /* The running thread's own. */
     struct cluster *cluster;
@@ -33,6 +34,10 @@ struct service {
 
     pthread_mutex_t lock; /* for these, and the jobs' counts */
     pthread_cond_t has_let_go;
+    struct doorbell *doorbell; /* while it takes jobs */
+    struct slot *slots;
+    size_t n_parallel;
+    uint64_t n_tasks_started;
     struct job **jobs; /* that are not closed, oldest first */
     size_t n_jobs;
     struct pollfd *sockets; /* room for theirs */
@@ -40,7 +45,7 @@ struct service {
 };
 
 static size_t max_jobs(const struct service *service) {
-    return service->settings.n_parallel + service->settings.max_queued;
+    return service->n_parallel + service->settings.max_queued;
 }
 
 struct service *service_new(const struct service_settings *settings, struct error *err) {
@@ -49,15 +54,18 @@ struct service *service_new(const struct service_settings *settings, struct erro
         *service = (struct service){.settings = *settings,
                                     .monitor = monitor_new(),
                                     .lock = PTHREAD_MUTEX_INITIALIZER,
-                                    .has_let_go = PTHREAD_COND_INITIALIZER};
+                                    .has_let_go = PTHREAD_COND_INITIALIZER,
+                                    .n_parallel = settings->n_parallel,
+                                    .tally.phase = PHASE_UNLOADED};
         service->running = calloc(settings->n_parallel, sizeof(struct task *));
+        service->slots = calloc(settings->n_parallel, sizeof *service->slots);
         service->sockets = calloc(max_jobs(service), sizeof *service->sockets);
         service->jobs = calloc(max_jobs(service), sizeof(struct job *));
     }
-    if (!service || !service->monitor || !service->running || !service->sockets || !service->jobs)
-        error_set(err, "out of memory");
-    else if ((service->doorbell = doorbell_new(err)))
+    if (service && service->monitor && service->running && service->slots && service->sockets &&
+        service->jobs)
         return service;
+    error_set(err, "out of memory");
     service_free(service);
     return NULL;
 }
@@ -66,17 +74,39 @@ void service_free(struct service *service) {
     if (!service)
         return;
     monitor_free(service->monitor);
-    doorbell_free(service->doorbell);
     free(service->running);
+    free(service->slots);
     free(service->sockets);
     free(service->jobs);
     free(service);
 }
 
-void service_limit_parallel(struct service *service, size_t n_parallel) {
+/* Returns whether it was set before. */
+static bool set_interrupted(struct service *service, bool is_set) {
+    return __atomic_exchange_n(&service->interrupted, is_set, __ATOMIC_RELAXED);
+}
+
+bool service_interrupt(struct service *service) {
+    const bool was_pending = set_interrupted(service, true);
     pthread_mutex_lock(&service->lock);
-    assert(n_parallel >= 1 && n_parallel <= service->settings.n_parallel && service->n_jobs == 0);
-    service->settings.n_parallel = n_parallel;
+    if (service->doorbell)
+        doorbell_ring(service->doorbell);
+    pthread_mutex_unlock(&service->lock);
+    return !was_pending;
+}
+
+const volatile sig_atomic_t *service_interrupted(const struct service *service) {
+    return &service->interrupted;
+}
+
+void service_reset(struct service *service, enum phase phase) {
+    set_interrupted(service, false);
+    pthread_mutex_lock(&service->lock);
+    assert(!service->doorbell && service->n_jobs == 0);
+    service->stop_at = 0;
+    service->tally.phase = phase;
+    service->tally.n_context = 0;
+    monitor_reset(service->monitor, &service->tally);
     pthread_mutex_unlock(&service->lock);
 }
 
@@ -88,12 +118,47 @@ static void close_job(struct service *service, struct job *job, enum outcome out
     if (job->is_closed)
         return;
     job->is_closed = true;
+    job->outcome = outcome;
     service->tally.n_requests[outcome]++;
     size_t n_kept = 0;
     for (size_t i = 0; i < service->n_jobs; i++)
         if (service->jobs[i] != job)
             service->jobs[n_kept++] = service->jobs[i];
     service->n_jobs = n_kept;
+}
+
+/* When its prompt was done, or 0 if it got no further. */
+static double prompt_end_of(const struct task *task) {
+    const struct request *request = &task->request;
+    if (task->job->request->pooling)
+        return request->finish == FINISH_LENGTH ? request->finished_at : 0;
+    return request->n_generated ? request->first_token_at : 0;
+}
+
+static size_t n_answer_tokens(const struct task *task) {
+    const struct api_request *asked = task->job->request;
+    return !asked->pooling && asked->max_tokens > 0 ? task->request.n_generated : 0;
+}
+
+/* Its tasks overlap, so each of its times runs from the first one's start to the last one's end. */
+static void add_work(struct work_done *work, const struct job *job) {
+    double start = INFINITY, first_answer = INFINITY, last_prompt = 0, end = 0;
+    for (const struct task *task = job->tasks; task < job->tasks + job->n_started; task++) {
+        const double prompt_end = prompt_end_of(task);
+        if (prompt_end == 0)
+            continue;
+        work->n_prompt += task->request.n_prompt;
+        work->n_cached += task->request.n_reused;
+        work->n_generated += n_answer_tokens(task);
+        work->n_timed += n_answer_tokens(task) - (n_answer_tokens(task) > 0);
+        start = fmin(start, task->request.added_at);
+        first_answer = fmin(first_answer, prompt_end);
+        last_prompt = fmax(last_prompt, prompt_end);
+        end = fmax(end, task->request.finished_at);
+    }
+    work->prompt_seconds += fmax(last_prompt - start, 0);
+    work->generation_seconds += fmax(end - first_answer, 0);
+    work->outcome = job->outcome;
 }
 
 void service_withdraw(struct service *service, struct job *job) {
@@ -104,6 +169,8 @@ void service_withdraw(struct service *service, struct job *job) {
     while (job->n_running > 0)
         pthread_cond_wait(&service->has_let_go, &service->lock);
     pthread_mutex_unlock(&service->lock);
+    if (job->work)
+        add_work(job->work, job);
     job_free(job);
 }
 
@@ -113,7 +180,8 @@ static void fail_job(struct service *service, struct job *job, enum http_status 
     close_job(service, job, OUTCOME_FAILED);
 }
 
-/* A client may have sent its next request already, so only an end of file counts. */
+/* A client may have sent its next request already, so only an end of file counts. Under TLS, a
+ * farewell comes before that, and it takes the event for a closed peer to see past it. */
 static bool has_left(const struct pollfd *socket) {
     if (!(socket->revents & POLLIN) ||
         socket->revents & (POLLERR | POLLHUP | platform_poll_peer_closed()))
@@ -123,11 +191,19 @@ static bool has_left(const struct pollfd *socket) {
     return size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR);
 }
 
+static struct pollfd watch_for_leaving(int socket) {
+    return (struct pollfd){.fd = socket, .events = (short)(POLLIN | platform_poll_peer_closed())};
+}
+
+bool service_client_has_left(int socket) {
+    struct pollfd watched = watch_for_leaving(socket);
+    return poll(&watched, 1, 0) > 0 && has_left(&watched);
+}
+
 /* Their threads are waiting for events, and would notice only at their next write. */
 static void notice_departures(struct service *service) {
-    const short events = (short)(POLLIN | platform_poll_peer_closed());
     for (size_t i = 0; i < service->n_jobs; i++)
-        service->sockets[i] = (struct pollfd){service->jobs[i]->socket, events, 0};
+        service->sockets[i] = watch_for_leaving(service->jobs[i]->socket);
     if (service->n_jobs == 0 || poll(service->sockets, service->n_jobs, 0) <= 0)
         return;
     for (size_t i = service->n_jobs; i-- > 0;)
@@ -174,7 +250,7 @@ bool service_read_request(struct call *call, api_request_reader *read,
 }
 
 static bool admit(struct service *service, struct call *call, struct job *job) {
-    if (service->tally.phase == PHASE_STOPPING)
+    if (service->tally.phase == PHASE_STOPPING || !service->doorbell)
         return call_refuse(call, HTTP_UNAVAILABLE, "%s", stopping);
     if (!check_length(call, job->request, service->tally.n_context))
         return false;
@@ -196,6 +272,7 @@ struct job *service_submit(struct call *call, const struct api_request *request)
     struct job *job = job_new(request, call);
     if (!job)
         return NULL;
+    job->work = call->work;
     pthread_mutex_lock(&call->service->lock);
     const bool is_admitted = admit(call->service, call, job);
     pthread_mutex_unlock(&call->service->lock);
@@ -208,14 +285,12 @@ struct job *service_submit(struct call *call, const struct api_request *request)
 static void count_work(struct tally *tally, const struct task *task, double now) {
     const struct request *request = &task->request;
     const double end = request->finish ? request->finished_at : now;
-    const bool is_pooling = task->job->request->pooling;
-    if (is_pooling ? request->finish != FINISH_LENGTH : request->n_generated == 0)
+    const double prompt_end = prompt_end_of(task);
+    if (prompt_end == 0)
         return;
-    const double prompt_end = is_pooling ? end : request->first_token_at;
     tally->n_prompt_tokens += request->n_prompt - request->n_reused;
     tally->n_cached_tokens += request->n_reused;
-    if (!is_pooling && task->job->request->max_tokens > 0)
-        tally->n_generated_tokens += request->n_generated;
+    tally->n_generated_tokens += n_answer_tokens(task);
     tally->n_drafted_tokens += request->n_drafted;
     tally->n_accepted_tokens += request->n_accepted;
     tally->prompt_seconds += prompt_end - request->added_at;
@@ -235,16 +310,34 @@ static void end_task(struct service *service, struct task *task) {
     pthread_cond_broadcast(&service->has_let_go);
 }
 
+/* With NULL, the first free one. */
+static struct slot *slot_of(const struct service *service, const struct task *task) {
+    struct slot *slot = service->slots;
+    while (slot->task != task)
+        slot++;
+    assert(slot < service->slots + service->n_parallel);
+    return slot;
+}
+
+void service_visit_slots(struct service *service, slot_visitor *visit, void *context) {
+    pthread_mutex_lock(&service->lock);
+    for (size_t i = 0; i < service->n_parallel; i++)
+        visit(context, i, &service->slots[i]);
+    pthread_mutex_unlock(&service->lock);
+}
+
 static void end_tasks(struct service *service) {
     size_t n_kept = 0;
     for (size_t i = 0; i < service->n_running; i++) {
         struct task *task = service->running[i];
         if (task->job->is_closed)
             scheduler_cancel(service->scheduler, &task->request);
-        if (task->request.finish == FINISH_NONE)
+        if (task->request.finish == FINISH_NONE) {
             service->running[n_kept++] = task;
-        else
+        } else {
+            slot_of(service, task)->task = NULL;
             end_task(service, task);
+        }
     }
     service->n_running = n_kept;
 }
@@ -262,7 +355,7 @@ static struct job *next_job(const struct service *service) {
 
 static void start_tasks(struct service *service) {
     struct job *job;
-    while (service->n_running < service->settings.n_parallel && (job = next_job(service))) {
+    while (service->n_running < service->n_parallel && (job = next_job(service))) {
         struct error err;
         if (!scheduler_check_remains(service->scheduler, longest_prompt(job->request), &err)) {
             fail_job(service, job, HTTP_UNAVAILABLE, err.message);
@@ -272,6 +365,9 @@ static void start_tasks(struct service *service) {
         job->n_running++;
         if (task_start(task, service->scheduler, &err)) {
             service->running[service->n_running++] = task;
+            *slot_of(service, NULL) = (struct slot){.task = task,
+                                                    .task_number = service->n_tasks_started++,
+                                                    .n_prompt = task->request.n_prompt};
         } else {
             fail_job(service, job, HTTP_BAD_REQUEST, err.message);
             end_task(service, task);
@@ -297,8 +393,12 @@ static void report(struct service *service) {
     struct tally tally = *own;
     const double now = clock_seconds();
     tally.n_running = service->n_running;
-    for (size_t i = 0; i < service->n_running; i++)
-        count_work(&tally, service->running[i], now);
+    for (struct slot *slot = service->slots; slot < service->slots + service->n_parallel; slot++)
+        if (slot->task) {
+            count_work(&tally, slot->task, now);
+            slot->n_cached = slot->task->request.n_reused;
+            slot->n_generated = n_answer_tokens(slot->task);
+        }
     for (size_t i = 0; i < service->n_jobs; i++)
         tally.n_queued += service->jobs[i]->n_running == 0;
     monitor_update(service->monitor, &tally, service->cluster);
@@ -312,11 +412,11 @@ void service_note_change(void *context) {
     report(service);
     pthread_mutex_unlock(&service->lock);
     if (service->stop_at) /* a recovery could take far longer than a stop may */
-        service->settings.interrupt();
+        set_interrupted(service, true);
 }
 
 static void heed_interrupts(struct service *service) {
-    if (service->settings.take_interrupt()) {
+    if (set_interrupted(service, false)) {
         if (!service->stop_at && service->n_running)
             observer_notice(&service->settings.user,
                             "stopping once the answers under way are done, in %g s at most; "
@@ -344,20 +444,46 @@ static bool review(struct service *service) {
     return !service->stop_at || service->n_running > 0;
 }
 
-void service_run(struct service *service, struct cluster *cluster, struct scheduler *scheduler) {
+bool service_start(struct service *service, struct cluster *cluster, struct scheduler *scheduler,
+                   size_t n_parallel, struct error *err) {
+    assert(n_parallel >= 1 && n_parallel <= service->settings.n_parallel);
+    struct doorbell *doorbell = doorbell_new(err);
+    if (!doorbell)
+        return false;
+    pthread_mutex_lock(&service->lock);
+    service->doorbell = doorbell;
     service->cluster = cluster;
     service->scheduler = scheduler;
+    service->n_parallel = n_parallel;
+    report(service);
+    pthread_mutex_unlock(&service->lock);
+    return true;
+}
+
+/* A new plan could take the memory that another model is just being loaded into. */
+static void tend(const struct service *service) {
+    if (pthread_mutex_trylock(service->settings.planning_lock) != 0)
+        return;
+    scheduler_tend(service->scheduler, false);
+    pthread_mutex_unlock(service->settings.planning_lock);
+}
+
+void service_run(struct service *service) {
     for (double worked_at = clock_seconds(); review(service);) {
         if (service->n_running > 0) {
-            if (!scheduler_advance(scheduler, &service->failure))
+            if (!scheduler_advance(service->scheduler, &service->failure))
                 observer_notice(&service->settings.user, "error: %s", service->failure.message);
             worked_at = clock_seconds();
         } else if (clock_seconds() - worked_at >= TEND_S) {
-            scheduler_tend(scheduler, false);
+            tend(service);
             worked_at = clock_seconds();
         } else {
             doorbell_wait(service->doorbell, IDLE_WAIT_MS);
         }
     }
+    pthread_mutex_lock(&service->lock);
     service->cluster = NULL;
+    doorbell_free(service->doorbell);
+    service->doorbell = NULL;
+    pthread_mutex_unlock(&service->lock);
 }

@@ -1,0 +1,122 @@
+#include "master/commands/serve/instance.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "master/commands/serve/options.h"
+#include "master/commands/shared/model_file.h"
+#include "master/commands/shared/runtime.h"
+
+struct instance {
+    struct served served; /* first, as it stands for the whole */
+    const struct serve_options *options;
+    char *name; /* if the server has several models */
+    struct model_file file;
+    struct tokenizer *tokenizer;
+    struct chat_template *template;
+    json_t *template_variables;
+    struct cluster_settings settings;
+    struct runtime runtime;
+};
+
+static bool prepare_answers(struct instance *instance, struct error *err) {
+    const struct serve_options *options = instance->options;
+    const struct gguf *gguf = instance->file.gguf;
+    struct sampler_settings sampling;
+    instance->tokenizer = tokenizer_new(gguf, err);
+    if (!instance->tokenizer ||
+        !sampling_options_settings(&options->sampling, gguf, instance->tokenizer, &sampling, err))
+        return false;
+    /* Without a seed, each answer draws its own. */
+    sampling.seed = (uint32_t)(int64_t)flag_value_or(options->sampling.seed, SAMPLER_RANDOM_SEED);
+    instance->template = model_file_template(&instance->file, instance->tokenizer,
+                                             options->template_path, options->encoding, err);
+    if (options->template_variables)
+        instance->template_variables = json_loads(options->template_variables, 0, NULL);
+    instance->served = (struct served){
+        .model = instance->file.model,
+        .tokenizer = instance->tokenizer,
+        .template = instance->template,
+        .alias = instance->name ? instance->name : options->alias,
+        .template_variables = instance->template_variables,
+        .sampling = sampling,
+        .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
+        .splits_thinking = options->reasoning_format != 0};
+    return instance->template && served_complete(&instance->served, err);
+}
+
+static bool prepare_plan(struct instance *instance, struct error *err) {
+    const struct serve_options *options = instance->options;
+    struct served *served = &instance->served;
+    struct cluster_settings *settings = &instance->settings;
+    struct serving_options serving = options->serving;
+    serving.follows_file = instance->name != NULL;
+    *settings = model_options_settings(&options->model, &options->cluster);
+    settings->speed_use = SPEEDS_TO_PACE;
+    settings->leaves_room = instance->name && options->max_loaded != 1;
+    enum pooling own;
+    settings->makes_do = model_info(served->model)->is_encoder ||
+                         (pooling_of_model(served->model, &own, &(struct error){""}) && own);
+    return serving_options_apply(&serving, served->model, &served->pooling, settings, err) &&
+           (served->pooling != POOLING_RANK ||
+            pooling_flag_open_ranker(&served->ranker, served->model, instance->tokenizer, err));
+}
+
+struct served *instance_open(const struct model_source *source, struct error *err) {
+    struct instance *instance = calloc(1, sizeof *instance);
+    if (!instance) {
+        error_set(err, "out of memory");
+        return NULL;
+    }
+    instance->options = source->options;
+    if ((!source->has_siblings || (instance->name = strdup(source->name)) || fail_no_memory(err)) &&
+        model_file_open(&instance->file, source->path, NULL, err) &&
+        prepare_answers(instance, err) && prepare_plan(instance, err))
+        return &instance->served;
+    instance_close(&instance->served);
+    return NULL;
+}
+
+bool instance_load(struct served *served, struct model_load *load, struct error *err) {
+    struct instance *instance = (struct instance *)served;
+    const struct serve_options *options = instance->options;
+    struct runtime *runtime = &instance->runtime;
+    struct cluster_settings settings = instance->settings;
+    settings.remote.interrupted = service_interrupted(load->service);
+    settings.on_change.call = service_note_change;
+    settings.on_change.context = load->service;
+    settings.siblings = load->siblings;
+    runtime->label = instance->name;
+    if (instance->name && !options->is_quiet)
+        terminal_notice("loading %s", instance->name);
+    if (!drafts_plan(&runtime->drafts, &options->drafts, instance->file.model, &settings, err) ||
+        !runtime_plan(runtime, served->model, &settings, err))
+        return false;
+    served->n_parallel = serving_planned_parallel(runtime->cluster);
+    if (!options->is_quiet)
+        runtime_print_plan(runtime);
+    if (!runtime_load(runtime, err))
+        return false;
+    if (!options->is_quiet)
+        terminal_line(STYLE_DIM, "loaded in %.2f s", runtime->load_seconds);
+    load->cluster = runtime->cluster;
+    load->scheduler = runtime->scheduler;
+    load->draft_cluster = runtime->drafts.cluster;
+    return true;
+}
+
+void instance_unload(struct served *served) {
+    runtime_stop(&((struct instance *)served)->runtime);
+}
+
+void instance_close(struct served *served) {
+    struct instance *instance = (struct instance *)served;
+    classifier_free(served->ranker.classifier);
+    served_clear(served);
+    json_decref(instance->template_variables);
+    chat_template_free(instance->template);
+    tokenizer_free(instance->tokenizer);
+    model_file_close(&instance->file);
+    free(instance->name);
+    free(instance);
+}
