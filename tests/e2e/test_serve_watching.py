@@ -103,6 +103,21 @@ def test_refusals_and_clients_that_leave_are_logged_and_counted(server):
     assert count("/completion", 499) == 1
 
 
+def test_the_metrics_show_the_use_of_the_pool(server):
+    def use():
+        return [metric(server, f"shoal_kv_{name}_tokens") for name in ("running", "held", "pool")]
+
+    wait_until(lambda: use()[0] == 0)
+    _, held, pool = use()
+    assert pool >= 32768
+    server.request("/completion", {"prompt": [40] * 630, "n_predict": 1}, headers=ALICE)
+    wait_until(lambda: use()[0] == 0)
+    assert held < 640 <= use()[1] <= held + 640  # an older conversation may have given way
+    with running(server, ALICE, ENDLESS | {"prompt": [41] * 630}):
+        wait_until(lambda: use()[0] >= 640)
+        assert 640 / pool <= metric(server, "llamacpp:kv_cache_usage_ratio") < 1
+
+
 def test_a_path_cannot_forge_a_line_or_steer_a_terminal(server):
     with socket.create_connection(("127.0.0.1", server.port), DEADLINE_S) as sock:
         sock.sendall(b"G\x1bT /a%0Aerror:%20%1B[2J%C2%9B%25 HTTP/1.1\r\nHost: localhost\r\n\r\n")

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "master/cluster/cluster.h"
+#include "master/scheduler/request.h"
 #include "master/server/work_done.h"
 
 enum phase {
@@ -20,6 +21,7 @@ struct tally {
     enum phase phase;
     uint32_t n_context;
     size_t n_running, n_queued; /* sequences, and requests that have none yet */
+    struct pool_use pool;
 
     /* Since the start. The prompt's tokens are those that were computed. */
     uint64_t n_requests[N_OUTCOMES];

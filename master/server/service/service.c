@@ -393,6 +393,7 @@ static void report(struct service *service) {
     struct tally tally = *own;
     const double now = clock_seconds();
     tally.n_running = service->n_running;
+    tally.pool = scheduler_pool_use(service->scheduler);
     for (struct slot *slot = service->slots; slot < service->slots + service->n_parallel; slot++)
         if (slot->task) {
             count_work(&tally, slot->task, now);
