@@ -115,7 +115,7 @@ def test_the_metrics_show_the_use_of_the_pool(server):
     assert held < 640 <= use()[1] <= held + 640  # an older conversation may have given way
     with running(server, ALICE, ENDLESS | {"prompt": [41] * 630}):
         wait_until(lambda: use()[0] >= 640)
-        assert 640 / pool <= metric(server, "llamacpp:kv_cache_usage_ratio") < 1
+        assert 640 <= round(pool * metric(server, "llamacpp:kv_cache_usage_ratio")) < pool
 
 
 def test_a_path_cannot_forge_a_line_or_steer_a_terminal(server):
