@@ -62,7 +62,8 @@ static uint32_t escape(struct grammar *g, uint32_t character) {
     return grammar_text(g, text);
 }
 
-uint32_t characters_rule(struct grammar *g, const struct character_range *ranges, size_t count) {
+uint32_t characters_rule(struct grammar *g, const struct character_range *ranges, size_t count,
+                         bool is_raw) {
     static const struct character_range plain[] = {
         {' ', '"' - 1},  {'"' + 1, '\\' - 1}, {'\\' + 1, 0x7F},          {0x80, 0x7FF},
         {0x800, 0xD7FF}, {0xE000, 0xFFFF},    {0x10000, LAST_CHARACTER},
@@ -77,11 +78,14 @@ uint32_t characters_rule(struct grammar *g, const struct character_range *ranges
         }
         for (uint32_t c = range->least; c <= range->most && c <= '\\'; c++)
             if (c < ' ' || c == '"' || c == '\\')
-                escaped = CHOICE(g, escape(g, c), escaped);
+                escaped = CHOICE(g, is_raw ? encode_range(g, c, c) : escape(g, c), escaped);
     }
+    if (is_raw)
+        return CHOICE(g, any, escaped);
     return escaped ? CHOICE(g, any, SEQUENCE(g, grammar_text(g, "\\"), escaped)) : any;
 }
 
-uint32_t characters_any(struct grammar *g) {
-    return characters_rule(g, &(struct character_range){.least = 0, .most = LAST_CHARACTER}, 1);
+uint32_t characters_any(struct grammar *g, bool is_raw) {
+    return characters_rule(g, &(struct character_range){.least = 0, .most = LAST_CHARACTER}, 1,
+                           is_raw);
 }

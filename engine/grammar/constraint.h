@@ -1,4 +1,5 @@
-/* Which tokens may come next in one answer, if it is to match a grammar. One thread at a time. */
+/* Which tokens may come next in one answer, if it is to match a grammar and keep to a budget for
+ * its thinking. One thread at a time. */
 #pragma once
 
 #include "engine/grammar/grammar.h"
@@ -6,9 +7,20 @@
 
 struct constraint;
 
-/* Both are borrowed. */
+/* After so many tokens of thinking, the model is made to end it. A closing token that the answer's
+ * grammar forbids is passed over. */
+struct thinking_budget {
+    struct grammar thinking; /* the answers so far that end within thinking; root 0 for no budget */
+    size_t n_tokens;
+    struct buffer closing; /* of int32_t */
+};
+
+/* Both are borrowed. Without a grammar, any token will do. */
 struct constraint *constraint_new(const struct grammar *grammar, const struct lexicon *lexicon,
                                   struct error *err);
+/* Before the first token. The budget is borrowed. */
+MUST_CHECK bool constraint_limit_thinking(struct constraint *constraint,
+                                          const struct thinking_budget *budget, struct error *err);
 void constraint_free(struct constraint *constraint);
 
 /* A token that ends the answer is allowed once the text matches. Other tokens need a text. */

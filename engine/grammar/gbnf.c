@@ -158,7 +158,7 @@ static uint32_t range_rule(struct grammar *grammar, struct character_range range
     const uint32_t ascii = range.least < 0x80 ? grammar_byte(grammar, (uint8_t)range.least,
                                                              (uint8_t)min_size(range.most, 0x7F))
                                               : RULE_NOTHING;
-    return CHOICE(grammar, ascii, characters_rule(grammar, &upper, 1));
+    return CHOICE(grammar, ascii, characters_rule(grammar, &upper, 1, true));
 }
 
 static bool read_range(struct parser *p, const char *opening, struct character_range *range) {

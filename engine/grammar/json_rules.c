@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "engine/grammar/characters.h"
 
@@ -30,7 +31,7 @@ static uint32_t character(struct grammar *g) {
                                                grammar_text(g, "\\u"), d, one_of(g, "cdefCDEF")));
     const uint32_t escape =
         CHOICE(g, one_of(g, "\"\\/bfnrt"), SEQUENCE(g, grammar_text(g, "u"), first_two, hex, hex));
-    return CHOICE(g, characters_rule(g, &(struct character_range){' ', LAST_CHARACTER}, 1),
+    return CHOICE(g, characters_rule(g, &(struct character_range){' ', LAST_CHARACTER}, 1, false),
                   SEQUENCE(g, grammar_text(g, "\\"), escape));
 }
 
@@ -53,23 +54,55 @@ struct json_rules json_rules_add(struct grammar *g) {
     json.colon = SEQUENCE(g, grammar_text(g, ":"), json.space);
     json.character = character(g);
     json.characters = grammar_repeat(g, json.character, 0, UNBOUNDED);
+    json.open_quote = json.close_quote = grammar_text(g, "\"");
     json.string = json_rules_quoted(&json, json.characters);
     json.number = number(g);
-    json.value = grammar_declare(g);
-    const uint32_t member = SEQUENCE(g, json.string, json.colon, json.value);
-    json.object =
-        json_rules_enclose(&json, "{}", json_rules_list(&json, member, 1, UNBOUNDED), true);
-    const uint32_t array =
-        json_rules_enclose(&json, "[]", json_rules_list(&json, json.value, 1, UNBOUNDED), true);
-    grammar_define(g, json.value,
-                   CHOICE(g, json.object, array, json.string, json.number, grammar_text(g, "true"),
-                          grammar_text(g, "false"), grammar_text(g, "null")));
+    json.null = grammar_text(g, "null");
+    json.yes = grammar_text(g, "true");
+    json.no = grammar_text(g, "false");
+    json_rules_complete(&json);
     return json;
 }
 
+void json_rules_complete(struct json_rules *json) {
+    struct grammar *g = json->grammar;
+    json->value = grammar_declare(g);
+    const uint32_t member = SEQUENCE(g, json_rules_or(json->keys, json)->string, json->colon,
+                                     json_rules_or(json->members, json)->value);
+    json->object =
+        json_rules_enclose(json, "{}", json_rules_list(json, member, 1, UNBOUNDED), true);
+    const uint32_t array =
+        json_rules_enclose(json, "[]", json_rules_list(json, json->value, 1, UNBOUNDED), true);
+    grammar_define(g, json->value,
+                   json->others
+                       ? CHOICE(g, json->string, json_rules_other(json, json->others->value))
+                       : CHOICE(g, json->object, array, json->string, json->number, json->yes,
+                                json->no, json->null));
+}
+
 uint32_t json_rules_quoted(const struct json_rules *json, uint32_t inside) {
-    const uint32_t quote = grammar_text(json->grammar, "\"");
-    return SEQUENCE(json->grammar, quote, inside, quote);
+    return SEQUENCE(json->grammar, json->open_quote, inside, json->close_quote);
+}
+
+uint32_t json_rules_other(const struct json_rules *json, uint32_t rule) {
+    return json->others ? SEQUENCE(json->grammar, json->open_other, rule, json->close_other) : rule;
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return strcasecmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+struct buffer json_rules_order(const struct json_rules *json, const json_t *object) {
+    struct buffer keys = {0};
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)object, key, value) {
+        BUFFER_PUSH(&keys, const char *, key);
+    }
+    if (json->sorts_keys && keys.size)
+        qsort(keys.data, BUFFER_COUNT(&keys, const char *), sizeof key, compare_keys);
+    json->grammar->rules.failed |= keys.failed;
+    return keys;
 }
 
 /* The fewest digits that give the same number. */
@@ -82,9 +115,36 @@ static int precision_of(double real) {
     return n_digits;
 }
 
+static uint32_t spell_container(const struct json_rules *json, const json_t *value) {
+    struct grammar *g = json->grammar;
+    struct buffer keys = json_rules_order(json, value);
+    const size_t count = BUFFER_COUNT(&keys, const char *) + json_array_size(value);
+    uint32_t rest = RULE_EMPTY;
+    for (size_t i = count; i-- > 0;) {
+        const char *key = keys.size ? BUFFER_ITEMS(&keys, const char *)[i] : NULL;
+        const uint32_t item = key ? SEQUENCE(g, json_rules_key(json, key),
+                                             json_rules_literal(json_rules_or(json->members, json),
+                                                                json_object_get(value, key)))
+                                  : json_rules_literal(json, json_array_get(value, i));
+        rest = SEQUENCE(g, i ? json->comma : RULE_EMPTY, item, rest);
+    }
+    buffer_free(&keys);
+    return json_rules_enclose(json, json_is_object(value) ? "{}" : "[]",
+                              count ? rest : RULE_NOTHING, count == 0);
+}
+
 uint32_t json_rules_literal(const struct json_rules *json, const json_t *value) {
     if (json->grammar->is_too_large)
         return RULE_NOTHING;
+    if (json_is_string(value) && json->is_raw)
+        return json_rules_quoted(json, grammar_bytes(json->grammar, json_string_value(value),
+                                                     json_string_length(value)));
+    if (json->others)
+        return json_rules_other(json, json_rules_literal(json->others, value));
+    if (json_is_null(value) || json_is_boolean(value))
+        return json_is_null(value) ? json->null : json_is_true(value) ? json->yes : json->no;
+    if ((json_is_object(value) || json_is_array(value)) && (json->keys || json->is_raw))
+        return spell_container(json, value);
     const int precision = json_is_real(value) ? precision_of(json_real_value(value)) : 0;
     char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(precision));
     json->grammar->rules.failed |= !text;
@@ -95,7 +155,8 @@ uint32_t json_rules_literal(const struct json_rules *json, const json_t *value) 
 
 uint32_t json_rules_key(const struct json_rules *json, const char *name) {
     json_t *string = json_string(name);
-    const uint32_t rule = SEQUENCE(json->grammar, json_rules_literal(json, string), json->colon);
+    const uint32_t rule = SEQUENCE(
+        json->grammar, json_rules_literal(json_rules_or(json->keys, json), string), json->colon);
     json_decref(string);
     return rule;
 }
@@ -113,6 +174,9 @@ uint32_t json_rules_list(const struct json_rules *json, uint32_t item, uint32_t 
 uint32_t json_rules_enclose(const struct json_rules *json, const char *brackets, uint32_t inside,
                             bool may_be_empty) {
     struct grammar *g = json->grammar;
+    if (json->open_object && *brackets == '{')
+        return CHOICE(g, SEQUENCE(g, json->open_object, inside, json->close_object),
+                      may_be_empty ? json->empty_object : RULE_NOTHING);
     return SEQUENCE(
         g, grammar_bytes(g, brackets, 1), json->space,
         CHOICE(g, SEQUENCE(g, inside, json->space), may_be_empty ? RULE_EMPTY : RULE_NOTHING),

@@ -19,7 +19,7 @@ static void append_text(struct buffer *text, const struct tokenizer *tokenizer, 
     if (text->size > start)
         return;
     tokenizer_decode(tokenizer, id, true, text);
-    while (*shown && strcmp(*shown, buffer_text(text) + start) != 0)
+    while (*shown && !strstr(*shown, buffer_text(text) + start))
         shown++;
     if (!*shown)
         buffer_truncate(text, start);

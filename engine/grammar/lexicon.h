@@ -21,8 +21,8 @@ struct lexicon {
     struct buffer text;
 };
 
-/* Control tokens have no text, except those in `shown`, which ends with NULL. Clear it even if this
- * fails. */
+/* Control tokens have no text, except those that one of the texts in `shown` contains. That ends
+ * with NULL. Clear the lexicon even if this fails. */
 MUST_CHECK bool lexicon_init(struct lexicon *lexicon, const struct tokenizer *tokenizer,
                              const char *const *shown, struct error *err);
 void lexicon_clear(struct lexicon *lexicon);

@@ -22,7 +22,7 @@ struct reader {
     bool is_refused;     /* it is then at the end */
     unsigned n_passed_over;
     int depth;
-    bool is_in_group, has_plain_spelling;
+    bool is_raw, is_in_group, has_plain_spelling;
 };
 
 /* For an assertion, without which the pattern only matches more. */
@@ -177,7 +177,7 @@ static uint32_t read_set(struct reader *r) {
     r->grammar->rules.failed |= ranges.failed;
     const uint32_t rule =
         ranges.size ? characters_rule(r->grammar, BUFFER_ITEMS(&ranges, struct character_range),
-                                      BUFFER_COUNT(&ranges, struct character_range))
+                                      BUFFER_COUNT(&ranges, struct character_range), r->is_raw)
                     : RULE_NOTHING;
     buffer_free(&ranges);
     return rule;
@@ -298,7 +298,7 @@ static uint32_t read_rest(struct reader *r, bool is_at_start) {
         return SEQUENCE(g, match, skip(r, "$") ? RULE_EMPTY : r->anything);
     /* With the same spelling throughout, an escape cannot hide a character from the lookahead. */
     if (!r->has_plain_spelling)
-        r->anything = grammar_repeat(g, characters_any(g), 0, UNBOUNDED);
+        r->anything = grammar_repeat(g, characters_any(g, r->is_raw), 0, UNBOUNDED);
     r->has_plain_spelling = true;
     is_at_start &= match == RULE_EMPTY;
     const unsigned n_passed_over = r->n_passed_over;
@@ -328,10 +328,15 @@ static uint32_t read_choices(struct reader *r, bool may_anchor) {
     return any;
 }
 
-bool pattern_rule(struct grammar *grammar, const char *pattern, size_t size, uint32_t anything,
-                  uint32_t *rule, struct error *err) {
-    struct reader r = {
-        .grammar = grammar, .at = pattern, .end = pattern + size, .anything = anything};
+bool pattern_rule(const struct json_rules *json, const char *pattern, size_t size, uint32_t *rule,
+                  struct error *err) {
+    struct grammar *grammar = json->grammar;
+    const uint32_t anything = json->characters;
+    struct reader r = {.grammar = grammar,
+                       .at = pattern,
+                       .end = pattern + size,
+                       .anything = anything,
+                       .is_raw = json->is_raw};
     if (size > MAX_BYTES)
         refuse(&r, "it is too long");
     *rule = RULE_NOTHING;

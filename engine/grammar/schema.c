@@ -35,9 +35,9 @@ static uint32_t compile_both(struct compiler *c, const char *keyword, json_t *a,
     return rule;
 }
 
-/* The text of a schema's keywords, which the caller frees. */
-static char *spell_keywords(json_t *schema) {
-    json_t *keywords = json_object(), *value;
+/* The text of a schema's keywords and dialect, which the caller frees. */
+static char *spell_keywords(const struct compiler *c, json_t *schema) {
+    json_t *keywords = json_pack("{sI}", "dialect", (json_int_t)c->json->value), *value;
     const char *name;
     json_object_foreach(schema, name, value) {
         if (schema_is_keyword(name))
@@ -52,7 +52,7 @@ static char *spell_keywords(json_t *schema) {
 static uint32_t compile_reference(struct compiler *c, json_t *schema, json_t *rest) {
     const json_t *reference = json_object_get(schema, "$ref");
     json_t *target = schema_resolve(c, reference);
-    char *key = spell_keywords(schema);
+    char *key = spell_keywords(c, schema);
     uint32_t rule = (uint32_t)json_integer_value(json_object_get(c->known, key));
     if (schema_spend(c, key ? strlen(key) / 16 : 0) && !rule) {
         rule = grammar_declare(c->grammar);
@@ -140,8 +140,17 @@ uint32_t schema_compile(struct compiler *c, const char *keyword, const char *nam
     c->depth--;
     buffer_truncate(&c->place, outer_size);
     return json_is_true(json_object_get(schema, "nullable")) /* OpenAPI's word */
-               ? CHOICE(c->grammar, rule, grammar_text(c->grammar, "null"))
+               ? CHOICE(c->grammar, rule, json_rules_literal(c->json, json_null()))
                : rule;
+}
+
+uint32_t schema_compile_in(struct compiler *c, const struct json_rules *json, const char *keyword,
+                           const char *name, json_t *schema) {
+    const struct json_rules *outer = c->json;
+    c->json = json_rules_or(json, outer);
+    const uint32_t rule = schema_compile(c, keyword, name, schema);
+    c->json = outer;
+    return rule;
 }
 
 bool schema_rule(const struct json_rules *json, json_t *schema, struct schema_options options,

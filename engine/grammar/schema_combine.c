@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/grammar/schema_parts.h"
+#include "kernels/numbers.h"
 
 enum { MAX_HOPS = 16, MAX_COMPARED_DEPTH = 4 };
 
@@ -196,4 +197,73 @@ static bool are_disjoint(struct compiler *c, json_t *a, json_t *b, int depth) {
 
 bool schema_are_disjoint(struct compiler *c, json_t *a, json_t *b) {
     return schema_spend(c, 1) && are_disjoint(c, a, b, 0);
+}
+
+static const char *const alternatives[] = {"anyOf", "oneOf"};
+
+static unsigned listed_types(const json_t *schema) {
+    const json_t *only = json_object_get(schema, "const"), *list = json_object_get(schema, "enum");
+    unsigned types = only ? schema_type_of(only) : json_array_size(list) ? 0 : TYPE_ANY;
+    for (size_t i = 0; i < json_array_size(list); i++)
+        types |= schema_type_of(json_array_get(list, i));
+    return types;
+}
+
+static unsigned possible_types(struct compiler *c, json_t *schema, int n_hops) {
+    if (!json_is_object(schema) || n_hops > MAX_HOPS || !schema_spend(c, 1))
+        return TYPE_ANY;
+    const unsigned implied = json_object_get(schema, "type") ? 0 : schema_implied_types(schema);
+    unsigned types = (implied ? implied : schema_types(schema)) & listed_types(schema);
+    const json_t *reference = json_object_get(schema, "$ref"),
+                 *all = json_object_get(schema, "allOf");
+    if (reference)
+        types &= possible_types(c, schema_resolve(c, reference), n_hops + 1);
+    for (size_t i = 0; i < json_array_size(all); i++)
+        types &= possible_types(c, json_array_get(all, i), n_hops + 1);
+    for (size_t k = 0; k < COUNT_OF(alternatives); k++) {
+        const json_t *choices = json_object_get(schema, alternatives[k]);
+        unsigned any = choices ? 0 : TYPE_ANY;
+        for (size_t i = 0; i < json_array_size(choices); i++)
+            any |= possible_types(c, json_array_get(choices, i), n_hops + 1);
+        types &= any;
+    }
+    return json_is_true(json_object_get(schema, "nullable")) ? types | TYPE_NULL : types;
+}
+
+static bool note_types(struct compiler *c, json_t *members, const char *name, json_t *schema) {
+    const json_int_t types =
+        json_integer_value(json_object_get(members, name)) | possible_types(c, schema, 0);
+    c->failed = false; /* one bad reference says nothing of the other members */
+    return json_object_set_new(members, name, json_integer(types)) == 0;
+}
+
+static bool note_members(struct compiler *c, json_t *members, json_t *schema, int n_hops) {
+    static const char *const lists[] = {"allOf", "anyOf", "oneOf"};
+    if (!json_is_object(schema) || n_hops > MAX_HOPS || !schema_spend(c, 1))
+        return true;
+    json_t *others = json_object_get(schema, "additionalProperties"), *inner;
+    const json_t *reference = json_object_get(schema, "$ref");
+    bool ok = (!json_is_object(others) || note_types(c, members, "", others)) &&
+              (!reference || note_members(c, members, schema_resolve(c, reference), n_hops + 1));
+    const char *name;
+    json_object_foreach(json_object_get(schema, "properties"), name, inner) {
+        ok = ok && note_types(c, members, name, inner);
+    }
+    for (size_t k = 0; k < COUNT_OF(lists); k++) {
+        size_t index;
+        json_array_foreach(json_object_get(schema, lists[k]), index, inner) {
+            ok = ok && note_members(c, members, inner, n_hops + 1);
+        }
+    }
+    return ok;
+}
+
+json_t *schema_member_types(struct grammar *grammar, json_t *schema) {
+    struct error ignored;
+    struct compiler c = {.grammar = grammar, .root = schema, .err = &ignored};
+    json_t *members = json_object();
+    if (members && note_members(&c, members, schema, 0))
+        return members;
+    json_decref(members);
+    return NULL;
 }

@@ -3,18 +3,6 @@
 
 #include "engine/grammar/schema.h"
 
-enum json_types {
-    TYPE_NULL = 1 << 0,
-    TYPE_BOOLEAN = 1 << 1,
-    TYPE_INTEGER = 1 << 2,
-    TYPE_FRACTION = 1 << 3,
-    TYPE_STRING = 1 << 4,
-    TYPE_ARRAY = 1 << 5,
-    TYPE_OBJECT = 1 << 6,
-    TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
-    TYPE_ANY = (1 << 7) - 1,
-};
-
 extern const char *const schema_type_names[]; /* by the number of the bit */
 
 struct compiler {
@@ -35,6 +23,9 @@ uint32_t schema_refuse(struct compiler *c, const char *keyword, const char *reas
 void schema_forgo(struct compiler *c, const char *keyword, const char *reason);
 bool schema_spend(struct compiler *c, size_t work);
 uint32_t schema_compile(struct compiler *c, const char *keyword, const char *name, json_t *schema);
+/* The same, in another dialect; with NULL, in the one at hand. */
+uint32_t schema_compile_in(struct compiler *c, const struct json_rules *json, const char *keyword,
+                           const char *name, json_t *schema);
 
 /* schema_keywords.c. The first checks that each keyword is well-formed, and is of use. */
 bool schema_check_keywords(struct compiler *c, json_t *schema);

@@ -7,6 +7,8 @@
 #include "engine/grammar/schema_parts.h"
 #include "kernels/numbers.h"
 
+enum { MAX_RAW_LENGTH = 512 }; /* each further character takes a state for each byte of a marker */
+
 #define YEAR "(?:[1-9]\\d{3})"
 #define LEAP "(?:0[48]|[2468][048]|[13579][26])"
 #define DATE                                                                                \
@@ -54,7 +56,7 @@ static uint32_t matching(struct compiler *c, const char *pattern, size_t size) {
         return RULE_NOTHING;
     uint32_t rule;
     struct error cause;
-    if (!pattern_rule(c->grammar, pattern, size, c->json->characters, &rule, &cause)) {
+    if (!pattern_rule(c->json, pattern, size, &rule, &cause)) {
         error_prefix(&cause, "cannot be enforced");
         schema_forgo(c, "pattern", cause.message);
     }
@@ -85,14 +87,17 @@ static uint32_t formatted(struct compiler *c, const struct string_format *format
 /* A lower limit alone makes a far smaller rule, so it is kept even if the upper one cannot be. */
 static uint32_t limit_length(struct compiler *c, uint32_t rule, uint32_t least, uint32_t most) {
     struct grammar *g = c->grammar;
-    const uint32_t character = characters_any(g);
+    const uint32_t character = characters_any(g, c->json->is_raw);
+    const char *reason = c->json->is_raw ? "is too large to enforce in this model's format of calls"
+                                         : "is too large to enforce beside its pattern or format";
     if (most != UNBOUNDED) {
-        if (grammar_intersect(g, &rule, grammar_repeat(g, character, least, most)))
+        if ((!c->json->is_raw || most <= MAX_RAW_LENGTH) &&
+            grammar_intersect(g, &rule, grammar_repeat(g, character, least, most)))
             return rule;
-        schema_forgo(c, "maxLength", "is too large to enforce beside its pattern or format");
+        schema_forgo(c, "maxLength", reason);
     }
     if (least > 0 && !grammar_intersect(g, &rule, grammar_repeat(g, character, least, UNBOUNDED)))
-        schema_forgo(c, "minLength", "is too large to enforce beside its pattern or format");
+        schema_forgo(c, "minLength", reason);
     return rule;
 }
 
@@ -105,12 +110,18 @@ uint32_t schema_strings(struct compiler *c, json_t *schema) {
     uint32_t rule = c->json->characters;
     if (pattern)
         rule = matching(c, json_string_value(pattern), json_string_length(pattern));
+    if (pattern && c->json->is_raw && !grammar_intersect(c->grammar, &rule, c->json->characters)) {
+        schema_forgo(c, "pattern", "is too large to enforce in this model's format of calls");
+        rule = c->json->characters;
+    }
     if (format) {
         rule = formatted(c, format);
         least = least > 1 ? least : 0; /* none of them allows an empty string */
         most = most < format->longest ? most : UNBOUNDED;
     }
-    if (rule == c->json->characters)
+    if (rule == c->json->characters && least == 0 && most == UNBOUNDED)
+        return c->json->string;
+    if (rule == c->json->characters && !c->json->is_raw)
         rule = grammar_repeat(c->grammar, c->json->character, least, most);
     else if (least > 0 || most != UNBOUNDED)
         rule = limit_length(c, rule, least, most);

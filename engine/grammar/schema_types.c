@@ -56,7 +56,7 @@ static uint32_t numbers(struct compiler *c, json_t *schema, bool is_whole) {
 
 static uint32_t compile_or_any(struct compiler *c, json_t *schema, const char *keyword) {
     json_t *inner = json_object_get(schema, keyword);
-    return inner ? schema_compile(c, keyword, NULL, inner) : c->json->value;
+    return schema_compile_in(c, c->json->members, keyword, NULL, inner ? inner : json_true());
 }
 
 /* The different values that items may have, as rules. Returns 0 unless they are few, and listed. */
@@ -139,7 +139,7 @@ static uint32_t arrays(struct compiler *c, json_t *schema) {
 static uint32_t map_member(struct compiler *c, json_t *names, const char *pattern, uint32_t value) {
     json_t *text = json_pack("{ss ss*}", "type", "string", "pattern", pattern);
     json_t *keys = schema_merge(c, "propertyNames", text, names ? names : json_true());
-    const uint32_t key = schema_compile(c, "propertyNames", NULL, keys);
+    const uint32_t key = schema_compile_in(c, c->json->keys, "propertyNames", NULL, keys);
     json_decref(text);
     json_decref(keys);
     return SEQUENCE(c->grammar, key, c->json->colon, value);
@@ -155,9 +155,10 @@ static uint32_t map_members(struct compiler *c, json_t *schema) {
     uint32_t any = RULE_NOTHING;
     const char *pattern;
     json_object_foreach(patterns, pattern, value) {
-        any = CHOICE(
-            c->grammar, any,
-            map_member(c, names, pattern, schema_compile(c, "patternProperties", pattern, value)));
+        any = CHOICE(c->grammar, any,
+                     map_member(c, names, pattern,
+                                schema_compile_in(c, c->json->members, "patternProperties", pattern,
+                                                  value)));
     }
     return any;
 }
@@ -210,12 +211,14 @@ static uint32_t records(struct compiler *c, json_t *schema, json_t *members) {
     struct buffer list = {0};
     const bool has_patterns = json_object_size(json_object_get(schema, "patternProperties")) > 0;
     size_t n_required = 0;
-    const char *name;
-    json_t *is_required;
-    json_object_foreach(members, name, is_required) {
+    const struct json_rules *inner = json_rules_or(c->json->members, c->json);
+    struct buffer names = json_rules_order(c->json, members);
+    for (size_t i = 0; i < BUFFER_COUNT(&names, const char *); i++) {
+        const char *name = BUFFER_ITEMS(&names, const char *)[i];
+        const json_t *is_required = json_object_get(members, name);
         json_t *own = json_object_get(json_object_get(schema, "properties"), name);
-        const uint32_t value = own            ? schema_compile(c, "properties", name, own)
-                               : has_patterns ? c->json->value
+        const uint32_t value = own            ? schema_compile_in(c, inner, "properties", name, own)
+                               : has_patterns ? inner->value
                                               : compile_or_any(c, schema, "additionalProperties");
         BUFFER_PUSH(&list, struct member,
                     SEQUENCE(c->grammar, json_rules_key(c->json, name), value),
@@ -224,6 +227,7 @@ static uint32_t records(struct compiler *c, json_t *schema, json_t *members) {
     }
     const uint32_t all = join_members(c->json, &list);
     buffer_free(&list);
+    buffer_free(&names);
     const uint32_t least = schema_count(schema, "minProperties", 0);
     if (least > max_size(n_required, 1))
         schema_forgo(c, "minProperties", "cannot be enforced beyond the required members");
@@ -256,7 +260,9 @@ static uint32_t sift(struct compiler *c, json_t *schema, const char *keyword, ui
         json_object_del(demands, "format");
     const uint32_t allowed =
         CHOICE(c->grammar, types & TYPE_STRING ? schema_strings(c, demands) : RULE_NOTHING,
-               types & TYPE_NUMBER ? numbers(c, demands, !(types & TYPE_FRACTION)) : RULE_NOTHING);
+               types & TYPE_NUMBER
+                   ? json_rules_other(c->json, numbers(c, demands, !(types & TYPE_FRACTION)))
+                   : RULE_NOTHING);
     c->grammar->rules.failed |= !demands;
     json_decref(demands);
     if (!grammar_intersect(c->grammar, &literals, allowed))
@@ -287,20 +293,28 @@ static uint32_t listed_values(struct compiler *c, json_t *schema) {
                : certain;
 }
 
+static uint32_t all_but_strings(struct compiler *c, json_t *schema, unsigned types) {
+    struct grammar *g = c->grammar;
+    const struct json_rules *outer = c->json;
+    c->json = json_rules_or(outer->others, outer);
+    uint32_t any = types & TYPE_NULL ? c->json->null : RULE_NOTHING;
+    if (types & TYPE_BOOLEAN)
+        any = CHOICE(g, any, c->json->yes, c->json->no);
+    if (types & TYPE_NUMBER)
+        any = CHOICE(g, any, numbers(c, schema, !(types & TYPE_FRACTION)));
+    if (types & TYPE_ARRAY)
+        any = CHOICE(g, any, arrays(c, schema));
+    if (types & TYPE_OBJECT)
+        any = CHOICE(g, any, objects(c, schema));
+    c->json = outer;
+    return json_rules_other(outer, any);
+}
+
 uint32_t schema_values(struct compiler *c, json_t *schema) {
     if (json_object_get(schema, "const") || json_object_get(schema, "enum"))
         return listed_values(c, schema);
-    struct grammar *g = c->grammar;
     const unsigned implied = json_object_get(schema, "type") ? 0 : schema_implied_types(schema);
     const unsigned types = implied ? implied : schema_types(schema);
-    uint32_t any = types & TYPE_NULL ? grammar_text(g, "null") : RULE_NOTHING;
-    if (types & TYPE_BOOLEAN)
-        any = CHOICE(g, any, grammar_text(g, "true"), grammar_text(g, "false"));
-    if (types & TYPE_NUMBER)
-        any = CHOICE(g, any, numbers(c, schema, !(types & TYPE_FRACTION)));
-    if (types & TYPE_STRING)
-        any = CHOICE(g, any, schema_strings(c, schema));
-    if (types & TYPE_ARRAY)
-        any = CHOICE(g, any, arrays(c, schema));
-    return types & TYPE_OBJECT ? CHOICE(g, any, objects(c, schema)) : any;
+    const uint32_t strings = types & TYPE_STRING ? schema_strings(c, schema) : RULE_NOTHING;
+    return CHOICE(c->grammar, strings, all_but_strings(c, schema, types));
 }

@@ -41,6 +41,7 @@ master_sources += files(
     'shared/nextn_search.c',
     'shared/plan_text.c',
     'shared/pooling_flag.c',
+    'shared/reasoning_flags.c',
     'shared/runtime.c',
     'shared/sampling_flags.c',
     'shared/serving_flags.c',

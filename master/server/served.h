@@ -5,6 +5,7 @@
 #include "engine/sampling/sampler.h"
 #include "engine/text/answer/form.h"
 #include "engine/text/chat/chat.h"
+#include "engine/text/chat/reasoning.h"
 #include "master/scheduler/pooling.h"
 
 struct served {
@@ -21,10 +22,10 @@ struct served {
     struct ranker ranker; /* with POOLING_RANK */
     bool splits_thinking;
     bool puts_suffix_first; /* in a prompt for filling in the middle */
+    struct reasoning_settings reasoning;
 
     struct lexicon lexicon;
-    const struct thinking_markers *markers;
-    enum tool_format tool_format;
+    struct answer_form form; /* what all answers have in common */
     const char *name;
     time_t started;
 };

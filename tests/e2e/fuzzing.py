@@ -21,6 +21,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import calling
 import channels
 import cued
 import gguf
@@ -90,6 +91,7 @@ def tokenizer_seeds():
 
 
 def template_seeds():
+    yield from (source.encode() for source in calling.TEMPLATES.values())
     for path in sorted((ROOT / "tests/fixtures/templates").glob("*.txt")):
         for line in path.read_bytes().splitlines():
             yield b"{{ " + line + b" }}" if path.stem == "expressions" else line
@@ -283,6 +285,15 @@ def request_seeds():
                 + b"\0"
                 + text
             )
+    in_pairs = {
+        2: "<do>\n<call=weather>\n<arg=a>\n{'b': [None]}\n</arg><arg=c>水</arg></call></do>",
+        4: "<think>Hm</think><do>call:weather{a:{b:[1.5,<q>]<q>]},c:<q>水<q>}</do>",
+        5: "<do>[weather(a=\"\\n\", b={'c': True}), clock()]</do>",
+    }
+    for style, text in in_pairs.items():
+        for members in (chat, {"messages": history[:1], "tools": [{"function": call["function"]}]}):
+            body = json.dumps(members | {"thinking_budget_tokens": 2})
+            yield bytes([8 * style]) + f"{body}\0{text}".encode()
     formats = [{}, {"reasoning_format": "none"}, {"response_format": {"type": "json_object"}}]
     for index, pieces in enumerate(channels.SCRIPTS.values()):
         body = json.dumps({"messages": history[:1]} | formats[index % 3])

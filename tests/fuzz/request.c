@@ -9,6 +9,45 @@
 #include "master/server/service/stops.h"
 #include "tests/fuzz/serving.h"
 
+enum { HARMONY = 3, N_STYLES = 6 };
+
+static const struct call_style tags = {
+    .open = "<do>\n<call=",
+    .after_name = {">\n<arg=", NULL, ">\n</call>\n</do>"},
+    .after_value = {"</arg>\n<arg=", NULL, "</arg>\n</call>\n</do>"},
+    .to_string = ">\n",
+    .to_other = ">\n",
+    .pad = "\n",
+    .string_end = "",
+    .has_pairs = true,
+};
+static const struct call_style quotes = {
+    .open = "<do>call:",
+    .after_name = {"{", NULL, "{}</do>"},
+    .after_value = {",", NULL, "}</do>"},
+    .to_string = ":<q>",
+    .to_other = ":",
+    .pad = "",
+    .string_end = "<q>",
+    .quote = "<q>",
+    .has_pairs = true,
+    .has_bare_keys = true,
+    .sorts_keys = true,
+};
+static const struct call_style python = {
+    .open = "<do>[",
+    .after_name = {"(", "(), ", "()]</do>"},
+    .after_value = {", ", "), ", ")]</do>"},
+    .to_string = "=",
+    .to_other = "=",
+    .pad = "",
+    .string_end = "",
+    .has_pairs = true,
+    .escapes_strings = true,
+};
+static const struct call_style *const styles[N_STYLES] = {
+    &hermes_style, &llama_style, &tags, [HARMONY] = &hermes_style, &quotes, &python};
+
 /* The answer must not depend on how its text is cut up. */
 static void read_answer(const struct api_request *request, struct input text) {
     struct stop_watch watch = {.stops = request->stops};
@@ -31,7 +70,7 @@ static void read_answer(const struct api_request *request, struct input text) {
             whole.thinking.size == pieces.thinking.size);
     /* Thinking that stays in the content gets a whole header, however little of one it had. */
     REQUIRE(whole.content.size + whole.thinking.size <= certain.size ||
-            (request->form.tool_format == TOOLS_HARMONY && !request->form.splits_thinking));
+            (request->form.has_channels && !request->form.splits_thinking));
     chat_message_clear(&pieces);
     chat_message_clear(&whole);
     buffer_free(&certain);
@@ -63,7 +102,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct input input = {data, size};
     const size_t options = take_number(&input, 1), route = options % 8 % 7;
     struct served served = *served_data_file();
-    served.tool_format = options / 8 % N_TOOL_FORMATS;
+    static struct call_format format;
+    const size_t style = options / 8 % N_STYLES;
+    REQUIRE(call_format_init(&format, styles[style]));
+    served.form.format = &format;
+    served.form.has_channels = style == HARMONY;
     const struct input body = take_run(&input, strnlen((const char *)input.data, input.size));
     take_run(&input, 1);
     struct call call = {.served = &served};

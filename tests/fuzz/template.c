@@ -1,5 +1,8 @@
 /* An input is a chat template. By its length, it gets a conversation that ends with the user or
- * with an answer to continue. */
+ * with an answer to continue. Its format of calls then becomes a grammar, and reads the prompt as
+ * if that were an answer. */
+#include "engine/text/answer/message.h"
+#include "engine/text/answer/rules.h"
 #include "engine/text/chat/chat.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -20,6 +23,33 @@ static json_t *read_conversation(void) {
     json_t *json = json_loads(text, 0, NULL);
     REQUIRE(json != NULL);
     return json;
+}
+
+static void use_format(const struct chat_template *chat, const struct chat_request *request) {
+    struct error err;
+    struct grammar grammar;
+    grammar_init(&grammar);
+    const struct json_rules json = json_rules_add(&grammar);
+    struct answer_form form = chat_template_form(chat);
+    const struct answer_demands demands = {
+        .functions =
+            json_pack("[O]", json_object_get(json_array_get(request->tools, 0), "function")),
+        .may_repeat = true,
+        .allows_text = true,
+        .may_think = true};
+    uint32_t root;
+    require(answer_rule(&json, &form, &demands, &root, &err), &err);
+    REQUIRE(grammar_finish(&grammar, root, &err) || *err.message);
+    struct buffer prompt = {0};
+    struct chat_message message = {.form = &form};
+    if (chat_template_render(chat, request, &prompt, &err))
+        chat_message_add(&message, prompt.data, prompt.size);
+    chat_message_end(&message);
+    chat_message_clear(&message);
+    buffer_free(&prompt);
+    grammar_clear(&grammar);
+    json_decref(demands.functions);
+    json_decref(form.tool_names);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -43,6 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                          .skips_thinking = size % 3 == 0};
     struct buffer ids = {0};
     REQUIRE(chat_template_encode(chat, &request, &ids, &err) || *err.message);
+    use_format(chat, &request);
     buffer_free(&ids);
     json_decref(json);
     chat_template_free(chat);

@@ -94,8 +94,7 @@ static bool start_call(struct chat_message *m) {
     if (!starts_with(recipient, HARMONY_FUNCTIONS))
         return false;
     const char *name = recipient->data + strlen(HARMONY_FUNCTIONS);
-    return json_object_get(m->form->tool_names, name) &&
-           chat_message_start_call(m, name, strlen(name));
+    return json_object_get(m->form->tool_names, name) && chat_message_start_call(m, name);
 }
 
 /* The word that was not understood is its start. */
@@ -130,12 +129,12 @@ static bool may_be_recipient(const struct buffer *word) {
 /* A header may have one unknown word before each marker, such as another channel's name. */
 static void read_header(struct chat_message *m, char byte) {
     struct harmony_reader *h = &m->harmony;
-    if (chat_message_is_space(byte))
+    if (spelling_is_space(byte))
         take_recipient(h);
-    if (chat_message_is_space(byte) && !h->word.size)
+    if (spelling_is_space(byte) && !h->word.size)
         return;
-    const bool is_second_word = h->word.size && !chat_message_is_space(byte) &&
-                                chat_message_is_space(h->word.data[h->word.size - 1]);
+    const bool is_second_word = h->word.size && !spelling_is_space(byte) &&
+                                spelling_is_space(h->word.data[h->word.size - 1]);
     buffer_append(&h->word, &byte, 1);
     const struct keyword *keyword = find_keyword(h);
     if (keyword && h->word.size == strlen(keyword->text)) {
@@ -184,8 +183,19 @@ static enum marker find_marker(const struct buffer *held) {
     return NO_MARKER;
 }
 
+static void read_arguments(struct chat_message *m, char byte) {
+    struct buffer *arguments = &BUFFER_ITEMS(&m->calls, struct tool_call)->arguments;
+    buffer_append(arguments, &byte, 1);
+    if (!arguments->failed && literal_scan_last(&m->reader.scan, arguments, NULL))
+        m->reader.is_unfinished = false;
+}
+
 void harmony_read_byte(struct chat_message *m, char byte) {
     struct harmony_reader *h = &m->harmony;
+    if (chat_message_n_calls(m)) {
+        read_arguments(m, byte);
+        return;
+    }
     if (h->place == AT_START) {
         h->place = IN_HEADER;
         h->is_thinking = m->form->starts_in_thinking;

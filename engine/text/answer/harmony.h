@@ -26,7 +26,7 @@
 void harmony_find_start(struct answer_form *form, const struct tokenizer *tokenizer,
                         const int32_t *prompt, size_t count);
 
-/* The rest is for message.c, which reads a call's arguments itself. */
+/* The rest is for message.c. */
 struct harmony_reader {
     int place;
     int last_marker; /* in the header; it says which word is due */

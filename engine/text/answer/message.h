@@ -2,10 +2,11 @@
  * does not depend on how the text is cut up, so a stream and a whole answer agree. */
 #pragma once
 
+#include "engine/text/answer/calls.h"
 #include "engine/text/answer/harmony.h"
 
 struct tool_call {
-    struct buffer name, arguments;
+    struct buffer name, arguments; /* the second is JSON, or the start of it */
 };
 
 /* Set `form`, and leave the rest zero. */
@@ -15,10 +16,10 @@ struct chat_message {
     struct buffer calls; /* of struct tool_call */
 
     int place;
-    struct buffer held; /* text that may yet turn out to be a marker, or the space before one */
-    size_t n_matched;   /* of that marker; or where a call's head starts in the held text */
-    size_t depth;       /* of brackets, in arguments */
-    bool is_in_string, is_escaped;
+    struct buffer space; /* white space that is dropped if a marker follows */
+    struct buffer held;  /* text that may yet turn out to be markup */
+    bool has_ended;
+    struct call_reader reader;
     struct harmony_reader harmony;
 };
 
@@ -29,14 +30,11 @@ bool chat_message_has_failed(const struct chat_message *message);      /* for la
 bool chat_message_has_whole_calls(const struct chat_message *message); /* at least one */
 void chat_message_clear(struct chat_message *message);
 
-/* For this folder. The text that follows is the call's arguments. NULL if memory runs out. */
-struct tool_call *chat_message_start_call(struct chat_message *message, const char *name,
-                                          size_t size);
-
-static inline bool chat_message_is_space(char byte) {
-    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
-}
-
 static inline size_t chat_message_n_calls(const struct chat_message *message) {
     return BUFFER_COUNT(&message->calls, struct tool_call);
 }
+
+/* For this folder. The first adds an unfinished call, unless memory runs out. The second drops the
+ * start of the held text. */
+bool chat_message_start_call(struct chat_message *message, const char *name);
+void chat_message_drop(struct chat_message *message, size_t size);

@@ -1,11 +1,12 @@
 /* How a conversation is fitted to a template.
  *
- * When a template loads, probes find which fits it needs (probe.c, fit.h). A request is first
- * rendered with only those that it cannot do without, so that whatever the template takes stays as
- * it is. Tracers then show whether all of the text arrived (tracers.h). If the template left some
- * out, or raised an error, the request is rendered again with all that the probes found, and then
- * in ever plainer forms, down to alternating turns of the user and the assistant. Only when those
- * fail too is it refused. Fits move text between the request's own strings, so it stays the user's.
+ * When a template loads, probes find which fits it needs (probe.c, fit.h), and how its model writes
+ * thinking and calls (probe_thinking.c, probe_calls.c). A request is first rendered with only those
+ * that it cannot do without, so that whatever the template takes stays as it is. Tracers then show
+ * whether all of the text arrived (tracers.h). If the template left some out, or raised an error,
+ * the request is rendered again with all that the probes found, and then in ever plainer forms,
+ * down to alternating turns of the user and the assistant. Only when those fail too is it refused.
+ * Fits move text between the request's own strings, so it stays the user's.
  */
 #include "engine/text/chat/chat.h"
 
@@ -16,6 +17,8 @@
 #include "engine/text/chat/continuation.h"
 #include "engine/text/chat/fit.h"
 #include "engine/text/chat/probe.h"
+#include "engine/text/chat/probe_calls.h"
+#include "engine/text/chat/probe_thinking.h"
 #include "engine/text/chat/thinking.h"
 #include "kernels/numbers.h"
 
@@ -28,6 +31,17 @@ static const char chatml[] = "{% for message in messages %}"
                              "{% endfor %}"
                              "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
 
+/* For templates that tell their model a format, but write no call in it themselves. */
+static const struct {
+    const char *mentioned;
+    const struct call_style *style; /* NULL for tags that only a probe could tell */
+} format_rows[] = {
+    {.mentioned = "<function="},
+    {.mentioned = "<arg_key>"},
+    {.mentioned = CALL_OPEN, .style = &hermes_style},
+    {.mentioned = "<|start_header_id|>ipython", .style = &llama_style},
+};
+
 struct chat_template {
     const struct tokenizer *tokenizer;
     struct jinja *plain;
@@ -35,6 +49,12 @@ struct chat_template {
     struct buffer source, tool_source;
     struct buffer bos, eos;         /* the text of those tokens */
     struct template_needs needs[2]; /* without tools, and with them */
+
+    struct template_thinking thinking;
+    struct thinking_markers markers;
+    struct call_format format;
+    struct buffer example; /* of a call, if the template writes calls itself */
+    unsigned tool_fits; /* for every request; they are 0 if the template describes tools itself */
 };
 
 bool chat_file_has_template(const struct gguf *file) {
@@ -63,11 +83,57 @@ static bool compile_own(struct chat_template *chat, const struct gguf *file, str
 }
 
 static struct renderer renderer_of(const struct chat_template *chat, bool has_tools) {
-    return (struct renderer){.markers = thinking_markers_of(chat),
+    return (struct renderer){.markers = &chat->markers,
+                             .example = buffer_text(&chat->example),
                              .jinja =
                                  has_tools && chat->with_tools ? chat->with_tools : chat->plain,
                              .bos = &chat->bos,
                              .eos = &chat->eos};
+}
+
+static void add_needs(struct chat_template *chat, struct sample_maker *maker, unsigned fits) {
+    maker->fits |= fits;
+    for (size_t i = 0; i < COUNT_OF(chat->needs); i++)
+        chat->needs[i].always |= fits;
+}
+
+static void learn_thinking(struct chat_template *chat, struct sample_maker *maker) {
+    chat->thinking = probe_thinking(maker);
+    add_needs(chat, maker, chat->thinking.fit);
+    if (*chat->thinking.open && !chat_template_mentions(chat, chat->markers.close))
+        chat->markers = (struct thinking_markers){
+            .open = chat->thinking.open, .close = chat->thinking.close, .gap = ""};
+}
+
+static const struct call_style *find_row(const struct chat_template *chat) {
+    for (size_t i = 0; chat->needs[true].takes_any && i < COUNT_OF(format_rows); i++)
+        if (chat_template_mentions(chat, format_rows[i].mentioned))
+            return format_rows[i].style;
+    return NULL;
+}
+
+/* A model whose format stays unknown is told Hermes's. */
+static bool learn_forms(struct chat_template *chat, struct error *err) {
+    const bool takes_tools = chat->needs[true].takes_any;
+    const struct template_needs *needs = &chat->needs[takes_tools];
+    struct sample_maker maker = {.renderer = renderer_of(chat, takes_tools),
+                                 .tokenizer = chat->tokenizer,
+                                 .fits = (needs->always | needs->on_failure) & ~FIT_SPELL_OUT_CALLS,
+                                 .with_tools = takes_tools};
+    if (chat_template_uses_harmony(chat))
+        return call_format_init(&chat->format, &hermes_style) || fail_no_memory(err);
+    add_needs(chat, &maker, probe_ids(&maker));
+    learn_thinking(chat, &maker);
+    if (probe_calls(&maker, &chat->format)) {
+        add_needs(chat, &maker, probe_empty_content(&maker));
+        probe_example(&maker, &chat->example);
+        chat->tool_fits = takes_tools ? 0 : FIT_LIST_TOOLS;
+        return !chat->example.failed || fail_no_memory(err);
+    }
+    const struct call_style *row = find_row(chat);
+    const bool can_explain = chat->needs[false].takes_any;
+    chat->tool_fits = row || !can_explain ? 0 : FIT_EXPLAIN_TOOLS | FIT_SPELL_OUT_CALLS;
+    return call_format_init(&chat->format, row ? row : &hermes_style) || fail_no_memory(err);
 }
 
 static bool load(struct chat_template *chat, const struct gguf *file, struct gguf_string source,
@@ -79,9 +145,10 @@ static bool load(struct chat_template *chat, const struct gguf *file, struct ggu
     if (!(source.data ? compile(&chat->plain, &chat->source, source, err)
                       : compile_own(chat, file, err)))
         return false;
+    chat->markers = *thinking_known_markers(chat);
     for (size_t has_tools = 0; has_tools < COUNT_OF(chat->needs); has_tools++)
         chat->needs[has_tools] = probe_template(renderer_of(chat, has_tools), has_tools);
-    return true;
+    return learn_forms(chat, err);
 }
 
 struct chat_template *chat_template_new(const struct gguf *file, const struct tokenizer *tokenizer,
@@ -105,6 +172,7 @@ void chat_template_free(struct chat_template *chat) {
     buffer_free(&chat->tool_source);
     buffer_free(&chat->bos);
     buffer_free(&chat->eos);
+    buffer_free(&chat->example);
     free(chat);
 }
 
@@ -122,8 +190,17 @@ const struct buffer *chat_template_source(const struct chat_template *chat) {
     return &chat->source;
 }
 
-bool chat_template_takes_tools(const struct chat_template *chat) {
-    return chat->needs[true].takes_any;
+struct answer_form chat_template_form(const struct chat_template *chat) {
+    return (struct answer_form){.has_channels = chat_template_uses_harmony(chat),
+                                .markers = &chat->markers,
+                                .format = &chat->format};
+}
+
+bool chat_template_lexicon(const struct chat_template *chat, struct lexicon *lexicon,
+                           struct error *err) {
+    const char *shown[2 + MAX_FORMAT_TEXTS + 1] = {chat->markers.open, chat->markers.close};
+    call_format_list_texts(&chat->format, shown + 2);
+    return lexicon_init(lexicon, chat->tokenizer, shown, err);
 }
 
 static bool name_functions(const json_t *list) {
@@ -156,17 +233,19 @@ static bool check_request(const struct chat_request *request, struct error *err)
 static bool render_fitted(const struct chat_template *chat, const struct chat_request *request,
                           unsigned given, struct jinja_output *prompt, struct error *err) {
     enum { PLAIN = FIT_NO_SYSTEM | FIT_NO_EMPTY_ANSWERS | FIT_ALTERNATE | FIT_USER_FIRST };
-    const bool has_tools = json_array_size(request->tools) > 0 && !(given & FIT_EXPLAIN_TOOLS);
+    const bool has_tools =
+        json_array_size(request->tools) > 0 && !(given & (FIT_EXPLAIN_TOOLS | FIT_LIST_TOOLS));
     const struct renderer renderer = renderer_of(chat, has_tools);
     const struct template_needs *needs = &chat->needs[has_tools];
     const unsigned least = given | needs->always, known = least | needs->on_failure;
     const unsigned named = known | FIT_SPELL_OUT_NAMES;
+    /* Calls in the model's own format are the last thing to give up. */
     const unsigned attempts[] = {least,
                                  least | FIT_SPELL_OUT_NAMES,
                                  known,
                                  named,
-                                 named | FIT_SPELL_OUT_CALLS,
-                                 named | PLAIN,
+                                 named | (chat->example.size ? PLAIN : FIT_SPELL_OUT_CALLS),
+                                 named | (chat->example.size ? FIT_SPELL_OUT_CALLS : PLAIN),
                                  named | PLAIN | FIT_SPELL_OUT_CALLS};
     bool ok = render_whole(&renderer, request, least, prompt, err);
     json_t *failed = ok ? NULL : render_input(request, least);
@@ -181,16 +260,23 @@ static bool render_fitted(const struct chat_template *chat, const struct chat_re
     return ok;
 }
 
+/* The fits for tools that the template fails on, or 0. They must ask for the format that is read.
+ */
+static unsigned find_fallback(const struct chat_template *chat) {
+    const struct call_style *style = chat->format.styles;
+    if (chat->tool_fits || chat_template_uses_harmony(chat))
+        return 0;
+    if (!style->has_pairs && style->trigger && strcmp(style->trigger, CALL_OPEN) == 0)
+        return FIT_EXPLAIN_TOOLS | FIT_SPELL_OUT_CALLS;
+    return chat->example.size ? FIT_LIST_TOOLS : 0;
+}
+
 static bool render(const struct chat_template *chat, const struct chat_request *request,
                    struct jinja_output *prompt, struct error *err) {
-    /* The explanation asks for Hermes's format, so it is of no use where another is read. */
-    const bool must_explain = request->tool_format == TOOLS_EXPLAINED;
-    const bool may_explain = must_explain || (request->tool_format == TOOLS_HERMES &&
-                                              json_array_size(request->tools) > 0);
-    const bool ok =
-        (!must_explain && render_fitted(chat, request, 0, prompt, err)) ||
-        (may_explain &&
-         render_fitted(chat, request, FIT_EXPLAIN_TOOLS | FIT_SPELL_OUT_CALLS, prompt, err));
+    const unsigned fallback = find_fallback(chat);
+    const bool ok = render_fitted(chat, request, chat->tool_fits, prompt, err) ||
+                    (fallback && json_array_size(request->tools) > 0 &&
+                     render_fitted(chat, request, fallback, prompt, err));
     if (!ok)
         return fail_within(err, "chat template");
     const bool opens_turn = request->add_generation_prompt && !chat_can_continue(request->messages);

@@ -7,6 +7,7 @@
 
 #include "engine/base/buffer.h"
 #include "engine/gguf/gguf.h"
+#include "engine/grammar/lexicon.h"
 #include "engine/text/answer/form.h"
 #include "engine/text/tokenizer/tokenizer.h"
 
@@ -27,8 +28,13 @@ const struct buffer *chat_template_source(const struct chat_template *chat);
 /* Whether its model answers in the channels of engine/text/answer/harmony.h. */
 bool chat_template_uses_harmony(const struct chat_template *chat);
 
-/* Whether it writes a request's tools into the prompt. */
-bool chat_template_takes_tools(const struct chat_template *chat);
+/* How its model marks thinking and calls. The members that depend on a request are left zero. */
+struct answer_form chat_template_form(const struct chat_template *chat);
+
+/* One in which those markers have their text, even if they are control tokens. Clear it even if
+ * this fails. */
+MUST_CHECK bool chat_template_lexicon(const struct chat_template *chat, struct lexicon *lexicon,
+                                      struct error *err);
 
 struct chat_request {
     /* An array of objects with the strings "role" and "content", and perhaps "tool_calls". Bytes
@@ -38,8 +44,7 @@ struct chat_request {
     const json_t *variables; /* an object of further template variables, or NULL */
     /* Opens the assistant's turn, or continues the last message if that is the assistant's. */
     bool add_generation_prompt;
-    bool skips_thinking;          /* even if the template has no variable for that */
-    enum tool_format tool_format; /* in which the answer's calls will be read */
+    bool skips_thinking; /* even if the template has no variable for that */
 };
 
 /* Appends the prompt's ids, with BOS once if the vocabulary or the template asks for it. The text

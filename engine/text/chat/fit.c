@@ -152,6 +152,46 @@ static bool user_first(json_t *chat) {
                                  json_pack("{ss ss}", "role", "user", "content", "")) == 0;
 }
 
+/* Mistral's templates count neither calls nor results as turns, and refuse an empty answer. */
+static bool pad_turns(json_t *chat) {
+    json_t *messages = json_object_get(chat, "messages"), *out = json_array();
+    bool ok = true, is_users_turn = true;
+    for (size_t i = 0; ok && i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        const bool is_user = message_has_role(message, "user");
+        if (is_user || (message_has_role(message, "assistant") && !message_calls(message))) {
+            ok = is_user == is_users_turn ||
+                 json_array_append_new(out,
+                                       json_pack("{ss ss}", "role", is_user ? "assistant" : "user",
+                                                 "content", " ")) == 0;
+            is_users_turn = !is_user;
+        }
+        ok = ok && json_array_append(out, message) == 0;
+    }
+    return json_object_set_new(chat, "messages", out) == 0 && ok;
+}
+
+static bool move_reasoning(json_t *chat, unsigned fits) {
+    size_t index;
+    json_t *message;
+    json_array_foreach(json_object_get(chat, "messages"), index, message) {
+        json_t *reasoning = message_reasoning(message), *text = json_object_get(message, "content");
+        if (!reasoning)
+            continue;
+        json_t *moved = fits & FIT_THINKING_PARTS
+                            ? json_pack("[{ss sO} {ss so}]", "type", "thinking", "thinking",
+                                        reasoning, "type", "text", "text",
+                                        json_is_string(text) ? json_incref(text) : json_string(""))
+                            : json_incref(reasoning);
+        const char *key = fits & FIT_THINKING_PARTS ? "content"
+                          : fits & FIT_AS_THINKING  ? "thinking"
+                                                    : "reasoning";
+        if (json_object_set_new(message, key, moved) != 0)
+            return false;
+    }
+    return true;
+}
+
 static bool wrap_in_parts(json_t *chat, const char *role) {
     size_t index;
     json_t *message;
@@ -183,6 +223,7 @@ bool chat_fit(json_t *chat, unsigned fits) {
         chat_fitter *apply;
     } fitters[] = {
         {FIT_EXPLAIN_TOOLS, fit_explain_tools},
+        {FIT_LIST_TOOLS, fit_list_tools},
         {FIT_SPELL_OUT_CALLS, fit_spell_out_calls},
         {FIT_NO_SYSTEM, no_system},
         {FIT_NO_LATE_SYSTEM, no_late_system},
@@ -193,6 +234,9 @@ bool chat_fit(json_t *chat, unsigned fits) {
         {FIT_USER_FIRST, user_first},
         {FIT_CALLS_ALONE, fit_calls_alone},
         {FIT_ONE_CALL, fit_one_call},
+        {FIT_PAD_TURNS, pad_turns},
+        {FIT_SHORT_IDS, fit_short_ids},
+        {FIT_NAMED_IDS, fit_named_ids},
         {FIT_STRING_ARGUMENTS, fit_string_arguments},
         {FIT_WHOLE_TOOLS, fit_whole_tools},
         {FIT_NULL_CONTENT, fit_null_content},
@@ -209,6 +253,8 @@ bool chat_fit(json_t *chat, unsigned fits) {
     for (size_t i = 0; ok && i < COUNT_OF(fitters); i++)
         ok = !(fits & fitters[i].fit) || fitters[i].apply(chat);
     ok = ok && change_each(chat, thinking_veil_mentions, starts_open);
+    if (fits & (FIT_AS_REASONING | FIT_AS_THINKING | FIT_THINKING_PARTS))
+        ok = ok && move_reasoning(chat, fits);
     for (size_t i = 0; ok && i < COUNT_OF(parts); i++)
         ok = !(fits & parts[i].fit) || wrap_in_parts(chat, parts[i].role);
     return ok;

@@ -31,11 +31,26 @@ enum fit {
 
     FIT_SPELL_OUT_NAMES = 1 << 18, /* "alice: " stands before what alice says */
 
+    FIT_LIST_TOOLS = 1 << 19, /* as the first, but calls keep the template's own format */
+    FIT_PAD_TURNS = 1 << 20,  /* blank messages make the turns alternate, if calls do not count */
+    FIT_SHORT_IDS = 1 << 21,  /* of calls: nine letters or digits */
+    FIT_NAMED_IDS = 1 << 22,  /* functions.NAME:NUMBER */
+
+    FIT_AS_REASONING = 1 << 23, /* "reasoning_content" has that name too */
+    FIT_AS_THINKING = 1 << 24,
+    FIT_THINKING_PARTS = 1 << 25, /* it is a part of the content */
+
     /* The renderer sees to these. */
-    FIT_UNDEFINED_TOOLS = 1 << 19, /* rather than none */
-    FIT_SPLICE_LAST = 1 << 20,     /* a continued message is written past the template */
-    FIT_OPEN_THINKING = 1 << 21,   /* as `starts_open` in thinking.h */
+    FIT_UNDEFINED_TOOLS = 1 << 26, /* rather than none */
+    FIT_SPLICE_LAST = 1 << 27,     /* a continued message is written past the template */
+    FIT_OPEN_THINKING = 1 << 28,   /* as `starts_open` in thinking.h */
 };
+
+/* FIT_LIST_TOOLS leaves this for the renderer to replace with a call, whose markers must count as
+ * the template's text. No request can hold it, since it is not UTF-8. */
+#define EXAMPLE_MARK \
+    "\xFF"           \
+    "58204716"
 
 /* Changes `chat`, an object with "messages" and perhaps "tools". False if memory runs out. */
 MUST_CHECK bool chat_fit(json_t *chat, unsigned fits);
@@ -43,7 +58,8 @@ MUST_CHECK bool chat_fit(json_t *chat, unsigned fits);
 /* The rest is for this folder. The functions that return bool fail only for lack of memory. */
 typedef bool chat_fitter(json_t *chat);
 chat_fitter fit_explain_tools, fit_spell_out_calls, fit_no_lone_results, fit_calls_alone,
-    fit_one_call, fit_string_arguments, fit_null_content, fit_whole_tools;
+    fit_one_call, fit_string_arguments, fit_null_content, fit_whole_tools, fit_list_tools,
+    fit_short_ids, fit_named_ids;
 
 /* Joins neighbours that have this role, or with NULL any one role. */
 bool fit_join(json_t *chat, const char *role, const char *separator);

@@ -1,14 +1,14 @@
 /* The fits that concern tools, calls and results. */
 #include <stdlib.h>
 
-#include "engine/text/answer/form.h"
+#include "engine/text/answer/format.h"
 #include "engine/text/chat/fit.h"
 #include "kernels/numbers.h"
 
 static const char tools_intro[] = "You can call these functions, which are described in JSON:\n";
-static const char tools_outro[] =
-    "\nTo call one, write:\n" CALL_OPEN "\n{\"name\": NAME, \"arguments\": OBJECT}\n" CALL_CLOSE
-    "\nIts result comes back between <tool_response> and </tool_response>.";
+static const char spelled_out_example[] =
+    CALL_OPEN "\n{\"name\": NAME, \"arguments\": OBJECT}\n" CALL_CLOSE
+              "\nIts result comes back between <tool_response> and </tool_response>.";
 
 static void append_json(struct buffer *text, const json_t *value) {
     char *json = json_dumps(value ? value : json_null(), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
@@ -71,24 +71,30 @@ bool fit_spell_out_calls(json_t *chat) {
 }
 
 /* In the first message, since some templates have no system role. */
-bool fit_explain_tools(json_t *chat) {
+static bool describe_tools(json_t *chat, const char *outro) {
     const json_t *tools = json_object_get(chat, "tools");
     json_t *first = json_array_get(json_object_get(chat, "messages"), 0);
-    bool has_changed;
-    if (!tools)
-        return true;
-    if (!spell_out_all(chat, &has_changed))
-        return false;
     struct buffer text = {0};
     buffer_append_text(&text, tools_intro);
     for (size_t i = 0; i < json_array_size(tools); i++) {
         append_json(&text, function_at(tools, i));
         buffer_append_text(&text, "\n");
     }
-    buffer_printf(&text, "%s\n\n", tools_outro);
+    buffer_printf(&text, "\nTo call one, write:\n%s\n\n", outro);
     message_append_content(&text, first);
     json_object_del(chat, "tools");
-    return message_set_content(first, &text) && fit_join(chat, NULL, "\n");
+    return message_set_content(first, &text);
+}
+
+bool fit_explain_tools(json_t *chat) {
+    bool has_changed;
+    return !json_object_get(chat, "tools") ||
+           (spell_out_all(chat, &has_changed) && describe_tools(chat, spelled_out_example) &&
+            fit_join(chat, NULL, "\n"));
+}
+
+bool fit_list_tools(json_t *chat) {
+    return !json_object_get(chat, "tools") || describe_tools(chat, EXAMPLE_MARK);
 }
 
 /* A client that drops the oldest messages leaves such results. */

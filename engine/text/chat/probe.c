@@ -51,6 +51,8 @@ static const struct probe {
                   FIT_RESULT_PARTS, FIT_SPELL_OUT_CALLS}},
     {"u2rr", .remedies = {FIT_ONE_CALL, FIT_SPELL_OUT_CALLS}},
     {"uCr", .remedies = {FIT_CALLS_ALONE, FIT_SPELL_OUT_CALLS}},
+    {"sucr", .remedies = {FIT_NO_SYSTEM}},
+    {"ucru", .remedies = {FIT_PAD_TURNS}},
     {"uaru", .remedies = {FIT_NO_LONE_RESULTS, FIT_NO_LONE_RESULTS | FIT_ALTERNATE}},
 };
 

@@ -77,6 +77,28 @@ static bool render_continued(const struct renderer *renderer, const struct jinja
     return ok;
 }
 
+static bool insert_example(struct jinja_output *prompt, const char *example, struct error *err) {
+    const size_t mark_size = strlen(EXAMPLE_MARK);
+    size_t at = 0;
+    while (at + mark_size <= prompt->text.size &&
+           memcmp(prompt->text.data + at, EXAMPLE_MARK, mark_size) != 0)
+        at++;
+    if (at + mark_size > prompt->text.size)
+        return true;
+    struct jinja_output out = {0};
+    const size_t n_after = prompt->text.size - at - mark_size;
+    buffer_append(&out.text, prompt->text.data, at);
+    buffer_append(&out.is_user_text, prompt->is_user_text.data, at);
+    buffer_append_text(&out.text, example);
+    for (size_t i = 0; example[i]; i++)
+        BUFFER_PUSH(&out.is_user_text, uint8_t, false);
+    buffer_append(&out.text, prompt->text.data + at + mark_size, n_after);
+    buffer_append(&out.is_user_text, prompt->is_user_text.data + at + mark_size, n_after);
+    jinja_output_free(prompt);
+    *prompt = out;
+    return !(out.text.failed || out.is_user_text.failed) || fail_no_memory(err);
+}
+
 /* With `tracers`, it renders a traced copy. */
 static bool render(const struct renderer *renderer, const struct chat_request *request,
                    unsigned fits, struct buffer *tracers, struct jinja_output *prompt,
@@ -108,7 +130,7 @@ static bool render(const struct renderer *renderer, const struct chat_request *r
         thinking_unveil(prompt);
     json_decref(own);
     json_decref(user);
-    return ok;
+    return ok && (!(fits & FIT_LIST_TOOLS) || insert_example(prompt, renderer->example, err));
 }
 
 static bool render_checked(const struct renderer *renderer, const struct chat_request *request,

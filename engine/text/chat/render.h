@@ -9,7 +9,8 @@ struct renderer {
     const struct jinja *jinja;
     const struct buffer *bos, *eos; /* the text of those tokens */
     const struct thinking_markers *markers;
-    bool is_probe; /* as in struct jinja_input */
+    const char *example; /* of a call, for FIT_LIST_TOOLS */
+    bool is_probe;       /* as in struct jinja_input */
 };
 
 /* The request's variables, with its fitted "messages" and "tools". NULL if memory runs out. */

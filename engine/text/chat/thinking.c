@@ -17,7 +17,7 @@ static const struct thinking_markers all_markers[] = {
 };
 #define END_OF_MARKERS (all_markers + COUNT_OF(all_markers))
 
-const struct thinking_markers *thinking_markers_of(const struct chat_template *chat) {
+const struct thinking_markers *thinking_known_markers(const struct chat_template *chat) {
     for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS; m++)
         if (chat_template_mentions(chat, m->close))
             return m;
@@ -45,19 +45,24 @@ static bool attribute(struct jinja_output *prompt, bool is_user_text) {
     return !(prompt->text.failed || prompt->is_user_text.failed);
 }
 
+static bool close_with(const struct chat_template *chat, const struct thinking_markers *m,
+                       struct jinja_output *prompt) {
+    const bool is_open = ends_with(prompt, m->open);
+    const bool model_may_open = !chat_template_mentions(chat, "enable_thinking") &&
+                                chat_template_mentions(chat, m->close) &&
+                                !ends_with(prompt, m->close);
+    if (!is_open && !model_may_open)
+        return false;
+    buffer_append_text(&prompt->text, is_open ? "" : m->open);
+    const size_t n_written = min_size(count_last_spaces(&prompt->text), strlen(m->gap));
+    buffer_printf(&prompt->text, "%s%s%s", m->gap + n_written, m->close, m->gap);
+    return true;
+}
+
 static void close_thinking(const struct chat_template *chat, struct jinja_output *prompt) {
-    const bool has_switch = chat_template_mentions(chat, "enable_thinking");
-    for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS; m++) {
-        const bool is_open = ends_with(prompt, m->open);
-        const bool model_may_open =
-            !has_switch && chat_template_mentions(chat, m->close) && !ends_with(prompt, m->close);
-        if (!is_open && !model_may_open)
-            continue;
-        buffer_append_text(&prompt->text, is_open ? "" : m->open);
-        const size_t n_written = min_size(count_last_spaces(&prompt->text), strlen(m->gap));
-        buffer_printf(&prompt->text, "%s%s%s", m->gap + n_written, m->close, m->gap);
-        return;
-    }
+    bool is_closed = close_with(chat, chat_template_form(chat).markers, prompt);
+    for (const struct thinking_markers *m = all_markers; m < END_OF_MARKERS && !is_closed; m++)
+        is_closed = close_with(chat, m, prompt);
 }
 
 bool thinking_skip(const struct chat_template *chat, const struct chat_request *request,

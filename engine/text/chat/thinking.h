@@ -9,8 +9,8 @@
 #include "engine/text/chat/chat.h"
 #include "engine/text/jinja/jinja.h"
 
-/* Those that the template knows, or else <think> and </think>. */
-const struct thinking_markers *thinking_markers_of(const struct chat_template *chat);
+/* The well-known ones that the template mentions, or else <think> and </think>. */
+const struct thinking_markers *thinking_known_markers(const struct chat_template *chat);
 
 /* Keeps a model from thinking where its template has no switch for that, by writing the end of the
  * thinking into the prompt. The prompt has opened the assistant's turn. */

@@ -101,6 +101,40 @@ static struct arguments evaluate_arguments(struct runtime *rt, const struct node
     return (struct arguments){list_of(&positional), keywords};
 }
 
+/* The namespace whose attribute the call is a method of, as in `ns.ids.append(id)`, or NULL. */
+static struct dict *find_namespace(struct runtime *rt, const struct node *call,
+                                   struct scope *scope) {
+    const struct node *owner = call->left->kind == NODE_ATTRIBUTE ? call->left->left : NULL;
+    if (!owner || owner->kind != NODE_ATTRIBUTE || owner->left->kind != NODE_NAME)
+        return NULL;
+    const struct value value = evaluate(rt, owner->left, scope);
+    return value.kind == VALUE_NAMESPACE ? value.dict : NULL;
+}
+
+/* The sandbox forbids these, but Kimi's template keeps a queue. Lists never change, so the
+ * namespace gets another one. Absent if the call is neither `append` nor `pop` on a list. */
+static struct value change_list(struct runtime *rt, const struct node *call, struct scope *scope,
+                                struct dict *namespace, struct list arguments) {
+    const struct value old = evaluate(rt, call->left->left, scope);
+    const bool appends = string_is(call->left->name, "append") && arguments.size == 1;
+    const bool pops = string_is(call->left->name, "pop") && arguments.size <= 1;
+    if (old.kind != VALUE_LIST || !(appends || pops))
+        return (struct value){0};
+    const int64_t size = (int64_t)old.list.size;
+    int64_t index = appends ? size : arguments.size ? value_as_integer(rt, *arguments.items) : -1;
+    index += index < 0 ? size : 0;
+    if (pops && (index < 0 || index >= size))
+        runtime_raise(rt, "the list has no such item to pop");
+    struct vector items = {0};
+    list_extend(rt, &items, (struct list){old.list.items, (size_t)index});
+    list_extend(rt, &items,
+                appends ? arguments
+                        : (struct list){old.list.items + index + 1, (size_t)(size - index - 1)});
+    dict_set(rt, namespace, value_string(call->left->left->name),
+             value_sequence(VALUE_LIST, list_of(&items)));
+    return appends ? value_none() : old.list.items[index];
+}
+
 struct value evaluate_call(struct runtime *rt, const struct node *node, struct scope *scope,
                            struct value caller) {
     const struct value callee = evaluate(rt, node->left, scope);
@@ -111,9 +145,15 @@ struct value evaluate_call(struct runtime *rt, const struct node *node, struct s
         return macro_call(rt, callee.macro, &arguments);
     if (callee.kind == VALUE_LOOP)
         return loop_recurse(rt, callee.loop, &arguments);
-    if (callee.kind != VALUE_FUNCTION)
+    if (callee.kind == VALUE_FUNCTION)
+        return builtin_call(rt, callee.function->builtin, callee.function->self, &arguments);
+    struct dict *namespace = callee.is_forbidden ? find_namespace(rt, node, scope) : NULL;
+    const struct value result = namespace
+                                    ? change_list(rt, node, scope, namespace, arguments.positional)
+                                    : (struct value){0};
+    if (result.kind == VALUE_ABSENT)
         value_reject(rt, callee, "something to call");
-    return builtin_call(rt, callee.function->builtin, callee.function->self, &arguments);
+    return result;
 }
 
 static struct value evaluate_plain_call(struct runtime *rt, const struct node *node,

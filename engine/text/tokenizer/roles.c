@@ -216,3 +216,8 @@ bool roles_assign(struct roles *roles, struct vocabulary *vocabulary, const stru
 void roles_free(struct roles *roles) {
     buffer_free(&roles->end_ids);
 }
+
+const char *const *roles_end_spellings(size_t *count) {
+    *count = COUNT_OF(end_spellings);
+    return end_spellings;
+}

@@ -22,3 +22,6 @@ struct roles {
 MUST_CHECK bool roles_assign(struct roles *roles, struct vocabulary *vocabulary,
                              const struct gguf *file, const char *templates, struct error *err);
 void roles_free(struct roles *roles);
+
+/* The well-known texts of tokens that end generation. */
+const char *const *roles_end_spellings(size_t *count);

@@ -33,7 +33,7 @@ static void begin(const struct generator *generator, const struct buffer *prompt
                   struct answer *answer) {
     static const struct answer_form as_written = {0};
     if (generator->reads_channels) {
-        answer->form = (struct answer_form){.tool_format = TOOLS_HARMONY,
+        answer->form = (struct answer_form){.has_channels = true,
                                             .thinking_open = THINK_OPEN "\n",
                                             .thinking_close = "\n" THINK_CLOSE "\n\n"};
         harmony_find_start(&answer->form, generator->tokenizer, BUFFER_ITEMS(prompt, int32_t),
@@ -159,7 +159,7 @@ bool generator_end(struct answer *answer, struct error *err) {
 
 bool answer_for_history(const struct answer *answer, struct buffer *text, struct error *err) {
     struct answer_form form = answer->form;
-    form.splits_thinking = form.tool_format == TOOLS_HARMONY;
+    form.splits_thinking = form.has_channels;
     struct chat_message message = {.form = &form};
     chat_message_add(&message, answer->text.data, answer->text.size);
     chat_message_end(&message);

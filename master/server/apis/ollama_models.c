@@ -113,7 +113,7 @@ static json_t *shape_keys(const struct served *served, uint32_t n_context) {
 static json_t *shape_capabilities(const struct served *served) {
     const bool answers = !model_info(served->model)->is_encoder;
     const bool thinks = chat_template_uses_harmony(served->template) ||
-                        chat_template_mentions(served->template, served->markers->close);
+                        chat_template_mentions(served->template, served->form.markers->close);
     const bool embeds = served->pooling != POOLING_NONE && served->pooling != POOLING_RANK;
     return json_pack("[s* s* s* s* s*]", answers ? "completion" : NULL, answers ? "tools" : NULL,
                      answers && thinks ? "thinking" : NULL,

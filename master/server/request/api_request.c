@@ -9,6 +9,7 @@ void api_request_clear(struct api_request *request) {
     buffer_free(&request->prompt_ends);
     buffer_free(&request->biases);
     grammar_clear(&request->grammar);
+    thinking_budget_clear(&request->budget);
     json_decref(request->stops);
     json_decref(request->form.tool_names);
     *request = (struct api_request){0};
@@ -17,25 +18,24 @@ void api_request_clear(struct api_request *request) {
 /* What the prompt's making has learnt that the answer's form depends on. */
 struct chat {
     struct tools tools;
-    bool skips_thinking;
+    struct reasoning_settings reasoning;
 };
 
 /* `out` gets ids, or with `as_text` the text. */
 static bool apply_template(const struct served *served, json_t *body, struct chat *chat,
                            bool as_text, struct buffer *out, struct error *err) {
-    struct chat_request request = {.add_generation_prompt = true,
-                                   .tool_format = served->tool_format};
+    struct chat_request request = {.add_generation_prompt = true};
     if (!tools_read(&chat->tools, body, err) ||
         !messages_prepare(body, served, &chat->tools, err) ||
         !field_flag(body, "add_generation_prompt", &request.add_generation_prompt, err))
         return false;
-    json_t *variables = variables_read(served, body, &chat->skips_thinking, err);
+    json_t *variables = variables_read(served, body, &chat->reasoning, err);
     if (!variables)
         return false;
     request.messages = field(body, "messages");
     request.tools = chat->tools.all;
     request.variables = variables;
-    request.skips_thinking = chat->skips_thinking;
+    request.skips_thinking = reasoning_is_off(&chat->reasoning);
     const bool ok = (as_text ? chat_template_render : chat_template_encode)(served->template,
                                                                             &request, out, err);
     json_decref(variables);
@@ -64,11 +64,10 @@ bool api_request_read_chat(struct api_request *request, const struct served *ser
     struct chat chat;
     if (!apply_template(served, body, &chat, false, &request->tokens, err))
         return false;
-    request->skips_thinking = chat.skips_thinking;
     return prompts_end_one(request, err) && sampling_read(request, served, body, err) &&
            field_flag(body, "logprobs", &request->wants_odds, err) &&
            read_likeliest(request, served, body, "top_logprobs", MAX_OPENAI_LIKELIEST, err) &&
-           form_read_chat(request, served, body, &chat.tools, err);
+           form_read_chat(request, served, body, &chat.tools, &chat.reasoning, err);
 }
 
 bool api_request_read_native(struct api_request *request, const struct served *served, json_t *body,

@@ -1,6 +1,7 @@
 /* What a request asks the model for, checked and in tokens. */
 #pragma once
 
+#include "engine/text/answer/rules.h"
 #include "master/server/served.h"
 
 enum { MAX_TASKS = 2048 }; /* answers or vectors in one request */
@@ -19,8 +20,8 @@ struct api_request {
     size_t max_tokens, n_likeliest;
     bool wants_odds, wants_tokens, ignores_cache;
     bool streams, streams_usage;
-    bool skips_thinking;
     struct answer_form form;
+    struct thinking_budget budget;
 };
 
 typedef bool api_request_reader(struct api_request *request, const struct served *served,

@@ -33,7 +33,7 @@ static bool prepare_answer(json_t *message) {
     own = own ? own : field(message, "thinking");
     const bool has_channels =
         strncmp(json_string_value(content), HARMONY_CHANNEL, strlen(HARMONY_CHANNEL)) == 0;
-    const struct answer_form form = {.splits_thinking = true, .tool_format = TOOLS_HARMONY};
+    const struct answer_form form = {.splits_thinking = true, .has_channels = true};
     struct chat_message parts = {.form = has_channels ? &form : &(struct answer_form){0}};
     buffer_append(&parts.thinking, json_string_value(own), json_string_length(own));
     chat_message_add(&parts, json_string_value(content), json_string_length(content));

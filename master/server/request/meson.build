@@ -2,7 +2,6 @@ master_sources += files(
     'api_request.c',
     'fields.c',
     'form.c',
-    'harmony_form.c',
     'harmony_messages.c',
     'messages.c',
     'prompts.c',

@@ -59,23 +59,24 @@ static bool refuse_media(const json_t *message, struct error *err) {
     return true;
 }
 
-/* Clients send arguments as a string of JSON, and templates want the object. */
+/* Clients send arguments as a string of JSON, and templates want the object. Some write the whole
+ * function, whose members must then be in the order in which the model wrote them. */
 static bool prepare_call(json_t *call, struct error *err) {
     json_t *function = field(call, "function");
     field_drop_nulls(call);
     if (!field_require(call, "function", JSON_OBJECT, err) ||
         !field_require(function, "name", JSON_STRING, err))
         return false;
-    const json_t *given = field(function, "arguments");
-    if (given && !json_is_string(given))
-        return true;
+    json_t *given = field(function, "arguments");
     json_t *parsed = json_string_length(given)
                          ? json_parse(json_string_value(given), json_string_length(given), NULL)
                          : json_object();
-    if (json_is_object(parsed) || json_is_array(parsed))
-        return json_object_set_new(function, "arguments", parsed) == 0 || fail_no_memory(err);
+    const bool is_parsed =
+        (!given || json_is_string(given)) && (json_is_object(parsed) || json_is_array(parsed));
+    function = json_pack("{sO sO}", "name", field(function, "name"), "arguments",
+                         is_parsed ? parsed : given);
     json_decref(parsed);
-    return true;
+    return json_object_set_new(call, "function", function) == 0 || fail_no_memory(err);
 }
 
 /* OpenAI's older way to write one call. */
@@ -92,12 +93,13 @@ static bool move_function_call(json_t *message, struct error *err) {
     return ok || fail_no_memory(err);
 }
 
-/* vLLM's and OpenRouter's name for what templates know as "reasoning_content". */
+/* "reasoning" is vLLM's and OpenRouter's name for "reasoning_content", and "thinking" Ollama's. */
 static bool copy_reasoning(json_t *message, struct error *err) {
     if (!field_check(message, "reasoning", JSON_STRING, err) ||
         !field_check(message, "reasoning_content", JSON_STRING, err))
         return false;
     json_t *reasoning = field(message, "reasoning");
+    reasoning = json_string_length(reasoning) ? reasoning : field(message, "thinking");
     return !json_string_length(reasoning) || message_reasoning(message) ||
            json_object_set(message, "reasoning_content", reasoning) == 0 || fail_no_memory(err);
 }
@@ -119,6 +121,43 @@ static bool prepare_message(json_t *message, struct error *err) {
     if (json_array_size(calls) == 0) /* templates ask whether the key is there */
         json_object_del(message, "tool_calls");
     return true;
+}
+
+static bool join_member(json_t *message, const json_t *earlier, const char *key) {
+    const json_t *first = field(earlier, key), *second = field(message, key);
+    if (!json_string_length(first))
+        return true;
+    struct buffer text = {0};
+    append_line(&text, true, first);
+    append_line(&text, !json_string_length(second), second);
+    json_t *joined = text.failed ? NULL : json_stringn(text.data, text.size);
+    buffer_free(&text);
+    return json_object_set_new(message, key, joined) == 0;
+}
+
+/* Some clients send each call of one answer as a message of its own, and its text as another. */
+static bool join_answers(json_t *body, struct error *err) {
+    enum { MAX_JOINED = 128 }; /* each join copies the text so far */
+    json_t *messages = field(body, "messages"), *out = json_array();
+    bool ok = true;
+    for (size_t i = 0, n_joined = 0; ok && i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i), *next = json_array_get(messages, i + 1);
+        json_t *calls = message_calls(message);
+        const bool joins = field_is(message, "role", "assistant") &&
+                           field_is(next, "role", "assistant") &&
+                           (calls || (message_calls(next) && message_is_blank(next))) &&
+                           !field(message, "name") && n_joined < MAX_JOINED;
+        n_joined = joins ? n_joined + 1 : 0;
+        if (!joins)
+            ok = json_array_append(out, message) == 0;
+        else
+            ok = join_member(next, message, "content") &&
+                 join_member(next, message, "reasoning_content") &&
+                 (!calls ||
+                  ((!message_calls(next) || json_array_extend(calls, message_calls(next)) == 0) &&
+                   json_object_set(next, "tool_calls", calls) == 0));
+    }
+    return (json_object_set_new(body, "messages", out) == 0 && ok) || fail_no_memory(err);
 }
 
 /* Anthropic's clients put the system message beside the others. */
@@ -144,6 +183,6 @@ bool messages_prepare(json_t *body, const struct served *served, const struct to
     for (size_t i = 0; i < json_array_size(messages); i++)
         if (!prepare_message(json_array_get(messages, i), err))
             return fail_within(err, "messages[%zu]", i);
-    return add_system(body, err) &&
-           (served->tool_format != TOOLS_HARMONY || harmony_messages_prepare(body, tools, err));
+    return join_answers(body, err) && add_system(body, err) &&
+           (!served->form.has_channels || harmony_messages_prepare(body, tools, err));
 }

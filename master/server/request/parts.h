@@ -35,16 +35,14 @@ MUST_CHECK bool messages_prepare(json_t *body, const struct served *served,
 MUST_CHECK bool harmony_messages_prepare(json_t *body, const struct tools *tools,
                                          struct error *err);
 
-/* variables.c: those of the template, in an object that the caller frees. */
-json_t *variables_read(const struct served *served, const json_t *body, bool *skips_thinking,
-                       struct error *err);
+/* variables.c: those of the template, in an object that the caller frees. The settings borrow from
+ * the body. */
+json_t *variables_read(const struct served *served, const json_t *body,
+                       struct reasoning_settings *reasoning, struct error *err);
 
-/* harmony_form.c. `json` is the content's rule and `calls` a choice of calls, or RULE_NOTHING. */
-uint32_t harmony_call_rule(struct grammar *grammar, const char *name, uint32_t arguments);
-uint32_t harmony_answer_rule(struct grammar *grammar, const struct answer_form *form, uint32_t json,
-                             uint32_t calls, bool allows_text, bool may_think);
-
-/* form.c: sets the request's grammar, and for a chat its form. The request has its prompt. */
+/* form.c: sets the request's grammar, and for a chat its form and its budget. The request has its
+ * prompt. */
 MUST_CHECK bool form_read_chat(struct api_request *request, const struct served *served,
-                               const json_t *body, const struct tools *tools, struct error *err);
+                               const json_t *body, const struct tools *tools,
+                               const struct reasoning_settings *reasoning, struct error *err);
 MUST_CHECK bool form_read_text(struct api_request *request, const json_t *body, struct error *err);

@@ -2,29 +2,57 @@
  * its `chat_template_kwargs`. */
 #include "master/server/request/parts.h"
 
-/* Other servers' ways to say `"reasoning_effort": "none"`, which clients send here too. */
-static bool declines_thinking(const json_t *body) {
-    return json_is_false(field(field(body, "reasoning"), "enabled")) ||
-           field_is(field(body, "thinking"), "type", "disabled") ||
-           json_is_false(field(body, "think")) || json_is_false(field(body, "enable_thinking"));
+static const char *text_of(const json_t *object, const char *name, const char *otherwise) {
+    return json_is_string(field(object, name)) ? json_string_value(field(object, name)) : otherwise;
 }
 
-static bool set_effort(json_t *variables, const json_t *body) {
-    json_t *effort = field(body, "reasoning_effort");
-    effort = effort ? effort : field(field(body, "reasoning"), "effort");
-    if (effort)
-        return json_object_set(variables, "reasoning_effort", effort) == 0;
-    return !declines_thinking(body) ||
-           json_object_set_new(variables, "reasoning_effort", json_string("none")) == 0;
+/* Other servers' ways to switch thinking, which clients send here too. */
+static enum reasoning_mode find_switch(const json_t *body) {
+    const json_t *given = field(field(body, "reasoning"), "enabled");
+    given = json_is_boolean(given) ? given : field(body, "think");
+    given = json_is_boolean(given) ? given : field(body, "enable_thinking");
+    if (json_is_boolean(given))
+        return json_is_true(given) ? REASONING_ON : REASONING_OFF;
+    const json_t *thinking = field(body, "thinking");
+    return field_is(thinking, "type", "disabled")  ? REASONING_OFF
+           : field_is(thinking, "type", "enabled") ? REASONING_ON
+                                                   : REASONING_AUTO;
 }
 
-/* Templates have several names for the switch. gpt-oss has none, and knows no effort below low. */
-static bool switch_thinking_off(json_t *variables, const struct served *served) {
-    return json_object_set_new(variables, "enable_thinking", json_false()) == 0 &&
-           json_object_set_new(variables, "thinking", json_false()) == 0 &&
-           json_object_set_new(variables, "thinking_budget", json_integer(0)) == 0 &&
-           (served->tool_format != TOOLS_HARMONY ||
-            json_object_set_new(variables, "reasoning_effort", json_string("low")) == 0);
+static bool read_budget(struct reasoning_settings *settings, const json_t *body,
+                        struct error *err) {
+    enum { MAX_MESSAGE_BYTES = 4096 };
+    int64_t budget = settings->has_budget ? (int64_t)settings->budget : -1;
+    if (!field_whole(body, "reasoning_budget_tokens", -1, INT32_MAX, &budget, err) ||
+        !field_whole(body, "thinking_budget_tokens", -1, INT32_MAX, &budget, err) ||
+        !field_check(body, "reasoning_budget_message", JSON_STRING, err))
+        return false;
+    settings->has_budget = budget >= 0;
+    settings->budget = budget < 0 ? 0 : (size_t)budget;
+    settings->budget_message = text_of(body, "reasoning_budget_message", settings->budget_message);
+    return json_string_length(field(body, "reasoning_budget_message")) <= MAX_MESSAGE_BYTES ||
+           fail(err, "\"reasoning_budget_message\" may have %d bytes", MAX_MESSAGE_BYTES);
+}
+
+/* Whatever the request says of thinking counts for more than the server's flags. */
+static bool read_reasoning(struct reasoning_settings *settings, const struct served *served,
+                           const json_t *body, struct error *err) {
+    const json_t *own = field(body, "chat_template_kwargs");
+    const char *effort = text_of(
+        own, "reasoning_effort",
+        text_of(body, "reasoning_effort", text_of(field(body, "reasoning"), "effort", NULL)));
+    *settings = served->reasoning;
+    if (!settings->effort)
+        settings->effort = text_of(served->template_variables, "reasoning_effort", NULL);
+    settings->effort = effort ? effort : settings->effort;
+    if (effort || find_switch(body) != REASONING_AUTO)
+        settings->mode = effort ? REASONING_AUTO : find_switch(body);
+    if (json_is_true(field(own, "enable_thinking")) || json_is_true(field(own, "thinking")))
+        settings->mode = REASONING_ON;
+    else if (settings->mode == REASONING_ON &&
+             (field(own, "enable_thinking") || field(own, "thinking")))
+        settings->mode = REASONING_AUTO;
+    return read_budget(settings, body, err);
 }
 
 static bool check_members(const struct served *served, const json_t *body, struct error *err) {
@@ -38,21 +66,17 @@ static bool check_members(const struct served *served, const json_t *body, struc
             fail(err, "the chat template takes no \"documents\"; put their text in a message"));
 }
 
-json_t *variables_read(const struct served *served, const json_t *body, bool *skips_thinking,
-                       struct error *err) {
-    if (!check_members(served, body, err))
+json_t *variables_read(const struct served *served, const json_t *body,
+                       struct reasoning_settings *reasoning, struct error *err) {
+    if (!check_members(served, body, err) || !read_reasoning(reasoning, served, body, err))
         return NULL;
     json_t *own = field(body, "chat_template_kwargs"), *documents = field(body, "documents");
     json_t *variables =
         served->template_variables ? json_deep_copy(served->template_variables) : json_object();
-    const bool ok =
-        variables && set_effort(variables, body) &&
+    if (variables &&
         (!json_array_size(documents) || json_object_set(variables, "documents", documents) == 0) &&
-        (!own || json_object_update(variables, own) == 0);
-    *skips_thinking = field_is(variables, "reasoning_effort", "none") &&
-                      !json_is_true(field(own, "enable_thinking")) &&
-                      !json_is_true(field(own, "thinking"));
-    if (ok && (!*skips_thinking || switch_thinking_off(variables, served)))
+        (!own || json_object_update(variables, own) == 0) &&
+        reasoning_set_variables(reasoning, served->template, variables))
         return variables;
     json_decref(variables);
     error_set(err, "out of memory");

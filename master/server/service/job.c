@@ -123,6 +123,17 @@ static bool on_token(void *context, int32_t token, const float *logits) {
     return task->ending == ENDING_NONE;
 }
 
+static bool prepare_constraint(struct task *task, struct error *err) {
+    const struct api_request *request = task->job->request;
+    const bool has_grammar = request->grammar.root, has_budget = request->budget.thinking.root;
+    if (!has_grammar && !has_budget)
+        return true;
+    task->constraint =
+        constraint_new(has_grammar ? &request->grammar : NULL, &task->job->served->lexicon, err);
+    return task->constraint &&
+           (!has_budget || constraint_limit_thinking(task->constraint, &request->budget, err));
+}
+
 /* Each choice has the seed after that of the choice before. */
 static bool prepare_sampling(struct task *task, size_t choice, struct error *err) {
     const struct api_request *request = task->job->request;
@@ -131,9 +142,9 @@ static bool prepare_sampling(struct task *task, size_t choice, struct error *err
     struct sampler_settings settings = request->sampling;
     if (settings.seed != SAMPLER_RANDOM_SEED)
         settings.seed = (uint32_t)((settings.seed + (uint64_t)choice) % SAMPLER_RANDOM_SEED);
-    if (request->grammar.root &&
-        !(settings.constraint = task->constraint = constraint_new(&request->grammar, lexicon, err)))
+    if (!prepare_constraint(task, err))
         return false;
+    settings.constraint = task->constraint;
     generation->max_tokens = max_size(request->max_tokens, 1);
     generation->request.ignores_cache = request->ignores_cache;
     generation->on_token = on_token;

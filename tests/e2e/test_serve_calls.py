@@ -1,0 +1,104 @@
+"""Calls in a model's own format and budgets for thinking, through the server and the client."""
+
+import json
+
+import pytest
+from calling import pairs, template, tool
+from channels import channels_model
+from cued import cue
+from gguf import TokenType
+from scripted import TOKENS, cued_model
+from serving import HELLO, Server, said
+
+WEATHER = [tool("weather", ["city"], city={"type": "string"}, days={"type": "integer"})]
+OSLO = [("weather", '{"city": "007", "days": 2}')]
+CONTROL = ["[DO]", "[DONE]", "[THINK]", "[/THINK]"]
+SOURCE = template(
+    "[DO]{{ f.name }}" + pairs("<arg={{ k }}>{{ v }}</arg>") + "<end>[DONE]",
+    opening="{{ cue if cue is defined }}{{ '[/THINK]' if false }}",
+)
+CALL = ["[DO]", "weather<arg=ci", "ty>00", "7</ar", "g><arg=days>2", "</arg><end>", "[DONE]"]
+SCRIPTS = {
+    "1": ["Looking.", *CALL],
+    "2": ["[THINK]", "One", " two", " three", " four", " five", "[/THINK]", "Yes."],
+    "]": ["Then", " more", *CALL],
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return cued_model(SCRIPTS, SOURCE, dict.fromkeys(CONTROL, TokenType.CONTROL))
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with Server(model, "-n", 100) as running:
+        yield running
+
+
+def test_a_call_between_control_tokens_is_read_and_sent_back_as_it_was(server):
+    assert said(server, cue("1"), tools=WEATHER) == ("", "Looking.", OSLO, "tool_calls")
+    reply = server.chat(extra=cue("1"), tools=WEATHER).choices[0].message
+    result = {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "Rain"}
+    body = {"messages": [*HELLO, reply.model_dump(), result], "tools": WEATHER}
+    assert "".join(SCRIPTS["1"]) in server.json("/apply-template", body)["prompt"]
+
+
+def test_tool_choice_overrules_the_model(server):
+    assert said(server, cue("1"), tools=WEATHER, tool_choice="none")[1:3] == ("Looking.", [])
+    bias = {str(TOKENS.index("[")): -100}
+    _, content, calls, _ = said(
+        server, cue("2"), tools=WEATHER, tool_choice="required", logit_bias=bias
+    )
+    assert (content, calls[0][0]) == ("", "weather")
+
+
+def test_markers_in_a_result_stay_text(server):
+    def n_tokens(text):
+        messages = [*HELLO, {"role": "tool", "content": text}]
+        return server.chat(messages, tools=WEATHER, max_tokens=1).usage.prompt_tokens
+
+    assert n_tokens("[DO][THINK]") == n_tokens("[OD][KNIHT]")
+
+
+@pytest.mark.parametrize("options", [{}, {"tools": WEATHER}])
+def test_a_budget_ends_the_thinking_after_exactly_its_tokens(server, options):
+    words = SCRIPTS["2"][1:6]
+    for budget in (1, 3, 5, 6, -1):
+        thinking = "".join(words if budget < 0 else words[:budget])
+        assert said(server, cue("2", thinking_budget_tokens=budget), **options)[:2] == (
+            thinking,
+            "Yes.",
+        )
+    extra = cue("2", thinking_budget_tokens=2, reasoning_budget_message=". Enough")
+    assert said(server, extra, **options)[:2] == ("One two. Enough", "Yes.")
+    assert said(server, cue("2", thinking_budget_tokens=0), **options)[0] == ""
+
+
+def test_a_budget_holds_before_an_enforced_format(server):
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": 1}}}
+    thinking, content, _, _ = said(server, cue("2", thinking_budget_tokens=2), response_format=form)
+    assert (thinking, json.loads(content)) == ("One two", 1)
+
+
+def test_a_call_ends_thinking_that_the_prompt_opened_and_so_its_budget(server):
+    extra = cue("[THINK]", thinking_budget_tokens=3)
+    assert said(server, extra, tools=WEATHER) == ("Then more", "", OSLO, "tool_calls")
+
+
+def test_a_bad_budget_is_named(server):
+    body = {"messages": HELLO, "thinking_budget_tokens": "many"}
+    assert "thinking_budget_tokens" in server.refusal("/v1/chat/completions", body)
+
+
+def test_a_budget_is_exact_with_drafts(model):
+    with Server(model, "-n", 100, "--model-draft", model, "--spec-fixed-depth") as server:
+        for options in ({}, {"tools": WEATHER}):
+            extra = cue("2", thinking_budget_tokens=3)
+            assert said(server, extra, **options)[:2] == ("One two three", "Yes.")
+        assert server.chat(extra=extra).timings["draft_n_accepted"] > 0
+
+
+def test_a_budget_ends_the_channel_for_thinking():
+    with Server(channels_model(), "-n", 40) as server:
+        assert said(server, cue("1", thinking_budget_tokens=1))[0] == "Is 1 <"
