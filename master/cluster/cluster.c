@@ -38,7 +38,7 @@ static bool open_cluster(struct cluster *cluster, struct error *err) {
 }
 
 static bool makes_room(struct cluster *cluster) {
-    const struct siblings *siblings = &cluster->settings.siblings;
+    const struct siblings *siblings = &cluster->settings.remote.siblings;
     if (!siblings->held_bytes)
         return false;
     memory_recount(&cluster->candidates, siblings);

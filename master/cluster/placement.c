@@ -465,7 +465,7 @@ bool placement_is_crowded(const struct model *model, const struct cluster_settin
     for (size_t i = 0; emptied && i < candidates->count; i++) {
         emptied[i] = candidates->items[i];
         const uint64_t bytes =
-            settings->siblings.held_bytes(settings->siblings.context, emptied[i].info.name);
+            siblings_held_bytes(&settings->remote.siblings, emptied[i].info.name);
         emptied[i].info.hardware.free_bytes += bytes;
         n_held += bytes;
     }

@@ -140,7 +140,7 @@ static void call_absent(struct repair *repair) {
 static bool try_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct cluster *cluster = repair->cluster;
     if (repair->again)
-        memory_recount(&cluster->candidates, &cluster->settings.siblings);
+        memory_recount(&cluster->candidates, &cluster->settings.remote.siblings);
     if (placement_init(placement, cluster->model, &cluster->settings, &cluster->candidates,
                        repair->again, err))
         return true;
@@ -277,13 +277,15 @@ static bool load(struct repair *repair, struct error *err) {
 }
 
 /* Later plans keep to this one's context and mode, unless it had to make do with a part of the
- * cluster. Then an idle cluster starts over as it gets the rest. */
+ * cluster. Then an idle cluster starts over as it gets the rest. Siblings do not count for that:
+ * they come and go all the time, and each new context would cost the KV cache. */
 static void take_as_first_plan(struct cluster *cluster) {
     cluster->replanning.n_context = cluster_context(cluster);
     cluster->replanning.n_sequences = cluster_limits(cluster)->n_sequences;
     cluster->replanning.bars_tensor = cluster->replanning.mode == SPLIT_LAYER;
-    cluster->is_provisional = memory_is_shared(&cluster->candidates) ||
-                              membership_expects(&cluster->membership, INFINITY);
+    cluster->is_provisional =
+        memory_is_shared(&cluster->candidates, &cluster->settings.remote.siblings) ||
+        membership_expects(&cluster->membership, INFINITY);
 }
 
 void recovery_learn_speeds(struct cluster *cluster) {
@@ -379,7 +381,8 @@ bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
     if (!cluster->settings.recovers)
         return false;
     membership_tell_all(membership, MEMBER_RESTED);
-    const bool has_lost = membership_check(membership, memory_is_shared(&cluster->candidates)) &&
+    const bool has_lost = membership_check(membership, memory_is_shared(&cluster->candidates,
+                                                                        &(struct siblings){0})) &&
                           !has_all_nodes(cluster, true);
     const bool has_gained = membership_admit(membership);
     const bool is_due = cluster->review_at && clock_seconds() >= cluster->review_at;

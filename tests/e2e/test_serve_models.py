@@ -10,12 +10,12 @@ import pytest
 from family_cases.encoders import DOCUMENTS, ENCODERS, QUERY
 from mock_hub import REPOSITORY
 from models import tiny_model
-from programs import shoal
+from programs import SANITIZER, shoal
 from pulling import hub_fixture, pull  # noqa: F401
 from retrieval import EXACT, encoder_file, recorded
 from routing import ASK, Router, fill
 from scripted import chat_model, scripted_model
-from serving import Server, receive
+from serving import HELLO, Server, receive
 from workers import DEADLINE_S, Worker, origins, wait_until
 
 KEY = {"Authorization": "Bearer secret"}
@@ -52,6 +52,7 @@ def folder(tmp_path_factory):
         ".hidden.gguf": speaker("x"),
         "projector.gguf": tiny_model(layers=1, metadata={"general.architecture": "clip"}),
         "embedder.gguf": encoder_file("bert"),
+        "pooler.gguf": tiny_model(layers=1, metadata={"llama.pooling_type": 3}),
         "reranker.gguf": encoder_file("bert-reranker"),
     }
     parts = sorted(tiny_model(layers=1, parts=2).parent.glob("*.gguf"))
@@ -80,7 +81,7 @@ def test_a_folders_models_are_listed_and_its_other_files_are_not(router):
     listing = router.json("/v1/models")
     uses = {model["name"]: model["capabilities"] for model in listing["models"]}
     chats = ["cat", "模型 b", "own", "maker/both/a", "maker/both/b", "split"]
-    others = {"embedder": ["embedding"], "reranker": ["rerank"]}
+    others = {"embedder": ["embedding"], "pooler": ["embedding"], "reranker": ["rerank"]}
     assert uses == {name: ["completion"] for name in chats} | others
     assert [model.id for model in router.client.models.list()] == list(uses)
     assert router.client.models.retrieve("maker/both/b").id == "maker/both/b"
@@ -130,6 +131,7 @@ def test_a_chat_model_an_embedder_and_a_reranker_share_a_worker(router):
     scores = [rank["score"] for rank in sorted(ranks, key=lambda rank: rank["index"])]
     bound = ENCODERS["bert-reranker"].bound
     assert scores == pytest.approx(recorded("bert-reranker")[0, :, 0], abs=bound)
+    assert router.json("/v1/embeddings", {"model": "pooler", "input": "a"})["data"]
     router.refusal("/v1/embeddings", {"model": "split", "input": "a"}, 501)
 
 
@@ -214,6 +216,33 @@ def test_a_model_gives_way_when_a_worker_is_short_of_memory(tmp_path):
         assert "does not fit" in router.refusal("/completion", ASK | {"model": "huge"}, 500)
         assert router.loaded() == {"ab", "embedder"}
         assert router.json("/v1/models/huge")["status"] == {"value": "unloaded", "failed": True}
+        assert "is shared" not in router.log()
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer writes a shadow of the unused cache")
+def test_the_masters_memory_counts_as_taken_before_a_cache_is_filled(tmp_path):
+    wide = tiny_model(mix="q8_0", layers=16)
+    flags = ("-ctk", "f32", "-ub", 8)
+    with Server(wide, "-c", 65536, "-np", 1, *flags) as probe:
+        (node,) = probe.json("/cluster")["nodes"]
+    n_context = int(0.7 * 65536 * node["offered_bytes"] / node["share"]["kv_bytes"])
+    if n_context > 16_000_000:
+        pytest.skip("no context is long enough to fill this machine's memory")
+    fill(tmp_path, {"a.gguf": wide, "b.gguf": wide})
+    with Router("--models-dir", tmp_path, "-c", n_context, *flags) as router:
+        assert router.text("a") == router.text("b")
+        assert router.loaded() == {"b"}
+
+
+def test_what_needs_no_weights_loads_nothing(tmp_path):
+    with Router("--models-dir", speakers(tmp_path, "ab", "cd"), "--models-max", 1) as router:
+        count = {"model": "ab", "messages": HELLO}
+        says(router, "ab")
+        expected = router.json("/v1/messages/count_tokens", count)
+        assert router.json("/v1/messages/count_tokens", count | {"model": "cd"}) == expected
+        assert router.json("/api/show", {"name": "cd:latest"})["details"]["family"] == "llama"
+        assert [model["name"] for model in router.json("/api/tags")["models"]] == ["ab", "cd"]
+        assert [model["name"] for model in router.json("/api/ps")["models"]] == ["ab"]
 
 
 def test_files_may_come_change_and_go(tmp_path):

@@ -9,7 +9,7 @@ import subprocess
 from contextlib import closing, suppress
 
 import pytest
-from programs import shoal
+from programs import SANITIZER, shoal
 from scripted import chat_model
 from serving import ENDLESS, Server
 from workers import DEADLINE_S
@@ -102,7 +102,8 @@ def test_a_bad_key_or_certificate_is_named(files):
         ("key", "text", "holds no certificate"),
         ("absent", "cert", "--ssl-key-file: "),
         ("cut-key", "cert", "cannot use the key"),
-        ("key", "cut-cert", "cannot use the key"),
+        # GnuTLS 3.7 leaks a certificate that it cannot parse, which a sanitizer would report.
+        *([] if SANITIZER else [("key", "cut-cert", "cannot use the key")]),
     ):
         tls = ("--ssl-key-file", files / key, "--ssl-cert-file", files / certificate)
         log = shoal("serve", "-m", chat_model(), "--port", 0, *tls, status=1).stderr

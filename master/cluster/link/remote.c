@@ -149,7 +149,8 @@ static bool connect_nodes(struct connect_state *shared, struct listed_node *node
 static void tell_of_other_masters(const struct listed_node *node) {
     for (size_t i = 0; i < node->n_devices; i++) {
         struct error line = {""};
-        if (*node->grants[i].holders)
+        if (*node->grants[i].holders &&
+            siblings_leave_others(&node->shared->settings->siblings, &node->devices[i]->info))
             error_set(&line, "%s is shared: %s", node->devices[i]->info.name,
                       node->grants[i].holders);
         tell(node->shared->settings, &line);

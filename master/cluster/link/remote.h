@@ -4,6 +4,7 @@
 #include "engine/base/buffer.h"
 #include "engine/base/observer.h"
 #include "engine/exec/device.h"
+#include "master/cluster/link/siblings.h"
 
 /* The word that stands for the master in a list of nodes. */
 #define NODE_LOCAL "local"
@@ -16,6 +17,7 @@ struct remote_settings {
     const volatile sig_atomic_t *interrupted; /* optional: waiting for a worker fails once set */
     void (*notice)(void *context, const char *line); /* optional: something a user should know */
     void *context;
+    struct siblings siblings;
 };
 
 /* Takes a lease on every worker in `list`, which is as --rpc takes it, all at once. Appends a

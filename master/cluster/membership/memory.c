@@ -17,8 +17,7 @@ void memory_release_unused(struct candidates *candidates) {
 /* The system counts a sibling's KV cache as free until it is written. */
 static uint64_t available_to_master(const struct device *master, const struct siblings *siblings) {
     const uint64_t available = platform_available_bytes();
-    const uint64_t held =
-        siblings->held_bytes ? siblings->held_bytes(siblings->context, master->info.name) : 0;
+    const uint64_t held = siblings_held_bytes(siblings, master->info.name);
     const uint64_t untouched = held ? held - min_size(platform_rss_bytes(), held) : 0;
     return min_size(master->info.hardware.free_bytes, available - min_size(untouched, available));
 }
@@ -37,9 +36,9 @@ void memory_recount(struct candidates *candidates, const struct siblings *siblin
     }
 }
 
-bool memory_is_shared(const struct candidates *candidates) {
+bool memory_is_shared(const struct candidates *candidates, const struct siblings *siblings) {
     for (size_t i = 0; i < candidates->count; i++)
-        if (candidates->items[i].info.others_bytes > 0)
+        if (siblings_leave_others(siblings, &candidates->items[i].info))
             return true;
     return false;
 }

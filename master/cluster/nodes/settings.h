@@ -19,19 +19,11 @@ enum speed_use { SPEEDS_TO_CHOOSE, SPEEDS_TO_PACE, SPEEDS_TO_PREDICT };
 /* A plan takes the model's nextn head only if that leaves the layers their room. */
 enum nextn_use { NEXTN_UNUSED, NEXTN_WHERE_EXACT, NEXTN_ANYWHERE };
 
-/* The other models that a server has loaded. `{0}` stands for none. */
-struct siblings {
-    uint64_t (*held_bytes)(void *context, const char *device); /* by all of them together */
-    /* Called by cluster_new while they crowd its model out. It returns true once one has gone. */
-    bool (*unload_one)(void *context);
-    void *context;
-};
-
 struct cluster;
 
 struct cluster_settings {
     const char *nodes;             /* optional: as --rpc takes them */
-    struct remote_settings remote; /* its `notice` and `interrupted` serve the whole load */
+    struct remote_settings remote; /* its `notice`, `interrupted` and `siblings` serve it all */
     struct cpu_settings cpu;       /* the master's own */
     const char *devices;           /* optional: its own to use, as --device takes them */
     enum split_mode mode;
@@ -57,7 +49,6 @@ struct cluster_settings {
     /* Optional: another model in this process, planned but not yet loaded, whose memory is kept
      * free. It outlives this cluster. */
     const struct cluster *neighbour;
-    struct siblings siblings;
     bool leaves_room; /* a default context leaves a quarter of the memory for it to later models */
     bool makes_do;    /* any plan with a useful context is better than to unload a sibling */
     /* Optional: called some ten times a second while weights load, and once at the end with the

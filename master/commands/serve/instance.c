@@ -85,7 +85,7 @@ bool instance_load(struct served *served, struct model_load *load, struct error 
     settings.remote.interrupted = service_interrupted(load->service);
     settings.on_change.call = service_note_change;
     settings.on_change.context = load->service;
-    settings.siblings = load->siblings;
+    settings.remote.siblings = load->siblings;
     runtime->label = instance->name;
     if (instance->name && !options->is_quiet)
         terminal_notice("loading %s", instance->name);

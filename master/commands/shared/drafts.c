@@ -46,7 +46,7 @@ static bool plan_model(struct drafts *drafts, const struct draft_options *option
                                    .max_step_rows = settings->max_step_rows,
                                    .max_step_outputs = 1 + SECOND_MODEL_LOOKAHEAD,
                                    .n_sequences = settings->n_sequences,
-                                   .siblings = settings->siblings,
+                                   .remote.siblings = settings->remote.siblings,
                                    .makes_do = true};
     if (options->n_threads > 0)
         own.cpu.n_threads = (uint32_t)options->n_threads;
