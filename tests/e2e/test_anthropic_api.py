@@ -87,6 +87,7 @@ def test_a_loop_of_call_result_and_answer(client, is_streamed):
     thought, words, *calls = first.content
     assert (thought.thinking, words.text) == ("Look it up.", "Checking.")
     assert thought.signature
+    assert first.model == body["model"]
     assert [(call.name, call.input) for call in calls] == CALLS
     assert (first.stop_reason, len({call.id for call in calls})) == ("tool_use", 2)
 
@@ -144,7 +145,8 @@ def test_claude_codes_request_gives_the_prompt_of_the_same_chat(server):
         "messages": [
             user("Reminder.", document),
             {"role": "system", "content": [text("Soon gone.")], "clear_at": "next_user_message"},
-            {"role": "system", "content": "Environment.", "output_config": {"effort": "low"}},
+            {"role": "system", "content": "Environment."},
+            {"role": "system", "output_config": {"effort": "high"}},
             {
                 "role": "assistant",
                 "content": [

@@ -66,6 +66,13 @@ def test_a_suffix_fills_in_on_the_other_routes(server):
     assert "insert" in server.json("/api/show", {})["capabilities"]
 
 
+def test_the_samplers_of_llama_cpps_plug_ins_are_taken_without_the_last(server):
+    def text(*samplers):
+        return server.json("/infill", GAP | {"samplers": samplers})["content"]
+
+    assert text("top_k", "top_p", "infill") == text("top_k", "top_p")
+
+
 def test_code_that_spells_a_marker_stays_text(server):
     def count(prefix):
         return server.json("/infill", GAP | {"input_prefix": prefix})["tokens_evaluated"]

@@ -12,11 +12,13 @@ from apis import (
     CONTEXT,
     LEFT_OUT,
     N_BEFORE_CITY,
+    api_model,
     api_server,
     assert_last_prompt_was,
     chat_call,
     chat_tools,
 )
+from routing import Router, fill
 from scripted import chat_model
 from serving import Server
 from workers import DEADLINE_S
@@ -141,6 +143,23 @@ def test_the_model_is_listed_and_described(server, client):
     assert shown.modelinfo["llama.embedding_length"] == meta["n_embd"]
     assert shown.modelinfo["tokenizer.ggml.tokens"] is None
     assert all(part.isdigit() for part in server.json("/api/version")["version"].split("."))
+
+
+def test_with_several_models_each_is_listed_shown_and_loaded_by_its_name(tmp_path):
+    files = {"tiny.gguf": api_model(), "other.gguf": chat_model()}
+    with Router("--models-dir", fill(tmp_path, files), "-c", 256, "--temp", 0) as router:
+        client = client_of(router)
+        assert sorted(model.model for model in client.list().models) == ["other", "tiny"]
+        assert "thinking" in client.show(NAME).capabilities
+        assert "thinking" not in client.show("other").capabilities
+        counted = router.json("/v1/messages/count_tokens", {"model": NAME, "messages": [user("2")]})
+        assert counted["input_tokens"] > 0
+        assert client.ps().models == []
+        assert client.chat(NAME, [user("2")]).message.content == ANSWER
+        assert [(model.model, model.context_length) for model in client.ps().models] == [
+            ("tiny", 256)
+        ]
+        assert "third" in refusal(router, "/api/show", {"model": "third"}, 404)
 
 
 def test_managing_models_is_refused_with_what_to_do(client):

@@ -249,6 +249,7 @@ def test_an_error_names_the_member_as_the_client_wrote_it(server):
         '"text.format": ': {"text": {"format": {"type": "json_schema", "schema": unknowable}}},
         "tools[1]: a name has": {"tools": [{"type": "web_search"}, READ | {"name": "a b"}]},
         'tools[0]: tools[1]: "parameters": ': {"tools": [FILES | {"tools": [CUSTOM, bad]}]},
+        'tools[0]: "name" may have': {"tools": [FILES | {"name": "a" * 129}]},
         "tools[1]: another tool": {"tools": [FILES, READ | {"name": "files__read"}]},
         "tools[0]: this server cannot run": {"tools": [{"type": "web_search"}]},
         '"tool_choice" must name': {"tools": TOOLS, "tool_choice": {"type": "web_search"}},

@@ -145,6 +145,7 @@ def test_the_native_route(server):
     assert (whole["tokens_predicted"], whole["tokens_evaluated"]) == (5, 7)
     assert (whole["prompt"], whole["tokens_cached"]) == ("<s>native", 11)
     assert whole["generation_settings"]["temperature"] == 0.8
+    assert whole["generation_settings"]["dry_base"] == 1.75
     events = server.request("/completion", body | {"stream": True}).events
     assert [event["stop"] for event in events] == [False] * 5 + [True]
     assert "".join(event["content"] for event in events) == whole["content"]

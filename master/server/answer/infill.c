@@ -1,5 +1,7 @@
 #include "master/server/answer/infill.h"
 
+#include <string.h>
+
 #include "master/server/request/fields.h"
 
 static int32_t marker(const struct served *served, enum fill_role role) {
@@ -82,12 +84,23 @@ static bool add_other_files(struct translation *t, struct error *err) {
     return true;
 }
 
+/* llama.cpp's plug-ins for editors end their list with its sampler "infill", which Shoal lacks.
+ * They have no setting for that, so a refusal would leave them without any suggestions. */
+static void drop_infill_sampler(struct translation *t) {
+    json_t *names = field(t->body, "samplers");
+    const size_t last = json_array_size(names) - 1;
+    const char *name = json_string_value(json_array_get(names, last));
+    if (name && strcmp(name, "infill") == 0)
+        json_array_remove(names, last);
+}
+
 bool infill_translate(struct translation *t, struct error *err) {
     if (!field_require(t->from, "input_prefix", JSON_STRING, err) ||
         !field_require(t->from, "input_suffix", JSON_STRING, err) ||
         !field_check(t->from, "prompt", JSON_STRING, err) ||
         !field_check(t->from, "input_extra", JSON_ARRAY, err))
         return false;
+    drop_infill_sampler(t);
     start_prompt(t);
     if (!add_other_files(t, err))
         return false;

@@ -55,6 +55,11 @@ json_t *shape_envelope(const struct completion *c, const char *id_prefix, const 
                      "system_fingerprint", "shoal-" SHOAL_VERSION, "choices", choices);
 }
 
+json_t *shape_model_name(const struct served *served, const json_t *holder) {
+    json_t *name = json_object_get(holder, "model");
+    return json_is_string(name) ? json_incref(name) : json_build_text(served->name);
+}
+
 json_t *shape_call_id(const struct completion *c, size_t choice, size_t call) {
     return json_sprintf("call_%.16s_%zu_%zu", c->id, choice, call);
 }
@@ -172,13 +177,27 @@ static double as_typed(float number) {
     return round(number * 1e6) / 1e6;
 }
 
+static json_t *shape_further_samplers(const struct sampler_settings *s) {
+    json_t *breakers = json_array();
+    for (size_t i = 0; i < s->dry.n_breakers; i++)
+        breakers = json_build_append(breakers, json_build_text(s->dry.breakers[i]));
+    return json_pack(
+        "{sf sf si si so sf sf sf sf sf sf}", "dry_multiplier", as_typed(s->dry.multiplier),
+        "dry_base", as_typed(s->dry.base), "dry_allowed_length", (int)s->dry.allowed_length,
+        "dry_penalty_last_n", (int)s->dry.last_n, "dry_sequence_breakers", breakers, "top_n_sigma",
+        as_typed(s->top_n_sigma), "typical_p", as_typed(s->typical_p), "xtc_probability",
+        as_typed(s->xtc_probability), "xtc_threshold", as_typed(s->xtc_threshold), "dynatemp_range",
+        as_typed(s->dynatemp_range), "dynatemp_exponent", as_typed(s->dynatemp_exponent));
+}
+
 json_t *shape_sampling(const struct sampler_settings *s, size_t max_tokens) {
     const json_int_t n_predict = max_tokens == SIZE_MAX ? -1 : (json_int_t)max_tokens;
-    return json_pack("{sI sf si sf sf si sf sf sf sb sI sI}", "seed", (json_int_t)s->seed,
-                     "temperature", as_typed(s->temperature), "top_k", (int)s->top_k, "top_p",
-                     as_typed(s->top_p), "min_p", as_typed(s->min_p), "repeat_last_n",
-                     (int)s->repeat_last_n, "repeat_penalty", as_typed(s->repeat_penalty),
-                     "presence_penalty", as_typed(s->presence_penalty), "frequency_penalty",
-                     as_typed(s->frequency_penalty), "ignore_eos", s->n_banned_ids > 0, "n_predict",
-                     n_predict, "max_tokens", n_predict);
+    json_t *first = json_pack(
+        "{sI sf si sf sf si sf sf sf sb sI sI}", "seed", (json_int_t)s->seed, "temperature",
+        as_typed(s->temperature), "top_k", (int)s->top_k, "top_p", as_typed(s->top_p), "min_p",
+        as_typed(s->min_p), "repeat_last_n", (int)s->repeat_last_n, "repeat_penalty",
+        as_typed(s->repeat_penalty), "presence_penalty", as_typed(s->presence_penalty),
+        "frequency_penalty", as_typed(s->frequency_penalty), "ignore_eos", s->n_banned_ids > 0,
+        "n_predict", n_predict, "max_tokens", n_predict);
+    return shape_joined(first, shape_further_samplers(s));
 }

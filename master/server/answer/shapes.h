@@ -19,6 +19,8 @@ json_t *shape_ids(const int32_t *ids, size_t count);
 /* A reply or an event in OpenAI's manner. It takes `choices` over. */
 json_t *shape_envelope(const struct completion *completion, const char *id_prefix,
                        const char *object, json_t *choices);
+/* The "model" of `holder`, or else the model's own name. */
+json_t *shape_model_name(const struct served *served, const json_t *holder);
 json_t *shape_call_id(const struct completion *completion, size_t choice, size_t call);
 const char *shape_finish_reason(const struct choice *choice);
 

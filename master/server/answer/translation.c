@@ -9,7 +9,7 @@
 
 /* The member that maps what the reader's errors may say to the client's words for it. */
 static const char origins_name[] = "origins";
-enum { SPELLING_BYTES = 192 };
+enum { SPELLING_BYTES = 192, MAX_NAME_BYTES = 1024 };
 
 void translation_put(struct translation *t, json_t *object, const char *name, json_t *value) {
     t->failed |= json_object_set_new(object, name, value) != 0;
@@ -39,6 +39,14 @@ void translation_set_format(struct translation *t, json_t *format, const char *o
     translation_take(t, "response_format", format, origin);
     note_origin(t, json_string("the response's schema"), json_sprintf("\"%s\"", origin));
     json_decref(format);
+}
+
+bool translation_keep_model(struct translation *t, struct error *err) {
+    if (field(t->from, "model"))
+        translation_put(t, t->kept, "model", json_incref(field(t->from, "model")));
+    return field_check(t->from, "model", JSON_STRING, err) &&
+           (json_string_length(field(t->from, "model")) <= MAX_NAME_BYTES ||
+            fail(err, "\"model\" may have %d bytes", MAX_NAME_BYTES));
 }
 
 void translation_ask_for_one(struct translation *t) {

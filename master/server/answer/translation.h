@@ -36,6 +36,8 @@ void translation_set(struct translation *t, const char *name, json_t *value);
 void translation_take(struct translation *t, const char *name, json_t *value, const char *origin);
 /* Sets `response_format`, and takes it over. */
 void translation_set_format(struct translation *t, json_t *format, const char *origin);
+/* Keeps the body's "model", for a reply that repeats it. */
+MUST_CHECK bool translation_keep_model(struct translation *t, struct error *err);
 /* For an API whose reply has room for one answer. */
 void translation_ask_for_one(struct translation *t);
 

@@ -175,7 +175,8 @@ static bool read_message(struct reading *r, const json_t *message, size_t index,
     size_t n_results = 0;
     if (is_users && !read_results(r, content, index, &n_results, err))
         return false;
-    if (n_results > 0 && n_results == json_array_size(content))
+    const bool has_only_settings = !content && field(message, "output_config");
+    if (has_only_settings || (n_results > 0 && n_results == json_array_size(content)))
         return true;
     translation_start_message(r->t, json_string_value(field(message, "role")), "messages", index);
     return read_content(r, message, "content", err);
@@ -336,6 +337,7 @@ bool anthropic_translate(struct translation *t, struct error *err) {
     translation_take(t, "stop", field(t->from, "stop_sequences"), "stop_sequences");
     int64_t max_tokens;
     const bool ok =
+        translation_keep_model(t, err) &&
         field_whole(t->from, "max_tokens", 0, INT64_MAX, &max_tokens, err) &&
         read_messages(&r, err) &&
         (!choice || read_tool_choice(&r, choice, err) || fail_within(err, "\"tool_choice\"")) &&

@@ -75,14 +75,16 @@ static json_t *shape_usage(const struct completion *c) {
                      (json_int_t)usage.n_cached, "output_tokens", (json_int_t)usage.n_generated);
 }
 
+/* Claude Code sends thinking back only to the model that the reply has named. */
 static json_t *whole(struct completion *c) {
     json_t *content = json_array();
     for (size_t i = 0; i < blocks_count(&c->choices->blocks); i++)
         content =
             json_build_append(content, shape_block(c, blocks_at(&c->choices->blocks, i), true));
     return shape_joined(json_pack("{ss+ ss ss so so so}", "id", "msg_", c->id, "type", "message",
-                                  "role", "assistant", "model", json_build_text(c->served->name),
-                                  "content", content, "usage", shape_usage(c)),
+                                  "role", "assistant", "model",
+                                  shape_model_name(c->served, c->kept), "content", content, "usage",
+                                  shape_usage(c)),
                         shape_stop(c));
 }
 

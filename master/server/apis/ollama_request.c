@@ -55,16 +55,13 @@ static bool read_think(struct translation *t, struct error *err) {
 }
 
 static bool read_settings(struct translation *t, bool is_chat, struct error *err) {
-    if (field(t->from, "model"))
-        translation_put(t, t->kept, "model", json_incref(field(t->from, "model")));
     translation_put(t, t->kept, "is_chat", json_boolean(is_chat));
     if (!field(t->from, "stream"))
         translation_set(t, "stream", json_true());
     translation_ask_for_one(t);
     read_options(t);
-    return field_check(t->from, "model", JSON_STRING, err) &&
-           field_check(t->from, "options", JSON_OBJECT, err) && read_format(t, err) &&
-           read_think(t, err);
+    return translation_keep_model(t, err) && field_check(t->from, "options", JSON_OBJECT, err) &&
+           read_format(t, err) && read_think(t, err);
 }
 
 static bool read_images(struct translation *t, const json_t *holder, struct error *err) {

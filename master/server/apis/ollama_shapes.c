@@ -19,10 +19,8 @@ json_t *shape_ollama_time(time_t time) {
 /* `holder` may have the name by which the client knows the model. It takes the text over. */
 static json_t *shape_reply(const struct served *served, const json_t *holder, bool is_chat,
                            json_t *text) {
-    json_t *name = field(holder, "model");
-    return json_pack("{so so so sb}", "model",
-                     json_is_string(name) ? json_incref(name) : json_build_text(served->name),
-                     "created_at", shape_ollama_time(time(NULL)), is_chat ? "message" : "response",
+    return json_pack("{so so so sb}", "model", shape_model_name(served, holder), "created_at",
+                     shape_ollama_time(time(NULL)), is_chat ? "message" : "response",
                      is_chat ? json_pack("{ss so}", "role", "assistant", "content", text) : text,
                      "done", false);
 }

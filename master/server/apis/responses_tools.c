@@ -7,6 +7,8 @@
 #include "master/server/json_build.h"
 #include "master/server/request/fields.h"
 
+enum { MAX_NAMESPACE_BYTES = 128 }; /* each of its tools repeats it */
+
 #define STRING "{\"type\":\"string\"}"
 #define STRINGS "{\"type\":\"array\",\"items\":" STRING "}"
 #define TIMEOUT "\"timeout_ms\":{\"type\":\"integer\"}"
@@ -141,6 +143,8 @@ static bool add_namespace(struct translation *t, const json_t *namespace, const 
     if (!field_require(namespace, "name", JSON_STRING, err) ||
         !field_require(namespace, "tools", JSON_ARRAY, err))
         return false;
+    if (json_string_length(field(namespace, "name")) > MAX_NAMESPACE_BYTES)
+        return fail(err, "\"name\" may have %d bytes", MAX_NAMESPACE_BYTES);
     for (size_t i = 0; i < json_array_size(tools); i++) {
         char place[160];
         snprintf(place, sizeof place, "%s: tools[%zu]", origin, i);
