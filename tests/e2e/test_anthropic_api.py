@@ -21,6 +21,8 @@ from apis import (
     strictly,
 )
 from pydantic import TypeAdapter
+from scripted import TEMPLATE, chat_model
+from serving import Server
 from workers import DEADLINE_S
 
 MESSAGE, EVENT, ERROR = map(TypeAdapter, (Message, RawMessageStreamEvent, ErrorResponse))
@@ -181,6 +183,18 @@ def test_claude_codes_request_gives_the_prompt_of_the_same_chat(server):
     assert_last_prompt_was(server, n_prompt(reply.usage), chat)
 
 
+def test_a_late_system_message_stays_in_place_if_the_template_would_move_it():
+    gathering = "{% for m in messages if m.role == 'system' %}{{ m.content }}{% endfor %}"
+    gathering += TEMPLATE.replace("in messages", "in messages if m.role != 'system'")
+    with Server(chat_model(gathering)) as server:
+        messages = [user("One."), {"role": "assistant", "content": "Two."}]
+        body = {"system": "Zero.", "thinking": {"type": "adaptive"}, "max_tokens": 1}
+        late = {"role": "system", "content": "Three."}
+        reply = server.json("/v1/messages", body | {"messages": [*messages, late]})
+        chat = {"system": "Zero.", "messages": [*messages, user("Three.")]}
+        assert_last_prompt_was(server, reply["usage"]["input_tokens"], chat)
+
+
 def test_a_control_token_in_a_result_stays_text(server):
     def count(content):
         result = {"type": "tool_result", "tool_use_id": "a", "content": content}
@@ -217,6 +231,19 @@ def test_the_model_thinks_only_when_asked(server):
         assert "thinking" not in [block.type for block in reply.content]
         chat = {"messages": body["messages"], "reasoning_effort": "none"}
         assert_last_prompt_was(server, n_prompt(reply.usage), chat)
+
+
+def test_a_budget_ends_the_thinking(client):
+    reply = client.messages.create(**asking("1", thinking={"type": "enabled", "budget_tokens": 1}))
+    assert (reply.content[0].thinking, reply.stop_reason) == ("Look", "end_turn")
+
+
+def test_adaptive_thinking_stays_off_if_the_server_has_it_off():
+    with api_server("--chat-template-kwargs", '{"reasoning_effort": "none"}') as server:
+        for kind, thinks in (("adaptive", False), ("enabled", True)):
+            body = asking("1", thinking={"type": kind}, output_config={"effort": "high"})
+            blocks = server.json("/v1/messages", body | {"max_tokens": 4})["content"]
+            assert ("thinking" in [block["type"] for block in blocks]) == thinks
 
 
 def test_choices_of_tool_and_formats_are_enforced(client):

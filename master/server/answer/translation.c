@@ -68,6 +68,37 @@ static json_t *take_text(struct translation *t, struct buffer *text) {
     return string;
 }
 
+/* DeepSeek's and gpt-oss's templates gather all system messages at the start. */
+static bool gathers_system_messages(const struct served *served) {
+    json_t *probe = json_pack("{s[{ss ss} {ss ss}]}", "messages", "role", "user", "content",
+                              "First_text", "role", "system", "content", "Second_text");
+    struct buffer text = {0};
+    const bool is_rendered =
+        probe && api_request_render_chat(served, probe, &text, &(struct error){""});
+    const char *second = is_rendered ? strstr(buffer_text(&text), "Second_text") : NULL;
+    const bool does = second && strstr(second, "First_text");
+    buffer_free(&text);
+    json_decref(probe);
+    return does;
+}
+
+/* Agents add system messages as they go. If those went to the start, each would have the whole
+ * prompt computed again, so with such a template they are the user's. */
+static void keep_late_system_in_place(struct translation *t) {
+    const json_t *messages = field(t->body, "messages");
+    bool is_late = false, is_probed = false;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        is_late |= !field_is(message, "role", "system");
+        if (!is_late || !field_is(message, "role", "system"))
+            continue;
+        if (!is_probed && !gathers_system_messages(t->served))
+            return;
+        is_probed = true;
+        translation_put(t, message, "role", json_string("user"));
+    }
+}
+
 static void end_message(struct translation *t) {
     if (!t->message)
         return;
@@ -164,6 +195,7 @@ static void end_chat(struct translation *t) {
         t->message = NULL;
     }
     end_message(t);
+    keep_late_system_in_place(t);
     buffer_free(&t->text);
     buffer_free(&t->thinking);
 }

@@ -311,7 +311,12 @@ static bool read_thinking_settings(struct translation *t, struct error *err) {
         translation_set(t, "reasoning_effort", json_string("none"));
         return true;
     }
-    translation_take(t, "reasoning_effort", field(output, "effort"), "output_config.effort");
+    /* Claude Code always sends an effort, which would undo a server's default of no thinking. */
+    const bool is_left_off = field_is(thinking, "type", "adaptive") &&
+                             (reasoning_is_off(&t->served->reasoning) ||
+                              field_is(t->served->template_variables, "reasoning_effort", "none"));
+    if (!is_left_off)
+        translation_take(t, "reasoning_effort", field(output, "effort"), "output_config.effort");
     if (budget >= 0)
         translation_set(t, "thinking_budget_tokens", json_integer(budget));
     return true;

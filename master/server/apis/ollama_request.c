@@ -42,14 +42,11 @@ static bool read_format(struct translation *t, struct error *err) {
     return true;
 }
 
-/* The chat's reader knows `"think": false`. */
+/* The chat's reader knows it as a flag. */
 static bool read_think(struct translation *t, struct error *err) {
     json_t *think = field(t->from, "think");
     if (json_is_string(think))
         translation_take(t, "reasoning_effort", think, "think");
-    if (json_is_true(think) && !field(t->from, "chat_template_kwargs"))
-        translation_set(t, "chat_template_kwargs",
-                        json_pack("{sb sb}", "enable_thinking", true, "thinking", true));
     return !think || json_is_boolean(think) || json_is_string(think) ||
            fail(err, "\"think\" must be true, false, or an effort such as \"low\"");
 }
