@@ -10,7 +10,7 @@
 enum { CHECK_MS = 200 }; /* without a doorbell */
 
 static volatile sig_atomic_t pending_signal;
-static struct doorbell *signalled; /* a signal may land on a library's thread */
+static struct doorbell *_Atomic signalled; /* a signal may land on a library's thread */
 
 void interrupt_wake(void) {
     const int saved = errno;
@@ -19,13 +19,16 @@ void interrupt_wake(void) {
     errno = saved;
 }
 
-/* Other threads watch the flag. */
+static int pending(void) {
+    return __atomic_load_n(&pending_signal, __ATOMIC_RELAXED);
+}
+
 static void set_pending(int number) {
     __atomic_store_n(&pending_signal, number, __ATOMIC_RELAXED);
 }
 
 static void on_signal(int number) {
-    if (pending_signal && number == SIGINT)
+    if (pending() && number == SIGINT)
         _exit(128 + SIGINT);
     set_pending(number);
     interrupt_wake();
@@ -46,11 +49,11 @@ const volatile sig_atomic_t *interrupt_catch(void) {
 }
 
 bool interrupt_is_pending(void) {
-    return pending_signal != 0;
+    return pending() != 0;
 }
 
 void interrupt_clear(void) {
-    if (pending_signal == SIGINT)
+    if (pending() == SIGINT)
         set_pending(0);
 }
 
@@ -66,7 +69,7 @@ bool interrupt_await_input(int descriptor) {
     struct pollfd waits[] = {
         {.fd = descriptor, .events = POLLIN},
         {.fd = signalled ? doorbell_descriptor(signalled) : -1, .events = POLLIN}};
-    if (pending_signal || poll(waits, 2, signalled ? -1 : CHECK_MS) <= 0)
+    if (pending() || poll(waits, 2, signalled ? -1 : CHECK_MS) <= 0)
         return false;
     if (waits[1].revents)
         doorbell_reset(signalled);
