@@ -162,12 +162,13 @@ def test_with_several_models_each_is_listed_shown_and_loaded_by_its_name(tmp_pat
         assert "third" in refusal(router, "/api/show", {"model": "third"}, 404)
 
 
-def test_managing_models_is_refused_with_what_to_do(client):
+def test_managing_models_is_refused_with_what_to_do(server, client):
     for manage in (client.pull, client.push, client.create, lambda name: client.copy(name, "b")):
         with pytest.raises(ollama.ResponseError, match="shoal pull"):
             manage("a")
     with pytest.raises(ollama.ResponseError, match="shoal pull"):
         client.delete("a")
+    assert server.request("/api/v0/models").status == 404  # by which clients tell servers apart
 
 
 def test_embeddings_are_those_of_the_other_routes():

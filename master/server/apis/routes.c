@@ -4,7 +4,10 @@
 #include "master/server/apis/ollama.h"
 #include "master/server/apis/responses.h"
 
-enum { WITHOUT_WEIGHTS = ROUTE_POST | ROUTE_NO_WEIGHTS };
+enum {
+    WITHOUT_WEIGHTS = ROUTE_POST | ROUTE_NO_WEIGHTS,
+    WITHOUT_MODEL = ROUTE_POST | ROUTE_NO_MODEL
+};
 
 const struct route api_routes[] = {
     {"/v1/messages", handle_messages, ROUTE_POST, shape_anthropic_refusal},
@@ -23,6 +26,11 @@ const struct route api_routes[] = {
     {"/api/tags", handle_ollama_tags, ROUTE_NO_MODEL, shape_ollama_refusal},
     {"/api/ps", handle_ollama_loaded, ROUTE_NO_MODEL, shape_ollama_refusal},
     {"/api/version", handle_ollama_version, ROUTE_NO_MODEL | ROUTE_EARLY, shape_ollama_refusal},
-    {"/api/", handle_ollama_other, ROUTE_POST | ROUTE_NO_MODEL, shape_ollama_other_refusal},
+    {"/api/pull", handle_ollama_other, WITHOUT_MODEL, shape_ollama_other_refusal},
+    {"/api/push", handle_ollama_other, WITHOUT_MODEL, shape_ollama_other_refusal},
+    {"/api/create", handle_ollama_other, WITHOUT_MODEL, shape_ollama_other_refusal},
+    {"/api/copy", handle_ollama_other, WITHOUT_MODEL, shape_ollama_other_refusal},
+    {"/api/delete", handle_ollama_other, WITHOUT_MODEL, shape_ollama_other_refusal},
+    {"/api/blobs/", handle_ollama_other, WITHOUT_MODEL, shape_ollama_other_refusal},
     {0},
 };
