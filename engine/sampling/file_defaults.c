@@ -22,8 +22,7 @@ static bool read_count(const struct gguf *file, const char *key, int32_t *settin
     return true;
 }
 
-/* A name that we lack becomes a letter that sampler_check_settings refuses, so that the user can
- * still give another order. */
+/* A name that we lack becomes a letter that sampler_check_order refuses. */
 static bool read_order(const struct gguf *file, struct sampler_settings *settings,
                        struct error *err) {
     struct gguf_string given = {0};

@@ -131,7 +131,7 @@ def test_a_flag_that_cannot_be_obeyed_is_refused(flags, status, cause):
     assert cause in run(model_file(MODEL), *flags, status=status).stderr
 
 
-def test_a_files_samplers_are_used_or_refused_until_a_flag_takes_them_back():
+def test_a_files_samplers_are_used_or_named_as_lacking():
     model = tiny_sampled()
     keys = {
         "xtc_probability": CASES["xtc"]["xtc_probability"],
@@ -140,7 +140,6 @@ def test_a_files_samplers_are_used_or_refused_until_a_flag_takes_them_back():
         "sequence": "top_k;infill",
     }
     model.metadata |= {f"general.sampling.{name}": value for name, value in keys.items()}
-    path, flags = model_file(model), ["--mirostat", 0, "--sampler-seq", "edskypmxt"]
-    assert "give --mirostat 0" in run(path, status=1).stderr
-    assert "give --sampler-seq edskypmxt" in run(path, *flags[:2], status=1).stderr
-    assert run(path, *flags).stdout == run(model_file(MODEL), *flags_for(CASES["xtc"])).stdout
+    result = run(model_file(model))
+    assert "sampling without it" in result.stderr and "in the usual order" in result.stderr
+    assert result.stdout == run(model_file(MODEL), *flags_for(CASES["xtc"])).stdout

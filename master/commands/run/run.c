@@ -130,6 +130,8 @@ static bool start_conversation(struct run *run, struct error *err) {
 static bool load_model(struct run *run, struct error *err) {
     const struct run_options *options = run->options;
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
+    if (run->is_chat && model_info(run->file.model)->window && !settings.keeps_all_positions)
+        settings.n_sequences = 2; /* for a bookmark, since a template may drop long thinking */
     if (!drafts_plan(&run->runtime.drafts, &options->drafts, run->file.model, &settings, err) ||
         !runtime_plan(&run->runtime, run->file.model, &settings, err))
         return false;

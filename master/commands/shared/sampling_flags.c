@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "master/terminal/input.h"
+#include "master/terminal/terminal.h"
 
 #define WHOLE(field, low, high) FLAG_OPTIONAL_WHOLE(struct sampling_options, field, low, high)
 #define NUMBER(field, low, high) FLAG_OPTIONAL_NUMBER(struct sampling_options, field, low, high)
@@ -154,16 +155,19 @@ static bool check_biases(const struct bias_flags *biases, size_t n_vocab, struct
     return true;
 }
 
-/* What the file asks for and we lack, a flag can take back. */
-static bool check_support(const struct sampling_options *options,
-                          const struct sampler_settings *settings, struct error *err) {
-    if (settings->mirostat && !options->mirostat.is_given)
-        return fail(err, "general.sampling.mirostat asks for Mirostat, which is not supported; "
-                         "give --mirostat 0 to sample without it");
-    if (!options->order.is_given && !sampler_check_order(settings, err))
-        return fail(err, "general.sampling.sequence has samplers or an order that are not "
-                         "supported; give --sampler-seq " SAMPLER_ORDER " to use the usual ones");
-    return sampler_check_settings(settings, err);
+/* A file only suggests its samplers, so one that we lack does not keep its model from running. */
+static void drop_unsupported(const struct sampling_options *options,
+                             struct sampler_settings *settings) {
+    if (settings->mirostat && !options->mirostat.is_given) {
+        terminal_warning("general.sampling.mirostat suggests Mirostat, which is not supported; "
+                         "sampling without it");
+        settings->mirostat = 0;
+    }
+    if (!options->order.is_given && !sampler_check_order(settings, &(struct error){""})) {
+        terminal_warning("general.sampling.sequence has samplers or an order that are not "
+                         "supported; sampling in the usual order");
+        memcpy(settings->order, SAMPLER_ORDER, sizeof SAMPLER_ORDER);
+    }
 }
 
 bool sampling_options_settings(const struct sampling_options *options, const struct gguf *file,
@@ -197,6 +201,7 @@ bool sampling_options_settings(const struct sampling_options *options, const str
     settings->n_biases = options->biases.count;
     if (options->ignores_end)
         settings->banned_ids = tokenizer_end_ids(tokenizer, &settings->n_banned_ids);
+    drop_unsupported(options, settings);
     return check_biases(&options->biases, tokenizer_size(tokenizer), err) &&
-           check_support(options, settings, err);
+           sampler_check_settings(settings, err);
 }
