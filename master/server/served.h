@@ -23,6 +23,9 @@ struct served {
     bool splits_thinking;
     bool puts_suffix_first; /* in a prompt for filling in the middle */
     struct reasoning_settings reasoning;
+    /* One of these is optional, for the answers that ask for no form of their own. */
+    const struct buffer *gbnf;
+    const json_t *schema;
 
     struct lexicon lexicon;
     struct answer_form form; /* what all answers have in common */

@@ -57,7 +57,8 @@ TEXTS = [
     "\n",
     '  if (a < b) {\n\tputs("\\n");\r\n  }\n\n',
     "北京 🙂 ｜ é 'x' \"",
-    '</parameter> </arg_value </｜DSML｜para <|" <q </arg> </v <tool_call> [TOOL_ [DO] }] ), </thin',
+    '</parameter> </arg_value </｜DSML｜para <|" <q </arg> </v <tool_call> [TOOL_ [DO] }] ),',
+    "</thin",
     "<a>\n  <parameter>1</parameter>\n  <arg>2</arg>\n  <b/>\n</a>\n<",
 ]
 CALLS = [

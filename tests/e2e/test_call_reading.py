@@ -214,3 +214,9 @@ def test_a_template_may_keep_a_queue_in_a_namespace(driver):
     )
     assert driver.prompt(source, [QUESTION]).endswith("13[2]What now?")
     assert "pop" in driver.attempt(source + "{{ ns.q.pop(1) }}")["error"]
+
+
+def test_a_call_that_is_spelled_out_keeps_its_numbers(driver):
+    source = "{% for m in messages %}{{ m.content }}{% endfor %}"
+    messages = [QUESTION, *answer_with([("weather", {"days": 0.1 + 0.2})])]
+    assert '{"days": 0.30000000000000004}' in driver.prompt(source, messages, tools=WEATHER)

@@ -102,3 +102,19 @@ def test_a_budget_is_exact_with_drafts(model):
 def test_a_budget_ends_the_channel_for_thinking():
     with Server(channels_model(), "-n", 40) as server:
         assert said(server, cue("1", thinking_budget_tokens=1))[0] == "Is 1 <"
+        extra = cue("1", grammar='root ::= "No"')
+        assert said(server, extra)[:2] == ("Is 1 < 2 <|?", "No")
+
+
+def test_a_grammar_holds_the_whole_answer(server):
+    grammar = 'root ::= "No" "!"'
+    assert server.json("/completion", {"prompt": "2", "grammar": grammar})["content"] == "No!"
+    for start in ("2", "[THINK]"):
+        assert said(server, cue(start, grammar=grammar)) == ("", "No!", [], "stop")
+    thinking = 'root ::= "[THINK]" [^[]* "[/THINK]No"'
+    assert said(server, cue("2", grammar=thinking, thinking_budget_tokens=2))[:2] == (
+        "One two",
+        "No",
+    )
+    body = {"messages": HELLO, "grammar": grammar, "tools": WEATHER}
+    assert '"tools"' in server.refusal("/v1/chat/completions", body)

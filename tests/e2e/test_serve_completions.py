@@ -259,7 +259,7 @@ IMAGE = [{"type": "image_url", "image_url": {"url": "data:,"}}]
         ({"top_logprobs": 21}, '"top_logprobs" must be'),
         ({"logit_bias": {"512": 1}}, "there is no token 512"),
         ({"logit_bias": [[i, False] for i in range(N_VOCAB)]}, "every token is banned"),
-        ({"grammar": "root ::= x"}, '"grammar" is not supported'),
+        ({"grammar": "root ::= x"}, '"grammar": '),
         ({"mirostat": 2}, '"mirostat" is not supported'),
         ({"chat_template_kwargs": []}, '"chat_template_kwargs" must be an object'),
         ({"response_format": {"type": "yaml"}}, '"response_format" must have the type'),

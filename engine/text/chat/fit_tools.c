@@ -1,4 +1,5 @@
 /* The fits that concern tools, calls and results. */
+#include <float.h>
 #include <stdlib.h>
 
 #include "engine/text/answer/format.h"
@@ -10,8 +11,21 @@ static const char spelled_out_example[] =
     CALL_OPEN "\n{\"name\": NAME, \"arguments\": OBJECT}\n" CALL_CLOSE
               "\nIts result comes back between <tool_response> and </tool_response>.";
 
+/* With the fewest digits that keep its numbers. The caller frees it. */
+static char *dump_exactly(const json_t *value) {
+    for (size_t n_digits = DBL_DIG;; n_digits++) {
+        char *json = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(n_digits));
+        json_t *read = json ? json_loads(json, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
+        const bool is_exact = json_equal(read, value);
+        json_decref(read);
+        if (is_exact || n_digits == DBL_DECIMAL_DIG)
+            return json;
+        free(json);
+    }
+}
+
 static void append_json(struct buffer *text, const json_t *value) {
-    char *json = json_dumps(value ? value : json_null(), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    char *json = dump_exactly(value ? value : json_null());
     text->failed |= !json;
     buffer_append_text(text, json ? json : "");
     free(json);

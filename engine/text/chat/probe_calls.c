@@ -41,7 +41,7 @@ static const char *const sample_arguments[N_SAMPLES] = {
 };
 
 static const char awkward_arguments[] =
-    "[{" PAIR(SAMPLE_KEY, "\"a b\\nc\"") ", " PAIR(SAMPLE_OTHER_KEY, "-1.5") "}, {}]";
+    "[{" PAIR(SAMPLE_KEY, "\"a b\\nc\"") ", " PAIR(SAMPLE_OTHER_KEY, "{\"k\": [-1.5]}") "}, {}]";
 
 enum { MAX_TEXTS = 16 };
 

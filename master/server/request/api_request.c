@@ -76,7 +76,7 @@ bool api_request_read_native(struct api_request *request, const struct served *s
            sampling_read(request, served, body, err) &&
            field_flag(body, "return_tokens", &request->wants_tokens, err) &&
            read_likeliest(request, served, body, "n_probs", MAX_LIKELIEST, err) &&
-           form_read_text(request, body, err);
+           form_read_text(request, served, body, err);
 }
 
 bool api_request_read_text(struct api_request *request, const struct served *served, json_t *body,

@@ -43,6 +43,7 @@ json_t *variables_read(const struct served *served, const json_t *body,
 /* form.c: sets the request's grammar, and for a chat its form and its budget. The request has its
  * prompt. */
 MUST_CHECK bool form_read_chat(struct api_request *request, const struct served *served,
-                               const json_t *body, const struct tools *tools,
+                               json_t *body, const struct tools *tools,
                                const struct reasoning_settings *reasoning, struct error *err);
-MUST_CHECK bool form_read_text(struct api_request *request, const json_t *body, struct error *err);
+MUST_CHECK bool form_read_text(struct api_request *request, const struct served *served,
+                               json_t *body, struct error *err);

@@ -16,14 +16,21 @@ static bool refuse_others(const json_t *body, struct error *err) {
         const char *name;
         double least, most; /* of the numbers that mean "off" */
     } others[] = {
-        {"grammar", 0, 0},        {"echo", 0, 0},
-        {"suffix", 0, 0},         {"lora", 0, 0},
-        {"functions", 0, 0},      {"best_of", 1, 1},
-        {"mirostat", 0, 0},       {"adaptive_target", -INFINITY, -DBL_MIN},
-        {"min_keep", 0, 1},       {"guided_json", 0, 0},
-        {"guided_regex", 0, 0},   {"guided_choice", 0, 0},
-        {"guided_grammar", 0, 0}, {"structured_outputs", 0, 0},
-        {"chat_template", 0, 0},  {"audio", 0, 0},
+        {"echo", 0, 0},
+        {"suffix", 0, 0},
+        {"lora", 0, 0},
+        {"functions", 0, 0},
+        {"best_of", 1, 1},
+        {"mirostat", 0, 0},
+        {"adaptive_target", -INFINITY, -DBL_MIN},
+        {"min_keep", 0, 1},
+        {"guided_json", 0, 0},
+        {"guided_regex", 0, 0},
+        {"guided_choice", 0, 0},
+        {"guided_grammar", 0, 0},
+        {"structured_outputs", 0, 0},
+        {"chat_template", 0, 0},
+        {"audio", 0, 0},
     };
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         const json_t *value = field(body, others[i].name);
