@@ -72,6 +72,14 @@ TEMPLATES = {
         before="<all>\n",
         after="</all>",
     ),
+    "wrapped strings": template(
+        '<call name="{{ f.name }}">'
+        + pairs(
+            '<arg name="{{ k }}">'
+            "{% if v is string and '\\n' in v %}<![CDATA[{{ v }}]]>{% else %}{{ v }}{% endif %}</arg>"
+        )
+        + "</call>"
+    ),
     "own quotes": QUOTING + template("<do>call:{{ f.name }}{{ show(f.arguments) }}</do>"),
     "python": template(
         "{{ f.name }}(" + pairs("{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}") + ")",

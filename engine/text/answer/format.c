@@ -74,11 +74,11 @@ static size_t size_without_last_space(const char *text, size_t size) {
 }
 
 /* Of the white space before a value, no more than the template's own is markup. */
-static const char *keep_lead(struct builder *b, const char *text) {
+static const char *keep_lead(struct builder *b, const char *text, const char *wrapper) {
     const size_t size = size_without_last_space(text, strlen(text));
     spelling_loosen(&b->text, text, size, false);
-    if (text[size])
-        buffer_printf(&b->text, OPTIONAL("%s"), text + size);
+    if (text[size] || wrapper)
+        buffer_printf(&b->text, OPTIONAL("%s%s"), text + size, wrapper ? wrapper : "");
     b->failed |= size == 0; /* nothing would end the key */
     return keep(b);
 }
@@ -139,12 +139,13 @@ static void keep_terminator(struct builder *b, const struct call_style *exact,
 
 static void keep_pairs(struct builder *b, const struct call_style *exact, struct call_style *own) {
     const bool is_typed = strcmp(exact->to_string, exact->to_other) != 0;
-    own->to_other = keep_lead(b, exact->to_other);
-    own->to_string = is_typed ? keep_lead(b, exact->to_string) : own->to_other;
+    own->to_other = keep_lead(b, exact->to_other, exact->wrapper);
+    own->to_string = is_typed ? keep_lead(b, exact->to_string, NULL) : own->to_other;
     own->pad = keep_plain(b, exact->pad, strlen(exact->pad));
     own->string_end = keep_plain(b, exact->string_end, strlen(exact->string_end));
     if (!exact->escapes_strings)
         keep_terminator(b, exact, own);
+    own->wrapper = NULL; /* the leads have it */
     own->quote = exact->quote ? keep_plain(b, exact->quote, strlen(exact->quote)) : NULL;
 }
 

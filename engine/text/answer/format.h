@@ -28,10 +28,11 @@ struct call_style {
 
     /* The rest is for pairs. */
     const char *to_string, *to_other; /* the same pointer if only the schema tells them apart */
-    const char *pad, *string_end;     /* plain; the first is white space that a model may omit */
-    const char *terminator;           /* enough of what follows a string to be sure of its end */
-    const char *near_end; /* optional: a string that ended so would run into its terminator */
-    const char *quote;    /* optional and plain: around raw strings in other values */
+    const char *pad, *string_end;     /* plain; a model may omit the first */
+    const char *wrapper; /* optional and plain: as `pad`, but before a value, such as <![CDATA[ */
+    const char *terminator; /* enough of what follows a string to be sure of its end */
+    const char *near_end;   /* optional: a string that ended so would run into its terminator */
+    const char *quote;      /* optional and plain: around raw strings in other values */
     bool has_pairs;
     bool escapes_strings;           /* so they are values like any other */
     bool has_bare_keys, sorts_keys; /* the first is about objects within values */

@@ -38,6 +38,7 @@ static const struct {
 } format_rows[] = {
     {.mentioned = "<function="},
     {.mentioned = "<arg_key>"},
+    {.mentioned = "<invoke "},
     {.mentioned = CALL_OPEN, .style = &hermes_style},
     {.mentioned = "<|start_header_id|>ipython", .style = &llama_style},
 };

@@ -143,7 +143,20 @@ static bool learn_strings(struct learner *l, struct call_style *style) {
         return false;
     buffer_truncate(&l->texts[l->n_texts - 1], strlen(rest) - exit_size);
     style->string_end = rest;
-    return true;
+    return style->to_string;
+}
+
+/* Some templates wrap only the strings that need it. */
+static void learn_wrapper(struct learner *l, struct call_style *style) {
+    const struct span key = find(find_name(l, LINES_OF_TEXT).end, SAMPLE_KEY);
+    const struct span value = find(key.end, SAMPLE_TEXT "\n" SAMPLE_TEXT);
+    const char *lead = between(l, key.end, value.start);
+    const size_t size = strlen(style->to_other), exit_size = strlen(style->after_value[TO_END]);
+    if (!lead || strlen(lead) <= size || strcmp(style->to_string, style->to_other) != 0 ||
+        strlen(value.end) <= exit_size)
+        return;
+    style->wrapper = lead + size;
+    style->pad = between(l, value.end, end_of(value.end) - exit_size);
 }
 
 static void learn_nested(struct learner *l, struct call_style *style) {
@@ -181,6 +194,7 @@ static bool learn_pairs(struct learner *l, struct call_style *style) {
     if (!style->after_name[TO_ARGUMENTS] || !style->to_other || !style->after_value[TO_END] ||
         !style->after_value[TO_ARGUMENTS] || !learn_strings(l, style))
         return false;
+    learn_wrapper(l, style);
     learn_nested(l, style);
     return true;
 }
