@@ -7,6 +7,7 @@ from calling import pairs, template, tool
 from channels import channels_model
 from cued import cue
 from gguf import TokenType
+from programs import outside_data
 from scripted import TOKENS, cued_model
 from serving import HELLO, Server, said
 
@@ -118,3 +119,46 @@ def test_a_grammar_holds_the_whole_answer(server):
     )
     body = {"messages": HELLO, "grammar": grammar, "tools": WEATHER}
     assert '"tools"' in server.refusal("/v1/chat/completions", body)
+
+
+ARGUMENTS = '{"city": "Oslo", "days": 2}'
+OBJECT = f'{{"name": "weather", "arguments": {ARGUMENTS}'
+QWEN = [
+    "<tool_call>",
+    "\n<function=weather>\n<parameter=city>\nOs",
+    "lo\n</parameter>\n<parameter=days>\n2\n</parameter>\n</function>\n",
+    "</tool_call>",
+]
+GLM = [
+    "<tool_call>",
+    "weather<arg_key>city</arg_key><arg_value>Oslo</arg_value>",
+    "<arg_key>days</arg_key><arg_value>2</arg_value>",
+    "</tool_call>",
+]
+MINISTRAL = ["[THINK]", "Rain?", "[/THINK]", "[TOOL_CALLS]", "weather", "[ARGS]", ARGUMENTS]
+NEMO = ["[TOOL_CALLS]", f"[{OBJECT}", ', "id": "a1b2c3d4e"}]']
+MARKERS = {"<tool_call>", "</tool_call>", "[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]"}
+
+
+@pytest.mark.parametrize(
+    ("name", "last_of_prompt", "script"),
+    [
+        ("templates/Qwen3-Coder", "<0x0A>", QWEN),
+        ("newer-templates/Qwen3.5-4B", "<0x0A>", QWEN),
+        ("newer-templates/GLM-4.7-Flash", ">", GLM),
+        ("newer-templates/mistralai-Ministral-3-14B-Reasoning-2512", "]", MINISTRAL),
+        ("templates/mistralai-Mistral-Nemo-Instruct-2407", "]", NEMO),
+        ("templates/Qwen-Qwen2.5-7B-Instruct", "<0x0A>", ["```json\n", OBJECT, "}\n```"]),
+    ],
+)
+def test_a_published_format_with_control_tokens(name, last_of_prompt, script):
+    folder, _, file = name.partition("/")
+    source = (outside_data(folder) / f"{file}.jinja").read_text()
+    special = {piece: TokenType.CONTROL for piece in script if piece in MARKERS}
+    with Server(cued_model({last_of_prompt: script}, source, special), "-n", 50) as server:
+        thinking = "Rain?" if "Rain?" in script else ""
+        assert said(server, tools=WEATHER) == (thinking, "", [("weather", ARGUMENTS)], "tool_calls")
+        reply = server.chat(tools=WEATHER).choices[0].message
+        result = {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "Wet"}
+        body = {"messages": [*HELLO, reply.model_dump(), result], "tools": WEATHER}
+        assert "Wet" in server.json("/apply-template", body)["prompt"].partition("Oslo")[2]
