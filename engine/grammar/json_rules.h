@@ -8,6 +8,12 @@
 
 #include "engine/grammar/grammar.h"
 
+/* For raw strings that are too long to count their characters one by one (schema_strings.c). */
+struct long_strings {
+    const char *end;      /* has each character of whatever ends a string */
+    uint32_t block, tail; /* RULE_NOTHING until they are needed */
+};
+
 struct json_rules {
     struct grammar *grammar;
     uint32_t space, comma, colon; /* the last two with their spaces */
@@ -19,6 +25,7 @@ struct json_rules {
     /* The rest is for dialects, and may be left zero. */
     bool is_raw;     /* strings have no escapes, so `characters` lacks whatever ends one */
     bool sorts_keys; /* whatever their case */
+    struct long_strings *long_strings;
     const struct json_rules *keys;    /* whose strings are the keys of objects */
     const struct json_rules *members; /* for the values in objects */
     const struct json_rules *others;  /* for all but strings, which then stand between these: */

@@ -5,9 +5,11 @@
 #include "engine/grammar/intersection.h"
 #include "engine/grammar/pattern.h"
 #include "engine/grammar/schema_parts.h"
+#include "engine/text/utf8.h"
 #include "kernels/numbers.h"
 
-enum { MAX_RAW_LENGTH = 512 }; /* each further character takes a state for each byte of a marker */
+/* Counting a raw string's characters takes a state for each of them and each byte of its end. */
+enum { LEAST_BLOCK = 128, LONGEST_BLOCK = 144, MAX_RAW_LENGTH = 2 * LONGEST_BLOCK };
 
 #define YEAR "(?:[1-9]\\d{3})"
 #define LEAP "(?:0[48]|[2468][048]|[13579][26])"
@@ -101,6 +103,49 @@ static uint32_t limit_length(struct compiler *c, uint32_t rule, uint32_t least, 
     return rule;
 }
 
+static bool make_blocks(struct compiler *c, struct long_strings *strings) {
+    struct grammar *g = c->grammar;
+    struct buffer ranges = {0};
+    BUFFER_PUSH(&ranges, struct character_range, .least = '\n', .most = '\n');
+    for (const char *at = strings->end; *at; at++) {
+        uint32_t code;
+        if (utf8_decode(at, strlen(at), &code))
+            BUFFER_PUSH(&ranges, struct character_range, .least = code, .most = code);
+    }
+    uint32_t kinds[2]; /* the characters that an end has, and all others */
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        kinds[i] = characters_rule(g, BUFFER_ITEMS(&ranges, struct character_range),
+                                   BUFFER_COUNT(&ranges, struct character_range), true);
+        characters_invert(&ranges);
+    }
+    g->rules.failed |= ranges.failed;
+    buffer_free(&ranges);
+    const uint32_t any = characters_any(g, true);
+    uint32_t block =
+        SEQUENCE(g, grammar_repeat(g, any, LEAST_BLOCK - 1, LEAST_BLOCK - 1),
+                 grammar_repeat(g, kinds[0], 0, LONGEST_BLOCK - LEAST_BLOCK), kinds[1]);
+    uint32_t tail = grammar_repeat(g, any, 0, LONGEST_BLOCK);
+    if (!grammar_intersect(g, &block, c->json->characters) ||
+        !grammar_intersect(g, &tail, c->json->characters))
+        return false;
+    strings->block = block;
+    strings->tail = tail;
+    return true;
+}
+
+/* A long raw string is counted in blocks, each as if it were the longest. A block stops after a
+ * character that no end of a string has, so no such end can span two of them. */
+static uint32_t limit_raw_length(struct compiler *c, uint32_t least, uint32_t most) {
+    struct grammar *g = c->grammar;
+    struct long_strings *strings = c->json->long_strings;
+    if (most <= MAX_RAW_LENGTH || most == UNBOUNDED || least > LEAST_BLOCK || !strings ||
+        !(strings->block || make_blocks(c, strings)))
+        return limit_length(c, c->json->characters, least, most);
+    return CHOICE(
+        g, least ? limit_length(c, strings->tail, least, UNBOUNDED) : strings->tail,
+        SEQUENCE(g, grammar_repeat(g, strings->block, 1, most / LONGEST_BLOCK - 1), strings->tail));
+}
+
 uint32_t schema_strings(struct compiler *c, json_t *schema) {
     const json_t *pattern = json_object_get(schema, "pattern");
     const char *name = json_string_value(json_object_get(schema, "format"));
@@ -121,8 +166,9 @@ uint32_t schema_strings(struct compiler *c, json_t *schema) {
     }
     if (rule == c->json->characters && least == 0 && most == UNBOUNDED)
         return c->json->string;
-    if (rule == c->json->characters && !c->json->is_raw)
-        rule = grammar_repeat(c->grammar, c->json->character, least, most);
+    if (rule == c->json->characters)
+        rule = c->json->is_raw ? limit_raw_length(c, least, most)
+                               : grammar_repeat(c->grammar, c->json->character, least, most);
     else if (least > 0 || most != UNBOUNDED)
         rule = limit_length(c, rule, least, most);
     return json_rules_quoted(c->json, rule);

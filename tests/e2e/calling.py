@@ -76,7 +76,8 @@ TEMPLATES = {
         '<call name="{{ f.name }}">'
         + pairs(
             '<arg name="{{ k }}">'
-            "{% if v is string and '\\n' in v %}<![CDATA[{{ v }}]]>{% else %}{{ v }}{% endif %}</arg>"
+            "{% if v is string and '\\n' in v %}<![CDATA[{{ v }}]]>"
+            "{% else %}{{ v }}{% endif %}</arg>"
         )
         + "</call>"
     ),

@@ -81,11 +81,13 @@ static json_t *read_answer(const struct answer_form *form, const char *text, siz
 
 static json_t *judge(const struct api_request *request, struct matcher *matcher, const char *text,
                      size_t size) {
-    const bool is_allowed =
-        !matcher ||
-        matcher_accepts(matcher, matcher_walk(matcher, matcher_start(matcher), text, size));
+    uint32_t state = matcher ? matcher_start(matcher) : STATE_DEAD;
+    for (size_t i = 0; i < size && state != STATE_DEAD; i++)
+        state = matcher_settle(matcher, matcher_next(matcher, state, (uint8_t)text[i]));
+    if (matcher && matcher_has_failed(matcher))
+        return NULL;
     return json_build_set(read_answer(&request->form, text, size), "is_allowed",
-                          json_boolean(is_allowed));
+                          json_boolean(!matcher || matcher_accepts(matcher, state)));
 }
 
 /* Appends one of the pieces, or failing that a character. */
@@ -142,7 +144,7 @@ static json_t *take_request(const struct served *served, const json_t *job, stru
         }
         result = json_pack("{so so}", "prompt", to_json(&prompt), "answers",
                            add_random(answers, &request, matcher, job));
-        error_set(err, "a stream differs from the whole answer");
+        error_set(err, "a stream differs from the whole answer, or the grammar is too much work");
         matcher_free(matcher);
     }
     api_request_clear(&request);

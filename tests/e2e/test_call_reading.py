@@ -122,15 +122,22 @@ def test_between_tags_the_schema_decides_the_type(driver, schema, text, value):
     )
 
 
-def test_a_length_that_cannot_be_enforced_between_tags_refuses_only_a_strict_tool(driver):
-    tools, source = (
-        [tool("f", text={"type": "string", "maxLength": 9000})],
-        TEMPLATES["keys in tags"],
-    )
-    driver.ask(source, tools=tools, tool_choice="required")
-    assert (
-        '"maxLength" at #/properties/text' in driver.attempt(source, tools=strict(tools))["error"]
-    )
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("keys in tags", "<do>f<k>text</k><v>%s</v></do>"),
+        ("own quotes", "<do>call:f{text:<q>%s<q>}</do>"),
+    ],
+)
+@pytest.mark.parametrize(("most", "surely"), [(200, 200), (1000, 784), (3000, 2576)])
+def test_the_length_of_a_string_without_escapes_is_enforced(driver, name, call, most, surely):
+    tools = strict([tool("f", text={"type": "string", "minLength": 1, "maxLength": most})])
+    code = "<p>水 </v> <q </p>\n" * 500
+    texts = {code[:1]: True, code[:surely]: True, "": False, "水" * (most + 1): False}
+    texts |= {code[:n] + "</v><q>": False for n in range(124, 130)}
+    calls = [call % text for text in texts]
+    answers = driver.ask(TEMPLATES[name], answers=calls, tools=tools)["answers"]
+    assert [answer["is_allowed"] for answer in answers] == list(texts.values())
 
 
 def test_ids_are_fitted_to_the_template_and_stay_the_same(driver):

@@ -27,6 +27,7 @@ bool call_rules_arguments(const struct json_rules *json, const json_t *function,
 /* From the arguments as a whole down to what is nested in a value. */
 struct dialects {
     struct json_rules pairs, keys, values, nested, nested_keys;
+    struct long_strings long_values, long_nested;
 };
 
 /* Keys without quotes, which hold nothing that could be taken for markup. */
@@ -72,6 +73,8 @@ static void make_nested(struct dialects *d, const struct json_rules *json,
     nested->string = CHOICE(g, json->string, single_quoted(g));
     if (style->quote) {
         nested->is_raw = true;
+        d->long_nested = (struct long_strings){.end = style->quote};
+        nested->long_strings = &d->long_nested;
         nested->open_quote = nested->close_quote = grammar_text(g, style->quote);
         nested->characters = grammar_without(g, style->quote, true);
         nested->string = json_rules_quoted(nested, nested->characters);
@@ -109,6 +112,8 @@ static void make_values(struct dialects *d, const struct call_style *style) {
     values->close_other = grammar_optional(g, grammar_text(g, style->pad));
     values->is_raw = !style->escapes_strings;
     if (values->is_raw) {
+        d->long_values = (struct long_strings){.end = style->terminator};
+        values->long_strings = &d->long_values;
         const uint32_t end = grammar_text(g, style->string_end);
         values->characters =
             rules_text_without(g, spelling_rule(g, style->terminator), RULE_NOTHING);
