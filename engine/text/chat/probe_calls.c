@@ -152,8 +152,8 @@ static void learn_wrapper(struct learner *l, struct call_style *style) {
     const struct span value = find(key.end, SAMPLE_TEXT "\n" SAMPLE_TEXT);
     const char *lead = between(l, key.end, value.start);
     const size_t size = strlen(style->to_other), exit_size = strlen(style->after_value[TO_END]);
-    if (!lead || strlen(lead) <= size || strcmp(style->to_string, style->to_other) != 0 ||
-        strlen(value.end) <= exit_size)
+    if (!lead || !value.end || strlen(lead) <= size ||
+        strcmp(style->to_string, style->to_other) != 0 || strlen(value.end) <= exit_size)
         return;
     style->wrapper = lead + size;
     style->pad = between(l, value.end, end_of(value.end) - exit_size);
