@@ -50,7 +50,7 @@ static const struct llama_gap gaps[] = {
      .matters_from = LLAMA_MODEL, .heeds_off = true},
     {"-hff --hf-file", .advice = "write -hf REPO:FILE", .matters_from = LLAMA_MODEL},
     {"-hft --hf-token", .advice = "set HF_TOKEN"},
-    {"--offline", .advice = "set HF_HUB_OFFLINE=1", .matters_from = LLAMA_MODEL},
+    {"--offline", .advice = "set HF_HUB_OFFLINE=1"},
     {"-mu --model-url -dr --docker-repo --*-default --fim-*",
      .advice = "name the model with -m FILE or -hf REPO", .matters_from = LLAMA_MODEL},
     {"-mm --mmproj -mmu --mmproj-url --image --audio -mv --model-vocoder -hfv -hfrv --hf-repo-v "
@@ -63,15 +63,18 @@ static const struct llama_gap gaps[] = {
      "--dry-sequence-breaker --adaptive-* --dynatemp-* --mirostat* -l --logit-bias",
      .advice = "`shoal run` and `shoal serve` take it"},
     {"--grammar --grammar-file -j --json-schema -jf --json-schema-file",
-     .advice = "give a JSON schema in a request to `shoal serve`", .matters_from = LLAMA_ANSWERS},
+     .advice = "`shoal run` and `shoal serve` take it"},
     {"-r --reverse-prompt", .advice = "give stop in a request to `shoal serve`",
      .matters_from = LLAMA_ANSWERS},
     {"--chat-template --in-prefix --in-prefix-bos --in-suffix",
      .advice = "give a Jinja template with --chat-template-file", .matters_from = LLAMA_ANSWERS},
     {"--jinja --no-jinja", .advice = "templates are always Jinja; leave it out"},
-    {"-rea --reasoning --reasoning-budget --reasoning-effort",
-     .advice = "`shoal serve --chat-template-kwargs` sets enable_thinking or reasoning_effort",
-     .matters_from = LLAMA_ANSWERS, .heeds_off = true},
+    {"-rea --reasoning --reasoning-budget --reasoning-budget-message --reasoning-effort",
+     .advice = "`shoal run` and `shoal serve` take it"},
+    {"--reasoning-preserve --no-reasoning-preserve",
+     .advice = "the template decides which thinking it keeps; set its variable, such as "
+               "preserve_thinking or clear_thinking, with `shoal serve --chat-template-kwargs`",
+     .matters_from = LLAMA_SERVER, .heeds_off = true},
     {"--skip-chat-parsing", .advice = "--reasoning-format none leaves thinking in the content",
      .matters_from = LLAMA_SERVER},
     {"--no-prefill-assistant", .advice = "a last message from the assistant is always continued",
@@ -80,7 +83,6 @@ static const struct llama_gap gaps[] = {
      .matters_from = LLAMA_SERVER},
     {"--cors-methods --cors-headers --cors-credentials --no-cors-credentials",
      .advice = "--cors-origins alone says which sites may use the API"},
-    {"--spm-infill", .advice = "there is no infill", .matters_from = LLAMA_SERVER},
     {"--tools --tools-runtime -ag --agent --mcp-servers-* --ui-mcp-proxy --webui-mcp-proxy",
      .advice = "the server runs no tools; let the client run them", .matters_from = LLAMA_SERVER},
     {"--ui-config* --webui-config*", .advice = "the page keeps its settings in the browser"},
@@ -88,12 +90,13 @@ static const struct llama_gap gaps[] = {
     {"--log-file --log-colors --log-verbose --log-verbosity --log-prefix --log-timestamps "
      "--log-jsonl --no-log-* -v --verbose -lv --verbosity --verbose-prompt --perf --no-perf "
      "--show-timings --no-show-timings -ptc --print-token-count -co --color -oe --output-err",
-     .advice = "the log goes to stderr, and has one level; redirect it, or set NO_COLOR"},
+     .advice = "the log goes to stderr, and heeds NO_COLOR; `shoal serve` has -v and --log-file"},
+    {"--log-prompts-dir", .advice = "no text is ever logged; POST /apply-template shows a prompt"},
     {"-mli --multiline-input", .advice = "end a line with \\ to continue it, or paste the lines"},
     {"-if --interactive-first", .advice = "`shoal run` without a prompt starts a chat"},
     {"-bf --binary-file", .advice = "give the text with -f"},
     {"--no-ui-mcp-proxy --no-webui-mcp-proxy -no-ag --no-agent --no-skip-chat-parsing "
-     "--prefill-assistant --reasoning-budget-message --reasoning-preserve --no-reasoning-preserve "
+     "--prefill-assistant "
      "--display-prompt --no-display-prompt --simple-io --keep-split --license",
      .advice = "leave it out"},
     {"--hellaswag* --winogrande* --multiple-choice* --kl-divergence* --save-all-logits --ppl-*",
@@ -119,7 +122,7 @@ static const struct llama_gap gaps[] = {
     {"--host --port --api-key --api-key-file --cors-origins -np --parallel -to --timeout -a "
      "--alias --chat-template-kwargs --reasoning-format -embd --embedding --embeddings --pooling "
      "--rerank --reranking --metrics --ui --no-ui --webui --no-webui --models-* "
-     "--no-models-autoload --ssl-* --slots --no-slots",
+     "--no-models-autoload --ssl-* --slots --no-slots --spm-infill",
      .advice = "`shoal serve` takes it"},
     {"--embd-normalize --embd-output-format --embd-separator --cls-separator",
      .advice = "`shoal embed` takes it"},
@@ -174,6 +177,7 @@ static const struct alias {
     {PREFIX "N_PARALLEL", .flag = "--parallel"},
     {PREFIX "THINK", .flag = "--reasoning-format"},
     {PREFIX "THINK_BUDGET", .flag = "--reasoning-budget"},
+    {PREFIX "THINK_BUDGET_MESSAGE", .flag = "--reasoning-budget-message"},
     {PREFIX "STATIC_PATH", .flag = "--path"},
     {PREFIX "ENDPOINT_METRICS", .flag = "--metrics"},
     {PREFIX "ENDPOINT_PROPS", .flag = "--props"},
@@ -200,6 +204,7 @@ static const struct alias {
     {.name = PREFIX "PORT"},
     {.name = PREFIX "PRESENCE_PENALTY"},
     {.name = PREFIX "REPEAT_PENALTY"},
+    {.name = PREFIX "REASONING"},
     {.name = PREFIX "RERANKING"},
     {.name = PREFIX "RPC"},
     {PREFIX "SPEC_DRAFT_HF_REPO", .flag = "--spec-draft-hf", .rival = "--spec-draft-model"},

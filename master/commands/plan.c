@@ -173,7 +173,8 @@ static json_t *make_draft(const struct cluster *cluster) {
                      make_share(node, model_info(cluster_model(cluster))));
 }
 
-static bool print_json(const struct runtime *runtime, struct error *err) {
+static bool print_json(const struct runtime *runtime, const struct serving_options *serving,
+                       struct error *err) {
     const struct cluster *cluster = runtime->cluster;
     const struct forecast *forecast = cluster_forecast(cluster);
     size_t count;
@@ -186,7 +187,7 @@ static bool print_json(const struct runtime *runtime, struct error *err) {
         json_pack(
             "{ss si si so so so sI s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
             "n_ctx", (int)cluster_context(cluster), "n_parallel",
-            (int)max_size(serving_planned_parallel(cluster), 1), "n_recurrent_slots",
+            (int)max_size(serving_planned_parallel(serving, cluster), 1), "n_recurrent_slots",
             n_slots ? json_integer(n_slots) : json_null(), "nodes", nodes, "draft",
             make_draft(runtime->drafts.cluster), "nextn_bytes",
             (json_int_t)cluster_nextn_bytes(cluster), "predicted", "pp512",
@@ -217,7 +218,8 @@ static bool run(const void *parsed, struct error *err) {
              : serving_options_apply(&options->serving, file.model, &pooling, &settings, err)) &&
         drafts_plan(&runtime.drafts, &options->drafts, file.model, &settings, err) &&
         runtime_plan(&runtime, file.model, &settings, err) &&
-        (options->as_json ? print_json : print_text)(&runtime, err);
+        (options->as_json ? print_json(&runtime, &options->serving, err)
+                          : print_text(&runtime, err));
     runtime_stop(&runtime);
     model_file_close(&file);
     return ok;

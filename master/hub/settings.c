@@ -1,6 +1,7 @@
 #include "master/hub/settings.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -88,13 +89,20 @@ static bool read_timeout(long *timeout_s, struct error *err) {
            fail(err, "HF_HUB_DOWNLOAD_TIMEOUT should be a whole number of seconds, 1 or more");
 }
 
+static atomic_bool is_offline;
+
+void hub_go_offline(void) {
+    is_offline = true;
+}
+
 bool hub_settings_read(struct hub_settings *settings, const struct observer *observer,
                        struct error *err) {
     *settings = (struct hub_settings){
         .certificates = variable_or("CURL_CA_BUNDLE", variable_or("SSL_CERT_FILE", NULL))};
     append_trimmed(&settings->endpoint, variable_or("HF_ENDPOINT", "https://huggingface.co"),
                    " \t\r\n/");
-    return (!is_on("HF_HUB_OFFLINE") ||
+    return (!is_offline || fail(err, "--offline is given, so the hub is not asked")) &&
+           (!is_on("HF_HUB_OFFLINE") ||
             fail(err, "HF_HUB_OFFLINE is set, so the hub is not asked")) &&
            (origin_of(buffer_text(&settings->endpoint), &settings->origin, err) ||
             fail_within(err, "HF_ENDPOINT")) &&

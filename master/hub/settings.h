@@ -13,6 +13,9 @@ struct hub_settings {
     long timeout_s;              /* of silence */
 };
 
+/* From now on the process keeps to the caches, as with HF_HUB_OFFLINE=1. */
+void hub_go_offline(void);
+
 /* Fails if the user asked to stay offline. Clear the settings either way. */
 MUST_CHECK bool hub_settings_read(struct hub_settings *settings, const struct observer *observer,
                                   struct error *err);

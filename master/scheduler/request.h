@@ -7,6 +7,7 @@
 
 #include "engine/graph/step.h"
 #include "engine/sampling/odds.h"
+#include "kernels/numbers.h"
 
 enum finish {
     FINISH_NONE,    /* still under way */
@@ -46,6 +47,11 @@ struct request {
 
 static inline size_t request_next_output(const struct request *request) {
     return request->first_output + request->n_generated;
+}
+
+/* Of its prompt's tokens, those that were cached or have been computed. */
+static inline size_t request_n_prompt_done(const struct request *request) {
+    return min_size(max_size(request->n_reused, request->n_computed), request->n_prompt);
 }
 
 /* Of the pool of pages: its size, those that running requests hold, and those that hold anything.

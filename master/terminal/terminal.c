@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,11 +106,25 @@ static void append_bar(struct buffer *line, double fraction) {
     buffer_printf(line, "] %3d%%", (int)(100 * fraction));
 }
 
-void progress_update(struct progress *progress, uint64_t done_bytes, uint64_t total_bytes) {
+static void append_bytes(struct buffer *line, uint64_t done, uint64_t total, double rate) {
+    buffer_printf(line, "  %s", units_size(done).text);
+    if (total)
+        buffer_printf(line, " of %s", units_size(total).text);
+    if (!isnan(rate))
+        buffer_printf(line, ", %s/s", units_size((uint64_t)rate).text);
+}
+
+static void append_tokens(struct buffer *line, uint64_t done, uint64_t total, double rate) {
+    buffer_printf(line, "  %zu of %zu tokens", (size_t)done, (size_t)total);
+    if (rate > 0)
+        buffer_printf(line, ", %.1f t/s", rate);
+}
+
+void progress_update(struct progress *progress, uint64_t done, uint64_t total) {
     const double now = clock_seconds();
-    if (progress->started_at == 0 || done_bytes < progress->first_bytes) {
+    if (progress->started_at == 0 || done < progress->first) {
         progress->started_at = now;
-        progress->first_bytes = done_bytes;
+        progress->first = done;
     }
     if (now - progress->drawn_at < 0.08 || !terminal_is_capable(STDERR_FILENO))
         return;
@@ -117,16 +132,11 @@ void progress_update(struct progress *progress, uint64_t done_bytes, uint64_t to
 
     struct buffer line = {0};
     buffer_append_text(&line, progress->label);
-    if (total_bytes)
-        append_bar(&line, (double)done_bytes / (double)total_bytes);
-    buffer_printf(&line, "  %s", units_size(done_bytes).text);
-    if (total_bytes)
-        buffer_printf(&line, " of %s", units_size(total_bytes).text);
+    if (total)
+        append_bar(&line, (double)done / (double)total);
     const double seconds = now - progress->started_at;
-    if (seconds > 0.5) {
-        const double rate = (double)(done_bytes - progress->first_bytes) / seconds;
-        buffer_printf(&line, ", %s/s", units_size((uint64_t)rate).text);
-    }
+    const double rate = seconds > 0.5 ? (double)(done - progress->first) / seconds : NAN;
+    (progress->counts_tokens ? append_tokens : append_bytes)(&line, done, total, rate);
     /* A line that wrapped could not be drawn over. */
     const int size = (int)min_size(line.size, terminal_width() - 1);
     fprintf(stderr, ERASE_LINE "%.*s\r", size, buffer_text(&line));
@@ -136,5 +146,6 @@ void progress_update(struct progress *progress, uint64_t done_bytes, uint64_t to
 void progress_end(struct progress *progress) {
     if (progress->drawn_at != 0)
         fputs(ERASE_LINE, stderr);
-    *progress = (struct progress){.label = progress->label};
+    *progress =
+        (struct progress){.label = progress->label, .counts_tokens = progress->counts_tokens};
 }

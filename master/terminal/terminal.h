@@ -22,13 +22,14 @@ MUST_CHECK bool terminal_copy_to(const char *path, struct error *err);
 /* Whether a file descriptor is a terminal that takes escape sequences. */
 bool terminal_is_capable(int descriptor);
 
-/* A bar for a transfer of bytes. Set `label`, and leave the rest zero. */
+/* A bar for a transfer, or a prompt. Set the first two, and leave the rest zero. */
 struct progress {
     const char *label;
+    bool counts_tokens; /* and not bytes */
     double started_at, drawn_at;
-    uint64_t first_bytes; /* a resumed transfer's rate counts from here */
+    uint64_t first; /* a resumed transfer's rate counts from here */
 };
 
-/* Cheap enough to call for every chunk. A `total_bytes` of 0 means that it is not known. */
-void progress_update(struct progress *progress, uint64_t done_bytes, uint64_t total_bytes);
+/* Cheap enough to call for every chunk. A `total` of 0 means that it is not known. */
+void progress_update(struct progress *progress, uint64_t done, uint64_t total);
 void progress_end(struct progress *progress); /* erases the bar, which can then be used again */

@@ -32,7 +32,12 @@ if SANITIZER:
         "test_processors.py",
     ]
     # These are slow, and the oracle's, the splits' and the unit tests run the same code.
-    collect_ignore += ["test_oracle_real.py", "test_planner.py", "test_same_answer.py"]
+    collect_ignore += [
+        "test_agent_turns.py",
+        "test_oracle_real.py",
+        "test_planner.py",
+        "test_same_answer.py",
+    ]
 
 TRAINED = (
     "test_the_real_hub_gives_a_whole_model",

@@ -3,9 +3,10 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
-from programs import RPC_SERVER, shoal
+from programs import RPC_SERVER, SANITIZER, SHOAL, shoal
 from scripted import chat_model
 from serving import Server
 from workers import DEADLINE_S, Worker, workers
@@ -74,6 +75,19 @@ def test_a_llama_cpp_flag_that_is_lacking_is_named_as_such(command, flag, advice
     assert f"{flag.split('=')[0]} is a llama.cpp flag that shoal {command} lacks" in log
     assert advice in log
     assert "did you mean" not in log
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="it starts the program for each flag")
+def test_each_of_llama_servers_flags_is_taken_or_named_as_lacking():
+    def is_unknown(flag):
+        words = [SHOAL, "serve", flag, "1", "--no-such-flag"]
+        log = subprocess.run(words, capture_output=True, text=True, timeout=DEADLINE_S).stderr
+        return bool(re.search(rf"unknown \w+ \W?{re.escape(flag)}(?![\w-])", log))
+
+    listing = Path(__file__).parents[1] / "fixtures/llama-server-flags.txt"
+    flags = listing.read_text().partition("\n")[2].split()
+    assert len(flags) > 300
+    assert list(filter(is_unknown, ["--made-up", *flags])) == ["--made-up"]
 
 
 def test_the_worker_names_them_too():
@@ -150,7 +164,7 @@ def test_a_switch_can_be_off_in_its_variable_or_by_its_flag():
         ("LORA", "adapter.gguf", "merge the adapter"),
         ("CHAT_TEMPLATE", "chatml", "--chat-template-file"),
         ("ROPE_SCALING_TYPE", "yarn", "metadata"),
-        ("THINK_BUDGET", "0", "enable_thinking"),
+        ("REASONING_PRESERVE", "0", "--chat-template-kwargs"),
         ("CACHE_PROMPT", "0", "--no-cache-prompt"),
         ("NO_PREFILL_ASSISTANT", "1", "always continued"),
         ("CTX_SIZE", "big", "not a whole number"),

@@ -93,3 +93,9 @@ def test_what_cannot_be_filled_in_is_refused(server):
     with Server(chat_model()) as plain:
         assert "cannot fill in" in plain.refusal("/infill", GAP, 501)
         assert "cannot fill in" in plain.refusal("/v1/completions", {"suffix": "b"}, 501)
+
+
+def test_the_suffix_can_come_first():
+    with Server(code_model(QWEN[:3]), "--spm-infill") as server:
+        prompt = server.json("/infill", GAP)["prompt"]
+    assert prompt == "<s><|fim_suffix|>\n<|fim_prefix|>def a(<|fim_middle|>"

@@ -1,6 +1,7 @@
 """The web page, in Chromium. $SHOAL_SCREENSHOTS names a folder that gets pictures of it."""
 
 import os
+import re
 import shutil
 import signal
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import pytest
 from models import tiny_model
 from playwright.sync_api import expect, sync_playwright
 from routing import Router, fill
-from scripted import cued_model
+from scripted import chat_model, cued_model
 from serving import Server, serving
 from workers import DEADLINE_S, freeze
 
@@ -81,6 +82,17 @@ def test_an_answer_shows_its_drafts(browser):
     ):
         ask(page, "Well!")
         expect(page.locator(".speed")).to_contain_text("1 of 15 drafts right, 1.50 tokens a pass")
+
+
+def test_a_long_prompt_shows_its_progress(browser):
+    slow = chat_model(metadata={"llama.context_length": 1 << 17})
+    with Server(slow, "-t", 1) as reading, opened(browser, reading) as page:
+        page.get_by_label("Message", exact=True).fill("ab " * 40000)
+        page.get_by_role("button", name="Send").click()
+        progress = re.compile(r"reading the prompt: [1-9]\d* of 120\d+ tokens · about \d+ \w+ left")
+        expect(page.locator(".speed")).to_have_text(progress)
+        page.get_by_role("button", name="Stop").click()
+        expect(page.locator(".speed")).to_have_text("stopped")
 
 
 def test_a_picker_chooses_among_models_and_a_chat_remembers_its_own(browser, tmp_path):
@@ -191,7 +203,7 @@ def test_settings_and_history_are_sent_and_kept(browser, server):
         sent = ask(page, "second!")
         contents = [message["content"] for message in sent.pop("messages")]
         assert contents == ["请简短", "first!", "Short answer.", "second!"]
-        assert sent == {"temperature": 0, "stream": True}
+        assert sent == {"temperature": 0, "stream": True, "return_progress": True}
 
         page.get_by_role("button", name="New chat").click()
         assert len(ask(page, "other!")["messages"]) == 2

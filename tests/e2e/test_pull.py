@@ -376,3 +376,13 @@ def test_the_real_hub_gives_a_whole_model():
     assert sum(int(tensor.n_elements) for tensor in reader.tensors) == 134_515_008
     assert reader.fields["tokenizer.ggml.pre"].contents() == "smollm"
     assert real_model_file("tokenizer.json").is_file()
+
+
+def test_the_flag_offline_asks_the_hub_nothing(hub):
+    words = ("-hf", REPOSITORY, "--offline", "-p", "a", "-n", 1)
+    assert "--offline" in shoal(*words, status=1).stderr
+    assert hub.seen == []
+    pull()
+    hub.seen.clear()
+    assert shoal(*words).stdout
+    assert hub.seen == []

@@ -7,7 +7,7 @@ from calling import pairs, template, tool
 from channels import channels_model
 from cued import cue
 from gguf import TokenType
-from programs import outside_data
+from programs import outside_data, shoal
 from scripted import TOKENS, cued_model
 from serving import HELLO, Server, said
 
@@ -90,6 +90,38 @@ def test_a_call_ends_thinking_that_the_prompt_opened_and_so_its_budget(server):
 def test_a_bad_budget_is_named(server):
     body = {"messages": HELLO, "thinking_budget_tokens": "many"}
     assert "thinking_budget_tokens" in server.refusal("/v1/chat/completions", body)
+
+
+def test_flags_limit_the_thinking_where_a_request_does_not(model):
+    flags = ("--reasoning-budget", 2, "--reasoning-budget-message", "!")
+    with Server(model, "-n", 100, *flags) as server:
+        assert said(server, cue("2"))[:2] == ("One two!", "Yes.")
+        assert said(server, cue("2", thinking_budget_tokens=4))[0] == "One two three four!"
+    with Server(model, "-n", 100, "--reasoning", "off") as server:
+        assert said(server, cue("2"))[0] == ""
+        assert said(server, cue("2", enable_thinking=True))[0].endswith("five")
+
+
+def test_run_takes_the_flags_for_thinking(model, tmp_path):
+    def printed(*flags, **options):
+        words = ("--chat-template-file", tmp_path / "template", "-p", "?", "-n", 20, "-sp")
+        return shoal("-m", model, *words, "--temp", 0, *flags, **options)
+
+    (tmp_path / "template").write_text(SOURCE.replace("cue if cue is defined", "2"))
+    assert printed().stdout.decode() == "".join(SCRIPTS["2"])
+    assert printed("--reasoning-budget", 2).stdout == b"[THINK]One two[/THINK]Yes."
+    assert b"One" not in printed("--reasoning", "off").stdout
+    assert "--reasoning" in shoal("-m", model, "-rea", "off", "-no-cnv", status=2).stderr
+
+
+def test_a_flags_grammar_holds_the_answers_that_ask_for_no_form(model):
+    with Server(model, "-n", 20, "--grammar", 'root ::= "No"') as server:
+        assert said(server, cue("1"))[1] == "No"
+        assert said(server, cue("1", grammar='root ::= "Nay"'))[1] == "Nay"
+    with Server(model, "-n", 20, "-j", '{"const": 7}') as server:
+        assert json.loads(server.json("/completion", {"prompt": "1"})["content"]) == 7
+    wrong = shoal("serve", "-m", model, "--port", 0, "--grammar", "root ::= x", status=1)
+    assert "--grammar" in wrong.stderr
 
 
 def test_a_budget_is_exact_with_drafts(model):

@@ -6,7 +6,7 @@
 
 struct conversation {
     const struct chat_template *template;
-    json_t *messages;
+    json_t *messages, *variables;
     size_t n_kept; /* the system message, if there is one */
     bool skips_thinking;
 };
@@ -18,14 +18,17 @@ static bool add_message(struct conversation *conversation, const char *role, con
 }
 
 struct conversation *conversation_new(const struct chat_template *template, const char *system,
-                                      bool skips_thinking, struct error *err) {
+                                      const struct reasoning_settings *reasoning,
+                                      struct error *err) {
     struct conversation *conversation = malloc(sizeof *conversation);
     if (conversation)
         *conversation = (struct conversation){.template = template,
                                               .messages = json_array(),
+                                              .variables = json_object(),
                                               .n_kept = system != NULL,
-                                              .skips_thinking = skips_thinking};
-    if (conversation && conversation->messages &&
+                                              .skips_thinking = reasoning_is_off(reasoning)};
+    if (conversation && conversation->messages && conversation->variables &&
+        reasoning_set_variables(reasoning, template, conversation->variables) &&
         (!system || add_message(conversation, "system", system, err)))
         return conversation;
     conversation_free(conversation);
@@ -34,8 +37,10 @@ struct conversation *conversation_new(const struct chat_template *template, cons
 }
 
 void conversation_free(struct conversation *conversation) {
-    if (conversation)
-        json_decref(conversation->messages);
+    if (!conversation)
+        return;
+    json_decref(conversation->messages);
+    json_decref(conversation->variables);
     free(conversation);
 }
 
@@ -69,6 +74,7 @@ bool conversation_encode(const struct conversation *conversation, size_t n_skipp
     conversation_drop_oldest(&rest, n_skipped);
     buffer_truncate(ids, 0);
     const struct chat_request request = {.messages = rest.messages,
+                                         .variables = rest.variables,
                                          .add_generation_prompt = true,
                                          .skips_thinking = rest.skips_thinking};
     const bool ok = chat_template_encode(rest.template, &request, ids, err);

@@ -1,13 +1,14 @@
 /* The messages of a chat, and the prompts that they make. */
 #pragma once
 
-#include "engine/text/chat/chat.h"
+#include "engine/text/chat/reasoning.h"
 
 struct conversation;
 
 /* `system` is optional, and stays whatever is dropped. The template must outlive this. */
 struct conversation *conversation_new(const struct chat_template *template, const char *system,
-                                      bool skips_thinking, struct error *err);
+                                      const struct reasoning_settings *reasoning,
+                                      struct error *err);
 void conversation_free(struct conversation *conversation);
 
 /* A turn is a question and its answer. Only the last may lack the answer. */

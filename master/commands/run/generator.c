@@ -4,7 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/base/clock.h"
 #include "engine/base/units.h"
+#include "engine/text/answer/rules.h"
 #include "engine/text/utf8.h"
 #include "kernels/numbers.h"
 #include "master/scheduler/generation.h"
@@ -15,6 +17,7 @@
 struct stream {
     const struct generator *generator;
     struct answer *answer;
+    struct progress progress;
     struct error *err;
     bool has_failed;
 };
@@ -81,6 +84,7 @@ static bool on_token(void *context, int32_t token, const float *logits) {
     struct stream *stream = context;
     const struct generator *generator = stream->generator;
     struct answer *answer = stream->answer;
+    progress_end(&stream->progress);
     stream->has_failed = logits && !logits_file_append(generator->logits, logits, stream->err);
     if (stream->has_failed || is_end_token(generator->tokenizer, token))
         return false;
@@ -107,25 +111,49 @@ static void add_statistics(struct answer *answer, const struct request *request)
     answer->step_seconds += request->finished_at - request->first_token_at;
 }
 
-static bool constrain(const struct generator *generator, struct answer *answer, struct error *err) {
-    if (!generator->grammar || answer->constraint)
+/* A short prompt gets no bar. */
+static void show_progress(struct progress *progress, const struct request *request) {
+    static const double patience_s = 0.5;
+    if (request->n_generated == 0 && clock_seconds() - request->added_at >= patience_s)
+        progress_update(progress, request_n_prompt_done(request), request->n_prompt);
+}
+
+static bool limit_thinking(const struct generator *generator, const struct buffer *prompt,
+                           struct answer *answer, struct error *err) {
+    struct answer_form form = chat_template_form(generator->template);
+    answer_form_find_start(&form, generator->tokenizer, BUFFER_ITEMS(prompt, int32_t),
+                           BUFFER_COUNT(prompt, int32_t));
+    return thinking_budget_init(&answer->budget, &form, generator->tokenizer,
+                                generator->reasoning.budget, generator->reasoning.budget_message,
+                                err) &&
+           (!answer->budget.thinking.root ||
+            constraint_limit_thinking(answer->constraint, &answer->budget, err));
+}
+
+static bool constrain(const struct generator *generator, const struct buffer *prompt,
+                      struct answer *answer, struct error *err) {
+    if (answer->constraint || (!generator->grammar && !generator->reasoning.has_budget))
         return true;
     answer->constraint = constraint_new(generator->grammar, generator->lexicon, err);
     sampler_constrain(generator->sampler, answer->constraint);
-    return answer->constraint != NULL;
+    return answer->constraint &&
+           (generator->grammar || limit_thinking(generator, prompt, answer, err));
 }
 
 bool generator_run(const struct generator *generator, const struct buffer *prompt,
                    struct answer *answer, struct error *err) {
     if (!answer->shown.form)
         begin(generator, prompt, answer);
-    if (!constrain(generator, answer, err))
+    if (!constrain(generator, prompt, answer, err))
         return false;
     if (answer->n_generated >= generator->max_tokens) {
         answer->finish = FINISH_LENGTH;
         return true;
     }
-    struct stream stream = {.generator = generator, .answer = answer, .err = err};
+    struct stream stream = {.generator = generator,
+                            .answer = answer,
+                            .progress = {.label = "reading", .counts_tokens = true},
+                            .err = err};
     struct generation_request generation = {
         .request = {.prompt = BUFFER_ITEMS(prompt, int32_t),
                     .n_prompt = BUFFER_COUNT(prompt, int32_t)},
@@ -142,7 +170,10 @@ bool generator_run(const struct generator *generator, const struct buffer *promp
             scheduler_cancel(scheduler, &generation.request);
         else
             ok = scheduler_advance(scheduler, err);
+        if (generator->prints_statistics && answer->n_generated == 0)
+            show_progress(&stream.progress, &generation.request);
     }
+    progress_end(&stream.progress);
     add_statistics(answer, &generation.request);
     if (ok && answer->finish == FINISH_STUCK && !sampler_check_stuck(generator->sampler, err)) {
         answer->finish = FINISH_FAILED;
@@ -200,7 +231,7 @@ void generator_report(const struct generator *generator, const struct answer *an
             n_context < model_info(cluster_model(generator->runtime->cluster))->longest_sequence
                 ? "a larger -c allows more"
                 : "the model was trained on no more");
-    if (answer->finish == FINISH_LENGTH && answer->constraint &&
+    if (answer->finish == FINISH_LENGTH && generator->grammar && answer->constraint &&
         !constraint_is_met(answer->constraint))
         terminal_warning(
             "the answer stops short of its grammar or schema; a larger -n allows more");
@@ -213,5 +244,6 @@ void answer_free(struct answer *answer) {
     buffer_free(&answer->text);
     buffer_free(&answer->bytes);
     constraint_free(answer->constraint);
+    thinking_budget_clear(&answer->budget);
     chat_message_clear(&answer->shown);
 }

@@ -1,7 +1,9 @@
 /* Turns a prompt into text on stdout, a whole character at a time. */
 #pragma once
 
+#include "engine/grammar/constraint.h"
 #include "engine/text/answer/message.h"
+#include "engine/text/chat/reasoning.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "master/commands/run/logits_file.h"
 #include "master/commands/shared/runtime.h"
@@ -11,10 +13,12 @@ struct generator {
     struct runtime *runtime;
     const struct tokenizer *tokenizer;
     struct sampler *sampler;
-    struct logits_file *logits;    /* optional */
-    const struct grammar *grammar; /* optional: each answer is held to it */
-    const struct lexicon *lexicon; /* with a grammar */
-    const struct buffer *stops;    /* texts that end an answer, each followed by a NUL */
+    struct logits_file *logits;           /* optional */
+    const struct grammar *grammar;        /* optional: each answer is held to it */
+    const struct lexicon *lexicon;        /* with a grammar, or a budget for thinking */
+    const struct chat_template *template; /* with such a budget */
+    struct reasoning_settings reasoning;
+    const struct buffer *stops; /* texts that end an answer, each followed by a NUL */
     size_t max_tokens;
     bool reads_channels; /* answers are in gpt-oss's format */
     bool shows_control_tokens;
@@ -27,7 +31,8 @@ struct answer {
     struct buffer bytes;           /* of those tokens */
     size_t n_shown_bytes;          /* the rest is the start of a character */
     struct buffer text;            /* valid UTF-8, as the model wrote it */
-    struct constraint *constraint; /* with a grammar */
+    struct constraint *constraint; /* with a grammar or a budget */
+    struct thinking_budget budget;
     struct answer_form form;
     struct chat_message shown; /* its content is what has been printed */
     enum finish finish;        /* FINISH_CANCELLED if the user interrupted it */

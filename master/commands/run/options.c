@@ -43,6 +43,7 @@ static const struct flag rows[] = {
 
 const struct flag_group run_flag_groups[] = {
     {"Prompt and answer", rows, 0},
+    {NULL, reasoning_flags, offsetof(struct run_options, reasoning)},
     {NULL, grammar_flags, offsetof(struct run_options, grammar)},
     {NULL, encoding_flags, offsetof(struct run_options, encoding)},
     {"Model", model_flags, offsetof(struct run_options, model)},
@@ -53,10 +54,18 @@ const struct flag_group run_flag_groups[] = {
     {0},
 };
 
+bool run_options_steer_thinking(const struct run_options *options) {
+    const struct reasoning_options *reasoning = &options->reasoning;
+    return reasoning->mode != REASONING_AUTO || reasoning->effort || reasoning->budget >= 0;
+}
+
 static bool check_raw_text(const struct run_options *options, struct error *err) {
     if (text_source_is_given(&options->system) || options->template_path)
         return fail(err, "-no-cnv continues raw text, so it has no use for %s; drop one of them",
                     options->template_path ? "a chat template" : "a system message");
+    if (run_options_steer_thinking(options))
+        return fail(err, "-no-cnv continues raw text, so it has no use for the --reasoning flags; "
+                         "drop one of them");
     if (!text_source_is_given(&options->prompt) && isatty(STDIN_FILENO))
         return fail(err, "-no-cnv needs a text to continue; give -p TEXT or -f FILE, or pipe it");
     return true;
@@ -68,6 +77,11 @@ bool run_options_check(const void *values, struct error *err) {
         !draft_options_check(&options->drafts, err) ||
         !grammar_options_check(&options->grammar, err))
         return false;
+    const struct grammar_options *grammar = &options->grammar;
+    if (options->reasoning.budget >= 0 &&
+        (grammar->gbnf || grammar->gbnf_path || grammar->schema || grammar->schema_path))
+        return fail(err, "a grammar or a schema describes the whole answer, so it has no use for "
+                         "--reasoning-budget; drop one of them");
     if (options->prompt.text && options->prompt.path)
         return fail(err, "-p and -f both give the prompt; use one of them");
     if (options->system.text && options->system.path)

@@ -4,6 +4,7 @@
 #include "master/commands/shared/draft_flags.h"
 #include "master/commands/shared/grammar_flags.h"
 #include "master/commands/shared/model_flags.h"
+#include "master/commands/shared/reasoning_flags.h"
 #include "master/commands/shared/sampling_flags.h"
 
 enum choice { CHOICE_NONE, CHOICE_YES, CHOICE_NO };
@@ -22,6 +23,7 @@ struct run_options {
     bool is_single_turn, shows_control_tokens, is_quiet;
     struct model_options model;
     struct sampling_options sampling;
+    struct reasoning_options reasoning;
     struct grammar_options grammar;
     struct draft_options drafts;
     struct cluster_options cluster;
@@ -34,3 +36,4 @@ MUST_CHECK bool run_options_check(const void *options, struct error *err);
 static inline bool text_source_is_given(const struct text_source *source) {
     return source->text || source->path;
 }
+bool run_options_steer_thinking(const struct run_options *options); /* which needs a template */

@@ -91,7 +91,8 @@ static bool has_template(const struct run *run) {
 static bool is_raw_text(const struct run *run) {
     if (run->options->conversation != CHOICE_NONE)
         return run->options->conversation == CHOICE_NO;
-    return !has_template(run) && !run->is_chat && !text_source_is_given(&run->options->system);
+    return !has_template(run) && !run->is_chat && !run_options_steer_thinking(run->options) &&
+           !text_source_is_given(&run->options->system);
 }
 
 static bool encode_raw_text(struct run *run, struct error *err) {
@@ -118,9 +119,14 @@ static bool start_conversation(struct run *run, struct error *err) {
     if (!run->template)
         return false;
     const bool has_system = text_source_is_given(&run->options->system);
-    const bool skips_thinking = run->grammar_source.schema != NULL; /* JSON has no room for it */
+    struct reasoning_settings reasoning = reasoning_options_settings(&run->options->reasoning);
+    if (run->grammar_source.schema) /* JSON has no room for thinking */
+        reasoning.mode = REASONING_OFF;
     run->conversation = conversation_new(
-        run->template, has_system ? buffer_text(&run->system_text) : NULL, skips_thinking, err);
+        run->template, has_system ? buffer_text(&run->system_text) : NULL, &reasoning, err);
+    if (run->conversation && reasoning.has_budget &&
+        !chat_template_lexicon(run->template, &run->lexicon, err))
+        return false;
     if (!run->conversation || !run->has_prompt)
         return run->conversation != NULL;
     return conversation_ask(run->conversation, buffer_text(&run->prompt_text), err) &&
@@ -171,6 +177,8 @@ static bool generate(struct run *run, struct error *err) {
         .logits = run->logits,
         .grammar = run->grammar.root ? &run->grammar : NULL,
         .lexicon = &run->lexicon,
+        .template = run->template,
+        .reasoning = reasoning_options_settings(&options->reasoning),
         .stops = &run->stops,
         .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
         .reads_channels =

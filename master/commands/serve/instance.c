@@ -15,6 +15,7 @@ struct instance {
     struct tokenizer *tokenizer;
     struct chat_template *template;
     json_t *template_variables;
+    struct grammar_source grammar;
     struct cluster_settings settings;
     struct runtime runtime;
 };
@@ -41,8 +42,25 @@ static bool prepare_answers(struct instance *instance, struct error *err) {
         .template_variables = instance->template_variables,
         .sampling = sampling,
         .max_tokens = options->n_predict < 0 ? SIZE_MAX : (size_t)options->n_predict,
-        .splits_thinking = options->reasoning_format != 0};
+        .splits_thinking = options->reasoning_format != 0,
+        .puts_suffix_first = options->puts_suffix_first,
+        .reasoning = reasoning_options_settings(&options->reasoning)};
     return instance->template && served_complete(&instance->served, err);
+}
+
+/* It is compiled once here, so that a wrong one stops the start and not each request. */
+static bool prepare_grammar(struct instance *instance, struct error *err) {
+    struct grammar_source *source = &instance->grammar;
+    if (!grammar_source_read(source, &instance->options->grammar, instance->options->encoding, err))
+        return false;
+    if (!source->origin)
+        return true;
+    instance->served.schema = source->schema;
+    instance->served.gbnf = source->schema ? NULL : &source->gbnf;
+    struct grammar grammar = {0};
+    const bool ok = grammar_source_compile(source, &instance->served.lexicon, &grammar, err);
+    grammar_clear(&grammar);
+    return ok;
 }
 
 static bool prepare_plan(struct instance *instance, struct error *err) {
@@ -71,7 +89,8 @@ struct served *instance_open(const struct model_source *source, struct error *er
     instance->options = source->options;
     if ((!source->has_siblings || (instance->name = strdup(source->name)) || fail_no_memory(err)) &&
         model_file_open(&instance->file, source->path, NULL, err) &&
-        prepare_answers(instance, err) && prepare_plan(instance, err))
+        prepare_answers(instance, err) && prepare_grammar(instance, err) &&
+        prepare_plan(instance, err))
         return &instance->served;
     instance_close(&instance->served);
     return NULL;
@@ -92,7 +111,7 @@ bool instance_load(struct served *served, struct model_load *load, struct error 
     if (!drafts_plan(&runtime->drafts, &options->drafts, instance->file.model, &settings, err) ||
         !runtime_plan(runtime, served->model, &settings, err))
         return false;
-    served->n_parallel = serving_planned_parallel(runtime->cluster);
+    served->n_parallel = serving_planned_parallel(&options->serving, runtime->cluster);
     if (!options->is_quiet)
         runtime_print_plan(runtime);
     if (!runtime_load(runtime, err))
@@ -114,6 +133,7 @@ void instance_close(struct served *served) {
     classifier_free(served->ranker.classifier);
     served_clear(served);
     json_decref(instance->template_variables);
+    grammar_source_clear(&instance->grammar);
     chat_template_free(instance->template);
     tokenizer_free(instance->tokenizer);
     model_file_close(&instance->file);

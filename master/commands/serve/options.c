@@ -56,11 +56,23 @@ static const struct flag server_rows[] = {
      FLAG_TEXT(struct serve_options, log_path)},
     {"--log-disable", NULL, "print only the address, warnings and errors",
      FLAG_SWITCH(struct serve_options, is_quiet)},
-    {"--jinja, --metrics, -cb, --cont-batching, -kvu, --kv-unified, --no-context-shift, "
-     "--no-mmproj",
+    {0},
+};
+
+/* llama-server's that change neither an answer nor who may ask for one. */
+static const struct flag harmless_rows[] = {
+    {"--jinja, --metrics, -cb, --cont-batching, -nocb, --no-cont-batching, -kvu, --kv-unified, "
+     "-no-kvu, --no-kv-unified, --no-context-shift, --cache-prompt, --cache-idle-slots, "
+     "--no-cache-idle-slots, --repack, -nr, --no-repack, -dio, --direct-io, -ndio, --no-direct-io, "
+     "--perf, --no-perf, --log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps",
      NULL, NULL, FLAG_IGNORED},
-    {"--cache-prompt", NULL, NULL, FLAG_IGNORED},
-    {"--threads-http, --cache-reuse", "N", NULL, FLAG_IGNORED},
+    {"--no-mmproj, --no-mmproj-auto, --mmproj-offload, --no-mmproj-offload, --prefill-assistant, "
+     "--no-skip-chat-parsing, -no-ag, --no-agent, --no-ui-mcp-proxy, --no-webui-mcp-proxy",
+     NULL, NULL, FLAG_IGNORED},
+    {"--threads-http, --cache-reuse, -dt, --defrag-thold, --poll, --poll-batch, -ctxcp, "
+     "--ctx-checkpoints, --swa-checkpoints, -cms, --checkpoint-min-step, -sps, "
+     "--slot-prompt-similarity, -lm, --load-mode, --tags",
+     "X", NULL, FLAG_IGNORED},
     {0},
 };
 
@@ -90,6 +102,8 @@ static const struct flag answer_rows[] = {
     {"--reasoning-format", "none|auto|deepseek",
      "none leaves thinking in the content; the others move it to reasoning_content",
      FLAG_CHOICE(struct serve_options, reasoning_format), .initial = "auto"},
+    {"--spm-infill", NULL, "to fill in a gap, give the model what follows it first",
+     FLAG_SWITCH(struct serve_options, puts_suffix_first)},
     {0},
 };
 
@@ -97,6 +111,9 @@ const struct flag_group serve_flag_groups[] = {
     {"Server", server_rows, 0},
     {"Several models, in place of -m or -hf", several_rows, 0},
     {"Answers", answer_rows, 0},
+    {NULL, harmless_rows, 0},
+    {NULL, reasoning_flags, offsetof(struct serve_options, reasoning)},
+    {NULL, grammar_flags, offsetof(struct serve_options, grammar)},
     {NULL, encoding_flags, offsetof(struct serve_options, encoding)},
     {NULL, serving_flags, offsetof(struct serve_options, serving)},
     {NULL, pooling_flags, offsetof(struct serve_options, serving.pooling)},
@@ -133,5 +150,6 @@ bool serve_options_check(const void *values, struct error *err) {
         return fail(err, "TLS needs both --ssl-key-file and --ssl-cert-file");
     return (serve_options_name_a_model(options) ? check_one(options, err)
                                                 : check_several(options, err)) &&
+           grammar_options_check(&options->grammar, err) &&
            draft_options_check(&options->drafts, err);
 }

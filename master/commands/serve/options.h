@@ -2,7 +2,9 @@
 #pragma once
 
 #include "master/commands/shared/draft_flags.h"
+#include "master/commands/shared/grammar_flags.h"
 #include "master/commands/shared/model_flags.h"
+#include "master/commands/shared/reasoning_flags.h"
 #include "master/commands/shared/sampling_flags.h"
 #include "master/commands/shared/serving_flags.h"
 
@@ -22,8 +24,10 @@ struct serve_options {
     const char *alias, *template_path, *template_variables, *encoding;
     int32_t n_predict;
     uint32_t reasoning_format; /* 0: none */
-    bool is_quiet, is_verbose;
+    bool puts_suffix_first, is_quiet, is_verbose;
 
+    struct reasoning_options reasoning;
+    struct grammar_options grammar;
     struct serving_options serving;
     struct model_options model;
     struct sampling_options sampling;

@@ -7,6 +7,7 @@
 
 #include "engine/exec/cpu/pool.h"
 #include "kernels/numbers.h"
+#include "master/hub/settings.h"
 #include "proto/endpoint.h"
 
 bool flag_parse_cache_format(const struct flag *flag, const char *text, void *field,
@@ -63,11 +64,19 @@ static bool parse_shares(const struct flag *flag, const char *text, void *field,
     return total > 0 || fail(err, "at least one share must be above 0");
 }
 
+static bool parse_offline(const struct flag *flag, const char *text, void *field,
+                          struct error *err) {
+    (void)flag, (void)text, (void)field, (void)err;
+    hub_go_offline();
+    return true;
+}
+
 const struct flag model_flags[] = {
     {"-m, --model", "FILE", "the GGUF model", FLAG_TEXT(struct model_options, path),
      .llama_scope = LLAMA_MODEL},
     {"-hf, -hfr, --hf-repo", "REPO[:QUANT]", "a model from Hugging Face, downloaded once",
      FLAG_TEXT(struct model_options, repository)},
+    {"--offline", NULL, "use only models that are already downloaded", .parse = parse_offline},
     {"-c, --ctx-size", "N",
      "tokens in the KV cache; 0 is the trained context (default: that, or as much as fits)",
      FLAG_OPTIONAL_WHOLE(struct model_options, context, 0, MAX_CONTEXT)},

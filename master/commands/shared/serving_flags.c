@@ -1,6 +1,7 @@
 #include "master/commands/shared/serving_flags.h"
 
 enum { SEQUENCES_EACH = 2 }; /* for each answer at once; the second keeps a finished chat's cache */
+enum { LEAST_WITH_WINDOWS = 4 }; /* an agent's text, two bookmarks of it, and a side request */
 enum { USUAL_PARALLEL = 8, MAX_PARALLEL = MAX_SEQUENCES / SEQUENCES_EACH };
 
 static bool parse_parallel(const struct flag *flag, const char *text, void *field,
@@ -26,14 +27,18 @@ uint32_t serving_most_parallel(const struct serving_options *options) {
     return options->n_parallel ? options->n_parallel : USUAL_PARALLEL;
 }
 
-uint32_t serving_planned_parallel(const struct cluster *cluster) {
-    return cluster_limits(cluster)->n_sequences / SEQUENCES_EACH;
+uint32_t serving_planned_parallel(const struct serving_options *options,
+                                  const struct cluster *cluster) {
+    return (uint32_t)min_size(cluster_limits(cluster)->n_sequences / SEQUENCES_EACH,
+                              serving_most_parallel(options));
 }
 
 bool serving_options_apply(const struct serving_options *options, const struct model *model,
                            enum pooling *pooling, struct cluster_settings *settings,
                            struct error *err) {
     settings->n_sequences = SEQUENCES_EACH * serving_most_parallel(options);
+    if (model_info(model)->window && !settings->keeps_all_positions)
+        settings->n_sequences = (uint32_t)max_size(settings->n_sequences, LEAST_WITH_WINDOWS);
     settings->sequences_each = options->n_parallel ? 0 : SEQUENCES_EACH;
     if (options->reranks && options->pooling && options->pooling != POOLING_RANK)
         return fail(err, "--reranking needs --pooling rank; leave --pooling out");

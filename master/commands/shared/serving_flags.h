@@ -14,7 +14,8 @@ extern const struct flag serving_flags[]; /* fills a struct serving_options */
 
 /* The answers at once: before there is a plan, and in a server's plan. */
 uint32_t serving_most_parallel(const struct serving_options *options);
-uint32_t serving_planned_parallel(const struct cluster *cluster);
+uint32_t serving_planned_parallel(const struct serving_options *options,
+                                  const struct cluster *cluster);
 
 /* Turns the settings for one sequence into a server's. Sets `*pooling` if it embeds or reranks,
  * as an encoder always does. */

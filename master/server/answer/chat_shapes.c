@@ -88,8 +88,13 @@ static void update(struct completion *c, size_t index, struct buffer *out) {
         append_event(out, shape_with_totals(chunk_of(c, json_array()), c, true));
 }
 
+static json_t *empty_event(const struct completion *c, size_t index) {
+    return chunk(c, index, json_object(), json_null(), NULL);
+}
+
 const struct shapes chat_shapes = {.read = api_request_read_chat,
                                    .whole = whole,
                                    .open = open_stream,
                                    .update = update,
+                                   .empty_event = empty_event,
                                    .ends_with_done = true};

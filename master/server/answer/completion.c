@@ -45,9 +45,24 @@ static void mark_sent(struct choice *choice) {
         .n_characters = choice->sent.n_characters};
 }
 
+static void append_progress(const struct completion *c, struct buffer *out) {
+    const struct prompt_progress *reports =
+        BUFFER_ITEMS(&c->batch.progress, struct prompt_progress);
+    for (size_t i = 0; i < BUFFER_COUNT(&c->batch.progress, struct prompt_progress); i++) {
+        const struct prompt_progress *p = &reports[i];
+        json_t *progress = json_pack("{sI sI sI sI}", "total", (json_int_t)p->n_prompt, "cache",
+                                     (json_int_t)p->n_cached, "processed", (json_int_t)p->n_done,
+                                     "time_ms", (json_int_t)(1000 * p->seconds));
+        append_event(
+            out, json_build_set(c->shapes->empty_event(c, p->task), "prompt_progress", progress));
+    }
+}
+
 /* With `out`, each of the job's events also goes to a stream. False if memory runs out. */
 static bool take_events(struct completion *c, struct buffer *out) {
     job_take_events(c->job, WAIT_S, &c->batch);
+    if (out && c->shapes->empty_event)
+        append_progress(c, out);
     const char *text = buffer_text(&c->batch.text), *odds = buffer_text(&c->batch.odds);
     c->n_odds += BUFFER_COUNT(&c->batch.odds, struct token_odds);
     const size_t odds_size =

@@ -46,6 +46,9 @@ struct shapes {
      * unsent of one choice. */
     void (*open)(struct completion *completion, struct buffer *out);
     void (*update)(struct completion *completion, size_t index, struct buffer *out);
+    /* Optional: an event that adds nothing to a choice, and can carry the progress of its prompt.
+     */
+    json_t *(*empty_event)(const struct completion *completion, size_t index);
     bool ends_with_done;
 
     /* For a stream that is not in the manner of Chat Completions. The first two append a sign of

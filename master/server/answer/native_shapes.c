@@ -63,4 +63,5 @@ const struct shapes native_shapes = {.read = api_request_read_native,
                                      .whole = whole,
                                      .open = NULL,
                                      .update = update,
+                                     .empty_event = shape_unsent,
                                      .ends_with_done = false};

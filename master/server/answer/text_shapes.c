@@ -58,8 +58,15 @@ static void update(struct completion *c, size_t index, struct buffer *out) {
         append_event(out, shape_choices(c, index, 1));
 }
 
+static json_t *empty_event(const struct completion *c, size_t index) {
+    return shape_envelope(c, "cmpl-", "text_completion",
+                          json_pack("[{sI ss sn sn}]", "index", (json_int_t)index, "text", "",
+                                    "logprobs", "finish_reason"));
+}
+
 const struct shapes text_shapes = {.read = api_request_read_text,
                                    .whole = whole,
                                    .open = NULL,
                                    .update = update,
+                                   .empty_event = empty_event,
                                    .ends_with_done = true};

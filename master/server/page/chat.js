@@ -25,6 +25,13 @@ function describeSpeed({ predicted_n, predicted_per_second, prompt_n, cache_n, p
   return `${rate}${predicted_n} tokens · prompt of ${prompt_n + cache_n}${cached} in ${(prompt_ms / 1000).toFixed(2)} s${drafts}`;
 }
 
+function describeProgress({ total, cache, processed, time_ms }) {
+  const seconds = ((total - processed) * time_ms) / (processed - cache) / 1000;
+  const left = seconds >= 90 ? `${Math.round(seconds / 60)} min` : `${Math.ceil(seconds)} s`;
+  const estimate = processed > cache && processed < total ? ` · about ${left} left` : "";
+  return `reading the prompt: ${processed} of ${total} tokens${estimate}`;
+}
+
 // Keeps the blocks that have not changed, so that a selection or a focus in them survives.
 function replaceChanged(parent, blocks) {
   blocks.forEach((block, index) => {
@@ -100,7 +107,7 @@ function messagesToSend(messages) {
 
 async function receive(run) {
   const { answer } = run;
-  const body = { model: run.chat.model, messages: messagesToSend(run.chat.messages), ...samplingSettings() };
+  const body = { model: run.chat.model, messages: messagesToSend(run.chat.messages), return_progress: true, ...samplingSettings() };
   let count = 0;
   let firstAt;
   let timer = 0;
@@ -109,6 +116,7 @@ async function receive(run) {
     const { delta = {}, finish_reason } = chunk.choices[0] ?? {};
     answer.thinking += delta.reasoning_content ?? "";
     answer.content += delta.content ?? "";
+    if (chunk.prompt_progress) answer.note = describeProgress(chunk.prompt_progress);
     if (delta.content || delta.reasoning_content) {
       firstAt ??= performance.now();
       const seconds = (performance.now() - firstAt) / 1000;

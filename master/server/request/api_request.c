@@ -61,6 +61,9 @@ static bool read_likeliest(struct api_request *request, const struct served *ser
 
 bool api_request_read_chat(struct api_request *request, const struct served *served, json_t *body,
                            struct error *err) {
+    const json_t *messages = field(body, "messages"); /* before a fit may change their roles */
+    request->continues_turn =
+        field_is(json_array_get(messages, json_array_size(messages) - 1), "role", "tool");
     struct chat chat;
     if (!apply_template(served, body, &chat, false, &request->tokens, err))
         return false;

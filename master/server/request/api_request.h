@@ -19,7 +19,8 @@ struct api_request {
     json_t *stops;          /* an array of strings */
     size_t max_tokens, n_likeliest;
     bool wants_odds, wants_tokens, ignores_cache;
-    bool streams, streams_usage;
+    bool continues_turn; /* as in struct request */
+    bool streams, streams_usage, streams_progress;
     struct answer_form form;
     struct thinking_budget budget;
 };

@@ -217,6 +217,7 @@ bool sampling_read(struct api_request *request, const struct served *served, con
         !field_flag(body, "ignore_eos", &ignores_end, err) ||
         !field_flag(body, "cache_prompt", &uses_cache, err) ||
         !field_flag(body, "stream", &request->streams, err) ||
+        !field_flag(body, "return_progress", &request->streams_progress, err) ||
         !field_check(body, "stream_options", JSON_OBJECT, err) ||
         !field_flag(field(body, "stream_options"), "include_usage", &request->streams_usage, err))
         return false;

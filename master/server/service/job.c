@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/base/clock.h"
 #include "kernels/numbers.h"
 
 struct job *job_new(const struct api_request *request, const struct call *call) {
@@ -33,6 +34,7 @@ void event_batch_clear(struct event_batch *batch) {
     buffer_free(&batch->events);
     buffer_free(&batch->text);
     buffer_free(&batch->odds);
+    buffer_free(&batch->progress);
 }
 
 void job_free(struct job *job) {
@@ -52,11 +54,12 @@ void job_take_events(struct job *job, int timeout_s, struct event_batch *batch) 
     deadline.tv_sec += timeout_s;
     event_batch_clear(batch);
     pthread_mutex_lock(&job->lock);
-    while (!job->batch.is_last && !job->batch.events.size &&
+    while (!job->batch.is_last && !job->batch.events.size && !job->batch.progress.size &&
            pthread_cond_timedwait(&job->has_events, &job->lock, &deadline) == 0)
         continue;
     *batch = job->batch;
-    job->batch.events = job->batch.text = job->batch.odds = (struct buffer){0};
+    job->batch.events = job->batch.text = job->batch.odds = job->batch.progress =
+        (struct buffer){0};
     pthread_mutex_unlock(&job->lock);
     if (batch->events.failed || batch->text.failed || batch->odds.failed) {
         event_batch_clear(batch);
@@ -109,9 +112,33 @@ static void publish(struct task *task, int32_t token) {
     pthread_mutex_unlock(&job->lock);
 }
 
+/* The first report waits a moment, in which the scheduler finds out what is cached. */
+void task_report_progress(struct task *task) {
+    static const double first_report_s = 0.1;
+    struct job *job = task->job;
+    const struct request *request = &task->request;
+    if (!job->request->streams || !job->request->streams_progress ||
+        task->reported.n_done == request->n_prompt)
+        return;
+    const struct prompt_progress now = {.task = (size_t)(task - job->tasks),
+                                        .n_prompt = request->n_prompt,
+                                        .n_cached = request->n_reused,
+                                        .n_done = request_n_prompt_done(request),
+                                        .seconds = clock_seconds() - request->added_at};
+    if (now.n_done <= task->reported.n_done &&
+        (task->reported.n_prompt || now.seconds < first_report_s))
+        return;
+    task->reported = now;
+    pthread_mutex_lock(&job->lock);
+    buffer_append(&job->batch.progress, &now, sizeof now);
+    pthread_cond_signal(&job->has_events);
+    pthread_mutex_unlock(&job->lock);
+}
+
 static bool on_token(void *context, int32_t token, const float *logits) {
     (void)logits;
     struct task *task = context;
+    task_report_progress(task);
     if (task->job->request->max_tokens == 0) /* it only fills the cache */
         task->ending = ENDING_LENGTH;
     else if (lexicon_is_end(&task->job->served->lexicon, token))
@@ -147,6 +174,7 @@ static bool prepare_sampling(struct task *task, size_t choice, struct error *err
     settings.constraint = task->constraint;
     generation->max_tokens = max_size(request->max_tokens, 1);
     generation->request.ignores_cache = request->ignores_cache;
+    generation->request.continues_turn = request->continues_turn;
     generation->on_token = on_token;
     generation->context = task;
     generation->n_likeliest = request->n_likeliest;

@@ -20,9 +20,16 @@ struct event {
     enum ending ending;
 };
 
+/* How far a task has read its prompt. Those that are done include those that were cached. */
+struct prompt_progress {
+    size_t task, n_prompt, n_cached, n_done;
+    double seconds;
+};
+
 /* Text and odds are in the order of their events. A token has `1 + n_likeliest` odds, or none. */
 struct event_batch {
     struct buffer events, text, odds;
+    struct buffer progress; /* of struct prompt_progress; a task's comes before its events */
     bool is_last;
     enum http_status failure; /* or 0 */
     struct error cause;
@@ -38,6 +45,7 @@ struct task {
     };
     struct constraint *constraint;
     struct stop_watch watch;
+    struct prompt_progress reported;
     enum ending ending;
 };
 
@@ -76,4 +84,5 @@ MUST_CHECK bool job_await(struct job *job, struct call *call);
  * second fails if the task has. */
 MUST_CHECK bool task_start(struct task *task, struct scheduler *scheduler, struct error *err);
 MUST_CHECK bool task_end(struct task *task, struct error *err);
+void task_report_progress(struct task *task); /* if its request wants that, and there is news */
 void job_fail(struct job *job, enum http_status status, const char *message);

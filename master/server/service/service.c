@@ -330,6 +330,7 @@ static void end_tasks(struct service *service) {
     size_t n_kept = 0;
     for (size_t i = 0; i < service->n_running; i++) {
         struct task *task = service->running[i];
+        task_report_progress(task);
         if (task->job->is_closed)
             scheduler_cancel(service->scheduler, &task->request);
         if (task->request.finish == FINISH_NONE) {
