@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "master/scheduler/sharing.h"
+
 /* In tokens. A prompt that parts within another's OPENING has the same messages before it. */
 enum { OPENING = 12, NEAR = 2 * PAGE_TOKENS };
 enum { MAX_WEIGHED = 8 }; /* of the stalest sequences, since each is compared with all others */
@@ -37,9 +39,23 @@ double retention_odds(const struct sequences *sequences, const struct sequence *
     return sequence->turn ? sequence->odds * exp2(-age / half_life) : 0;
 }
 
+/* The tokens that only it could save a request which has started, but has yet to fork. */
+static size_t n_awaited(const struct sequences *sequences, const struct sequence *idle) {
+    size_t most = 0;
+    for (const struct sequence *other = sequences->all; other < end_of(sequences); other++) {
+        const bool may_fork =
+            other->request && !other->tokens.failed && sequence_is_in_prompt(other);
+        const size_t reach = may_fork ? sharing_reach(sequences, other, idle) : 0;
+        if (reach > other->n_sent)
+            most = max_size(most, reach);
+    }
+    return most ? n_only_here(sequences, idle, most) : 0;
+}
+
 static double loss_of(const struct sequences *sequences, const struct sequence *idle) {
     const double odds = retention_odds(sequences, idle);
-    return odds > 0 ? odds * (double)n_only_here(sequences, idle, idle->n_sent) : 0;
+    return (double)n_awaited(sequences, idle) +
+           (odds > 0 ? odds * (double)n_only_here(sequences, idle, idle->n_sent) : 0);
 }
 
 static bool is_staler(const struct sequence *a, const struct sequence *b) {

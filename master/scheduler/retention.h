@@ -11,7 +11,7 @@
  * When a sequence is needed, the one goes whose loss should cost least: the tokens that no other
  * could resume after, by the odds of a need. So short side requests do not push a long conversation
  * out. A text that its conversation has parted from, or a bookmark that it has left behind, goes
- * first.
+ * first, once the request that parted from it has taken what it can use.
  */
 #pragma once
 

@@ -10,13 +10,17 @@ static size_t n_useful(const struct sequence *sequence, const struct sequence *o
     return tokens_in_common(sequence_tokens(sequence), sequence_tokens(other), most);
 }
 
+size_t sharing_reach(const struct sequences *sequences, const struct sequence *sequence,
+                     const struct sequence *donor) {
+    return sequences_resume_point(sequences, donor, n_useful(sequence, donor, donor->n_sent));
+}
+
 void sharing_skip_ahead(struct sequences *sequences, struct sequence *sequence) {
     const struct sequence *donor = NULL;
     size_t n_tokens = sequence->n_sent;
     for (const struct sequence *other = sequences->all; other < sequences->all + sequences->count;
          other++) {
-        const size_t n =
-            sequences_resume_point(sequences, other, n_useful(sequence, other, other->n_sent));
+        const size_t n = sharing_reach(sequences, sequence, other);
         if (n > n_tokens) {
             n_tokens = n;
             donor = other;

@@ -1,10 +1,15 @@
-/* Lets a running sequence skip the tokens that another has put in the cache. Each of these is
- * called while a step is put together. */
+/* Lets a running sequence skip the tokens that another has put in the cache. */
 #pragma once
 
 #include "master/scheduler/sequences.h"
 
 enum { WORTH_SHARING = 16 }; /* tokens; fewer are not worth a wait, or a snapshot */
+
+/* Where a fork from the donor would take it. That may be no further than it is. */
+size_t sharing_reach(const struct sequences *sequences, const struct sequence *sequence,
+                     const struct sequence *donor);
+
+/* The rest are called while a step is put together. */
 
 /* Forks from the sequence that takes it furthest, if any does. */
 void sharing_skip_ahead(struct sequences *sequences, struct sequence *sequence);

@@ -2,6 +2,7 @@
  * room. No model runs: only the cache's bookkeeping does. */
 #include "master/cluster/cluster.h"
 #include "master/scheduler/selection.h"
+#include "master/scheduler/sharing.h"
 #include "tests/random.h"
 #include "tests/unit/unit.h"
 
@@ -17,12 +18,12 @@ struct cache {
     uint64_t seed;
 };
 
-static void cache_init(struct cache *cache, bool has_rings, bool is_recurrent, size_t n_context) {
+static void cache_init_with(struct cache *cache, bool has_rings, bool is_recurrent,
+                            size_t n_context, uint32_t n_sequences) {
     static struct model_info model;
     model = (struct model_info){.window = has_rings ? WINDOW : 0,
                                 .is_recurrent = is_recurrent,
                                 .longest_short_sequence = UINT32_MAX};
-    const uint32_t n_sequences = has_rings ? 4 : 2;
     const struct segment_limits limits = {.n_rows = STEP_ROWS,
                                           .n_outputs = n_sequences,
                                           .n_sequences = n_sequences,
@@ -32,6 +33,10 @@ static void cache_init(struct cache *cache, bool has_rings, bool is_recurrent, s
                                           .n_slots = cluster_slots(&model, n_sequences)};
     struct error err;
     assert_ok(sequences_init(&cache->sequences, &limits, &model, &err), err);
+}
+
+static void cache_init(struct cache *cache, bool has_rings, bool is_recurrent, size_t n_context) {
+    cache_init_with(cache, has_rings, is_recurrent, n_context, has_rings ? 4 : 2);
 }
 
 static void add_random(struct cache *cache, struct text *text, size_t count) {
@@ -45,14 +50,18 @@ static struct row_needs ask(struct request *request, const int32_t *tokens, size
     return (struct row_needs){0};
 }
 
+static struct request request_for(const struct text *text) {
+    static const struct driver driver = {.port = PORT_LOGITS, .extends_prompt = true, .ask = ask};
+    return (struct request){.prompt = text->tokens,
+                            .n_prompt = text->count,
+                            .driver = &driver,
+                            .first_output = text->count - 1};
+}
+
 /* Adds the answer to the text, and returns how many of the prompt's tokens were cached. */
 static size_t answer(struct cache *cache, struct text *text, size_t n_answer, bool continues_turn) {
-    static const struct driver driver = {.port = PORT_LOGITS, .extends_prompt = true, .ask = ask};
-    struct request request = {.prompt = text->tokens,
-                              .n_prompt = text->count,
-                              .continues_turn = continues_turn,
-                              .driver = &driver,
-                              .first_output = text->count - 1};
+    struct request request = request_for(text);
+    request.continues_turn = continues_turn;
     struct sequence *sequence = sequences_start(&cache->sequences, &request);
     struct buffer running = {0};
     BUFFER_PUSH(&running, void *, sequence);
@@ -157,11 +166,33 @@ static void an_abandoned_conversation_gives_way_in_the_end(void **state) {
     sequences_clear(&cache.sequences);
 }
 
+/* Both start before the next step, in which the turn would take over its conversation's pages. */
+static void a_side_request_does_not_take_what_a_turn_is_about_to_reuse(void **state) {
+    (void)state;
+    static struct text chat, aside;
+    struct cache cache = {.seed = 1};
+    cache_init_with(&cache, false, false, CONTEXT, 4);
+    for (size_t i = 0; i < 2; i++)
+        ask_aside(&cache);
+    add_random(&cache, &chat, 8000);
+    answer(&cache, &chat, 500, false);
+    chat.count = 8000;
+    add_random(&cache, &chat, 100);
+    add_random(&cache, &aside, 100);
+    struct request turn = request_for(&chat), side = request_for(&aside);
+    struct sequence *sequence = sequences_start(&cache.sequences, &turn);
+    sequences_start(&cache.sequences, &side);
+    sharing_skip_ahead(&cache.sequences, sequence);
+    assert_int_equal(turn.n_reused, 8000);
+    sequences_clear(&cache.sequences);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_agents_turn_computes_only_what_is_new),
         cmocka_unit_test(the_third_conversation_reuses_a_system_prompt),
         cmocka_unit_test(an_abandoned_conversation_gives_way_in_the_end),
+        cmocka_unit_test(a_side_request_does_not_take_what_a_turn_is_about_to_reuse),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
