@@ -3,6 +3,9 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -10,7 +13,7 @@ import pytest
 from family_cases.encoders import DOCUMENTS, ENCODERS, QUERY
 from mock_hub import REPOSITORY
 from models import tiny_model
-from programs import SANITIZER, shoal
+from programs import SANITIZER, SHOAL, shoal
 from pulling import hub_fixture, pull  # noqa: F401
 from retrieval import EXACT, encoder_file, recorded
 from routing import ASK, Router, fill
@@ -259,6 +262,25 @@ def test_files_may_come_change_and_go(tmp_path):
         assert says(router, "cd") == "cd"
 
 
+def test_a_request_finds_a_file_that_has_moved_and_no_other_in_place_of_one_that_has_gone(tmp_path):
+    fill(speakers(tmp_path, "ab"), {"own/q4.gguf": speaker("cat")})
+    with Router("--models-dir", tmp_path) as router:
+        (tmp_path / "own/q4.gguf").rename(tmp_path / "own/q8.gguf")
+        assert says(router, "own") == "cat"
+        (tmp_path / "ab.gguf").unlink()
+        assert "was not found" in router.refusal("/completion", ASK | {"model": "ab"}, 404)
+        assert says(router, "any") == "cat"
+        (tmp_path / "own/q8.gguf").unlink()
+        assert says(router, "own") == "cat"
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file names must be UTF-8")
+def test_a_file_whose_name_is_not_utf8_answers_to_the_listed_name(tmp_path):
+    fill(speakers(tmp_path, "ab"), {os.fsdecode(b"caf\xe9.gguf"): speaker("cat")})
+    with Router("--models-dir", tmp_path) as router:
+        assert [says(router, name) for name in router.states()] == ["ab", "cat"]
+
+
 def test_only_those_who_may_can_load_and_unload(tmp_path):
     with Router("--models-dir", speakers(tmp_path, "ab", "cd"), "--api-key", "secret") as router:
         assert router.request("/models/load", {"model": "ab"}, headers=KEY).json == {
@@ -285,7 +307,7 @@ def test_presets_give_each_model_its_flags(tmp_path):
     presets.write_text(
         "version = 1\n; for all\n[*]\nc = 256\nembeddings = true\njinja = true\n\n"
         "[ab]\r\nLLAMA_ARG_CTX_SIZE = 512  ; more\nnp = 2\ntemp = 0.25\nembedding = false\n"
-        "load-on-startup = true\nalias = first,best\n"
+        "context-shift = false\nkv-unified = false\nload-on-startup = true\nalias = first,best\n"
         f"[own]\nmodel = {speaker('xyz')}\n[mistyped]\nc = 64\n"
     )
     flags = ("--models-dir", models, "--models-preset", presets, "--temp", 0.5)
@@ -314,6 +336,7 @@ def test_presets_give_each_model_its_flags(tmp_path):
     for text, cause in {
         "[ab]\napi-key = a": "line 2: --api-key is for the whole server",
         "[ab]\nlora = a.gguf": "merge the adapter",
+        "[ab]\ncache-prompt = false": "set cache_prompt to false in each request",
         "[ab]\nc = many": "[ab]: -c: ",
         "[ab]\nswa-full = perhaps": "neither true nor false",
         "[*]\nmodel = a.gguf": "own section",
@@ -331,6 +354,24 @@ def test_without_a_model_the_pulled_ones_are_served(hub):
     with Router() as router:
         assert list(router.states()) == [f"{REPOSITORY.lower()}:{q}" for q in ("Q4_K_M", "Q8_0")]
         assert says(router, f"{REPOSITORY}:Q8_0") == "ab"
+
+
+def test_a_signal_breaks_off_the_download_of_a_draft(hub):
+    has_begun = threading.Event()
+
+    def stall(_exchange):
+        has_begun.set()
+        hub.released.wait(2 * DEADLINE_S)
+
+    hub.file_faults = [stall]
+    command = [SHOAL, "serve", "--port", "0", "-m", speaker("ab"), "-hfd", REPOSITORY]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            assert has_begun.wait(DEADLINE_S)
+            process.terminate()
+            assert process.wait(DEADLINE_S) == 130
+        finally:
+            process.kill()
 
 
 def test_flags_that_leave_nothing_to_serve_or_contradict_are_refused(tmp_path):

@@ -19,12 +19,12 @@ bool model_list_init(struct model_list *list, const struct serve_options *option
 
 bool model_list_pull(struct model_list *list, struct error *err) {
     const char *own = list->options->model.repository;
-    if (own && !(list->pulled_path = model_file_pull(own, false, err)))
+    if (own && !(list->pulled_path = model_file_pull(own, err)))
         return false;
     for (size_t i = 0; i < list->presets.count; i++) {
         struct preset *preset = &list->presets.items[i];
         const char *repository = preset->options.model.repository;
-        if (!repository || (preset->pulled_path = model_file_pull(repository, false, err)))
+        if (!repository || (preset->pulled_path = model_file_pull(repository, err)))
             continue;
         if (interrupt_is_pending())
             return false;

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 #include "engine/gguf/split.h"
+#include "engine/text/utf8.h"
 #include "master/hub/cache.h"
 #include "master/hub/companion.h"
 
@@ -54,9 +55,13 @@ static int is_shown(const struct dirent *entry) {
     return *entry->d_name != '.';
 }
 
+/* A client can send a name back only if it is UTF-8. */
 static void offer(const struct search *search, const char *name, const char *path) {
-    if (strlen(name) <= MAX_NAME_BYTES)
-        search->visit(search->context, name, path);
+    struct buffer valid = {0};
+    utf8_append_valid(&valid, name, strlen(name));
+    if (!valid.failed && valid.size <= MAX_NAME_BYTES)
+        search->visit(search->context, buffer_text(&valid), path);
+    buffer_free(&valid);
 }
 
 /* In a model's own folder, a draft only serves that model. */

@@ -84,6 +84,22 @@ static bool add_word(struct preset *preset, const char *flag, const char *value,
     return word.data || fail_no_memory(err);
 }
 
+/* Makes a switch that is set to false its --no- form, if that is a flag here, or if to pass over it
+ * would change the answers. Returns the value that the flag then has. */
+static const char *negate_if_off(char flag[LLAMA_NAME_BYTES], const char *value) {
+    const struct flag *own = find_target(flag).flag;
+    bool is_on;
+    if ((own && own->value_name) || !read_truth(value, &is_on, &(struct error){""}) || is_on)
+        return value;
+    char negation[LLAMA_NAME_BYTES];
+    snprintf(negation, sizeof negation, "--no%.90s", flag + 1);
+    const struct llama_gap *gap = llama_gap_find(negation, strlen(negation));
+    if (!find_target(negation).flag && !(gap && gap->matters_from))
+        return value;
+    memcpy(flag, negation, sizeof negation);
+    return "true";
+}
+
 /* A flag that nobody knows is passed on, so that the parser says what to do about it. */
 static bool add_setting(struct preset *preset, const struct setting *setting,
                         char *const *arguments, struct error *err) {
@@ -91,9 +107,10 @@ static bool add_setting(struct preset *preset, const struct setting *setting,
         return read_truth(setting->value, &preset->loads_at_start, err);
     char flag[LLAMA_NAME_BYTES];
     write_flag(setting->key, flag);
+    const char *value = negate_if_off(flag, setting->value);
     const struct target target = find_target(flag);
     if (!target.flag)
-        return add_word(preset, flag, setting->value, err);
+        return add_word(preset, flag, value, err);
     if (!target.flag->parse)
         return true;
     if (target.is_servers && strcmp(flag, "--stop-timeout") != 0)
@@ -101,9 +118,9 @@ static bool add_setting(struct preset *preset, const struct setting *setting,
     if (is_among(target, arguments))
         return true;
     bool is_on = true;
-    if (!target.flag->value_name && !read_truth(setting->value, &is_on, err))
+    if (!target.flag->value_name && !read_truth(value, &is_on, err))
         return false;
-    return !is_on || add_word(preset, flag, target.flag->value_name ? setting->value : NULL, err);
+    return !is_on || add_word(preset, flag, target.flag->value_name ? value : NULL, err);
 }
 
 static struct target target_of(const char *key) {

@@ -62,6 +62,7 @@ static bool take_file(struct drafts *drafts, const struct draft_options *options
                       struct error *err) {
     const bool is_nextn = options->types & DRAFT_NEXTN ||
                           (options->repository && strstr(options->repository, ":mtp-"));
+    drafts->file.interrupted = settings->remote.interrupted;
     if (!model_file_open_gguf(&drafts->file, options->path, options->repository, is_nextn, err))
         return fail_within(err, "%s", is_nextn ? NEXTN_HEAD : "the draft model");
     const struct gguf *file = drafts->file.gguf;

@@ -8,13 +8,20 @@
 #include "master/terminal/job_view.h"
 #include "master/terminal/terminal.h"
 
-char *model_file_pull(const char *repository, bool is_nextn, struct error *err) {
+static char *pull(const char *repository, bool is_nextn, const volatile sig_atomic_t *interrupted,
+                  struct error *err) {
     struct job_view view;
     job_view_start(&view);
+    if (interrupted)
+        view.observer.interrupted = interrupted;
     char *path = is_nextn ? hub_pull_nextn(repository, &view.observer, err)
                           : hub_pull(repository, HUB_PREFER_CACHE, &view.observer, err);
     job_view_end(&view);
     return path;
+}
+
+char *model_file_pull(const char *repository, struct error *err) {
+    return pull(repository, false, NULL, err);
 }
 
 static bool preview(struct model_file *file, const char *repository, bool is_nextn,
@@ -33,7 +40,7 @@ bool model_file_open_gguf(struct model_file *file, const char *path, const char 
                           bool is_nextn, struct error *err) {
     if (!path && file->is_preview)
         return preview(file, repository, is_nextn, err);
-    char *pulled = path ? NULL : model_file_pull(repository, is_nextn, err);
+    char *pulled = path ? NULL : pull(repository, is_nextn, file->interrupted, err);
     if (!path && !pulled)
         return false;
     file->gguf = gguf_open(path ? path : pulled, err);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/base/flags.h"
+#include "engine/base/observer.h"
 #include "engine/model/model.h"
 #include "engine/text/chat/chat.h"
 
@@ -11,10 +12,11 @@ struct model_file {
     struct model *model;
     bool is_preview;    /* set before opening: a model on the hub then gives only its headers */
     struct gguf *nextn; /* in a preview, those of the mtp- file that a pull would bring, or NULL */
+    const volatile sig_atomic_t *interrupted; /* optional: ends a pull, in place of a signal */
 };
 
-/* The path of a model from the hub, or with `is_nextn` of its mtp- file. The caller frees it. */
-char *model_file_pull(const char *repository, bool is_nextn, struct error *err);
+/* The path of a model from the hub. The caller frees it. */
+char *model_file_pull(const char *repository, struct error *err);
 
 /* Opens `path`, or if that is NULL, pulls `repository` from the hub. Close it even if this fails.
  */

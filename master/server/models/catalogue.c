@@ -122,7 +122,7 @@ void catalogue_offer(struct catalogue *catalogue, const struct model_source *sou
     if (!entry || entry->seen_in > catalogue->n_scans)
         return;
     const uint64_t stamp = summary_stamp(source->path);
-    if (!entry->seen_in || stamp != entry->stamp)
+    if (!entry->seen_in || stamp != entry->stamp || strcmp(source->path, entry->source.path) != 0)
         read_file(entry, source->path, stamp);
     pthread_mutex_lock(&catalogue->lock);
     entry->seen_in = catalogue->n_scans + 1;
@@ -229,22 +229,34 @@ static bool is_usable(struct catalogue_entry *entry) {
     return usable;
 }
 
-static struct catalogue_entry *find_only(struct catalogue *catalogue) {
+/* Whether its file has changed or gone since the latest scan. */
+static bool needs_scan(struct catalogue_entry *entry) {
+    pthread_mutex_lock(&entry->catalogue->lock);
+    const bool is_stale = has_file(entry) && summary_stamp(entry->source.path) != entry->stamp;
+    pthread_mutex_unlock(&entry->catalogue->lock);
+    return is_stale;
+}
+
+/* A model answers to any name if it is the only one, but never to that of one which has gone. */
+static struct catalogue_entry *find_only(struct catalogue *catalogue, const char *name) {
     struct catalogue_entry *last = NULL;
     pthread_mutex_lock(&catalogue->lock);
-    const size_t count = count_listed(catalogue, &last);
+    bool is_found = count_listed(catalogue, &last) == 1;
+    for (const struct catalogue_entry *entry = catalogue->first; name && entry; entry = entry->next)
+        is_found &= fit_of(&entry->source, name) == FIT_NONE;
     pthread_mutex_unlock(&catalogue->lock);
-    return count == 1 ? last : NULL;
+    return is_found ? last : NULL;
 }
 
 bool catalogue_choose(struct call *call, const char *name) {
     struct catalogue *catalogue = call->catalogue;
     const bool is_named = name && *name && !catalogue->settings.is_pinned;
-    struct catalogue_entry *entry = is_named ? find(catalogue, name) : find_only(catalogue);
-    if (is_named && (!entry || !is_usable(entry)) && catalogue_phase(catalogue) != PHASE_LOADING) {
+    struct catalogue_entry *entry = is_named ? find(catalogue, name) : find_only(catalogue, NULL);
+    if (!catalogue->settings.is_pinned && catalogue_phase(catalogue) != PHASE_LOADING &&
+        (entry ? !is_usable(entry) || needs_scan(entry) : is_named)) {
         catalogue_refresh(catalogue);
-        entry = find(catalogue, name);
-        entry = entry ? entry : find_only(catalogue);
+        entry = is_named ? find(catalogue, name) : NULL;
+        entry = entry ? entry : find_only(catalogue, is_named ? name : NULL);
     }
     if (!entry && !is_named)
         return call_refuse(call, HTTP_BAD_REQUEST,
