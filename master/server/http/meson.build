@@ -1,5 +1,7 @@
 master_sources += files(
     'access.c',
+    'exchange.c',
+    'head.c',
     'http.c',
     'idle_watch.c',
     'metrics.c',

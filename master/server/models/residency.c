@@ -7,10 +7,10 @@
 #include "engine/base/clock.h"
 #include "engine/base/units.h"
 #include "master/server/models/entry.h"
+#include "master/server/service/client.h"
 
-enum {
-    WATCH_NS = 100 * 1000 * 1000
-}; /* how often a waiting call looks whether its client is there */
+/* How often a waiting call looks whether its client is there. */
+enum { WATCH_NS = 100 * 1000 * 1000 };
 
 /* Unless they take it themselves, the functions here run under the catalogue's lock. */
 
@@ -338,7 +338,7 @@ static bool go_on_waiting(struct call *call, bool may_load, bool has_tried) {
     if (has_tried)
         return call_refuse(call, HTTP_SERVER_ERROR, "cannot load %s: %s", entry->source.name,
                            entry->failure.message);
-    if (service_client_has_left(call->socket))
+    if (client_has_left(call->socket))
         return call_refuse(call, HTTP_CLIENT_LEFT, "the client has closed the connection");
     if (entry->residence == RESIDENCE_LOADED && is_idle(entry) && is_outdated(entry))
         start_unloading(entry, "as its file has changed", "");

@@ -1,19 +1,15 @@
 #include "master/server/service/service.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <math.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
 
 #include "engine/base/clock.h"
 #include "engine/base/doorbell.h"
-#include "engine/base/platform.h"
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
 #include "master/server/request/prompts.h"
+#include "master/server/service/client.h"
+#include "master/server/service/work.h"
 
 enum { IDLE_WAIT_MS = 100, TEND_S = 1 };
 
@@ -127,40 +123,6 @@ static void close_job(struct service *service, struct job *job, enum outcome out
     service->n_jobs = n_kept;
 }
 
-/* When its prompt was done, or 0 if it got no further. */
-static double prompt_end_of(const struct task *task) {
-    const struct request *request = &task->request;
-    if (task->job->request->pooling)
-        return request->finish == FINISH_LENGTH ? request->finished_at : 0;
-    return request->n_generated ? request->first_token_at : 0;
-}
-
-static size_t n_answer_tokens(const struct task *task) {
-    const struct api_request *asked = task->job->request;
-    return !asked->pooling && asked->max_tokens > 0 ? task->request.n_generated : 0;
-}
-
-/* Its tasks overlap, so each of its times runs from the first one's start to the last one's end. */
-static void add_work(struct work_done *work, const struct job *job) {
-    double start = INFINITY, first_answer = INFINITY, last_prompt = 0, end = 0;
-    for (const struct task *task = job->tasks; task < job->tasks + job->n_started; task++) {
-        const double prompt_end = prompt_end_of(task);
-        if (prompt_end == 0)
-            continue;
-        work->n_prompt += task->request.n_prompt;
-        work->n_cached += task->request.n_reused;
-        work->n_generated += n_answer_tokens(task);
-        work->n_timed += n_answer_tokens(task) - (n_answer_tokens(task) > 0);
-        start = fmin(start, task->request.added_at);
-        first_answer = fmin(first_answer, prompt_end);
-        last_prompt = fmax(last_prompt, prompt_end);
-        end = fmax(end, task->request.finished_at);
-    }
-    work->prompt_seconds += fmax(last_prompt - start, 0);
-    work->generation_seconds += fmax(end - first_answer, 0);
-    work->outcome = job->outcome;
-}
-
 void service_withdraw(struct service *service, struct job *job) {
     if (!job)
         return;
@@ -170,7 +132,7 @@ void service_withdraw(struct service *service, struct job *job) {
         pthread_cond_wait(&service->has_let_go, &service->lock);
     pthread_mutex_unlock(&service->lock);
     if (job->work)
-        add_work(job->work, job);
+        work_add_job(job->work, job);
     job_free(job);
 }
 
@@ -180,34 +142,14 @@ static void fail_job(struct service *service, struct job *job, enum http_status 
     close_job(service, job, OUTCOME_FAILED);
 }
 
-/* A client may have sent its next request already, so only an end of file counts. Under TLS, a
- * farewell comes before that, and it takes the event for a closed peer to see past it. */
-static bool has_left(const struct pollfd *socket) {
-    if (!(socket->revents & POLLIN) ||
-        socket->revents & (POLLERR | POLLHUP | platform_poll_peer_closed()))
-        return socket->revents != 0;
-    char byte;
-    const ssize_t size = recv(socket->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
-    return size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR);
-}
-
-static struct pollfd watch_for_leaving(int socket) {
-    return (struct pollfd){.fd = socket, .events = (short)(POLLIN | platform_poll_peer_closed())};
-}
-
-bool service_client_has_left(int socket) {
-    struct pollfd watched = watch_for_leaving(socket);
-    return poll(&watched, 1, 0) > 0 && has_left(&watched);
-}
-
 /* Their threads are waiting for events, and would notice only at their next write. */
 static void notice_departures(struct service *service) {
     for (size_t i = 0; i < service->n_jobs; i++)
-        service->sockets[i] = watch_for_leaving(service->jobs[i]->socket);
+        service->sockets[i] = client_watch(service->jobs[i]->socket);
     if (service->n_jobs == 0 || poll(service->sockets, service->n_jobs, 0) <= 0)
         return;
     for (size_t i = service->n_jobs; i-- > 0;)
-        if (has_left(&service->sockets[i])) {
+        if (client_is_gone(&service->sockets[i])) {
             job_fail(service->jobs[i], HTTP_BAD_REQUEST, "the client has closed the connection");
             close_job(service, service->jobs[i], OUTCOME_ABANDONED);
         }
@@ -282,25 +224,10 @@ struct job *service_submit(struct call *call, const struct api_request *request)
     return NULL;
 }
 
-static void count_work(struct tally *tally, const struct task *task, double now) {
-    const struct request *request = &task->request;
-    const double end = request->finish ? request->finished_at : now;
-    const double prompt_end = prompt_end_of(task);
-    if (prompt_end == 0)
-        return;
-    tally->n_prompt_tokens += request->n_prompt - request->n_reused;
-    tally->n_cached_tokens += request->n_reused;
-    tally->n_generated_tokens += n_answer_tokens(task);
-    tally->n_drafted_tokens += request->n_drafted;
-    tally->n_accepted_tokens += request->n_accepted;
-    tally->prompt_seconds += prompt_end - request->added_at;
-    tally->generation_seconds += end - prompt_end;
-}
-
 static void end_task(struct service *service, struct task *task) {
     struct job *job = task->job;
     struct error err;
-    count_work(&service->tally, task, 0);
+    work_count_task(&service->tally, task, 0);
     if (!task_end(task, &err))
         fail_job(service, job, HTTP_BAD_REQUEST, err.message);
     else if (task->request.finish == FINISH_FAILED)
@@ -397,9 +324,9 @@ static void report(struct service *service) {
     tally.pool = scheduler_pool_use(service->scheduler);
     for (struct slot *slot = service->slots; slot < service->slots + service->n_parallel; slot++)
         if (slot->task) {
-            count_work(&tally, slot->task, now);
+            work_count_task(&tally, slot->task, now);
             slot->n_cached = slot->task->request.n_reused;
-            slot->n_generated = n_answer_tokens(slot->task);
+            slot->n_generated = work_n_answer_tokens(slot->task);
         }
     for (size_t i = 0; i < service->n_jobs; i++)
         tally.n_queued += service->jobs[i]->n_running == 0;

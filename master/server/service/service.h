@@ -44,9 +44,6 @@ struct slot {
 typedef void slot_visitor(void *context, size_t index, const struct slot *slot);
 void service_visit_slots(struct service *service, slot_visitor *visit, void *context);
 
-/* Whether the client at this socket has closed its connection. */
-bool service_client_has_left(int socket);
-
 struct monitor *service_monitor(struct service *service);
 
 /* Reads the call's body into `request`, or refuses the call. A prompt that is far too long for the
