@@ -1,5 +1,6 @@
 #include "master/scheduler/retention.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -171,6 +172,7 @@ struct sequence *retention_choose(struct sequences *sequences, const struct requ
     struct sequence *sequence = choose_closest(sequences, request, n_matching);
     if (!sequence)
         sequence = choose_victim(sequences, &(double){0});
+    assert(sequence);
     memcpy(sequence->marks, marks, sizeof marks);
     sequence->n_weighed = 0;
     sequence->is_bookmark = false;
