@@ -1,6 +1,7 @@
 #include "proto/socket.h"
 
 #include <errno.h>
+#include <pthread.h>
 
 #include "kernels/numbers.h"
 #include "proto/protocol.h"
@@ -22,16 +23,24 @@ static const struct {
     {ZMQ_TCP_MAXRT, LEASE_MS}, /* pings vouch only for their own connection */
 };
 
+/* A libzmq with PGM sets that library's globals up with its first context, and takes them down with
+ * its last, without a lock. No socket lingers, so nobody holds this for long. */
+static pthread_mutex_t context_lock = PTHREAD_MUTEX_INITIALIZER;
+
 void *socket_context_new(struct error *err) {
+    pthread_mutex_lock(&context_lock);
     void *context = zmq_ctx_new();
     if (!context)
         error_set(err, "cannot start ZeroMQ: %s", zmq_strerror(errno));
+    pthread_mutex_unlock(&context_lock);
     return context;
 }
 
 void socket_context_free(void *context) {
+    pthread_mutex_lock(&context_lock);
     while (context && zmq_ctx_term(context) != 0 && errno == EINTR) {
     }
+    pthread_mutex_unlock(&context_lock);
 }
 
 bool socket_set(void *socket, int option, const void *value, size_t size, struct error *err) {

@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "master/terminal/interrupt.h"
 
-static bool is_in_line;
+static atomic_bool is_in_line; /* each model of a server may have a notice to print */
 
 void output_break_line(void) {
     if (is_in_line && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO))

@@ -190,6 +190,20 @@ def test_a_request_waits_for_a_busy_model_and_models_take_turns(tmp_path):
         assert router.process.wait(DEADLINE_S) == 0
 
 
+def test_models_that_share_a_worker_outlive_it(tmp_path):
+    fill(tmp_path, {"a.gguf": chat_model(), "b.gguf": chat_model()})
+    with (
+        Worker("-t", 1) as worker,
+        Router("--models-dir", tmp_path, "--rpc", worker.address) as router,
+    ):
+        texts = [router.text(name) for name in "ab"]
+        worker.process.kill()
+        worker.process.wait()
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(router.text, "ab")) == texts
+        assert all(f"{name}: going on with local" in router.log() for name in "ab")
+
+
 def test_a_model_gives_way_when_a_worker_is_short_of_memory(tmp_path):
     models = speakers(tmp_path / "models", "ab", "cd")
     fill(models, {"huge.gguf": speaker("x"), "embedder.gguf": encoder_file("bert")})
