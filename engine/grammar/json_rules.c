@@ -6,7 +6,7 @@
 
 #include "engine/grammar/characters.h"
 
-enum { MAX_INDENT = 32, MAX_DIGITS = 18 };
+enum { MAX_INDENT = 32, MAX_DIGITS = 18, MAX_LONG_DIGITS = 80 /* enough for 256 bits */ };
 
 static uint32_t one_of(struct grammar *g, const char *bytes) {
     uint32_t any = RULE_NOTHING;
@@ -35,15 +35,15 @@ static uint32_t character(struct grammar *g) {
                   SEQUENCE(g, grammar_text(g, "\\"), escape));
 }
 
-static uint32_t number(struct grammar *g) {
+static uint32_t number(struct grammar *g, uint32_t n_digits, uint32_t n_exponent_digits) {
     const uint32_t digit = grammar_byte(g, '0', '9');
     const uint32_t whole =
         CHOICE(g, grammar_text(g, "0"),
-               SEQUENCE(g, grammar_byte(g, '1', '9'), grammar_repeat(g, digit, 0, MAX_DIGITS - 1)));
+               SEQUENCE(g, grammar_byte(g, '1', '9'), grammar_repeat(g, digit, 0, n_digits - 1)));
     const uint32_t fraction =
-        SEQUENCE(g, grammar_text(g, "."), grammar_repeat(g, digit, 1, MAX_DIGITS));
+        SEQUENCE(g, grammar_text(g, "."), grammar_repeat(g, digit, 1, n_digits));
     const uint32_t exponent = SEQUENCE(g, one_of(g, "eE"), grammar_optional(g, one_of(g, "+-")),
-                                       grammar_repeat(g, digit, 1, 2));
+                                       grammar_repeat(g, digit, 1, n_exponent_digits));
     return SEQUENCE(g, grammar_optional(g, grammar_text(g, "-")), whole,
                     grammar_optional(g, fraction), grammar_optional(g, exponent));
 }
@@ -56,12 +56,19 @@ struct json_rules json_rules_add(struct grammar *g) {
     json.characters = grammar_repeat(g, json.character, 0, UNBOUNDED);
     json.open_quote = json.close_quote = grammar_text(g, "\"");
     json.string = json_rules_quoted(&json, json.characters);
-    json.number = number(g);
+    json.number = number(g, MAX_DIGITS, 2);
     json.null = grammar_text(g, "null");
     json.yes = grammar_text(g, "true");
     json.no = grammar_text(g, "false");
     json_rules_complete(&json);
     return json;
+}
+
+struct json_rules json_rules_with_long_numbers(const struct json_rules *json) {
+    struct json_rules wide = *json;
+    wide.number = number(json->grammar, MAX_LONG_DIGITS, 3);
+    json_rules_complete(&wide);
+    return wide;
 }
 
 void json_rules_complete(struct json_rules *json) {

@@ -10,8 +10,9 @@
 
 /* For raw strings that are too long to count their characters one by one (schema_strings.c). */
 struct long_strings {
-    const char *end;      /* has each character of whatever ends a string */
-    uint32_t block, tail; /* RULE_NOTHING until they are needed */
+    const char *end; /* has each character of whatever ends a string, but for line feeds */
+    bool starts[UINT8_MAX + 1]; /* the bytes that such an end can start with */
+    uint32_t unit, tail;        /* RULE_NOTHING until they are needed */
 };
 
 struct json_rules {
@@ -34,6 +35,8 @@ struct json_rules {
 };
 
 struct json_rules json_rules_add(struct grammar *grammar);
+/* The same, but its numbers may be longer than a schema's. */
+struct json_rules json_rules_with_long_numbers(const struct json_rules *json);
 /* Builds `object` and `value` anew, from a dialect's other rules. */
 void json_rules_complete(struct json_rules *json);
 

@@ -9,7 +9,7 @@
 #include "kernels/numbers.h"
 
 /* Counting a raw string's characters takes a state for each of them and each byte of its end. */
-enum { LEAST_BLOCK = 128, LONGEST_BLOCK = 144, MAX_RAW_LENGTH = 2 * LONGEST_BLOCK };
+enum { MAX_RAW_LENGTH = 288 };
 
 #define YEAR "(?:[1-9]\\d{3})"
 #define LEAP "(?:0[48]|[2468][048]|[13579][26])"
@@ -103,47 +103,62 @@ static uint32_t limit_length(struct compiler *c, uint32_t rule, uint32_t least, 
     return rule;
 }
 
-static bool make_blocks(struct compiler *c, struct long_strings *strings) {
-    struct grammar *g = c->grammar;
+/* The characters that whatever ends a string has, or starts with. `rest` gets all others. */
+static uint32_t end_characters(struct grammar *g, const struct long_strings *strings,
+                               bool only_first, uint32_t *rest) {
     struct buffer ranges = {0};
-    BUFFER_PUSH(&ranges, struct character_range, .least = '\n', .most = '\n');
+    if (!only_first || strings->starts['\n'])
+        BUFFER_PUSH(&ranges, struct character_range, .least = '\n', .most = '\n');
     for (const char *at = strings->end; *at; at++) {
         uint32_t code;
-        if (utf8_decode(at, strlen(at), &code))
+        if (utf8_decode(at, strlen(at), &code) && (!only_first || strings->starts[(uint8_t)*at]))
             BUFFER_PUSH(&ranges, struct character_range, .least = code, .most = code);
     }
-    uint32_t kinds[2]; /* the characters that an end has, and all others */
+    uint32_t kinds[2];
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        characters_invert(&ranges);
         kinds[i] = characters_rule(g, BUFFER_ITEMS(&ranges, struct character_range),
                                    BUFFER_COUNT(&ranges, struct character_range), true);
-        characters_invert(&ranges);
     }
     g->rules.failed |= ranges.failed;
     buffer_free(&ranges);
-    const uint32_t any = characters_any(g, true);
-    uint32_t block =
-        SEQUENCE(g, grammar_repeat(g, any, LEAST_BLOCK - 1, LEAST_BLOCK - 1),
-                 grammar_repeat(g, kinds[0], 0, LONGEST_BLOCK - LEAST_BLOCK), kinds[1]);
-    uint32_t tail = grammar_repeat(g, any, 0, LONGEST_BLOCK);
-    if (!grammar_intersect(g, &block, c->json->characters) ||
+    *rest = kinds[0];
+    return kinds[1];
+}
+
+static bool make_units(struct compiler *c, struct long_strings *strings) {
+    struct grammar *g = c->grammar;
+    uint32_t plain, other;
+    const uint32_t first = end_characters(g, strings, true, &plain);
+    uint32_t tail = SEQUENCE(
+        g, first, grammar_repeat(g, end_characters(g, strings, false, &other), 0, UNBOUNDED));
+    uint32_t run = SEQUENCE(g, tail, other);
+    if (!grammar_intersect(g, &run, c->json->characters) ||
         !grammar_intersect(g, &tail, c->json->characters))
         return false;
-    strings->block = block;
+    strings->unit = CHOICE(g, plain, run);
     strings->tail = tail;
     return true;
 }
 
-/* A long raw string is counted in blocks, each as if it were the longest. A block stops after a
- * character that no end of a string has, so no such end can span two of them. */
+/* A long raw string is counted in units, so that none within the limit is cut short. A unit is a
+ * character, or else a run that starts as the string's end does and stops after a character that
+ * the end lacks. So no end can span two of them. */
 static uint32_t limit_raw_length(struct compiler *c, uint32_t least, uint32_t most) {
     struct grammar *g = c->grammar;
     struct long_strings *strings = c->json->long_strings;
-    if (most <= MAX_RAW_LENGTH || most == UNBOUNDED || least > LEAST_BLOCK || !strings ||
-        !(strings->block || make_blocks(c, strings)))
+    if (most <= MAX_RAW_LENGTH || most == UNBOUNDED || least > most || !strings ||
+        !(strings->unit || make_units(c, strings)))
         return limit_length(c, c->json->characters, least, most);
-    return CHOICE(
-        g, least ? limit_length(c, strings->tail, least, UNBOUNDED) : strings->tail,
-        SEQUENCE(g, grammar_repeat(g, strings->block, 1, most / LONGEST_BLOCK - 1), strings->tail));
+    /* Such a string may be long enough with too few units. */
+    const bool counts_short = least > 1 && least <= MAX_RAW_LENGTH;
+    const uint32_t twice = (uint32_t)min_size(2 * (size_t)least, MAX_RAW_LENGTH);
+    return CHOICE(g,
+                  SEQUENCE(g, grammar_repeat(g, strings->unit, least ? least - 1 : 0, most - 1),
+                           CHOICE(g, strings->unit, strings->tail)),
+                  least == 0     ? RULE_EMPTY
+                  : counts_short ? limit_length(c, c->json->characters, least, twice)
+                                 : RULE_NOTHING);
 }
 
 uint32_t schema_strings(struct compiler *c, json_t *schema) {

@@ -129,12 +129,14 @@ def test_between_tags_the_schema_decides_the_type(driver, schema, text, value):
         ("own quotes", "<do>call:f{text:<q>%s<q>}</do>"),
     ],
 )
-@pytest.mark.parametrize(("most", "surely"), [(200, 200), (1000, 784), (3000, 2576)])
-def test_the_length_of_a_string_without_escapes_is_enforced(driver, name, call, most, surely):
-    tools = strict([tool("f", text={"type": "string", "minLength": 1, "maxLength": most})])
+@pytest.mark.parametrize(("least", "most"), [(1, 200), (1, 1000), (20, 3000)])
+def test_the_length_of_a_string_without_escapes_is_enforced(driver, name, call, least, most):
+    tools = strict([tool("f", text={"type": "string", "minLength": least, "maxLength": most})])
     code = "<p>水 </v> <q </p>\n" * 500
-    texts = {code[:1]: True, code[:surely]: True, "": False, "水" * (most + 1): False}
-    texts |= {code[:n] + "</v><q>": False for n in range(124, 130)}
+    texts = {text[:n]: True for text in (code, "水" * most) for n in (least, most)}
+    texts |= {"<" * least: True, "a" * least + "<" * (most - least): True}
+    texts |= {"a" * (least - 1): False, "水" * (most + 1): False, "a" * most + "<": False}
+    texts |= {code[:n] + "</v><q>": False for n in range(110, 130)}
     calls = [call % text for text in texts]
     answers = driver.ask(TEMPLATES[name], answers=calls, tools=tools)["answers"]
     assert [answer["is_allowed"] for answer in answers] == list(texts.values())

@@ -6,6 +6,7 @@
 #include "engine/grammar/intersection.h"
 #include "engine/grammar/schema.h"
 #include "engine/text/answer/rule_parts.h"
+#include "kernels/numbers.h"
 
 bool call_rules_enforce(const json_t *function, const struct answer_demands *demands) {
     return demands->needs_call || json_is_true(json_object_get(function, "strict"));
@@ -16,7 +17,6 @@ bool call_rules_arguments(const struct json_rules *json, const json_t *function,
     json_t *parameters = json_object_get(function, "parameters");
     const struct schema_options options = {
         .only_objects = true, .is_strict = json_is_true(json_object_get(function, "strict"))};
-    *rule = json->object;
     if (!call_rules_enforce(function, demands))
         return true;
     *rule = json->open_object ? json->empty_object : grammar_text(json->grammar, "{}");
@@ -61,6 +61,15 @@ static uint32_t single_quoted(struct grammar *g) {
     return SEQUENCE(g, quote, grammar_repeat(g, character, 0, UNBOUNDED), quote);
 }
 
+static struct long_strings strings_ending_in(const char *spelling) {
+    struct long_strings strings = {.end = spelling};
+    for (size_t i = 0; i < COUNT_OF(strings.starts); i++) {
+        const struct match match = spelling_match(spelling, &(char){(char)i}, 1);
+        strings.starts[i] = match.is_whole || match.may_grow;
+    }
+    return strings;
+}
+
 /* What literal.h reads. */
 static void make_nested(struct dialects *d, const struct json_rules *json,
                         const struct call_style *style) {
@@ -73,7 +82,7 @@ static void make_nested(struct dialects *d, const struct json_rules *json,
     nested->string = CHOICE(g, json->string, single_quoted(g));
     if (style->quote) {
         nested->is_raw = true;
-        d->long_nested = (struct long_strings){.end = style->quote};
+        d->long_nested = strings_ending_in(style->quote);
         nested->long_strings = &d->long_nested;
         nested->open_quote = nested->close_quote = grammar_text(g, style->quote);
         nested->characters = grammar_without(g, style->quote, true);
@@ -112,7 +121,7 @@ static void make_values(struct dialects *d, const struct call_style *style) {
     values->close_other = grammar_optional(g, grammar_text(g, style->pad));
     values->is_raw = !style->escapes_strings;
     if (values->is_raw) {
-        d->long_values = (struct long_strings){.end = style->terminator};
+        d->long_values = strings_ending_in(style->terminator);
         values->long_strings = &d->long_values;
         const uint32_t end = grammar_text(g, style->string_end);
         values->characters =
@@ -160,6 +169,30 @@ static void make_pairs(struct dialects *d, const struct json_rules *json,
     json_rules_complete(pairs);
 }
 
+/* The arguments of a function whose schema is not enforced. Nothing is gained by cutting a number
+ * or a string of those short. */
+static uint32_t any_arguments(const struct json_rules *json, const struct call_style *style,
+                              uint32_t next) {
+    const struct json_rules wide = json_rules_with_long_numbers(json);
+    if (!style->has_pairs)
+        return wide.object;
+    struct call_style patient = *style;
+    if (style->late_terminator) {
+        patient.terminator = style->late_terminator;
+        patient.near_end = NULL;
+    }
+    struct dialects dialects;
+    make_pairs(&dialects, &wide, &patient, next);
+    return dialects.pairs.object;
+}
+
+static size_t count_enforced(const struct answer_demands *demands) {
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(demands->functions); i++)
+        count += call_rules_enforce(json_array_get(demands->functions, i), demands);
+    return count;
+}
+
 bool call_rules_build(const struct json_rules *json, const struct call_format *format,
                       const struct answer_demands *demands, uint32_t runs[MAX_STYLES],
                       struct error *err) {
@@ -173,14 +206,19 @@ bool call_rules_build(const struct json_rules *json, const struct call_format *f
         leads[k] =
             styles->has_pairs ? RULE_EMPTY : spelling_rule(g, styles[k].after_name[TO_ARGUMENTS]);
     }
+    const uint32_t next_pairs = demands->may_repeat ? bodies[0] : RULE_NOTHING;
+    const size_t n_enforced = count_enforced(demands);
+    const uint32_t any = n_enforced < json_array_size(demands->functions)
+                             ? any_arguments(json, styles, next_pairs)
+                             : RULE_NOTHING;
     struct dialects dialects;
-    if (styles->has_pairs)
-        make_pairs(&dialects, json, styles, demands->may_repeat ? bodies[0] : RULE_NOTHING);
+    if (styles->has_pairs && n_enforced)
+        make_pairs(&dialects, json, styles, next_pairs);
     for (size_t i = 0; i < json_array_size(demands->functions); i++) {
         const json_t *function = json_array_get(demands->functions, i);
-        uint32_t arguments;
-        if (!call_rules_arguments(styles->has_pairs ? &dialects.pairs : json, function, demands,
-                                  &arguments, err))
+        uint32_t arguments = any;
+        if (!call_rules_arguments(styles->has_pairs && n_enforced ? &dialects.pairs : json,
+                                  function, demands, &arguments, err))
             return false;
         const uint32_t name = grammar_text(g, function_name(function));
         for (size_t k = 0; k < n_bodies; k++)

@@ -149,6 +149,10 @@ static unsigned find_types(const json_t *tool, const char *key) {
     return types ? (unsigned)types : TYPE_ANY;
 }
 
+static bool is_enforced(const struct call_reader *r) {
+    return json_is_true(json_object_get(r->tool, "enforced"));
+}
+
 static enum place place_of_value(const struct call_reader *r, bool is_marked_as_string) {
     if (r->style->escapes_strings)
         return IN_LITERAL;
@@ -156,8 +160,7 @@ static enum place place_of_value(const struct call_reader *r, bool is_marked_as_
         return is_marked_as_string ? IN_STRING : IN_LITERAL;
     if (r->types == TYPE_STRING)
         return IN_STRING;
-    const bool is_enforced = json_is_true(json_object_get(r->tool, "enforced"));
-    return is_enforced && !(r->types & TYPE_STRING) ? IN_LITERAL : IN_UNTYPED;
+    return is_enforced(r) && !(r->types & TYPE_STRING) ? IN_LITERAL : IN_UNTYPED;
 }
 
 static bool read_key(struct chat_message *m) {
@@ -202,10 +205,13 @@ static unsigned types_left(const struct call_reader *r) {
 /* Drops the pad, if the held text is the end of a string. */
 static enum verdict find_terminator(struct chat_message *m) {
     const struct call_style *style = m->reader.style;
+    const char *terminator = style->late_terminator && !is_enforced(&m->reader)
+                                 ? style->late_terminator
+                                 : style->terminator;
     const struct choice pad = choose_longest(m, &style->pad, 1, 0);
     const enum verdict verdict = pad.verdict == VERDICT_MAYBE
                                      ? VERDICT_MAYBE
-                                     : choose_longest(m, &style->terminator, 1, pad.size).verdict;
+                                     : choose_longest(m, &terminator, 1, pad.size).verdict;
     if (verdict == VERDICT_YES)
         chat_message_drop(m, pad.size);
     return verdict;

@@ -110,6 +110,29 @@ static size_t n_shared(const char *a, const char *b, size_t most) {
     return size;
 }
 
+/* The `size` bytes of the closing tag, and then the lead to the next key or the start of any other
+ * tag that follows a value. So a string may end in the closing tag, as a piece of XML can. */
+static const char *keep_late_terminator(struct builder *b, const char *const *exits, size_t size) {
+    const char tag_start = *exits[TO_END];
+    buffer_append_text(&b->text, ONE_OF);
+    loosen(b, exits[TO_ARGUMENTS]);
+    for (size_t i = TO_CALL; i < N_EXITS; i++)
+        for (const char *tag = exits[i] ? strchr(exits[i] + size, tag_start) : NULL; tag;
+             tag = strchr(tag + 1, tag_start)) {
+            const size_t n_alike = n_shared(tag, exits[i], size);
+            if (!tag[n_alike] || n_alike >= size_without_last_space(exits[i], size)) {
+                buffer_truncate(&b->text, 0);
+                return NULL;
+            }
+            buffer_append_text(&b->text, OR);
+            spelling_loosen(&b->text, exits[i], size + 1, false);
+            buffer_append(&b->text, tag + 1,
+                          strnlen(tag + 1, max_size(n_alike, LEAST_MARKER_BYTES - 1)));
+        }
+    buffer_append_text(&b->text, END_OF);
+    return keep(b);
+}
+
 /* It is what all ways on from a string have in common, such as `</parameter>\n<`, so that a string
  * may hold the closing tag itself. If that is only a quote, each way gets a byte more. */
 static void keep_terminator(struct builder *b, const struct call_style *exact,
@@ -135,6 +158,8 @@ static void keep_terminator(struct builder *b, const struct call_style *exact,
     spelling_loosen(&b->text, exits[TO_END], size - 1, false);
     buffer_append_text(&b->text, LINES);
     own->near_end = keep(b);
+    if (strlen(exits[TO_ARGUMENTS]) >= size - 1 + LEAST_MARKER_BYTES)
+        own->late_terminator = keep_late_terminator(b, exits, size - 1);
 }
 
 static void keep_pairs(struct builder *b, const struct call_style *exact, struct call_style *own) {

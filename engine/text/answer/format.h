@@ -32,7 +32,10 @@ struct call_style {
     const char *wrapper; /* optional and plain: as `pad`, but before a value, such as <![CDATA[ */
     const char *terminator; /* enough of what follows a string to be sure of its end */
     const char *near_end;   /* optional: a string that ended so would run into its terminator */
-    const char *quote;      /* optional and plain: around raw strings in other values */
+    /* Optional, and in place of those two where no schema is enforced: it lets a string hold more,
+     * but would come too late to keep the model from a way on that the schema bars. */
+    const char *late_terminator;
+    const char *quote; /* optional and plain: around raw strings in other values */
     bool has_pairs;
     bool escapes_strings;           /* so they are values like any other */
     bool has_bare_keys, sorts_keys; /* the first is about objects within values */

@@ -63,9 +63,11 @@ static uint32_t messages_rule(struct grammar *g, const struct answer_form *form,
 bool harmony_answer_rule(const struct json_rules *json, const struct answer_form *form,
                          const struct answer_demands *demands, uint32_t *rule, struct error *err) {
     struct grammar *g = json->grammar;
-    uint32_t calls = RULE_NOTHING, arguments;
+    const uint32_t any = json_rules_with_long_numbers(json).object;
+    uint32_t calls = RULE_NOTHING;
     for (size_t i = 0; i < json_array_size(demands->functions); i++) {
         const json_t *function = json_array_get(demands->functions, i);
+        uint32_t arguments = any;
         if (!call_rules_arguments(json, function, demands, &arguments, err))
             return false;
         calls = CHOICE(g, calls, call_rule(g, function_name(function), arguments));

@@ -8,8 +8,9 @@ uint32_t rules_any_text(struct grammar *grammar);
 uint32_t rules_text_without(struct grammar *grammar, uint32_t anywhere, uint32_t at_start);
 uint32_t rules_thinking_text(struct grammar *grammar, const struct answer_form *form);
 
-/* call_rules.c. The first is for one function's arguments in a dialect. The second gives each
- * style's run of calls, from its `open` to its end. */
+/* call_rules.c. The first is for one function's arguments in a dialect, and leaves `*rule` as it
+ * is unless they are enforced. The second gives each style's run of calls, from its `open` to its
+ * end. */
 MUST_CHECK bool call_rules_arguments(const struct json_rules *json, const json_t *function,
                                      const struct answer_demands *demands, uint32_t *rule,
                                      struct error *err);
