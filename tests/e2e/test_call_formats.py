@@ -131,6 +131,26 @@ def test_calls_are_read_back_wherever_the_stream_is_cut(form):
             assert answer["is_allowed"], answer["text"]
 
 
+def test_without_a_schema_no_value_is_cut_short(form):
+    values = [{"count": 1234567890123456789}, {"ratio": 1e300}, {"ratio": 0.00012345678901234567}]
+    values += [
+        {"text": f"<{tag}>1</{tag}>{rest}"}
+        for tag in ("parameter", "arg_value", "arg", "v")
+        for rest in ("", "\n", f"\n<{tag}>2</{tag}></{tag}s>")
+    ]
+    for value in values:
+        answer = form.read(form.write([("edit", value)]))
+        assert (calls_of(answer), answer["is_allowed"]) == ([("edit", value)], True)
+
+
+def test_a_cut_call_that_is_sent_back_leaves_the_others_as_they_were(form):
+    earlier, cut = answer_with([("edit", {"text": "Whole"})]), answer_with([("edit", {})])
+    cut[0]["tool_calls"][0]["function"]["arguments"] = '{"text": "Half'
+    prompt = form.prompt([QUESTION, *earlier, *cut], tools=TOOLS)
+    assert form.write([("edit", {"text": "Whole"})]) in prompt
+    assert "Half" in prompt
+
+
 def test_a_string_streams_as_it_comes_and_a_cut_call_is_not_whole(form):
     text = form.write([("edit", {"text": "abcdefghij" * 5})])
     assert form.read(text)["n_chunks"] > 50

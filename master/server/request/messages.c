@@ -160,6 +160,21 @@ static bool join_answers(json_t *body, struct error *err) {
     return (json_object_set_new(body, "messages", out) == 0 && ok) || fail_no_memory(err);
 }
 
+/* A call that was cut short comes back with arguments that are no object. A template that writes
+ * keys and values would fail on it, and then every call of the conversation would be spelled out in
+ * a foreign format. */
+static bool wrap_broken_arguments(const json_t *message) {
+    const json_t *calls = message_calls(message);
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *function = field(json_array_get(calls, i), "function");
+        json_t *given = field(function, "arguments");
+        if (!json_is_object(given) &&
+            json_object_set_new(function, "arguments", json_pack("{sO}", "unparsed", given)) != 0)
+            return false;
+    }
+    return true;
+}
+
 /* Anthropic's clients put the system message beside the others. */
 static bool add_system(json_t *body, struct error *err) {
     json_t *system = field(body, "system");
@@ -180,9 +195,13 @@ bool messages_prepare(json_t *body, const struct served *served, const struct to
         return false;
     if (json_array_size(messages) == 0)
         return fail(err, "\"messages\" is empty");
-    for (size_t i = 0; i < json_array_size(messages); i++)
-        if (!prepare_message(json_array_get(messages, i), err))
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (!prepare_message(message, err))
             return fail_within(err, "messages[%zu]", i);
+        if (served->form.format->styles->has_pairs && !wrap_broken_arguments(message))
+            return fail_no_memory(err);
+    }
     return join_answers(body, err) && add_system(body, err) &&
            (!served->form.has_channels || harmony_messages_prepare(body, tools, err));
 }
