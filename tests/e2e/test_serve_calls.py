@@ -111,6 +111,8 @@ def test_run_takes_the_flags_for_thinking(model, tmp_path):
     assert printed().stdout.decode() == "".join(SCRIPTS["2"])
     assert printed("--reasoning-budget", 2).stdout == b"[THINK]One two[/THINK]Yes."
     assert b"One" not in printed("--reasoning", "off").stdout
+    assert printed("--reasoning-budget", 0, "--grammar", 'root ::= "No"').stdout == b"No"
+    assert b"One two[" in printed("--reasoning-budget", 2, "--grammar", "").stdout
     assert "--reasoning" in shoal("-m", model, "-rea", "off", "-no-cnv", status=2).stderr
 
 
@@ -120,6 +122,9 @@ def test_a_flags_grammar_holds_the_answers_that_ask_for_no_form(model):
         assert said(server, cue("1", grammar='root ::= "Nay"'))[1] == "Nay"
     with Server(model, "-n", 20, "-j", '{"const": 7}') as server:
         assert json.loads(server.json("/completion", {"prompt": "1"})["content"]) == 7
+    with Server(model, "-n", 20, "-j", "{}") as server:
+        bias = {"logit_bias": {str(TOKENS.index("7")): 1000}}
+        assert server.json("/completion", {"prompt": "1", **bias})["content"].lstrip()[0] == "{"
     wrong = shoal("serve", "-m", model, "--port", 0, "--grammar", "root ::= x", status=1)
     assert "--grammar" in wrong.stderr
 

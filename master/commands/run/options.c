@@ -77,9 +77,7 @@ bool run_options_check(const void *values, struct error *err) {
         !draft_options_check(&options->drafts, err) ||
         !grammar_options_check(&options->grammar, err))
         return false;
-    const struct grammar_options *grammar = &options->grammar;
-    if (options->reasoning.budget >= 0 &&
-        (grammar->gbnf || grammar->gbnf_path || grammar->schema || grammar->schema_path))
+    if (options->reasoning.budget > 0 && grammar_options_count(&options->grammar) > 0)
         return fail(err, "a grammar or a schema describes the whole answer, so it has no use for "
                          "--reasoning-budget; drop one of them");
     if (options->prompt.text && options->prompt.path)

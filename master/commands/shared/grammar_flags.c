@@ -21,10 +21,13 @@ static bool is_given(const char *value) {
     return value && *value;
 }
 
+int grammar_options_count(const struct grammar_options *options) {
+    return is_given(options->gbnf) + is_given(options->gbnf_path) + is_given(options->schema) +
+           is_given(options->schema_path);
+}
+
 bool grammar_options_check(const struct grammar_options *options, struct error *err) {
-    const int count = is_given(options->gbnf) + is_given(options->gbnf_path) +
-                      is_given(options->schema) + is_given(options->schema_path);
-    return count <= 1 ||
+    return grammar_options_count(options) <= 1 ||
            fail(err, "--grammar, --grammar-file, -j and -jf each give the answer's whole form; use "
                      "one of them");
 }

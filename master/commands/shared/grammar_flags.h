@@ -12,6 +12,7 @@ struct grammar_options {
 
 extern const struct flag grammar_flags[]; /* fills a struct grammar_options */
 
+int grammar_options_count(const struct grammar_options *options); /* of those that are given */
 MUST_CHECK bool grammar_options_check(const struct grammar_options *options, struct error *err);
 
 /* What the flags give: one of the two, or neither, as in `{0}`. */

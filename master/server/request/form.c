@@ -62,6 +62,8 @@ static bool find_format(const struct served *served, json_t *body, bool may_call
     found->gbnf_size = served->gbnf ? served->gbnf->size : 0;
     if (!served->schema)
         return true;
+    found->options.only_objects =
+        json_is_object(served->schema) && json_object_size(served->schema) == 0;
     found->schema = json_deep_copy(served->schema); /* compiling changes it */
     return json_object_set_new(body, "json_schema", found->schema) == 0 || fail_no_memory(err);
 }
