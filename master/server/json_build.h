@@ -14,5 +14,10 @@ json_t *json_build_text(const char *text);
 json_t *json_build_append(json_t *array, json_t *item);
 json_t *json_build_set(json_t *object, const char *key, json_t *value);
 
+/* Stands for JSON that is already text, which keeps numbers that Jansson cannot hold. Only the
+ * second function can write a value that holds one. */
+json_t *json_build_verbatim(const char *text, size_t size);
+void json_build_dump_verbatim(struct buffer *out, const json_t *value);
+
 /* Appends any value as text, with Jansson's flags. NULL fails the buffer. */
 void json_build_dump(struct buffer *out, const json_t *value, size_t flags);

@@ -23,6 +23,7 @@ TEMPLATE = (
     "{{ messages[-1].content[-1] }}{% endif %}"
 )
 CALLS = [("weather", {"city": "北京", "at": 39.904211234567}), ("clock", {})]
+NUMBERS = "[123456789012345678901234, 0.1, 1.0, 1e400]"
 PATCH = '*** Begin Patch\n+"a"\n'
 
 
@@ -41,6 +42,7 @@ SCRIPTS = {
     "6": [call("tool_search", {"query": "read"})],
     "7": [call("shell", {"commands": ["ls"]})],
     "8": [call("apply_patch", {"type": "update_file", "path": "a", "diff": "+b"})],
+    "9": [call("weather", {"at": "N"}).replace(' "N"', f"\n{NUMBERS}")],
 }  # fmt: skip
 ANSWER = "".join(SCRIPTS["2"])
 N_BEFORE_CITY = 10  # tokens of the first script, which end within its first call

@@ -13,6 +13,7 @@ from apis import (
     FUNCTIONS,
     LEFT_OUT,
     N_BEFORE_CITY,
+    NUMBERS,
     api_server,
     assert_last_prompt_was,
     chat_call,
@@ -305,3 +306,11 @@ def test_an_error_names_the_member_as_the_client_wrote_it(server):
         for path in ("/v1/messages", "/v1/messages/count_tokens"):
             assert refusal(server, asking("2") | members, path).startswith(start)
     assert "not JSON" in refusal(server, b"{")
+
+
+def test_a_calls_numbers_keep_their_digits(server):
+    reply = server.request(
+        "/v1/messages", {"messages": [{"role": "user", "content": "9"}], "tools": TOOLS}
+    )
+    assert reply.json["stop_reason"] == "tool_use"
+    assert NUMBERS in reply.content.decode()

@@ -12,6 +12,7 @@ from apis import (
     CONTEXT,
     LEFT_OUT,
     N_BEFORE_CITY,
+    NUMBERS,
     api_model,
     api_server,
     assert_last_prompt_was,
@@ -222,3 +223,10 @@ def test_an_error_names_the_member_as_the_client_wrote_it(server):
             assert refusal(server, path, body).startswith(start)
     assert "--embeddings" in refusal(server, "/api/embed", {"input": "a"}, 501)
     assert "cannot fill in" in refusal(server, "/api/generate", {"prompt": "", "suffix": "b"}, 501)
+
+
+def test_a_calls_numbers_keep_their_digits_and_its_line(server):
+    reply = server.request("/api/chat", {"messages": [user("9")], "tools": chat_tools()})
+    first, last = reply.content.decode().splitlines()
+    assert NUMBERS in first
+    assert json.loads(last)["done"]

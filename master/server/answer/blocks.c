@@ -1,5 +1,6 @@
 #include "master/server/answer/blocks.h"
 
+#include "engine/grammar/schema.h"
 #include "master/server/json_build.h"
 #include "master/server/json_parse.h"
 
@@ -43,27 +44,36 @@ json_t *block_text(const struct block *block, const struct chat_message *message
                             block->end - block->start);
 }
 
-static json_t *parse_arguments(const struct block *block, const struct chat_message *message) {
-    const struct buffer *text = &block_call(block, message)->arguments;
-    json_t *value = json_parse(buffer_text(text), text->size, NULL);
-    if (json_is_object(value))
-        return value;
-    json_decref(value);
-    return NULL;
+/* On one line. False unless they are a whole object. */
+static bool copy_arguments(const struct block *block, const struct chat_message *message,
+                           struct buffer *out) {
+    return literal_to_json(&block_call(block, message)->arguments, NULL, out) == TYPE_OBJECT;
 }
 
 bool block_is_cut(const struct block *block, const struct chat_message *message) {
-    if (block->kind != BLOCK_CALL)
-        return false;
-    json_t *arguments = parse_arguments(block, message);
-    const bool is_cut = !arguments;
-    json_decref(arguments);
+    struct buffer text = {0};
+    const bool is_cut = block->kind == BLOCK_CALL && !copy_arguments(block, message, &text);
+    buffer_free(&text);
     return is_cut;
 }
 
 json_t *block_arguments(const struct block *block, const struct chat_message *message) {
-    json_t *arguments = parse_arguments(block, message);
-    return arguments ? arguments : json_object();
+    const struct buffer *text = &block_call(block, message)->arguments;
+    json_t *arguments = json_parse(buffer_text(text), text->size, NULL);
+    if (json_is_object(arguments))
+        return arguments;
+    json_decref(arguments);
+    return json_object();
+}
+
+json_t *block_exact_arguments(const struct block *block, const struct chat_message *message) {
+    struct buffer text = {0};
+    const bool is_whole = copy_arguments(block, message, &text);
+    json_t *arguments = text.failed ? NULL
+                        : is_whole  ? json_build_verbatim(text.data, text.size)
+                                    : json_object();
+    buffer_free(&text);
+    return arguments;
 }
 
 void blocks_send(struct blocks *blocks, bool has_ended, const struct block_writers *writers,

@@ -34,8 +34,10 @@ const struct tool_call *block_call(const struct block *block, const struct chat_
 json_t *block_text(const struct block *block, const struct chat_message *message);
 /* Whether it is a call that the answer's end has cut short. */
 bool block_is_cut(const struct block *block, const struct chat_message *message);
-/* An object, which is empty if the arguments are not one. */
+/* An object, which is empty if the arguments are not one. The second keeps the digits of all
+ * numbers, and is only for append_with_all_digits. */
 json_t *block_arguments(const struct block *block, const struct chat_message *message);
+json_t *block_exact_arguments(const struct block *block, const struct chat_message *message);
 
 /* Each appends a stream's events, and is optional. `grow` gets a block of only the new text. */
 struct completion;

@@ -113,6 +113,8 @@ static void append_pause(struct completion *c, struct buffer *out) {
 
 static bool read_stream(struct stream *stream, struct buffer *out) {
     struct completion *c = (struct completion *)stream;
+    if (!c->has_opened)
+        c->written_at = clock_seconds();
     if (!c->has_opened && c->shapes->open)
         c->shapes->open(c, out);
     else if (!take_events(c, out))
@@ -123,7 +125,7 @@ static bool read_stream(struct stream *stream, struct buffer *out) {
         buffer_append_text(out, "data: [DONE]\n\n");
     else if (!c->batch.is_last && !out->size && clock_seconds() - c->written_at >= KEEP_ALIVE_S)
         append_pause(c, out);
-    if (out->size || !c->has_opened)
+    if (out->size)
         c->written_at = clock_seconds();
     c->has_opened = true;
     return !c->batch.is_last;

@@ -19,7 +19,7 @@ void append_named_event(struct buffer *out, json_t *event) {
 }
 
 void append_with_all_digits(struct buffer *out, json_t *value) {
-    json_build_dump(out, value, JSON_COMPACT);
+    json_build_dump_verbatim(out, value);
     json_decref(value);
 }
 

@@ -44,7 +44,7 @@ static json_t *shape_block(const struct completion *c, const struct block *block
         return json_pack("{ss so so so}", "type", "tool_use", "id",
                          json_sprintf("toolu_%s_%zu", c->id, block->call), "name",
                          shape_text_from(&block_call(block, message)->name, 0), "input",
-                         is_whole ? block_arguments(block, message) : json_object());
+                         is_whole ? block_exact_arguments(block, message) : json_object());
     json_t *text = is_whole ? block_text(block, message) : json_string("");
     if (block->kind == BLOCK_TEXT)
         return json_pack("{ss so}", "type", "text", "text", text);

@@ -45,7 +45,7 @@ static json_t *shape_unsent_calls(struct completion *c) {
                 calls, json_pack("{so s{sI so so}}", "id", shape_call_id(c, 0, block->call),
                                  "function", "index", (json_int_t)block->call, "name",
                                  shape_text_from(&block_call(block, &choice->message)->name, 0),
-                                 "arguments", block_arguments(block, &choice->message)));
+                                 "arguments", block_exact_arguments(block, &choice->message)));
     }
     return calls;
 }
