@@ -21,7 +21,7 @@ static float log_of_one_plus(float e) {
     return e < 0.01F ? e * (1 - e * (0.5F - e / 3)) : elementary_log(1 + e);
 }
 
-#define EACH(expression)           \
+#define FOR_ALL(expression)        \
     for (size_t i = 0; i < n; i++) \
     expression
 
@@ -30,10 +30,10 @@ static void apply(const struct kernels *kernels, uint32_t function, float *restr
                   float *restrict out) {
     const struct activation gelu = activation_get(ACTIVATION_GELU);
     float factors[CHUNK];
-    EACH(factors[i] = 1);
+    FOR_ALL(factors[i] = 1);
     switch (function) {
     case FUNCTION_SIGMOID_OF_ROOT:
-        EACH(x[i] = x[i] == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(x[i]), 1e-6F)), x[i]));
+        FOR_ALL(x[i] = x[i] == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(x[i]), 1e-6F)), x[i]));
         /* fall through */
     case FUNCTION_SIGMOID:
         kernels->sigmoid_gate(x, factors, n, out);
@@ -46,21 +46,21 @@ static void apply(const struct kernels *kernels, uint32_t function, float *restr
         return;
     case FUNCTION_GELU:
         /* In one loop, the limit becomes a branch that keeps GCC from vectorising it. */
-        EACH(out[i] = x[i] * x[i] < 36 ? x[i] * x[i] : 36);
-        EACH(factors[i] = normal_logit(x[i], out[i]));
+        FOR_ALL(out[i] = x[i] * x[i] < 36 ? x[i] * x[i] : 36);
+        FOR_ALL(factors[i] = normal_logit(x[i], out[i]));
         kernels->sigmoid_gate(factors, x, n, out);
         return;
     case FUNCTION_TANH:
-        EACH(x[i] *= 2);
+        FOR_ALL(x[i] *= 2);
         kernels->sigmoid_gate(x, factors, n, out);
-        EACH(out[i] = 2 * out[i] - 1);
+        FOR_ALL(out[i] = 2 * out[i] - 1);
         return;
     case FUNCTION_INVERSE_ROOT:
-        EACH(out[i] = 1 / sqrtf(x[i]));
+        FOR_ALL(out[i] = 1 / sqrtf(x[i]));
         return;
     case FUNCTION_ROOT_OF_SOFTPLUS:
         kernels->sum_exp(x, n, 0, 1, out);
-        EACH(out[i] = sqrtf(x[i] > 20 ? x[i] : log_of_one_plus(out[i])));
+        FOR_ALL(out[i] = sqrtf(x[i] > 20 ? x[i] : log_of_one_plus(out[i])));
         return;
     default:
         kernels->sum_exp(x, n, 0, 1, out);

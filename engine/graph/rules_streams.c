@@ -1,6 +1,6 @@
 /* The rules of the operations that mix residual streams. */
-#include "kernels/streams.h"
 #include "engine/graph/rules.h"
+#include "kernels/streams.h"
 
 static bool check_count(const struct operands *o, struct error *err) {
     const uint32_t n = o->op->streams.n_streams;
