@@ -4,6 +4,7 @@
 
 #include "kernels/numbers.h"
 #include "master/server/answer/infill.h"
+#include "master/server/answer/shapes.h"
 #include "master/server/apis/anthropic.h"
 #include "master/server/apis/ollama.h"
 #include "master/server/apis/responses.h"
@@ -61,7 +62,8 @@ static void answer(struct completion *c, enum ending ending, struct input text) 
     check_blocks(&choice);
     c->shapes->pause(c, &out);
     c->shapes->break_off(c, &(struct refusal){.status = HTTP_UNAVAILABLE, .message = "\xFF"}, &out);
-    json_append_text(&out, c->shapes->whole(c));
+    (c->shapes->has_parsed_arguments ? append_with_all_digits
+                                     : json_append_text)(&out, c->shapes->whole(c));
     REQUIRE(!out.failed);
     buffer_free(&out);
     buffer_free(&certain);

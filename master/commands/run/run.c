@@ -124,7 +124,7 @@ static bool start_conversation(struct run *run, struct error *err) {
         reasoning.mode = REASONING_OFF;
     run->conversation = conversation_new(
         run->template, has_system ? buffer_text(&run->system_text) : NULL, &reasoning, err);
-    if (run->conversation && reasoning.has_budget &&
+    if (run->conversation && reasoning.has_budget && !run->grammar.root &&
         !chat_template_lexicon(run->template, &run->lexicon, err))
         return false;
     if (!run->conversation || !run->has_prompt)
