@@ -18,6 +18,7 @@ struct device_info {
     uint64_t worker;       /* drawn when its worker started; 0 in this process */
     uint64_t others_bytes; /* that other masters hold of it */
     bool takes_strips;     /* it keeps weights from one master to the next */
+    bool can_link;         /* it may have direct links to other devices */
 };
 
 /* Totals since the device was opened, as of the last collected step. */

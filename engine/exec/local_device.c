@@ -233,8 +233,8 @@ struct device *local_device_new(struct backend *backend, struct error *err) {
         error_set(err, "out of memory");
         return NULL;
     }
-    device->device =
-        (struct device){.ops = &local_ops, .info = {.name = "local", .hardware = backend->info}};
+    device->device = (struct device){
+        .ops = &local_ops, .info = {.name = "local", .hardware = backend->info, .can_link = true}};
     device->device.info.formats = backend_info_formats(&backend->info);
     device->backend = backend;
     device->budget.limit_bytes = backend->info.free_bytes;

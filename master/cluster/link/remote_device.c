@@ -364,6 +364,7 @@ static bool connect_remote(struct remote *remote, const struct remote_target *ta
     if (!remote->lease)
         return false;
     doorbell_ring(remote->always_ready);
+    grant->device.can_link = target->keys || address_is_loopback(&target->address);
     remote->device.info = grant->device;
     remote->origin = (struct remote_origin){.endpoint = target->endpoint,
                                             .index = index,

@@ -8,7 +8,7 @@
 
 #include "engine/base/clock.h"
 #include "kernels/numbers.h"
-#include "master/cluster/pipeline/tensor_group.h"
+#include "master/cluster/pipeline/stage.h"
 
 #define WAIT_SECONDS 0.1
 enum { N_NEXTN_FLIGHTS = DEVICE_MAX_STEPS + 1 };
@@ -17,33 +17,35 @@ enum { N_NEXTN_FLIGHTS = DEVICE_MAX_STEPS + 1 };
 struct flight {
     struct step step;
     const int32_t *tokens;
-    struct buffer arrays;      /* the step's, and its tokens */
-    struct buffer activations; /* the input of the stage that has it */
-    struct buffer timings;     /* of struct step_timing: one for each node that it has passed */
-    size_t n_stages;           /* that are given it: perhaps fewer than all once it is cancelled */
+    struct buffer arrays;           /* the step's, and its tokens */
+    struct activations activations; /* the input of the stage that has it */
+    struct buffer timings; /* of struct step_timing: one for each node that it has passed */
+    size_t n_stages;       /* that are given it: perhaps fewer than all once it is cancelled */
     bool is_cancelled;
     uint64_t place;      /* among those that the stage which has it was given, from 1 */
     double submitted_at; /* to the stage that has it */
     double seconds;      /* in the stages so far */
 };
 
-/* Counts of steps, which pass each stage in the order of starting. */
-struct stage {
+/* A stage, with counts of the steps, which pass each stage in the order of starting. */
+struct station {
+    struct stage *stage;
+    struct node *nodes;
+    size_t n_nodes;
     uint64_t n_arrived, n_submitted, n_done;
-    uint64_t n_given; /* those submitted, less those that were cancelled before, and the head's */
-    uint64_t n_taken; /* of those, the ones whose results have come */
-    double done_at;   /* with the latest one that it ran */
+    double done_at;        /* with the latest one that it ran */
+    struct errand *errand; /* the next for it, or NULL */
 };
 
 struct pipeline {
     const struct model *model;
-    struct node *nodes; /* stage i starts at node i */
+    struct node *nodes;
     size_t n_nodes, n_stages, n_flights;
-    struct stage *stages;
-    struct tensor_group *group; /* the last stage, if it has several nodes */
+    struct station *stages;
     struct flight *flights;     /* a ring, with places for cancelled steps too */
     struct pollfd *descriptors; /* the nodes', and the caller's */
     struct paces *paces;
+    struct errand *first_errand, *last_errand;
     struct {
         struct flight flights[N_NEXTN_FLIGHTS]; /* a ring */
         uint64_t n_started, n_submitted, n_done;
@@ -51,20 +53,23 @@ struct pipeline {
 };
 
 static bool make_stages(struct pipeline *pipeline, struct error *err) {
-    size_t n_whole = 0;
-    while (n_whole < pipeline->n_nodes && !pipeline->nodes[n_whole].summary.share.is_partial)
-        n_whole++;
-    pipeline->n_stages = n_whole + (n_whole < pipeline->n_nodes);
-    pipeline->n_flights = pipeline->n_stages > 1 ? 2 * pipeline->n_stages + 1 : 1;
     pipeline->stages = calloc(pipeline->n_nodes + 1, sizeof *pipeline->stages);
+    if (!pipeline->stages)
+        return fail_no_memory(err);
+    for (size_t first = 0; first < pipeline->n_nodes;) {
+        struct station *station = &pipeline->stages[pipeline->n_stages++];
+        station->nodes = pipeline->nodes + first;
+        station->n_nodes = stage_count_nodes(station->nodes, pipeline->n_nodes - first);
+        station->stage = stage_new(station->nodes, station->n_nodes, err);
+        if (!station->stage)
+            return false;
+        first += station->n_nodes;
+    }
+    pipeline->n_flights = pipeline->n_stages > 1 ? 2 * pipeline->n_stages + 1 : 1;
     pipeline->flights = calloc(pipeline->n_flights, sizeof *pipeline->flights);
     pipeline->descriptors = calloc(pipeline->n_nodes + 1, sizeof *pipeline->descriptors);
     pipeline->paces = paces_new(pipeline->n_nodes);
-    if (!pipeline->stages || !pipeline->flights || !pipeline->descriptors || !pipeline->paces)
-        return fail_no_memory(err);
-    return n_whole == pipeline->n_nodes ||
-           (pipeline->group =
-                tensor_group_new(pipeline->nodes + n_whole, pipeline->n_nodes - n_whole, err));
+    return (pipeline->flights && pipeline->descriptors && pipeline->paces) || fail_no_memory(err);
 }
 
 struct pipeline *pipeline_new(const struct model *model, struct node *nodes, size_t n_nodes,
@@ -81,7 +86,13 @@ struct pipeline *pipeline_new(const struct model *model, struct node *nodes, siz
 static void clear_flight(struct flight *flight) {
     buffer_free(&flight->arrays);
     buffer_free(&flight->timings);
-    buffer_free(&flight->activations);
+    buffer_free(&flight->activations.values);
+}
+
+static void end_first_errand(struct pipeline *pipeline) {
+    struct errand *errand = pipeline->first_errand;
+    pipeline->first_errand = errand->next;
+    errand->end(errand);
 }
 
 void pipeline_free(struct pipeline *pipeline) {
@@ -91,7 +102,10 @@ void pipeline_free(struct pipeline *pipeline) {
         clear_flight(&pipeline->flights[i]);
     for (size_t i = 0; i < N_NEXTN_FLIGHTS; i++)
         clear_flight(&pipeline->nextn.flights[i]);
-    tensor_group_free(pipeline->group);
+    while (pipeline->first_errand)
+        end_first_errand(pipeline);
+    for (size_t i = 0; i < pipeline->n_stages; i++)
+        stage_free(pipeline->stages[i].stage);
     paces_free(pipeline->paces);
     free(pipeline->stages);
     free(pipeline->flights);
@@ -134,10 +148,6 @@ bool pipeline_is_first_stage_idle(const struct pipeline *pipeline) {
     return pipeline->stages[0].n_done == pipeline->stages[0].n_arrived;
 }
 
-static bool is_group(const struct pipeline *pipeline, size_t stage) {
-    return pipeline->group && stage + 1 == pipeline->n_stages;
-}
-
 static size_t count_rows(const struct step *step, uint32_t sequence, size_t position) {
     size_t count = 0;
     for (size_t i = 0; i < step->n_rows; i++)
@@ -151,12 +161,9 @@ static bool cancel(struct pipeline *pipeline, uint64_t count) {
     size_t n_given = 0;
     while (n_given < pipeline->n_stages && pipeline->stages[n_given].n_submitted > count)
         n_given++;
-    if (n_given > 0 && pipeline->stages[n_given - 1].n_done <= count) {
-        if (is_group(pipeline, n_given - 1))
-            return false;
-        struct device *device = node_device(&pipeline->nodes[n_given - 1]);
-        device->ops->cancel(device, pipeline->stages[n_given - 1].n_given - flight->place);
-    }
+    if (n_given > 0 && pipeline->stages[n_given - 1].n_done <= count &&
+        !stage_cancel(pipeline->stages[n_given - 1].stage, flight->place))
+        return false;
     flight->n_stages = n_given;
     flight->is_cancelled = true;
     return true;
@@ -216,45 +223,61 @@ static bool copy_step(struct flight *flight, const struct step *step, const int3
     return true;
 }
 
-static bool takes_more(const struct pipeline *pipeline, size_t index) {
-    const struct stage *stage = &pipeline->stages[index];
-    return stage->n_given - stage->n_taken < (is_group(pipeline, index) ? 1 : DEVICE_MAX_STEPS);
-}
-
-static bool submit(struct pipeline *pipeline, size_t index, enum node_segment segment,
-                   struct flight *flight, struct error *err) {
+static bool submit(struct station *station, enum node_segment segment, struct flight *flight,
+                   struct error *err) {
     flight->submitted_at = clock_seconds();
-    flight->place = ++pipeline->stages[index].n_given;
-    return is_group(pipeline, index) ? tensor_group_submit(pipeline->group, segment, &flight->step,
-                                                           &flight->activations, err)
-                                     : node_submit(&pipeline->nodes[index], segment, &flight->step,
-                                                   &flight->activations, err);
+    return stage_submit(station->stage, segment, &flight->step, &flight->activations,
+                        &flight->place, err);
 }
 
-static bool collect(struct pipeline *pipeline, size_t index, enum node_segment segment,
-                    const struct flight *flight, const struct step_result **result,
-                    struct error *err) {
-    if (is_group(pipeline, index)
-            ? !tensor_group_collect(pipeline->group, result, err)
-            : !node_collect(&pipeline->nodes[index], segment, &flight->step, NULL, result, err))
-        return false;
-    pipeline->stages[index].n_taken += *result != NULL;
+static bool is_errand_due(const struct station *station) {
+    return station->errand && station->errand->n_steps_before == station->n_submitted;
+}
+
+static bool run_errand(struct pipeline *pipeline, struct station *station, struct error *err) {
+    struct errand *errand = station->errand;
+    station->errand = errand->next;
+    for (size_t i = 0; i < station->n_nodes; i++)
+        if (!errand->run(errand, &station->nodes[i], err))
+            return false;
+    if (--errand->n_stages_left == 0)
+        end_first_errand(pipeline);
     return true;
 }
 
-/* Submits the steps that wait for a stage, as far as it takes them. */
+/* Submits the steps and errands that wait for a stage, as far as it takes them. */
 static bool feed(struct pipeline *pipeline, size_t index, struct error *err) {
-    struct stage *stage = &pipeline->stages[index];
-    while (index + 1 == pipeline->n_stages && takes_more(pipeline, index) &&
-           pipeline->nextn.n_submitted < pipeline->nextn.n_started)
-        if (!submit(pipeline, index, NEXTN_SEGMENT,
-                    nextn_flight_of(pipeline, pipeline->nextn.n_submitted++), err))
-            return false;
-    while (takes_more(pipeline, index) && stage->n_submitted < stage->n_arrived) {
-        struct flight *flight = flight_of(pipeline, stage->n_submitted++);
-        if (index < flight->n_stages && !submit(pipeline, index, NODE_SEGMENT, flight, err))
-            return false;
+    struct station *station = &pipeline->stages[index];
+    bool ok = true;
+    while (ok && stage_takes_more(station->stage)) {
+        if (index + 1 == pipeline->n_stages &&
+            pipeline->nextn.n_submitted < pipeline->nextn.n_started) {
+            ok = submit(station, NEXTN_SEGMENT,
+                        nextn_flight_of(pipeline, pipeline->nextn.n_submitted++), err);
+        } else if (is_errand_due(station) && stage_is_idle(station->stage)) {
+            ok = run_errand(pipeline, station, err);
+        } else if (!is_errand_due(station) && station->n_submitted < station->n_arrived) {
+            struct flight *flight = flight_of(pipeline, station->n_submitted++);
+            ok = index >= flight->n_stages || submit(station, NODE_SEGMENT, flight, err);
+        } else {
+            break;
+        }
     }
+    return ok;
+}
+
+bool pipeline_send_errand(struct pipeline *pipeline, struct errand *errand, struct error *err) {
+    errand->next = NULL;
+    errand->n_steps_before = pipeline->stages[0].n_arrived;
+    errand->n_stages_left = pipeline->n_stages;
+    *(pipeline->first_errand ? &pipeline->last_errand->next : &pipeline->first_errand) = errand;
+    pipeline->last_errand = errand;
+    for (size_t i = 0; i < pipeline->n_stages; i++)
+        if (!pipeline->stages[i].errand)
+            pipeline->stages[i].errand = errand;
+    for (size_t i = 0; i < pipeline->n_stages; i++)
+        if (!feed(pipeline, i, err))
+            return false;
     return true;
 }
 
@@ -262,12 +285,12 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
                     uint64_t *serial, struct error *err) {
     struct flight *flight = flight_of(pipeline, pipeline->stages[0].n_arrived);
     const size_t width = model_info(pipeline->model)->input_width;
-    buffer_truncate(&flight->activations, 0);
+    buffer_truncate(&flight->activations.values, 0);
     buffer_truncate(&flight->timings, 0);
     flight->n_stages = pipeline->n_stages;
     flight->is_cancelled = false;
     flight->seconds = 0;
-    float *rows = buffer_extend(&flight->activations, step->n_rows * width * sizeof *rows);
+    float *rows = buffer_extend(&flight->activations.values, step->n_rows * width * sizeof *rows);
     if (!rows || !copy_step(flight, step, texts))
         return fail_no_memory(err);
     for (size_t i = 0; i < step->n_rows; i++)
@@ -282,8 +305,8 @@ bool pipeline_start_nextn(struct pipeline *pipeline, const struct step *step, st
                           struct error *err) {
     assert(pipeline->nextn.n_started - pipeline->nextn.n_done < N_NEXTN_FLIGHTS);
     struct flight *flight = nextn_flight_of(pipeline, pipeline->nextn.n_started);
-    buffer_free(&flight->activations);
-    flight->activations = *input;
+    buffer_free(&flight->activations.values);
+    flight->activations.values = *input;
     *input = (struct buffer){0};
     if (!copy_step(flight, step, NULL))
         return fail_no_memory(err);
@@ -291,14 +314,12 @@ bool pipeline_start_nextn(struct pipeline *pipeline, const struct step *step, st
     return true;
 }
 
-static void time_stage(struct pipeline *pipeline, size_t index, struct flight *flight) {
-    struct stage *stage = &pipeline->stages[index];
-    const double started_at = fmax(flight->submitted_at, stage->done_at);
-    stage->done_at = clock_seconds();
-    flight->seconds += stage->done_at - started_at;
-    const size_t end = is_group(pipeline, index) ? pipeline->n_nodes : index + 1;
-    for (size_t i = index; i < end; i++) {
-        const struct step_timing timing = node_take_timing(&pipeline->nodes[i], &flight->step);
+static void time_stage(struct pipeline *pipeline, struct station *station, struct flight *flight) {
+    const double started_at = fmax(flight->submitted_at, station->done_at);
+    station->done_at = clock_seconds();
+    flight->seconds += station->done_at - started_at;
+    for (size_t i = 0; i < station->n_nodes; i++) {
+        const struct step_timing timing = node_take_timing(&station->nodes[i], &flight->step);
         buffer_append(&flight->timings, &timing, sizeof timing);
     }
     if (BUFFER_COUNT(&flight->timings, struct step_timing) == pipeline->n_nodes)
@@ -310,7 +331,7 @@ static struct flight *nextn_in_turn(struct pipeline *pipeline, size_t index) {
     struct flight *flight = nextn_flight_of(pipeline, pipeline->nextn.n_done);
     return index + 1 == pipeline->n_stages &&
                    pipeline->nextn.n_done < pipeline->nextn.n_submitted &&
-                   flight->place == pipeline->stages[index].n_taken + 1
+                   flight->place == stage_next_place(pipeline->stages[index].stage)
                ? flight
                : NULL;
 }
@@ -318,88 +339,84 @@ static struct flight *nextn_in_turn(struct pipeline *pipeline, size_t index) {
 /* Its time counts for none of the model's steps. */
 static void finish_nextn(struct pipeline *pipeline, const struct flight *flight,
                          const struct step_result *result, struct finished_step *finished) {
-    const size_t index = pipeline->n_stages - 1;
+    struct station *station = &pipeline->stages[pipeline->n_stages - 1];
     pipeline->nextn.n_done++;
-    pipeline->stages[index].done_at = clock_seconds();
-    for (size_t i = index; i < pipeline->n_nodes; i++)
-        pipeline->nodes[i].busy_s = 0;
+    station->done_at = clock_seconds();
+    for (size_t i = 0; i < station->n_nodes; i++)
+        station->nodes[i].busy_s = 0;
     if (flight->step.n_outputs > 0)
         *finished = (struct finished_step){.serial = pipeline->nextn.n_done,
                                            .is_of_nextn = true,
                                            .step = &flight->step,
                                            .result = result,
-                                           .tap = pipeline->nodes[index].tap};
+                                           .tap = station->nodes->tap};
+}
+
+/* For the oldest step of a stage. `result` is NULL if it was cancelled before it got there. */
+static void leave_stage(struct pipeline *pipeline, size_t index, const struct step_result *result,
+                        struct finished_step *finished) {
+    struct station *station = &pipeline->stages[index];
+    struct flight *flight = flight_of(pipeline, station->n_done++);
+    const bool is_last = index + 1 == pipeline->n_stages;
+    station[1].n_arrived += !is_last;
+    if (!result)
+        return;
+    if (flight->is_cancelled) {
+        station->done_at = clock_seconds();
+        return;
+    }
+    time_stage(pipeline, station, flight);
+    if (is_last) {
+        *finished = (struct finished_step){.serial = station->n_done,
+                                           .step = &flight->step,
+                                           .tokens = flight->tokens,
+                                           .result = result,
+                                           .tap = station->nodes->tap,
+                                           .seconds = flight->seconds};
+        return;
+    }
+    buffer_truncate(&flight->activations.values, 0);
+    buffer_append(&flight->activations.values, result->values,
+                  result->n_values * sizeof *result->values);
 }
 
 /* Hands on all that a stage has finished. The last stage's first result ends that. */
 static bool drain(struct pipeline *pipeline, size_t index, struct finished_step *finished,
                   struct error *err) {
-    struct stage *stage = &pipeline->stages[index];
-    while (feed(pipeline, index, err)) {
-        const struct step_result *result;
-        const struct flight *of_nextn = nextn_in_turn(pipeline, index);
-        if (of_nextn) {
-            if (!collect(pipeline, index, NEXTN_SEGMENT, of_nextn, &result, err))
-                return false;
-            if (result)
-                finish_nextn(pipeline, of_nextn, result, finished);
-            if (!result || finished->serial)
-                return true;
-            continue;
-        }
-        if (stage->n_done == stage->n_submitted)
-            return true;
-        struct flight *flight = flight_of(pipeline, stage->n_done);
-        if (flight->is_cancelled) {
-            bool is_over = index + 1 != flight->n_stages;
-            if (!is_over && !node_skip_result(&pipeline->nodes[index], &is_over, err))
-                return false;
-            if (!is_over)
-                return true;
-            stage->n_done++;
-            stage->n_taken += index + 1 == flight->n_stages;
-            if (index < flight->n_stages)
-                stage->done_at = clock_seconds();
-            if (index + 1 < pipeline->n_stages)
-                stage[1].n_arrived++;
-            continue;
-        }
-        if (!collect(pipeline, index, NODE_SEGMENT, flight, &result, err))
+    struct station *station = &pipeline->stages[index];
+    while (!finished->serial) {
+        if (!feed(pipeline, index, err))
             return false;
-        if (!result)
+        const struct flight *of_nextn = nextn_in_turn(pipeline, index);
+        if (!of_nextn && station->n_done == station->n_submitted)
             return true;
-        stage->n_done++;
-        time_stage(pipeline, index, flight);
-        if (index + 1 == pipeline->n_stages) {
-            *finished = (struct finished_step){.serial = stage->n_done,
-                                               .step = &flight->step,
-                                               .tokens = flight->tokens,
-                                               .result = result,
-                                               .tap = pipeline->nodes[index].tap,
-                                               .seconds = flight->seconds};
-            return true;
+        const struct step_result *result = NULL;
+        if (of_nextn || index < flight_of(pipeline, station->n_done)->n_stages) {
+            if (!stage_collect(station->stage, &result, err))
+                return false;
+            if (!result)
+                return true;
         }
-        buffer_truncate(&flight->activations, 0);
-        buffer_append(&flight->activations, result->values,
-                      result->n_values * sizeof *result->values);
-        stage[1].n_arrived++;
+        if (of_nextn)
+            finish_nextn(pipeline, of_nextn, result, finished);
+        else
+            leave_stage(pipeline, index, result, finished);
     }
-    return false;
+    return true;
 }
 
-static bool is_awaited(const struct pipeline *pipeline, size_t node) {
-    const size_t index = min_size(node, pipeline->n_stages - 1);
-    return is_group(pipeline, index)
-               ? tensor_group_awaits(pipeline->group, node - index)
-               : pipeline->stages[index].n_taken < pipeline->stages[index].n_given;
+/* What to watch for a node's next result, or -1 if none is awaited. */
+static int descriptor_of(const struct station *station, size_t index) {
+    struct device *device = node_device(&station->nodes[index]);
+    return stage_awaits(station->stage, index) ? device->ops->descriptor(device) : -1;
 }
 
 int pipeline_descriptor(const struct pipeline *pipeline) {
-    for (size_t i = pipeline->n_nodes; i-- > 0;)
-        if (is_awaited(pipeline, i))
-            return node_device(&pipeline->nodes[i])
-                ->ops->descriptor(node_device(&pipeline->nodes[i]));
-    return -1;
+    int descriptor = -1;
+    for (size_t i = pipeline->n_stages; descriptor < 0 && i-- > 0;)
+        for (size_t node = pipeline->stages[i].n_nodes; descriptor < 0 && node-- > 0;)
+            descriptor = descriptor_of(&pipeline->stages[i], node);
+    return descriptor;
 }
 
 /* Returns whether a node has something, and the caller's descriptor has not. */
@@ -408,11 +425,10 @@ static bool wait_for_nodes(struct pipeline *pipeline, int descriptor, double dea
         return false;
     struct pollfd *callers = &pipeline->descriptors[pipeline->n_nodes];
     *callers = (struct pollfd){descriptor, POLLIN, 0};
-    for (size_t i = 0; i < pipeline->n_nodes; i++) {
-        struct device *device = node_device(&pipeline->nodes[i]);
-        pipeline->descriptors[i] = (struct pollfd){
-            is_awaited(pipeline, i) ? device->ops->descriptor(device) : -1, POLLIN, 0};
-    }
+    struct pollfd *next = pipeline->descriptors;
+    for (size_t i = 0; i < pipeline->n_stages; i++)
+        for (size_t node = 0; node < pipeline->stages[i].n_nodes; node++)
+            *next++ = (struct pollfd){descriptor_of(&pipeline->stages[i], node), POLLIN, 0};
     const double seconds = deadline - clock_seconds();
     return seconds > 0 &&
            poll(pipeline->descriptors, pipeline->n_nodes + 1, (int)ceil(seconds * 1000)) > 0 &&

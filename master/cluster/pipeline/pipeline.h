@@ -1,5 +1,5 @@
 /* Carries steps through a cluster's stages, several at a time. They finish in the order of
- * starting. A stage is one node, or the tensor group of all nodes that have partial shares. */
+ * starting. A stage is one node, or a tensor group. */
 #pragma once
 
 #include "engine/base/buffer.h"
@@ -36,6 +36,22 @@ MUST_CHECK bool pipeline_start(struct pipeline *pipeline, const struct step *ste
  * is room for one after each step that finishes, and for one more at a time. */
 MUST_CHECK bool pipeline_start_nextn(struct pipeline *pipeline, const struct step *step,
                                      struct buffer *input, struct error *err);
+
+/* Work on the nodes that must keep its place among the steps, such as a copy of their state. */
+struct errand {
+    /* For each node in turn, once the steps that were started earlier have finished there, and
+     * before it is sent a later one. A failure ends the pipeline, so note it with node_fail. */
+    bool (*run)(struct errand *errand, struct node *node, struct error *err);
+    /* Called once: after the last node, or when the pipeline is freed before that. */
+    void (*end)(struct errand *errand);
+
+    struct errand *next; /* these are the pipeline's */
+    uint64_t n_steps_before;
+    size_t n_stages_left;
+};
+/* With no step under way, it has run and ended when this returns. */
+MUST_CHECK bool pipeline_send_errand(struct pipeline *pipeline, struct errand *errand,
+                                     struct error *err);
 
 /* Cancels the steps after `serial` that do nothing but run rows of `sequence` from `position` on,
  * unless a step that stays depends on them. A node that has one gives it up, and it takes no room

@@ -165,9 +165,10 @@ bool tensor_group_collect(struct tensor_group *group, const struct step_result *
     }
     if (!all_have(group, group->n_sums + 1))
         return true;
-    *result =
-        group->step->port != PORT_LOGITS ? group->vocabulary[0].result : &group->merged.result;
-    return group->step->port != PORT_LOGITS ||
-           merged_logits_fill(&group->merged, group->step, group->vocabulary, group->n_members,
-                              err);
+    const bool has_logits =
+        segment_port(&node_subgraph(group->members->node, group->segment)->segment,
+                     group->step->port) == PORT_LOGITS;
+    *result = has_logits ? &group->merged.result : group->vocabulary[0].result;
+    return !has_logits || merged_logits_fill(&group->merged, group->step, group->vocabulary,
+                                             group->n_members, err);
 }
