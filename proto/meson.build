@@ -13,6 +13,7 @@ schema = custom_target(
 )
 
 proto_sources = files(
+    'announcement.c',
     'connections.c',
     'encoding.c',
     'encoding_weights.c',
@@ -26,6 +27,15 @@ proto_sources = files(
     'socket.c',
     'version.c',
 )
+
+avahi = dependency('avahi-client', required: get_option('avahi'))
+without_avahi = files('dns_sd/absent.c')
+if avahi.found()
+    proto_libraries += avahi
+    proto_sources += files('dns_sd/browser.c', 'dns_sd/client.c', 'dns_sd/publisher.c')
+else
+    proto_sources += without_avahi
+endif
 
 proto = declare_dependency(
     link_with: static_library('proto', proto_sources, schema, dependencies: proto_libraries),

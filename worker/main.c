@@ -5,6 +5,7 @@
 #include "engine/base/manual.h"
 #include "engine/exec/cpu/pool.h"
 #include "proto/version.h"
+#include "worker/announcing.h"
 #include "worker/log.h"
 #include "worker/server.h"
 #include "worker/stop.h"
@@ -16,7 +17,7 @@ struct options {
     uint32_t port;
     struct device_choice devices;
     struct source_choice sources;
-    bool needs_no_key, lists_devices;
+    bool needs_no_key, is_unannounced, lists_devices;
     uint32_t manual_form;
 };
 
@@ -30,6 +31,8 @@ static const struct flag network_flags[] = {
      FLAG_TEXT(struct options, key_path)},
     {"--no-key", NULL, "listen beyond loopback without a key: serve anyone, and in plain text",
      FLAG_SWITCH(struct options, needs_no_key)},
+    {"--no-announce", NULL, "do not tell the LAN of this worker, so that `--rpc auto` misses it",
+     FLAG_SWITCH(struct options, is_unannounced)},
     {0},
 };
 
@@ -105,38 +108,44 @@ static bool check_exposure(const struct options *options, const struct address *
     return true;
 }
 
+struct port {
+    struct listener *listener;
+    struct dns_sd_publisher *publisher; /* optional */
+};
+
 /* `endpoint->port` becomes the port that it listens on. */
-static struct listener *listen_at(const struct options *options, struct endpoint *endpoint,
-                                  const struct keys *keys, struct error *err) {
+static bool listen_at(const struct options *options, struct endpoint *endpoint,
+                      const struct keys *keys, struct port *port, struct error *err) {
     struct addresses addresses;
-    struct listener *listener = NULL;
+    const struct address *address = &addresses.items[0];
     if (endpoint_resolve(endpoint, RESOLVE_TIMEOUT_S, &addresses, err) &&
-        check_exposure(options, &addresses.items[0], err))
-        listener = listener_new(&(struct listener_settings){.address = addresses.items[0],
-                                                            .keys = keys,
-                                                            .on_stranger = log_stranger},
-                                err);
-    if (!listener) {
-        error_prefix(err, "cannot listen on %s", endpoint_name(endpoint).text);
-        return NULL;
-    }
-    endpoint->port = listener_port(listener);
-    return listener;
+        check_exposure(options, address, err))
+        port->listener = listener_new(&(struct listener_settings){.address = *address,
+                                                                  .keys = keys,
+                                                                  .on_stranger = log_stranger},
+                                      err);
+    if (!port->listener)
+        return fail_within(err, "cannot listen on %s", endpoint_name(endpoint).text);
+    endpoint->port = listener_port(port->listener);
+    if (!keys || address_is_loopback(address) || options->is_unannounced)
+        return true;
+    port->publisher = announcing_start(address, endpoint->port, keys, err);
+    return port->publisher;
 }
 
-static struct listener *open_port(const struct options *options, struct endpoint *endpoint,
-                                  struct error *err) {
+static bool open_port(const struct options *options, struct endpoint *endpoint, struct port *port,
+                      struct error *err) {
     if (!options->key_path)
-        return listen_at(options, endpoint, NULL, err);
+        return listen_at(options, endpoint, NULL, port, err);
     struct keys keys;
     struct error warning;
     if (!keys_load(options->key_path, KEY_WORKER, &keys, &warning, err))
-        return NULL;
+        return false;
     if (*warning.message)
         log_line("%s", warning.message);
-    struct listener *listener = listen_at(options, endpoint, &keys, err);
+    const bool ok = listen_at(options, endpoint, &keys, port, err);
     keys_wipe(&keys);
-    return listener;
+    return ok;
 }
 
 static bool serve(const struct options *options, struct endpoint *endpoint, struct error *err) {
@@ -144,18 +153,20 @@ static bool serve(const struct options *options, struct endpoint *endpoint, stru
         return false;
     struct sources sources;
     struct offers offers = {0};
-    struct listener *listener = NULL;
+    struct port port = {0};
+    struct server *server = NULL;
     if (sources_open(&sources, &options->sources, err) &&
-        devices_open(&options->devices, &sources, &offers, err))
-        listener = open_port(options, endpoint, err);
-    struct server *server = listener ? server_new(listener, &offers, err) : NULL;
+        devices_open(&options->devices, &sources, &offers, err) &&
+        open_port(options, endpoint, &port, err))
+        server = server_new(port.listener, &offers, err);
     bool ok = server;
     if (ok) {
         log_line("listening on %s", endpoint_name(endpoint).text);
         stop_await();
     }
+    dns_sd_withdraw(port.publisher);
     server_free(server);
-    listener_free(listener);
+    listener_free(port.listener);
     devices_close(&offers);
     sources_close(&sources);
     return ok;

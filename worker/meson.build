@@ -1,4 +1,5 @@
 worker_sources = files(
+    'announcing.c',
     'cache_ledger.c',
     'devices.c',
     'lease.c',

@@ -1,5 +1,7 @@
 master_sources += files(
     'cluster.c',
+    'discovery/choice.c',
+    'discovery/discovery.c',
     'explanation.c',
     'link/connect.c',
     'link/reconnector.c',

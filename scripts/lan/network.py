@@ -48,6 +48,8 @@ def background(
 
 class Namespace:
     def __init__(self, stack: ExitStack) -> None:
+        # The machine's own bus leads to its Avahi, and so out of the namespace.
+        os.environ["DBUS_SYSTEM_BUS_ADDRESS"] = "unix:path=/dev/null"
         holder = stack.enter_context(background([tool("unshare"), "--net", tool("cat")]))
         self.pid = holder.pid
 

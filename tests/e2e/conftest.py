@@ -14,6 +14,9 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 for name in [name for name in os.environ if name.startswith("LLAMA_")]:
     del os.environ[name]
 
+# No program reaches this machine's Avahi, which would speak on its real network.
+os.environ["DBUS_SYSTEM_BUS_ADDRESS"] = "unix:path=/dev/null"
+
 # Masters' cache files and workers' weight caches stay out of the user's own cache.
 CACHE = tempfile.TemporaryDirectory(prefix="shoal-cache-")
 os.environ["XDG_CACHE_HOME"] = CACHE.name

@@ -15,6 +15,7 @@ foreach name : [
     'access',
     'attention',
     'base',
+    'discovery',
     'drafts',
     'draft_learning',
     'encoding',
