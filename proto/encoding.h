@@ -38,6 +38,8 @@ void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
                 const struct step *step, const float *input, size_t n_input);
 void encode_resume(struct message *message, struct ticket ticket, uint32_t segment,
                    const struct sum *sum);
+void encode_transfer(struct message *message, struct ticket ticket,
+                     const struct transfer *transfer);
 void encode_cancel(struct message *message, struct ticket run);
 
 void encode_done(struct message *message, uint64_t number);
@@ -45,6 +47,7 @@ void encode_refusal(struct message *message, uint64_t number, const char *reason
 void encode_pong(struct message *message, Wire__Pong *pong);
 void encode_wanted(struct message *message, uint64_t number, const struct buffer *indices);
 void encode_speed(struct message *message, uint64_t number, const struct speed *speed);
+void encode_transferred(struct message *message, uint64_t number, const struct buffer *exported);
 /* `stats->wire_bytes` does not travel. */
 void encode_result(struct message *message, uint64_t number, const struct step_result *result,
                    const struct device_stats *stats);
@@ -65,6 +68,9 @@ MUST_CHECK bool decode_step(struct message *message, const Wire__Run *wire, stru
 MUST_CHECK bool decode_result(struct message *message, const Wire__Result *wire,
                               struct step_result *result, struct device_stats *stats,
                               struct error *err);
+MUST_CHECK bool decode_transfer(struct message *message, const Wire__Transfer *wire,
+                                struct transfer *transfer, struct error *err);
+struct transfer_result decode_transferred(struct message *message);
 
 /* Copies a peer's text, which may be NULL, cut to fit and with nothing that a terminal obeys. */
 void decode_text(char *out, size_t size, const char *text);

@@ -28,7 +28,7 @@ enum {
 /* Whether a lease with this much unanswered may send a request of `bytes` more. The first few may
  * have any size, so that steps never wait. */
 static inline bool credit_allows(size_t n_unanswered, size_t unanswered_bytes, size_t bytes) {
-    return n_unanswered < DEVICE_MAX_STEPS ||
+    return n_unanswered < DEVICE_MAX_STEPS + DEVICE_MAX_TRANSFERS ||
            (n_unanswered < CREDIT_REQUESTS && unanswered_bytes + bytes <= CREDIT_BYTES);
 }
 

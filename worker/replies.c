@@ -11,8 +11,9 @@ static void forget(struct kept_reply *kept) {
     kept->number = 0;
 }
 
+/* Of the replies with frames, a result has two, and an export has one. */
 void replies_keep(struct replies *replies, uint64_t number, struct message *reply) {
-    if (reply->n_frames > 1) {
+    if (reply->n_frames > 2) {
         uint64_t *oldest = &replies->results[replies->n_results++ % DEVICE_MAX_STEPS];
         if (place_of(replies, *oldest)->number == *oldest)
             forget(place_of(replies, *oldest));
@@ -21,7 +22,10 @@ void replies_keep(struct replies *replies, uint64_t number, struct message *repl
     struct kept_reply *kept = place_of(replies, number);
     forget(kept);
     kept->number = number;
-    message_share(&kept->message, reply);
+    if (reply->n_frames == 2)
+        encode_transferred(&kept->message, number, &(struct buffer){0});
+    else
+        message_share(&kept->message, reply);
 }
 
 void replies_repeat(struct replies *replies, uint64_t number, struct message *reply) {

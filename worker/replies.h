@@ -4,7 +4,8 @@
 
 #include "proto/message.h"
 
-/* It holds all that a master within its credit can be waiting for. */
+/* It holds all that a master within its credit can be waiting for, but for exported blocks. The
+ * master can ask for those again, or do without. */
 struct replies {
     struct kept_reply {
         uint64_t number;

@@ -120,6 +120,18 @@ static bool resume(struct exchange *exchange, struct error *err) {
            executor_resume(exchange->lease->executor, wire->segment, &sum, &exchange->result, err);
 }
 
+static bool transfer(struct exchange *exchange, struct error *err) {
+    struct transfer transfer;
+    struct buffer exported = {0};
+    const bool ok =
+        decode_transfer(exchange->message, exchange->request->transfer, &transfer, err) &&
+        executor_transfer(exchange->lease->executor, &transfer, &exported, err);
+    if (ok)
+        encode_transferred(exchange->reply, exchange->request->number, &exported);
+    buffer_free(&exported);
+    return ok;
+}
+
 /* Every kind that the socket thread does not answer itself. */
 static const struct handler {
     bool (*carry_out)(struct exchange *exchange, struct error *err);
@@ -135,6 +147,7 @@ static const struct handler {
     [WIRE__REQUEST__KIND_WRITE_STRIP] = {write_strip, .takes_memory = false},
     [WIRE__REQUEST__KIND_MEASURE] = {measure, .takes_memory = false},
     [WIRE__REQUEST__KIND_ECHO] = {echo, .takes_memory = false},
+    [WIRE__REQUEST__KIND_TRANSFER] = {transfer, .takes_memory = false},
     [WIRE__REQUEST__KIND_RELEASE] = {release, .takes_memory = false},
 };
 

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "engine/exec/transfer.h"
 #include "engine/graph/layout.h"
 #include "engine/graph/operations.h"
 #include "engine/graph/step.h"
@@ -66,6 +67,17 @@ struct program_step {
     const atomic_bool *is_abandoned;
 };
 
+/* One block of a state, in the layout of transfer.h. It is written `from` or read `to` bytes at any
+ * alignment, and the other is NULL. */
+struct block_copy {
+    void *state;
+    const struct state_shape *shape;
+    bool is_of_delta_net; /* a back end may lay such slots out in another way than the rest */
+    uint32_t index;
+    const void *from;
+    void *to;
+};
+
 struct backend;
 
 struct backend_ops {
@@ -84,6 +96,7 @@ struct backend_ops {
     void (*weight_free)(struct backend *backend, void *weight);
 
     void *(*state_new)(struct backend *backend, const struct state_shape *shape, struct error *err);
+    bool (*state_copy)(struct backend *backend, const struct block_copy *copy, struct error *err);
     void (*state_free)(struct backend *backend, void *state);
 
     void *(*program_new)(struct backend *backend, const struct program_source *source,

@@ -8,7 +8,7 @@
 #include "engine/base/buffer.h"
 #include "engine/exec/speed.h"
 
-enum { DEVICE_MAX_STEPS = 4 }; /* submitted and not yet collected */
+enum { DEVICE_MAX_STEPS = 4, DEVICE_MAX_TRANSFERS = 3 }; /* submitted and not yet collected */
 
 struct device_info {
     char name[320]; /* "local", "host:50052", "host:50052/CUDA1" */
@@ -81,6 +81,13 @@ struct device_ops {
     /* After a collect that gave NULL, this descriptor turns readable when another is worth trying.
      * Try again every 100 ms regardless, so that silence is noticed. */
     int (*descriptor)(struct device *device);
+
+    /* Neither waits for the work. A transfer is copied, and takes its turn among the steps. Results
+     * are collected apart from theirs, oldest first, and `descriptor` serves for them too. One is
+     * valid until the next call of either. `release` drops those that are left. */
+    bool (*transfer)(struct device *device, const struct transfer *transfer, struct error *err);
+    bool (*collect_transfer)(struct device *device, struct transfer_result *result,
+                             struct error *err);
 
     /* Fails if the device is known to be lost. While it `is_needed`, that is known within its
      * timeout. It also renews both counts of bytes. NULL for a device in this process. */

@@ -12,6 +12,7 @@
 struct state {
     struct state_shape shape;
     void *data;
+    bool is_read, is_of_delta_net; /* by the latest segment that names it */
 };
 
 struct loaded_segment {
@@ -193,6 +194,48 @@ bool executor_add_state(struct executor *executor, uint32_t handle, const struct
     return true;
 }
 
+static bool check_transfer(const struct executor *executor, const struct transfer *transfer,
+                           size_t *size, struct error *err) {
+    *size = 0;
+    for (size_t i = 0; i < transfer->n_blocks; i++) {
+        const struct block_id id = transfer->blocks[i];
+        const struct state *state = FIND(executor->states, id.state);
+        if (!state || !state->is_read)
+            return fail(err, "no segment has a state %u", id.state);
+        if (id.index >= state->shape.n_blocks)
+            return fail(err, "state %u has no block %u", id.state, id.index);
+        if (state_block_bytes(&state->shape) > MAX_TRANSFER_BYTES - *size)
+            return fail(err, "its blocks have more than %d MiB", MAX_TRANSFER_BYTES >> 20);
+        *size += state_block_bytes(&state->shape);
+    }
+    const size_t n_needed = transfer->is_import ? *size : 0;
+    return transfer->size == n_needed ||
+           fail(err, "it comes with %zu bytes, but needs %zu", transfer->size, n_needed);
+}
+
+bool executor_transfer(struct executor *executor, const struct transfer *transfer,
+                       struct buffer *exported, struct error *err) {
+    size_t size;
+    if (!check_transfer(executor, transfer, &size, err))
+        return fail_within(err, "a transfer was refused");
+    char *to = transfer->is_import ? NULL : buffer_extend(exported, size);
+    if (exported->failed)
+        return fail_no_memory(err);
+    for (size_t i = 0, at = 0; i < transfer->n_blocks; i++) {
+        const struct state *state = executor->states[transfer->blocks[i].state];
+        const struct block_copy copy = {.state = state->data,
+                                        .shape = &state->shape,
+                                        .is_of_delta_net = state->is_of_delta_net,
+                                        .index = transfer->blocks[i].index,
+                                        .from = to ? NULL : (const char *)transfer->bytes + at,
+                                        .to = to ? to + at : NULL};
+        if (!executor->backend->ops->state_copy(executor->backend, &copy, err))
+            return false;
+        at += state_block_bytes(&state->shape);
+    }
+    return true;
+}
+
 static const struct weight_shape *find_weight_shape(const void *context, uint32_t handle) {
     const struct weight *weight = FIND(((const struct executor *)context)->weights, handle);
     return weight && weight_is_whole(weight) ? &weight->shape : NULL;
@@ -270,6 +313,13 @@ bool executor_add_segment(struct executor *executor, uint32_t handle, const stru
     if (!load_segment(executor, loaded, segment, err)) {
         free_segment(executor->backend, loaded);
         return fail_within(err, "segment %u", handle);
+    }
+    for (const struct op *op = segment->ops; op < segment->ops + segment->n_ops; op++) {
+        struct state *state = executor->states[op->state];
+        if (state) {
+            state->is_read = true;
+            state->is_of_delta_net = op->kind == OP_DELTA_NET;
+        }
     }
     executor->segments[handle] = loaded;
     charge(executor, loaded->layout.work_bytes);

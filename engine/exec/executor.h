@@ -5,6 +5,7 @@
  * long as one thread at a time calls into any of them. */
 #pragma once
 
+#include "engine/base/buffer.h"
 #include "engine/exec/weights.h"
 
 struct executor;
@@ -40,6 +41,11 @@ bool executor_share_weight(struct executor *executor, uint32_t handle, const str
 
 MUST_CHECK bool executor_add_state(struct executor *executor, uint32_t handle,
                                    const struct state_shape *shape, struct error *err);
+
+/* For states that a segment reads, also while that is suspended. An export is appended to
+ * `exported`. A transfer that is refused has changed nothing. */
+MUST_CHECK bool executor_transfer(struct executor *executor, const struct transfer *transfer,
+                                  struct buffer *exported, struct error *err);
 
 /* The segment is copied. */
 MUST_CHECK bool executor_add_segment(struct executor *executor, uint32_t handle,

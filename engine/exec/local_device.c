@@ -1,5 +1,6 @@
 /* A device in this process. Loading runs on the caller's thread, and steps on the device's own. */
 #include <assert.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "engine/base/buffer.h"
@@ -10,6 +11,7 @@
 #include "engine/base/thread.h"
 #include "engine/exec/device.h"
 #include "engine/exec/executor.h"
+#include "engine/exec/transfer_queue.h"
 #include "kernels/format.h"
 
 enum { N_SLOTS = DEVICE_MAX_STEPS + 1 }; /* the last result collected is still in use */
@@ -32,6 +34,7 @@ struct local_device {
     struct doorbell *finished;
     struct thread thread;
     struct slot slots[N_SLOTS];
+    struct transfer_queue transfers;
     size_t n_collected;
     double busy_seconds;
 
@@ -69,17 +72,21 @@ static void *run_steps(void *argument) {
     struct local_device *device = argument;
     for (bool ok = true; ok;) {
         pthread_mutex_lock(&device->lock);
-        while (!device->is_stopping && device->n_finished == device->n_submitted)
+        while (!device->is_stopping && device->n_finished == device->n_submitted &&
+               transfer_queue_is_done(&device->transfers))
             pthread_cond_wait(&device->submitted, &device->lock);
         ok = !device->is_stopping;
         pthread_mutex_unlock(&device->lock);
 
         struct slot *slot = &device->slots[device->n_finished % N_SLOTS];
-        ok = ok && run_slot(device->executor, slot, &device->failure);
-        const bool awaits_sum = ok && slot->result.suspended;
+        const bool is_step = !transfer_queue_is_due(&device->transfers, device->n_finished);
+        ok = ok &&
+             (is_step ? run_slot(device->executor, slot, &device->failure)
+                      : transfer_queue_run(&device->transfers, device->executor, &device->failure));
+        const bool awaits_sum = ok && is_step && slot->result.suspended;
 
         pthread_mutex_lock(&device->lock);
-        device->n_finished += ok;
+        device->n_finished += ok && is_step;
         device->has_failed = !ok;
         pthread_mutex_unlock(&device->lock);
         doorbell_ring(device->finished);
@@ -102,6 +109,7 @@ static void local_free(struct device *base) {
         buffer_free(&device->slots[i].values);
         buffer_free(&device->slots[i].ids);
     }
+    transfer_queue_clear(&device->transfers);
     doorbell_free(device->finished);
     executor_free(device->executor);
     backend_free(device->backend);
@@ -135,8 +143,42 @@ static bool add_segment(struct device *device, uint32_t handle, const struct seg
     return executor_add_segment(local(device)->executor, handle, segment, err);
 }
 
+/* Whatever finishes after this rings anew. */
+static bool is_sound(struct local_device *device, struct error *err) {
+    doorbell_reset(device->finished);
+    pthread_mutex_lock(&device->lock);
+    const bool has_failed = device->has_failed;
+    pthread_mutex_unlock(&device->lock);
+    return !has_failed || fail(err, "%s", device->failure.message);
+}
+
+static bool transfer(struct device *base, const struct transfer *transfer, struct error *err) {
+    struct local_device *device = local(base);
+    if (!transfer_queue_push(&device->transfers, transfer, device->n_submitted, err))
+        return false;
+    pthread_mutex_lock(&device->lock);
+    pthread_cond_signal(&device->submitted);
+    pthread_mutex_unlock(&device->lock);
+    return true;
+}
+
+static bool collect_transfer(struct device *device, struct transfer_result *result,
+                             struct error *err) {
+    const bool ok = is_sound(local(device), err);
+    *result = transfer_queue_collect(&local(device)->transfers);
+    return ok;
+}
+
+static void drop_transfers(struct local_device *device) {
+    struct pollfd finished = {.fd = doorbell_descriptor(device->finished), .events = POLLIN};
+    while (is_sound(device, &(struct error){""}) && !transfer_queue_is_done(&device->transfers))
+        poll(&finished, 1, 100);
+    transfer_queue_clear(&device->transfers);
+}
+
 static bool release(struct device *device, const uint32_t *kept, size_t n_kept, struct error *err) {
     (void)err;
+    drop_transfers(local(device));
     executor_release(local(device)->executor, kept, n_kept);
     return true;
 }
@@ -223,6 +265,8 @@ static const struct device_ops local_ops = {
     .cancel = cancel,
     .collect = collect,
     .descriptor = descriptor,
+    .transfer = transfer,
+    .collect_transfer = collect_transfer,
     .stats = stats,
 };
 

@@ -22,11 +22,13 @@ core_sources += files(
     'cpu/rows.c',
     'cpu/streams.c',
     'cpu/tile.c',
+    'cpu/transfer.c',
     'executor.c',
     'local_device.c',
     'nan_trace.c',
     'self_test.c',
     'speed.c',
+    'transfer_queue.c',
     'weights.c',
 )
 if programs

@@ -27,6 +27,7 @@ static const struct backend_ops cpu_ops = {
     .weight_write = cpu_weight_write,
     .weight_free = cpu_weight_free,
     .state_new = cpu_state_new,
+    .state_copy = cpu_state_copy,
     .state_free = cpu_state_free,
     .program_new = cpu_program_new,
     .program_run = cpu_program_run,

@@ -134,6 +134,7 @@ bool cpu_weight_write(struct backend *backend, void *weight, const struct weight
                       const void *rows, struct error *err);
 void cpu_weight_free(struct backend *backend, void *weight);
 void *cpu_state_new(struct backend *backend, const struct state_shape *shape, struct error *err);
+bool cpu_state_copy(struct backend *backend, const struct block_copy *copy, struct error *err);
 void cpu_state_free(struct backend *backend, void *state);
 
 /* program.c */

@@ -72,11 +72,14 @@ bool channel_send(struct channel *channel, struct message *request, Wire__Reply_
 }
 
 void channel_cancel(struct channel *channel, size_t n_later) {
-    if (n_later >= channel->n_sent - channel->n_answered)
+    uint64_t number = channel->n_sent;
+    while (number > channel->n_answered &&
+           (place_of(channel, number)->reply != WIRE__REPLY__KIND_RESULT || n_later-- > 0))
+        number--;
+    if (number == channel->n_answered)
         return;
     struct message message = {0};
-    encode_cancel(&message,
-                  (struct ticket){.lease = channel->lease, .number = channel->n_sent - n_later});
+    encode_cancel(&message, (struct ticket){.lease = channel->lease, .number = number});
     send_if_open(channel, &message);
 }
 

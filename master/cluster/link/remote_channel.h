@@ -31,7 +31,7 @@ bool channel_has_credit(const struct channel *channel, const struct message *req
 MUST_CHECK bool channel_send(struct channel *channel, struct message *request,
                              Wire__Reply__KindCase reply, struct error *err);
 
-/* Tells the worker that it may give up the step before the `n_later` latest requests. A reset may
+/* Tells the worker that it may give up the step before the `n_later` latest steps. A reset may
  * lose that word, and the step then runs to its end. */
 void channel_cancel(struct channel *channel, size_t n_later);
 

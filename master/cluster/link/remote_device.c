@@ -37,6 +37,8 @@ struct remote {
 
     uint64_t n_submitted, n_results, n_collected;
     struct answer answers[N_ANSWERS]; /* by result count, as a ring */
+    uint64_t n_transferred, n_transfers_collected;
+    struct message transferred[DEVICE_MAX_TRANSFERS + 1]; /* likewise */
     struct device_stats stats;
     struct speed speed;
     struct buffer wanted; /* of uint32_t: for each answered offer, a count and that many strips */
@@ -74,6 +76,16 @@ static bool accept_wanted(struct remote *remote, const Wire__Wanted *wire, struc
     return !remote->wanted.failed || fail_no_memory(err);
 }
 
+static struct message *transferred_at(struct remote *remote, uint64_t count) {
+    return &remote->transferred[count % COUNT_OF(remote->transferred)];
+}
+
+static void drop_transfers(struct remote *remote) {
+    for (size_t i = 0; i < COUNT_OF(remote->transferred); i++)
+        message_clear(&remote->transferred[i]);
+    remote->n_transfers_collected = remote->n_transferred;
+}
+
 static bool accept_reply(struct remote *remote, const Wire__Reply *reply, struct answer *answer,
                          struct error *err) {
     remote_lease_note_life(remote->lease);
@@ -81,6 +93,11 @@ static bool accept_reply(struct remote *remote, const Wire__Reply *reply, struct
         return accept_speed(remote, reply->speed, err);
     if (reply->kind_case == WIRE__REPLY__KIND_WANTED)
         return accept_wanted(remote, reply->wanted, err);
+    if (reply->kind_case == WIRE__REPLY__KIND_TRANSFERRED) {
+        message_share(transferred_at(remote, remote->n_transferred++), &answer->message);
+        message_clear(&answer->message);
+        return true;
+    }
     if (reply->kind_case != WIRE__REPLY__KIND_RESULT)
         return true;
     remote->n_results++;
@@ -203,6 +220,7 @@ static bool release(struct device *device, const uint32_t *kept, size_t n_kept, 
     const bool ok =
         send_request(remote, &message, WIRE__REPLY__KIND_DONE, err) && synchronise(device, err);
     buffer_truncate(&remote->wanted, 0); /* of a load that was given up */
+    drop_transfers(remote);
     return ok;
 }
 
@@ -295,6 +313,24 @@ static bool collect(struct device *device, const struct step_result **result, st
     return true;
 }
 
+static bool transfer(struct device *device, const struct transfer *transfer, struct error *err) {
+    struct message message = {0};
+    encode_transfer(&message, next_ticket(remote_of(device)), transfer);
+    return send_request(remote_of(device), &message, WIRE__REPLY__KIND_TRANSFERRED, err);
+}
+
+static bool collect_transfer(struct device *device, struct transfer_result *result,
+                             struct error *err) {
+    struct remote *remote = remote_of(device);
+    *result = (struct transfer_result){.has_come = false};
+    message_clear(transferred_at(remote, remote->n_transfers_collected + DEVICE_MAX_TRANSFERS));
+    if (!read_replies(remote, false, err))
+        return false;
+    if (remote->n_transfers_collected < remote->n_transferred)
+        *result = decode_transferred(transferred_at(remote, remote->n_transfers_collected++));
+    return true;
+}
+
 /* A request sent since the last collect may have used up the socket's one signal. */
 static int descriptor(struct device *device) {
     struct remote *remote = remote_of(device);
@@ -324,6 +360,7 @@ static void free_remote(struct device *device) {
     remote_lease_free(remote->lease);
     for (size_t i = 0; i < N_ANSWERS; i++)
         message_clear(&remote->answers[i].message);
+    drop_transfers(remote);
     socket_context_free(remote->context);
     doorbell_free(remote->always_ready);
     buffer_free(&remote->row_bytes);
@@ -350,6 +387,8 @@ static const struct device_ops remote_ops = {
     .cancel = cancel,
     .collect = collect,
     .descriptor = descriptor,
+    .transfer = transfer,
+    .collect_transfer = collect_transfer,
     .check = check,
     .stats = stats,
 };
