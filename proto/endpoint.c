@@ -168,6 +168,36 @@ struct endpoint_text address_url(const struct address *address) {
     return url;
 }
 
+bool address_parse(const char *text, struct address *address, struct error *err) {
+    struct endpoint endpoint;
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICHOST}, *found;
+    if (!endpoint_parse(text, &endpoint, err))
+        return false;
+    if (getaddrinfo(endpoint.host, NULL, &hints, &found) != 0)
+        return fail(err, "%s is not an IP address here", endpoint.host);
+    *address = (struct address){.size = found->ai_addrlen};
+    memcpy(&address->socket, found->ai_addr, found->ai_addrlen);
+    freeaddrinfo(found);
+    *address = address_with_port(address, endpoint.port);
+    return true;
+}
+
+static in_port_t *port_of(struct address *address) {
+    return address_is_ipv6(address) ? &((struct sockaddr_in6 *)&address->socket)->sin6_port
+                                    : &((struct sockaddr_in *)&address->socket)->sin_port;
+}
+
+uint16_t address_port(const struct address *address) {
+    struct address copy = *address;
+    return ntohs(*port_of(&copy));
+}
+
+struct address address_with_port(const struct address *address, uint16_t port) {
+    struct address copy = *address;
+    *port_of(&copy) = htons(port);
+    return copy;
+}
+
 bool address_is_ipv6(const struct address *address) {
     return address->socket.ss_family == AF_INET6;
 }

@@ -39,5 +39,9 @@ MUST_CHECK bool endpoint_resolve(const struct endpoint *endpoint, double timeout
 
 /* "tcp://address:port", as ZeroMQ takes it. */
 struct endpoint_text address_url(const struct address *address);
+/* The reverse. It takes no name, so it never waits. */
+MUST_CHECK bool address_parse(const char *text, struct address *address, struct error *err);
+uint16_t address_port(const struct address *address);
+struct address address_with_port(const struct address *address, uint16_t port);
 bool address_is_ipv6(const struct address *address);
 bool address_is_loopback(const struct address *address);

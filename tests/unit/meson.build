@@ -27,6 +27,7 @@ foreach name : [
     'grammar',
     'keys',
     'lease',
+    'mesh',
     'narrow',
     'paces',
     'plan',
