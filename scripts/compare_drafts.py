@@ -13,11 +13,8 @@ links are slowed alike. `--rows two-workers,paced-2` shows how near that comes t
 
 import argparse
 import json
-import math
-import os
 import statistics
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,17 +23,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lan.engines import PORT, on_core
-from lan.network import GIGABIT, USUAL_BURST, Lan, Word, background, tool, wait_until
+from lan.network import Word
+from lan.rig import NO_DRAFTS, Rig, pace_factor
 from servers import ask, started
-from tooling import BUILD, ToolError, choose, markdown_table, positive, run_program
+from tooling import BUILD, ToolError, choose, markdown_table, positive
 
 PROMPTS = Path(__file__).with_name("draft_prompts.json")
 N_CLIENTS, CONTEXT = 8, 8192
-MESSAGE_MS = 0.3  # a step's way to a worker and back, with the processor's time for it
 # One core without drafts is slow and steady, and a short answer only flatters it.
 ONE_CORE_BASELINE_TOKENS, PACED_BASELINE_TOKENS = 32, 10
-NONE: list[Word] = ["--spec-type", "none"]
 
 
 @dataclass
@@ -50,41 +45,22 @@ class Comparison:
     is_peer: bool = False  # it has texts of its own, and takes only the first temperature
 
 
-class Rig:
-    """Host 0 of the LAN has this script and every master. The others are workers."""
-
+class Setups:
     def __init__(self, args: argparse.Namespace, stack: ExitStack) -> None:
         self.args = args
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        os.environ["XDG_CACHE_HOME"] = str(self.folder)  # a paced node's speed must not be kept
-        self.master = args.build / "master" / "shoal"
-        run_program([self.master, "keygen", self.folder])
-        self.lan = Lan(stack, 9)
-        self.lan.hosts[0].enter()
+        self.rig = Rig(stack, args.build)
         self.draft: list[Word] = ["-md", args.draft]
 
-    def serve(self, stack: ExitStack, *flags: Word, program: list[Word] | None = None) -> int:
-        words = [*(program or [self.master]), "serve", "-m", self.args.model, "-dev", "none"]
-        return stack.enter_context(started([*words, "-c", CONTEXT, *flags]))
-
-    def workers(self, stack: ExitStack, programs: list[list[Word]]) -> list[Word]:
-        """Returns the flags for a master."""
-        hosts = range(1, len(programs) + 1)
-        for host, program in zip(hosts, programs, strict=True):
-            place = self.lan.hosts[host]
-            flags: list[Word] = ["-H", Lan.address(host), "-t", 1, "-d", "CPU", "--no-cache"]
-            flags += ["--key", self.folder / "worker.key", "-p", PORT]
-            stack.enter_context(background(place.command(*program, *flags)))
-            wait_until(partial(is_listening, place.pid), "starting a worker")
-        listed, shares = ",".join(map(Lan.address, hosts)), ",".join("1" * len(hosts))
-        return ["--rpc", listed, "-ts", shares, "--key", self.folder / "master.key"]
+    def serve(self, stack: ExitStack, *flags: Word, factor: int = 1) -> int:
+        server = self.rig.serve(self.args.model, "-c", CONTEXT, *flags, factor=factor)
+        return stack.enter_context(server)
 
     def one_node(self, stack: ExitStack) -> Comparison:
         rows = {
             "one node, default settings": self.serve(stack),
             "one node, with the draft model": self.serve(stack, *self.draft),
         }
-        return Comparison(self.serve(stack, *NONE), rows)
+        return Comparison(self.serve(stack, *NO_DRAFTS), rows)
 
     def llama(self, stack: ExitStack) -> Comparison:
         words = [self.args.llama, "-m", self.args.model, "-c", CONTEXT, "-ngl", 0, "--spec-type"]
@@ -96,45 +72,32 @@ class Rig:
         rows = {f"{name} lookup": lookup, f"{name} the draft model": drafted}
         return Comparison(plain, rows, is_peer=True)
 
+    def split(self, stack: ExitStack, name: str, n_workers: int, factor: int) -> Comparison:
+        cluster = stack.enter_context(self.rig.workers(n_workers, self.args.model, factor))
+        shares = ",".join("1" * n_workers)
+        split = self.serve(stack, *cluster, "-ts", shares, *self.draft, factor=factor)
+        baseline = self.serve(stack, "-t", 1, *NO_DRAFTS, factor=factor)
+        n_tokens = ONE_CORE_BASELINE_TOKENS if factor == 1 else PACED_BASELINE_TOKENS
+        return Comparison(baseline, {name: split}, baseline_tokens=n_tokens)
+
     def two_workers(self, stack: ExitStack) -> Comparison:
-        worker = self.args.build / "worker" / "rpc-server"
-        self.lan.shape(GIGABIT, USUAL_BURST)
-        cluster = self.workers(stack, [[*on_core(host), worker] for host in (1, 2)])
-        split = self.serve(stack, "-t", 1, *cluster, *self.draft)
-        baseline = self.serve(stack, "-t", 1, *NONE)
-        rows = {"two 1-core workers at 1 Gbit, layer split": split}
-        return Comparison(baseline, rows, baseline_tokens=ONE_CORE_BASELINE_TOKENS)
+        return self.split(stack, "two 1-core workers at 1 Gbit, layer split", 2, factor=1)
 
     def paced(self, stack: ExitStack, n_nodes: int) -> Comparison:
-        factor = max(2, math.ceil((n_nodes + 1) / len(os.sched_getaffinity(0))))
-        slowed: list[Word] = [tool("env"), f"PACE_FACTOR={factor}"]
-        master = [*slowed, self.args.build / "scripts" / "paced-master"]
-        worker = [*slowed, f"PACE_MESSAGE_MS={(factor - 1) * MESSAGE_MS}"]
-        worker += [self.args.build / "scripts" / "paced-worker"]
-        self.lan.shape(GIGABIT, USUAL_BURST)
-        cluster = self.workers(stack, [worker] * n_nodes)
-        split = self.serve(stack, "-t", 1, *cluster, *self.draft, program=master)
-        self.lan.shape(GIGABIT // factor, USUAL_BURST)  # now that the weights have moved
-        baseline = self.serve(stack, "-t", 1, *NONE, program=master)
-        rows = {f"{n_nodes} paced nodes, simulated": split}
-        return Comparison(baseline, rows, baseline_tokens=PACED_BASELINE_TOKENS)
+        return self.split(stack, f"{n_nodes} paced nodes, simulated", n_nodes, pace_factor(n_nodes))
 
     def clients(self, stack: ExitStack) -> Comparison:
         rows = {f"{N_CLIENTS} clients at once, default settings": self.serve(stack)}
-        return Comparison(self.serve(stack, *NONE), rows, N_CLIENTS)
+        return Comparison(self.serve(stack, *NO_DRAFTS), rows, N_CLIENTS)
 
 
-SETUPS: dict[str, Callable[[Rig, ExitStack], Comparison]] = {
-    "node": Rig.one_node,
-    "llama": Rig.llama,
-    "two-workers": Rig.two_workers,
-    **{f"paced-{n}": partial(Rig.paced, n_nodes=n) for n in (2, 4, 8)},
-    "clients": Rig.clients,
+SETUPS: dict[str, Callable[[Setups, ExitStack], Comparison]] = {
+    "node": Setups.one_node,
+    "llama": Setups.llama,
+    "two-workers": Setups.two_workers,
+    **{f"paced-{n}": partial(Setups.paced, n_nodes=n) for n in (2, 4, 8)},
+    "clients": Setups.clients,
 }
-
-
-def is_listening(pid: int) -> bool:
-    return f":{PORT:04X} 00000000:0000 0A" in Path(f"/proc/{pid}/net/tcp").read_text()
 
 
 @dataclass
@@ -201,10 +164,10 @@ def compare(args: argparse.Namespace, stack: ExitStack) -> str:
     ratios: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(lambda: defaultdict(list))
     changed: dict[str, int] = defaultdict(int)
     texts: dict[tuple[float, str], list[str]] = defaultdict(list)
-    rig = Rig(args, stack)
+    setups = Setups(args, stack)
     for start in (start for name, start in SETUPS.items() if name in args.rows):
         with ExitStack() as running:
-            setup = start(rig, running)
+            setup = start(setups, running)
             for heat, group in (cells[: len(groups)] if setup.is_peer else cells) * args.rounds:
                 whole = [] if setup.is_peer else texts[heat, group]
                 for name, ratio, count in compare_group(

@@ -43,7 +43,7 @@ def is_ready(port: int) -> bool:
 
 @contextmanager
 def started(command: Sequence[str | Path | int]) -> Iterator[int]:
-    """Yields its port, once the model has loaded."""
+    """Yields its port, once the model has loaded. If all goes well, it stops as on Ctrl-C."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port: int = probe.getsockname()[1]
     words = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
@@ -59,5 +59,7 @@ def started(command: Sequence[str | Path | int]) -> Iterator[int]:
                     raise ToolError(f"{words[0]} did not start:\n{log.read()[-1000:]}")
                 time.sleep(0.1)
             yield port
+            process.terminate()
+            process.wait(TIMEOUT_S)
         finally:
             process.kill()

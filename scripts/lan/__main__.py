@@ -73,8 +73,6 @@ def compare(args: argparse.Namespace, stack: ExitStack) -> list[str]:
         report.measures(columns),
         "Ratios are medians over the rounds, with their range.",
         report.predictions([column for column in columns if column.engine is shoal]),
-        f"A prediction for {models[0].stem}, in t/s, with the busy share of the master's link:",
-        report.outlook(shoal, models[0]),
     ]
 
 

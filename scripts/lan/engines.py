@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tooling import ToolError, run_program
 
-from .network import Lan, Word, background, tool, wait_until
+from .network import Lan, Namespace, Word, background, tool, wait_until
 
 PORT = 50052
 LOCAL = 0
@@ -56,6 +56,21 @@ def on_core(host: int) -> list[Word]:
     return [tool("taskset"), "-c", cores[host % 2]]
 
 
+@contextmanager
+def listening(place: Namespace, words: Sequence[Word]) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a worker there, and yields once it listens."""
+    with tempfile.TemporaryFile() as log, background(place.command(*words), log) as process:
+
+        def listens() -> bool:
+            if process.poll() is not None:
+                log.seek(0)
+                raise ToolError(f"a worker ended: {log.read()[-500:].decode(errors='replace')}")
+            return f":{PORT:04X} 00000000:0000 0A" in Path(f"/proc/{place.pid}/net/tcp").read_text()
+
+        wait_until(listens, "starting a worker")
+        yield process
+
+
 @dataclass(frozen=True)
 class Engine:
     name: str
@@ -96,18 +111,7 @@ class Engine:
         place, bound = self.lan.hosts[host], on_core(host) if n_threads == 1 else []
         flags: list[Word] = ["-H", Lan.address(host), "-p", PORT, "-t", n_threads, "-d", "CPU"]
         words = [*bound, *self.environment(host), self.worker, *flags, *self.worker_flags()]
-        log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        process = stack.enter_context(background(place.command(*words), log))
-
-        def listens() -> bool:
-            if process.poll() is not None:
-                log.seek(0)
-                raise ToolError(
-                    f"{self.worker} ended: {log.read()[-500:].decode(errors='replace')}"
-                )
-            return f":{PORT:04X} 00000000:0000 0A" in Path(f"/proc/{place.pid}/net/tcp").read_text()
-
-        wait_until(listens, f"starting {self.worker}")
+        stack.enter_context(listening(place, words))
 
     def bench(self, model: Path, split: Split, test: Test) -> Figures:
         warm_up = ["--no-warmup"] if test.n_prompt > 64 else []

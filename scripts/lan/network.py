@@ -101,8 +101,8 @@ class Lan:
     def address(host: int) -> str:
         return f"10.77.0.{host + 1}"
 
-    def shape(self, mbit: int, burst: str) -> None:
-        bucket = f"root handle 1: tbf rate {mbit}mbit burst {burst} latency 50ms"
+    def shape(self, mbit: float, burst: str) -> None:
+        bucket = f"root handle 1: tbf rate {mbit:g}mbit burst {burst} latency 50ms"
         for i, host in enumerate(self.hosts):
             host.run(f"tc qdisc replace dev eth0 {bucket}")
             self.switch.run(f"tc qdisc replace dev port{i} {bucket}")

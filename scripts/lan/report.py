@@ -9,7 +9,7 @@ import gguf
 from tooling import markdown_table
 
 from . import rounds
-from .engines import Engine, Shoal, Split, Test
+from .engines import Engine, Split, Test
 from .network import GIGABIT
 from .rounds import USUAL, Condition, Results, run_name
 
@@ -143,22 +143,3 @@ def predictions(columns: Sequence[Column]) -> str:
                 ratio_text(ratios(column.values(run, "predicted"), column.values(run, "ts")))
             )
     return markdown_table(head, lines)
-
-
-def outlook(shoal: Shoal, model: Path) -> str:
-    """Nothing here is measured but this machine's two threads, which each supposed worker has."""
-    tests = {"pp512": "pp512", "tg128": "tg128", "tg128x16": "16 sequences"}
-
-    def cells(mode: str, *flags: str | int) -> list[str]:
-        rates = shoal.plan(model, Split(mode=mode, n_threads=2), *flags)
-        busy = {test: rates[test]["master_link_fraction"] for test in tests}
-        return [f"{rates[t]['ts']:.1f}" + (f" ({busy[t]:.0%})" if flags else "") for t in tests]
-
-    lines = [["1", "none", *cells("layer"), *cells("tensor")]]
-    for mbit, round_trip_ms in ((1000, "0.3"), (10000, "0.1")):
-        for count in (4, 8, 16, 32):
-            flags = ("--suppose", count, "--suppose-mbit", mbit, "--suppose-ms", round_trip_ms)
-            modes = [*cells("layer", *flags), *cells("tensor", *flags)]
-            lines.append([str(count), f"{mbit // 1000} Gbit, {round_trip_ms} ms", *modes])
-    head = [f"{mode}, {title}" for mode in ("layer", "tensor") for title in tests.values()]
-    return markdown_table(["workers", "link", *head], lines)

@@ -26,6 +26,7 @@ if SANITIZER:
     collect_ignore = [
         "test_check_includes.py",
         "test_compare.py",
+        "test_compare_cluster.py",
         "test_compare_drafts.py",
         "test_compare_lan.py",
         "test_docs.py",

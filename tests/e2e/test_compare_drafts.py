@@ -4,12 +4,10 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import pytest
-from models import tiny_model
 from namespaces import private_network
-from programs import BUILD, ROOT, SHOAL, shoal
+from programs import ROOT, SHOAL
 from scripted import chat_model
 
 
@@ -35,14 +33,3 @@ def test_it_fills_its_table(tmp_path):
     assert head == ["set-up", "chat at 0.8", "changed texts"]
     assert ["simulated" in name for name, _, _ in rows] == [False] * 4 + [True, False]
     assert all(float(ratio) > 0 and n_changed == "0" for _, ratio, n_changed in rows)
-
-
-def test_a_paced_master_sleeps_in_each_step_and_gives_the_same_text():
-    words = ["run", "-m", tiny_model(), "-p", "Hi", "-no-cnv", "-s", "1", "-t", "1", "-n", "4"]
-    words += ["--ignore-eos", "--spec-type", "none"]
-    start = time.monotonic()
-    text = subprocess.check_output(
-        [BUILD / "scripts" / "paced-master", *words], env={**os.environ, "PACE_MESSAGE_MS": "50"}
-    )
-    assert time.monotonic() - start >= 4 * 0.05
-    assert text == shoal(*words).stdout

@@ -1,0 +1,142 @@
+"""What a cluster gains over one node, beside what `shoal plan` predicts for it."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import compare_drafts
+from lan.network import Word
+from lan.rig import NO_DRAFTS, pace_factor
+
+from .completions import answer_speed, prompt_speed, random_prompt, timings
+from .setting import Cut, Row, Setting, ratios, summary
+
+ANSWERING = Cut("qwen2.5-7b", "q5_k_m", 4)
+READING = Cut("qwen2.5-1.5b", "q4_k_m", 8)
+N_ANSWER, N_PACED_ANSWER, N_DRAFTED_ANSWER, N_PROMPT = 96, 40, 128, 2048
+N_PACED_BASELINE = 8  # one core without drafts is slow and steady, and this only flatters it
+CONTEXT: list[Word] = ["-c", 4096]
+
+Run = Callable[[int], float]  # from a server's port to its tokens a second
+
+
+def answering(n_tokens: int) -> Run:
+    return lambda port: answer_speed(timings(port, random_prompt(1), n_tokens))
+
+
+def reading(n_tokens: int) -> Run:
+    return lambda port: prompt_speed(timings(port, random_prompt(n_tokens), 1))
+
+
+def coding(n_tokens: int) -> Run:
+    prompts = json.loads(compare_drafts.PROMPTS.read_text())["code"]
+    answer = partial(compare_drafts.answer, n_tokens=n_tokens, temperature=0, seed=0)
+    return lambda port: compare_drafts.speed([answer(port, prompt=each) for each in prompts])
+
+
+def layout(plan: Any) -> str:
+    """As in "2 groups of 4". The members of a tensor group have the same layers."""
+    shares = (node["share"] for node in plan["nodes"] if node["share"])
+    sizes = list(Counter(tuple(share["layers"].values()) for share in shares).values())
+    if len(set(sizes)) > 1:
+        return f"groups of {', '.join(map(str, sizes))}"
+    if sizes[0] == 1:
+        return f"{len(sizes)} stage{'s' * (len(sizes) > 1)}"
+    return f"{len(sizes)} group{'s' * (len(sizes) > 1)} of {sizes[0]}"
+
+
+@dataclass(frozen=True)
+class Gain:
+    measure: str
+    model: Path
+    n_workers: int
+    factor: int
+    flags: list[Word]
+    test: str  # the key of its prediction
+    run: Run
+    baseline_run: Run
+    warm_up: Run
+    baseline_factor: int
+
+    def take(self, setting: Setting) -> list[Row]:
+        rig, alone = setting.rig, ["-t", 1, *NO_DRAFTS, *CONTEXT]
+        with rig.workers(self.n_workers, self.model, self.factor) as cluster:
+            flags = [*cluster, *self.flags, *CONTEXT]
+            plan = rig.plan(self.model, *flags, factor=self.factor)
+            with (
+                rig.serve(self.model, *flags, factor=self.factor) as split,
+                rig.serve(self.model, *alone, factor=self.baseline_factor) as baseline,
+            ):
+                runs = {split: self.run, baseline: self.baseline_run}
+                speeds: dict[int, list[float]] = {port: [] for port in runs}
+                self.warm_up(split)
+                answering(2)(baseline)
+                for port in setting.rounds(split, baseline):
+                    speeds[port].append(runs[port](port))
+                    who = "the cluster" if port == split else "one node"
+                    print(f"{self.measure}; {who}: {speeds[port][-1]:.1f} t/s", file=sys.stderr)
+        measured, predicted = median(speeds[split]), plan["predicted"][self.test]["ts"]
+        return [
+            Row(
+                self.measure,
+                is_simulated=self.factor > 1,
+                results=[summary(ratios(speeds[split], speeds[baseline]))],
+                figures=f"{measured:.1f} over {median(speeds[baseline]):.1f} t/s; {layout(plan)}",
+                prediction=f"{predicted:.1f} t/s ({predicted / measured - 1:+.0%})",
+            )
+        ]
+
+
+def tensor_split(setting: Setting, measure: str, n_workers: int, is_paced: bool) -> list[Row]:
+    factor = pace_factor(n_workers) if is_paced else 1
+    return Gain(
+        measure,
+        setting.model(ANSWERING),
+        n_workers,
+        factor,
+        flags=["-sm", "tensor", *NO_DRAFTS],
+        test="tg128",
+        run=answering(setting.length(N_PACED_ANSWER if is_paced else N_ANSWER)),
+        baseline_run=answering(setting.length(N_PACED_BASELINE if is_paced else N_ANSWER)),
+        warm_up=answering(4),
+        baseline_factor=factor,
+    ).take(setting)
+
+
+def drafts(setting: Setting) -> list[Row]:
+    model, draft = setting.trained
+    return Gain(
+        "eight nodes, the best plan with drafts, code prompts, over one node without",
+        model,
+        n_workers=8,
+        factor=pace_factor(8),
+        flags=["-sm", "auto", "-md", draft],
+        test="tg128",
+        run=coding(setting.length(N_DRAFTED_ANSWER)),
+        baseline_run=answering(setting.length(N_PACED_BASELINE)),
+        warm_up=answering(4),
+        baseline_factor=pace_factor(8),
+    ).take(setting)
+
+
+def prompts(setting: Setting) -> list[Row]:
+    """One node alone reads a prompt without a pause, so pacing it would only take longer."""
+    run = reading(setting.length(N_PROMPT))
+    return Gain(
+        f"eight nodes, pp{setting.length(N_PROMPT)}, over one node",
+        setting.model(READING),
+        n_workers=8,
+        factor=pace_factor(8),
+        flags=["-sm", "layer", *NO_DRAFTS],
+        test="pp512",
+        run=run,
+        baseline_run=run,
+        warm_up=reading(16),
+        baseline_factor=1,
+    ).take(setting)
