@@ -14,6 +14,7 @@ cuda_sources = files(
     'streamed.cu',
     'streamed_floats.cu',
     'streamed_halves.cu',
+    'transfer.cu',
 )
 
 # nvcc runs as a plain program, since Meson's own CUDA support lags behind the toolkit's releases.

@@ -230,6 +230,7 @@ static void check_heads(struct bench *bench, uint32_t format, uint32_t n_heads, 
         rig_rows(rig, 1, 33);
         compare_heads(rig, width, tolerance);
     }
+    rig_swap(rig, attention.state, window ? STATE_RING : STATE_PAGED, 7);
     rig_rows(rig, 7, 1);
     compare_heads(rig, width, tolerance);
     rig_free(rig);

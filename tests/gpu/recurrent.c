@@ -29,6 +29,8 @@ static void check_case(struct bench *bench, struct delta_case c) {
     for (uint32_t step = 0; step < 8; step++) {
         if (step == 4)
             rig_fork(rig, 0, 2);
+        for (uint32_t state = 1; step == 6 && state <= rig->n_caches; state++)
+            rig_swap(rig, state, STATE_RECURRENT, 0);
         rig_rows(rig, 0, step % 4 == 3 ? 37 : 1);
         if (step % 2) /* a snapshot within the step */
             rig_rows(rig, 0, 2);

@@ -222,6 +222,42 @@ void rig_fork(struct rig *rig, uint32_t from, uint32_t to) {
         .kind = STATE_PAGED, .from = rig->pages[from][n_whole], .to = rig->pages[to][n_whole]};
 }
 
+static void swap_block(struct rig *rig, struct block_id block) {
+    const struct transfer export = {.blocks = &block, .n_blocks = 1};
+    struct buffer before[N_SIDES] = {0}, after = {0};
+    struct error err;
+    for (int side = 0; side < N_SIDES; side++)
+        require(executor_transfer(rig->executors[side], &export, &before[side], &err), rig->name,
+                &err);
+    for (int side = 0; side < N_SIDES; side++) {
+        const struct buffer *others = &before[N_SIDES - 1 - side];
+        const struct transfer import = {.blocks = &block,
+                                        .n_blocks = 1,
+                                        .is_import = true,
+                                        .bytes = others->data,
+                                        .size = others->size};
+        require(executor_transfer(rig->executors[side], &import, &after, &err) &&
+                    executor_transfer(rig->executors[side], &export, &after, &err),
+                rig->name, &err);
+        rig_expect(rig, after.size == others->size && !memcmp(after.data, others->data, after.size),
+                   "block %u of state %u comes back changed", block.index, block.state);
+        buffer_free(&after);
+    }
+    for (int side = 0; side < N_SIDES; side++)
+        buffer_free(&before[side]);
+}
+
+void rig_swap(struct rig *rig, uint32_t state, enum state_kind kind, uint32_t sequence) {
+    const uint32_t n_pages = divide_up(rig->lengths[sequence], PAGE_TOKENS);
+    const struct segment_limits *limits = &rig->segment.limits;
+    if (kind == STATE_RECURRENT)
+        swap_block(rig, (struct block_id){.state = state, .index = rig->slots[sequence]});
+    for (uint32_t i = 0; kind == STATE_PAGED && i < n_pages; i++)
+        swap_block(rig, (struct block_id){.state = state, .index = rig->pages[sequence][i]});
+    for (uint32_t i = 0; kind == STATE_RING && i < min_size(n_pages, limits->n_ring_pages); i++)
+        swap_block(rig, (struct block_id){.state = state, .index = ring_page(limits, sequence, i)});
+}
+
 static bool run_side(struct rig *rig, struct executor *executor, struct step_result *result,
                      struct error *err) {
     if ((!rig->is_built && !executor_add_segment(executor, SEGMENT, &rig->segment, err)) ||

@@ -70,6 +70,10 @@ void rig_output(struct rig *rig, uint32_t k, uint32_t n_named_ids);
  * It reads the same slot, so it must have rows in the next step. */
 void rig_fork(struct rig *rig, uint32_t from, uint32_t to);
 
+/* Each side exports a sequence's blocks of a state, and imports the other's. Then both must give
+ * back what they were given. */
+void rig_swap(struct rig *rig, uint32_t state, enum state_kind kind, uint32_t sequence);
+
 /* Empties every sequence. The pages keep what they hold, and are handed out again. */
 void rig_forget(struct rig *rig);
 

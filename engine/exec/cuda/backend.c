@@ -5,6 +5,7 @@
 #include "engine/exec/cuda/pass.h"
 #include "engine/exec/cuda/program.h"
 #include "engine/exec/cuda_module.h"
+#include "kernels/cuda/transfer.h"
 #include "kernels/numbers.h"
 
 enum {
@@ -97,6 +98,38 @@ static void *cache_new(struct backend *backend, const struct state_shape *shape,
     return NULL;
 }
 
+/* A kernel changes the layout, of as many heads or strips at a time as the scratch holds. */
+static bool cache_copy(struct backend *backend, const struct block_copy *copy, struct error *err) {
+    struct gpu *gpu = gpu_enter(backend);
+    struct gpu_queue *queue = &gpu->queue;
+    const struct gpu_cache *cache = copy->state;
+    const struct state_shape *shape = copy->shape;
+    const bool is_slot = shape->kind == STATE_RECURRENT;
+    const uint32_t n_cols = shape->n_heads * shape->value_size;
+    const struct gpu_slots slots = {.data = cache->data,
+                                    .n_rows = shape->key_size,
+                                    .n_cols = n_cols,
+                                    .row_stride = copy->is_of_delta_net ? 1 : n_cols,
+                                    .col_stride = copy->is_of_delta_net ? shape->key_size : 1};
+    const uint32_t n_units = is_slot ? n_cols / SLOT_STRIP : shape->n_heads;
+    const size_t unit_bytes =
+        is_slot ? sizeof(float) * shape->key_size * SLOT_STRIP : gpu_page_bytes(cache) / n_units;
+    struct gpu_transfer part = {.block = copy->index, .is_import = copy->from};
+    for (; part.first < n_units; part.first += part.count) {
+        part.count = (uint32_t)min_size(n_units - part.first, queue->scratch_bytes / unit_bytes);
+        const size_t at = part.first * unit_bytes, bytes = part.count * unit_bytes;
+        if (copy->from)
+            gpu_copy(queue, queue->scratch, (const char *)copy->from + at, bytes);
+        if (is_slot)
+            gpu_transfer_strips(queue, &slots, &part);
+        else
+            gpu_transfer_heads(queue, cache, &part);
+        if (copy->to)
+            gpu_copy(queue, (char *)copy->to + at, queue->scratch, bytes);
+    }
+    return gpu_leave(gpu, err);
+}
+
 /* It leaves the queue alone, which is another thread's. */
 static uint64_t available_bytes(const struct backend *backend) {
     size_t free_bytes, total_bytes;
@@ -121,6 +154,7 @@ static const struct backend_ops gpu_ops = {
     .weight_write = weight_write,
     .weight_free = weight_free,
     .state_new = cache_new,
+    .state_copy = cache_copy,
     .state_free = cache_free,
     .program_new = gpu_program_new,
     .program_run = gpu_program_run,
