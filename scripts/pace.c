@@ -28,9 +28,11 @@
 #include "engine/base/clock.h"
 #include "engine/base/linger.h"
 #include "engine/exec/executor.h"
+#include "engine/exec/speed.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 __typeof__(clock_seconds) __real_clock_seconds, __wrap_clock_seconds;
+__typeof__(speed_measure) __real_speed_measure, __wrap_speed_measure;
 __typeof__(linger) __wrap_linger;
 __typeof__(executor_watch) __real_executor_watch, __wrap_executor_watch;
 __typeof__(executor_run) __real_executor_run, __wrap_executor_run;
@@ -44,6 +46,7 @@ static double factor = 1;
 
 static _Thread_local struct {
     double debt_s, worked_s, queued_s;
+    bool is_in_trial;
     const struct executor *watched;
     const atomic_bool *is_abandoned;
 } account;
@@ -83,7 +86,7 @@ static void sleep_off(const atomic_bool *is_abandoned) {
 /* A thread that is late after a step stays late, so that no step seems faster than it is. This
  * function's own time is not charged. */
 static void pay(const struct executor *stepped) {
-    if (factor == 1)
+    if (factor == 1 || account.is_in_trial)
         return;
     const int saved_errno = errno;
     const double worked_s = clock_thread_seconds() - account.worked_s, queued_s = queued_seconds();
@@ -97,7 +100,20 @@ static void pay(const struct executor *stepped) {
 }
 
 double __wrap_clock_seconds(void) {
-    return __real_clock_seconds() / factor;
+    return account.is_in_trial ? clock_thread_seconds() : __real_clock_seconds() / factor;
+}
+
+/* Nodes take their trials one after another, which paced would last minutes. Timed by the
+ * processor's clock, a trial finds the same speed without sleeping. */
+bool __wrap_speed_measure(struct backend *backend, struct memory_budget *budget,
+                          uint32_t max_threads, const struct speed_trial *trial,
+                          struct speed *speed, struct error *err) {
+    account.is_in_trial = true;
+    const bool ok = __real_speed_measure(backend, budget, max_threads, trial, speed, err);
+    account.is_in_trial = false;
+    account.worked_s = clock_thread_seconds();
+    account.queued_s = queued_seconds();
+    return ok;
 }
 
 void __wrap_linger(const atomic_size_t *count, size_t seen) {
