@@ -9,7 +9,7 @@
 #include "worker/model_folder.h"
 
 enum {
-    MAX_BATCH = 2 * MAX_READERS,
+    MAX_LANES = 2 * MAX_READERS,
     BATCH_BYTES = 16 << 20,
     MAX_OPEN_STRIPS = 1 << 18, /* of the weights that are offered and unfinished */
 };
@@ -19,6 +19,7 @@ enum source { FROM_MASTER, FROM_MEMORY, FROM_CACHE, FROM_FOLDER, N_SOURCES };
 struct placed_strip {
     struct weight_part part;
     struct hash hash;
+    enum source source;
 };
 
 /* A weight that still lacks strips. */
@@ -39,10 +40,7 @@ struct loading {
     struct timespec started_at;
     bool stores; /* until the cache has refused a strip */
     uint64_t bytes_from[N_SOURCES];
-    struct fetched {
-        struct buffer rows;
-        enum source source;
-    } fetched[MAX_BATCH];
+    struct buffer lanes[MAX_LANES]; /* a strip in each */
 };
 
 struct loading *loading_new(const struct offer *offer, struct executor *executor,
@@ -75,8 +73,8 @@ void loading_free(struct loading *loading) {
     for (size_t handle = 0; loading->n_open_strips > 0 && handle < HANDLE_LIMIT; handle++)
         if (loading->open[handle])
             forget(loading, loading->open[handle]);
-    for (size_t i = 0; i < MAX_BATCH; i++)
-        buffer_free(&loading->fetched[i].rows);
+    for (size_t i = 0; i < MAX_LANES; i++)
+        buffer_free(&loading->lanes[i]);
     model_folder_free(loading->folder);
     free(loading);
 }
@@ -102,8 +100,9 @@ static struct open_weight *open_weight(struct loading *loading, uint32_t handle,
                                    .n_missing = n_strips};
     for (uint32_t i = 0, first = 0; i < n_strips; first += content->strips[i++].length)
         weight->strips[i] = (struct placed_strip){
-            strip_part(shape, content->by_columns, first, content->strips[i].length),
-            content->strips[i].hash};
+            .part = strip_part(shape, content->by_columns, first, content->strips[i].length),
+            .hash = content->strips[i].hash,
+            .source = FROM_MASTER};
     loading->n_open_strips += n_strips;
     return loading->open[handle] = weight;
 }
@@ -128,61 +127,82 @@ static void close_if_whole(struct loading *loading, struct open_weight *weight) 
     forget(loading, weight);
 }
 
+/* Strips `first` to `first + count`, in `n_lanes` runs that each have a buffer and a thread.
+ *
+ * On a CPU, a reader packs each strip while that is still in its cache, so a run can be long. The
+ * readers then fault in different huge pages, where two that met at one would both clear it. For
+ * another device a run is one strip, which stays in its buffer for the compute thread to write. */
 struct fetch_job {
     struct loading *loading;
-    const struct open_weight *weight;
+    struct open_weight *weight;
     const struct weight_origin *origin;
-    size_t first;
+    size_t first, count, n_lanes;
+    bool fills;
 };
 
-static void fetch_strip(const void *context, size_t index, void *scratch) {
-    (void)scratch;
-    const struct fetch_job *job = context;
+static enum source read_strip(const struct fetch_job *job, const struct placed_strip *strip,
+                              struct buffer *buffer) {
     const struct strip_cache *cache = job->loading->offer->sources->cache;
-    const struct placed_strip *strip = &job->weight->strips[job->first + index];
     const size_t bytes = weight_part_bytes(&job->weight->shape, &strip->part);
-    struct fetched *fetched = &job->loading->fetched[index];
-    buffer_truncate(&fetched->rows, 0);
-    void *rows = buffer_extend(&fetched->rows, bytes);
+    buffer_truncate(buffer, 0);
+    void *rows = buffer_extend(buffer, bytes);
     if (rows && cache && strip_cache_get(cache, &strip->hash, rows, bytes))
-        fetched->source = FROM_CACHE;
-    else if (rows && job->loading->folder &&
-             model_folder_get(job->loading->folder, &job->weight->shape, job->origin, &strip->part,
-                              &strip->hash, rows))
-        fetched->source = FROM_FOLDER;
-    else
-        fetched->source = FROM_MASTER;
+        return FROM_CACHE;
+    if (rows && job->loading->folder &&
+        model_folder_get(job->loading->folder, &job->weight->shape, job->origin, &strip->part,
+                         &strip->hash, rows))
+        return FROM_FOLDER;
+    return FROM_MASTER;
 }
 
-static void fetch_batch(const struct fetch_job *job, size_t count) {
+static void fetch_lane(const void *context, size_t lane, void *scratch) {
+    (void)scratch;
+    const struct fetch_job *job = context;
+    struct buffer *rows = &job->loading->lanes[lane];
+    for (size_t i = lane * job->count / job->n_lanes; i < (lane + 1) * job->count / job->n_lanes;
+         i++) {
+        struct placed_strip *strip = &job->weight->strips[job->first + i];
+        if (strip->source != FROM_MASTER)
+            continue;
+        strip->source = read_strip(job, strip, rows);
+        if (job->fills && strip->source != FROM_MASTER)
+            executor_fill_part(job->loading->executor, job->weight->handle, &strip->part,
+                               rows->data);
+    }
+}
+
+static void fetch_batch(const struct fetch_job *job) {
     struct loading *loading = job->loading;
     const struct offer *offer = loading->offer;
-    pool_run(offer->readers, offer->n_readers, count, fetch_strip, job);
-    for (size_t i = 0; offer->sources->model_folder && !loading->folder && i < count; i++)
-        if (loading->fetched[i].source == FROM_MASTER &&
+    pool_run(offer->readers, offer->n_readers, job->n_lanes, fetch_lane, job);
+    for (size_t i = 0; offer->sources->model_folder && !loading->folder && i < job->count; i++)
+        if (job->weight->strips[job->first + i].source == FROM_MASTER &&
             (loading->folder = model_folder_new(offer->sources->model_folder)))
-            pool_run(offer->readers, offer->n_readers, count, fetch_strip, job);
+            pool_run(offer->readers, offer->n_readers, job->n_lanes, fetch_lane, job);
 }
 
 static bool fetch_all(struct loading *loading, struct open_weight *weight,
                       const struct weight_origin *origin, struct buffer *wanted,
                       struct error *err) {
-    const uint32_t n_readers = loading->offer->n_readers;
     const size_t strip_bytes =
         weight_part_bytes(&weight->shape, &weight->strips[weight->n_strips / 2].part);
-    const size_t batch = min_size(1 + BATCH_BYTES / strip_bytes, (size_t)2 * n_readers);
-    for (size_t first = 0; first < weight->n_strips; first += batch) {
-        const size_t count = min_size(batch, weight->n_strips - first);
-        fetch_batch(
-            &(struct fetch_job){
-                .loading = loading, .weight = weight, .origin = origin, .first = first},
-            count);
-        for (size_t i = 0; i < count; i++) {
-            const struct fetched *fetched = &loading->fetched[i];
-            if (fetched->source == FROM_MASTER)
-                BUFFER_PUSH(wanted, uint32_t, (uint32_t)(first + i));
-            else if (!put_strip(loading, weight, first + i, fetched->rows.data, fetched->source,
-                                err))
+    const size_t n_readers = loading->offer->n_readers;
+    const size_t max_lanes = min_size(1 + BATCH_BYTES / strip_bytes, 2 * n_readers);
+    struct fetch_job job = {.loading = loading,
+                            .weight = weight,
+                            .origin = origin,
+                            .fills = executor_can_fill(loading->executor)};
+    cores_bind(loading->offer->cores, 0); /* memory goes to the node that first touches it */
+    for (; job.first < weight->n_strips; job.first += job.count) {
+        job.count = min_size(job.fills ? SIZE_MAX : max_lanes, weight->n_strips - job.first);
+        job.n_lanes = min_size(max_lanes, job.count);
+        fetch_batch(&job);
+        for (size_t i = 0; i < job.count; i++) {
+            const enum source source = weight->strips[job.first + i].source;
+            if (source == FROM_MASTER)
+                BUFFER_PUSH(wanted, uint32_t, (uint32_t)(job.first + i));
+            else if (!put_strip(loading, weight, job.first + i,
+                                job.fills ? NULL : loading->lanes[i].data, source, err))
                 return false;
         }
     }

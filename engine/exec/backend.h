@@ -93,6 +93,8 @@ struct backend_ops {
      * not needed afterwards. */
     bool (*weight_write)(struct backend *backend, void *weight, const struct weight_part *part,
                          const void *rows, struct error *err);
+    /* Optional: the same, all on the caller's thread. Several may each write a part at once. */
+    void (*weight_fill)(void *weight, const struct weight_part *part, const void *rows);
     void (*weight_free)(struct backend *backend, void *weight);
 
     void *(*state_new)(struct backend *backend, const struct state_shape *shape, struct error *err);

@@ -1,5 +1,6 @@
 #include "engine/exec/executor.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -150,6 +151,17 @@ void executor_name_weight(struct executor *executor, uint32_t handle, const stru
     struct weight *weight = FIND(executor->weights, handle);
     if (weight && weight_is_whole(weight))
         weight_give_name(weight, executor->budget, name);
+}
+
+bool executor_can_fill(const struct executor *executor) {
+    return executor->backend->ops->weight_fill;
+}
+
+void executor_fill_part(const struct executor *executor, uint32_t handle,
+                        const struct weight_part *part, const void *rows) {
+    const struct weight *weight = FIND(executor->weights, handle);
+    assert(weight && !weight_is_whole(weight));
+    executor->backend->ops->weight_fill(weight->data, part, rows);
 }
 
 bool executor_write_part(struct executor *executor, uint32_t handle, const struct weight_part *part,

@@ -33,6 +33,11 @@ MUST_CHECK bool executor_write_weight(struct executor *executor, uint32_t handle
 MUST_CHECK bool executor_write_part(struct executor *executor, uint32_t handle,
                                     const struct weight_part *part, const void *rows,
                                     struct error *err);
+/* Where the back end can, several threads may each put a checked and unwritten part in its place,
+ * while nothing else uses the executor. Each part counts once it is then written with NULL rows. */
+bool executor_can_fill(const struct executor *executor);
+void executor_fill_part(const struct executor *executor, uint32_t handle,
+                        const struct weight_part *part, const void *rows);
 
 /* See weights.h. The first does nothing unless the weight is whole. The second takes the place of
  * adding and writing one; it is false if no weight has that name, or the handle is not free. */

@@ -117,7 +117,7 @@ bool weight_write(struct weight *weight, struct backend *backend, const struct w
     if (!weight->is_written || by_columns != weight->by_columns ||
         memchr(weight->is_written + first, true, count))
         return fail(err, "some of that part is written already");
-    if (!backend->ops->weight_write(backend, weight->data, part, rows, err))
+    if (rows && !backend->ops->weight_write(backend, weight->data, part, rows, err))
         return false;
     memset(weight->is_written + first, true, count);
     weight->n_unwritten -= (uint32_t)count;

@@ -43,7 +43,7 @@ struct weight *weight_find(struct memory_budget *budget, const struct hash *name
 void weight_release(struct weight *weight, struct memory_budget *budget, struct backend *backend);
 
 /* The part has been checked. Parts come in any order, but each only once, and all as rows or all as
- * columns. */
+ * columns. Without `rows`, it only notes that the part has been filled. */
 MUST_CHECK bool weight_write(struct weight *weight, struct backend *backend,
                              const struct weight_part *part, const void *rows, struct error *err);
 

@@ -25,6 +25,7 @@ static const struct backend_ops cpu_ops = {
     .progress = cpu_progress,
     .weight_new = cpu_weight_new,
     .weight_write = cpu_weight_write,
+    .weight_fill = cpu_weight_fill,
     .weight_free = cpu_weight_free,
     .state_new = cpu_state_new,
     .state_copy = cpu_state_copy,

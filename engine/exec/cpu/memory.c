@@ -67,6 +67,15 @@ static void pack_group(const void *job, size_t index, void *scratch) {
                        group + packed_group_bytes(format, part->first_col));
 }
 
+void cpu_weight_fill(void *weight, const struct weight_part *part, const void *rows) {
+    const struct packing packing = {.weight = weight, .rows = rows, .part = *part};
+    if (packing.weight->shape.kind == WEIGHT_VECTOR)
+        memcpy(packing.weight->data, rows, packing.weight->shape.n_cols * sizeof(float));
+    else
+        for (size_t group = 0; group < divide_up(part->n_rows, GROUP_ROWS); group++)
+            pack_group(&packing, group, NULL);
+}
+
 bool cpu_weight_write(struct backend *backend, void *weight, const struct weight_part *part,
                       const void *rows, struct error *err) {
     (void)err;
@@ -74,7 +83,7 @@ bool cpu_weight_write(struct backend *backend, void *weight, const struct weight
     cores_bind(((struct cpu *)backend)->cores, 0);
     const struct packing packing = {weight, rows, *part};
     if (packing.weight->shape.kind == WEIGHT_VECTOR)
-        memcpy(packing.weight->data, rows, packing.weight->shape.n_cols * sizeof(float));
+        cpu_weight_fill(weight, part, rows);
     else
         pool_run(((struct cpu *)backend)->pool, backend->info.n_threads,
                  divide_up(part->n_rows, GROUP_ROWS), pack_group, &packing);

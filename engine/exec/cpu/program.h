@@ -132,6 +132,7 @@ static inline size_t cpu_rows_per_task(size_t width) {
 void *cpu_weight_new(struct backend *backend, const struct weight_shape *shape, struct error *err);
 bool cpu_weight_write(struct backend *backend, void *weight, const struct weight_part *part,
                       const void *rows, struct error *err);
+void cpu_weight_fill(void *weight, const struct weight_part *part, const void *rows);
 void cpu_weight_free(struct backend *backend, void *weight);
 void *cpu_state_new(struct backend *backend, const struct state_shape *shape, struct error *err);
 bool cpu_state_copy(struct backend *backend, const struct block_copy *copy, struct error *err);
