@@ -24,8 +24,9 @@ struct share {
      * that needs the final state of every row, so no layer drops any. */
     bool feeds_nextn;
     /* Other devices hold the rest of the same layers, and partial sums meet in OP_REDUCE. The parts
-     * are of the model's `axis_sizes`, and are scaled for a layer that has others. All but that of
-     * the vocabulary may be empty. Rows are cut at WEIGHT_ROW_ALIGNMENT, or between experts. */
+     * are of the model's `axis_sizes`, and are scaled for a layer that has others. Any may be
+     * empty, but for the vocabulary of a share that has the output. Rows are cut at
+     * WEIGHT_ROW_ALIGNMENT, or between experts. */
     bool is_partial;
     struct range parts[AXIS_COUNT];
 };

@@ -34,6 +34,7 @@ master_sources += files(
     'plan/paces.c',
     'plan/plan.c',
     'plan/predict.c',
+    'plan/stages.c',
     'plan/tensor.c',
     'recovery.c',
     'store/cache_file.c',

@@ -104,6 +104,7 @@ static struct plan_node describe_node(const struct planner *p, const struct cand
                               .is_master = candidate->is_master,
                               .is_cpu = backend_info_is_cpu(&candidate->info.hardware),
                               .is_excluded = !candidate->is_listed || candidate->is_out,
+                              .can_link = candidate->info.can_link,
                               .profile = candidate->profile,
                               .held = holds ? candidate->units : (struct range){0},
                               .lacking_features = p->features & ~candidate->info.hardware.features,
@@ -130,6 +131,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
                              ? UINT32_MAX
                              : (uint32_t)settings->max_offloaded_layers,
         .mode = settings->mode == SPLIT_TENSOR ? SPLIT_TENSOR : SPLIT_LAYER,
+        .group_size = settings->group_size,
         .bars_tensor = p->again && p->again->bars_tensor && keeps_context(p),
         .n_nodes = n_candidates,
     };
@@ -308,8 +310,7 @@ static void conclude(struct planner *p, bool is_measured) {
     for (size_t i = 0; i < p->plan.n_nodes; i++) {
         const struct plan_node *node = &p->plan.nodes[i];
         p->candidates[i].is_used = node->n_units > 0;
-        p->candidates[i].units =
-            (struct range){node->first_unit, node->is_partial ? 0 : node->n_units};
+        p->candidates[i].units = (struct range){node->first_unit, node->n_units};
         is_tensor_split |= node->is_partial;
     }
     placement->pacing = plan_pacing(&p->plan);
@@ -387,7 +388,10 @@ static uint32_t count_left_over(struct planner p, size_t n_candidates) {
 static bool has_partial_shares(const struct placement *placement) {
     size_t count;
     const struct node *nodes = placement_nodes(placement, &count);
-    return count > 0 && nodes[count - 1].summary.share.is_partial;
+    for (size_t i = 0; i < count; i++)
+        if (nodes[i].summary.share.is_partial)
+            return true;
+    return false;
 }
 
 /* A head makes the last layer run for all rows, which changes no bit only where any step is exact.

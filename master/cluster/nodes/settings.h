@@ -27,6 +27,7 @@ struct cluster_settings {
     struct cpu_settings cpu;       /* the master's own */
     const char *devices;           /* optional: its own to use, as --device takes them */
     enum split_mode mode;
+    uint32_t group_size;  /* of a tensor split; 0: all nodes are one group */
     const double *shares; /* optional: -ts, one for each listed device */
     size_t n_shares;
     int32_t max_offloaded_layers; /* -ngl; negative: no limit. The output counts as a layer. */

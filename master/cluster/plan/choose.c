@@ -28,6 +28,7 @@ struct search {
 
 static void set_way(struct plan *plan, struct way way) {
     plan->mode = way.mode;
+    plan->group_size = 0;
     plan->favours_fastest = way.favours_fastest;
     plan->offers_output = way.offers_output;
 }

@@ -3,10 +3,15 @@
 
 #include "master/cluster/plan/plan.h"
 
-/* Each gives every node its part. They may pass a node's memory only if `heeds_memory` is not set,
- * or for the master. */
-void place_layers(struct plan *plan, uint32_t n_context, bool heeds_memory); /* layers.c */
-void place_tensor(struct plan *plan, uint32_t n_context, bool heeds_memory); /* tensor.c */
+/* stages.c: gives every node its part. It may pass a node's memory only if `heeds_memory` is not
+ * set, or for the master. */
+void place_stages(struct plan *plan, uint32_t n_context, bool heeds_memory);
+/* layers.c: gives the master at least `n_kept` units, and the first node of each stage its run. */
+void share_layers(struct plan *plan, uint32_t n_kept, uint32_t n_context, bool heeds_memory);
+/* tensor.c: cuts the units among the members of that node's stage, if they can hold and run them.
+ */
+bool deal_group(struct plan *plan, struct plan_node *leader, struct range units, uint32_t n_context,
+                bool heeds_memory);
 
 /* plan.c */
 uint64_t plan_unit_bytes(const struct plan *plan, uint32_t unit, uint32_t n_context);
@@ -28,8 +33,8 @@ double plan_fraction(const struct plan *plan, const struct plan_node *node, enum
 struct axis_bytes {
     double of[AXIS_COUNT];
 };
-/* What each axis takes in the units from `first` on, when they are whole; and a node's part. */
-struct axis_bytes plan_axis_bytes(const struct plan *plan, uint32_t first, uint32_t n_pages,
+/* What each axis takes in those units, when they are whole; and a node's part. */
+struct axis_bytes plan_axis_bytes(const struct plan *plan, struct range units, uint32_t n_pages,
                                   uint32_t n_slots);
 double plan_part_bytes(const struct plan *plan, const struct plan_node *node,
                        const struct axis_bytes *whole);

@@ -87,11 +87,10 @@ double plan_fraction(const struct plan *plan, const struct plan_node *node, enum
     return node->is_partial && size ? (double)node->parts[axis].count / size : 1;
 }
 
-struct axis_bytes plan_axis_bytes(const struct plan *plan, uint32_t first, uint32_t n_pages,
+struct axis_bytes plan_axis_bytes(const struct plan *plan, struct range units, uint32_t n_pages,
                                   uint32_t n_slots) {
-    const struct range units = {first, plan->n_units - first};
     struct axis_bytes bytes = {.of[AXIS_KV_HEADS] = (double)plan_copy_bytes(plan, units, n_pages)};
-    for (uint32_t unit = first; unit < plan->n_units; unit++)
+    for (uint32_t unit = units.first; unit < units.first + units.count; unit++)
         for (size_t axis = 0; axis < AXIS_COUNT; axis++)
             bytes.of[axis] += (double)part_bytes(plan, unit, axis, n_pages, n_slots);
     return bytes;
@@ -109,8 +108,9 @@ uint64_t plan_node_bytes(const struct plan *plan, const struct plan_node *node,
                          uint32_t n_context) {
     if (!node->is_partial)
         return plan_bytes(plan, node->first_unit, node->n_units, n_context);
+    const struct range units = {.first = node->first_unit, .count = node->n_units};
     const struct axis_bytes whole =
-        plan_axis_bytes(plan, node->first_unit, plan_pages(plan, n_context), plan->n_slots);
+        plan_axis_bytes(plan, units, plan_pages(plan, n_context), plan->n_slots);
     return plan->work_bytes + (uint64_t)plan_part_bytes(plan, node, &whole);
 }
 
@@ -121,17 +121,11 @@ static bool fits(const struct plan *plan, uint32_t n_context) {
     return true;
 }
 
-static void place(struct plan *plan, uint32_t n_context, bool heeds_memory) {
-    for (size_t i = 0; i < plan->n_nodes; i++)
-        plan->nodes[i].is_partial = false;
-    (plan->mode == SPLIT_TENSOR ? place_tensor : place_layers)(plan, n_context, heeds_memory);
-}
-
 bool plan_place(struct plan *plan, uint32_t n_context) {
-    place(plan, n_context, !plan->has_shares);
+    place_stages(plan, n_context, !plan->has_shares);
     if (fits(plan, n_context))
         return true;
-    place(plan, n_context, false);
+    place_stages(plan, n_context, false);
     return false;
 }
 

@@ -1,9 +1,11 @@
 /* Which node gets which part of a model, and how fast that should be. Pure functions of sizes and
  * speeds.
  *
- * A model is a row of units: its layers, then its output. In a layer split, nodes take runs of
- * them, in order. In a tensor split, they take a part of each axis of each. All that is known of a
- * unit is what its operations cost and need, and no two units need be alike. */
+ * A model is a row of units: its layers, then its output. A plan is a pipeline of stages, which
+ * take runs of them, in order. A stage is one node, or a tensor group of consecutive nodes, which
+ * take a part of each axis of each of its units. A layer split has only single nodes, and a plain
+ * tensor split has one group. All that is known of a unit is what its operations cost and need, and
+ * no two units need be alike. */
 #pragma once
 
 #include "engine/arch/cost.h"
@@ -24,12 +26,20 @@ struct profile {
     struct link_speed link;
 };
 
+/* What the first node of a stage keeps of it, while the planner places. */
+struct planned_stage {
+    uint32_t span;      /* of the nodes from it to its last member; 0 if it leads no stage */
+    uint32_t max_units; /* that its members are known to be able to deal out */
+    struct range held;
+};
+
 struct plan_node {
     uint64_t free_bytes;
     double share; /* if shares are given by hand */
     bool is_master, is_cpu, is_excluded;
+    bool can_link; /* directly to other nodes */
     struct profile profile;
-    struct range held; /* units that a layer split leaves with it, if memory allows */
+    struct range held; /* units that stay with its stage, if memory allows */
     uint64_t lacking_features, lacking_formats; /* of those that the units need */
 
     /* The result. The ranges count only if it is partial. */
@@ -37,7 +47,9 @@ struct plan_node {
     bool is_partial;
     struct range parts[AXIS_COUNT];
 
-    bool is_marked; /* for the planner's own use */
+    /* For the planner's own use. */
+    struct planned_stage stage;
+    bool is_in_stage, is_marked;
 };
 
 struct plan {
@@ -55,6 +67,7 @@ struct plan {
     uint32_t max_offloaded;    /* units that may leave the master */
 
     enum split_mode mode; /* never SPLIT_AUTO */
+    uint32_t group_size;  /* of a tensor split, whose last group may be smaller; 0: all nodes */
     bool has_shares;      /* if not, shares follow speed, within memory */
     bool favours_fastest; /* a layer split then fills the fastest nodes first */
     bool offers_output;   /* to a node that cannot run the last layer, and so would have no more */
@@ -66,6 +79,14 @@ struct plan {
     struct plan_node *nodes;
     size_t n_nodes;
 };
+
+/* The nodes of one stage of a placed plan: those from `first` to before `end` that have units. */
+struct members {
+    const struct plan_node *first, *end;
+    uint32_t count; /* 0 after the last stage */
+};
+/* The one after `{0}` is the first. */
+struct members plan_next_stage(const struct plan *plan, struct members previous);
 
 uint32_t plan_pages(const struct plan *plan, uint32_t n_context);
 

@@ -193,9 +193,10 @@ static struct stage_time whole_stage(const struct plan *plan, const struct plan_
 
 /* The time for which a sum holds up all members. A pair swaps its parts. More members send theirs
  * to the master, which sends the sum to each; all of that shares the master's link. */
-static double exchange_seconds(const struct plan *plan, double bytes, enum axis axis) {
+static double exchange_seconds(const struct plan *plan, struct members group, double bytes,
+                               enum axis axis) {
     double slowest_s = 0, both_s = 0, n_members = 0, n_remote = 0, n_sending = 0, held_s = 0;
-    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
+    for (const struct plan_node *node = group.first; node < group.end; node++) {
         if (!node->is_partial)
             continue;
         const double hop_s = one_way_seconds(node, bytes) + (is_remote(node) ? BUSY_HOP_S : 0);
@@ -216,9 +217,10 @@ struct sums {
     double count, floats; /* the second of all of them, for one row */
 };
 
-static struct sums count_sums(const struct plan *plan, enum axis axis) {
+static struct sums count_sums(const struct plan *plan, struct members group, enum axis axis) {
     struct sums sums = {0};
-    for (uint32_t unit = plan->nodes[0].n_units; unit < plan->n_units; unit++) {
+    for (uint32_t unit = group.first->first_unit;
+         unit < group.first->first_unit + group.first->n_units; unit++) {
         const struct layer_cost *cost = unit + 1 < plan->n_units ? &plan->units[unit] : plan->nextn;
         sums.count += cost ? cost->parts[axis].n_sums : 0;
         sums.floats += cost ? cost->parts[axis].summed_floats : 0;
@@ -226,10 +228,11 @@ static struct sums count_sums(const struct plan *plan, enum axis axis) {
     return sums;
 }
 
-static struct stage_time shared_stage(const struct plan *plan, struct step_load load) {
+static struct stage_time shared_stage(const struct plan *plan, struct members group,
+                                      struct step_load load) {
     struct phases slowest = {0};
     double n_remote = 0;
-    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
+    for (const struct plan_node *node = group.first; node < group.end; node++) {
         if (!node->is_partial)
             continue;
         const struct phases own = node_phases(plan, node, load);
@@ -237,17 +240,18 @@ static struct stage_time shared_stage(const struct plan *plan, struct step_load 
             slowest.seconds[axis] = fmax(slowest.seconds[axis], own.seconds[axis]);
         n_remote += is_remote(node);
     }
-    const double input_bytes = activation_bytes(plan, plan->nodes[0].n_units, load);
+    const double input_bytes = activation_bytes(plan, group.first->first_unit, load);
     const double float_bytes = plan->has_narrow_sums ? sizeof(float) / 2 : sizeof(float);
     struct stage_time stage = {
         .busy_s = LOCK_STEP * total_seconds(slowest),
-        .transit_s =
-            exchange_seconds(plan, input_bytes * float_bytes / sizeof(float), AXIS_VOCABULARY),
+        .transit_s = exchange_seconds(plan, group, input_bytes * float_bytes / sizeof(float),
+                                      AXIS_VOCABULARY),
         .sent_bytes = n_remote * (input_bytes + nextn_bytes(plan, plan->n_units, load))};
     for (size_t axis = 0; axis < AXIS_COUNT; axis++) {
-        const struct sums sums = count_sums(plan, axis);
+        const struct sums sums = count_sums(plan, group, axis);
         const double bytes = load.n_rows * sums.floats * float_bytes;
-        stage.busy_s += sums.count * exchange_seconds(plan, bytes / fmax(sums.count, 1), axis);
+        stage.busy_s +=
+            sums.count * exchange_seconds(plan, group, bytes / fmax(sums.count, 1), axis);
         stage.sent_bytes += n_remote * bytes;
     }
     return stage;
@@ -268,14 +272,10 @@ static void add_stage(struct step_time *step, const struct plan *plan, struct st
 
 static struct step_time time_step(const struct plan *plan, struct step_load load) {
     struct step_time step = {0};
-    bool has_shared_stage = false;
-    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++) {
-        has_shared_stage |= node->is_partial;
-        if (node->n_units && !node->is_partial)
-            add_stage(&step, plan, whole_stage(plan, node, load));
-    }
-    if (has_shared_stage)
-        add_stage(&step, plan, shared_stage(plan, load));
+    for (struct members stage = {0}; (stage = plan_next_stage(plan, stage)).count;)
+        add_stage(&step, plan,
+                  stage.count > 1 ? shared_stage(plan, stage, load)
+                                  : whole_stage(plan, stage.first, load));
     return step;
 }
 

@@ -1,5 +1,5 @@
-/* The tensor split. Each axis is dealt out by itself, a piece at a time, each piece to the node
- * that would finish it first and has the room.
+/* The parts of one tensor group. Each axis is dealt out by itself, a piece at a time, each piece to
+ * the node that would finish it first and has the room.
  *
  * Nodes wait for each other after the work along each axis, so a node with fewer heads gains
  * nothing by more FFN rows. Those make up for heads only in shares by hand, and for memory. */
@@ -13,7 +13,8 @@ enum { PIECES_PER_NODE = 32 };
 
 struct deal {
     struct plan *plan;
-    uint32_t n_kept;
+    struct plan_node *first, *end; /* among which the members are */
+    struct range units;
     bool heeds_memory;
     struct axis_bytes bytes;
     struct axis_bytes layer_weight_bytes; /* without state, the output and what all repeat */
@@ -39,6 +40,12 @@ static uint32_t n_experts_along(const struct plan *plan, enum axis axis) {
     return 0;
 }
 
+/* Only the last group has any of the vocabulary. */
+static uint32_t size_along(const struct deal *deal, enum axis axis) {
+    const bool has_output = deal->units.first + deal->units.count == deal->plan->n_units;
+    return axis == AXIS_VOCABULARY && !has_output ? 0 : deal->plan->axis_sizes[axis];
+}
+
 /* Whole strips where they are fine enough, since a worker's cache holds those. */
 static uint32_t piece_of(const struct plan *plan, struct axis_rule rule, size_t n_members) {
     const uint32_t size = plan->axis_sizes[rule.axis], n_experts = n_experts_along(plan, rule.axis);
@@ -51,7 +58,7 @@ static uint32_t piece_of(const struct plan *plan, struct axis_rule rule, size_t 
 }
 
 static double weight_of(const struct deal *deal, const struct plan_node *node) {
-    if (node->is_excluded || (node->is_master && deal->n_kept > 0))
+    if (!node->is_in_stage)
         return 0;
     if (deal->plan->has_shares)
         return node->share;
@@ -59,7 +66,7 @@ static double weight_of(const struct deal *deal, const struct plan_node *node) {
 }
 
 static bool is_willing(const struct deal *deal, const struct plan_node *node) {
-    for (uint32_t unit = deal->n_kept; unit < deal->plan->n_units; unit++)
+    for (uint32_t unit = deal->units.first; unit < deal->units.first + deal->units.count; unit++)
         if (!plan_allows(deal->plan, node, unit))
             return false;
     return weight_of(deal, node) > 0;
@@ -75,18 +82,18 @@ static bool has_room(const struct deal *deal, const struct plan_node *node) {
 static uint32_t enrol(const struct deal *deal) {
     struct plan *plan = deal->plan;
     uint32_t n_members = 0;
-    for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
+    for (struct plan_node *node = deal->first; node < deal->end; node++) {
         bool has_rows_left = true;
         for (const struct axis_rule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
-            const uint32_t count = rule->is_of_rows ? deal->pieces[rule->axis] : 0;
+            const uint32_t count =
+                rule->is_of_rows && size_along(deal, rule->axis) ? deal->pieces[rule->axis] : 0;
             node->parts[rule->axis].count = count;
             has_rows_left &= !count || n_members * count < plan->axis_sizes[rule->axis];
         }
         node->is_partial = true; /* so that its parts count for its room */
-        node->is_partial = deal->n_kept < plan->n_units && has_rows_left &&
-                           is_willing(deal, node) && has_room(deal, node);
-        node->first_unit = deal->n_kept;
-        node->n_units = node->is_partial ? plan->n_units - deal->n_kept : 0;
+        node->is_partial = has_rows_left && is_willing(deal, node) && has_room(deal, node);
+        node->first_unit = deal->units.first;
+        node->n_units = node->is_partial ? deal->units.count : 0;
         n_members += node->is_partial;
     }
     return n_members;
@@ -97,7 +104,7 @@ static struct plan_node *best_taker(const struct deal *deal, enum axis axis) {
     const bool makes_up = axis == AXIS_FFN && plan->has_shares && deal->bytes.of[axis] > 0;
     struct plan_node *best = NULL;
     double least = INFINITY;
-    for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
+    for (struct plan_node *node = deal->first; node < deal->end; node++) {
         if (!node->is_partial)
             continue;
         struct range *range = &node->parts[axis];
@@ -116,8 +123,7 @@ static struct plan_node *best_taker(const struct deal *deal, enum axis axis) {
 
 /* The last piece may be short. */
 static bool deal_out(const struct deal *deal, struct axis_rule rule, uint32_t n_members) {
-    struct plan *plan = deal->plan;
-    const uint32_t total = plan->axis_sizes[rule.axis], piece = deal->pieces[rule.axis];
+    const uint32_t total = size_along(deal, rule.axis), piece = deal->pieces[rule.axis];
     for (uint32_t n_dealt = rule.is_of_rows ? n_members * piece : 0; n_dealt < total;
          n_dealt += piece) {
         struct plan_node *taker = best_taker(deal, rule.axis);
@@ -126,7 +132,7 @@ static bool deal_out(const struct deal *deal, struct axis_rule rule, uint32_t n_
         taker->parts[rule.axis].count += piece;
     }
     uint32_t first = 0;
-    for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
+    for (struct plan_node *node = deal->first; node < deal->end; node++) {
         struct range *range = &node->parts[rule.axis];
         *range = (struct range){
             .first = first,
@@ -137,42 +143,29 @@ static bool deal_out(const struct deal *deal, struct axis_rule rule, uint32_t n_
     return true;
 }
 
-static bool try_deal(struct plan *plan, uint32_t n_kept, uint32_t n_context, bool heeds_memory) {
+bool deal_group(struct plan *plan, struct plan_node *leader, struct range units, uint32_t n_context,
+                bool heeds_memory) {
     struct plan plain = *plan;
     plain.nextn = NULL; /* shares by hand must give the same cuts with it */
     struct deal deal = {
         .plan = plan,
-        .n_kept = n_kept,
+        .first = leader,
+        .end = leader + leader->stage.span,
+        .units = units,
         .heeds_memory = heeds_memory,
-        .bytes = plan_axis_bytes(plan, n_kept, plan_pages(plan, n_context), plan->n_slots),
-        .layer_weight_bytes = plan_axis_bytes(&plain, n_kept, 0, 0)};
+        .bytes = plan_axis_bytes(plan, units, plan_pages(plan, n_context), plan->n_slots),
+        .layer_weight_bytes = plan_axis_bytes(&plain, units, 0, 0)};
     deal.layer_weight_bytes.of[AXIS_VOCABULARY] = deal.layer_weight_bytes.of[AXIS_NONE] = 0;
-    plan->nodes[0].first_unit = 0;
-    plan->nodes[0].n_units = n_kept;
     size_t n_willing = 0;
-    for (size_t i = 1; i < plan->n_nodes; i++)
-        n_willing += is_willing(&deal, &plan->nodes[i]);
+    for (const struct plan_node *node = deal.first; node < deal.end; node++)
+        n_willing += is_willing(&deal, node);
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         deal.pieces[rules[i].axis] = piece_of(plan, rules[i], n_willing);
     const uint32_t n_members = enrol(&deal);
-    if (n_kept == plan->n_units)
-        return true;
     for (size_t i = 0; i < COUNT_OF(rules); i++)
-        if (!deal_out(&deal, rules[i], n_members))
+        if (n_members == 0 || !deal_out(&deal, rules[i], n_members))
             return false;
-    for (size_t i = 1; n_members == 1 && i < plan->n_nodes; i++)
-        plan->nodes[i].is_partial = false;
+    for (struct plan_node *node = deal.first; n_members == 1 && node < deal.end; node++)
+        node->is_partial = false;
     return true;
-}
-
-/* The master keeps the fewest layers that leave the others a part that they can hold and run. */
-void place_tensor(struct plan *plan, uint32_t n_context, bool heeds_memory) {
-    uint32_t too_few = plan_least_kept(plan), enough = plan->n_units;
-    if (try_deal(plan, too_few, n_context, heeds_memory))
-        return;
-    while (too_few + 1 < enough) {
-        const uint32_t middle = (too_few + enough) / 2;
-        *(try_deal(plan, middle, n_context, heeds_memory) ? &enough : &too_few) = middle;
-    }
-    try_deal(plan, enough, n_context, heeds_memory);
 }

@@ -112,6 +112,9 @@ const struct flag cluster_flags[] = {
      "give each node some layers, or a part of every layer, or choose the mode and the nodes by "
      "predicted speed",
      FLAG_CUSTOM(struct cluster_options, mode, uint32_t, parse_split_mode), .initial = "layer"},
+    {"--group-size", "N",
+     "with -sm tensor, make a pipeline of groups of N nodes (default: one group of all)",
+     FLAG_UINT(struct cluster_options, group_size, 1, 1024)},
     {"-ts, --tensor-split", "3,1", "the nodes' shares, in the list's order (default: by speed)",
      FLAG_CUSTOM(struct cluster_options, shares, struct share_list, parse_shares)},
     {"--remeasure", NULL, "measure the nodes and links afresh",
@@ -131,6 +134,8 @@ bool cluster_options_check(const struct cluster_options *cluster, struct error *
     if (cluster->mode == SPLIT_AUTO && cluster->shares.count)
         return fail(
             err, "-sm auto chooses the shares itself; leave out -ts, or give -sm layer or tensor");
+    if (cluster->group_size && cluster->mode != SPLIT_TENSOR)
+        return fail(err, "--group-size sets the groups of a tensor split; give -sm tensor with it");
     struct buffer endpoints = {0};
     const bool ok = !cluster->nodes || endpoint_parse_list(cluster->nodes, &endpoints, err);
     buffer_free(&endpoints);
@@ -164,6 +169,7 @@ struct cluster_settings model_options_settings(const struct model_options *model
                 .isa = getenv("SHOAL_ISA")},
         .devices = cluster->devices,
         .mode = cluster->mode,
+        .group_size = cluster->group_size,
         .remeasures = cluster->remeasures,
         .shares = cluster->shares.count ? cluster->shares.items : NULL,
         .n_shares = cluster->shares.count,

@@ -32,6 +32,7 @@ struct cluster_options {
     const char *nodes, *key_path, *cpus, *devices;
     struct share_list shares;
     uint32_t mode; /* enum split_mode */
+    uint32_t group_size;
     double timeout_s, wait_s;
     bool remeasures;
 };
