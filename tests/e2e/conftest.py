@@ -34,6 +34,7 @@ if SANITIZER:
         "test_install.py",
         "test_page.py",
         "test_processors.py",
+        "test_tidy.py",
     ]
     # These are slow, and the oracle's, the splits' and the unit tests run the same code.
     collect_ignore += [
