@@ -69,7 +69,16 @@ char *map_memory(size_t bytes, int access) {
     void *start = mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
         emulation::fault("the host is out of memory");
+    madvise(start, bytes, MADV_HUGEPAGE); /* so that changing its protection is quick */
     return (char *)start;
+}
+
+bool is_in_a_span(const char *pointer) {
+    const std::lock_guard guard(the_machine().lock);
+    return std::any_of(std::begin(the_machine().devices), std::end(the_machine().devices),
+                       [=](const memory &own) {
+                           return own.base && (uintptr_t)pointer - (uintptr_t)own.base < SPAN_BYTES;
+                       });
 }
 
 } // namespace
@@ -119,6 +128,8 @@ void emulation::check_pointers(const void *object, size_t bytes) {
         char *pointer, name[1];
         memcpy(&pointer, (const char *)object + at, sizeof pointer);
         if ((uintptr_t)pointer >> 44 == 0) /* two small numbers */
+            continue;
+        if (is_in_a_span(pointer)) /* asking the sanitizer is slow */
             continue;
         void *start = nullptr;
         size_t size = 0;

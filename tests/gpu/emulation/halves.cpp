@@ -9,10 +9,19 @@ struct operands {
 };
 static_assert(sizeof(operands) <= sizeof(emulation::slot));
 
+/* Each half's value. */
+const struct float_table {
+    float of[1 << 16];
+    float_table() noexcept {
+        for (unsigned half = 0; half < 1 << 16; half++)
+            of[half] = half_to_float((uint16_t)half);
+    }
+} floats;
+
 void widen(uint4 halves, float *out) {
     const unsigned words[] = {halves.x, halves.y, halves.z, halves.w};
     for (unsigned i = 0; i < 8; i++)
-        out[i] = half_to_float((uint16_t)(words[i / 2] >> i % 2 * 16));
+        out[i] = floats.of[(uint16_t)(words[i / 2] >> i % 2 * 16)];
 }
 
 } // namespace
@@ -43,8 +52,8 @@ void multiply_halves(uint4 upper, uint4 lower, uint4 right, float2 &upper_sums,
 uint32_t scale_halves(uint32_t x, uint32_t centre, uint32_t scale, uint32_t offset) {
     uint32_t pair = 0;
     for (unsigned shift = 0; shift < 32; shift += 16) {
-        const auto of = [=](uint32_t halves) { return half_to_float((uint16_t)(halves >> shift)); };
-        const float centred = (float)__half(of(x) - of(centre));
+        const auto of = [=](uint32_t halves) { return floats.of[(uint16_t)(halves >> shift)]; };
+        const float centred = of((uint32_t)half_from_float(of(x) - of(centre)) << shift);
         pair |= (uint32_t)half_from_float(centred * of(scale) + of(offset)) << shift;
     }
     return pair;
