@@ -96,7 +96,7 @@ static enum probe_outcome recognise(const struct greeting *greeting, double wait
                   "it accepts a connection but was silent for %g s: the worker is frozen, or this "
                   "is not a Shoal worker (llama.cpp's rpc-server does this when it is in use)",
                   waited_s);
-    return PROBE_FOREIGN;
+    return greeting->size > 0 || greeting->is_closed ? PROBE_FOREIGN : PROBE_SILENT;
 }
 
 static void explain_absence(int status, struct error *err) {

@@ -10,6 +10,7 @@ enum probe_outcome {
     PROBE_PLAIN,   /* ZeroMQ, without a key */
     PROBE_KEYED,   /* ZeroMQ, with CURVE */
     PROBE_ABSENT,  /* nothing, so far; `err` says why */
+    PROBE_SILENT,  /* something that may be a frozen worker; `err` says so */
     PROBE_FOREIGN, /* something that will never serve us; `err` says what */
 };
 

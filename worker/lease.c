@@ -75,6 +75,7 @@ struct lease *leases_add(struct lease_table *table, const Wire__Hello *hello, co
     randombytes_buf(&lease->id, sizeof lease->id);
     lease->device = hello->device;
     lease->max_threads = hello->max_threads;
+    lease->prefetches = hello->prefetches;
     lease->renewed_at = clock_seconds();
     char name[96];
     decode_text(name, sizeof name, hello->master);
@@ -118,6 +119,13 @@ bool leases_contest(struct lease_table *table, uint32_t device) {
         holds_memory |= lease->held_bytes > 0 || lease->n_finished < lease->n_admitted;
     }
     return holds_memory;
+}
+
+bool leases_are_prefetching(const struct lease_table *table, uint32_t device) {
+    for (size_t i = 0; i < table->count; i++)
+        if (table->items[i]->prefetches && table->items[i]->device == device)
+            return true;
+    return false;
 }
 
 uint64_t leases_others_bytes(const struct lease_table *table, const struct lease *lease) {

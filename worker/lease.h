@@ -23,6 +23,7 @@ enum { MAX_LEASES = 256 };
 struct lease {
     uint64_t id;
     uint32_t device, max_threads;
+    bool prefetches;  /* as loading.h says */
     char master[160]; /* "name at address" */
 
     /* The socket thread's. */
@@ -83,6 +84,8 @@ void leases_remove(struct lease_table *table, struct lease *lease);
 
 /* Shortens the disconnected leases on a device, and says whether any of them holds memory. */
 bool leases_contest(struct lease_table *table, uint32_t device);
+/* Whether one is passing weights through a device, which upsets any count of its memory. */
+bool leases_are_prefetching(const struct lease_table *table, uint32_t device);
 /* What the other leases on this one's device hold. For the socket thread. */
 uint64_t leases_others_bytes(const struct lease_table *table, const struct lease *lease);
 /* Appends "NAME holds SIZE, ..." for the other leases on this one's device. Any thread may ask. */

@@ -27,6 +27,7 @@ struct open_weight {
     uint32_t handle;
     struct weight_shape shape;
     struct hash name;
+    bool is_in_memory;
     size_t n_strips, n_missing;
     struct placed_strip strips[];
 };
@@ -38,12 +39,13 @@ struct loading {
     struct open_weight *open[HANDLE_LIMIT];
     size_t n_open_strips;
     struct timespec started_at;
+    bool prefetches;
     bool stores; /* until the cache has refused a strip */
     uint64_t bytes_from[N_SOURCES];
     struct buffer lanes[MAX_LANES]; /* a strip in each */
 };
 
-struct loading *loading_new(const struct offer *offer, struct executor *executor,
+struct loading *loading_new(const struct offer *offer, struct executor *executor, bool prefetches,
                             struct error *err) {
     struct loading *loading = calloc(1, sizeof *loading);
     if (!loading) {
@@ -52,6 +54,7 @@ struct loading *loading_new(const struct offer *offer, struct executor *executor
     }
     loading->offer = offer;
     loading->executor = executor;
+    loading->prefetches = prefetches;
     loading->stores = offer->sources->cache != NULL;
     clock_gettime(CLOCK_REALTIME, &loading->started_at);
     return loading;
@@ -88,14 +91,17 @@ static struct open_weight *open_weight(struct loading *loading, uint32_t handle,
         return NULL;
     }
     struct open_weight *weight = malloc(sizeof *weight + n_strips * sizeof *weight->strips);
-    if (!(weight ? executor_add_weight(loading->executor, handle, shape, err)
-                 : fail_no_memory(err))) {
+    const bool is_in_memory = weight &&
+                              (!loading->prefetches || loading->offer->sources->keeps_weights) &&
+                              executor_add_weight(loading->executor, handle, shape, err);
+    if (!(weight ? is_in_memory || loading->prefetches : fail_no_memory(err))) {
         free(weight);
         return NULL;
     }
     *weight = (struct open_weight){.handle = handle,
                                    .shape = *shape,
                                    .name = hash_of_weight(shape, content),
+                                   .is_in_memory = is_in_memory,
                                    .n_strips = n_strips,
                                    .n_missing = n_strips};
     for (uint32_t i = 0, first = 0; i < n_strips; first += content->strips[i++].length)
@@ -112,7 +118,8 @@ static struct open_weight *open_weight(struct loading *loading, uint32_t handle,
 static bool put_strip(struct loading *loading, struct open_weight *weight, size_t index,
                       const void *rows, enum source source, struct error *err) {
     const struct weight_part *part = &weight->strips[index].part;
-    if (!executor_write_part(loading->executor, weight->handle, part, rows, err))
+    if (weight->is_in_memory &&
+        !executor_write_part(loading->executor, weight->handle, part, rows, err))
         return false;
     loading->bytes_from[source] += weight_part_bytes(&weight->shape, part);
     weight->n_missing--;
@@ -122,8 +129,10 @@ static bool put_strip(struct loading *loading, struct open_weight *weight, size_
 static void close_if_whole(struct loading *loading, struct open_weight *weight) {
     if (weight->n_missing > 0)
         return;
-    if (loading->offer->sources->keeps_weights)
+    if (weight->is_in_memory && loading->offer->sources->keeps_weights)
         executor_name_weight(loading->executor, weight->handle, &weight->name);
+    if (weight->is_in_memory && loading->prefetches)
+        executor_drop_weight(loading->executor, weight->handle);
     forget(loading, weight);
 }
 
@@ -214,11 +223,16 @@ bool loading_offer(struct loading *loading, uint32_t handle, const struct weight
                    const struct weight_content *content, struct buffer *wanted, struct error *err) {
     if (!weight_shape_check(shape, err) || !weight_content_check(shape, content, err))
         return fail_within(err, "weight %u", handle);
+    /* The executor never sees the handle of a weight that only goes to the cache. */
+    if (loading->prefetches && (handle >= HANDLE_LIMIT || loading->open[handle]))
+        return fail(err, "weight %u is out of range, or is open already", handle);
     const struct hash name = hash_of_weight(shape, content);
     if (executor_share_weight(loading->executor, handle, &name)) {
         for (size_t i = 0; loading->offer->sources->cache && i < content->n_strips; i++)
             strip_cache_touch(loading->offer->sources->cache, &content->strips[i].hash);
         loading->bytes_from[FROM_MEMORY] += weight_shape_bytes(shape);
+        if (loading->prefetches)
+            executor_drop_weight(loading->executor, handle);
         return true;
     }
     struct open_weight *weight = open_weight(loading, handle, shape, content, err);

@@ -7,7 +7,9 @@
 
 struct loading;
 
-struct loading *loading_new(const struct offer *offer, struct executor *executor,
+/* One that `prefetches` lets go of each weight once it is whole, which leaves it idle in memory and
+ * in the cache. A weight for which there is no memory only goes to the cache. */
+struct loading *loading_new(const struct offer *offer, struct executor *executor, bool prefetches,
                             struct error *err);
 /* Logs where the weights came from. Those that are unfinished stay so. */
 void loading_free(struct loading *loading);

@@ -38,7 +38,7 @@ static bool offer_weight(struct exchange *exchange, struct error *err) {
     struct weight_content content;
     struct buffer wanted = {0};
     if (!lease->loading)
-        lease->loading = loading_new(exchange->offer, lease->executor, err);
+        lease->loading = loading_new(exchange->offer, lease->executor, lease->prefetches, err);
     const bool ok =
         lease->loading && decode_content(exchange->message, wire, &content, err) &&
         loading_offer(lease->loading, wire->weight->handle, &shape, &content, &wanted, err);

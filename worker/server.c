@@ -97,8 +97,9 @@ static bool greet(struct server *server, const Wire__Hello *hello, const char *a
     if (!lease)
         return false;
     lease_note_route(lease, &server->incoming->route);
-    log_line("%s took a lease on %s", lease->master,
-             server->offers->items[lease->device].backend->info.name);
+    log_line("%s took a lease on %s%s", lease->master,
+             server->offers->items[lease->device].backend->info.name,
+             lease->prefetches ? ", to send weights ahead" : "");
     encode_grant(reply, server, lease);
     return true;
 }
@@ -131,7 +132,8 @@ static void end_lease(struct server *server, struct lease *lease, struct work_it
 
 static void answer_ping(struct message *reply, struct server *server, const struct lease *lease) {
     struct runner *runner = server->runners[lease->device];
-    const bool is_settled = lease->n_finished == lease->n_admitted && !runner_is_freeing(runner);
+    const bool is_settled = lease->n_finished == lease->n_admitted && !runner_is_freeing(runner) &&
+                            !leases_are_prefetching(&server->leases, lease->device);
     Wire__Memory memory = memory_of(server, lease);
     Wire__Pong pong = WIRE__PONG__INIT;
     pong.stalled_ms = runner_stalled_ms(runner);

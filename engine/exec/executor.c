@@ -147,6 +147,18 @@ bool executor_share_weight(struct executor *executor, uint32_t handle, const str
            hold_weight(executor, handle, weight_find(executor->budget, name));
 }
 
+void executor_drop_weight(struct executor *executor, uint32_t handle) {
+    struct weight *weight = FIND(executor->weights, handle);
+    for (size_t i = 0; weight && i < executor->handles_end; i++)
+        if (executor->segments[i])
+            return;
+    if (weight) {
+        executor->weight_bytes -= weight_shape_bytes(&weight->shape);
+        weight_release(weight, executor->budget, executor->backend);
+        executor->weights[handle] = NULL;
+    }
+}
+
 void executor_name_weight(struct executor *executor, uint32_t handle, const struct hash *name) {
     struct weight *weight = FIND(executor->weights, handle);
     if (weight && weight_is_whole(weight))

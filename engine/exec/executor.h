@@ -44,6 +44,9 @@ void executor_fill_part(const struct executor *executor, uint32_t handle,
 void executor_name_weight(struct executor *executor, uint32_t handle, const struct hash *name);
 bool executor_share_weight(struct executor *executor, uint32_t handle, const struct hash *name);
 
+/* Frees one weight, unless the executor has a segment, which might name it. */
+void executor_drop_weight(struct executor *executor, uint32_t handle);
+
 MUST_CHECK bool executor_add_state(struct executor *executor, uint32_t handle,
                                    const struct state_shape *shape, struct error *err);
 

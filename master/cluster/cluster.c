@@ -31,7 +31,7 @@ static bool open_cluster(struct cluster *cluster, struct error *err) {
     if (!candidates_open(&cluster->candidates, settings, err) ||
         !membership_init(&cluster->membership, &cluster->candidates, settings,
                          model_info(cluster->model), err) ||
-        !profile(cluster, err))
+        !membership_gather(&cluster->membership, err) || !profile(cluster, err))
         return false;
     candidates_suppose(&cluster->candidates, &settings->supposed);
     return true;
@@ -74,12 +74,21 @@ bool cluster_load(struct cluster *cluster, struct error *err) {
 void cluster_free(struct cluster *cluster) {
     if (!cluster)
         return;
+    prefetch_free(cluster->move.prefetch);
     recovery_learn_speeds(cluster);
     membership_clear(&cluster->membership);
     candidates_close(&cluster->candidates);
     pipeline_free(cluster->pipeline);
     placement_clear(&cluster->placement);
     free(cluster);
+}
+
+bool cluster_move_progress(const struct cluster *cluster, uint64_t *done_bytes,
+                           uint64_t *total_bytes) {
+    const struct prefetch *prefetch = cluster->move.prefetch;
+    *total_bytes = prefetch ? prefetch_total_bytes(prefetch) : 0;
+    *done_bytes = prefetch ? min_size(prefetch_done_bytes(prefetch), *total_bytes) : 0;
+    return prefetch;
 }
 
 const struct model *cluster_model(const struct cluster *cluster) {
@@ -145,6 +154,10 @@ const struct candidate *cluster_candidates(const struct cluster *cluster, size_t
 
 const char *cluster_absence(const struct cluster *cluster, size_t index) {
     return membership_cause(&cluster->membership, candidates_owner(&cluster->candidates, index));
+}
+
+bool cluster_is_missing(const struct cluster *cluster, size_t index) {
+    return membership_is_missing(&cluster->membership, index);
 }
 
 struct pipeline *cluster_pipeline(struct cluster *cluster) {

@@ -43,6 +43,17 @@ void cluster_watch(struct cluster *cluster);
  * conversation of `n_tokens` may go on later. Returns whether the KV cache is gone. */
 bool cluster_tend(struct cluster *cluster, uint32_t n_tokens);
 
+/* For a cluster with requests that `moves_while_busy`, between steps and a few times a second. If a
+ * node has come, or there is another cause for a better plan, it sends that plan's weights ahead.
+ * Returns whether they are there, so that the move would be short. */
+bool cluster_prepare_move(struct cluster *cluster, uint32_t n_tokens);
+/* Then this takes the plan. Returns whether the KV cache and the steps under way are gone. The
+ * context shrinks, or the pipeline is gone, only if a node is lost meanwhile. */
+bool cluster_move(struct cluster *cluster, uint32_t n_tokens);
+/* False unless weights are being sent ahead. */
+bool cluster_move_progress(const struct cluster *cluster, uint64_t *done_bytes,
+                           uint64_t *total_bytes);
+
 const struct model *cluster_model(const struct cluster *cluster);
 const struct segment_limits *cluster_limits(const struct cluster *cluster);
 uint32_t cluster_context(const struct cluster *cluster);         /* tokens in the KV pool */
@@ -56,11 +67,13 @@ uint32_t cluster_exact_rows(const struct cluster *cluster);
 struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is ready to run */
 
 /* The first stands for the master where it takes what the others cannot hold. Unless it is
- * alone, the master is among the rest as well. */
+ * alone, the master is among the rest as well. Their count may grow. */
 const struct candidate *cluster_candidates(const struct cluster *cluster, size_t *count);
 
-/* Why a candidate is lost or quarantined; empty if it is not. */
+/* Why a candidate is missing, lost or quarantined; empty if it is not. */
 const char *cluster_absence(const struct cluster *cluster, size_t index);
+/* Whether it is listed, but has never answered. */
+bool cluster_is_missing(const struct cluster *cluster, size_t index);
 
 /* The nodes that hold something, in the order that a token visits them. Those with partial shares
  * come last, and work together. */

@@ -12,10 +12,18 @@
  * they give NaN there too, only the sequences that got it fail.
  *
  * An idle cluster reviews its plan when a node or some memory has come back, and a while after a
- * loss, and then takes the fastest one, whatever has to move. */
+ * loss, and then takes the fastest one, whatever has to move.
+ *
+ * A server may never be idle, so it reviews under load too, in two steps. It first makes the new
+ * plan only to see which weights the workers would lack, and sends those ahead (prefetch.h) while
+ * the old plan goes on. Then it reviews as usual, and the load finds them in place. Nothing is
+ * reserved in between, so a loss or a further node simply gives another plan. Answers that are
+ * under way must not suffer for it: their context does not shrink, and a layer split stays one. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/units.h"
 #include "master/cluster/explanation.h"
 #include "master/cluster/load/upload.h"
 #include "master/cluster/membership/learning.h"
@@ -28,7 +36,7 @@
 #define SHORTEST_GRACE_S 0.2
 #define LONGEST_GRACE_S 2.0
 #define REVIEW_S 60
-#define WATCH_S 1
+#define WATCH_S 0.25
 #define LEAVING_S 1 /* in which a master that has left one worker leaves the others too */
 
 /* One attempt to get going again. */
@@ -40,6 +48,7 @@ struct repair {
     uint64_t lost_bytes;     /* of weights, since the latest plan */
     bool may_end_quarantine; /* once for each new request, so that it cannot loop */
     bool may_cramp;          /* the context may end up shorter than the longest request needs */
+    bool starts_over;        /* its plan counts as a first one */
     bool blames_nan;         /* it failed for the trial's sequences alone */
 };
 
@@ -108,8 +117,15 @@ static void tell_of_change(const struct cluster *cluster) {
         cluster->settings.on_change.call(cluster->settings.on_change.context);
 }
 
+static void end_prefetch(struct cluster *cluster) {
+    prefetch_free(cluster->move.prefetch);
+    cluster->move.prefetch = NULL;
+    cluster->move.is_prepared = false;
+}
+
 static bool stop_pipeline(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
+    end_prefetch(cluster);
     cluster->is_ready = false;
     tell_of_change(cluster);
     for (size_t n_faults = 0; cluster->pipeline;) {
@@ -137,8 +153,23 @@ static void call_absent(struct repair *repair) {
     while (membership_expects(membership, deadline) && membership_wait(membership, deadline));
 }
 
+/* Nobody knows how many devices a missing worker has, so -ts must count it as one. */
+static void check_shares(struct repair *repair) {
+    struct cluster *cluster = repair->cluster;
+    const size_t n_shares = cluster->settings.n_shares;
+    const size_t n_listed = candidates_n_listed(&cluster->candidates);
+    if (!n_shares || n_shares == n_listed || !cluster->candidates.missing.size)
+        return;
+    observer_notice(&repair->user,
+                    "warning: -ts is set aside, and shares follow speed: it gives %zu for %zu "
+                    "devices, where a worker that is missing counts as one",
+                    n_shares, n_listed);
+    cluster->settings.n_shares = 0;
+}
+
 static bool try_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct cluster *cluster = repair->cluster;
+    check_shares(repair);
     if (repair->again)
         memory_recount(&cluster->candidates, &cluster->settings.remote.siblings);
     if (placement_init(placement, cluster->model, &cluster->settings, &cluster->candidates,
@@ -179,7 +210,10 @@ static void announce_wait(const struct repair *repair) {
     struct buffer names = {0};
     membership_describe_absent(&repair->cluster->membership, false, &names);
     observer_notice(&repair->user, "waiting up to %g s for %s: the rest cannot hold the model",
-                    repair->wait_s, names.size ? buffer_text(&names) : "memory");
+                    repair->wait_s,
+                    names.size                              ? buffer_text(&names)
+                    : repair->cluster->membership.discovery ? "another worker"
+                                                            : "memory");
     buffer_free(&names);
 }
 
@@ -317,6 +351,8 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
     recovery_learn_speeds(cluster);
     repair.may_end_quarantine = !has_just_failed;
     repair.may_cramp = true;
+    if (cluster->move.made_at && clock_seconds() < cluster->move.made_at + REVIEW_S)
+        cluster->move.barred_until = clock_seconds() + REVIEW_S;
     cluster->is_ready = false;
     cluster->replanning.n_tokens = n_tokens;
     if ((has_just_failed ? is_recoverable(&repair, err)
@@ -339,13 +375,151 @@ void cluster_note_progress(struct cluster *cluster) {
     membership_tell_all(&cluster->membership, MEMBER_PROGRESSED);
 }
 
+static void admit(struct cluster *cluster) {
+    if (!membership_admit(&cluster->membership))
+        return;
+    cluster->review_at = clock_seconds();
+    cluster->move.is_prepared = false;
+}
+
 void cluster_watch(struct cluster *cluster) {
     if (!cluster->settings.recovers || !cluster->is_ready || clock_seconds() < cluster->watch_at)
         return;
     cluster->watch_at = clock_seconds() + WATCH_S;
-    membership_check_spares(&cluster->membership);
-    if (membership_admit(&cluster->membership))
-        cluster->review_at = clock_seconds();
+    membership_check_spares(&cluster->membership, false);
+    admit(cluster);
+}
+
+/* What a plan notes on a candidate. */
+struct marks {
+    bool is_used;
+    struct range units;
+};
+
+static struct marks *save_marks(const struct candidates *candidates) {
+    struct marks *marks = calloc(candidates->count, sizeof *marks);
+    for (size_t i = 0; marks && i < candidates->count; i++)
+        marks[i] = (struct marks){.is_used = candidates->items[i].is_used,
+                                  .units = candidates->items[i].units};
+    return marks;
+}
+
+static void restore_marks(struct candidates *candidates, const struct marks *marks) {
+    for (size_t i = 0; i < candidates->count; i++) {
+        candidates->items[i].is_used = marks[i].is_used;
+        candidates->items[i].units = marks[i].units;
+    }
+}
+
+static bool suits_running_answers(const struct cluster *cluster,
+                                  const struct placement *placement) {
+    return placement->n_context >= cluster_context(cluster) &&
+           (cluster->replanning.mode != SPLIT_LAYER || placement->forecast.mode == SPLIT_LAYER);
+}
+
+/* The best plan for a ready cluster, without any wait. If it `is_a_trial`, or there is none, the
+ * candidates stay as the present plan has them. */
+static bool plan_at_once(struct repair *repair, bool is_busy, bool is_a_trial,
+                         struct placement *placement) {
+    struct cluster *cluster = repair->cluster;
+    struct marks *marks = save_marks(&cluster->candidates);
+    bool has_plan = false;
+    cluster->replanning.moves_least = false;
+    for (int starts_over = cluster->is_provisional; marks && !has_plan && starts_over >= 0;
+         starts_over--) {
+        cluster->replanning.starts_over = repair->starts_over = starts_over;
+        has_plan = try_plan(repair, placement, &(struct error){""});
+        if (has_plan && is_busy && !suits_running_answers(cluster, placement)) {
+            placement_clear(placement);
+            has_plan = false;
+        }
+        if (!has_plan || is_a_trial)
+            restore_marks(&cluster->candidates, marks);
+    }
+    cluster->replanning.starts_over = false;
+    free(marks);
+    return has_plan;
+}
+
+enum readiness { MOVE_NEEDLESS, MOVE_AWAITS_WEIGHTS, MOVE_READY };
+
+static enum readiness send_ahead(struct cluster *cluster, bool is_busy) {
+    struct move *move = &cluster->move;
+    if (move->prefetch && !prefetch_is_over(move->prefetch))
+        return MOVE_AWAITS_WEIGHTS;
+    /* If a worker has gone, its own lease should say so before a working plan is given up. */
+    if (move->prefetch && prefetch_has_failed(move->prefetch))
+        move->waits_until = clock_seconds() + cluster->settings.remote.timeout_s + LEAVING_S;
+    prefetch_free(move->prefetch);
+    move->prefetch = NULL;
+    membership_check_spares(&cluster->membership, true);
+    if (clock_seconds() < move->waits_until)
+        return MOVE_AWAITS_WEIGHTS;
+    if (move->is_prepared)
+        return MOVE_READY;
+    struct repair repair = repair_of(cluster, 0);
+    struct placement placement = {0};
+    const bool is_other = plan_at_once(&repair, is_busy, true, &placement) &&
+                          !placement_is_same(&placement, &cluster->placement);
+    size_t n_nodes;
+    const struct node *nodes = placement_nodes(&placement, &n_nodes);
+    if (is_other)
+        move->prefetch = prefetch_new(cluster->model, nodes, n_nodes, &cluster->settings.remote);
+    placement_clear(&placement);
+    move->is_prepared = is_other;
+    if (!move->prefetch)
+        return is_other ? MOVE_READY : MOVE_NEEDLESS;
+    observer_notice(&repair.user, "sending %s of weights ahead for a better plan",
+                    units_size(prefetch_total_bytes(move->prefetch)).text);
+    return MOVE_AWAITS_WEIGHTS;
+}
+
+/* Takes the placement, or clears it. Returns whether the KV cache is gone. */
+static bool switch_to(struct repair *repair, struct placement *placement) {
+    struct cluster *cluster = repair->cluster;
+    struct error err;
+    const bool is_same = cluster->is_ready && placement_is_same(placement, &cluster->placement);
+    const bool moves = !is_same && stop_pipeline(repair, &err);
+    if (moves)
+        adopt_plan(repair, placement);
+    else
+        placement_clear(placement);
+    if (repair->starts_over && (is_same || moves))
+        take_as_first_plan(cluster);
+    if (moves)
+        (void)load(repair, &err); /* if it fails, the next request tries again, and is told */
+    return !is_same;
+}
+
+static bool is_review_due(const struct cluster *cluster) {
+    return cluster->review_at && clock_seconds() >= cluster->review_at;
+}
+
+/* The review stays due, since an idle cluster may take a plan that a busy one cannot. */
+bool cluster_prepare_move(struct cluster *cluster, uint32_t n_tokens) {
+    struct move *move = &cluster->move;
+    if (!cluster->settings.moves_while_busy || !cluster->is_ready || !is_review_due(cluster) ||
+        move->considered_at >= cluster->review_at || clock_seconds() < move->barred_until)
+        return false;
+    cluster->replanning.n_tokens = n_tokens;
+    const enum readiness readiness = send_ahead(cluster, true);
+    if (readiness == MOVE_NEEDLESS)
+        move->considered_at = clock_seconds();
+    return readiness == MOVE_READY;
+}
+
+bool cluster_move(struct cluster *cluster, uint32_t n_tokens) {
+    struct repair repair = repair_of(cluster, 0);
+    struct placement placement = {0};
+    recovery_learn_speeds(cluster);
+    end_prefetch(cluster);
+    cluster->replanning.n_tokens = n_tokens;
+    cluster->move.considered_at = clock_seconds();
+    if (!cluster->is_ready || !plan_at_once(&repair, true, false, &placement) ||
+        !switch_to(&repair, &placement))
+        return false;
+    cluster->move.made_at = clock_seconds();
+    return true;
 }
 
 /* Moves to the best plan, or after a loss to the nearest. Returns whether the KV cache is gone. */
@@ -353,26 +527,15 @@ static bool review(struct cluster *cluster, bool has_lost) {
     struct repair repair = repair_of(cluster, 0);
     struct placement placement = {0};
     struct error err;
-    const bool starts_over = cluster->is_provisional && !has_lost;
+    end_prefetch(cluster);
+    repair.starts_over = cluster->is_provisional && !has_lost;
     cluster->replanning.moves_least = has_lost;
-    cluster->replanning.starts_over = starts_over;
+    cluster->replanning.starts_over = repair.starts_over;
     cluster->review_at = has_lost || !cluster->is_ready ? clock_seconds() + REVIEW_S : 0;
     const bool has_plan = find_plan(&repair, &placement, &err);
     cluster->replanning.starts_over = false;
     cluster->is_ready &= has_all_nodes(cluster, true);
-    if (!has_plan)
-        return false;
-    const bool is_same = cluster->is_ready && placement_is_same(&placement, &cluster->placement);
-    const bool moves = !is_same && stop_pipeline(&repair, &err);
-    if (moves)
-        adopt_plan(&repair, &placement);
-    else
-        placement_clear(&placement);
-    if (starts_over && (is_same || moves))
-        take_as_first_plan(cluster);
-    if (moves)
-        (void)load(&repair, &err); /* if it fails, the next request tries again, and is told */
-    return !is_same;
+    return has_plan && switch_to(&repair, &placement);
 }
 
 bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
@@ -384,11 +547,14 @@ bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
     const bool has_lost = membership_check(membership, memory_is_shared(&cluster->candidates,
                                                                         &(struct siblings){0})) &&
                           !has_all_nodes(cluster, true);
-    const bool has_gained = membership_admit(membership);
-    const bool is_due = cluster->review_at && clock_seconds() >= cluster->review_at;
+    admit(cluster);
     cluster->replanning.n_tokens = n_tokens;
-    if (has_lost || has_gained || is_due)
-        return review(cluster, has_lost);
+    if (has_lost)
+        return review(cluster, true);
+    if (is_review_due(cluster))
+        return (!cluster->settings.moves_while_busy || !cluster->is_ready ||
+                send_ahead(cluster, false) != MOVE_AWAITS_WEIGHTS) &&
+               review(cluster, false);
     if (memory_was_freed(&cluster->candidates))
         cluster->review_at =
             fmin(cluster->review_at ? cluster->review_at : INFINITY, clock_seconds() + LEAVING_S);

@@ -1,9 +1,20 @@
 /* The inside of a cluster, which cluster.c and recovery.c share. */
 #pragma once
 
+#include "master/cluster/load/prefetch.h"
 #include "master/cluster/membership/membership.h"
 #include "master/cluster/pipeline/pipeline.h"
 #include "master/cluster/placement.h"
+
+/* A server's way to a better plan. */
+struct move {
+    struct prefetch *prefetch;
+    bool is_prepared;     /* its weights have been sent, or are on their way */
+    double waits_until;   /* after they failed to arrive, for the cause to show */
+    double considered_at; /* a busy cluster has seen to the reviews that were due by then */
+    double made_at;       /* of the latest one under load */
+    double barred_until;  /* under load, since a node was lost soon after that */
+};
 
 struct cluster {
     const struct model *model;
@@ -15,9 +26,10 @@ struct cluster {
     bool is_ready;
 
     struct replanning replanning;
-    double review_at;       /* when an idle cluster looks for a better plan; 0: never */
-    double watch_at;        /* when a busy one next looks at its spares */
-    bool is_provisional;    /* the context was chosen with nodes absent, or other masters on them */
+    double review_at;    /* when an idle cluster looks for a better plan; 0: never */
+    double watch_at;     /* when a busy one next looks at its spares */
+    bool is_provisional; /* the context was chosen with nodes absent, or other masters on them */
+    struct move move;
     struct fault trial;     /* NaN that is to be tried on another node */
     struct range bad_units; /* that have given it on two */
 };

@@ -18,8 +18,8 @@ struct options {
 };
 
 static const struct flag rows[] = {
-    {"--rpc", "HOST:PORT,...", "the workers", FLAG_LIST(struct options, cluster.nodes),
-     .environment = "SHOAL_RPC"},
+    {"--rpc", "HOST:PORT,...", "the workers; the word auto finds those that hold the key",
+     FLAG_LIST(struct options, cluster.nodes), .environment = "SHOAL_RPC"},
     {"--key", "FILE", "the master's key, from `shoal keygen`",
      FLAG_TEXT(struct options, cluster.key_path), .environment = "SHOAL_KEY"},
     {"--rpc-timeout", "SECONDS", "silence after which a worker counts as down",

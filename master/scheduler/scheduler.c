@@ -421,6 +421,15 @@ void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {
         forget_cache(scheduler);
 }
 
+bool scheduler_move(struct scheduler *scheduler, struct error *err) {
+    if (!check_file(scheduler, &(struct error){""}) ||
+        !cluster_prepare_move(scheduler->cluster, longest_request(scheduler)) ||
+        !cluster_move(scheduler->cluster, longest_request(scheduler)))
+        return true;
+    forget_cache(scheduler);
+    return give_up_overlong(scheduler, err);
+}
+
 size_t scheduler_context(const struct scheduler *scheduler) {
     return cluster_longest_request(scheduler->cluster);
 }

@@ -52,6 +52,10 @@ MUST_CHECK bool scheduler_poll(struct scheduler *scheduler, int *descriptor, str
  * request could not go on. */
 void scheduler_tend(struct scheduler *scheduler, bool keeps_room);
 
+/* While it is busy, a few times a second: takes a better plan once its weights are in place, as
+ * cluster_prepare_move says. It fails as scheduler_advance does. */
+MUST_CHECK bool scheduler_move(struct scheduler *scheduler, struct error *err);
+
 /* The longest that a request can be. It may change when nodes come and go. */
 size_t scheduler_context(const struct scheduler *scheduler);
 

@@ -85,6 +85,13 @@ bool discovery_wait_settled(struct discovery *discovery, double timeout_s) {
     return true;
 }
 
+bool discovery_has_avahi(struct discovery *discovery) {
+    pthread_mutex_lock(&discovery->lock);
+    const enum dns_sd_state state = refresh(discovery);
+    pthread_mutex_unlock(&discovery->lock);
+    return state != DNS_SD_NOT_BUILT && state != DNS_SD_NO_DAEMON;
+}
+
 void discovery_explain(struct discovery *discovery, struct error *err) {
     pthread_mutex_lock(&discovery->lock);
     const enum dns_sd_state state = refresh(discovery);

@@ -19,5 +19,8 @@ void discovery_list(struct discovery *discovery, struct buffer *endpoints);
  * until Avahi is known to be missing. Returns false if `timeout_s` passes first. */
 bool discovery_wait_settled(struct discovery *discovery, double timeout_s);
 
+/* False if this build lacks Avahi, or its daemon is not running. */
+bool discovery_has_avahi(struct discovery *discovery);
+
 /* Says why the list is empty, and what would help. */
 void discovery_explain(struct discovery *discovery, struct error *err);

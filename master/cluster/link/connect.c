@@ -11,8 +11,8 @@
 enum { RETRY_MS = 50 };
 static const double shortest_connect_s = 1.5; /* allows for one lost packet */
 
-bool connect_is_local(const struct endpoint *endpoint) {
-    return endpoint->is_bare && strcasecmp(endpoint->host, NODE_LOCAL) == 0;
+bool connect_is_word(const struct endpoint *endpoint, const char *word) {
+    return endpoint->is_bare && strcasecmp(endpoint->host, word) == 0;
 }
 
 bool connect_load_keys(const struct remote_settings *settings, struct keys *keys,
@@ -33,7 +33,7 @@ static enum probe_outcome probe_endpoint(struct remote_target *target,
     const double timeout_s = target->settings->timeout_s;
     struct addresses addresses;
     if (!endpoint_resolve(endpoint, timeout_s, &addresses, err))
-        return addresses.may_resolve_later ? PROBE_ABSENT : PROBE_FOREIGN;
+        return addresses.may_resolve_later ? PROBE_ABSENT : PROBE_SILENT;
     struct probe_limits limits = {
         .connect_s = fmin(timeout_s, fmax(deadline - clock_seconds(), shortest_connect_s)),
         .greeting_s = timeout_s,
@@ -44,7 +44,8 @@ static enum probe_outcome probe_endpoint(struct remote_target *target,
         struct error cause;
         target->address = addresses.items[i];
         enum probe_outcome outcome = probe(&target->address, &limits, &cause);
-        if (outcome == PROBE_FOREIGN || (outcome == PROBE_ABSENT && i == 0))
+        if (outcome == PROBE_FOREIGN || outcome == PROBE_SILENT ||
+            (outcome == PROBE_ABSENT && i == 0))
             *err = cause;
         if (outcome != PROBE_ABSENT)
             return outcome;
@@ -56,7 +57,7 @@ bool connect_find(struct remote_target *target, const struct endpoint *endpoint,
                   struct error *err) {
     enum probe_outcome outcome;
     target->endpoint = *endpoint;
-    target->is_absent = true;
+    target->is_absent = target->is_down = true;
     while ((outcome = probe_endpoint(target, endpoint, deadline, err)) == PROBE_ABSENT) {
         if (*target->is_cancelled || clock_seconds() >= deadline)
             return fail(err,
@@ -66,12 +67,13 @@ bool connect_find(struct remote_target *target, const struct endpoint *endpoint,
         poll(NULL, 0, RETRY_MS);
     }
     target->is_absent = false;
+    target->is_down = outcome == PROBE_SILENT;
     if (outcome == PROBE_KEYED && !target->keys)
         return fail(err, "the worker requires a key; give its master.key with --key or SHOAL_KEY");
     if (outcome == PROBE_PLAIN && target->keys)
         return fail(err, "the worker has no key, and a master with one never talks in plain text; "
                          "start it with --key worker.key, or run the master without a key");
-    return outcome != PROBE_FOREIGN;
+    return outcome == PROBE_KEYED || outcome == PROBE_PLAIN;
 }
 
 static bool check_handshake(enum link_state state, bool is_keyed, struct error *err) {

@@ -14,10 +14,13 @@ struct remote_target {
     const struct remote_settings *settings;
     const atomic_bool *is_cancelled;
     bool is_absent;     /* after connect_find: nothing listens there */
+    bool is_down;       /* likewise: that, or its name is unknown, or it is silent */
+    bool prefetches;    /* the lease only sends weights ahead, for another */
     uint64_t old_lease; /* optional: one of this master's, to be ended first */
 };
 
-bool connect_is_local(const struct endpoint *endpoint);
+/* For NODE_LOCAL and NODE_AUTO. */
+bool connect_is_word(const struct endpoint *endpoint, const char *word);
 
 /* Sets `*loaded` to `keys`, or to NULL if the settings name none. */
 MUST_CHECK bool connect_load_keys(const struct remote_settings *settings, struct keys *keys,

@@ -53,8 +53,8 @@ const Wire__Reply *remote_read_reply(struct message *message, struct error *err)
     return reply;
 }
 
-static void encode_hello(struct message *message, uint32_t device, uint32_t max_threads,
-                         bool can_wait) {
+static void encode_hello(struct message *message, const struct remote_target *target,
+                         uint32_t device, bool can_wait) {
     char host[256] = "", master[96];
     gethostname(host, sizeof host - 1);
     snprintf(master, sizeof master, "%.64s (pid %ld)", host, (long)getpid());
@@ -63,7 +63,8 @@ static void encode_hello(struct message *message, uint32_t device, uint32_t max_
     hello.version = &version;
     hello.has_can_wait = hello.can_wait = can_wait;
     hello.device = device;
-    hello.max_threads = max_threads;
+    hello.max_threads = target->settings->max_threads;
+    hello.has_prefetches = hello.prefetches = target->prefetches;
     hello.master = master;
     Wire__Request request = encode_envelope((struct ticket){0}, WIRE__REQUEST__KIND_HELLO);
     request.hello = &hello;
@@ -119,7 +120,7 @@ static const Wire__Welcome *await_welcome(struct remote_lease *lease,
     for (;; poll(NULL, 0, FREEING_PAUSE_MS)) {
         const bool can_wait = clock_seconds() < deadline;
         message_clear(message);
-        encode_hello(message, device, target->settings->max_threads, can_wait);
+        encode_hello(message, target, device, can_wait);
         const Wire__Welcome *welcome =
             connect_ask(lease->link, target, message, err) ? read_welcome(message, err) : NULL;
         if (!welcome || !welcome->is_freeing || !can_wait)
@@ -209,8 +210,9 @@ static bool take(struct remote_lease *lease, void *context, const struct remote_
     const Wire__Welcome *welcome = lease->link && end_old_lease(lease, target, err)
                                        ? await_welcome(lease, target, device, &message, err)
                                        : NULL;
-    const bool ok = welcome && read_grant(welcome->grant, grant, err) &&
-                    check_progress(lease, welcome->grant->stalled_ms, err);
+    const bool is_granted = welcome && read_grant(welcome->grant, grant, err);
+    const bool ok = is_granted && check_progress(lease, welcome->grant->stalled_ms, err);
+    grant->is_stuck = is_granted && !ok;
     message_clear(&message);
     lease->id = grant->lease;
     lease->free_bytes = grant->device.hardware.free_bytes;

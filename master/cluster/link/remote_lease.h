@@ -9,6 +9,7 @@
 struct remote_grant {
     uint64_t lease;
     uint32_t n_devices;
+    bool is_stuck;             /* the lease was given up for that */
     struct device_info device; /* without its name */
     char holders[512];         /* which other masters hold how much; empty if none does */
 };

@@ -1,11 +1,17 @@
 #include "master/cluster/link/status_query.h"
 
+#include <math.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/base/clock.h"
+#include "master/cluster/discovery/discovery.h"
 #include "master/cluster/link/remote_lease.h"
 #include "proto/encoding.h"
 #include "proto/socket.h"
+
+enum { LEAST_SETTLING_S = 3, SEARCH_PAUSE_MS = 100 };
 
 static const Wire__Status *ask(struct status_query *status_query, struct link *link,
                                struct error *err) {
@@ -35,6 +41,70 @@ static void *run_query(void *argument) {
     return NULL;
 }
 
+static bool is_word(const struct endpoint *endpoint) {
+    return connect_is_word(endpoint, NODE_LOCAL) || connect_is_word(endpoint, NODE_AUTO);
+}
+
+/* Appends a `struct endpoint_text` for each of its addresses. */
+static void append_urls(const struct endpoint *endpoint, double timeout_s, struct buffer *urls) {
+    struct addresses addresses;
+    if (is_word(endpoint) ||
+        !endpoint_resolve(endpoint, timeout_s, &addresses, &(struct error){""}))
+        return;
+    for (size_t i = 0; i < addresses.count; i++) {
+        const struct endpoint_text url = address_url(&addresses.items[i]);
+        buffer_append(urls, &url, sizeof url);
+    }
+}
+
+static bool ends_in_a_repeat(const struct buffer *urls) {
+    const struct endpoint_text *items = BUFFER_ITEMS(urls, struct endpoint_text);
+    const size_t count = BUFFER_COUNT(urls, struct endpoint_text);
+    for (size_t i = 0; i + 1 < count; i++)
+        if (strcmp(items[i].text, items[count - 1].text) == 0)
+            return true;
+    return false;
+}
+
+static void append_unlisted(const struct buffer *found, double timeout_s,
+                            struct buffer *endpoints) {
+    struct buffer urls = {0};
+    for (size_t i = 0; i < BUFFER_COUNT(endpoints, struct endpoint); i++)
+        append_urls(&BUFFER_ITEMS(endpoints, struct endpoint)[i], timeout_s, &urls);
+    for (size_t i = 0; i < BUFFER_COUNT(found, struct endpoint); i++) {
+        const struct endpoint *endpoint = &BUFFER_ITEMS(found, struct endpoint)[i];
+        append_urls(endpoint, timeout_s, &urls);
+        if (!ends_in_a_repeat(&urls))
+            buffer_append(endpoints, endpoint, sizeof *endpoint);
+    }
+    buffer_free(&urls);
+}
+
+/* Fails without Avahi, or if the list is left without any worker. */
+static bool append_announced(const struct remote_target *target, struct buffer *endpoints,
+                             struct error *err) {
+    const struct remote_settings *settings = target->settings;
+    const double deadline = remote_first_deadline(settings);
+    struct discovery *discovery = discovery_new(target->keys, err);
+    if (!discovery)
+        return false;
+    struct buffer found = {0};
+    do {
+        discovery_wait_settled(discovery, fmax(settings->timeout_s, LEAST_SETTLING_S));
+        discovery_list(discovery, &found);
+    } while (!found.size && clock_seconds() < deadline && poll(NULL, 0, SEARCH_PAUSE_MS) == 0);
+    append_unlisted(&found, settings->timeout_s, endpoints);
+    bool ok = false;
+    for (size_t i = 0; i < BUFFER_COUNT(endpoints, struct endpoint); i++)
+        ok |= !is_word(&BUFFER_ITEMS(endpoints, struct endpoint)[i]);
+    ok = ok && discovery_has_avahi(discovery);
+    if (!ok)
+        discovery_explain(discovery, err);
+    buffer_free(&found);
+    discovery_free(discovery);
+    return ok || fail_within(err, "--rpc " NODE_AUTO " found no worker");
+}
+
 static bool run_all(struct status_queries *status_queries, const struct buffer *endpoints,
                     const struct remote_target *target, struct error *err) {
     const size_t n_endpoints = BUFFER_COUNT(endpoints, struct endpoint);
@@ -42,7 +112,7 @@ static bool run_all(struct status_queries *status_queries, const struct buffer *
     bool ok = status_queries->items || fail_no_memory(err);
     for (size_t i = 0; ok && i < n_endpoints; i++) {
         const struct endpoint *endpoint = &BUFFER_ITEMS(endpoints, struct endpoint)[i];
-        if (connect_is_local(endpoint))
+        if (is_word(endpoint))
             continue;
         struct status_query *status_query = &status_queries->items[status_queries->count++];
         status_query->endpoint = *endpoint;
@@ -62,9 +132,11 @@ bool status_queries_run(struct status_queries *status_queries, const char *list,
     struct keys keys;
     struct buffer endpoints = {0};
     struct remote_target target = {.settings = settings, .is_cancelled = &never};
-    const bool ok = connect_load_keys(settings, &keys, &target.keys, err) &&
-                    (endpoint_parse_list(list, &endpoints, err) || fail_within(err, "--rpc")) &&
-                    run_all(status_queries, &endpoints, &target, err);
+    const bool ok =
+        connect_load_keys(settings, &keys, &target.keys, err) &&
+        (endpoint_parse_list(list, &endpoints, err) || fail_within(err, "--rpc")) &&
+        (!remote_list_has(list, NODE_AUTO) || append_announced(&target, &endpoints, err)) &&
+        run_all(status_queries, &endpoints, &target, err);
     buffer_free(&endpoints);
     keys_wipe(&keys);
     return ok;

@@ -21,8 +21,8 @@ struct status_queries {
     size_t count;
 };
 
-/* `list` is as --rpc takes it, and NODE_LOCAL is passed over. A worker that fails is no failure of
- * this. Clear the queries even if it fails. */
+/* `list` is as --rpc takes it, NODE_LOCAL is passed over, and NODE_AUTO needs a key. A worker that
+ * fails is no failure of this. Clear the queries even if it fails. */
 MUST_CHECK bool status_queries_run(struct status_queries *status_queries, const char *list,
                                    const struct remote_settings *settings, struct error *err);
 void status_queries_clear(struct status_queries *status_queries);

@@ -30,7 +30,7 @@ struct uploader {
     atomic_bool is_done;
 };
 
-static bool is_same_weight(const struct weight_source *a, const struct weight_source *b) {
+bool weight_sources_are_same(const struct weight_source *a, const struct weight_source *b) {
     return a->handle == b->handle && a->tensor == b->tensor && a->first_row == b->first_row &&
            a->first_col == b->first_col && memcmp(&a->shape, &b->shape, sizeof a->shape) == 0;
 }
@@ -46,7 +46,7 @@ static bool take_stock(struct uploader *uploader, uint64_t *total_bytes, struct 
         const struct weight_source *source = &BUFFER_ITEMS(needed, struct weight_source)[i];
         while (at < n_old && old[at].handle < source->handle)
             at++;
-        if (at < n_old && is_same_weight(&old[at], source)) {
+        if (at < n_old && weight_sources_are_same(&old[at], source)) {
             old[n_kept++] = old[at++];
             BUFFER_PUSH(&uploader->kept, uint32_t, source->handle);
         } else {

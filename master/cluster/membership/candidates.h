@@ -4,10 +4,21 @@
 #include "master/cluster/nodes/candidate.h"
 #include "master/cluster/nodes/settings.h"
 
-/* In the order of a plan's nodes. */
+/* A listed worker that was down at the start. One candidate keeps its place. */
+struct missing_worker {
+    size_t index;
+    struct endpoint endpoint;
+    struct error cause;
+};
+
+enum { MAX_JOINED = 128 }; /* devices besides the listed ones */
+
+/* In the order of a plan's nodes. More may be added, but none ever moves. */
 struct candidates {
     struct candidate *items;
-    size_t count;
+    size_t count, capacity;
+    struct buffer missing; /* of struct missing_worker */
+    struct keys keys;      /* if the settings name any */
     struct device *master; /* the first item's, and perhaps one other's */
     bool are_measured;
 };
@@ -18,6 +29,10 @@ MUST_CHECK bool candidates_open(struct candidates *candidates,
 /* Adds those of the settings, once the others are measured. */
 void candidates_suppose(struct candidates *candidates, const struct supposed_workers *supposed);
 void candidates_close(struct candidates *candidates);
+
+/* A listed one that has no device yet, and so is out. */
+struct candidate candidate_awaited(const char *name);
+size_t candidates_n_listed(const struct candidates *candidates);
 
 /* The one that keeps the books for a candidate's device: itself, or for the master the first. */
 size_t candidates_owner(const struct candidates *candidates, size_t index);

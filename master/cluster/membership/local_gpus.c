@@ -22,28 +22,29 @@ static bool open_backends(const struct cluster_settings *settings, bool is_node,
     return true;
 }
 
-/* A CPU stays NULL, since the master has opened its own. */
-static bool make_devices(struct backends *backends, struct device **devices, struct error *err) {
+/* A CPU stays without a device, since the master has opened its own. */
+static bool make_devices(struct backends *backends, struct remote_node *nodes, struct error *err) {
     for (size_t i = 0; i < backends->count; i++) {
         if (backend_is_cpu(backends->items[i]))
             continue;
-        devices[i] = local_device_new(backends->items[i], err);
+        nodes[i].device = local_device_new(backends->items[i], err);
         backends->items[i] = NULL;
-        if (!devices[i])
+        if (!nodes[i].device)
             return false;
-        struct device_info *info = &devices[i]->info;
+        struct device_info *info = &nodes[i].device->info;
         snprintf(info->name, sizeof info->name, NODE_LOCAL "/%s", info->hardware.name);
     }
     return true;
 }
 
 /* Puts `count` null entries in the place of the `n_replaced` at `index`. */
-static struct device **make_room(struct buffer *listed, size_t index, size_t n_replaced,
-                                 size_t count) {
-    const size_t each = sizeof(struct device *), n_after = listed->size / each - index - n_replaced;
+static struct remote_node *make_room(struct buffer *listed, size_t index, size_t n_replaced,
+                                     size_t count) {
+    const size_t each = sizeof(struct remote_node),
+                 n_after = listed->size / each - index - n_replaced;
     if (count > n_replaced && !buffer_extend(listed, (count - n_replaced) * each))
         return NULL;
-    struct device **room = BUFFER_ITEMS(listed, struct device *) + index;
+    struct remote_node *room = BUFFER_ITEMS(listed, struct remote_node) + index;
     memmove(room + count, room + n_replaced, n_after * each);
     return memset(room, 0, count * each);
 }
@@ -52,15 +53,15 @@ bool local_gpus_add(const struct cluster_settings *settings, struct buffer *list
                     struct error *err) {
     size_t index = 0;
     bool is_listed = false;
-    for (size_t i = 0; i < BUFFER_COUNT(listed, struct device *); i++)
-        if (!BUFFER_ITEMS(listed, struct device *)[i]) {
+    for (size_t i = 0; i < BUFFER_COUNT(listed, struct remote_node); i++)
+        if (remote_node_is_master(&BUFFER_ITEMS(listed, struct remote_node)[i])) {
             index = i;
             is_listed = true;
         }
     struct backends backends = {0};
     bool ok = open_backends(settings, is_listed || !settings->nodes, &backends, err);
     if (ok && backends.count > 0) {
-        struct device **room = make_room(listed, index, is_listed, backends.count);
+        struct remote_node *room = make_room(listed, index, is_listed, backends.count);
         ok = room ? make_devices(&backends, room, err) : fail_no_memory(err);
     }
     backends_close(&backends);

@@ -4,7 +4,7 @@
 #include "master/cluster/nodes/candidate.h"
 #include "master/cluster/nodes/settings.h"
 
-/* `listed` holds `struct device *`, with NULL for the master. The GPUs take that place. Without it
+/* `listed` holds `struct remote_node`. The GPUs take the master's place. Without that
  * they go first, but beside workers only if they are named. The caller frees them, even if this
  * fails. */
 MUST_CHECK bool local_gpus_add(const struct cluster_settings *settings, struct buffer *listed,

@@ -6,17 +6,10 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "master/cluster/link/reconnector.h"
+#include "master/cluster/membership/entry.h"
 #include "master/cluster/membership/profile.h"
 
 enum { LONGEST_WAIT_MS = 100 };
-
-struct entry {
-    struct member member;
-    struct error cause;          /* why it is not active */
-    struct remote_origin origin; /* of a worker that has no device */
-    struct reconnector *reconnector;
-};
 
 bool membership_init(struct membership *membership, struct candidates *candidates,
                      const struct cluster_settings *settings, const struct model_info *model,
@@ -25,16 +18,19 @@ bool membership_init(struct membership *membership, struct candidates *candidate
         (struct membership){.candidates = candidates,
                             .settings = settings,
                             .model = model,
-                            .entries = calloc(candidates->count, sizeof *membership->entries)};
+                            .entries = calloc(candidates->capacity + settings->supposed.count,
+                                              sizeof *membership->entries)};
     if (!membership->entries)
         return fail_no_memory(err);
-    membership->count = candidates->count;
     membership->reconnected = doorbell_new(err);
-    return membership->reconnected;
+    return membership->reconnected && joining_start(membership, err);
 }
 
 void membership_clear(struct membership *membership) {
-    for (size_t id = 0; id < membership->count; id++) {
+    if (!membership->entries)
+        return;
+    joining_stop(membership);
+    for (size_t id = 0; id < membership->candidates->count; id++) {
         reconnector_free(membership->entries[id].reconnector);
         keys_wipe(&membership->entries[id].origin.keys);
     }
@@ -43,16 +39,11 @@ void membership_clear(struct membership *membership) {
     *membership = (struct membership){0};
 }
 
-static struct candidate *candidate_at(const struct membership *membership, size_t id) {
-    return &membership->candidates->items[id];
-}
-
-/* Returns the member's new state, which every candidate on its device then shows to the planner. */
-static enum member_state tell(struct membership *membership, size_t id, enum member_event event) {
+enum member_state entry_tell(struct membership *membership, size_t id, enum member_event event) {
     struct member *member = &membership->entries[id].member;
     const enum member_state before = member->state;
     member_handle(member, event, clock_seconds());
-    for (size_t i = 0; member->state != before && i < membership->count; i++)
+    for (size_t i = 0; member->state != before && i < membership->candidates->count; i++)
         if (candidates_owner(membership->candidates, i) == id)
             candidate_at(membership, i)->is_out = member->state != MEMBER_ACTIVE;
     return member->state;
@@ -60,8 +51,8 @@ static enum member_state tell(struct membership *membership, size_t id, enum mem
 
 void membership_tell_all(struct membership *membership, enum member_event event) {
     assert(event == MEMBER_NEEDED || event == MEMBER_RESTED || event == MEMBER_PROGRESSED);
-    for (size_t id = 0; id < membership->count; id++)
-        tell(membership, id, event);
+    for (size_t id = 0; id < membership->candidates->count; id++)
+        entry_tell(membership, id, event);
 }
 
 static void announce_loss(const struct membership *membership, size_t id) {
@@ -71,8 +62,9 @@ static void announce_loss(const struct membership *membership, size_t id) {
 
 void membership_lose(struct membership *membership, size_t id, const struct error *cause) {
     struct entry *entry = &membership->entries[id];
-    tell(membership, id, MEMBER_LOST);
+    entry_tell(membership, id, MEMBER_LOST);
     entry->cause = *cause;
+    entry->lost_at = clock_seconds();
     if (member_keeps_failing(&entry->member))
         error_set(&entry->cause, "%s (%u times running, so it is left out for %.0f s)",
                   cause->message, entry->member.n_losses,
@@ -83,7 +75,7 @@ void membership_lose(struct membership *membership, size_t id, const struct erro
 }
 
 void membership_retire(struct membership *membership, size_t id, const struct error *cause) {
-    tell(membership, id, MEMBER_BROKE);
+    entry_tell(membership, id, MEMBER_BROKE);
     membership->entries[id].cause = *cause;
     announce_loss(membership, id);
 }
@@ -92,13 +84,13 @@ void membership_suspect(struct membership *membership, size_t id, struct range u
                         const struct error *cause) {
     membership->entries[id].member.nan_units = units;
     membership->entries[id].cause = *cause;
-    tell(membership, id, MEMBER_GAVE_NAN);
+    entry_tell(membership, id, MEMBER_GAVE_NAN);
 }
 
 const struct candidate *membership_explain_nan(struct membership *membership, struct range units) {
-    for (size_t id = 0; id < membership->count; id++)
+    for (size_t id = 0; id < membership->candidates->count; id++)
         if (ranges_overlap(membership->entries[id].member.nan_units, units)) {
-            tell(membership, id, MEMBER_NAN_EXPLAINED);
+            entry_tell(membership, id, MEMBER_NAN_EXPLAINED);
             return candidate_at(membership, id);
         }
     return NULL;
@@ -117,15 +109,15 @@ static bool is_alive(struct membership *membership, size_t id, bool is_needed) {
 
 bool membership_check(struct membership *membership, bool are_needed) {
     bool has_lost = false;
-    for (size_t id = 0; id < membership->count; id++)
+    for (size_t id = 0; id < membership->candidates->count; id++)
         has_lost |= !is_alive(membership, id, are_needed);
     return has_lost;
 }
 
-void membership_check_spares(struct membership *membership) {
-    for (size_t id = 0; id < membership->count; id++)
+void membership_check_spares(struct membership *membership, bool are_needed) {
+    for (size_t id = 0; id < membership->candidates->count; id++)
         if (!candidates_is_device_used(membership->candidates, id))
-            is_alive(membership, id, false);
+            is_alive(membership, id, are_needed);
 }
 
 /* The old figures stand unless it is other hardware, so that the old plan can return too. */
@@ -136,7 +128,7 @@ static void adopt(struct membership *membership, size_t id, struct device *devic
     memcpy(device->info.name, candidate->info.name, sizeof device->info.name);
     candidate->info = device->info;
     candidate->device = device;
-    tell(membership, id, MEMBER_RECONNECTED);
+    entry_tell(membership, id, MEMBER_RECONNECTED);
     if (!is_known) /* a worker's failure shows in its check, and an interrupt leaves defaults */
         (void)!profile_worker(membership->candidates, id, membership->model, membership->settings,
                               &(struct error){""});
@@ -153,32 +145,36 @@ static void look_for(struct membership *membership, size_t id) {
         return;
     reconnector_free(entry->reconnector);
     entry->reconnector = NULL;
-    adopt(membership, id, device);
+    if (joining_forget_twin(membership, id, device->info.worker))
+        device_free(device);
+    else
+        adopt(membership, id, device);
 }
 
 bool membership_admit(struct membership *membership) {
     const struct observer user = cluster_user(membership->settings);
-    bool has_admitted = false;
     doorbell_reset(membership->reconnected);
-    for (size_t id = 0; id < membership->count; id++) {
+    bool has_admitted = joining_advance(membership);
+    for (size_t id = 0; id < membership->candidates->count; id++) {
         const struct member *member = &membership->entries[id].member;
-        if (tell(membership, id, MEMBER_TICK) == MEMBER_ABSENT)
+        if (entry_tell(membership, id, MEMBER_TICK) == MEMBER_ABSENT &&
+            !membership_is_missing(membership, id))
             look_for(membership, id);
         if (member->state != MEMBER_RETURNING)
             continue;
         if (member->n_losses)
             observer_notice(&user, "%s is back", candidate_at(membership, id)->info.name);
-        tell(membership, id, MEMBER_ADMITTED);
+        entry_tell(membership, id, MEMBER_ADMITTED);
         has_admitted = true;
     }
     return has_admitted;
 }
 
 bool membership_expects(const struct membership *membership, double deadline) {
-    for (size_t id = 0; id < membership->count; id++)
+    for (size_t id = 0; id < membership->candidates->count; id++)
         if (member_may_return(&membership->entries[id].member, deadline))
             return true;
-    return false;
+    return membership->discovery;
 }
 
 bool membership_wait(struct membership *membership, double deadline) {
@@ -188,16 +184,20 @@ bool membership_wait(struct membership *membership, double deadline) {
     return seconds > 0;
 }
 
+bool membership_is_missing(const struct membership *membership, size_t id) {
+    return membership->entries[id].kind == ENTRY_MISSING;
+}
+
 const char *membership_cause(const struct membership *membership, size_t id) {
     return candidate_at(membership, id)->is_out ? membership->entries[id].cause.message : "";
 }
 
 void membership_describe_absent(const struct membership *membership, bool with_causes,
                                 struct buffer *text) {
-    for (size_t id = 0, n_named = 0; id < membership->count; id++) {
+    for (size_t id = 0, n_named = 0; id < membership->candidates->count; id++) {
         const struct entry *entry = &membership->entries[id];
         const char *name = candidate_at(membership, id)->info.name;
-        if (entry->member.state == MEMBER_ACTIVE)
+        if (entry->member.state == MEMBER_ACTIVE || entry->kind == ENTRY_FORGOTTEN)
             continue;
         struct error refusal;
         if (!with_causes)

@@ -218,14 +218,18 @@ bool profile_all(struct candidate *candidates, size_t count, const struct model_
            learning_set_speeds(candidates, count, err);
 }
 
-bool profile_worker(struct candidates *candidates, size_t index, const struct model_info *model,
-                    const struct cluster_settings *settings, struct error *err) {
-    struct candidate *candidate = &candidates->items[index];
+bool profile_newcomer(struct candidate *candidate, const struct model_info *model,
+                      const struct cluster_settings *settings, struct error *err) {
     candidate->profile = (struct profile){0};
     candidate->trial = (struct speed){0};
     candidate->learnt = (struct learnt_rates){0};
     return (profile_link(candidate, model, settings, err) ||
             fail_within(err, "%s", candidate->info.name)) &&
-           find_speeds(candidate, 1, model, settings, STAKE_SOME, err) &&
+           find_speeds(candidate, 1, model, settings, STAKE_SOME, err);
+}
+
+bool profile_worker(struct candidates *candidates, size_t index, const struct model_info *model,
+                    const struct cluster_settings *settings, struct error *err) {
+    return profile_newcomer(&candidates->items[index], model, settings, err) &&
            learning_set_speeds(candidates->items, candidates->count, err);
 }

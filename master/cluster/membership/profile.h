@@ -18,6 +18,11 @@ MUST_CHECK bool profile_worker(struct candidates *candidates, size_t index,
                                const struct model_info *model,
                                const struct cluster_settings *settings, struct error *err);
 
+/* Likewise for one that is not among the candidates yet, and so on any thread. Its profile has a
+ * speed only after learning_set_speeds. */
+MUST_CHECK bool profile_newcomer(struct candidate *candidate, const struct model_info *model,
+                                 const struct cluster_settings *settings, struct error *err);
+
 /* Fills the link of one worker's profile. */
 MUST_CHECK bool profile_link(struct candidate *candidate, const struct model_info *model,
                              const struct cluster_settings *settings, struct error *err);

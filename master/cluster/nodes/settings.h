@@ -44,8 +44,9 @@ struct cluster_settings {
     enum nextn_use nextn_use;
     bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
     enum speed_use speed_use;
-    bool remeasures; /* take nothing from earlier measurements */
-    bool recovers;   /* a lost worker's part moves to the others; if not, it is an error */
+    bool remeasures;       /* take nothing from earlier measurements */
+    bool recovers;         /* a lost worker's part moves to the others; if not, it is an error */
+    bool moves_while_busy; /* to a better plan, whose weights it sends ahead */
     struct supposed_workers supposed;
     /* Optional: another model in this process, planned but not yet loaded, whose memory is kept
      * free. It outlives this cluster. */

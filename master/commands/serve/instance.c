@@ -71,6 +71,7 @@ static bool prepare_plan(struct instance *instance, struct error *err) {
     serving.follows_file = instance->name != NULL;
     *settings = model_options_settings(&options->model, &options->cluster);
     settings->speed_use = SPEEDS_TO_PACE;
+    settings->moves_while_busy = true;
     settings->leaves_room = instance->name && options->max_loaded != 1;
     enum pooling own;
     settings->makes_do = model_info(served->model)->is_encoder ||
@@ -105,6 +106,8 @@ bool instance_load(struct served *served, struct model_load *load, struct error 
     settings.on_change.call = service_note_change;
     settings.on_change.context = load->service;
     settings.remote.siblings = load->siblings;
+    settings.remote.quorum = instance->name ? QUORUM_NONE : QUORUM_ONE;
+    settings.remote.waits_since = instance->name ? load->server_started_at : 0;
     runtime->label = instance->name;
     if (instance->name && !options->is_quiet)
         terminal_notice("loading %s", instance->name);

@@ -104,7 +104,9 @@ const struct flag model_flags[] = {
 };
 
 const struct flag cluster_flags[] = {
-    {"--rpc", "HOST:PORT,...", "the workers; the word local makes this machine a node too",
+    {"--rpc", "HOST:PORT,...",
+     "the workers; the word auto finds those that hold the key, and local makes this machine a "
+     "node too",
      FLAG_LIST(struct cluster_options, nodes), .environment = "SHOAL_RPC"},
     {"--key", "FILE", "the master's key, from `shoal keygen`",
      FLAG_TEXT(struct cluster_options, key_path), .environment = "SHOAL_KEY"},
@@ -136,6 +138,13 @@ bool cluster_options_check(const struct cluster_options *cluster, struct error *
             err, "-sm auto chooses the shares itself; leave out -ts, or give -sm layer or tensor");
     if (cluster->group_size && cluster->mode != SPLIT_TENSOR)
         return fail(err, "--group-size sets the groups of a tensor split; give -sm tensor with it");
+    const bool discovers = remote_list_has(cluster->nodes, NODE_AUTO);
+    if (discovers && !cluster_options_remote(cluster).key_path)
+        return fail(err, "--rpc auto finds the workers that hold this master's key, but it has "
+                         "none; give master.key with --key or SHOAL_KEY");
+    if (discovers && cluster->shares.count)
+        return fail(err, "-ts needs to know the nodes, which --rpc auto does not; leave out -ts, "
+                         "or list the workers");
     struct buffer endpoints = {0};
     const bool ok = !cluster->nodes || endpoint_parse_list(cluster->nodes, &endpoints, err);
     buffer_free(&endpoints);

@@ -108,7 +108,7 @@ static void append_nodes(struct buffer *out, const struct reading *readings, siz
         const char *name, *help, *key;
         double scale;
     } rows[] = {
-        {"shoal_node_up", "0 while the node is lost.", NULL, 0},
+        {"shoal_node_up", "0 while the node is lost or missing.", NULL, 0},
         {"shoal_node_busy_ratio", "The share of the last seconds that it computed.",
          "busy_fraction", 1},
         {"shoal_node_resident_bytes", "Its process's resident memory.", "rss_bytes", 1},
@@ -126,7 +126,8 @@ static void append_nodes(struct buffer *out, const struct reading *readings, siz
                 if (value || !rows[i].key)
                     append_sample(out, rows[i].name, labels,
                                   value ? json_number_value(value) * rows[i].scale
-                                        : !field_is(node, "state", "lost"));
+                                        : !field_is(node, "state", "lost") &&
+                                              !field_is(node, "state", "missing"));
             }
         }
     }

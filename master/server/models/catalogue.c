@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/base/clock.h"
 #include "kernels/numbers.h"
 #include "master/server/models/entry.h"
 
@@ -18,6 +19,7 @@ struct catalogue *catalogue_new(const struct catalogue_settings *settings, struc
                                     .scan_lock = PTHREAD_MUTEX_INITIALIZER,
                                     .planning_lock = PTHREAD_MUTEX_INITIALIZER,
                                     .ended = doorbell_new(err),
+                                    .started_at = clock_seconds(),
                                     .lock = PTHREAD_MUTEX_INITIALIZER,
                                     .changed = PTHREAD_COND_INITIALIZER};
     if (catalogue->ended)

@@ -21,6 +21,7 @@ struct model_source {
 struct model_load {
     struct service *service;
     struct siblings siblings;
+    double server_started_at; /* by clock_seconds */
 
     /* The host sets these. */
     struct cluster *cluster;

@@ -47,6 +47,7 @@ struct catalogue {
     pthread_mutex_t scan_lock;     /* taken before `lock` */
     pthread_mutex_t planning_lock; /* likewise; its holder alone takes memory for a new plan */
     struct doorbell *ended;
+    double started_at;
 
     pthread_mutex_t lock; /* for these; taken before a service's */
     pthread_cond_t changed;

@@ -168,7 +168,8 @@ static void note_loaded(struct catalogue_entry *entry, struct served *served,
 static bool load(struct catalogue_entry *entry, struct served *served, uint64_t stamp,
                  struct error *err) {
     struct catalogue *catalogue = entry->catalogue;
-    struct model_load load = {.service = entry->service};
+    struct model_load load = {.service = entry->service,
+                              .server_started_at = catalogue->started_at};
     if (!catalogue->settings.is_pinned)
         load.siblings = (struct siblings){
             .held_bytes = siblings_bytes, .unload_one = unload_sibling, .context = entry};

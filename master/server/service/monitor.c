@@ -93,11 +93,15 @@ static json_t *bytes_or_null(uint64_t bytes) {
 }
 
 static json_t *describe_node(const struct cluster *cluster, const struct candidate *candidate,
-                             const char *absence, bool is_ready, double busy) {
+                             const char *absence, bool is_missing, bool is_ready, double busy) {
     const struct cluster_node *node = *absence ? NULL : cluster_find_node(cluster, candidate);
     const struct backend_info *hardware = &candidate->info.hardware;
     const struct device_stats stats = stats_of(candidate);
-    const char *state = *absence ? "lost" : !node ? "spare" : is_ready ? "serving" : "waiting";
+    const char *state = is_missing ? "missing"
+                        : *absence ? "lost"
+                        : !node    ? "spare"
+                        : is_ready ? "serving"
+                                   : "waiting";
     return json_pack(
         "{so ss so so si so so so sf so sb}", "name", json_build_text(candidate->info.name),
         "state", state, "cause", json_build_text(*absence ? absence : NULL), "device",
@@ -107,6 +111,14 @@ static json_t *describe_node(const struct cluster *cluster, const struct candida
         bytes_or_null(stats.rss_bytes), "busy_fraction", node ? busy : 0.0, "round_trip_ms",
         stats.round_trip_s > 0 ? json_real(stats.round_trip_s * 1e3) : json_null(), "is_bottleneck",
         false);
+}
+
+static json_t *describe_move(const struct cluster *cluster) {
+    uint64_t done_bytes, total_bytes;
+    if (!cluster_move_progress(cluster, &done_bytes, &total_bytes))
+        return json_null();
+    return json_pack("{sI sI}", "done_bytes", (json_int_t)done_bytes, "total_bytes",
+                     (json_int_t)total_bytes);
 }
 
 static json_t *describe_plan(const struct monitor *monitor, const struct cluster *cluster,
@@ -120,10 +132,13 @@ static json_t *describe_plan(const struct monitor *monitor, const struct cluster
         if (!candidates[i].is_listed && !cluster_find_node(cluster, candidate))
             continue;
         json_array_append_new(nodes, describe_node(cluster, candidate, cluster_absence(cluster, i),
-                                                   is_ready, busy_share(monitor, owner)));
+                                                   cluster_is_missing(cluster, i), is_ready,
+                                                   busy_share(monitor, owner)));
     }
-    return json_pack("{ss si so}", "split_mode", split_mode_name(cluster_forecast(cluster)->mode),
-                     "n_layers", (int)model_info(cluster_model(cluster))->n_layers, "nodes", nodes);
+    return json_pack("{ss si so so}", "split_mode",
+                     split_mode_name(cluster_forecast(cluster)->mode), "n_layers",
+                     (int)model_info(cluster_model(cluster))->n_layers, "nodes", nodes, "move",
+                     describe_move(cluster));
 }
 
 /* A recovery holds the service's thread, so a sample may stand for several seconds. */
@@ -139,13 +154,12 @@ static void add_rates(struct monitor *monitor, uint64_t n_generated, double seco
 void monitor_update(struct monitor *monitor, const struct tally *tally,
                     const struct cluster *cluster) {
     const double now = clock_seconds();
-    if (monitor->sampled_at == 0) {
-        size_t count;
-        cluster_candidates(cluster, &count);
-        while (count-- > 0)
-            BUFFER_PUSH(&monitor->meters, struct busy_meter, 0);
+    size_t count;
+    cluster_candidates(cluster, &count);
+    while (BUFFER_COUNT(&monitor->meters, struct busy_meter) < count && !monitor->meters.failed)
+        BUFFER_PUSH(&monitor->meters, struct busy_meter, 0);
+    if (monitor->sampled_at == 0)
         monitor->sampled_at = now;
-    }
     const double seconds = now - monitor->sampled_at;
     pthread_mutex_lock(&monitor->lock);
     if (seconds >= 1) {

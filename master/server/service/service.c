@@ -11,7 +11,8 @@
 #include "master/server/service/client.h"
 #include "master/server/service/work.h"
 
-enum { IDLE_WAIT_MS = 100, TEND_S = 1 };
+enum { IDLE_WAIT_MS = 100, REST_S = 1 }; /* after which a server counts as idle */
+#define TEND_S 0.25
 
 static const char stopping[] = "the server is stopping";
 
@@ -389,22 +390,32 @@ bool service_start(struct service *service, struct cluster *cluster, struct sche
     return true;
 }
 
+static void report_failure(const struct service *service) {
+    observer_notice(&service->settings.user, "error: %s", service->failure.message);
+}
+
 /* A new plan could take the memory that another model is just being loaded into. */
-static void tend(const struct service *service) {
-    if (pthread_mutex_trylock(service->settings.planning_lock) != 0)
+static void tend(struct service *service) {
+    if (service->stop_at || pthread_mutex_trylock(service->settings.planning_lock) != 0)
         return;
-    scheduler_tend(service->scheduler, false);
+    if (service->n_running == 0)
+        scheduler_tend(service->scheduler, false);
+    else if (!scheduler_move(service->scheduler, &service->failure))
+        report_failure(service);
     pthread_mutex_unlock(service->settings.planning_lock);
 }
 
 void service_run(struct service *service) {
-    for (double worked_at = clock_seconds(); review(service);) {
-        if (service->n_running > 0) {
-            if (!scheduler_advance(service->scheduler, &service->failure))
-                observer_notice(&service->settings.user, "error: %s", service->failure.message);
-            worked_at = clock_seconds();
-        } else if (clock_seconds() - worked_at >= TEND_S) {
+    double worked_at = clock_seconds(), tended_at = worked_at;
+    while (review(service)) {
+        const double now = clock_seconds();
+        const bool may_tend = service->n_running > 0 || now - worked_at >= REST_S;
+        if (may_tend && now - tended_at >= TEND_S) {
             tend(service);
+            tended_at = clock_seconds();
+        } else if (service->n_running > 0) {
+            if (!scheduler_advance(service->scheduler, &service->failure))
+                report_failure(service);
             worked_at = clock_seconds();
         } else {
             doorbell_wait(service->doorbell, IDLE_WAIT_MS);

@@ -11,7 +11,7 @@ struct service_settings {
     size_t max_queued; /* jobs beyond that many */
     double stop_timeout_s;
     struct observer user;           /* for its notices */
-    pthread_mutex_t *planning_lock; /* while another holds this, an idle one takes no new plan */
+    pthread_mutex_t *planning_lock; /* while another holds this, it takes no better plan */
 };
 
 struct service;
