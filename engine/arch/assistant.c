@@ -74,6 +74,7 @@ struct model *assistant_new(const struct model *model, const struct gguf *file, 
     /* A share's cuts are measured along the model's axes, and its sums are rounded alike. */
     for (size_t axis = 0; axis < AXIS_COUNT; axis++)
         own->info.axis_sizes[axis] = model->info.axis_sizes[axis];
+    own->info.n_queries_each = model->info.n_queries_each;
     own->info.n_vocab = model->info.n_vocab;
     own->info.main_format = model->info.main_format;
     own->info.is_quantised = model->info.is_quantised;

@@ -7,7 +7,8 @@
 uint32_t block_run(struct builder *b, uint32_t x, const char *norm, enum axis axis,
                    block_function *block) {
     b->axis = axis;
-    return b->parts[axis].count ? block(b, build_norm(b, x, norm, b->model->info.width)) : NO_PART;
+    const bool runs = b->parts[axis].count || (axis == AXIS_KV_HEADS && lanes_must_make_whole(b));
+    return runs ? block(b, build_norm(b, x, norm, b->model->info.width)) : NO_PART;
 }
 
 uint32_t block_add(struct builder *b, uint32_t x, uint32_t part) {
@@ -30,9 +31,9 @@ void block_qkv(struct builder *b, uint32_t x, uint32_t qkv[3]) {
     const struct attention_spec *spec = &b->spec.attention;
     const uint32_t n_fused_rows = (spec->n_heads + 2 * spec->n_kv_heads) * spec->head_size;
     for (uint32_t i = 0, n_earlier_rows = 0; i < 3; i++) {
-        const uint32_t size = spec->head_size * (i == 0 ? spec->n_heads / spec->n_kv_heads : 1);
         const struct matrix own =
-            matrix_by_rows(b, names[i], spec->n_kv_heads, b->parts[AXIS_KV_HEADS], size);
+            matrix_by_rows(b, names[i], i == 0 ? spec->n_heads : spec->n_kv_heads,
+                           i == 0 ? builder_heads(b) : b->parts[AXIS_KV_HEADS], spec->head_size);
         qkv[i] = build_matmul(
             b, x, biased(matrix_merged(b, own, "attn_qkv", n_earlier_rows, n_fused_rows), true));
         n_earlier_rows += own.n_rows;

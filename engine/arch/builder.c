@@ -16,6 +16,27 @@ static struct range scale_range(struct range range, uint32_t from, uint32_t to, 
     return (struct range){first, scale_cut(range.first + range.count, from, to, multiple) - first};
 }
 
+/* A layer may have several KV heads where the axis has one. The shares that repeat that one then
+ * divide those, since each KV head of a share must have as many query heads as the others. */
+static void take_heads(struct builder *b) {
+    const struct attention_spec *spec = &b->spec.attention;
+    const struct range queries = b->share->queries;
+    const uint32_t n_pieces = b->model->info.n_queries_each;
+    const uint32_t n_each = spec->n_kv_heads ? spec->n_heads / spec->n_kv_heads : 0;
+    struct range *kv_heads = &b->parts[AXIS_KV_HEADS];
+    if (queries.count && kv_heads->count == 1) {
+        b->heads = scale_range(queries, n_pieces, n_each, 1);
+        b->heads.first += kv_heads->first * n_each;
+        kv_heads->count = b->heads.count > 0;
+        return;
+    }
+    if (queries.count) {
+        const struct range own = scale_range(queries, n_pieces, kv_heads->count, 1);
+        *kv_heads = (struct range){.first = kv_heads->first + own.first, .count = own.count};
+    }
+    b->heads = range_times(*kv_heads, n_each);
+}
+
 void builder_start_layer(struct builder *b, uint32_t layer) {
     const struct model_info *info = &b->model->info;
     b->layer = layer;
@@ -31,6 +52,7 @@ void builder_start_layer(struct builder *b, uint32_t layer) {
         b->parts[axis] =
             scale_range(share_part(b->share, info, axis), info->axis_sizes[axis],
                         layer_axis_size(&b->spec, axis), axis == AXIS_FFN ? ffn_multiple : 1);
+    take_heads(b);
     b->dense_rows = scale_range(b->parts[AXIS_FFN], layer_axis_size(&b->spec, AXIS_FFN), ffn->width,
                                 WEIGHT_ROW_ALIGNMENT);
 }

@@ -19,6 +19,7 @@ struct builder {
     uint32_t layer;                 /* n_layers for the output, and one more for a nextn head */
     struct layer_spec spec;         /* of the whole layer */
     struct range parts[AXIS_COUNT]; /* the share's, of that layer, also when it is whole */
+    struct range heads;             /* likewise, of its query heads */
     struct range dense_rows;        /* likewise, of its dense FFN or its shared expert */
     enum axis axis;                 /* of the block at hand, whose cost the next operations are */
 
@@ -60,8 +61,13 @@ static inline bool builder_taps_all_rows(const struct builder *builder) {
 
 /* The share's query heads. */
 static inline struct range builder_heads(const struct builder *builder) {
+    return builder->heads;
+}
+
+/* Whether an earlier share of its group has the same KV head. */
+static inline bool builder_repeats_kv_head(const struct builder *builder) {
     const struct attention_spec *spec = &builder->spec.attention;
-    return range_times(builder->parts[AXIS_KV_HEADS], spec->n_heads / spec->n_kv_heads);
+    return builder->heads.first % (spec->n_heads / spec->n_kv_heads) > 0;
 }
 
 static inline bool builder_has_trait(const struct builder *builder, enum trait trait) {

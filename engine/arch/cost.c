@@ -19,6 +19,13 @@ static void find_copy(const struct model *model, uint32_t layer, const struct bu
     }
 }
 
+/* The matrices of the queries and of the output, beside those of the keys and of the values. */
+static double query_share(const struct attention_spec *spec) {
+    return spec->n_heads ? (double)spec->n_heads /
+                               (spec->n_heads + (spec->is_borrowed ? 0 : spec->n_kv_heads))
+                         : 0;
+}
+
 bool layer_cost_find(const struct model *model, uint32_t layer, struct cache_formats cache,
                      struct layer_cost *cost, struct error *err) {
     const bool is_output = layer == model_info(model)->n_layers;
@@ -29,6 +36,7 @@ bool layer_cost_find(const struct model *model, uint32_t layer, struct cache_for
     const bool ok = subgraph_init(&subgraph, model, &share, &limits, cache, err);
     *cost = (struct layer_cost){.input_width = subgraph.segment.input_width};
     memcpy(cost->parts, subgraph.costs, sizeof cost->parts);
+    cost->query_share = is_output ? 0 : query_share(&model->layers[layer].attention);
     find_copy(model, layer, &subgraph.states, cost);
     subgraph_clear(&subgraph);
     return ok;

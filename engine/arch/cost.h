@@ -8,6 +8,8 @@
 /* By the axis that a tensor split cuts the work along. */
 struct layer_cost {
     struct op_cost parts[AXIS_COUNT];
+    double
+        query_share; /* of the weights along the KV heads, about: those that follow query heads */
     uint32_t input_width; /* of the activations that enter it */
     /* It may read a cache that the layer `lender_distance` before it has too. A node without that
      * layer keeps a copy, which is cut along the KV heads, and has only `block_bytes`. */

@@ -55,3 +55,10 @@ uint32_t lanes_leave(struct builder *b, uint32_t x) {
     }
     return pass_on(b, x, passing);
 }
+
+bool lanes_must_make_whole(const struct builder *b) {
+    const struct attention_spec *spec = &b->spec.attention;
+    const uint32_t next = b->share->layers.first + b->share->layers.count;
+    return b->share->is_partial && !b->share->has_output && spec->lane && !spec->is_borrowed &&
+           lane_enters(&b->model->lanes[spec->lane], next);
+}

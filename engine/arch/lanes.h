@@ -11,3 +11,7 @@ uint32_t lanes_read(struct builder *builder, uint32_t lane);
 
 /* `x`, and the lanes that enter the layer after the share's last. */
 uint32_t lanes_leave(struct builder *builder, uint32_t x);
+
+/* Whether the layer's attention makes a lane that leaves a tensor group. Every member hands on the
+ * same activations, so each then makes all of that lane, even if it has no heads. */
+bool lanes_must_make_whole(const struct builder *builder);

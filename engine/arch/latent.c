@@ -132,6 +132,8 @@ uint32_t latent_attention(struct builder *b, uint32_t x) {
     inputs[ATTENTION_SELECTION] = spec->indexer.top_k ? select_positions(b, x, latent) : 0;
 
     b->axis = AXIS_KV_HEADS;
+    if (heads.count == 0)
+        return NO_PART;
     const uint32_t q_rank = spec->latent.q_rank;
     uint32_t q = build_matmul(b, latent,
                               matrix_of_units(q_rank ? "attn_q_b" : "attn_q", spec->n_heads, heads,

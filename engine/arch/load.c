@@ -101,6 +101,14 @@ static bool count_tensors(struct model *model, struct error *err) {
     return n_tensors > 0 || fail(err, "it has no tensors, only metadata such as a vocabulary");
 }
 
+/* Where all heads share a latent cache, the axis of KV heads is already as fine as it can be. */
+static uint32_t count_queries_each(const struct model *model) {
+    const struct attention_spec *spec = model_first_attention(model);
+    return spec && !spec->latent.kv_rank && !spec->latent.output_rank
+               ? spec->n_heads / spec->n_kv_heads
+               : 1;
+}
+
 static bool read_model(struct model *model, struct error *err) {
     if (nextn_is_alone_in(model->file))
         return fail(err, "it holds only a nextn head, which drafts for a model; give the model's "
@@ -122,6 +130,7 @@ static bool read_model(struct model *model, struct error *err) {
     if (!read_embedding(model, err) ||
         (model->architecture->adjust && !model->architecture->adjust(model, err)))
         return false;
+    model->info.n_queries_each = count_queries_each(model);
     model->info.input_width = model_entry_width(model, 0);
     model->info.nextn_state_width =
         model_residual_width(model, model_has_trait(model, HAS_STREAMED_NEXTN));

@@ -29,6 +29,9 @@ struct share {
      * WEIGHT_ROW_ALIGNMENT, or between experts. */
     bool is_partial;
     struct range parts[AXIS_COUNT];
+    /* If not empty, it has one KV head, and only these of the model's `n_queries_each` query heads
+     * that read it. Other shares have the rest, and each keeps that head's whole cache. */
+    struct range queries;
 };
 
 /* Its layers, with the output as one more. */

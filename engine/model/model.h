@@ -23,7 +23,8 @@ struct model_info {
     uint32_t assistant_width;   /* if its head is an assistant (engine/arch/assistant.h); or 0 */
     /* Each is that of the first layer that has one, or 0. For the FFN, experts come first. */
     uint32_t axis_sizes[AXIS_COUNT], n_experts;
-    uint32_t window; /* the most positions that a windowed layer sees, or 0 */
+    uint32_t n_queries_each; /* the query heads of a KV head, if shares may divide those; or 1 */
+    uint32_t window;         /* the most positions that a windowed layer sees, or 0 */
     uint32_t n_vocab;
     uint32_t trained_context;
     uint32_t longest_sequence; /* that, or more if its RoPE is scaled */

@@ -124,6 +124,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
         .n_units = info->n_layers + 1,
         .is_batch_sensitive = !info->is_quantised,
         .has_narrow_sums = model_has_narrow_sums(info),
+        .n_queries_each = info->n_queries_each,
         .max_step_rows = p->placement->limits.n_rows,
         .n_spare_pages = settings->n_sequences - 1, /* each sequence may leave a page part full */
         .max_window_pages = settings->n_sequences * p->n_ring_pages,
@@ -261,6 +262,7 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
     if (planned->is_partial) {
         share.is_partial = true;
         memcpy(share.parts, planned->parts, sizeof share.parts);
+        share.queries = planned->queries;
     }
     struct node *node = buffer_extend(&p->placement->nodes, sizeof *node);
     if (!node)
@@ -363,7 +365,8 @@ static bool is_same_range(struct range a, struct range b) {
 static bool is_same_node(const struct node *a, const struct node *b) {
     const struct share *x = &a->summary.share, *y = &b->summary.share;
     return a->candidate == b->candidate && is_same_range(x->layers, y->layers) &&
-           x->has_output == y->has_output && memcmp(x->parts, y->parts, sizeof x->parts) == 0;
+           x->has_output == y->has_output && is_same_range(x->queries, y->queries) &&
+           memcmp(x->parts, y->parts, sizeof x->parts) == 0;
 }
 
 static bool have_same_nodes(const struct placement *a, const struct placement *b) {

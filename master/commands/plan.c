@@ -132,7 +132,9 @@ static json_t *make_share(const struct cluster_node *node, const struct model_in
     json_t *recurrent_heads = model->axis_sizes[AXIS_RECURRENT_HEADS]
                                   ? make_range(share_part(share, model, AXIS_RECURRENT_HEADS))
                                   : json_null();
-    return json_pack("{so so so so so sI sI sI}", "layers", make_range(share->layers), "kv_heads",
+    return json_pack("{so so so so so so sI sI sI}", "queries",
+                     share->queries.count ? make_range(share->queries) : json_null(), "layers",
+                     make_range(share->layers), "kv_heads",
                      make_range(share_part(share, model, AXIS_KV_HEADS)), "recurrent_heads",
                      recurrent_heads, "ffn", make_range(share_part(share, model, AXIS_FFN)),
                      "vocabulary", make_range(share_part(share, model, AXIS_VOCABULARY)),

@@ -1,8 +1,14 @@
-"""A pipeline of tensor groups gives logits within the oracle's bound, wherever it is cut."""
+"""A pipeline of tensor groups computes what one node does, wherever it is cut."""
 
+import numpy as np
 import pytest
+from families import EXACT, FAMILIES, error_of, family_file
+from family_cases import CASES
+from logits import answer, assert_identical
+from models import tiny_model
+from programs import shoal
 from test_oracle import assert_agrees
-from test_tensor_split import over
+from test_tensor_split import PROMPT, assert_near_local, over, plan_of
 from workers import workers
 
 
@@ -12,6 +18,59 @@ def cluster():
         yield started
 
 
+def grouped(cluster, size, shares, **options):
+    return (*over(cluster, shares, **options), "--group-size", size)
+
+
 @pytest.mark.parametrize("name", ["llama-q4_k_m", "gpt-oss-f16", "gemma3-f16", "qwen35moe-odd-f32"])
 def test_three_pairs_agree_with_the_oracle(cluster, name):
-    assert_agrees(name, *over(cluster, [2, 3, 1, 1, 2, 2]), "--group-size", 2)
+    assert_agrees(name, *grouped(cluster, 2, [2, 3, 1, 1, 2, 2]))
+
+
+@pytest.mark.parametrize("name", ["gemma4-e2b", "glm-dsa"])
+def test_lanes_leave_a_group_at_every_cut(cluster, name):
+    """The first member of each group has no heads, or else all of them."""
+    path, cuts = family_file(name), set()
+    n_units = plan_of(path, "-t", 1)[1][0]["layers"]["count"] + 1
+    for n_first in range(1, n_units):
+        weak = (1, 39) if n_first % 2 else (39, 1)
+        shares = [n * share for n in (n_first, n_units - n_first) for share in weak]
+        flags = grouped(cluster, 2, shares)
+        cuts.add(plan_of(path, *flags)[1][-1]["layers"]["first"])
+        assert error_of(name, path, *flags) <= CASES[name].bound
+    assert len(cuts) == n_units - 1
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_runs_in_a_wide_group_and_a_narrow_one(cluster, name):
+    flags = grouped(cluster, 6, [1] * 6 + [2, 2])
+    assert error_of(name, family_file(name), *flags) <= CASES[name].bound
+
+
+@pytest.mark.parametrize("arch", ["llama", "qwen3", "gpt-oss", "qwen35", "phi3"])
+def test_members_repeat_a_kv_head_and_divide_its_queries(cluster, arch):
+    path, flags = tiny_model(arch, "f32", heads=6, kv_heads=2), over(cluster, [1] * 4)
+    _, held = plan_of(path, *flags)
+    assert [tuple(share["kv_heads"].values()) for share in held] == [(0, 1)] * 2 + [(1, 1)] * 2
+    assert [tuple(share["queries"].values()) for share in held] == [(0, 2), (2, 1)] * 2
+    split = answer(path, PROMPT, 4, *EXACT, *flags)
+    np.testing.assert_allclose(split.logits, answer(path, PROMPT, 4, *EXACT).logits, atol=1e-3)
+
+
+def test_whole_nodes_may_come_before_and_after_groups(cluster):
+    flags = (*grouped(cluster, 2, [1, 1, 1, 1, 2]), "-ngl", 4)
+    plan = assert_near_local(tiny_model("llama", "f32"), *flags).plan
+    assert list(plan.values()) == [[0], [1], [1], [2, 3], [2, 3], ["output"]]
+
+
+def test_groups_of_one_are_a_layer_split(cluster):
+    path = tiny_model()
+    actual = answer(path, PROMPT, 4, *grouped(cluster, 1, [1, 1, 1]))
+    assert_identical(actual, answer(path, PROMPT, 4))
+    assert len(actual.plan) == 3
+
+
+@pytest.mark.parametrize("mode", ["layer", "auto"])
+def test_only_a_tensor_split_takes_a_group_size(mode):
+    done = shoal("plan", "-m", tiny_model(), "-sm", mode, "--group-size", 2, status=2)
+    assert "give -sm tensor with it" in done.stderr

@@ -119,10 +119,9 @@ static bool look_up(const struct model *model, const int32_t *text, size_t posit
     return true;
 }
 
-static uint32_t project_heads(struct builder *b, uint32_t x, const char *name) {
+static uint32_t project_heads(struct builder *b, uint32_t x, const char *name, struct range heads) {
     const struct attention_spec *spec = &b->spec.attention;
-    return build_matmul(
-        b, x, matrix_by_rows(b, name, spec->n_kv_heads, b->parts[AXIS_KV_HEADS], spec->head_size));
+    return build_matmul(b, x, matrix_by_rows(b, name, spec->n_kv_heads, heads, spec->head_size));
 }
 
 /* The keys or the values that an earlier stage made, of this share's heads. */
@@ -142,27 +141,39 @@ static uint32_t attend_borrowed(struct builder *b, uint32_t q) {
     return *cache = build_attention(b, q, k, borrow(b, VALUES));
 }
 
-/*  y = attn_output attention(rope(norm(attn_q x)), rope(norm(attn_k x)), rms(attn_v x))
+/*  k = rope(norm(attn_k x))      v = rms(attn_v x)
  * Without attn_v, the values come from attn_k too. */
+static void make_keys_and_values(struct builder *b, uint32_t x, struct range heads,
+                                 uint32_t *sides) {
+    const uint32_t size = b->spec.attention.head_size;
+    const uint32_t k = project_heads(b, x, "attn_k", heads);
+    const uint32_t v = builder_find_tensor(b, "attn_v") ? project_heads(b, x, "attn_v", heads) : k;
+    sides[KEYS] = build_rope(b, build_norm(b, k, "attn_k_norm", size));
+    sides[VALUES] = build_group_norm(b, v, size, NULL, 0);
+}
+
+static uint32_t attend(struct builder *b, uint32_t x, uint32_t q) {
+    uint32_t own[CACHE + 1];
+    uint32_t *sides = b->spec.attention.lane ? &b->lanes[b->spec.attention.lane] : own;
+    make_keys_and_values(b, x, b->parts[AXIS_KV_HEADS], sides);
+    return sides[CACHE] = build_attention(b, q, sides[KEYS], sides[VALUES]);
+}
+
+/*  y = attn_output attention(rope(norm(attn_q x)), k, v)  */
 static uint32_t attention(struct builder *b, uint32_t x) {
     const struct attention_spec *spec = &b->spec.attention;
-    const uint32_t size = spec->head_size;
-    uint32_t q =
-        build_matmul(b, x, matrix_by_rows(b, "attn_q", spec->n_heads, builder_heads(b), size));
-    uint32_t k = spec->is_borrowed ? 0 : project_heads(b, x, "attn_k");
-    uint32_t v = k && builder_find_tensor(b, "attn_v") ? project_heads(b, x, "attn_v") : k;
-    q = build_rope(b, build_norm(b, q, "attn_q_norm", size));
-    if (spec->is_borrowed)
-        return block_heads_out(b, build_pick(b, attend_borrowed(b, q)), size);
-    k = build_rope(b, build_norm(b, k, "attn_k_norm", size));
-    v = build_group_norm(b, v, size, NULL, 0);
-    const uint32_t heads = build_attention(b, q, k, v);
-    if (spec->lane) {
-        b->lanes[spec->lane + KEYS] = k;
-        b->lanes[spec->lane + VALUES] = v;
-        b->lanes[spec->lane + CACHE] = heads;
+    const uint32_t size = spec->head_size, n_own = b->parts[AXIS_KV_HEADS].count;
+    uint32_t y = NO_PART;
+    if (n_own > 0) {
+        uint32_t q =
+            build_matmul(b, x, matrix_by_rows(b, "attn_q", spec->n_heads, builder_heads(b), size));
+        q = build_rope(b, build_norm(b, q, "attn_q_norm", size));
+        y = spec->is_borrowed ? attend_borrowed(b, q) : attend(b, x, q);
+        y = block_heads_out(b, build_pick(b, y), size);
     }
-    return block_heads_out(b, build_pick(b, heads), size);
+    if (n_own < spec->n_kv_heads && lanes_must_make_whole(b))
+        make_keys_and_values(b, x, (struct range){0, spec->n_kv_heads}, &b->lanes[spec->lane]);
+    return y;
 }
 
 static uint32_t dense(struct builder *b, uint32_t x) {

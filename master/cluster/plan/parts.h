@@ -29,9 +29,12 @@ static inline bool unit_has_axis(const struct layer_cost *unit, enum axis axis) 
 
 /* How much of an axis a node has, from 0 to 1. */
 double plan_fraction(const struct plan *plan, const struct plan_node *node, enum axis axis);
+/* How much of the query heads it leaves to the others that have its KV head. */
+double plan_others_queries(const struct plan *plan, const struct plan_node *node);
 
 struct axis_bytes {
     double of[AXIS_COUNT];
+    double of_queries; /* among those of the KV heads */
 };
 /* What each axis takes in those units, when they are whole; and a node's part. */
 struct axis_bytes plan_axis_bytes(const struct plan *plan, struct range units, uint32_t n_pages,

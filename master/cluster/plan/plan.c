@@ -87,12 +87,22 @@ double plan_fraction(const struct plan *plan, const struct plan_node *node, enum
     return node->is_partial && size ? (double)node->parts[axis].count / size : 1;
 }
 
+double plan_others_queries(const struct plan *plan, const struct plan_node *node) {
+    if (!node->is_partial || node->queries.count == 0)
+        return 0;
+    return (1 - (double)node->queries.count / plan->n_queries_each) /
+           plan->axis_sizes[AXIS_KV_HEADS];
+}
+
 struct axis_bytes plan_axis_bytes(const struct plan *plan, struct range units, uint32_t n_pages,
                                   uint32_t n_slots) {
     struct axis_bytes bytes = {.of[AXIS_KV_HEADS] = (double)plan_copy_bytes(plan, units, n_pages)};
-    for (uint32_t unit = units.first; unit < units.first + units.count; unit++)
+    for (uint32_t unit = units.first; unit < units.first + units.count; unit++) {
+        const struct layer_cost *cost = &plan->units[unit];
         for (size_t axis = 0; axis < AXIS_COUNT; axis++)
             bytes.of[axis] += (double)part_bytes(plan, unit, axis, n_pages, n_slots);
+        bytes.of_queries += cost->query_share * (double)cost->parts[AXIS_KV_HEADS].weight_bytes;
+    }
     return bytes;
 }
 
@@ -101,7 +111,7 @@ double plan_part_bytes(const struct plan *plan, const struct plan_node *node,
     double bytes = 0;
     for (size_t axis = 0; axis < AXIS_COUNT; axis++)
         bytes += plan_fraction(plan, node, axis) * whole->of[axis];
-    return bytes;
+    return bytes - plan_others_queries(plan, node) * whole->of_queries;
 }
 
 uint64_t plan_node_bytes(const struct plan *plan, const struct plan_node *node,

@@ -46,6 +46,7 @@ struct plan_node {
     uint32_t first_unit, n_units;
     bool is_partial;
     struct range parts[AXIS_COUNT];
+    struct range queries; /* as a share has them */
 
     /* For the planner's own use. */
     struct planned_stage stage;
@@ -57,6 +58,7 @@ struct plan {
     uint32_t n_units;
     const struct layer_cost *nextn; /* optional: a nextn head, which goes with the output */
     uint32_t axis_sizes[AXIS_COUNT];
+    uint32_t n_queries_each; /* that members may divide, of each KV head */
     uint32_t max_step_rows;
     bool is_batch_sensitive; /* on a CPU, its logits depend on how a prompt is cut */
     bool has_narrow_sums;
@@ -143,6 +145,7 @@ struct workload {
     struct range own_units;
     bool keeps_rows; /* the last layer runs for all of them, to feed a nextn head */
     double fractions[AXIS_COUNT];
+    double others_queries; /* the fraction of all query heads that others have, of its KV heads */
 };
 struct workload plan_workload(const struct plan *plan, const struct plan_node *node);
 /* How long a step keeps the node itself busy, without any wait for others. */

@@ -2,7 +2,11 @@
  * the node that would finish it first and has the room.
  *
  * Nodes wait for each other after the work along each axis, so a node with fewer heads gains
- * nothing by more FFN rows. Those make up for heads only in shares by hand, and for memory. */
+ * nothing by more FFN rows. Those make up for heads only in shares by hand, and for memory.
+ *
+ * A group may have more members than the model has KV heads. Several members can then keep the same
+ * KV head and divide its query heads. Each of them makes and caches that head's keys and values, so
+ * this is done only where it shortens the slowest member's attention, and all else still fits. */
 #include <assert.h>
 #include <math.h>
 
@@ -10,6 +14,7 @@
 #include "master/cluster/plan/parts.h"
 
 enum { PIECES_PER_NODE = 32 };
+#define REPEAT_MARGIN 1.05 /* by which repeating KV heads must speed attention up */
 
 struct deal {
     struct plan *plan;
@@ -90,6 +95,7 @@ static uint32_t enrol(const struct deal *deal) {
             node->parts[rule->axis].count = count;
             has_rows_left &= !count || n_members * count < plan->axis_sizes[rule->axis];
         }
+        node->queries = (struct range){0};
         node->is_partial = true; /* so that its parts count for its room */
         node->is_partial = has_rows_left && is_willing(deal, node) && has_room(deal, node);
         node->first_unit = deal->units.first;
@@ -143,6 +149,93 @@ static bool deal_out(const struct deal *deal, struct axis_rule rule, uint32_t n_
     return true;
 }
 
+/* Among the members from `first` to before `end`, each of which has one already. */
+static void deal_queries(const struct deal *deal, struct plan_node *first, struct plan_node *end,
+                         uint32_t n_dealt) {
+    for (; n_dealt < deal->plan->n_queries_each; n_dealt++) {
+        struct plan_node *best = first;
+        for (struct plan_node *node = first; node < end; node++)
+            if (node->queries.count && (node->queries.count + 1) / weight_of(deal, node) <
+                                           (best->queries.count + 1) / weight_of(deal, best))
+                best = node;
+        best->queries.count++;
+    }
+    uint32_t next = 0;
+    for (struct plan_node *node = first; node < end; node++) {
+        node->queries.first = next;
+        next += node->queries.count;
+        if (node->queries.count == 0 || node->queries.count == deal->plan->n_queries_each)
+            node->queries = (struct range){0};
+    }
+}
+
+static double total_weight(const struct deal *deal, const struct plan_node *first) {
+    double total = 0;
+    for (const struct plan_node *node = first; node < deal->end; node++)
+        total += node->is_partial ? weight_of(deal, node) : 0;
+    return total;
+}
+
+/* Each KV head goes to a run of members, with about the same weight in each run. */
+static void repeat_kv_heads(const struct deal *deal, uint32_t n_members) {
+    const uint32_t n_heads = deal->plan->axis_sizes[AXIS_KV_HEADS];
+    struct plan_node *node = deal->first;
+    for (uint32_t head = 0; head < n_heads; head++) {
+        while (!node->is_partial)
+            node++;
+        const uint32_t n_later = n_heads - head - 1;
+        struct plan_node *first = node;
+        uint32_t n_takers = 0;
+        for (double due = total_weight(deal, first) / (n_later + 1); n_members > n_later; node++) {
+            if (!node->is_partial)
+                continue;
+            if (n_takers > 0 && n_later > 0 && due < weight_of(deal, node) / 2)
+                break;
+            const bool takes = n_takers < deal->plan->n_queries_each;
+            node->parts[AXIS_KV_HEADS] = (struct range){.first = head, .count = takes};
+            node->queries.count = takes;
+            n_takers += takes;
+            n_members--;
+            due -= weight_of(deal, node);
+        }
+        deal_queries(deal, first, node, n_takers);
+    }
+}
+
+/* In proportion to the time of the slowest member's attention. Infinite if one lacks the room. */
+static double attention_load(const struct deal *deal) {
+    const struct axis_bytes *weights = &deal->layer_weight_bytes;
+    double most = 0;
+    for (const struct plan_node *node = deal->first; node < deal->end; node++) {
+        if (!node->is_partial)
+            continue;
+        const double bytes =
+            plan_fraction(deal->plan, node, AXIS_KV_HEADS) * weights->of[AXIS_KV_HEADS] -
+            plan_others_queries(deal->plan, node) * weights->of_queries;
+        most = fmax(most, has_room(deal, node) ? bytes / weight_of(deal, node) : INFINITY);
+    }
+    return most;
+}
+
+static bool deal_axes(const struct deal *deal, size_t first_rule, uint32_t n_members) {
+    for (size_t i = first_rule; i < COUNT_OF(rules); i++)
+        if (!deal_out(deal, rules[i], n_members))
+            return false;
+    return true;
+}
+
+/* If this is false, enrol the members again. */
+static bool deal_with_repeats(const struct deal *deal, uint32_t n_members) {
+    const uint32_t n_heads = deal->plan->axis_sizes[AXIS_KV_HEADS];
+    assert(rules[0].axis == AXIS_KV_HEADS);
+    if (n_heads == 0 || n_members <= n_heads || deal->plan->n_queries_each < 2 ||
+        !deal_out(deal, rules[0], n_members))
+        return false;
+    const double plain_load = attention_load(deal);
+    repeat_kv_heads(deal, n_members);
+    return attention_load(deal) * REPEAT_MARGIN < plain_load && deal_axes(deal, 1, n_members);
+}
+
 bool deal_group(struct plan *plan, struct plan_node *leader, struct range units, uint32_t n_context,
                 bool heeds_memory) {
     struct plan plain = *plan;
@@ -162,9 +255,9 @@ bool deal_group(struct plan *plan, struct plan_node *leader, struct range units,
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         deal.pieces[rules[i].axis] = piece_of(plan, rules[i], n_willing);
     const uint32_t n_members = enrol(&deal);
-    for (size_t i = 0; i < COUNT_OF(rules); i++)
-        if (n_members == 0 || !deal_out(&deal, rules[i], n_members))
-            return false;
+    if (n_members == 0 ||
+        !(deal_with_repeats(&deal, n_members) || deal_axes(&deal, 0, enrol(&deal))))
+        return false;
     for (struct plan_node *node = deal.first; n_members == 1 && node < deal.end; node++)
         node->is_partial = false;
     return true;
