@@ -321,6 +321,24 @@ def test_an_own_file_that_changes_during_a_load_is_no_longer_used(tmp_path, chan
         assert wanted(offer_first_rows(2)) == [0]
 
 
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_weight_that_is_sent_ahead_holds_no_memory_and_needs_none(tmp_path, has_room):
+    with worker(tmp_path, "-m", "1M") as node, connect(node) as first, connect(node) as ahead:
+        first.take_lease()
+        if not has_room:
+            assert Reply.DONE in first.ask(Request.ADD_WEIGHT, 9, 0, 0, 1 << 14, 16)
+        assert wanted(offer(ahead.take_lease(prefetches=1), 1, strip(ROWS))) == [0]
+        assert "open already" in refusal(offer(ahead, 1, strip(ROWS)))
+        assert "out of range" in refusal(offer(ahead, 1 << 30, strip(ROWS)))
+        assert Reply.DONE in ahead.ask(Request.WRITE_STRIP, 1, 0, frames=[ROWS])
+        assert Reply.DONE in first.ask(Request.RELEASE)
+        assert first.take_lease().free_bytes == 1 << 20
+        assert wanted(offer(first, 1, strip(ROWS))) == []
+        first.ask(Request.RELEASE)
+        found = origins(node)
+        assert (found.loaded > 0, found.cached > 0) == (has_room, not has_room)
+
+
 def test_one_master_cannot_poison_anothers_weights(tmp_path):
     other = bytes(len(ROWS))
     with worker(tmp_path) as node, connect(node) as master:

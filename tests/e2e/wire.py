@@ -109,9 +109,13 @@ def operation(kind, inputs=(), weights=(), state=0, parameters=()):
     return pack(kind, *lists, state, b"".join(packed))
 
 
-def hello(protocol=PROTOCOL, device=0, max_threads=0, name="tester", can_wait=None):
+def hello(
+    protocol=PROTOCOL, device=0, max_threads=0, name="tester", can_wait=None, prefetches=None
+):
     version = pack(protocol, b"test")
-    return field(Request.HELLO, pack(version, device, max_threads, name.encode(), None, can_wait))
+    return field(
+        Request.HELLO, pack(version, device, max_threads, name.encode(), None, can_wait, prefetches)
+    )
 
 
 def parts(frame):
