@@ -64,12 +64,6 @@ static inline struct range builder_heads(const struct builder *builder) {
     return builder->heads;
 }
 
-/* Whether an earlier share of its group has the same KV head. */
-static inline bool builder_repeats_kv_head(const struct builder *builder) {
-    const struct attention_spec *spec = &builder->spec.attention;
-    return builder->heads.first % (spec->n_heads / spec->n_kv_heads) > 0;
-}
-
 static inline bool builder_has_trait(const struct builder *builder, enum trait trait) {
     return model_has_trait(builder->model, trait);
 }

@@ -20,8 +20,8 @@ static uint32_t norm_across(struct builder *b, uint32_t x, uint32_t squares, boo
     return build_scale(b, x, 1, tensors_add_vector(b, weight));
 }
 
-/* A share without heads still takes part in the sum of squares, in which a KV head that
- * several shares have counts once. */
+/* A share without heads still takes part in the sum of squares. Shares that have the same KV head
+ * each add a part of its square, so that it counts once. */
 static uint32_t attention(struct builder *b, uint32_t x) {
     const uint32_t size = b->spec.attention.head_size, width = b->model->info.width;
     const uint32_t n_kv_heads = b->parts[AXIS_KV_HEADS].count;
@@ -34,8 +34,10 @@ static uint32_t attention(struct builder *b, uint32_t x) {
     block_qkv(b, build_norm(b, x, "attn_norm", width), qkv);
     uint32_t squares = build_dot(b, qkv[0], qkv[0], builder_heads(b).count * size);
     uint32_t of_keys = build_dot(b, qkv[1], qkv[1], n_kv_heads * size);
-    if (builder_repeats_kv_head(b)) /* it adds zero, which no scale may be */
-        of_keys = build_add(b, of_keys, build_scale(b, of_keys, -1, HANDLE_NONE));
+    const uint32_t n_queries = b->spec.attention.n_heads / b->spec.attention.n_kv_heads;
+    if (builder_heads(b).count < n_queries)
+        of_keys =
+            build_scale(b, of_keys, (float)builder_heads(b).count / (float)n_queries, HANDLE_NONE);
     squares = build_join(b, squares, of_keys);
     squares = build_exact_reduce(b, squares, squares);
     const uint32_t q = build_rope(b, norm_across(b, qkv[0], squares, false));
