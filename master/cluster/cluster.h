@@ -15,9 +15,11 @@ static inline uint32_t cluster_slots(const struct model_info *model, uint32_t n_
 }
 
 struct forecast {
-    enum split_mode mode; /* never SPLIT_AUTO */
+    enum split_mode mode; /* never SPLIT_AUTO; a tensor split if any stage is a group */
     bool is_measured;     /* if not, there is no prediction */
     struct prediction prediction;
+    struct rate long_prompt;
+    double hit_rate;     /* of the drafts in the prediction */
     struct error advice; /* a line, if another plan would be clearly faster; else empty */
 };
 

@@ -205,11 +205,38 @@ void explain_faster_plan(struct plan *plan, const struct candidate *candidates, 
             buffer_printf(&names, "%s%s", names.size ? ", " : "", candidates[i].info.name);
     if (n_used > MAX_NAMED)
         buffer_printf(&names, " and %zu more", n_used - MAX_NAMED);
+    char groups[48];
+    snprintf(groups, sizeof groups, "tensor groups of %u over", plan->group_size);
     error_set(line, "-sm auto would be about %.1f times as fast, with %s %s",
               now.seconds / best.seconds,
               n_used == 1                  ? "all of it on"
+              : plan->group_size           ? groups
               : plan->mode == SPLIT_TENSOR ? "a tensor split over"
                                            : "a layer split over",
               buffer_text(&names));
     buffer_free(&names);
+}
+
+struct error explain_bottleneck(const struct cluster *cluster, struct bottleneck bottleneck) {
+    size_t count;
+    const struct candidate *candidates = cluster_candidates(cluster, &count);
+    const char *name = candidates[bottleneck.node].info.name;
+    struct error line;
+    switch (bottleneck.kind) {
+    case BOTTLENECK_NODE:
+        error_set(&line, "computing, most of all on %s", name);
+        break;
+    case BOTTLENECK_SUMS:
+        error_set(&line, "the sums on the links of %s's group", name);
+        break;
+    case BOTTLENECK_HAND_OFF:
+        error_set(&line, "the link from %s to %s", name, candidates[bottleneck.peer].info.name);
+        break;
+    case BOTTLENECK_MASTER_LINK:
+        error_set(&line, "the master's link");
+        break;
+    default:
+        error_set(&line, "making the drafts");
+    }
+    return line;
 }

@@ -23,3 +23,6 @@ void explain_faster_plan(struct plan *plan, const struct candidate *candidates, 
 
 /* Tells the user if a server's plan has fewer sequences than the settings wish for. */
 void explain_fewer_answers(const struct cluster_settings *settings, uint32_t n_sequences);
+
+/* One of the cluster's forecast, as in "the sums on the links of a:1's group". */
+struct error explain_bottleneck(const struct cluster *cluster, struct bottleneck bottleneck);

@@ -39,7 +39,9 @@ master_sources += files(
     'plan/plan.c',
     'plan/predict.c',
     'plan/stages.c',
+    'plan/steps.c',
     'plan/tensor.c',
+    'plan/work.c',
     'recovery.c',
     'store/cache_file.c',
 )

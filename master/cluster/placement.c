@@ -26,6 +26,7 @@ struct planner {
     uint64_t features, formats;   /* that the units need */
     struct candidate *candidates; /* one for each of the plan's nodes */
     const struct replanning *again;
+    struct plan_drafter drafter; /* the same in all trial plans, so that they choose alike */
     bool has_absentees;
     uint32_t n_ring_pages;    /* if windowed layers may have rings */
     uint32_t least_sequences; /* whose slots come before all else */
@@ -124,6 +125,7 @@ static bool prepare(struct planner *p, size_t n_candidates, struct error *err) {
         .n_units = info->n_layers + 1,
         .is_batch_sensitive = !info->is_quantised,
         .has_narrow_sums = model_has_narrow_sums(info),
+        .drafter = p->drafter,
         .n_queries_each = info->n_queries_each,
         .max_step_rows = p->placement->limits.n_rows,
         .n_spare_pages = settings->n_sequences - 1, /* each sequence may leave a page part full */
@@ -187,12 +189,29 @@ static uint32_t fit_context(struct planner *p, uint32_t n_context) {
     return fitting >= (keeps_context(p) ? floor : n_tokens + 1) ? fitting : floor;
 }
 
+/* Of the latest plan: its largest stage's, or 0 if it had only one. */
+static uint32_t former_group_size(const struct planner *p) {
+    uint32_t largest = 0, n_in_stage = 0, n_used = 0;
+    struct range units = {0};
+    for (const struct candidate *candidate = p->candidates + 1;
+         candidate < p->candidates + p->plan.n_nodes; candidate++) {
+        if (candidate->units.count == 0)
+            continue;
+        n_in_stage = ranges_overlap(candidate->units, units) ? n_in_stage + 1 : 1;
+        units = candidate->units;
+        largest = (uint32_t)max_size(largest, n_in_stage);
+        n_used++;
+    }
+    return largest < n_used ? largest : 0;
+}
+
 /* Places the model in the same way on the latest plan's nodes that remain, alone or else with the
  * others. If that fails, the mode and the nodes are left to be chosen. */
 static bool place_as_before(struct planner *p, uint32_t n_context) {
     for (int takes_others = 0; p->again && p->again->moves_least && takes_others < 2;
          takes_others++) {
         p->plan.mode = p->again->mode;
+        p->plan.group_size = former_group_size(p);
         for (size_t i = 1; i < p->plan.n_nodes; i++)
             p->plan.nodes[i].is_excluded =
                 p->candidates[i].is_out || !(takes_others || p->candidates[i].is_used);
@@ -255,6 +274,13 @@ static bool choose_context(struct planner *p, struct error *err) {
            explain_misfit(&p->plan, p->candidates, n_context, err);
 }
 
+static uint32_t count_earlier_stages(const struct plan *plan, const struct plan_node *node) {
+    uint32_t count = 0;
+    for (struct members stage = {0}; (stage = plan_next_stage(plan, stage)).end <= node;)
+        count++;
+    return count;
+}
+
 static bool add_node(struct planner *p, size_t index, struct error *err) {
     const struct plan_node *planned = &p->plan.nodes[index];
     const struct candidate *candidate = &p->candidates[index];
@@ -274,7 +300,8 @@ static bool add_node(struct planner *p, size_t index, struct error *err) {
                        err))
         return false;
     const uint64_t work_bytes = made->work_bytes;
-    node->summary = (struct cluster_node){.device = &candidate->info,
+    node->summary = (struct cluster_node){.stage = count_earlier_stages(&p->plan, planned),
+                                          .device = &candidate->info,
                                           .profile = &candidate->profile,
                                           .share = share,
                                           .weight_bytes = made->weight_bytes,
@@ -316,9 +343,12 @@ static void conclude(struct planner *p, bool is_measured) {
         is_tensor_split |= node->is_partial;
     }
     placement->pacing = plan_pacing(&p->plan);
-    placement->forecast = (struct forecast){.mode = is_tensor_split ? SPLIT_TENSOR : SPLIT_LAYER,
-                                            .is_measured = is_measured,
-                                            .prediction = plan_predict(&p->plan)};
+    placement->forecast =
+        (struct forecast){.mode = is_tensor_split ? SPLIT_TENSOR : SPLIT_LAYER,
+                          .is_measured = is_measured,
+                          .prediction = plan_predict(&p->plan),
+                          .long_prompt = plan_predict_prompt(&p->plan, LONG_PROMPT),
+                          .hit_rate = p->drafter.hit_rate};
     if (p->again)
         return;
     explain_plan(&p->plan, p->candidates, p->settings, model_info(p->model), placement->n_context);
@@ -488,6 +518,18 @@ bool placement_is_crowded(const struct model *model, const struct cluster_settin
            (!settings->makes_do && now.n_left_over > alone.n_left_over);
 }
 
+/* Lookup in the context is left out, as it seldom hits but in edits. */
+static struct plan_drafter describe_drafter(const struct cluster_settings *settings) {
+    const bool is_nextn = settings->nextn_use != NEXTN_UNUSED;
+    if (settings->n_draft_outputs == 0 || !(is_nextn || settings->neighbour))
+        return (struct plan_drafter){0};
+    return (struct plan_drafter){
+        .hit_rate = settings->draft_hit_rate > 0 ? settings->draft_hit_rate : USUAL_HIT_RATE,
+        .max_drafts = settings->n_draft_outputs,
+        .is_nextn = is_nextn,
+        .weight_bytes = is_nextn ? 0 : cluster_node(settings->neighbour, 0)->weight_bytes};
+}
+
 bool placement_init(struct placement *placement, const struct model *model,
                     const struct cluster_settings *settings, struct candidates *candidates,
                     const struct replanning *again, struct error *err) {
@@ -502,11 +544,14 @@ bool placement_init(struct placement *placement, const struct model *model,
     else if (settings->sequences_each && model_info(model)->is_recurrent)
         fitted.n_sequences = count_fitting_sequences(planner, candidates->count);
     planner.least_sequences = fitted.n_sequences;
+    planner.drafter = describe_drafter(&fitted);
     if (fitted.nextn_use != NEXTN_UNUSED && !has_room_for_drafts(planner, candidates->count))
         fitted.nextn_use = NEXTN_UNUSED;
+    planner.drafter = describe_drafter(&fitted);
     if (fitted.n_draft_outputs && fitted.nextn_use == NEXTN_UNUSED &&
         !has_room_for_drafts(planner, candidates->count))
         fitted.n_draft_outputs = 0;
+    planner.drafter = describe_drafter(&fitted);
     const bool ok = place(&planner, candidates->count, err);
     if (ok && !again)
         explain_fewer_answers(settings, fitted.n_sequences);

@@ -4,6 +4,7 @@
 
 #include "engine/base/units.h"
 #include "kernels/numbers.h"
+#include "master/cluster/explanation.h"
 #include "master/commands/command.h"
 #include "master/commands/shared/model_file.h"
 #include "master/commands/shared/model_flags.h"
@@ -22,7 +23,7 @@ struct options {
     struct serving_options serving;
     struct draft_options drafts;
     uint32_t purpose, n_supposed;
-    double supposed_mbit, supposed_round_trip_ms;
+    double supposed_mbit, supposed_round_trip_ms, supposed_hit_rate;
     bool as_json;
 };
 
@@ -37,6 +38,9 @@ static const struct flag rows[] = {
      FLAG_DOUBLE(struct options, supposed_mbit, 0.01, 1e7), .initial = "1000"},
     {"--suppose-ms", "TIME", "their links' round trip, in milliseconds",
      FLAG_DOUBLE(struct options, supposed_round_trip_ms, 0, 1e4), .initial = "0.3"},
+    {"--suppose-hits", "RATE",
+     "the share of a draft model's or nextn head's guesses that are right",
+     FLAG_DOUBLE(struct options, supposed_hit_rate, 0.01, 0.99), .initial = "0.75"},
     {0},
 };
 
@@ -78,10 +82,13 @@ static void append_candidate(const struct candidate *candidate, int name_width,
     buffer_append_text(out, "\n");
 }
 
-static void append_rate(const char *what, int count, struct rate rate, struct buffer *out) {
-    buffer_printf(out, "  %3d %-26s %9.1f t/s", count, what, rate.tokens_per_s);
+static void append_rate(const struct cluster *cluster, const char *what, int count,
+                        struct rate rate, struct buffer *out) {
+    buffer_printf(out, "  %4d %-26s %9.1f t/s", count, what, rate.tokens_per_s);
     if (rate.link_share > 0)
         buffer_printf(out, ", with the master's link %.0f%% busy", 100 * rate.link_share);
+    if (cluster_n_nodes(cluster) > 1 || rate.link_share > 0)
+        buffer_printf(out, "; limited by %s", explain_bottleneck(cluster, rate.bottleneck).message);
     buffer_append_text(out, "\n");
 }
 
@@ -105,10 +112,16 @@ static bool print_text(const struct runtime *runtime, struct error *err) {
     plan_text_holdings(cluster, &out);
     drafts_describe(&runtime->drafts, cluster, &out);
     buffer_append_text(&out, "\npredicted\n");
-    append_rate("tokens of prompt", USUAL_PROMPT, forecast->prediction.prompt, &out);
+    const struct prediction *prediction = &forecast->prediction;
+    char drafted[32];
+    snprintf(drafted, sizeof drafted, "if %.0f%% of drafts are right", 100 * forecast->hit_rate);
+    append_rate(cluster, "tokens of prompt", USUAL_PROMPT, prediction->prompt, &out);
     if (generates(cluster)) {
-        append_rate("generated tokens", USUAL_ANSWER, forecast->prediction.answer, &out);
-        append_rate("sequences at once, in all", USUAL_SEQUENCES, forecast->prediction.sequences,
+        append_rate(cluster, "tokens of prompt", LONG_PROMPT, forecast->long_prompt, &out);
+        append_rate(cluster, "generated tokens", USUAL_ANSWER, prediction->answer, &out);
+        if (forecast->hit_rate > 0)
+            append_rate(cluster, drafted, USUAL_ANSWER, prediction->drafted, &out);
+        append_rate(cluster, "sequences at once, in all", USUAL_SEQUENCES, prediction->sequences,
                     &out);
     }
     if (*forecast->advice.message)
@@ -132,7 +145,7 @@ static json_t *make_share(const struct cluster_node *node, const struct model_in
     json_t *recurrent_heads = model->axis_sizes[AXIS_RECURRENT_HEADS]
                                   ? make_range(share_part(share, model, AXIS_RECURRENT_HEADS))
                                   : json_null();
-    return json_pack("{so so so so so so sI sI sI}", "queries",
+    return json_pack("{si so so so so so so sI sI sI}", "stage", (int)node->stage, "queries",
                      share->queries.count ? make_range(share->queries) : json_null(), "layers",
                      make_range(share->layers), "kv_heads",
                      make_range(share_part(share, model, AXIS_KV_HEADS)), "recurrent_heads",
@@ -162,8 +175,45 @@ static json_t *make_node(const struct cluster *cluster, const struct candidate *
         positive(profile->link.bytes_per_s), "share", find_share(cluster, candidate));
 }
 
-static json_t *make_rate(struct rate rate) {
-    return json_pack("{sf sf}", "ts", rate.tokens_per_s, "master_link_fraction", rate.link_share);
+static json_t *make_bottleneck(const struct cluster *cluster, struct bottleneck bottleneck) {
+    size_t count;
+    const struct candidate *candidates = cluster_candidates(cluster, &count);
+    const bool has_peer = bottleneck.kind == BOTTLENECK_HAND_OFF;
+    return json_pack("{ss so so sf so}", "kind", bottleneck_kind_name(bottleneck.kind), "node",
+                     json_build_text(candidates[bottleneck.node].info.name), "peer",
+                     json_build_text(has_peer ? candidates[bottleneck.peer].info.name : NULL),
+                     "fraction", bottleneck.share, "text",
+                     json_build_text(explain_bottleneck(cluster, bottleneck).message));
+}
+
+static json_t *make_rate(const struct cluster *cluster, struct rate rate, bool applies) {
+    return applies
+               ? json_pack("{sf sf so}", "ts", rate.tokens_per_s, "master_link_fraction",
+                           rate.link_share, "bottleneck", make_bottleneck(cluster, rate.bottleneck))
+               : json_null();
+}
+
+static json_t *make_predictions(const struct cluster *cluster) {
+    const struct forecast *forecast = cluster_forecast(cluster);
+    const struct prediction *prediction = &forecast->prediction;
+    return json_pack("{so so so so so}", "pp512", make_rate(cluster, prediction->prompt, true),
+                     "pp2048", make_rate(cluster, forecast->long_prompt, generates(cluster)),
+                     "tg128", make_rate(cluster, prediction->answer, generates(cluster)),
+                     "tg128_drafts",
+                     make_rate(cluster, prediction->drafted, forecast->hit_rate > 0), "tg128x16",
+                     make_rate(cluster, prediction->sequences, generates(cluster)));
+}
+
+/* The number of nodes in each stage. */
+static json_t *make_groups(const struct cluster *cluster) {
+    json_t *sizes = json_array();
+    for (size_t first = 0, end = 1; first < cluster_n_nodes(cluster); end++)
+        if (end == cluster_n_nodes(cluster) ||
+            cluster_node(cluster, end)->stage != cluster_node(cluster, first)->stage) {
+            sizes = json_build_append(sizes, json_integer((json_int_t)(end - first)));
+            first = end;
+        }
+    return sizes;
 }
 
 static json_t *make_draft(const struct cluster *cluster) {
@@ -186,17 +236,14 @@ static bool print_json(const struct runtime *runtime, const struct serving_optio
         nodes = json_build_append(nodes, make_node(cluster, &candidates[i]));
     const uint32_t n_slots = cluster_limits(cluster)->n_slots;
     return json_output_print(
-        json_pack(
-            "{ss si si so so so sI s{so so so} so}", "split_mode", split_mode_name(forecast->mode),
-            "n_ctx", (int)cluster_context(cluster), "n_parallel",
-            (int)max_size(serving_planned_parallel(serving, cluster), 1), "n_recurrent_slots",
-            n_slots ? json_integer(n_slots) : json_null(), "nodes", nodes, "draft",
-            make_draft(runtime->drafts.cluster), "nextn_bytes",
-            (json_int_t)cluster_nextn_bytes(cluster), "predicted", "pp512",
-            make_rate(forecast->prediction.prompt), "tg128",
-            generates(cluster) ? make_rate(forecast->prediction.answer) : json_null(), "tg128x16",
-            generates(cluster) ? make_rate(forecast->prediction.sequences) : json_null(), "advice",
-            json_build_text(*forecast->advice.message ? forecast->advice.message : NULL)),
+        json_pack("{ss so si si so so so sI so so}", "split_mode", split_mode_name(forecast->mode),
+                  "groups", make_groups(cluster), "n_ctx", (int)cluster_context(cluster),
+                  "n_parallel", (int)max_size(serving_planned_parallel(serving, cluster), 1),
+                  "n_recurrent_slots", n_slots ? json_integer(n_slots) : json_null(), "nodes",
+                  nodes, "draft", make_draft(runtime->drafts.cluster), "nextn_bytes",
+                  (json_int_t)cluster_nextn_bytes(cluster), "predicted", make_predictions(cluster),
+                  "advice",
+                  json_build_text(*forecast->advice.message ? forecast->advice.message : NULL)),
         err);
 }
 
@@ -205,6 +252,7 @@ static bool run(const void *parsed, struct error *err) {
     struct cluster_settings settings = model_options_settings(&options->model, &options->cluster);
     settings.speed_use = SPEEDS_TO_PREDICT;
     settings.recovers = false;
+    settings.draft_hit_rate = options->supposed_hit_rate;
     settings.supposed = (struct supposed_workers){
         options->n_supposed,
         {options->supposed_round_trip_ms / 1e3, options->supposed_mbit * 1e6 / 8}};

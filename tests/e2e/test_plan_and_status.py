@@ -48,6 +48,7 @@ def test_a_plan_is_what_a_run_does_but_loads_nothing():
     for node in planned["nodes"]:
         assert min(node["read_bytes_per_s"], node["multiplies_per_s"], node["free_bytes"]) > 1e6
         assert (node["round_trip_s"] is None) == (node["name"] == "local")
+    assert planned["predicted"].pop("tg128_drafts") is None
     assert all(rate["ts"] > 0 for rate in planned["predicted"].values())
 
 
@@ -81,7 +82,7 @@ def test_the_text_names_each_node_and_the_predictions(cluster):
     text = shoal("plan", "-m", model(), "--rpc", rpc_list(cluster), "-sm", "tensor").stdout.decode()
     assert all(text.count(node.address) >= 2 for node in cluster)
     assert "tensor split" in text
-    assert len(re.findall(r"[\d.]+ t/s", text)) == 3
+    assert len(re.findall(r"[\d.]+ t/s", text)) == 4
 
 
 def test_speeds_are_remembered_until_asked_afresh(cluster, tmp_path):

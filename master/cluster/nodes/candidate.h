@@ -40,6 +40,7 @@ static inline bool candidate_has_learnt(const struct candidate *candidate) {
 struct cluster_node {
     const struct device_info *device;
     const struct profile *profile;
+    uint32_t stage; /* from 0; the members of a tensor group have the same */
     struct share share;
     uint64_t weight_bytes, cache_bytes, work_bytes;
     uint64_t nextn_bytes; /* that a nextn head takes, of all those */

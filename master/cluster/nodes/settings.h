@@ -42,7 +42,9 @@ struct cluster_settings {
     uint32_t max_step_outputs; /* rows of logits in a step, where one a sequence is too few */
     uint32_t n_draft_outputs;  /* more for drafts, if they leave the layers their room */
     enum nextn_use nextn_use;
-    bool extrapolates; /* requests may outgrow what the model was trained on, to be measured */
+    double
+        draft_hit_rate; /* that plans count on, for a draft model or a nextn head; 0: the usual */
+    bool extrapolates;  /* requests may outgrow what the model was trained on, to be measured */
     enum speed_use speed_use;
     bool remeasures;       /* take nothing from earlier measurements */
     bool recovers;         /* a lost worker's part moves to the others; if not, it is an error */

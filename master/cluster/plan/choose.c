@@ -1,6 +1,12 @@
-/* -sm auto. It tries each node alone; then, for each way of splitting, all nodes, and drops them
- * one by one, always the one that is missed least. Last, it offers the output to the nodes that
- * could have nothing with it. */
+/* -sm auto. It tries each node alone. Then it tries each way of splitting: single nodes, one group,
+ * and pipelines of groups from the largest down. Each way starts with all nodes and drops them. Of
+ * a few nodes it always drops the one that is missed least. Of many it drops the slowest, several
+ * at a time, so that the search stays short. Last, it offers the output to the nodes that could
+ * have nothing with it.
+ *
+ * A later plan must be clearly faster to win, and nodes that are nearly alike go in the order of
+ * the list. So a small change in a measurement seldom changes the choice. */
+#include <assert.h>
 #include <math.h>
 
 #include "kernels/numbers.h"
@@ -10,13 +16,21 @@
 #define MARGIN 1.03
 /* A split must gain this much more on one node, since its speed rests on more measurements. */
 #define SPLIT_MARGIN 1.05
-enum { MAX_TRIED_DROPS = 12 }; /* of more nodes, the slowest goes without a trial of each */
+#define LIKE_LAG 1.15 /* the most by which the lags of two nodes differ, if they count as alike */
+enum {
+    MAX_TRIED_DROPS = 12,      /* of more nodes, the slowest go without a trial of each */
+    MAX_TRIED_GROUP_DROPS = 6, /* the same for pipelines of groups, of which there are many */
+    DROP_DIVISOR = 8,          /* at most this part of them go at a time */
+    USUAL_GROUP = 4,
+};
 
-static const struct way {
+struct way {
     enum split_mode mode;
+    uint32_t group_size;
     bool favours_fastest, offers_output;
-} ways[] = {
-    {.mode = SPLIT_LAYER}, {.mode = SPLIT_LAYER, .favours_fastest = true}, {.mode = SPLIT_TENSOR}};
+};
+
+static const uint32_t group_sizes[] = {32, 24, 16, 12, 8, 7, 6, 5, 4, 3, 2};
 
 /* The best plan's excluded nodes are the marked ones. */
 struct search {
@@ -28,7 +42,7 @@ struct search {
 
 static void set_way(struct plan *plan, struct way way) {
     plan->mode = way.mode;
-    plan->group_size = 0;
+    plan->group_size = way.group_size;
     plan->favours_fastest = way.favours_fastest;
     plan->offers_output = way.offers_output;
 }
@@ -47,6 +61,7 @@ static double try_plan(struct search *search) {
     if (seconds * MARGIN < search->best_seconds) {
         search->best_seconds = seconds;
         search->best_way = (struct way){.mode = plan->mode,
+                                        .group_size = plan->group_size,
                                         .favours_fastest = plan->favours_fastest,
                                         .offers_output = plan->offers_output};
         for (size_t i = 1; i < plan->n_nodes; i++)
@@ -55,16 +70,36 @@ static double try_plan(struct search *search) {
     return seconds;
 }
 
-static void drop_slowest(struct search *search) {
-    struct plan *plan = search->plan;
-    struct plan_node *slowest = NULL;
-    for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++)
-        if (!node->is_excluded &&
-            (!slowest || plan_speed(node).read_bytes_per_s <= plan_speed(slowest).read_bytes_per_s))
-            slowest = node;
-    if (slowest)
-        slowest->is_excluded = true;
-    try_plan(search);
+/* The time for its part of a token's layer in a usual group, with two sums on its link. */
+static double lag_of(const struct plan *plan, const struct plan_node *node) {
+    const struct layer_cost *layer = &plan->units[(plan->n_units - 1) / 2];
+    const struct link_speed link = node->profile.link;
+    const double part_s = (double)plan_unit_bytes(plan, (plan->n_units - 1) / 2, 0) / USUAL_GROUP /
+                          plan_speed(node).read_bytes_per_s;
+    const double wire_s =
+        link.bytes_per_s > 0 ? layer->input_width * sizeof(float) / link.bytes_per_s : 0;
+    return part_s + (node->can_link ? 1 : 2) * (link.round_trip_s + 2 * wire_s);
+}
+
+static double worst_lag(const struct plan *plan) {
+    double worst = 0;
+    for (const struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++)
+        worst = fmax(worst, node->is_excluded ? 0 : lag_of(plan, node));
+    return worst;
+}
+
+/* Drops up to `most` of those that are like the slowest, from the end. Returns how many. */
+static size_t drop_slowest(struct plan *plan, size_t most) {
+    const double worst = worst_lag(plan);
+    size_t n_dropped = 0;
+    for (struct plan_node *node = plan->nodes + plan->n_nodes - 1;
+         node > plan->nodes && n_dropped < most; node--)
+        if (!node->is_excluded && LIKE_LAG * lag_of(plan, node) >= worst) {
+            node->is_excluded = true;
+            n_dropped++;
+        }
+    assert(n_dropped > 0);
+    return n_dropped;
 }
 
 static void drop_least_missed(struct search *search) {
@@ -86,6 +121,40 @@ static void drop_least_missed(struct search *search) {
         least_missed->is_excluded = true;
 }
 
+/* Returns how many there are. */
+static size_t include_all(struct plan *plan) {
+    size_t count = 0;
+    for (struct plan_node *node = plan->nodes + 1; node < plan->nodes + plan->n_nodes; node++) {
+        node->is_excluded = node->free_bytes == 0;
+        count += !node->is_excluded;
+    }
+    return count;
+}
+
+/* A pipeline of groups drops down to whole groups, and keeps at least two. */
+static void try_way(struct search *search, struct way way) {
+    const size_t size = max_size(way.group_size, 1);
+    size_t n_left = include_all(search->plan);
+    if (way.group_size >= n_left)
+        return;
+    set_way(search->plan, way);
+    try_plan(search);
+    while (n_left > (way.group_size ? size + 1 : 2)) {
+        if (n_left <= MAX_TRIED_DROPS && (!way.group_size || n_left <= MAX_TRIED_GROUP_DROPS)) {
+            drop_least_missed(search);
+            n_left--;
+            continue;
+        }
+        const size_t n_wanted = (n_left - max_size(n_left / DROP_DIVISOR, 1)) / size * size;
+        if (n_wanted <= size)
+            return;
+        n_left -= drop_slowest(search->plan, n_left - n_wanted);
+        while (n_left % size > 0)
+            n_left -= drop_slowest(search->plan, n_left % size);
+        try_plan(search);
+    }
+}
+
 /* A master that is listed after the node cannot come before it, except by taking what is left. */
 static void offer_output(struct search *search, struct plan_node *node) {
     struct plan *plan = search->plan;
@@ -99,11 +168,13 @@ static void offer_output(struct search *search, struct plan_node *node) {
 }
 
 bool plan_choose(struct plan *plan, uint32_t n_context) {
-    struct search search = {
-        .plan = plan, .n_context = n_context, .best_way = ways[0], .best_seconds = INFINITY};
+    struct search search = {.plan = plan,
+                            .n_context = n_context,
+                            .best_way = {.mode = SPLIT_LAYER},
+                            .best_seconds = INFINITY};
     plan->has_shares = false;
     plan->was_chosen = true;
-    set_way(plan, ways[0]);
+    set_way(plan, search.best_way);
     for (size_t i = 1; i < plan->n_nodes; i++)
         plan->nodes[i].is_marked = false;
     for (size_t alone = 1; alone < plan->n_nodes; alone++) {
@@ -112,16 +183,12 @@ bool plan_choose(struct plan *plan, uint32_t n_context) {
         try_plan(&search);
     }
     search.best_seconds /= SPLIT_MARGIN;
-    for (size_t way = 0; way < COUNT_OF(ways); way++) {
-        if (ways[way].mode == SPLIT_TENSOR && plan->bars_tensor)
-            continue;
-        set_way(plan, ways[way]);
-        for (size_t i = 1; i < plan->n_nodes; i++)
-            plan->nodes[i].is_excluded = false;
-        try_plan(&search);
-        for (size_t n_left = plan->n_nodes - 1; n_left > 2; n_left--)
-            (n_left > MAX_TRIED_DROPS ? drop_slowest : drop_least_missed)(&search);
-    }
+    try_way(&search, (struct way){.mode = SPLIT_LAYER});
+    try_way(&search, (struct way){.mode = SPLIT_LAYER, .favours_fastest = true});
+    if (!plan->bars_tensor)
+        try_way(&search, (struct way){.mode = SPLIT_TENSOR});
+    for (size_t i = 0; i < COUNT_OF(group_sizes) && !plan->bars_tensor; i++)
+        try_way(&search, (struct way){.mode = SPLIT_TENSOR, .group_size = group_sizes[i]});
     for (size_t i = 1; i < plan->n_nodes; i++)
         if (!plan_supports(&plan->nodes[i], &plan->units[plan->n_units - 2]))
             offer_output(&search, &plan->nodes[i]);

@@ -42,6 +42,24 @@ struct axis_bytes plan_axis_bytes(const struct plan *plan, struct range units, u
 double plan_part_bytes(const struct plan *plan, const struct plan_node *node,
                        const struct axis_bytes *whole);
 
-/* predict.c: the work of one row in a unit, in multiplies by weights. It leaves out attention to
+/* work.c: the work of one row in a unit, in multiplies by weights. It leaves out attention to
  * earlier positions. */
 double unit_row_multiplies(const struct layer_cost *unit);
+
+/* The parts of a step that the members of a group finish together: its work along each axis. */
+struct phases {
+    double seconds[AXIS_COUNT];
+};
+struct phases node_phases(const struct plan *plan, const struct plan_node *node,
+                          struct step_load load);
+double phases_total(struct phases phases);
+
+/* steps.c */
+struct step_time {
+    double latency_s, period_s; /* through all stages; between steps, when they are full */
+    struct bottleneck of_latency, of_period;
+    double link_s;        /* of the master's */
+    double uncancelled_s; /* that the first stage spends on it, if that cannot give a step up */
+    uint32_t n_stages;
+};
+struct step_time plan_time_step(const struct plan *plan, struct step_load load);

@@ -53,10 +53,19 @@ struct plan_node {
     bool is_in_stage, is_marked;
 };
 
+/* What guesses tokens ahead of an answer. */
+struct plan_drafter {
+    double hit_rate;       /* below 1; 0 without a drafter */
+    uint32_t max_drafts;   /* under way */
+    bool is_nextn;         /* or else it is a model on the master, */
+    uint64_t weight_bytes; /* which reads these for each guess */
+};
+
 struct plan {
     const struct layer_cost *units;
     uint32_t n_units;
     const struct layer_cost *nextn; /* optional: a nextn head, which goes with the output */
+    struct plan_drafter drafter;
     uint32_t axis_sizes[AXIS_COUNT];
     uint32_t n_queries_each; /* that members may divide, of each KV head */
     uint32_t max_step_rows;
@@ -114,24 +123,46 @@ uint32_t plan_largest_context(struct plan *plan, uint32_t floor, uint32_t limit)
  * master, and a chosen plan stays about as fast. Place the plan again afterwards. */
 void plan_add_slots(struct plan *plan, uint32_t n_context, uint32_t limit);
 
-/* Sets the mode and the excluded nodes that give the least predicted `seconds`, and places. If
- * nothing fits, it is a layer split over all nodes, and false. */
+/* Sets the mode, the group size and the excluded nodes that give the least predicted `seconds`, and
+ * places. If nothing fits, it is a layer split over all nodes, and false. */
 bool plan_choose(struct plan *plan, uint32_t n_context);
 
-enum { USUAL_PROMPT = 512, USUAL_ANSWER = 128, USUAL_SEQUENCES = 16 };
+enum { USUAL_PROMPT = 512, USUAL_ANSWER = 128, USUAL_SEQUENCES = 16, LONG_PROMPT = 2048 };
+#define USUAL_HIT_RATE 0.75 /* between a good drafter's in chat and in code */
+
+enum bottleneck_kind {
+    BOTTLENECK_NODE,        /* its computing */
+    BOTTLENECK_SUMS,        /* of that node's group, in which it has the worst link */
+    BOTTLENECK_HAND_OFF,    /* from that node to the peer */
+    BOTTLENECK_MASTER_LINK, /* which carries all that is not sent directly */
+    BOTTLENECK_DRAFTER,
+    BOTTLENECK_KIND_COUNT,
+};
+const char *bottleneck_kind_name(enum bottleneck_kind kind);
+
+/* Where steps follow one another, it is what sets their pace. Where they wait for one another, as
+ * an answer's do, it is the kind of delay that adds up to the most, and the largest of those. */
+struct bottleneck {
+    enum bottleneck_kind kind;
+    size_t node, peer; /* among the plan's nodes, of which the first is the master */
+    double share;      /* of the time, for that kind */
+};
 
 struct rate {
     double tokens_per_s;
     double link_share; /* of the time, in which the master's link is sending */
+    struct bottleneck bottleneck;
 };
 
 struct prediction {
     struct rate prompt, answer, sequences; /* of those usual sizes; the last is their total */
-    double seconds;                        /* for one such prompt and answer */
+    struct rate drafted;                   /* the answer with the plan's drafter; 0 without one */
+    double seconds;                        /* for one such prompt and answer, with drafts */
 };
 
-/* These two are for a plan that has been placed. */
+/* These are for a plan that has been placed. */
 struct prediction plan_predict(const struct plan *plan);
+struct rate plan_predict_prompt(const struct plan *plan, uint32_t n_tokens);
 
 /* The shape of a step. Its rows are at that position on average. */
 struct step_load {

@@ -14,7 +14,7 @@
 
 static bool takes_part(const struct plan *plan, const struct plan_node *node, bool skips_master) {
     return !node->is_excluded && !(node->is_master && skips_master) &&
-           !(plan->has_shares && node->share <= 0);
+           (plan->has_shares ? node->share > 0 : node->free_bytes > 0);
 }
 
 /* A group that holds units stays together, however many members it has lost. */
