@@ -258,6 +258,8 @@ void encode_run(struct message *message, struct ticket ticket, uint32_t segment,
     wire.segment = segment;
     wire.has_port = true;
     wire.port = step->port;
+    wire.has_path = step->path.tag != 0;
+    wire.path = (ProtobufCBinaryData){.len = sizeof step->path, .data = (uint8_t *)&step->path};
     Wire__Request request = encode_envelope(ticket, WIRE__REQUEST__KIND_RUN);
     request.run = &wire;
     message_add_header(message, &request.base);
@@ -320,6 +322,11 @@ bool decode_step(struct message *message, const Wire__Run *wire, struct step *st
     step->copies = decode_list(message, FRAME_COPIES, sizeof *step->copies, &step->n_copies, err);
     step->runs = decode_list(message, FRAME_RUNS, sizeof *step->runs, &step->n_runs, err);
     step->port = wire->port;
+    step->path = (struct step_path){0};
+    if (wire->has_path && wire->path.len != sizeof step->path)
+        return fail(err, "a step's path cannot have %zu bytes", wire->path.len);
+    if (wire->has_path)
+        memcpy(&step->path, wire->path.data, sizeof step->path);
     return step->rows && step->outputs && step->named_ids && step->changes && step->copies &&
            step->runs;
 }
@@ -361,8 +368,8 @@ void encode_speed(struct message *message, uint64_t number, const struct speed *
     message_add_header(message, &reply.base);
 }
 
-void encode_result(struct message *message, uint64_t number, const struct step_result *result,
-                   const struct device_stats *stats) {
+static void encode_result_as(struct message *message, Wire__Reply reply,
+                             const struct step_result *result, const struct device_stats *stats) {
     Wire__Result wire = WIRE__RESULT__INIT;
     wire.suspended = result->suspended;
     wire.has_is_narrow = wire.is_narrow = result->is_narrow;
@@ -371,11 +378,23 @@ void encode_result(struct message *message, uint64_t number, const struct step_r
     wire.busy_ns = (uint64_t)(stats->busy_seconds * 1e9);
     wire.rss_bytes = stats->rss_bytes;
     wire.peak_rss_bytes = stats->peak_rss_bytes;
-    Wire__Reply reply = encode_reply_envelope(number, WIRE__REPLY__KIND_RESULT);
-    reply.result = &wire;
+    wire.has_ending = result->ending != ENDING_GIVEN;
+    wire.ending = result->ending;
+    reply.result = &wire; /* or `recalled`, which shares its place */
     message_add_header(message, &reply.base);
     message_add_floats(message, result->values, result->n_values, result->is_narrow);
     message_add(message, result->ids, result->n_ids * sizeof *result->ids);
+}
+
+void encode_result(struct message *message, uint64_t number, const struct step_result *result,
+                   const struct device_stats *stats) {
+    encode_result_as(message, encode_reply_envelope(number, WIRE__REPLY__KIND_RESULT), result,
+                     stats);
+}
+
+void encode_recalled(struct message *message, uint64_t number, const struct step_result *result) {
+    encode_result_as(message, encode_reply_envelope(number, WIRE__REPLY__KIND_RECALLED), result,
+                     &(struct device_stats){0});
 }
 
 bool decode_result(struct message *message, const Wire__Result *wire, struct step_result *result,
@@ -386,6 +405,7 @@ bool decode_result(struct message *message, const Wire__Result *wire, struct ste
     result->suspended = wire->suspended;
     result->is_narrow = wire->is_narrow;
     result->nan_value = wire->nan_value;
+    result->ending = wire->ending;
     result->values = message_floats(message, FRAME_VALUES, wire->is_narrow, &result->n_values, err);
     result->ids = message_array(message, FRAME_IDS, sizeof(int32_t), &result->n_ids, err);
     return result->values && result->ids;

@@ -51,6 +51,7 @@ void encode_transferred(struct message *message, uint64_t number, const struct b
 /* `stats->wire_bytes` does not travel. */
 void encode_result(struct message *message, uint64_t number, const struct step_result *result,
                    const struct device_stats *stats);
+void encode_recalled(struct message *message, uint64_t number, const struct step_result *result);
 
 struct weight_shape decode_weight_shape(const Wire__AddWeight *wire);
 struct state_shape decode_state_shape(const Wire__AddState *wire);

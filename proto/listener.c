@@ -32,7 +32,8 @@ struct listener {
     bool is_drained; /* the last receive found nothing, so the socket's descriptor can be trusted */
     uint8_t master_key[KEY_BYTES];
     void (*on_stranger)(const char *address);
-    uint16_t port;
+    struct address address;
+    uint16_t port, link_port;
 };
 
 /* Without a handler CURVE lets in any client, so this comes before listening. */
@@ -79,6 +80,8 @@ static bool open_sockets(struct listener *listener, const struct listener_settin
                          struct error *err) {
     pthread_mutex_init(&listener->lock, NULL);
     listener->on_stranger = settings->on_stranger;
+    listener->address = settings->address;
+    listener->link_port = settings->link_port;
     listener->doorbell = doorbell_new(err);
     listener->context = listener->doorbell ? socket_context_new(err) : NULL;
     listener->socket = listener->context ? socket_new(listener->context, ZMQ_ROUTER, err) : NULL;
@@ -122,6 +125,15 @@ void listener_free(struct listener *listener) {
 
 uint16_t listener_port(const struct listener *listener) {
     return listener->port;
+}
+
+bool listener_is_keyed(const struct listener *listener) {
+    return listener->zap;
+}
+
+struct address listener_link_address(const struct listener *listener, uint32_t device) {
+    return address_with_port(&listener->address,
+                             listener->link_port ? (uint16_t)(listener->link_port + device) : 0);
 }
 
 static void judge_key(struct listener *listener, struct message *question) {

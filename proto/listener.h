@@ -8,8 +8,9 @@
 #include "proto/message.h"
 
 struct listener_settings {
-    struct address address;                   /* port 0 picks a free one */
-    const struct keys *keys;                  /* optional; not needed afterwards */
+    struct address address;  /* port 0 picks a free one */
+    const struct keys *keys; /* optional; not needed afterwards */
+    uint16_t link_port;      /* of the first device, for its direct links; 0: any that is free */
     void (*on_stranger)(const char *address); /* told of each peer whose key is refused */
 };
 
@@ -19,6 +20,9 @@ struct listener *listener_new(const struct listener_settings *settings, struct e
 void listener_free(struct listener *listener);
 
 uint16_t listener_port(const struct listener *listener);
+bool listener_is_keyed(const struct listener *listener);
+/* Where the device of that number is to listen for its peers. */
+struct address listener_link_address(const struct listener *listener, uint32_t device);
 
 /* Waits up to `timeout_ms` (-1: for ever) for a message. It may give up early, and does when a
  * connection closes. */

@@ -5,7 +5,7 @@
 #include "proto/wire.pb-c.h"
 
 enum {
-    PROTOCOL_VERSION = 6,
+    PROTOCOL_VERSION = 7,
     DEFAULT_PORT = 50052,
     LEASE_MS = 30000,
     MAX_WORKER_DEVICES = 16,

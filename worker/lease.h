@@ -15,6 +15,7 @@
 #include "engine/exec/executor.h"
 #include "proto/connections.h"
 #include "proto/encoding.h"
+#include "worker/links.h"
 #include "worker/loading.h"
 #include "worker/replies.h"
 
@@ -37,6 +38,8 @@ struct lease {
     /* The compute thread's. */
     struct executor *executor; /* made on first use */
     struct loading *loading;   /* from an offered weight until the next segment */
+    struct lease_links links;
+    bool is_waiting; /* a request has stopped for a peer, and the later ones wait behind it */
     struct replies replies;
     struct device_stats stats;
     double memory_sampled_at;

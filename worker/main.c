@@ -14,7 +14,7 @@ enum { STATUS_USAGE = 2, RESOLVE_TIMEOUT_S = 10 };
 
 struct options {
     const char *host, *key_path;
-    uint32_t port;
+    uint32_t port, link_port;
     struct device_choice devices;
     struct source_choice sources;
     bool needs_no_key, is_unannounced, lists_devices;
@@ -27,6 +27,10 @@ static const struct flag network_flags[] = {
      FLAG_CUSTOM(struct options, host, const char *, flag_parse_text), .initial = "127.0.0.1"},
     {"-p, --port", "N", "the port to listen on; 0 picks a free one",
      FLAG_UINT(struct options, port, 0, UINT16_MAX), .initial = "50052"},
+    {"--link-port", "N",
+     "the port on which other nodes link to it, for a firewall; further devices take the next "
+     "ports (default: any that is free)",
+     FLAG_UINT(struct options, link_port, 0, UINT16_MAX - MAX_WORKER_DEVICES)},
     {"--key", "FILE", "the worker.key from `shoal keygen`: serve only its master, and encrypt",
      FLAG_TEXT(struct options, key_path)},
     {"--no-key", NULL, "listen beyond loopback without a key: serve anyone, and in plain text",
@@ -120,10 +124,12 @@ static bool listen_at(const struct options *options, struct endpoint *endpoint,
     const struct address *address = &addresses.items[0];
     if (endpoint_resolve(endpoint, RESOLVE_TIMEOUT_S, &addresses, err) &&
         check_exposure(options, address, err))
-        port->listener = listener_new(&(struct listener_settings){.address = *address,
-                                                                  .keys = keys,
-                                                                  .on_stranger = log_stranger},
-                                      err);
+        port->listener =
+            listener_new(&(struct listener_settings){.address = *address,
+                                                     .keys = keys,
+                                                     .link_port = (uint16_t)options->link_port,
+                                                     .on_stranger = log_stranger},
+                         err);
     if (!port->listener)
         return fail_within(err, "cannot listen on %s", endpoint_name(endpoint).text);
     endpoint->port = listener_port(port->listener);

@@ -3,6 +3,7 @@ worker_sources = files(
     'cache_ledger.c',
     'devices.c',
     'lease.c',
+    'links.c',
     'loading.c',
     'log.c',
     'model_folder.c',

@@ -1,5 +1,6 @@
 #include "worker/replies.h"
 
+#include "kernels/numbers.h"
 #include "proto/encoding.h"
 
 static struct kept_reply *place_of(struct replies *replies, uint64_t number) {
@@ -14,7 +15,7 @@ static void forget(struct kept_reply *kept) {
 /* Of the replies with frames, a result has two, and an export has one. */
 void replies_keep(struct replies *replies, uint64_t number, struct message *reply) {
     if (reply->n_frames > 2) {
-        uint64_t *oldest = &replies->results[replies->n_results++ % DEVICE_MAX_STEPS];
+        uint64_t *oldest = &replies->results[replies->n_results++ % COUNT_OF(replies->results)];
         if (place_of(replies, *oldest)->number == *oldest)
             forget(place_of(replies, *oldest));
         *oldest = number;

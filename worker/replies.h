@@ -11,7 +11,8 @@ struct replies {
         uint64_t number;
         struct message message;
     } ring[CREDIT_REQUESTS];
-    uint64_t results[DEVICE_MAX_STEPS]; /* the numbers of the latest, which alone are large */
+    /* The numbers of the latest, which alone are large. One may be of a recall. */
+    uint64_t results[DEVICE_MAX_STEPS + 1];
     size_t n_results;
 };
 

@@ -16,6 +16,7 @@ struct exchange {
     struct message *message;
     struct step_result result;
     struct message *reply; /* left empty, it says "done" */
+    bool waits;
 };
 
 static bool add_weight(struct exchange *exchange, struct error *err) {
@@ -104,13 +105,22 @@ static bool add_segment(struct exchange *exchange, struct error *err) {
     return ok;
 }
 
+static const atomic_bool *cancellation(const struct exchange *exchange) {
+    return &exchange->lease->is_cancelled[exchange->request->number % CREDIT_REQUESTS];
+}
+
 static bool run(struct exchange *exchange, struct error *err) {
+    struct relay *relay = &exchange->lease->links.relay;
     struct step step;
-    size_t n_input;
-    const float *input = decode_input(exchange->message, &n_input, err);
-    return input && decode_step(exchange->message, exchange->request->run, &step, err) &&
-           executor_run(exchange->lease->executor, exchange->request->run->segment, &step, input,
-                        n_input, &exchange->result, err);
+    struct relayed_step relayed = {.segment = exchange->request->run->segment,
+                                   .step = &step,
+                                   .is_abandoned = cancellation(exchange)};
+    relayed.input = decode_input(exchange->message, &relayed.n_input, err);
+    const bool ok = relayed.input &&
+                    decode_step(exchange->message, exchange->request->run, &step, err) &&
+                    relay_run(relay, exchange->lease->executor, &relayed, &exchange->result, err);
+    exchange->waits = relay_is_waiting(relay);
+    return ok;
 }
 
 static bool resume(struct exchange *exchange, struct error *err) {
@@ -132,6 +142,29 @@ static bool transfer(struct exchange *exchange, struct error *err) {
     return ok;
 }
 
+static bool open_links(struct exchange *exchange, struct error *err) {
+    return links_open(&exchange->lease->links, exchange->request, exchange->reply, err);
+}
+
+static bool connect_links(struct exchange *exchange, struct error *err) {
+    return links_connect(&exchange->lease->links, exchange->request->connect_links, err);
+}
+
+static bool query_links(struct exchange *exchange, struct error *err) {
+    (void)err;
+    exchange->waits =
+        !links_answer_query(&exchange->lease->links, exchange->request->number, exchange->reply);
+    return true;
+}
+
+static bool recall(struct exchange *exchange, struct error *err) {
+    struct step_result output;
+    if (!relay_recall(&exchange->lease->links.relay, exchange->request->recall, &output, err))
+        return false;
+    encode_recalled(exchange->reply, exchange->request->number, &output);
+    return true;
+}
+
 /* Every kind that the socket thread does not answer itself. */
 static const struct handler {
     bool (*carry_out)(struct exchange *exchange, struct error *err);
@@ -149,6 +182,10 @@ static const struct handler {
     [WIRE__REQUEST__KIND_ECHO] = {echo, .takes_memory = false},
     [WIRE__REQUEST__KIND_TRANSFER] = {transfer, .takes_memory = false},
     [WIRE__REQUEST__KIND_RELEASE] = {release, .takes_memory = false},
+    [WIRE__REQUEST__KIND_OPEN_LINKS] = {open_links, .takes_memory = false},
+    [WIRE__REQUEST__KIND_CONNECT_LINKS] = {connect_links, .takes_memory = false},
+    [WIRE__REQUEST__KIND_QUERY_LINKS] = {query_links, .takes_memory = false},
+    [WIRE__REQUEST__KIND_RECALL] = {recall, .takes_memory = false},
 };
 
 bool request_computes(const Wire__Request *request) {
@@ -186,9 +223,9 @@ static void name_other_holders(struct lease_table *leases, const struct lease *l
     buffer_free(&others);
 }
 
-bool request_carry_out(struct offer *offer, struct lease_table *leases, struct lease *lease,
-                       const Wire__Request *request, struct message *message,
-                       struct message *reply) {
+enum request_outcome request_carry_out(struct offer *offer, struct lease_table *leases,
+                                       struct lease *lease, const Wire__Request *request,
+                                       struct message *message, struct message *reply) {
     const struct handler *handler = &handlers[request->kind_case];
     struct exchange exchange = {
         .offer = offer, .lease = lease, .request = request, .message = message, .reply = reply};
@@ -196,13 +233,16 @@ bool request_carry_out(struct offer *offer, struct lease_table *leases, struct l
     if (!lease->executor)
         lease->executor = executor_new(offer->backend, &offer->budget, lease->max_threads, &err);
     if (lease->executor)
-        executor_watch(lease->executor, &lease->is_cancelled[request->number % CREDIT_REQUESTS]);
+        executor_watch(lease->executor, cancellation(&exchange));
     double started_at = clock_seconds();
 
     if (!lease->executor || !carry_out(handler, &exchange, &err)) {
         if (handler->takes_memory)
             name_other_holders(leases, lease, &err);
         encode_refusal(reply, request->number, err.message);
+    } else if (exchange.waits) {
+        count_step(lease, started_at);
+        return REQUEST_WAITS;
     } else if (handler->has_result) {
         count_step(lease, started_at);
         encode_result(reply, request->number, &exchange.result, &lease->stats);
@@ -216,5 +256,5 @@ bool request_carry_out(struct offer *offer, struct lease_table *leases, struct l
         message_clear(reply);
         encode_refusal(reply, request->number, err.message);
     }
-    return exchange.result.suspended;
+    return exchange.result.suspended ? REQUEST_SUSPENDED : REQUEST_ANSWERED;
 }

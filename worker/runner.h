@@ -1,5 +1,8 @@
 /* A device's compute thread. It does all masters' work in the order that it came, and sends each
- * reply itself. Leases' credit bounds its queue. */
+ * reply itself. Leases' credit bounds its queue.
+ *
+ * A step that has to wait for a peer is set aside, with all that its lease has sent since. Other
+ * masters' work goes on meanwhile: the peer may be busy with that, and waiting for this worker. */
 #pragma once
 
 #include "proto/listener.h"
@@ -17,6 +20,7 @@ struct work_item {
     enum work_kind kind;
     struct lease *lease;
     uint64_t number;
+    size_t credited_bytes;  /* as it came, since decoding may widen it */
     struct route route;     /* empty if nobody waits for a reply */
     struct message message; /* a request, with its header unpacked */
 };
@@ -32,6 +36,7 @@ struct runner *runner_new(struct offer *offer, struct lease_table *leases,
 void runner_free(struct runner *runner);
 
 void runner_push(struct runner *runner, struct work_item *item); /* takes the item */
+void runner_wake(struct runner *runner); /* for a step that waits, and has been cancelled */
 
 /* Whether a lease that has ended still holds memory. */
 bool runner_is_freeing(const struct runner *runner);

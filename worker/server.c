@@ -97,6 +97,8 @@ static bool greet(struct server *server, const Wire__Hello *hello, const char *a
     if (!lease)
         return false;
     lease_note_route(lease, &server->incoming->route);
+    lease->links.address = listener_link_address(server->listener, lease->device);
+    lease->links.dialling = links_dialling(listener_is_keyed(server->listener), address);
     log_line("%s took a lease on %s%s", lease->master,
              server->offers->items[lease->device].backend->info.name,
              lease->prefetches ? ", to send weights ahead" : "");
@@ -175,6 +177,7 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
     }
     if (request->kind_case == WIRE__REQUEST__KIND_CANCEL) {
         lease_cancel(lease, request->cancel);
+        runner_wake(server->runners[lease->device]);
         return true;
     }
     item->number = request->number;

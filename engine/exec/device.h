@@ -30,6 +30,7 @@ struct device_stats {
 };
 
 struct device;
+struct peers;
 
 struct device_ops {
     void (*free)(struct device *device);
@@ -110,3 +111,5 @@ static inline void device_free(struct device *device) {
 
 /* A device in this process, with a thread of its own. It owns `backend`, even if this fails. */
 struct device *local_device_new(struct backend *backend, struct error *err);
+/* Gives it links, which it then owns, in the place of any that it had. No step is under way. */
+void local_device_link(struct device *device, struct peers *peers);

@@ -421,6 +421,7 @@ static bool run(struct executor *executor, struct loaded_segment *loaded, const 
     if (!run_program(executor->backend, loaded, &step, op, input, result, err))
         return false;
     result->nan_value = 0;
+    result->ending = ENDING_GIVEN;
     if (result->suspended) {
         while (loaded->segment.ops[op].kind != OP_REDUCE)
             op++;
@@ -458,6 +459,15 @@ bool executor_run(struct executor *executor, uint32_t segment, const struct step
     return run(executor, loaded, input, result, err) &&
            (result->suspended || floats_are_finite(result->values, result->n_values) ||
             trace(executor, loaded, input, result, err));
+}
+
+size_t executor_sum_floats(const struct executor *executor, uint32_t segment) {
+    const struct loaded_segment *loaded = executor->segments[segment];
+    return input_floats(loaded, &loaded->tracker.step);
+}
+
+void executor_abandon(struct executor *executor, uint32_t segment) {
+    executor->segments[segment]->next_op = 0;
 }
 
 bool executor_resume(struct executor *executor, uint32_t segment, const struct sum *sum,

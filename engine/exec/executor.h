@@ -68,5 +68,8 @@ void executor_release(struct executor *executor, const uint32_t *kept, size_t n_
 MUST_CHECK bool executor_run(struct executor *executor, uint32_t segment, const struct step *step,
                              const float *input, size_t n_input, struct step_result *result,
                              struct error *err);
+/* These two are for a suspended segment. After the second it takes a new step. */
+size_t executor_sum_floats(const struct executor *executor, uint32_t segment);
+void executor_abandon(struct executor *executor, uint32_t segment);
 MUST_CHECK bool executor_resume(struct executor *executor, uint32_t segment, const struct sum *sum,
                                 struct step_result *result, struct error *err);

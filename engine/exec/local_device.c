@@ -10,11 +10,12 @@
 #include "engine/base/platform.h"
 #include "engine/base/thread.h"
 #include "engine/exec/device.h"
-#include "engine/exec/executor.h"
+#include "engine/exec/relay.h"
 #include "engine/exec/transfer_queue.h"
 #include "kernels/format.h"
 
 enum { N_SLOTS = DEVICE_MAX_STEPS + 1 }; /* the last result collected is still in use */
+enum { CANCEL_CHECK_MS = 20 };
 
 struct slot {
     uint32_t segment;
@@ -31,6 +32,8 @@ struct local_device {
     struct backend *backend;
     struct memory_budget budget;
     struct executor *executor;
+    struct relay relay;
+    struct buffer descriptors; /* that it waits on */
     struct doorbell *finished;
     struct thread thread;
     struct slot slots[N_SLOTS];
@@ -50,13 +53,38 @@ static struct local_device *local(struct device *device) {
     return (struct local_device *)device;
 }
 
-static bool run_slot(struct executor *executor, struct slot *slot, struct error *err) {
-    struct step_result *result = &slot->result;
+static void await_peers(struct local_device *device) {
+    buffer_truncate(&device->descriptors, 0);
+    relay_watch(&device->relay, &device->descriptors);
+    struct pollfd *descriptors = BUFFER_ITEMS(&device->descriptors, struct pollfd);
+    const size_t count = BUFFER_COUNT(&device->descriptors, struct pollfd);
+    if (!linger_on(descriptors, count))
+        poll(descriptors, count, CANCEL_CHECK_MS);
+}
+
+static bool compute(struct local_device *device, struct slot *slot, struct error *err) {
+    const struct relayed_step relayed = {.segment = slot->segment,
+                                         .step = slot->step,
+                                         .input = slot->input.values,
+                                         .n_input = slot->input.n_values,
+                                         .is_abandoned = &slot->is_abandoned};
     const double start = clock_seconds();
-    executor_watch(executor, &slot->is_abandoned);
-    if (slot->step ? !executor_run(executor, slot->segment, slot->step, slot->input.values,
-                                   slot->input.n_values, result, err)
-                   : !executor_resume(executor, slot->segment, &slot->input, result, err))
+    const bool ok =
+        slot->step
+            ? relay_run(&device->relay, device->executor, &relayed, &slot->result, err)
+            : executor_resume(device->executor, slot->segment, &slot->input, &slot->result, err);
+    slot->busy_seconds += clock_seconds() - start;
+    return ok;
+}
+
+static bool run_slot(struct local_device *device, struct slot *slot, struct error *err) {
+    struct step_result *result = &slot->result;
+    executor_watch(device->executor, &slot->is_abandoned);
+    slot->busy_seconds = 0;
+    bool ok;
+    while ((ok = compute(device, slot, err)) && relay_is_waiting(&device->relay))
+        await_peers(device);
+    if (!ok)
         return false;
     buffer_truncate(&slot->values, 0);
     buffer_truncate(&slot->ids, 0);
@@ -64,7 +92,6 @@ static bool run_slot(struct executor *executor, struct slot *slot, struct error 
     buffer_append(&slot->ids, result->ids, result->n_ids * sizeof *result->ids);
     result->values = BUFFER_ITEMS(&slot->values, float);
     result->ids = BUFFER_ITEMS(&slot->ids, int32_t);
-    slot->busy_seconds = clock_seconds() - start;
     return (!slot->values.failed && !slot->ids.failed) || fail_no_memory(err);
 }
 
@@ -81,7 +108,7 @@ static void *run_steps(void *argument) {
         struct slot *slot = &device->slots[device->n_finished % N_SLOTS];
         const bool is_step = !transfer_queue_is_due(&device->transfers, device->n_finished);
         ok = ok &&
-             (is_step ? run_slot(device->executor, slot, &device->failure)
+             (is_step ? run_slot(device, slot, &device->failure)
                       : transfer_queue_run(&device->transfers, device->executor, &device->failure));
         const bool awaits_sum = ok && is_step && slot->result.suspended;
 
@@ -110,6 +137,8 @@ static void local_free(struct device *base) {
         buffer_free(&device->slots[i].ids);
     }
     transfer_queue_clear(&device->transfers);
+    relay_clear(&device->relay);
+    buffer_free(&device->descriptors);
     doorbell_free(device->finished);
     executor_free(device->executor);
     backend_free(device->backend);
@@ -269,6 +298,11 @@ static const struct device_ops local_ops = {
     .collect_transfer = collect_transfer,
     .stats = stats,
 };
+
+void local_device_link(struct device *device, struct peers *peers) {
+    relay_clear(&local(device)->relay);
+    local(device)->relay.peers = peers;
+}
 
 struct device *local_device_new(struct backend *backend, struct error *err) {
     struct local_device *device = calloc(1, sizeof *device);

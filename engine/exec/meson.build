@@ -5,6 +5,7 @@ core_sources += files(
 core_libraries += cc.find_library('dl', required: false)
 
 core_sources += files(
+    'all_reduce.c',
     'cpu/attention.c',
     'cpu/backend.c',
     'cpu/experts.c',
@@ -26,6 +27,8 @@ core_sources += files(
     'executor.c',
     'local_device.c',
     'nan_trace.c',
+    'peer_message.c',
+    'relay.c',
     'self_test.c',
     'speed.c',
     'transfer_queue.c',

@@ -45,6 +45,21 @@ struct step_output {
     uint32_t n_named_ids; /* with k: how many of the step's named ids are this output's */
 };
 
+/* A step's way over direct links, as engine/exec/relay.h explains. Nodes are named by their place
+ * in the plan. With all zeros, everything comes from the master and goes to it. */
+struct step_path {
+    uint64_t tag;         /* on what this step sends; it rises with each step of a stage */
+    uint64_t input_tag;   /* if not 0, the input is what `source` has sent under that tag */
+    uint64_t settled_tag; /* outputs up to this one will not be recalled */
+    uint32_t source;
+    uint32_t first_member, n_members, rank; /* of the group that sums; with none, a sum suspends */
+    uint32_t scatter_bytes;                 /* parts of this size are summed a slice by each */
+    uint32_t first_target, n_targets;       /* that are sent the output */
+    uint32_t withholds;                     /* the master does not need the output */
+    uint32_t is_chained;                    /* it is cut off if the step before it was */
+    uint32_t unused;
+};
+
 struct step {
     const struct step_row *rows;
     const struct step_output *outputs;
@@ -54,6 +69,15 @@ struct step {
     const struct state_run *runs; /* all of its rows, if the segment has slots */
     uint32_t n_rows, n_outputs, n_named_ids, n_changes, n_copies, n_runs;
     uint32_t port; /* enum segment_port: what its outputs are */
+    struct step_path path;
+};
+
+enum step_ending {
+    ENDING_GIVEN,
+    ENDING_WITHHELD,       /* its output is sound, and has gone to its targets */
+    ENDING_CUT_OFF_BEFORE, /* it has not begun */
+    ENDING_CUT_OFF_WITHIN, /* its changes and copies of pages are made */
+    ENDING_COUNT,
 };
 
 /* For activations, also those of a suspended step, `values` holds the rows, or nothing at a
@@ -71,8 +95,13 @@ struct step_result {
     size_t n_values, n_ids;
     bool is_narrow; /* the values are rounded so that they can travel as narrow floats */
     uint32_t
-        nan_value; /* if they are not all finite: the value where that starts, or 0 if unknown */
+        nan_value;   /* if they are not all finite: the value where that starts, or 0 if unknown */
+    uint32_t ending; /* enum step_ending: only a result that is given has values */
 };
+
+static inline bool step_is_cut_off(const struct step_result *result) {
+    return result->ending >= ENDING_CUT_OFF_BEFORE;
+}
 
 /* What a suspended step resumes with. */
 struct sum {
@@ -94,7 +123,8 @@ static inline struct step_result step_logits_size(const struct step *step, size_
                                .n_values = 0,
                                .n_ids = 0,
                                .is_narrow = false,
-                               .nan_value = 0};
+                               .nan_value = 0,
+                               .ending = ENDING_GIVEN};
     for (uint32_t i = 0; i < step->n_outputs; i++) {
         const struct step_output *output = &step->outputs[i];
         size.n_values += step_output_values(output, n_logits);

@@ -181,6 +181,10 @@ const struct cluster_node *cluster_find_node(const struct cluster *cluster,
     return NULL;
 }
 
+const struct cluster_link *cluster_link(const struct cluster *cluster, size_t index) {
+    return cluster->is_ready ? wiring_link(pipeline_wiring(cluster->pipeline), index) : NULL;
+}
+
 struct device_stats cluster_node_stats(const struct cluster *cluster, size_t index) {
     struct device *device = node_device(&nodes_of(cluster)[index]);
     return device ? device->ops->stats(device) : (struct device_stats){0};

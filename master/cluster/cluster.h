@@ -84,4 +84,6 @@ const struct cluster_node *cluster_node(const struct cluster *cluster, size_t in
 /* The one on a candidate's device, or NULL. */
 const struct cluster_node *cluster_find_node(const struct cluster *cluster,
                                              const struct candidate *candidate);
+/* NULL beyond the last, and while there is no pipeline. */
+const struct cluster_link *cluster_link(const struct cluster *cluster, size_t index);
 struct device_stats cluster_node_stats(const struct cluster *cluster, size_t index);

@@ -302,10 +302,13 @@ static bool load(struct repair *repair, struct error *err) {
         size_t n_nodes;
         struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
         is_present = has_all_nodes(cluster, false);
-        if (is_present && upload_all(cluster->model, nodes, n_nodes, &cluster->settings, err)) {
-            cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, err);
+        struct wiring *wiring =
+            is_present ? wiring_new(nodes, n_nodes, &cluster->settings, err) : NULL;
+        if (wiring && upload_all(cluster->model, nodes, n_nodes, &cluster->settings, err)) {
+            cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, wiring, err);
             return cluster->is_ready = cluster->pipeline;
         }
+        wiring_free(wiring);
     } while ((!is_present || is_recoverable(repair, err)) && replan(repair, err));
     return false;
 }

@@ -4,6 +4,7 @@
 #include "master/cluster/load/prefetch.h"
 #include "master/cluster/membership/membership.h"
 #include "master/cluster/pipeline/pipeline.h"
+#include "master/cluster/pipeline/wiring.h"
 #include "master/cluster/placement.h"
 
 /* A server's way to a better plan. */

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mocks import tcp_server
-from workers import wait_until
+from workers import Worker, wait_until
 
 
 class Cable:
@@ -19,8 +19,8 @@ class Cable:
     It shows `watch` the bytes that go either way, and that may change them in place.
     """
 
-    def __init__(self, port, watch):
-        self.port, self.watch = port, watch
+    def __init__(self, port, watch, host="127.0.0.1"):
+        self.host, self.port, self.watch = host, port, watch
         self.address = None
         self.n_connections = self.n_bytes = 0
         self._is_plugged = threading.Event()
@@ -60,7 +60,7 @@ class Cable:
         reset = threading.Event()
         self._resets.append(reset)
         self.n_connections += 1
-        with suppress(OSError), near, socket.create_connection(("127.0.0.1", self.port)) as far:
+        with suppress(OSError), near, socket.create_connection((self.host, self.port)) as far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 end.settimeout(5)
@@ -83,6 +83,28 @@ def cable_to(worker, watch=lambda data: None):
         finally:
             cable.reset()
             cable.plug()
+
+
+@contextmanager
+def worker_behind_cables(*flags, watch_links=lambda data: None):
+    """A worker whose `address` is that of a cable, `to_master`. Its peers dial the same host, and so
+    reach it by a second cable, `to_peers`."""
+    near, far = "127.0.0.2", "127.0.0.3"
+    to_master, to_peers = Cable(None, lambda data: None, far), Cable(None, watch_links, far)
+    with (
+        tcp_server(to_master.carry, near) as to_master.address,
+        tcp_server(to_peers.carry, near) as to_peers.address,
+    ):
+        to_peers.port = int(to_peers.address.split(":")[1])
+        try:
+            with Worker("-H", far, "--link-port", to_peers.port, *flags) as worker:
+                to_master.port, worker.address = worker.port, to_master.address
+                worker.to_master, worker.to_peers = to_master, to_peers
+                yield worker
+        finally:
+            for cable in (to_master, to_peers):
+                cable.reset()
+                cable.plug()
 
 
 def ptrace(request, thread):

@@ -19,12 +19,12 @@ def vacant_port():
 
 
 @contextmanager
-def tcp_server(handler):
+def tcp_server(handler, host="127.0.0.1"):
     """Calls `handler(connection, address, server)` on a thread for each connection."""
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
+    with socketserver.ThreadingTCPServer((host, 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield f"127.0.0.1:{server.server_address[1]}"
+            yield f"{host}:{server.server_address[1]}"
         finally:
             server.shutdown()
 

@@ -88,7 +88,7 @@ def test_a_repeated_request_gets_its_reply_again_and_is_not_run_twice(worker, ma
         assert Reply.DONE in other.ask(Request.ADD_SEGMENT, *segment(1, PRODUCT))
         blank = [bytes(len(STEP[0])), *STEP[1:]]
         assert run(other, Request.RUN, 1, blank) == (False, (WEIGHTS @ INPUT).tolist())
-        for _ in range(4):
+        for _ in range(5):  # four steps, and a recall
             assert run(other, Request.RUN, 1, blank) == (False, [0] * 16)
         other.n_sent, master.n_sent = 3, other.n_sent
         assert "too long ago" in refusal(other.ask(Request.RUN, 1, frames=STEP))

@@ -27,7 +27,7 @@ def test_every_command_refuses_an_unknown_flag():
 
 def test_the_version_names_the_protocol_and_the_kernels_in_use():
     text = shoal("--version", env={"SHOAL_ISA": "scalar"}).stdout
-    assert re.fullmatch(rb"shoal \d+\.\d+\.\d+\nprotocol 6\nkernels scalar(, cuda)?\n", text)
+    assert re.fullmatch(rb"shoal \d+\.\d+\.\d+\nprotocol 7\nkernels scalar(, cuda)?\n", text)
     best = re.search(rb"kernels (\w+)", shoal("--version").stdout)[1]
     assert best in shoal("--list-devices").stdout
     assert "must be one of" in shoal("--version", env={"SHOAL_ISA": "sse"}, status=1).stderr

@@ -7,7 +7,7 @@ from enum import IntEnum
 import zmq
 from workers import DEADLINE_S
 
-PROTOCOL = 6
+PROTOCOL = 7
 PART_BYTES = 128 << 10
 
 

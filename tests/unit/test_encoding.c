@@ -172,7 +172,9 @@ static void a_result_comes_back_as_it_went(void **state) {
     const float values[] = {3.5f, 2, 1};
     const int32_t ids[] = {151935, 0};
     struct message message = {0};
-    encode_result(&message, 12, &(struct step_result){true, values, ids, 3, 2, false, 0},
+    encode_result(&message, 12,
+                  &(struct step_result){
+                      .suspended = true, .values = values, .ids = ids, .n_values = 3, .n_ids = 2},
                   &(struct device_stats){.busy_seconds = 1.5, .rss_bytes = 7, .peak_rss_bytes = 8});
     struct error err;
     const Wire__Reply *reply = message_reply(&message, &err);

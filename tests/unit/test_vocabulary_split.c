@@ -41,13 +41,10 @@ static void answer_step(const struct step *step, float logits[][N_VOCAB], struct
         value += step_output_values(&step->outputs[i], tokens.count);
         id += k;
     }
-    answer->result = (struct step_result){false,
-                                          answer->values,
-                                          answer->ids,
-                                          (size_t)(value - answer->values),
-                                          (size_t)(id - answer->ids),
-                                          false,
-                                          0};
+    answer->result = (struct step_result){.values = answer->values,
+                                          .ids = answer->ids,
+                                          .n_values = (size_t)(value - answer->values),
+                                          .n_ids = (size_t)(id - answer->ids)};
 }
 
 static void check_round(uint64_t *seed, struct vocabulary_part *parts,

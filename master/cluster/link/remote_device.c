@@ -41,6 +41,7 @@ struct remote {
     struct message transferred[DEVICE_MAX_TRANSFERS + 1]; /* likewise */
     struct device_stats stats;
     struct speed speed;
+    struct message asked; /* the latest reply that has no place of its own */
     struct buffer wanted; /* of uint32_t: for each answered offer, a count and that many strips */
 
     bool has_failed;
@@ -98,8 +99,11 @@ static bool accept_reply(struct remote *remote, const Wire__Reply *reply, struct
         message_clear(&answer->message);
         return true;
     }
-    if (reply->kind_case != WIRE__REPLY__KIND_RESULT)
+    if (reply->kind_case != WIRE__REPLY__KIND_RESULT) {
+        message_clear(&remote->asked);
+        message_share(&remote->asked, &answer->message);
         return true;
+    }
     remote->n_results++;
     return decode_result(&answer->message, reply->result, &answer->result, &answer->stats, err) ||
            fail_within(err, "its result cannot be read");
@@ -361,6 +365,7 @@ static void free_remote(struct device *device) {
     for (size_t i = 0; i < N_ANSWERS; i++)
         message_clear(&remote->answers[i].message);
     drop_transfers(remote);
+    message_clear(&remote->asked);
     socket_context_free(remote->context);
     doorbell_free(remote->always_ready);
     buffer_free(&remote->row_bytes);
@@ -406,6 +411,7 @@ static bool connect_remote(struct remote *remote, const struct remote_target *ta
     grant->device.can_link = target->keys || address_is_loopback(&target->address);
     remote->device.info = grant->device;
     remote->origin = (struct remote_origin){.endpoint = target->endpoint,
+                                            .address = target->address,
                                             .index = index,
                                             .lease = grant->lease,
                                             .is_keyed = target->keys};
@@ -416,6 +422,24 @@ static bool connect_remote(struct remote *remote, const struct remote_target *ta
 
 const struct remote_origin *remote_device_origin(struct device *device) {
     return &remote_of(device)->origin;
+}
+
+struct ticket remote_device_ticket(struct device *device) {
+    return next_ticket(remote_of(device));
+}
+
+bool remote_device_send(struct device *device, struct message *request, struct error *err) {
+    return send_request(remote_of(device), request, WIRE__REPLY__KIND_DONE, err);
+}
+
+const Wire__Reply *remote_device_ask(struct device *device, struct message *request,
+                                     Wire__Reply__KindCase kind, struct error *err) {
+    struct remote *remote = remote_of(device);
+    if (!send_request(remote, request, kind, err) || !synchronise(device, err))
+        return NULL;
+    message_share(request, &remote->asked);
+    message_clear(&remote->asked);
+    return message_reply(request, err);
 }
 
 struct device *remote_device_new(const struct remote_target *target, uint32_t index,

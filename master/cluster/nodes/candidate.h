@@ -46,6 +46,15 @@ struct cluster_node {
     uint64_t nextn_bytes; /* that a nextn head takes, of all those */
 };
 
+/* Two nodes of a plan that exchange numbers, by their places in it. A hand-off to or from the
+ * master's own devices has nobody to pass, and is not one of these. */
+struct cluster_link {
+    uint32_t nodes[2];
+    bool carries_sums; /* if not, the first hands its activations to the second */
+    bool is_direct;
+    char cause[400]; /* why they pass the master */
+};
+
 /* Sequences, by their numbers in a step. */
 struct casualties {
     bool includes[MAX_SEQUENCES];

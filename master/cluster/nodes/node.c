@@ -6,6 +6,15 @@
 #include "kernels/numbers.h"
 #include "master/cluster/nodes/layers_text.h"
 
+size_t node_stage_size(const struct node *nodes, size_t n_nodes) {
+    const struct share *first = &nodes->summary.share;
+    size_t count = 1;
+    while (first->is_partial && count < n_nodes && nodes[count].summary.share.is_partial &&
+           share_units(&nodes[count].summary.share).first == share_units(first).first)
+        count++;
+    return count;
+}
+
 bool node_fail(struct node *node, struct error *err) {
     error_prefix(err, "%s", node->summary.device->name);
     node->fault.kind = FAULT_DEVICE;
@@ -123,6 +132,26 @@ static bool collect(struct node *node, const struct step_result **result, struct
     return true;
 }
 
+static bool check_ending(const struct step *step, const struct step_result *result,
+                         struct error *err) {
+    const bool is_allowed = step_is_cut_off(result)
+                                ? step->path.tag != 0 && result->ending < ENDING_COUNT
+                                : result->ending == ENDING_GIVEN || step->path.withholds;
+    return is_allowed || fail(err, "it ended a step in a way that it was not asked to");
+}
+
+/* Sets `*result` to the node's own copy. */
+static bool collect_step(struct node *node, const struct step *step,
+                         const struct step_result **result, struct error *err) {
+    if (!collect(node, result, err))
+        return false;
+    if (!*result)
+        return true;
+    node->result = **result;
+    *result = &node->result;
+    return check_ending(step, *result, err) || node_fail(node, err);
+}
+
 static size_t count_tapped(const struct subgraph *subgraph, const struct step *step) {
     if (!segment_passes_tap(&subgraph->segment, step->port))
         return 0;
@@ -134,17 +163,15 @@ bool node_collect(struct node *node, enum node_segment segment, const struct ste
                   const struct reduce *reduce, const struct step_result **result,
                   struct error *err) {
     const struct subgraph *subgraph = node_subgraph(node, segment);
-    if (!collect(node, result, err))
+    if (!collect_step(node, step, result, err))
         return false;
-    if (!*result)
+    if (!*result || (*result)->ending != ENDING_GIVEN)
         return true;
     const size_t n_tapped = reduce ? 0 : count_tapped(subgraph, step);
     struct step_result size = expected_size(subgraph, step, reduce);
     size.n_values += n_tapped;
     if (!check_result(subgraph, size, *result, err))
         return node_fail(node, err);
-    node->result = **result;
-    *result = &node->result;
     node->tap = n_tapped ? node->result.values : NULL;
     if (n_tapped) {
         node->result.values += n_tapped;
@@ -153,13 +180,11 @@ bool node_collect(struct node *node, enum node_segment segment, const struct ste
     return segment == NEXTN_SEGMENT || check_numbers(node, step, reduce, *result, err);
 }
 
-bool node_skip_result(struct node *node, bool *has_come, struct error *err) {
-    const struct step_result *result;
-    if (!collect(node, &result, err))
-        return false;
-    *has_come = result != NULL;
+bool node_skip_result(struct node *node, const struct step *step, const struct step_result **result,
+                      struct error *err) {
+    const bool ok = collect_step(node, step, result, err);
     node->busy_s = 0;
-    return true;
+    return ok;
 }
 
 static struct step_load load_of(const struct step *step) {

@@ -37,6 +37,9 @@ static inline const struct subgraph *node_subgraph(const struct node *node,
     return segment == NEXTN_SEGMENT ? node->subgraph.nextn : &node->subgraph;
 }
 
+/* How many of these nodes form the first stage: consecutive partial shares of the same layers. */
+size_t node_stage_size(const struct node *nodes, size_t n_nodes);
+
 /* As a device's own, but a failure is noted as the node's fault. The result is checked against the
  * step, and against the sum at which it should suspend: `reduce`, or NULL for the end. NaN from a
  * nextn head is no fault. */
@@ -48,7 +51,8 @@ MUST_CHECK bool node_collect(struct node *node, enum node_segment segment, const
                              const struct reduce *reduce, const struct step_result **result,
                              struct error *err);
 /* For a cancelled step, whose result may be anything, and whose time counts for nothing. */
-MUST_CHECK bool node_skip_result(struct node *node, bool *has_come, struct error *err);
+MUST_CHECK bool node_skip_result(struct node *node, const struct step *step,
+                                 const struct step_result **result, struct error *err);
 MUST_CHECK bool node_check(struct node *node, struct error *err);
 
 /* For a step whose last result it has just given. Nothing is predicted without a trial, or for a

@@ -46,6 +46,7 @@ struct cluster_settings {
         draft_hit_rate; /* that plans count on, for a draft model or a nextn head; 0: the usual */
     bool extrapolates;  /* requests may outgrow what the model was trained on, to be measured */
     enum speed_use speed_use;
+    bool has_no_links;     /* all that the nodes exchange passes the master */
     bool remeasures;       /* take nothing from earlier measurements */
     bool recovers;         /* a lost worker's part moves to the others; if not, it is an error */
     bool moves_while_busy; /* to a better plan, whose weights it sends ahead */

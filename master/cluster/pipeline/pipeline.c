@@ -41,6 +41,7 @@ struct pipeline {
     const struct model *model;
     struct node *nodes;
     size_t n_nodes, n_stages, n_flights;
+    struct wiring *wiring;
     struct station *stages;
     struct flight *flights;     /* a ring, with places for cancelled steps too */
     struct pollfd *descriptors; /* the nodes', and the caller's */
@@ -59,8 +60,9 @@ static bool make_stages(struct pipeline *pipeline, struct error *err) {
     for (size_t first = 0; first < pipeline->n_nodes;) {
         struct station *station = &pipeline->stages[pipeline->n_stages++];
         station->nodes = pipeline->nodes + first;
-        station->n_nodes = stage_count_nodes(station->nodes, pipeline->n_nodes - first);
-        station->stage = stage_new(station->nodes, station->n_nodes, err);
+        station->n_nodes = node_stage_size(station->nodes, pipeline->n_nodes - first);
+        station->stage = stage_new(station->nodes, station->n_nodes, pipeline->wiring,
+                                   first > 0 ? station[-1].stage : NULL, err);
         if (!station->stage)
             return false;
         first += station->n_nodes;
@@ -73,10 +75,13 @@ static bool make_stages(struct pipeline *pipeline, struct error *err) {
 }
 
 struct pipeline *pipeline_new(const struct model *model, struct node *nodes, size_t n_nodes,
-                              struct error *err) {
+                              struct wiring *wiring, struct error *err) {
     struct pipeline *pipeline = malloc(sizeof *pipeline);
     if (pipeline)
-        *pipeline = (struct pipeline){.model = model, .nodes = nodes, .n_nodes = n_nodes};
+        *pipeline =
+            (struct pipeline){.model = model, .nodes = nodes, .n_nodes = n_nodes, .wiring = wiring};
+    else
+        wiring_free(wiring);
     if (pipeline ? make_stages(pipeline, err) : fail_no_memory(err))
         return pipeline;
     pipeline_free(pipeline);
@@ -106,11 +111,16 @@ void pipeline_free(struct pipeline *pipeline) {
         end_first_errand(pipeline);
     for (size_t i = 0; i < pipeline->n_stages; i++)
         stage_free(pipeline->stages[i].stage);
+    wiring_free(pipeline->wiring);
     paces_free(pipeline->paces);
     free(pipeline->stages);
     free(pipeline->flights);
     free(pipeline->descriptors);
     free(pipeline);
+}
+
+struct wiring *pipeline_wiring(const struct pipeline *pipeline) {
+    return pipeline->wiring;
 }
 
 const struct paces *pipeline_paces(const struct pipeline *pipeline) {
@@ -285,6 +295,9 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
                     uint64_t *serial, struct error *err) {
     struct flight *flight = flight_of(pipeline, pipeline->stages[0].n_arrived);
     const size_t width = model_info(pipeline->model)->input_width;
+    if (is_idle(pipeline) && !wiring_mend(pipeline->wiring, err))
+        return false;
+    flight->activations.tag = 0;
     buffer_truncate(&flight->activations.values, 0);
     buffer_truncate(&flight->timings, 0);
     flight->n_stages = pipeline->n_stages;
@@ -366,18 +379,13 @@ static void leave_stage(struct pipeline *pipeline, size_t index, const struct st
         return;
     }
     time_stage(pipeline, station, flight);
-    if (is_last) {
+    if (is_last)
         *finished = (struct finished_step){.serial = station->n_done,
                                            .step = &flight->step,
                                            .tokens = flight->tokens,
                                            .result = result,
                                            .tap = station->nodes->tap,
                                            .seconds = flight->seconds};
-        return;
-    }
-    buffer_truncate(&flight->activations.values, 0);
-    buffer_append(&flight->activations.values, result->values,
-                  result->n_values * sizeof *result->values);
 }
 
 /* Hands on all that a stage has finished. The last stage's first result ends that. */
@@ -455,10 +463,11 @@ bool pipeline_advance(struct pipeline *pipeline, struct pipeline_wait wait,
 
 bool pipeline_wind_down(struct pipeline *pipeline) {
     size_t n_awaited = 0;
-    for (struct node *node = pipeline->nodes; node < pipeline->nodes + pipeline->n_nodes; node++)
-        if (node_discard_results(node))
-            pipeline->descriptors[n_awaited++] =
-                (struct pollfd){node_device(node)->ops->descriptor(node_device(node)), POLLIN, 0};
+    for (size_t i = 0; i < pipeline->n_stages; i++)
+        for (size_t node = 0; node < pipeline->stages[i].n_nodes; node++)
+            if (stage_wind_down(pipeline->stages[i].stage, node))
+                pipeline->descriptors[n_awaited++] =
+                    (struct pollfd){descriptor_of(&pipeline->stages[i], node), POLLIN, 0};
     if (n_awaited > 0)
         poll(pipeline->descriptors, n_awaited, (int)(WAIT_SECONDS * 1000));
     return n_awaited == 0;

@@ -9,11 +9,15 @@
 struct node;
 struct paces;
 struct pipeline;
+struct wiring;
 
-/* The model and the nodes are borrowed. Devices read a pipeline's buffers, so free them first. */
+/* The model and the nodes are borrowed, and it owns the wiring even if this fails. Devices read a
+ * pipeline's buffers, so free them first. */
 struct pipeline *pipeline_new(const struct model *model, struct node *nodes, size_t n_nodes,
-                              struct error *err);
+                              struct wiring *wiring, struct error *err);
 void pipeline_free(struct pipeline *pipeline);
+
+struct wiring *pipeline_wiring(const struct pipeline *pipeline);
 
 /* Of its nodes, in the steps so far. */
 const struct paces *pipeline_paces(const struct pipeline *pipeline);
@@ -56,7 +60,8 @@ MUST_CHECK bool pipeline_send_errand(struct pipeline *pipeline, struct errand *e
 /* Cancels the steps after `serial` that do nothing but run rows of `sequence` from `position` on,
  * unless a step that stays depends on them. A node that has one gives it up, and it takes no room
  * from then on. The nodes may or may not have seen their changes to that sequence's table of pages,
- * or have written their rows' state. A tensor group finishes what it has begun. */
+ * or have written their rows' state. A tensor group that sums through the master finishes
+ * what it has begun. */
 void pipeline_cancel(struct pipeline *pipeline, uint64_t serial, uint32_t sequence,
                      size_t position);
 

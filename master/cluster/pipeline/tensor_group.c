@@ -19,9 +19,10 @@ struct tensor_group {
     struct group_member *members;
     size_t *sending_order; /* workers first: a device in this process may take the sender's core */
     struct vocabulary_part *vocabulary; /* for each member; it also holds its latest result */
-    enum node_segment segment;          /* these three are of the step under way */
+    enum node_segment segment;          /* these five are of the step under way */
     const struct step *step;
-    size_t n_sums;
+    size_t n_sums; /* that pass the master */
+    bool is_direct, is_cancelled;
     struct buffer sum;
     struct merged_logits merged;
 };
@@ -63,17 +64,22 @@ void tensor_group_free(struct tensor_group *group) {
 }
 
 bool tensor_group_submit(struct tensor_group *group, enum node_segment segment,
-                         const struct step *step, const struct buffer *input, struct error *err) {
+                         const struct step *step, const struct step *steps,
+                         const struct buffer *input, struct error *err) {
     group->segment = segment;
     group->step = step;
+    group->is_direct = steps->path.n_members > 0;
+    group->is_cancelled = false;
     group->n_sums =
-        BUFFER_COUNT(&node_subgraph(group->members->node, segment)->reduces, struct reduce);
+        group->is_direct
+            ? 0
+            : BUFFER_COUNT(&node_subgraph(group->members->node, segment)->reduces, struct reduce);
     for (size_t turn = 0; turn < group->n_members; turn++) {
         const size_t i = group->sending_order[turn];
         struct group_member *member = &group->members[i];
         member->n_asked = 1;
         member->n_results = 0;
-        if (!vocabulary_part_ask(&group->vocabulary[i], step, err) ||
+        if (!vocabulary_part_ask(&group->vocabulary[i], &steps[i], err) ||
             !node_submit(member->node, segment, &group->vocabulary[i].step, input, err))
             return false;
     }
@@ -124,8 +130,18 @@ static bool send_sum(struct tensor_group *group, struct error *err) {
     return true;
 }
 
-bool tensor_group_awaits(const struct tensor_group *group, size_t index) {
+static bool awaits(const struct tensor_group *group, size_t index) {
     return group->members[index].n_results < group->members[index].n_asked;
+}
+
+bool tensor_group_cancel(struct tensor_group *group) {
+    group->is_cancelled = group->is_direct;
+    for (size_t i = 0; group->is_cancelled && i < group->n_members; i++) {
+        struct device *device = node_device(group->members[i].node);
+        if (awaits(group, i))
+            device->ops->cancel(device, 0);
+    }
+    return group->is_cancelled;
 }
 
 static bool all_have(const struct tensor_group *group, size_t n_results) {
@@ -142,8 +158,10 @@ static bool collect_member(struct tensor_group *group, size_t index, bool *has_p
     const bool is_sum = member->n_results < group->n_sums;
     const struct reduce *reduces =
         BUFFER_ITEMS(&node_subgraph(member->node, group->segment)->reduces, struct reduce);
-    if (!node_collect(member->node, group->segment, &own->step,
-                      is_sum ? &reduces[member->n_results] : NULL, &own->result, err))
+    if (group->is_cancelled
+            ? !node_skip_result(member->node, &own->step, &own->result, err)
+            : !node_collect(member->node, group->segment, &own->step,
+                            is_sum ? &reduces[member->n_results] : NULL, &own->result, err))
         return false;
     if (!own->result)
         return true;
@@ -154,21 +172,34 @@ static bool collect_member(struct tensor_group *group, size_t index, bool *has_p
     return !is_sum || !all_have(group, member->n_results) || send_sum(group, err);
 }
 
+/* The members have the same activations, so any that gives them will do. */
+static const struct step_result *leading_result(const struct tensor_group *group) {
+    const struct step_result *leading = group->vocabulary[0].result;
+    for (size_t i = 1; i < group->n_members && !step_is_cut_off(leading); i++) {
+        const struct step_result *result = group->vocabulary[i].result;
+        if (step_is_cut_off(result) || leading->ending == ENDING_WITHHELD)
+            leading = result;
+    }
+    return leading;
+}
+
 bool tensor_group_collect(struct tensor_group *group, const struct step_result **result,
                           struct error *err) {
     *result = NULL;
     for (bool has_progressed = true; has_progressed;) {
         has_progressed = false;
         for (size_t i = 0; i < group->n_members; i++)
-            if (tensor_group_awaits(group, i) && !collect_member(group, i, &has_progressed, err))
+            if (awaits(group, i) && !collect_member(group, i, &has_progressed, err))
                 return false;
     }
     if (!all_have(group, group->n_sums + 1))
         return true;
+    const struct step_result *leading = leading_result(group);
     const bool has_logits =
+        !group->is_cancelled && !step_is_cut_off(leading) &&
         segment_port(&node_subgraph(group->members->node, group->segment)->segment,
                      group->step->port) == PORT_LOGITS;
-    *result = has_logits ? &group->merged.result : group->vocabulary[0].result;
+    *result = has_logits ? &group->merged.result : leading;
     return !has_logits || merged_logits_fill(&group->merged, group->step, group->vocabulary,
                                              group->n_members, err);
 }

@@ -1,5 +1,6 @@
-/* The nodes of a tensor split, which run one step together. Their partial sums add in their order,
- * and their logits are merged into the result that one node would give. */
+/* The nodes of a tensor split, which run one step together. Their logits are merged into the result
+ * that one node would give. Unless they sum on direct links, their parts come here, and add in
+ * their order. */
 #pragma once
 
 #include "master/cluster/nodes/node.h"
@@ -10,15 +11,16 @@ struct tensor_group;
 struct tensor_group *tensor_group_new(struct node *nodes, size_t n_nodes, struct error *err);
 void tensor_group_free(struct tensor_group *group);
 
-/* One step at a time. The arguments stay valid and unchanged until its result is collected. */
+/* One step at a time. `steps` has each node's own form of it, and is copied. The other arguments
+ * stay valid and unchanged until its result is collected. */
 MUST_CHECK bool tensor_group_submit(struct tensor_group *group, enum node_segment segment,
-                                    const struct step *step, const struct buffer *input,
-                                    struct error *err);
+                                    const struct step *step, const struct step *steps,
+                                    const struct buffer *input, struct error *err);
 
-/* Moves the step along without waiting. Sets `*result`, until the next submit, once it is finished.
- */
+/* False unless the members sum by themselves. If true, the step's result may be anything. */
+bool tensor_group_cancel(struct tensor_group *group);
+
+/* Moves the step along without waiting. Sets `*result`, until the next submit, once all members are
+ * done. It is cut off if any member's is, and withheld only if all are. */
 MUST_CHECK bool tensor_group_collect(struct tensor_group *group, const struct step_result **result,
                                      struct error *err);
-
-/* Whether it waits for something from its node number `index`. */
-bool tensor_group_awaits(const struct tensor_group *group, size_t index);

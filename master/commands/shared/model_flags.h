@@ -34,7 +34,7 @@ struct cluster_options {
     uint32_t mode; /* enum split_mode */
     uint32_t group_size;
     double timeout_s, wait_s;
-    bool remeasures;
+    bool has_no_links, remeasures;
 };
 
 static inline bool cluster_options_has_nodes(const struct cluster_options *cluster) {

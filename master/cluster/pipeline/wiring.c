@@ -1,0 +1,380 @@
+#include "master/cluster/pipeline/wiring.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/base/clock.h"
+#include "kernels/numbers.h"
+#include "master/cluster/link/link_end.h"
+#include "master/cluster/plan/exchange.h"
+
+#define LEAST_SILENCE_S 1.0
+#define FIRST_RETRY_S 1.0
+#define LAST_RETRY_S 120.0
+static const struct link_speed usual_link = {.round_trip_s = 300e-6, .bytes_per_s = 118e6};
+
+struct wired_node {
+    struct link_end end;
+    struct range stage;
+    struct step_path path; /* as if all links were up */
+    bool has_pairs;
+    bool is_through_master, hands_on_directly; /* these two count on a stage's first node */
+};
+
+struct pair {
+    struct cluster_link link;
+    bool is_allowed, is_up, was_told;
+    unsigned n_ends_up;
+    unsigned char key[PEER_KEY_BYTES];
+};
+
+struct wiring {
+    struct node *nodes;
+    struct wired_node *wired;
+    size_t n_nodes;
+    const struct cluster_settings *settings;
+    struct buffer pairs; /* of struct pair */
+    double retry_at;     /* 0 while all are up */
+    double retry_s, tried_at;
+    bool is_connecting;
+};
+
+static struct pair *pair_at(const struct wiring *wiring, size_t index) {
+    return &BUFFER_ITEMS(&wiring->pairs, struct pair)[index];
+}
+
+static size_t count_pairs(const struct wiring *wiring) {
+    return BUFFER_COUNT(&wiring->pairs, struct pair);
+}
+
+static const struct device_info *info_of(const struct wiring *wiring, uint32_t node) {
+    return wiring->nodes[node].summary.device;
+}
+
+static struct wired_node *stage_of(const struct wiring *wiring, uint32_t node) {
+    return &wiring->wired[wiring->wired[node].stage.first];
+}
+
+/* The layout. */
+
+static size_t count_workers(const struct wiring *wiring, struct range stage) {
+    size_t count = 0;
+    for (uint32_t i = stage.first; i < stage.first + stage.count; i++)
+        count += info_of(wiring, i)->worker != 0;
+    return count;
+}
+
+static struct link_speed slowest_link(const struct wiring *wiring, struct range stage) {
+    struct link_speed slowest = {.round_trip_s = 0, .bytes_per_s = INFINITY};
+    for (uint32_t i = stage.first; i < stage.first + stage.count; i++) {
+        const struct link_speed link = wiring->nodes[i].summary.profile->link;
+        slowest.round_trip_s = fmax(slowest.round_trip_s, link.round_trip_s);
+        if (link.bytes_per_s > 0)
+            slowest.bytes_per_s = fmin(slowest.bytes_per_s, link.bytes_per_s);
+    }
+    return isinf(slowest.bytes_per_s) ? usual_link : slowest;
+}
+
+static void lay_out_group(struct wiring *wiring, struct range stage) {
+    const uint32_t scatter_bytes = exchange_scatter_bytes(slowest_link(wiring, stage), stage.count);
+    for (uint32_t rank = 0; rank < stage.count; rank++) {
+        const uint32_t node = stage.first + rank;
+        wiring->wired[node].path = (struct step_path){.first_member = stage.first,
+                                                      .n_members = stage.count,
+                                                      .rank = rank,
+                                                      .scatter_bytes = scatter_bytes};
+        for (uint32_t other = stage.first; other < node; other++)
+            BUFFER_PUSH(&wiring->pairs, struct pair,
+                        .link = {.nodes = {other, node}, .carries_sums = true});
+    }
+}
+
+/* All members of a group end with the same activations, so they share the sending. */
+static void lay_out_hand_off(struct wiring *wiring, struct range from, struct range to) {
+    for (uint32_t rank = 0; rank < to.count; rank++) {
+        const uint32_t source = from.first + rank * from.count / to.count, target = to.first + rank;
+        struct step_path *path = &wiring->wired[source].path;
+        if (path->n_targets++ == 0)
+            path->first_target = target;
+        wiring->wired[target].path.source = source;
+        BUFFER_PUSH(&wiring->pairs, struct pair, .link = {.nodes = {source, target}});
+    }
+}
+
+static void lay_out(struct wiring *wiring) {
+    for (struct range before = {0}, stage = {0}; (stage.first += stage.count) < wiring->n_nodes;
+         before = stage) {
+        stage.count =
+            (uint32_t)node_stage_size(wiring->nodes + stage.first, wiring->n_nodes - stage.first);
+        for (uint32_t i = stage.first; i < stage.first + stage.count; i++)
+            wiring->wired[i] = (struct wired_node){
+                .end = {.device = node_device(&wiring->nodes[i])}, .stage = stage};
+        if (stage.count > 1 && count_workers(wiring, stage) > 0)
+            lay_out_group(wiring, stage);
+        if (before.count > 0 && count_workers(wiring, before) == before.count &&
+            count_workers(wiring, stage) == stage.count)
+            lay_out_hand_off(wiring, before, stage);
+    }
+}
+
+static void allow_links(struct wiring *wiring) {
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        const char *obstacle = wiring->settings->has_no_links ? "--no-links is given"
+                               : !info_of(wiring, pair->link.nodes[0])->can_link ||
+                                       !info_of(wiring, pair->link.nodes[1])->can_link
+                                   ? "workers link only for a master that has a key"
+                                   : NULL;
+        pair->is_allowed = !obstacle;
+        snprintf(pair->link.cause, sizeof pair->link.cause, "%s", obstacle ? obstacle : "");
+        wiring->wired[pair->link.nodes[0]].has_pairs |= pair->is_allowed;
+        wiring->wired[pair->link.nodes[1]].has_pairs |= pair->is_allowed;
+    }
+}
+
+/* Which way the numbers go. */
+
+static void choose_ways(struct wiring *wiring) {
+    for (uint32_t i = 0; i < wiring->n_nodes; i++) {
+        struct wired_node *wired = &wiring->wired[i];
+        wired->is_through_master =
+            wiring->nodes[i].summary.share.is_partial && wired->path.n_members == 0;
+        wired->hands_on_directly = wired->path.n_targets > 0;
+    }
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        stage_of(wiring, pair->link.nodes[0])->is_through_master |=
+            pair->link.carries_sums && !pair->is_up;
+    }
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        struct wired_node *from = stage_of(wiring, pair->link.nodes[0]);
+        if (!pair->link.carries_sums)
+            from->hands_on_directly &= pair->is_up && !from->is_through_master &&
+                                       !stage_of(wiring, pair->link.nodes[1])->is_through_master;
+    }
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        const struct wired_node *from = stage_of(wiring, pair->link.nodes[0]);
+        pair->link.is_direct =
+            pair->link.carries_sums ? !from->is_through_master : from->hands_on_directly;
+        if (pair->is_up)
+            snprintf(pair->link.cause, sizeof pair->link.cause, "%s",
+                     pair->link.is_direct ? "" : "another link of these stages is down");
+    }
+}
+
+bool wiring_path(const struct wiring *wiring, const struct node *node, struct step_path *path) {
+    const struct wired_node *wired = &wiring->wired[node - wiring->nodes];
+    const struct wired_node *stage = &wiring->wired[wired->stage.first];
+    const bool is_last = wired->stage.first + wired->stage.count == wiring->n_nodes;
+    *path = wired->path;
+    path->withholds = stage->hands_on_directly || (!is_last && path->rank > 0);
+    if (!stage->hands_on_directly)
+        path->n_targets = 0;
+    return wired->has_pairs && !stage->is_through_master;
+}
+
+/* Making and checking links. */
+
+static double silence_seconds(const struct wiring *wiring) {
+    return fmax(wiring->settings->remote.timeout_s / 2, LEAST_SILENCE_S);
+}
+
+static bool is_wanted(const struct pair *pair) {
+    return pair->is_allowed && !pair->is_up;
+}
+
+/* An address on loopback means the master's machine, so only the nodes there can use it. */
+static struct peer_invitation invitation_for(const struct wiring *wiring, const struct pair *pair,
+                                             uint32_t node) {
+    const bool leads = pair->link.nodes[0] == node;
+    struct peer_invitation invitation = {
+        .peer = pair->link.nodes[leads], .leads = leads, .is_read_ahead = !pair->link.carries_sums};
+    const struct address *other = &wiring->wired[invitation.peer].end.address;
+    if (address_port(other) != 0 &&
+        (!address_is_loopback(other) || address_is_loopback(&wiring->wired[node].end.address)))
+        invitation.address = *other;
+    memcpy(invitation.key, pair->key, sizeof invitation.key);
+    return invitation;
+}
+
+/* Appends those for the links that a node lacks. */
+static void list_invitations(const struct wiring *wiring, uint32_t node, struct buffer *list) {
+    buffer_truncate(list, 0);
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        if (!is_wanted(pair) || (pair->link.nodes[0] != node && pair->link.nodes[1] != node))
+            continue;
+        const struct peer_invitation invitation = invitation_for(wiring, pair, node);
+        buffer_append(list, &invitation, sizeof invitation);
+    }
+}
+
+static bool start_connecting(struct wiring *wiring, struct error *err) {
+    struct buffer list = {0};
+    bool ok = true;
+    for (size_t i = 0; i < count_pairs(wiring); i++)
+        randombytes_buf(pair_at(wiring, i)->key, PEER_KEY_BYTES);
+    for (uint32_t i = 0; ok && i < wiring->n_nodes; i++) {
+        list_invitations(wiring, i, &list);
+        ok = list.size == 0 || link_end_open(&wiring->wired[i].end, err) ||
+             node_fail(&wiring->nodes[i], err);
+    }
+    for (uint32_t i = 0; ok && i < wiring->n_nodes; i++) {
+        list_invitations(wiring, i, &list);
+        ok = list.size == 0 ||
+             link_end_connect(&wiring->wired[i].end, BUFFER_ITEMS(&list, struct peer_invitation),
+                              BUFFER_COUNT(&list, struct peer_invitation), silence_seconds(wiring),
+                              err) ||
+             node_fail(&wiring->nodes[i], err);
+    }
+    ok = ok && (!list.failed || fail_no_memory(err));
+    buffer_free(&list);
+    wiring->is_connecting = true;
+    wiring->tried_at = clock_seconds();
+    return ok;
+}
+
+static void note_status(struct wiring *wiring, uint32_t node, const struct link_status *status) {
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        if (pair->link.nodes[node > status->peer] != node ||
+            pair->link.nodes[node < status->peer] != status->peer)
+            continue;
+        const char *port_failure = wiring->wired[node].end.port_failure;
+        pair->n_ends_up += status->is_up;
+        if (!status->is_up && (*port_failure || (*status->cause && !*pair->link.cause)))
+            snprintf(pair->link.cause, sizeof pair->link.cause, "%.200s: %s",
+                     info_of(wiring, node)->name, *port_failure ? port_failure : status->cause);
+    }
+}
+
+static bool query(struct wiring *wiring, uint32_t node, struct error *err) {
+    struct buffer statuses = {0};
+    const bool ok = link_end_query(&wiring->wired[node].end, &statuses, err) ||
+                    node_fail(&wiring->nodes[node], err);
+    for (size_t i = 0; ok && i < BUFFER_COUNT(&statuses, struct link_status); i++)
+        note_status(wiring, node, &BUFFER_ITEMS(&statuses, struct link_status)[i]);
+    buffer_free(&statuses);
+    return ok;
+}
+
+/* One line for all that have gone down, and one when the last is back. */
+static void tell_user(struct wiring *wiring, bool is_first) {
+    const struct observer user = cluster_user(wiring->settings);
+    const struct cluster_link *example = NULL;
+    size_t n_new = 0, n_down = 0, n_back = 0;
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        if (is_wanted(pair) && !pair->was_told && n_new++ == 0)
+            example = &pair->link;
+        n_down += is_wanted(pair);
+        n_back += pair->is_up && pair->was_told;
+        pair->was_told = is_wanted(pair);
+    }
+    char others[48] = "";
+    if (n_new > 1)
+        snprintf(others, sizeof others, ", like that of %zu other pair%s", n_new - 1,
+                 n_new > 2 ? "s" : "");
+    if (example)
+        observer_notice(&user, "%s and %s %s (%s), so their traffic passes the master%s%s",
+                        info_of(wiring, example->nodes[0])->name,
+                        info_of(wiring, example->nodes[1])->name,
+                        is_first ? "cannot link directly" : "have lost their direct link",
+                        example->cause, others,
+                        is_first ? "; behind a firewall, open a port and name it with "
+                                   "`rpc-server --link-port`"
+                                 : "");
+    else if (n_back > 0 && n_down == 0)
+        observer_notice(&user, "all direct links are up");
+    if (n_down == 0)
+        wiring->retry_at = 0;
+    else if (wiring->is_connecting || wiring->retry_at == 0)
+        wiring->retry_at = clock_seconds() + wiring->retry_s;
+}
+
+static bool check(struct wiring *wiring, bool is_first, struct error *err) {
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        pair->n_ends_up = 0;
+        if (pair->is_allowed)
+            *pair->link.cause = '\0';
+    }
+    for (uint32_t i = 0; i < wiring->n_nodes; i++)
+        if (wiring->wired[i].has_pairs && !query(wiring, i, err))
+            return false;
+    for (size_t i = 0; i < count_pairs(wiring); i++) {
+        struct pair *pair = pair_at(wiring, i);
+        pair->is_up = pair->is_allowed && pair->n_ends_up == 2;
+        if (is_wanted(pair) && !*pair->link.cause)
+            snprintf(pair->link.cause, sizeof pair->link.cause, "neither can dial the other");
+    }
+    choose_ways(wiring);
+    tell_user(wiring, is_first);
+    wiring->is_connecting = false;
+    return true;
+}
+
+bool wiring_check(struct wiring *wiring, struct error *err) {
+    return check(wiring, false, err);
+}
+
+/* The pause doubles, and starts over only after links have held for as long as the longest. */
+bool wiring_mend(struct wiring *wiring, struct error *err) {
+    const double now = clock_seconds();
+    if (wiring->is_connecting)
+        return now < wiring->tried_at + mesh_connect_seconds(silence_seconds(wiring)) ||
+               wiring_check(wiring, err);
+    if (wiring->retry_at == 0 && now > wiring->tried_at + LAST_RETRY_S)
+        wiring->retry_s = FIRST_RETRY_S;
+    if (wiring->retry_at == 0 || now < wiring->retry_at)
+        return true;
+    wiring->retry_s = fmin(2 * wiring->retry_s, LAST_RETRY_S);
+    return start_connecting(wiring, err);
+}
+
+bool wiring_recall(struct wiring *wiring, const struct node *node, uint64_t tag,
+                   struct buffer *values, struct error *err) {
+    const uint32_t holder = stage_of(wiring, (uint32_t)(node - wiring->nodes))->path.source;
+    buffer_truncate(values, 0);
+    return link_end_recall(&wiring->wired[holder].end, tag, values, err) ||
+           node_fail(&wiring->nodes[holder], err);
+}
+
+static bool wire(struct wiring *wiring, struct error *err) {
+    if (!(wiring->wired = calloc(wiring->n_nodes + 1, sizeof *wiring->wired)))
+        return fail_no_memory(err);
+    lay_out(wiring);
+    if (wiring->pairs.failed)
+        return fail_no_memory(err);
+    allow_links(wiring);
+    return (sodium_init() >= 0 || fail(err, "cannot start libsodium")) &&
+           start_connecting(wiring, err) && check(wiring, true, err);
+}
+
+struct wiring *wiring_new(struct node *nodes, size_t n_nodes,
+                          const struct cluster_settings *settings, struct error *err) {
+    struct wiring *wiring = malloc(sizeof *wiring);
+    if (wiring)
+        *wiring = (struct wiring){
+            .nodes = nodes, .n_nodes = n_nodes, .settings = settings, .retry_s = FIRST_RETRY_S};
+    if (wiring ? wire(wiring, err) : fail_no_memory(err))
+        return wiring;
+    wiring_free(wiring);
+    return NULL;
+}
+
+void wiring_free(struct wiring *wiring) {
+    if (!wiring)
+        return;
+    buffer_free(&wiring->pairs);
+    free(wiring->wired);
+    free(wiring);
+}
+
+const struct cluster_link *wiring_link(const struct wiring *wiring, size_t index) {
+    return index < count_pairs(wiring) ? &pair_at(wiring, index)->link : NULL;
+}

@@ -1,0 +1,32 @@
+/* The direct links of one plan: which pairs of nodes need one, which have one, and so which way a
+ * stage's numbers go.
+ *
+ * Every two members of a tensor group need a link, and each node needs one from a node of the stage
+ * before. A group sums directly only while all of its pairs are up. A stage hands on directly only
+ * while all links to the next are up, and neither of the two sums through the master. Nodes are
+ * named by their places in the plan, and a failure is noted on the node. */
+#pragma once
+
+#include "master/cluster/nodes/node.h"
+
+struct wiring;
+
+/* Makes the links, and tells the user of those that cannot be had. It borrows all three. */
+struct wiring *wiring_new(struct node *nodes, size_t n_nodes,
+                          const struct cluster_settings *settings, struct error *err);
+void wiring_free(struct wiring *wiring);
+
+/* NULL beyond the last. */
+const struct cluster_link *wiring_link(const struct wiring *wiring, size_t index);
+
+/* Whether that node's steps take a path now. If so, this fills all of it but the tags. */
+bool wiring_path(const struct wiring *wiring, const struct node *node, struct step_path *path);
+
+/* Asks the nodes which links are still up. It waits for the steps that they have been sent. */
+MUST_CHECK bool wiring_check(struct wiring *wiring, struct error *err);
+/* Now and then, tries again for those that are down. No step is under way. */
+MUST_CHECK bool wiring_mend(struct wiring *wiring, struct error *err);
+
+/* Replaces `values` with what the stage before that node's has handed on under the tag. */
+MUST_CHECK bool wiring_recall(struct wiring *wiring, const struct node *node, uint64_t tag,
+                              struct buffer *values, struct error *err);
