@@ -200,7 +200,7 @@ static bool fetch_all(struct loading *loading, struct open_weight *weight,
     struct fetch_job job = {.loading = loading,
                             .weight = weight,
                             .origin = origin,
-                            .fills = executor_can_fill(loading->executor)};
+                            .fills = weight->is_in_memory && executor_can_fill(loading->executor)};
     cores_bind(loading->offer->cores, 0); /* memory goes to the node that first touches it */
     for (; job.first < weight->n_strips; job.first += job.count) {
         job.count = min_size(job.fills ? SIZE_MAX : max_lanes, weight->n_strips - job.first);
