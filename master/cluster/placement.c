@@ -105,7 +105,7 @@ static struct plan_node describe_node(const struct planner *p, const struct cand
                               .is_master = candidate->is_master,
                               .is_cpu = backend_info_is_cpu(&candidate->info.hardware),
                               .is_excluded = !candidate->is_listed || candidate->is_out,
-                              .can_link = candidate->info.can_link,
+                              .can_link = candidate->info.can_link && !p->settings->has_no_links,
                               .profile = candidate->profile,
                               .held = holds ? candidate->units : (struct range){0},
                               .lacking_features = p->features & ~candidate->info.hardware.features,

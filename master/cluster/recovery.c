@@ -295,21 +295,25 @@ static bool has_all_nodes(const struct cluster *cluster, bool must_be_loaded) {
     return true;
 }
 
+/* A plan that was chosen for links that cannot be had is chosen again, before any weight moves. */
 static bool load(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
-    bool is_present;
+    bool is_outdated;
     do {
         size_t n_nodes;
         struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
-        is_present = has_all_nodes(cluster, false);
+        const bool is_present = has_all_nodes(cluster, false);
         struct wiring *wiring =
             is_present ? wiring_new(nodes, n_nodes, &cluster->settings, err) : NULL;
-        if (wiring && upload_all(cluster->model, nodes, n_nodes, &cluster->settings, err)) {
+        is_outdated = !is_present || (wiring && cluster->settings.mode == SPLIT_AUTO &&
+                                      wiring_mark_unlinked(wiring));
+        if (wiring && !is_outdated &&
+            upload_all(cluster->model, nodes, n_nodes, &cluster->settings, err)) {
             cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, wiring, err);
             return cluster->is_ready = cluster->pipeline;
         }
         wiring_free(wiring);
-    } while ((!is_present || is_recoverable(repair, err)) && replan(repair, err));
+    } while ((is_outdated || is_recoverable(repair, err)) && replan(repair, err));
     return false;
 }
 
@@ -547,6 +551,8 @@ bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
     if (!cluster->settings.recovers)
         return false;
     membership_tell_all(membership, MEMBER_RESTED);
+    if (cluster->is_ready) /* a node that fails in this is found to be lost just below */
+        (void)pipeline_mend_links(cluster->pipeline, &(struct error){""});
     const bool has_lost = membership_check(membership, memory_is_shared(&cluster->candidates,
                                                                         &(struct siblings){0})) &&
                           !has_all_nodes(cluster, true);

@@ -36,7 +36,7 @@ from families import FAMILIES
 from models import model_file, tiny_model
 from programs import BUILD, ROOT
 from seeded.files import write_header
-from wire import PROTOCOL, Op, Port, Request, State, field, operation, pack, words
+from wire import PROTOCOL, Op, Port, Request, State, double, field, operation, pack, words
 
 SMALL = {"width": 32, "ffn": 64, "heads": 2, "kv_heads": 2, "head_size": 16}
 PREPARING = threading.Lock()  # the targets share their models' files
@@ -238,17 +238,30 @@ def worker_sessions(send):
         yield list(worker_session(send, mix, cache_types, n_rows, index % 2 == 1))
 
 
+def link_session():
+    """Steps whose peers never come."""
+    yield from list(worker_session(message, "f32", (0, 0), 1, True))[:-1]
+    yield message(Request.OPEN_LINKS, True)
+    yield message(Request.CONNECT_LINKS, [pack(1, bytes(32), True, True)], double(0.1))
+    yield message(Request.QUERY_LINKS)
+    frames = [(np.ones(4, "<f4").tobytes(), 8), words(1, 0), b"", b"", b"", b"", words(1, 1, 0)]
+    for input_tag in (0, 1):
+        path = struct.pack("<3Q10I", 1, input_tag, 0, 1, 0, 2, 0, 0, 1, 1, 1, 0, 0)
+        yield message(Request.RUN, 1, None, None, Port.HIDDEN, path, frames=frames)
+
+
 def worker_seeds():
     yield from map(b"".join, worker_sessions(message))
     yield message(Request.STATUS, pack(PROTOCOL, b"x")) + message(Request.ECHO, frames=[b"a"])
     yield message(Request.MEASURE, 8, 1000)
+    yield b"".join(link_session())
     yield message(Request.HELLO, pack(PROTOCOL, b"x"), 0, 1, b"m", None, True)
 
 
 def master_seeds():
     chance = random.Random(1)
     spoilers = [struct.pack("<f", float("nan")), field(3, b"no"), field(1, 99), b"\xff\xff\xff\x7f"]
-    for options in [*range(16), *range(16), 0xF0]:
+    for options in [*range(32), 0xF0]:
         data = chance.choice(spoilers)
         where = (chance.randrange(2), chance.randrange(60), chance.randrange(18), 0, len(data))
         yield bytes([options, *where]) + data

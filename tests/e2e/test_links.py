@@ -11,7 +11,9 @@ from logits import answer, assert_identical
 from models import model_file, tiny_model
 from oracle_cases import CASES, build
 from programs import shoal
-from workers import SLOWNESS, Worker, rpc_list
+from serving import Server, said
+from wire import Reply, Request, connect, double, field, pack, refusal, unpack
+from workers import SLOWNESS, Worker, rpc_list, wait_until
 
 PROMPT = "The workers of a cluster pass numbers to each other."
 N_TOKENS = 24
@@ -153,6 +155,18 @@ def test_a_link_that_goes_silent_is_given_up(cluster, tap, plan):
     assert "going on with" not in actual.log
 
 
+def test_a_server_takes_a_link_back_into_use(cluster, tap):
+    with Server(tiny_model(), *over(cluster, "a pair"), "--rpc-timeout", SLOWNESS + 1) as server:
+        expected = said(server)
+        for node in cluster:
+            node.to_peers.reset()
+        wait_until(lambda: said(server) == expected and "lost their direct link" in server.log())
+        server.wait_for_log("all direct links are up")
+        tap.arm(None, None)
+        assert said(server) == expected
+        assert len(tap.seen) > 1000
+
+
 def test_one_end_that_can_be_dialled_is_enough(cluster):
     cluster[0].to_peers.pull()
     assert "link" not in ask(cluster, "a group").log
@@ -194,3 +208,44 @@ def test_missed_drafts_change_no_text_in_a_pipeline_of_groups(cluster):
     drafted = shoal(*run, "-md", tiny_model(layers=2), "--spec-fixed-depth", "--draft-max", 4)
     assert drafted.stdout == shoal(*run).stdout
     assert "link" not in drafted.stderr
+
+
+def invite(master, address):
+    assert unpack(master.ask(Request.OPEN_LINKS, True)[Reply.LINKS])[1] > 0
+    invitation = pack(1, bytes(32), True, False, address.encode())
+    assert Reply.DONE in master.ask(Request.CONNECT_LINKS, [invitation], double(0.2))
+    return unpack(unpack(master.ask(Request.QUERY_LINKS)[Reply.LINKS])[3])[3].decode()
+
+
+def test_a_worker_without_a_key_dials_only_addresses_on_loopback():
+    """Both others would lead to this test's own socket."""
+    with socket.create_server(("127.0.0.1", 0)) as target, Worker("-t", 1) as worker:
+        port = target.getsockname()[1]
+        target.settimeout(0)
+        with connect(worker) as master:
+            master.take_lease()
+            for address in (f"0.0.0.0:{port}", f"localhost:{port}"):
+                assert invite(master, address) == ""
+                with pytest.raises(BlockingIOError):
+                    target.accept()
+            assert "no answer" in invite(master, f"127.0.0.1:{port}")
+            with target.accept()[0] as dialled:
+                assert len(dialled.recv(1000, socket.MSG_WAITALL)) == 40  # its hello
+
+
+def test_wrong_requests_about_links_are_refused():
+    with Worker("-t", 1) as worker, connect(worker) as master:
+        master.take_lease()
+        assert "no port" in refusal(master.ask(Request.CONNECT_LINKS, [], double(1)))
+        master.ask(Request.OPEN_LINKS, True)
+        for invitation, seconds, cause in [
+            (pack(1, bytes(31), True, False), 1, "31 bytes"),
+            (pack(5000, bytes(32), True, False), 1, "peer 5000"),
+            (pack(1, bytes(32), True, False), float("nan"), "silence"),
+        ]:
+            assert cause in refusal(
+                master.ask(Request.CONNECT_LINKS, [invitation], double(seconds))
+            )
+        master.n_sent += 1
+        recall = pack(master.lease, master.n_sent) + field(Request.RECALL, 7)
+        assert "no output 7" in refusal(master.exchange(recall))

@@ -28,6 +28,10 @@ class Request(IntEnum):
     STATUS = 16
     RELEASE = 17
     CANCEL = 18
+    OPEN_LINKS = 20
+    CONNECT_LINKS = 21
+    QUERY_LINKS = 22
+    RECALL = 23
 
 
 class Reply(IntEnum):
@@ -39,6 +43,7 @@ class Reply(IntEnum):
     WANTED = 7
     SPEED = 8
     STATUS = 9
+    LINKS = 11
 
 
 Op = IntEnum(
@@ -55,6 +60,10 @@ Port = IntEnum("Port", "RESIDUAL HIDDEN LOGITS TAP", start=0)
 
 class Fixed64(int):
     pass
+
+
+def double(number):
+    return Fixed64.from_bytes(struct.pack("<d", number), "little")
 
 
 def varint(number):

@@ -17,6 +17,7 @@ enum {
     THIRD_WORKER = 2,
     WITH_LOCAL = 4,
     ALL_LOGITS = 8,
+    NO_LINKS = 0x10,
     MEASURES = 0xf0 /* slow */
 };
 /* Protobuf takes the last of two values for a field, so appending changes any of a header's. */
@@ -65,6 +66,9 @@ void __wrap_listener_send(struct listener *listener, const struct route *route,
     size_t index = 0;
     while (workers[index].listener != listener)
         index++;
+    /* A changed port would have a worker dial some other program. */
+    const Wire__Reply *sound = message_reply(message, &(struct error){""});
+    const bool is_port = sound->kind_case == WIRE__REPLY__KIND_LINKS && sound->links->has_port;
     bool sends_twice = false;
     pthread_mutex_lock(&lock);
     const size_t number = n_replies[index]++;
@@ -72,7 +76,7 @@ void __wrap_listener_send(struct listener *listener, const struct route *route,
         const size_t worker = take_number(&rest, 1) % N_WORKERS, reply = take_number(&rest, 1);
         const size_t what = take_number(&rest, 1), at = take_number(&rest, 1);
         const struct input data = take_run(&rest, take_number(&rest, 1));
-        if (worker == index && reply == number) {
+        if (worker == index && reply == number && !is_port) {
             change_message(message, what, at, data);
             sends_twice |= what % N_CHANGES == SEND_TWICE;
         }
@@ -163,6 +167,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .max_step_rows = 4,
         .n_sequences = 1,
         .remeasures = (options & MEASURES) == MEASURES,
+        .has_no_links = options & NO_LINKS,
         .recovers = true,
     };
     set_changes(input);

@@ -61,6 +61,16 @@ static void take_message(struct input *input, struct ticket ticket, struct messa
     buffer_free(&frame);
 }
 
+/* The worker is not to dial whatever an input names, nor to wait long for a peer. */
+static bool is_left_out(const Wire__Request *request, size_t input_bytes) {
+    if (request->kind_case != WIRE__REQUEST__KIND_CONNECT_LINKS)
+        return request->kind_case == WIRE__REQUEST__KIND_MEASURE && input_bytes > MEASURING_BYTES;
+    for (size_t i = 0; i < request->connect_links->n_invitations; i++)
+        if (request->connect_links->invitations[i]->address)
+            return true;
+    return request->connect_links->silence_s > 0.2;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static void *context;
     struct error err;
@@ -74,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (struct input input = {data, size}; input.size > 0;) {
         take_message(&input, ticket, &message);
         const Wire__Request *request = message_request(&message, &err);
-        if (request && request->kind_case == WIRE__REQUEST__KIND_MEASURE && size > MEASURING_BYTES)
+        if (request && is_left_out(request, size))
             continue;
         const Wire__Reply *reply = exchange(&message);
         ticket.number += reply->number == ticket.number;

@@ -119,7 +119,7 @@ void pipeline_free(struct pipeline *pipeline) {
     free(pipeline);
 }
 
-struct wiring *pipeline_wiring(const struct pipeline *pipeline) {
+const struct wiring *pipeline_wiring(const struct pipeline *pipeline) {
     return pipeline->wiring;
 }
 
@@ -133,6 +133,10 @@ static uint64_t n_under_way(const struct pipeline *pipeline) {
 
 static bool is_idle(const struct pipeline *pipeline) {
     return n_under_way(pipeline) == 0 && pipeline->nextn.n_done == pipeline->nextn.n_started;
+}
+
+bool pipeline_mend_links(struct pipeline *pipeline, struct error *err) {
+    return !is_idle(pipeline) || wiring_mend(pipeline->wiring, err);
 }
 
 static struct flight *nextn_flight_of(struct pipeline *pipeline, uint64_t count) {
@@ -295,7 +299,7 @@ bool pipeline_start(struct pipeline *pipeline, const struct step *step, const in
                     uint64_t *serial, struct error *err) {
     struct flight *flight = flight_of(pipeline, pipeline->stages[0].n_arrived);
     const size_t width = model_info(pipeline->model)->input_width;
-    if (is_idle(pipeline) && !wiring_mend(pipeline->wiring, err))
+    if (!pipeline_mend_links(pipeline, err))
         return false;
     flight->activations.tag = 0;
     buffer_truncate(&flight->activations.values, 0);

@@ -17,7 +17,10 @@ struct pipeline *pipeline_new(const struct model *model, struct node *nodes, siz
                               struct wiring *wiring, struct error *err);
 void pipeline_free(struct pipeline *pipeline);
 
-struct wiring *pipeline_wiring(const struct pipeline *pipeline);
+const struct wiring *pipeline_wiring(const struct pipeline *pipeline);
+/* Now and then tries again for links that are down, if no step is under way. A start does so too.
+ */
+bool pipeline_mend_links(struct pipeline *pipeline, struct error *err);
 
 /* Of its nodes, in the steps so far. */
 const struct paces *pipeline_paces(const struct pipeline *pipeline);

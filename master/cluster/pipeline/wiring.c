@@ -50,7 +50,7 @@ static size_t count_pairs(const struct wiring *wiring) {
 }
 
 static const struct device_info *info_of(const struct wiring *wiring, uint32_t node) {
-    return wiring->nodes[node].summary.device;
+    return &wiring->wired[node].end.device->info;
 }
 
 static struct wired_node *stage_of(const struct wiring *wiring, uint32_t node) {
@@ -62,7 +62,7 @@ static struct wired_node *stage_of(const struct wiring *wiring, uint32_t node) {
 static size_t count_workers(const struct wiring *wiring, struct range stage) {
     size_t count = 0;
     for (uint32_t i = stage.first; i < stage.first + stage.count; i++)
-        count += info_of(wiring, i)->worker != 0;
+        count += wiring->nodes[i].summary.device->worker != 0;
     return count;
 }
 
@@ -334,6 +334,35 @@ bool wiring_mend(struct wiring *wiring, struct error *err) {
         return true;
     wiring->retry_s = fmin(2 * wiring->retry_s, LAST_RETRY_S);
     return start_connecting(wiring, err);
+}
+
+/* The node that lacks the most links for sums to nodes that are not yet marked, or NULL. */
+static struct candidate *least_linked(const struct wiring *wiring) {
+    struct candidate *worst = NULL;
+    size_t most = 0;
+    for (uint32_t node = 0; node < wiring->n_nodes; node++) {
+        size_t n_lacking = 0;
+        for (size_t i = 0; i < count_pairs(wiring); i++) {
+            const struct pair *pair = pair_at(wiring, i);
+            const uint32_t *ends = pair->link.nodes;
+            n_lacking += is_wanted(pair) && pair->link.carries_sums &&
+                         (ends[0] == node || ends[1] == node) &&
+                         wiring->nodes[ends[0]].candidate->info.can_link &&
+                         wiring->nodes[ends[1]].candidate->info.can_link;
+        }
+        if (n_lacking > most) {
+            most = n_lacking;
+            worst = wiring->nodes[node].candidate;
+        }
+    }
+    return worst;
+}
+
+bool wiring_mark_unlinked(const struct wiring *wiring) {
+    bool has_marked = false;
+    for (struct candidate *candidate; (candidate = least_linked(wiring)); has_marked = true)
+        candidate->info.can_link = false;
+    return has_marked;
 }
 
 bool wiring_recall(struct wiring *wiring, const struct node *node, uint64_t tag,

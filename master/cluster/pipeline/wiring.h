@@ -27,6 +27,10 @@ MUST_CHECK bool wiring_check(struct wiring *wiring, struct error *err);
 /* Now and then, tries again for those that are down. No step is under way. */
 MUST_CHECK bool wiring_mend(struct wiring *wiring, struct error *err);
 
+/* Tells the planner which nodes keep their groups from summing directly, until those connect anew.
+ * Returns whether that is news to it. */
+bool wiring_mark_unlinked(const struct wiring *wiring);
+
 /* Replaces `values` with what the stage before that node's has handed on under the tag. */
 MUST_CHECK bool wiring_recall(struct wiring *wiring, const struct node *node, uint64_t tag,
                               struct buffer *values, struct error *err);
