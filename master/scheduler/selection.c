@@ -47,13 +47,17 @@ static enum segment_port choose_port(const struct selection *s) {
     return port;
 }
 
+static size_t n_unsent(const struct sequence *sequence) {
+    return sequence_length(sequence) - sequence->n_sent;
+}
+
 /* How many rows a step takes, so that every stage has one to work on. */
 struct quotas {
     size_t n_generating, n_prompt;
 };
 
 static struct quotas find_quotas(const struct selection *s) {
-    size_t n_generating = 0, n_prompt = 0;
+    size_t n_generating = 0, n_prompt = 0, n_left = 0;
     bool has_reader = false; /* somebody is watching an answer grow */
     size_t n_groups = s->pacing->n_stages;
     for (size_t i = 0; i < n_running(s); i++) {
@@ -62,13 +66,14 @@ static struct quotas find_quotas(const struct selection *s) {
             n_groups = 1; /* the other port's steps take the other groups' places */
         if (sequence_is_in_prompt(sequence)) {
             n_prompt += sequence_length(sequence) - sequence->request->n_reused;
+            n_left += n_unsent(sequence);
         } else {
             n_generating++;
             has_reader |= sequence->request->n_generated > 0;
         }
     }
     return (struct quotas){divide_up(n_generating, n_groups),
-                           min_size(pacing_rows(s->pacing, n_prompt),
+                           min_size(pacing_rows(s->pacing, n_prompt, n_left),
                                     has_reader ? pacing_shared_rows(s->pacing) : SIZE_MAX)};
 }
 
@@ -83,10 +88,6 @@ static size_t half_of_outputs(const struct selection *s, const struct sequence *
     const struct request *request = sequence->request;
     return request->n_prompt - request->first_output > 1 ? s->sequences->limits.n_outputs / 2
                                                          : SIZE_MAX;
-}
-
-static size_t n_unsent(const struct sequence *sequence) {
-    return sequence_length(sequence) - sequence->n_sent;
 }
 
 static bool has_prompts(const struct selection *s) {

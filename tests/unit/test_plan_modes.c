@@ -269,13 +269,13 @@ static void auto_is_never_slower_than_a_plan_by_hand(void **state) {
 static void chunks_grow_with_the_prompt_and_shrink_with_the_stages(void **state) {
     (void)state;
     struct pacing pacing = {1, 1, 512, 4};
-    assert_int_equal(pacing_rows(&pacing, 512), 512);
+    assert_int_equal(pacing_rows(&pacing, 512, 512), 512);
     pacing.n_stages = 2;
-    assert_int_equal(pacing_rows(&pacing, 512), 48);
-    assert_int_equal(pacing_rows(&pacing, 8192), 192);
-    assert_int_equal(pacing_rows(&pacing, 1 << 20), 512);
+    assert_int_equal(pacing_rows(&pacing, 512, 512), 48);
+    assert_int_equal(pacing_rows(&pacing, 8192, 8192), 192);
+    assert_int_equal(pacing_rows(&pacing, 1 << 20, 1 << 20), 512);
     pacing.n_stages = 8;
-    assert_int_equal(pacing_rows(&pacing, 512), 24);
+    assert_int_equal(pacing_rows(&pacing, 512, 512), 24);
 }
 
 static void experts_count_for_memory_and_the_used_ones_for_speed(void **state) {

@@ -58,8 +58,7 @@ double phases_total(struct phases phases);
 struct step_time {
     double latency_s, period_s; /* through all stages; between steps, when they are full */
     struct bottleneck of_latency, of_period;
-    double link_s;        /* of the master's */
-    double uncancelled_s; /* that the first stage spends on it, if that cannot give a step up */
+    double link_s; /* of the master's */
     uint32_t n_stages;
 };
 struct step_time plan_time_step(const struct plan *plan, struct step_load load);

@@ -188,6 +188,7 @@ struct pacing {
     double overhead_rows; /* a step of n rows takes as long as n and this many more */
 };
 struct pacing plan_pacing(const struct plan *plan);
-uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt);
+/* For the next chunk of prompts of that length, of which `n_unsent` rows have yet to start. */
+uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt, size_t n_unsent);
 /* The most rows of prompts in a step while answers wait for it. */
 uint32_t pacing_shared_rows(const struct pacing *pacing);

@@ -42,12 +42,16 @@ struct pacing plan_pacing(const struct plan *plan) {
                            .overhead_rows = row_s > 0 ? fmax(once.period_s / row_s - MANY, 0) : 0};
 }
 
-/* Filling the pipeline costs a chunk for each further stage, and each chunk has its overhead. */
-uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt) {
+/* Filling the pipeline costs a chunk for each further stage, and each chunk has its overhead. The
+ * last chunks are smaller, since they have the most to attend to, and the stages behind them stand
+ * idle. That is not done where the size of a chunk can change a logit. */
+uint32_t pacing_rows(const struct pacing *pacing, size_t n_prompt, size_t n_unsent) {
     if (pacing->n_stages < 2)
         return pacing->max_rows;
-    const double best = sqrt((double)n_prompt * pacing->overhead_rows / (pacing->n_stages - 1));
-    const size_t n_rows = max_size((size_t)fmin(best + 1, pacing->max_rows), pacing->min_rows);
+    double best = 1 + sqrt((double)n_prompt * pacing->overhead_rows / (pacing->n_stages - 1));
+    if (pacing->min_rows == 1)
+        best = fmin(best, fmax((double)n_unsent / pacing->n_stages, 4 * pacing->overhead_rows));
+    const size_t n_rows = max_size((size_t)fmin(best, pacing->max_rows), pacing->min_rows);
     return (uint32_t)min_size(round_up(n_rows, ROW_MULTIPLE), pacing->max_rows);
 }
 
@@ -60,7 +64,7 @@ uint32_t pacing_shared_rows(const struct pacing *pacing) {
 
 static struct rate predict_prompt(const struct plan *plan, const struct pacing *pacing,
                                   uint32_t n_tokens) {
-    const double n_steps = (double)divide_up(n_tokens, pacing_rows(pacing, n_tokens));
+    const double n_steps = (double)divide_up(n_tokens, pacing_rows(pacing, n_tokens, n_tokens));
     struct step_load load = {
         .n_rows = n_tokens / n_steps, .n_sequences = 1, .position = n_tokens / 2.0};
     const struct step_time step = plan_time_step(plan, load);
@@ -133,10 +137,8 @@ static struct rate predict_stretches(const struct plan *plan, uint32_t n_rows) {
                                  : fmax(step.period_s, turn_s);
     const double period_s = fmax(between_s, drafting_s);
     const double n_further_steps = 1 / (1 - pow(hits, n_rows)) - 1;
-    const double wait_s =
-        n_in_flight > 1 ? step.uncancelled_s / 2 * fmin(step.uncancelled_s / period_s, 1) : 0;
     const double first_s = (n_rows - 1) * guess_s;
-    const double seconds = fmax(first_s, wait_s) + n_further_steps * period_s + step.latency_s;
+    const double seconds = first_s + n_further_steps * period_s + step.latency_s;
     struct rate rate = {.tokens_per_s = 1 / (1 - hits) / seconds,
                         .link_share = fmin(step.link_s / period_s, 1),
                         .bottleneck = step.of_latency};

@@ -181,16 +181,6 @@ struct hop {
     double sent_bytes;  /* by the master */
 };
 
-/* Each member of a stage sends to as few of the next one's as will do. */
-static struct hop direct_hop(struct members from, struct members to, double bytes) {
-    const struct link_speed link = worst_link(worst_link((struct link_speed){0}, from), to);
-    const double n_copies = ceil((double)to.count / from.count);
-    return (struct hop){.bytes = bytes,
-                        .seconds = exchange_direct_seconds(link, 2, n_copies * bytes),
-                        .wire_s = n_copies * bytes / link.bytes_per_s,
-                        .processor_s = exchange_processor_seconds(1, bytes)};
-}
-
 /* The master sends a copy to each member of the stage, or is sent one by each. */
 static struct hop masters_hop(const struct plan *plan, struct members stage, double bytes) {
     if (stage.count == 0)
@@ -205,13 +195,26 @@ static struct hop masters_hop(const struct plan *plan, struct members stage, dou
                         .sent_bytes = n_remote * bytes};
 }
 
+/* Each member of a stage sends to as few of the next one's as will do. Meanwhile the master hears
+ * that the step is done, and tells the next stage to start. */
+static struct hop direct_hop(const struct plan *plan, struct members from, struct members to,
+                             double bytes) {
+    const struct link_speed link = worst_link(worst_link((struct link_speed){0}, from), to);
+    const double n_copies = ceil((double)to.count / from.count);
+    const double told_s = masters_hop(plan, from, 0).seconds + masters_hop(plan, to, 0).seconds;
+    return (struct hop){.bytes = bytes,
+                        .seconds = fmax(exchange_direct_seconds(link, 2, n_copies * bytes), told_s),
+                        .wire_s = n_copies * bytes / link.bytes_per_s,
+                        .processor_s = exchange_processor_seconds(1, bytes)};
+}
+
 static struct hop time_hop(const struct plan *plan, struct members from, struct members to,
                            struct step_load load) {
     const uint32_t first = to.count ? to.first->first_unit : plan->n_units;
     const double bytes = activation_bytes(plan, first, load);
     const double of_nextn = to.count ? nextn_bytes(plan, first + to.first->n_units, load) : 0;
     if (hands_off_directly(from, to)) {
-        struct hop hop = direct_hop(from, to, bytes);
+        struct hop hop = direct_hop(plan, from, to, bytes);
         hop.sent_bytes = to.count * of_nextn;
         hop.seconds += hop.sent_bytes / master_bytes_per_s(plan);
         return hop;
@@ -221,6 +224,14 @@ static struct hop time_hop(const struct plan *plan, struct members from, struct 
     hop.seconds += back.seconds;
     hop.wire_s = fmax(hop.wire_s, back.wire_s);
     return hop;
+}
+
+/* A node has its next step waiting. A group is sent one only when it has finished the last. */
+static double turnaround_seconds(const struct plan *plan, struct members stage, struct hop in) {
+    if (stage.count < 2)
+        return 0;
+    const double bytes = in.sent_bytes / fmax(count_remote(stage), 1);
+    return masters_hop(plan, stage, 0).seconds + masters_hop(plan, stage, bytes).seconds;
 }
 
 /* What the latency is made of, kind by kind. */
@@ -278,14 +289,14 @@ struct step_time plan_time_step(const struct plan *plan, struct step_load load) 
             blame(plan, BOTTLENECK_SUMS,
                   worst_linked(stage, activation_bytes(plan, stage.first->first_unit, load)),
                   time.sums_s);
-        const double busy_s = time.compute_s + time.sums_s + (in.processor_s + out.processor_s) / 2;
+        const double busy_s = time.compute_s + time.sums_s +
+                              (in.processor_s + out.processor_s) / 2 +
+                              turnaround_seconds(plan, stage, in);
         add_delay(&step, &delays, work);
         add_delay(&step, &delays, sums);
         limit_period(&step, time.sums_s > time.compute_s ? sums : work, busy_s);
         add_hop(&step, &delays, plan, stage, next, out);
         step.link_s += time.sent_bytes / master_bytes_per_s(plan);
-        if (step.n_stages == 0 && stage.count > 1)
-            step.uncancelled_s = busy_s;
         stage = next;
         in = out;
     }
