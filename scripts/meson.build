@@ -9,6 +9,7 @@ if host_machine.system() == 'linux' and get_option('b_sanitize') == 'none'
         'executor_run',
         'executor_watch',
         'linger',
+        'linger_on',
         'speed_measure',
     ]
         wrapping += '-Wl,--wrap=' + name

@@ -34,6 +34,7 @@
 __typeof__(clock_seconds) __real_clock_seconds, __wrap_clock_seconds;
 __typeof__(speed_measure) __real_speed_measure, __wrap_speed_measure;
 __typeof__(linger) __wrap_linger;
+__typeof__(linger_on) __wrap_linger_on;
 __typeof__(executor_watch) __real_executor_watch, __wrap_executor_watch;
 __typeof__(executor_run) __real_executor_run, __wrap_executor_run;
 __typeof__(executor_resume) __real_executor_resume, __wrap_executor_resume;
@@ -118,6 +119,11 @@ bool __wrap_speed_measure(struct backend *backend, struct memory_budget *budget,
 
 void __wrap_linger(const atomic_size_t *count, size_t seen) {
     (void)count, (void)seen;
+}
+
+bool __wrap_linger_on(struct pollfd *descriptors, size_t count) {
+    (void)descriptors, (void)count;
+    return false;
 }
 
 void __wrap_executor_watch(struct executor *executor, const atomic_bool *is_abandoned) {
