@@ -16,6 +16,7 @@ proto_sources = files(
     'announcement.c',
     'connections.c',
     'encoding.c',
+    'encoding_copies.c',
     'encoding_links.c',
     'encoding_transfers.c',
     'encoding_weights.c',

@@ -1,6 +1,7 @@
 worker_sources = files(
     'announcing.c',
     'cache_ledger.c',
+    'copies.c',
     'devices.c',
     'lease.c',
     'links.c',
@@ -15,6 +16,7 @@ worker_sources = files(
     'status.c',
     'stop.c',
     'strip_cache.c',
+    'strip_flows.c',
 )
 worker_libraries = [proto, dependency('libxxhash', version: '>= 0.8')]
 worker = declare_dependency(

@@ -7,6 +7,7 @@
 #include "engine/base/clock.h"
 #include "engine/base/thread.h"
 #include "kernels/format.h"
+#include "worker/copies.h"
 #include "worker/log.h"
 #include "worker/requests.h"
 #include "worker/runner.h"
@@ -18,6 +19,7 @@ struct server {
     struct offers *offers;
     struct runner *runners[MAX_WORKER_DEVICES];
     struct lease_table leases;
+    struct copies copies;
     struct work_item *incoming; /* what the next message is received into */
     struct thread thread;
     atomic_bool is_stopping;
@@ -164,6 +166,8 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
         return answer_status_query(server, request->status, reply, err);
     if (request->kind_case == WIRE__REQUEST__KIND__NOT_SET)
         return fail(err, "Shoal " SHOAL_VERSION " does not know this kind of request");
+    if (copies_claim(&server->copies, request, &item->route))
+        return copies_take(&server->copies, &item->route, &item->message, err);
     struct lease *lease = leases_renew(&server->leases, request->lease);
     if (!lease)
         return fail(err,
@@ -233,6 +237,7 @@ static void *serve(void *argument) {
     while (!server->is_stopping) {
         double now = clock_seconds();
         note_disconnections(server, now);
+        copies_prune(&server->copies);
         double wait_s = end_leases_until(server, now) - now;
         int timeout_ms = isinf(wait_s) ? -1 : (int)ceil(fmax(wait_s, 0) * 1000);
         if (!server->incoming)
@@ -242,6 +247,7 @@ static void *serve(void *argument) {
             handle_incoming(server);
     }
     end_leases_until(server, INFINITY);
+    copies_clear(&server->copies);
     return NULL;
 }
 
@@ -267,6 +273,7 @@ struct server *server_new(struct listener *listener, struct offers *offers, stru
     }
     server->listener = listener;
     server->offers = offers;
+    server->copies = (struct copies){.listener = listener, .sources = offers->items[0].sources};
     if (start(server, err))
         return server;
     server_free(server);

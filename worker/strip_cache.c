@@ -133,8 +133,10 @@ bool strip_cache_get(const struct strip_cache *cache, const struct hash *hash, v
     return is_good;
 }
 
-void strip_cache_touch(const struct strip_cache *cache, const struct hash *hash) {
-    utimensat(AT_FDCWD, entry_path(cache, hash).text, (struct timespec[]){now(), now()}, 0);
+bool strip_cache_touch(const struct strip_cache *cache, const struct hash *hash) {
+    const struct cache_file path = entry_path(cache, hash);
+    return utimensat(AT_FDCWD, path.text, (struct timespec[]){now(), now()}, 0) == 0 ||
+           (errno != ENOENT && access(path.text, R_OK) == 0);
 }
 
 /* There is no fsync: an entry that a power cut tears fails its checksum. */

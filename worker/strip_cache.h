@@ -21,8 +21,8 @@ uint64_t strip_cache_limit(const struct strip_cache *cache);
 bool strip_cache_get(const struct strip_cache *cache, const struct hash *hash, void *out,
                      size_t bytes);
 
-/* Counts as a use of the strip. */
-void strip_cache_touch(const struct strip_cache *cache, const struct hash *hash);
+/* Counts as a use of the strip. Returns whether it seems to be there. */
+bool strip_cache_touch(const struct strip_cache *cache, const struct hash *hash);
 
 /* The caller has checked the hash. Room is made from the strips that were last used before
  * `spared_since`, so that a model larger than the cache does not push itself out. */

@@ -295,6 +295,10 @@ static bool has_all_nodes(const struct cluster *cluster, bool must_be_loaded) {
     return true;
 }
 
+static struct givers givers_of(const struct cluster *cluster) {
+    return (struct givers){.items = cluster->candidates.items, .count = cluster->candidates.count};
+}
+
 /* A plan that was chosen for links that cannot be had is chosen again, before any weight moves. */
 static bool load(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
@@ -308,7 +312,8 @@ static bool load(struct repair *repair, struct error *err) {
         is_outdated = !is_present || (wiring && cluster->settings.mode == SPLIT_AUTO &&
                                       wiring_mark_unlinked(wiring));
         if (wiring && !is_outdated &&
-            upload_all(cluster->model, nodes, n_nodes, &cluster->settings, err)) {
+            upload_all(cluster->model, nodes, n_nodes, givers_of(cluster), &cluster->settings,
+                       err)) {
             cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, wiring, err);
             return cluster->is_ready = cluster->pipeline;
         }
@@ -471,7 +476,8 @@ static enum readiness send_ahead(struct cluster *cluster, bool is_busy) {
     size_t n_nodes;
     const struct node *nodes = placement_nodes(&placement, &n_nodes);
     if (is_other)
-        move->prefetch = prefetch_new(cluster->model, nodes, n_nodes, &cluster->settings.remote);
+        move->prefetch =
+            prefetch_new(cluster->model, nodes, n_nodes, givers_of(cluster), &cluster->settings);
     placement_clear(&placement);
     move->is_prepared = is_other;
     if (!move->prefetch)

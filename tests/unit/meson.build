@@ -30,6 +30,7 @@ foreach name : [
     'mesh',
     'narrow',
     'paces',
+    'peer_copy',
     'plan',
     'plan_modes',
     'pool',

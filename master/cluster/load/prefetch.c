@@ -5,7 +5,6 @@
 #include "engine/base/thread.h"
 #include "master/cluster/link/remote_device.h"
 #include "master/cluster/load/upload.h"
-#include "master/cluster/load/weight_sender.h"
 
 struct delivery {
     struct prefetch *prefetch;
@@ -18,6 +17,7 @@ struct prefetch {
     struct remote_settings settings;
     volatile sig_atomic_t is_given_up; /* their `interrupted` */
     struct sending sending;
+    struct peer_copy *copy;
     uint64_t total_bytes;
     atomic_size_t n_running;
     atomic_bool has_failed;
@@ -40,9 +40,8 @@ static void *deliver(void *argument) {
                                 ? remote_device_new(&target, origin->index, &grant, &err)
                                 : NULL;
     const bool ok = device && device->info.takes_strips &&
-                    send_weights(device, BUFFER_ITEMS(&delivery->weights, struct weight_source),
-                                 BUFFER_COUNT(&delivery->weights, struct weight_source),
-                                 &prefetch->sending, &n_sent, &err) &&
+                    peer_copy_send(prefetch->copy, device, &delivery->weights, &prefetch->sending,
+                                   &n_sent, &err) &&
                     device->ops->sync(device, &err);
     if (!ok)
         prefetch->has_failed = true;
@@ -67,19 +66,22 @@ static void add_delivery(struct prefetch *prefetch, const struct node *node) {
         buffer_append(&weights, source, sizeof *source);
         prefetch->total_bytes += weight_source_bytes(source);
     }
-    if (weights.size)
-        prefetch->deliveries[prefetch->n_deliveries++] =
-            (struct delivery){.prefetch = prefetch,
-                              .origin = *remote_device_origin(node_device(node)),
-                              .weights = weights};
+    if (weights.size == 0)
+        return;
+    struct delivery *delivery = &prefetch->deliveries[prefetch->n_deliveries++];
+    *delivery = (struct delivery){.prefetch = prefetch,
+                                  .origin = *remote_device_origin(node_device(node)),
+                                  .weights = weights};
+    peer_copy_add(prefetch->copy, node->summary.device, &delivery->weights);
 }
 
 struct prefetch *prefetch_new(const struct model *model, const struct node *nodes, size_t n_nodes,
-                              const struct remote_settings *settings) {
+                              struct givers givers, const struct cluster_settings *settings) {
     struct prefetch *prefetch = calloc(1, sizeof *prefetch + n_nodes * sizeof(struct delivery));
     if (!prefetch)
         return NULL;
-    prefetch->settings = *settings;
+    prefetch->settings = settings->remote;
+    prefetch->copy = peer_copy_new(givers, settings, &prefetch->sending);
     prefetch->settings.interrupted = &prefetch->is_given_up;
     for (const struct node *node = nodes; node < nodes + n_nodes; node++)
         if (node->summary.device->takes_strips)
@@ -90,6 +92,7 @@ struct prefetch *prefetch_new(const struct model *model, const struct node *node
         prefetch_free(prefetch);
         return NULL;
     }
+    peer_copy_start(prefetch->copy);
     prefetch->n_running = prefetch->n_deliveries;
     for (size_t i = 0; i < prefetch->n_deliveries; i++)
         if (!thread_start(&prefetch->deliveries[i].thread, deliver, &prefetch->deliveries[i], &err))
@@ -102,8 +105,10 @@ void prefetch_free(struct prefetch *prefetch) {
         return;
     prefetch->sending.is_abandoned = true;
     __atomic_store_n(&prefetch->is_given_up, 1, __ATOMIC_RELAXED);
-    for (size_t i = 0; i < prefetch->n_deliveries; i++) {
+    for (size_t i = 0; i < prefetch->n_deliveries; i++)
         thread_join(&prefetch->deliveries[i].thread);
+    peer_copy_free(prefetch->copy);
+    for (size_t i = 0; i < prefetch->n_deliveries; i++) {
         buffer_free(&prefetch->deliveries[i].weights);
         keys_wipe(&prefetch->deliveries[i].origin.keys);
     }

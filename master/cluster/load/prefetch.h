@@ -5,13 +5,14 @@
  * prefetch promises nothing. Whatever it fails to bring, the load sends as usual. */
 #pragma once
 
+#include "master/cluster/load/peer_copy.h"
 #include "master/cluster/nodes/node.h"
 
 struct prefetch;
 
 /* It borrows nothing of the nodes. NULL if there is nothing to send, or it cannot start. */
 struct prefetch *prefetch_new(const struct model *model, const struct node *nodes, size_t n_nodes,
-                              const struct remote_settings *settings);
+                              struct givers givers, const struct cluster_settings *settings);
 void prefetch_free(struct prefetch *prefetch); /* it gives up what is left */
 
 bool prefetch_is_over(const struct prefetch *prefetch);

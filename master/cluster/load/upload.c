@@ -7,7 +7,6 @@
 #include "engine/base/doorbell.h"
 #include "engine/base/thread.h"
 #include "kernels/numbers.h"
-#include "master/cluster/load/weight_sender.h"
 
 enum { PROGRESS_MS = 100 };
 
@@ -15,6 +14,7 @@ struct upload {
     struct sending sending;               /* whoever abandons it owns `err` */
     const struct gguf *file, *nextn_file; /* the second is NULL unless the nodes get the head */
     const struct cluster_settings *settings;
+    struct peer_copy *copy;
     uint64_t total_bytes;
     atomic_size_t n_running;
     struct error *err;
@@ -59,13 +59,12 @@ static bool take_stock(struct uploader *uploader, uint64_t *total_bytes, struct 
 }
 
 static bool send_missing(struct uploader *uploader, struct error *err) {
-    const struct buffer *missing = &uploader->missing;
+    struct buffer *missing = &uploader->missing;
     struct buffer *held = &uploader->node->candidate->holding.weights;
     size_t n_sent = 0;
-    const bool ok = !missing->size || send_weights(node_device(uploader->node),
-                                                   BUFFER_ITEMS(missing, struct weight_source),
-                                                   BUFFER_COUNT(missing, struct weight_source),
-                                                   &uploader->upload->sending, &n_sent, err);
+    struct upload *upload = uploader->upload;
+    const bool ok = peer_copy_send(upload->copy, node_device(uploader->node), missing,
+                                   &upload->sending, &n_sent, err);
     buffer_append(held, missing->data, n_sent * sizeof(struct weight_source));
     weight_sources_sort(held);
     return ok;
@@ -156,7 +155,7 @@ static bool run_uploaders(struct upload *upload, struct uploader *uploaders, siz
     return !upload->sending.is_abandoned;
 }
 
-bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
+bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes, struct givers givers,
                 const struct cluster_settings *settings, struct error *err) {
     struct uploader *uploaders = calloc(n_nodes + 1, sizeof *uploaders);
     if (!uploaders)
@@ -174,8 +173,14 @@ bool upload_all(const struct model *model, struct node *nodes, size_t n_nodes,
             upload.nextn_file = model_nextn_gguf(model);
         needs_hashes |= nodes[i].summary.device->takes_strips;
     }
-    ok = ok && (!needs_hashes || (upload.sending.hashes = file_hashes_new(upload.file, err))) &&
-         run_uploaders(&upload, uploaders, n_nodes) && check_files(&upload, err);
+    ok = ok && (!needs_hashes || (upload.sending.hashes = file_hashes_new(upload.file, err)));
+    if (ok && needs_hashes)
+        upload.copy = peer_copy_new(givers, settings, &upload.sending);
+    for (size_t i = 0; ok && i < n_nodes; i++)
+        peer_copy_add(upload.copy, nodes[i].summary.device, &uploaders[i].missing);
+    peer_copy_start(upload.copy);
+    ok = ok && run_uploaders(&upload, uploaders, n_nodes) && check_files(&upload, err);
+    peer_copy_free(upload.copy);
     for (size_t i = 0; i < n_nodes; i++) {
         buffer_free(&uploaders[i].kept);
         buffer_free(&uploaders[i].missing);

@@ -24,6 +24,7 @@ struct sender {
     size_t next_strip;                          /* in that weight */
     struct weight_hashes hashes;                /* of that weight, once it is begun */
     size_t n_sent;
+    uint64_t counted_bytes; /* that were counted as done before they were */
     uint64_t hashed_bytes, lead_bytes;
     uint64_t ready_bytes, offered_bytes,
         done_bytes;       /* of whole weights: hashed, offered and sent */
@@ -34,6 +35,12 @@ struct sender {
 uint64_t weight_source_bytes(const struct weight_source *source) {
     const struct weight_part whole = strip_part(&source->shape, false, 0, source->shape.n_rows);
     return weight_part_bytes(&source->shape, &whole);
+}
+
+static void count_done(struct sender *sender, uint64_t bytes) {
+    const uint64_t counted = min_size(bytes, sender->counted_bytes);
+    sender->counted_bytes -= counted;
+    sender->sending->done_bytes += bytes - counted;
 }
 
 static const void *read_part(struct sender *sender, const struct weight_source *source,
@@ -60,7 +67,7 @@ static bool send_whole(struct sender *sender, const struct weight_source *source
         if (!rows || !device->ops->write_weight(device, source->handle, first, rows,
                                                 part.n_rows * row_bytes, err))
             return false;
-        sender->sending->done_bytes += part.n_rows * row_bytes;
+        count_done(sender, part.n_rows * row_bytes);
     }
     sender->n_sent++;
     return true;
@@ -89,7 +96,11 @@ static struct strip_grid grid_of(const struct weight_source *source) {
                                .count = divide_up(n_skipped + total, STRIP_LENGTH)};
 }
 
-static struct weight_part strip_of(const struct weight_source *source, size_t index) {
+size_t weight_source_count_strips(const struct weight_source *source) {
+    return grid_of(source).count;
+}
+
+struct weight_part weight_source_strip(const struct weight_source *source, size_t index) {
     const struct strip_grid grid = grid_of(source);
     const size_t first = index ? index * STRIP_LENGTH - grid.n_skipped : 0;
     const size_t end = min_size((index + 1) * STRIP_LENGTH - grid.n_skipped, grid.total);
@@ -99,7 +110,7 @@ static struct weight_part strip_of(const struct weight_source *source, size_t in
 
 static bool hash_next_strip(struct sender *sender, struct error *err) {
     const struct weight_source *source = sender->unhashed;
-    const struct weight_part part = strip_of(source, sender->next_strip);
+    const struct weight_part part = weight_source_strip(source, sender->next_strip);
     const size_t bytes = weight_part_bytes(&source->shape, &part);
     struct strip strip = {.length = is_cut_by_columns(source) ? part.n_cols : part.n_rows};
     if (sender->next_strip == 0)
@@ -166,19 +177,19 @@ static bool send_wanted(struct sender *sender, const struct weight_source *sourc
     for (size_t i = 0; i < count; i++) {
         if (wanted[i] >= grid_of(source).count || (i > 0 && wanted[i] <= wanted[i - 1]))
             return fail(err, "it asks for a strip that it was not offered");
-        const struct weight_part part = strip_of(source, wanted[i]);
+        const struct weight_part part = weight_source_strip(source, wanted[i]);
         const size_t bytes = weight_part_bytes(&source->shape, &part);
         const void *rows = read_part(sender, source, &part, err);
         if (!rows || !device->ops->write_strip(device, source->handle, wanted[i], rows, bytes, err))
             return false;
-        sender->sending->done_bytes += bytes;
+        count_done(sender, bytes);
         unsent_bytes -= bytes;
         if (!hash_ahead(sender, bytes, err))
             return false;
     }
     sender->n_sent++;
     sender->done_bytes += weight_source_bytes(source);
-    sender->sending->done_bytes += unsent_bytes;
+    count_done(sender, unsent_bytes);
     return !sender->sending->is_abandoned || fail(err, "loading was abandoned");
 }
 
@@ -200,10 +211,12 @@ static bool send_as_strips(struct sender *sender, const struct weight_source *so
 }
 
 bool send_weights(struct device *device, const struct weight_source *sources, size_t count,
-                  struct sending *sending, size_t *n_sent, struct error *err) {
+                  uint64_t counted_bytes, struct sending *sending, size_t *n_sent,
+                  struct error *err) {
     struct sender sender = {
         .device = device,
         .sending = sending,
+        .counted_bytes = counted_bytes,
         .unhashed = sources,
         .end = sources + count,
         .lead_bytes = min_size(HASHED_BYTES, platform_available_bytes() / SENDERS_IN_MEMORY)};

@@ -14,8 +14,11 @@ struct sending {
 };
 
 uint64_t weight_source_bytes(const struct weight_source *source);
+size_t weight_source_count_strips(const struct weight_source *source);
+struct weight_part weight_source_strip(const struct weight_source *source, size_t index);
 
-/* Even after a failure, the first `*n_sent` are on their way whole. */
+/* Even after a failure, the first `*n_sent` are on their way whole. The caller has already
+ * added `counted_bytes` of them to what is done. */
 MUST_CHECK bool send_weights(struct device *device, const struct weight_source *sources,
-                             size_t count, struct sending *sending, size_t *n_sent,
-                             struct error *err);
+                             size_t count, uint64_t counted_bytes, struct sending *sending,
+                             size_t *n_sent, struct error *err);
