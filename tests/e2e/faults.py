@@ -87,8 +87,8 @@ def cable_to(worker, watch=lambda data: None):
 
 @contextmanager
 def worker_behind_cables(*flags, watch_links=lambda data: None):
-    """A worker whose `address` is that of a cable, `to_master`. Its peers dial the same host, and so
-    reach it by a second cable, `to_peers`."""
+    """A worker whose `address` is that of a cable, `to_master`. Its peers dial the same host, and
+    so reach it by a second cable, `to_peers`."""
     near, far = "127.0.0.2", "127.0.0.3"
     to_master, to_peers = Cable(None, lambda data: None, far), Cable(None, watch_links, far)
     with (
