@@ -182,19 +182,20 @@ bool address_parse(const char *text, struct address *address, struct error *err)
     return true;
 }
 
-static in_port_t *port_of(struct address *address) {
-    return address_is_ipv6(address) ? &((struct sockaddr_in6 *)&address->socket)->sin6_port
-                                    : &((struct sockaddr_in *)&address->socket)->sin_port;
+static size_t port_offset(const struct address *address) {
+    return address_is_ipv6(address) ? offsetof(struct sockaddr_in6, sin6_port)
+                                    : offsetof(struct sockaddr_in, sin_port);
 }
 
 uint16_t address_port(const struct address *address) {
-    struct address copy = *address;
-    return ntohs(*port_of(&copy));
+    in_port_t port;
+    memcpy(&port, (const char *)&address->socket + port_offset(address), sizeof port);
+    return ntohs(port);
 }
 
 struct address address_with_port(const struct address *address, uint16_t port) {
     struct address copy = *address;
-    *port_of(&copy) = htons(port);
+    memcpy((char *)&copy.socket + port_offset(address), &(in_port_t){htons(port)}, sizeof port);
     return copy;
 }
 

@@ -28,6 +28,7 @@ proto_sources = files(
     'mesh.c',
     'message.c',
     'peer_handshake.c',
+    'peer_meeting.c',
     'peer_stream.c',
     'probe.c',
     'socket.c',

@@ -34,6 +34,7 @@ master_sources += files(
     'pipeline/pipeline.c',
     'pipeline/stage.c',
     'pipeline/tensor_group.c',
+    'pipeline/topology.c',
     'pipeline/vocabulary_split.c',
     'pipeline/wiring.c',
     'placement.c',

@@ -6,26 +6,21 @@
 #include <string.h>
 
 #include "engine/base/clock.h"
-#include "kernels/numbers.h"
 #include "master/cluster/link/link_end.h"
-#include "master/cluster/plan/exchange.h"
+#include "master/cluster/pipeline/topology.h"
 
 #define LEAST_SILENCE_S 1.0
 #define FIRST_RETRY_S 1.0
 #define LAST_RETRY_S 120.0
-static const struct link_speed usual_link = {.round_trip_s = 300e-6, .bytes_per_s = 118e6};
 
 struct wired_node {
     struct link_end end;
-    struct range stage;
-    struct step_path path; /* as if all links were up */
     bool has_pairs;
-    bool is_through_master, hands_on_directly; /* these two count on a stage's first node */
 };
 
-struct pair {
-    struct cluster_link link;
-    bool is_allowed, is_up, was_told;
+/* What is known of a pair's link while it is made and kept. */
+struct wire {
+    bool is_allowed, was_told;
     unsigned n_ends_up;
     unsigned char key[PEER_KEY_BYTES];
 };
@@ -35,88 +30,27 @@ struct wiring {
     struct wired_node *wired;
     size_t n_nodes;
     const struct cluster_settings *settings;
-    struct buffer pairs; /* of struct pair */
-    double retry_at;     /* 0 while all are up */
+    struct topology topology;
+    struct wire *wires; /* for each of its pairs */
+    double retry_at;    /* 0 while all are up */
     double retry_s, tried_at;
     bool is_connecting;
 };
 
 static struct pair *pair_at(const struct wiring *wiring, size_t index) {
-    return &BUFFER_ITEMS(&wiring->pairs, struct pair)[index];
+    return topology_pair(&wiring->topology, index);
 }
 
 static size_t count_pairs(const struct wiring *wiring) {
-    return BUFFER_COUNT(&wiring->pairs, struct pair);
+    return topology_n_pairs(&wiring->topology);
+}
+
+static struct wire *wire_of(const struct wiring *wiring, const struct pair *pair) {
+    return &wiring->wires[pair - pair_at(wiring, 0)];
 }
 
 static const struct device_info *info_of(const struct wiring *wiring, uint32_t node) {
     return &wiring->wired[node].end.device->info;
-}
-
-static struct wired_node *stage_of(const struct wiring *wiring, uint32_t node) {
-    return &wiring->wired[wiring->wired[node].stage.first];
-}
-
-/* The layout. */
-
-static size_t count_workers(const struct wiring *wiring, struct range stage) {
-    size_t count = 0;
-    for (uint32_t i = stage.first; i < stage.first + stage.count; i++)
-        count += wiring->nodes[i].summary.device->worker != 0;
-    return count;
-}
-
-static struct link_speed slowest_link(const struct wiring *wiring, struct range stage) {
-    struct link_speed slowest = {.round_trip_s = 0, .bytes_per_s = INFINITY};
-    for (uint32_t i = stage.first; i < stage.first + stage.count; i++) {
-        const struct link_speed link = wiring->nodes[i].summary.profile->link;
-        slowest.round_trip_s = fmax(slowest.round_trip_s, link.round_trip_s);
-        if (link.bytes_per_s > 0)
-            slowest.bytes_per_s = fmin(slowest.bytes_per_s, link.bytes_per_s);
-    }
-    return isinf(slowest.bytes_per_s) ? usual_link : slowest;
-}
-
-static void lay_out_group(struct wiring *wiring, struct range stage) {
-    const uint32_t scatter_bytes = exchange_scatter_bytes(slowest_link(wiring, stage), stage.count);
-    for (uint32_t rank = 0; rank < stage.count; rank++) {
-        const uint32_t node = stage.first + rank;
-        wiring->wired[node].path = (struct step_path){.first_member = stage.first,
-                                                      .n_members = stage.count,
-                                                      .rank = rank,
-                                                      .scatter_bytes = scatter_bytes};
-        for (uint32_t other = stage.first; other < node; other++)
-            BUFFER_PUSH(&wiring->pairs, struct pair,
-                        .link = {.nodes = {other, node}, .carries_sums = true});
-    }
-}
-
-/* All members of a group end with the same activations, so they share the sending. */
-static void lay_out_hand_off(struct wiring *wiring, struct range from, struct range to) {
-    for (uint32_t rank = 0; rank < to.count; rank++) {
-        const uint32_t source = from.first + rank * from.count / to.count, target = to.first + rank;
-        struct step_path *path = &wiring->wired[source].path;
-        if (path->n_targets++ == 0)
-            path->first_target = target;
-        wiring->wired[target].path.source = source;
-        BUFFER_PUSH(&wiring->pairs, struct pair, .link = {.nodes = {source, target}});
-    }
-}
-
-static void lay_out(struct wiring *wiring) {
-    for (struct range before = {0}, stage = {0}; (stage.first += stage.count) < wiring->n_nodes;
-         before = stage) {
-        stage.count =
-            (uint32_t)node_stage_size(wiring->nodes + stage.first, wiring->n_nodes - stage.first);
-        for (uint32_t i = stage.first; i < stage.first + stage.count; i++)
-            wiring->wired[i] = (struct wired_node){
-                .end = {.device = node_device(&wiring->nodes[i])}, .stage = stage};
-        if (stage.count > 1 && count_workers(wiring, stage) > 0)
-            lay_out_group(wiring, stage);
-        if (before.count > 0 && count_workers(wiring, before) == before.count &&
-            count_workers(wiring, stage) == stage.count)
-            lay_out_hand_off(wiring, before, stage);
-    }
 }
 
 static void allow_links(struct wiring *wiring) {
@@ -127,64 +61,19 @@ static void allow_links(struct wiring *wiring) {
                                        !info_of(wiring, pair->link.nodes[1])->can_link
                                    ? "workers link only for a master that has a key"
                                    : NULL;
-        pair->is_allowed = !obstacle;
+        wire_of(wiring, pair)->is_allowed = !obstacle;
         snprintf(pair->link.cause, sizeof pair->link.cause, "%s", obstacle ? obstacle : "");
-        wiring->wired[pair->link.nodes[0]].has_pairs |= pair->is_allowed;
-        wiring->wired[pair->link.nodes[1]].has_pairs |= pair->is_allowed;
+        wiring->wired[pair->link.nodes[0]].has_pairs |= wire_of(wiring, pair)->is_allowed;
+        wiring->wired[pair->link.nodes[1]].has_pairs |= wire_of(wiring, pair)->is_allowed;
     }
 }
-
-/* Which way the numbers go. */
-
-static void choose_ways(struct wiring *wiring) {
-    for (uint32_t i = 0; i < wiring->n_nodes; i++) {
-        struct wired_node *wired = &wiring->wired[i];
-        wired->is_through_master =
-            wiring->nodes[i].summary.share.is_partial && wired->path.n_members == 0;
-        wired->hands_on_directly = wired->path.n_targets > 0;
-    }
-    for (size_t i = 0; i < count_pairs(wiring); i++) {
-        struct pair *pair = pair_at(wiring, i);
-        stage_of(wiring, pair->link.nodes[0])->is_through_master |=
-            pair->link.carries_sums && !pair->is_up;
-    }
-    for (size_t i = 0; i < count_pairs(wiring); i++) {
-        struct pair *pair = pair_at(wiring, i);
-        struct wired_node *from = stage_of(wiring, pair->link.nodes[0]);
-        if (!pair->link.carries_sums)
-            from->hands_on_directly &= pair->is_up && !from->is_through_master &&
-                                       !stage_of(wiring, pair->link.nodes[1])->is_through_master;
-    }
-    for (size_t i = 0; i < count_pairs(wiring); i++) {
-        struct pair *pair = pair_at(wiring, i);
-        const struct wired_node *from = stage_of(wiring, pair->link.nodes[0]);
-        pair->link.is_direct =
-            pair->link.carries_sums ? !from->is_through_master : from->hands_on_directly;
-        if (pair->is_up)
-            snprintf(pair->link.cause, sizeof pair->link.cause, "%s",
-                     pair->link.is_direct ? "" : "another link of these stages is down");
-    }
-}
-
-bool wiring_path(const struct wiring *wiring, const struct node *node, struct step_path *path) {
-    const struct wired_node *wired = &wiring->wired[node - wiring->nodes];
-    const struct wired_node *stage = &wiring->wired[wired->stage.first];
-    const bool is_last = wired->stage.first + wired->stage.count == wiring->n_nodes;
-    *path = wired->path;
-    path->withholds = stage->hands_on_directly || (!is_last && path->rank > 0);
-    if (!stage->hands_on_directly)
-        path->n_targets = 0;
-    return wired->has_pairs && !stage->is_through_master;
-}
-
-/* Making and checking links. */
 
 static double silence_seconds(const struct wiring *wiring) {
     return fmax(wiring->settings->remote.timeout_s / 2, LEAST_SILENCE_S);
 }
 
-static bool is_wanted(const struct pair *pair) {
-    return pair->is_allowed && !pair->is_up;
+static bool is_wanted(const struct wiring *wiring, const struct pair *pair) {
+    return wire_of(wiring, pair)->is_allowed && !pair->is_up;
 }
 
 /* An address on loopback means the master's machine, so only the nodes there can use it. */
@@ -197,7 +86,7 @@ static struct peer_invitation invitation_for(const struct wiring *wiring, const 
     if (address_port(other) != 0 &&
         (!address_is_loopback(other) || address_is_loopback(&wiring->wired[node].end.address)))
         invitation.address = *other;
-    memcpy(invitation.key, pair->key, sizeof invitation.key);
+    memcpy(invitation.key, wire_of(wiring, pair)->key, sizeof invitation.key);
     return invitation;
 }
 
@@ -206,7 +95,8 @@ static void list_invitations(const struct wiring *wiring, uint32_t node, struct 
     buffer_truncate(list, 0);
     for (size_t i = 0; i < count_pairs(wiring); i++) {
         struct pair *pair = pair_at(wiring, i);
-        if (!is_wanted(pair) || (pair->link.nodes[0] != node && pair->link.nodes[1] != node))
+        if (!is_wanted(wiring, pair) ||
+            (pair->link.nodes[0] != node && pair->link.nodes[1] != node))
             continue;
         const struct peer_invitation invitation = invitation_for(wiring, pair, node);
         buffer_append(list, &invitation, sizeof invitation);
@@ -217,7 +107,7 @@ static bool start_connecting(struct wiring *wiring, struct error *err) {
     struct buffer list = {0};
     bool ok = true;
     for (size_t i = 0; i < count_pairs(wiring); i++)
-        randombytes_buf(pair_at(wiring, i)->key, PEER_KEY_BYTES);
+        randombytes_buf(wiring->wires[i].key, PEER_KEY_BYTES);
     for (uint32_t i = 0; ok && i < wiring->n_nodes; i++) {
         list_invitations(wiring, i, &list);
         ok = list.size == 0 || link_end_open(&wiring->wired[i].end, err) ||
@@ -245,7 +135,7 @@ static void note_status(struct wiring *wiring, uint32_t node, const struct link_
             pair->link.nodes[node < status->peer] != status->peer)
             continue;
         const char *port_failure = wiring->wired[node].end.port_failure;
-        pair->n_ends_up += status->is_up;
+        wire_of(wiring, pair)->n_ends_up += status->is_up;
         if (!status->is_up && (*port_failure || (*status->cause && !*pair->link.cause)))
             snprintf(pair->link.cause, sizeof pair->link.cause, "%.200s: %s",
                      info_of(wiring, node)->name, *port_failure ? port_failure : status->cause);
@@ -269,11 +159,11 @@ static void tell_user(struct wiring *wiring, bool is_first) {
     size_t n_new = 0, n_down = 0, n_back = 0;
     for (size_t i = 0; i < count_pairs(wiring); i++) {
         struct pair *pair = pair_at(wiring, i);
-        if (is_wanted(pair) && !pair->was_told && n_new++ == 0)
+        if (is_wanted(wiring, pair) && !wire_of(wiring, pair)->was_told && n_new++ == 0)
             example = &pair->link;
-        n_down += is_wanted(pair);
-        n_back += pair->is_up && pair->was_told;
-        pair->was_told = is_wanted(pair);
+        n_down += is_wanted(wiring, pair);
+        n_back += pair->is_up && wire_of(wiring, pair)->was_told;
+        wire_of(wiring, pair)->was_told = is_wanted(wiring, pair);
     }
     char others[48] = "";
     if (n_new > 1)
@@ -299,8 +189,8 @@ static void tell_user(struct wiring *wiring, bool is_first) {
 static bool check(struct wiring *wiring, bool is_first, struct error *err) {
     for (size_t i = 0; i < count_pairs(wiring); i++) {
         struct pair *pair = pair_at(wiring, i);
-        pair->n_ends_up = 0;
-        if (pair->is_allowed)
+        wire_of(wiring, pair)->n_ends_up = 0;
+        if (wire_of(wiring, pair)->is_allowed)
             *pair->link.cause = '\0';
     }
     for (uint32_t i = 0; i < wiring->n_nodes; i++)
@@ -308,11 +198,11 @@ static bool check(struct wiring *wiring, bool is_first, struct error *err) {
             return false;
     for (size_t i = 0; i < count_pairs(wiring); i++) {
         struct pair *pair = pair_at(wiring, i);
-        pair->is_up = pair->is_allowed && pair->n_ends_up == 2;
-        if (is_wanted(pair) && !*pair->link.cause)
+        pair->is_up = wire_of(wiring, pair)->is_allowed && wire_of(wiring, pair)->n_ends_up == 2;
+        if (is_wanted(wiring, pair) && !*pair->link.cause)
             snprintf(pair->link.cause, sizeof pair->link.cause, "neither can dial the other");
     }
-    choose_ways(wiring);
+    topology_choose_ways(&wiring->topology);
     tell_user(wiring, is_first);
     wiring->is_connecting = false;
     return true;
@@ -345,7 +235,7 @@ static struct candidate *least_linked(const struct wiring *wiring) {
         for (size_t i = 0; i < count_pairs(wiring); i++) {
             const struct pair *pair = pair_at(wiring, i);
             const uint32_t *ends = pair->link.nodes;
-            n_lacking += is_wanted(pair) && pair->link.carries_sums &&
+            n_lacking += is_wanted(wiring, pair) && pair->link.carries_sums &&
                          (ends[0] == node || ends[1] == node) &&
                          wiring->nodes[ends[0]].candidate->info.can_link &&
                          wiring->nodes[ends[1]].candidate->info.can_link;
@@ -367,18 +257,21 @@ bool wiring_mark_unlinked(const struct wiring *wiring) {
 
 bool wiring_recall(struct wiring *wiring, const struct node *node, uint64_t tag,
                    struct buffer *values, struct error *err) {
-    const uint32_t holder = stage_of(wiring, (uint32_t)(node - wiring->nodes))->path.source;
+    const uint32_t holder = topology_keeper(&wiring->topology, (uint32_t)(node - wiring->nodes));
     buffer_truncate(values, 0);
     return link_end_recall(&wiring->wired[holder].end, tag, values, err) ||
            node_fail(&wiring->nodes[holder], err);
 }
 
-static bool wire(struct wiring *wiring, struct error *err) {
-    if (!(wiring->wired = calloc(wiring->n_nodes + 1, sizeof *wiring->wired)))
+static bool make_links(struct wiring *wiring, struct error *err) {
+    if (!topology_init(&wiring->topology, wiring->nodes, wiring->n_nodes, err))
+        return false;
+    wiring->wired = calloc(wiring->n_nodes + 1, sizeof *wiring->wired);
+    wiring->wires = calloc(count_pairs(wiring) + 1, sizeof *wiring->wires);
+    if (!wiring->wired || !wiring->wires)
         return fail_no_memory(err);
-    lay_out(wiring);
-    if (wiring->pairs.failed)
-        return fail_no_memory(err);
+    for (size_t i = 0; i < wiring->n_nodes; i++)
+        wiring->wired[i].end.device = node_device(&wiring->nodes[i]);
     allow_links(wiring);
     return (sodium_init() >= 0 || fail(err, "cannot start libsodium")) &&
            start_connecting(wiring, err) && check(wiring, true, err);
@@ -390,7 +283,7 @@ struct wiring *wiring_new(struct node *nodes, size_t n_nodes,
     if (wiring)
         *wiring = (struct wiring){
             .nodes = nodes, .n_nodes = n_nodes, .settings = settings, .retry_s = FIRST_RETRY_S};
-    if (wiring ? wire(wiring, err) : fail_no_memory(err))
+    if (wiring ? make_links(wiring, err) : fail_no_memory(err))
         return wiring;
     wiring_free(wiring);
     return NULL;
@@ -399,11 +292,17 @@ struct wiring *wiring_new(struct node *nodes, size_t n_nodes,
 void wiring_free(struct wiring *wiring) {
     if (!wiring)
         return;
-    buffer_free(&wiring->pairs);
+    topology_clear(&wiring->topology);
+    free(wiring->wires);
     free(wiring->wired);
     free(wiring);
 }
 
 const struct cluster_link *wiring_link(const struct wiring *wiring, size_t index) {
     return index < count_pairs(wiring) ? &pair_at(wiring, index)->link : NULL;
+}
+
+bool wiring_path(const struct wiring *wiring, const struct node *node, struct step_path *path) {
+    const uint32_t index = (uint32_t)(node - wiring->nodes);
+    return topology_path(&wiring->topology, index, path) && wiring->wired[index].has_pairs;
 }

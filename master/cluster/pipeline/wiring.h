@@ -1,10 +1,5 @@
-/* The direct links of one plan: which pairs of nodes need one, which have one, and so which way a
- * stage's numbers go.
- *
- * Every two members of a tensor group need a link, and each node needs one from a node of the stage
- * before. A group sums directly only while all of its pairs are up. A stage hands on directly only
- * while all links to the next are up, and neither of the two sums through the master. Nodes are
- * named by their places in the plan, and a failure is noted on the node. */
+/* Makes the direct links that one plan needs, and keeps track of which are up. A failure is noted
+ * on the node, but a link that cannot be had is none. */
 #pragma once
 
 #include "master/cluster/nodes/node.h"
