@@ -22,7 +22,7 @@ class Cable:
     def __init__(self, port, watch, host="127.0.0.1"):
         self.host, self.port, self.watch = host, port, watch
         self.address = None
-        self.n_connections = self.n_bytes = 0
+        self.n_connections = self.n_bytes = self.n_bytes_back = 0
         self._is_plugged = threading.Event()
         self._is_plugged.set()
         self._resets = []  # an event for each open connection
@@ -47,6 +47,7 @@ class Cable:
     def _pass_on(self, source, sink, reset):
         data = bytearray(source.recv(1 << 16))
         self.n_bytes += len(data)
+        self.n_bytes_back += len(data) * (source.getpeername()[1] == self.port)
         if data:
             self.watch(data)
             with suppress(IndexError):

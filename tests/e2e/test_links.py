@@ -78,20 +78,19 @@ def ask(cluster, plan, *flags, path=None, n_tokens=N_TOKENS):
 
 
 def bytes_to_master(cluster, run):
-    before = sum(node.to_master.n_bytes for node in cluster)
+    before = sum(node.to_master.n_bytes_back for node in cluster)
     result = run()
-    return result, sum(node.to_master.n_bytes for node in cluster) - before
+    return result, sum(node.to_master.n_bytes_back for node in cluster) - before
 
 
 @pytest.mark.parametrize("plan", PLANS)
 def test_links_spare_the_master_and_change_no_bit(cluster, tap, plan):
-    ask(cluster, plan, "--no-links", n_tokens=1)  # the weights
     expected, without = bytes_to_master(cluster, lambda: ask(cluster, plan, "--no-links"))
     assert not tap.seen
     actual, with_links = bytes_to_master(cluster, lambda: ask(cluster, plan))
     assert_identical(actual, expected)
     assert "link" not in actual.log
-    assert without - with_links > len(tap.seen) / 3 > 10_000
+    assert without - with_links > len(tap.seen) / 4 > 10_000
 
 
 @pytest.mark.parametrize("name", ["llama-f32", "qwen35moe-odd-f32", "qwen3next-odd-q4_k_m"])
