@@ -10,6 +10,7 @@
 #include "master/cluster/pipeline/topology.h"
 
 #define LEAST_SILENCE_S 1.0
+#define MOST_SILENCE_S 5.0 /* giving a link up loses nothing */
 #define FIRST_RETRY_S 1.0
 #define LAST_RETRY_S 120.0
 
@@ -69,7 +70,7 @@ static void allow_links(struct wiring *wiring) {
 }
 
 static double silence_seconds(const struct wiring *wiring) {
-    return fmax(wiring->settings->remote.timeout_s / 2, LEAST_SILENCE_S);
+    return fmin(fmax(wiring->settings->remote.timeout_s / 2, LEAST_SILENCE_S), MOST_SILENCE_S);
 }
 
 static bool is_wanted(const struct wiring *wiring, const struct pair *pair) {
