@@ -17,6 +17,7 @@ enum {
     MAX_FRAMES = 8,
     MAX_FRAME_BYTES = 1 << 30,
     MAX_HEADER_BYTES = 1 << 20,
+    MAX_ROLE_BYTES = 32 << 10,
     MAX_UNPACKED_BYTES = 8 << 20,
 
     CREDIT_REQUESTS = 64,

@@ -61,6 +61,14 @@ void lease_cancel(struct lease *lease, uint64_t number) {
         lease->is_cancelled[number % CREDIT_REQUESTS] = true;
 }
 
+bool lease_note_role(struct lease *lease, ProtobufCBinaryData role, struct error *err) {
+    if (role.len > MAX_ROLE_BYTES)
+        return fail(err, "a role is at most %s", units_size(MAX_ROLE_BYTES).text);
+    buffer_free(&lease->role);
+    buffer_append(&lease->role, role.data, role.len);
+    return true;
+}
+
 struct lease *leases_add(struct lease_table *table, const Wire__Hello *hello, const char *address,
                          struct error *err) {
     if (table->count == MAX_LEASES) {
@@ -100,6 +108,7 @@ struct lease *leases_renew(struct lease_table *table, uint64_t id) {
 
 void leases_remove(struct lease_table *table, struct lease *lease) {
     lease->has_ended = true;
+    buffer_free(&lease->role);
     for (size_t i = 0; i < CREDIT_REQUESTS; i++)
         lease->is_cancelled[i] = true;
     pthread_mutex_lock(&table->lock);

@@ -33,6 +33,7 @@ struct lease {
     double disconnected_at; /* 0 while that route is open */
     bool is_contested;      /* since then, another master has come */
     uint64_t n_admitted;
+    struct buffer role; /* a packed Role, which means nothing here */
     const char *breach; /* once set, why every further request is refused */
 
     /* The compute thread's. */
@@ -70,6 +71,9 @@ void lease_cancel(struct lease *lease, uint64_t number);
 double lease_expiry(const struct lease *lease);
 /* Its master has said hello, or sent a ping, by this route. */
 void lease_note_route(struct lease *lease, const struct route *route);
+
+/* Keeps a ping's role for the worker's status. */
+MUST_CHECK bool lease_note_role(struct lease *lease, ProtobufCBinaryData role, struct error *err);
 
 /* Only the socket thread changes the table, so it reads without the lock. */
 struct lease_table {

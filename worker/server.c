@@ -175,6 +175,8 @@ static bool dispatch(struct server *server, const Wire__Request *request, struct
                     "or silent for %d s",
                     LEASE_MS / 1000);
     if (request->kind_case == WIRE__REQUEST__KIND_PING) {
+        if (request->has_role && !lease_note_role(lease, request->role, err))
+            return false;
         lease_note_route(lease, &item->route);
         answer_ping(reply, server, lease);
         return true;

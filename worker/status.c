@@ -2,8 +2,16 @@
 
 struct holders {
     Wire__Holder items[MAX_LEASES], *list[MAX_LEASES];
-    size_t count;
+    size_t count, role_bytes;
 };
+
+/* However many masters there are, the reply must stay within a header. */
+static void add_role(Wire__Holder *holder, const struct lease *lease, size_t *total_bytes) {
+    holder->has_role = lease->role.size && *total_bytes + lease->role.size <= MAX_HEADER_BYTES / 2;
+    holder->role =
+        (ProtobufCBinaryData){.len = lease->role.size, .data = (uint8_t *)lease->role.data};
+    *total_bytes += lease->role.size;
+}
 
 static Wire__DeviceStatus describe(const struct offers *offers, size_t index,
                                    const struct lease_table *leases, struct holders *holders) {
@@ -23,6 +31,7 @@ static Wire__DeviceStatus describe(const struct offers *offers, size_t index,
         *holder = (Wire__Holder)WIRE__HOLDER__INIT;
         holder->name = leases->items[i]->master;
         holder->bytes = leases->items[i]->held_bytes;
+        add_role(holder, leases->items[i], &holders->role_bytes);
         holders->list[holders->count++] = holder;
         device.n_masters++;
     }

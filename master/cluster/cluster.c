@@ -113,6 +113,20 @@ const struct forecast *cluster_forecast(const struct cluster *cluster) {
     return &cluster->placement.forecast;
 }
 
+size_t cluster_bottlenecks(const struct cluster *cluster,
+                           struct load_bottleneck found[MAX_FORECAST_LOADS]) {
+    const struct forecast *forecast = cluster_forecast(cluster);
+    const struct prediction *rates = &forecast->prediction;
+    const struct rate *answer = forecast->hit_rate > 0 ? &rates->drafted : &rates->answer;
+    found[0] = (struct load_bottleneck){.load = "prompt", .bottleneck = rates->prompt.bottleneck};
+    found[1] = (struct load_bottleneck){.load = "answer", .bottleneck = answer->bottleneck};
+    found[2] =
+        (struct load_bottleneck){.load = "sequences", .bottleneck = rates->sequences.bottleneck};
+    if (!forecast->is_measured)
+        return 0;
+    return model_info(cluster->model)->is_encoder ? 1 : MAX_FORECAST_LOADS;
+}
+
 const struct pacing *cluster_pacing(const struct cluster *cluster) {
     return &cluster->placement.pacing;
 }

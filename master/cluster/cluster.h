@@ -61,6 +61,15 @@ const struct segment_limits *cluster_limits(const struct cluster *cluster);
 uint32_t cluster_context(const struct cluster *cluster);         /* tokens in the KV pool */
 uint32_t cluster_longest_request(const struct cluster *cluster); /* that, or the model's limit */
 const struct forecast *cluster_forecast(const struct cluster *cluster);
+/* What should limit the plan's speed under each load: "prompt", and for a model that generates
+ * "answer" and "sequences". Returns how many there are, which is 0 if nothing was measured. */
+enum { MAX_FORECAST_LOADS = 3 };
+struct load_bottleneck {
+    const char *load;
+    struct bottleneck bottleneck;
+};
+size_t cluster_bottlenecks(const struct cluster *cluster,
+                           struct load_bottleneck found[MAX_FORECAST_LOADS]);
 const struct pacing *cluster_pacing(const struct cluster *cluster);
 bool cluster_has_nextn(const struct cluster *cluster);       /* in its latest plan */
 uint64_t cluster_nextn_bytes(const struct cluster *cluster); /* that it takes, on all nodes */

@@ -49,5 +49,6 @@ master_sources += files(
     'plan/tensor.c',
     'plan/work.c',
     'recovery.c',
+    'roles.c',
     'store/cache_file.c',
 )

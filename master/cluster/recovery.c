@@ -28,6 +28,7 @@
 #include "master/cluster/load/upload.h"
 #include "master/cluster/membership/learning.h"
 #include "master/cluster/membership/memory.h"
+#include "master/cluster/roles.h"
 #include "master/cluster/state.h"
 
 /* A worker that is back at once still has its weights, on disk at least. So it gets a moment, of
@@ -299,6 +300,11 @@ static struct givers givers_of(const struct cluster *cluster) {
     return (struct givers){.items = cluster->candidates.items, .count = cluster->candidates.count};
 }
 
+static void tell_roles(struct cluster *cluster) {
+    if (cluster->is_ready)
+        roles_tell(cluster, &cluster->told_roles);
+}
+
 /* A plan that was chosen for links that cannot be had is chosen again, before any weight moves. */
 static bool load(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
@@ -315,7 +321,10 @@ static bool load(struct repair *repair, struct error *err) {
             upload_all(cluster->model, nodes, n_nodes, givers_of(cluster), &cluster->settings,
                        err)) {
             cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, wiring, err);
-            return cluster->is_ready = cluster->pipeline;
+            cluster->is_ready = cluster->pipeline;
+            cluster->told_roles = 0;
+            tell_roles(cluster);
+            return cluster->is_ready;
         }
         wiring_free(wiring);
     } while ((is_outdated || is_recoverable(repair, err)) && replan(repair, err));
@@ -400,6 +409,7 @@ void cluster_watch(struct cluster *cluster) {
     cluster->watch_at = clock_seconds() + WATCH_S;
     membership_check_spares(&cluster->membership, false);
     admit(cluster);
+    tell_roles(cluster);
 }
 
 /* What a plan notes on a candidate. */
@@ -563,6 +573,7 @@ bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
                                                                         &(struct siblings){0})) &&
                           !has_all_nodes(cluster, true);
     admit(cluster);
+    tell_roles(cluster);
     cluster->replanning.n_tokens = n_tokens;
     if (has_lost)
         return review(cluster, true);

@@ -31,6 +31,7 @@ struct cluster {
     double watch_at;     /* when a busy one next looks at its spares */
     bool is_provisional; /* the context was chosen with nodes absent, or other masters on them */
     struct move move;
+    uint64_t told_roles;
     struct fault trial;     /* NaN that is to be tried on another node */
     struct range bad_units; /* that have given it on two */
 };

@@ -42,6 +42,7 @@ master_sources += files(
     'shared/plan_text.c',
     'shared/pooling_flag.c',
     'shared/reasoning_flags.c',
+    'shared/role_report.c',
     'shared/runtime.c',
     'shared/sampling_flags.c',
     'shared/serving_flags.c',

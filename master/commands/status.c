@@ -7,6 +7,7 @@
 #include "master/commands/command.h"
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/plan_text.h"
+#include "master/commands/shared/role_report.h"
 #include "master/commands/shared/runtime.h"
 #include "master/server/json_build.h"
 #include "master/terminal/json_output.h"
@@ -47,7 +48,22 @@ static struct safe safe(const char *text) {
     return copy;
 }
 
-static void append_device(const Wire__DeviceStatus *device, struct buffer *out) {
+/* `plans` gets one role for each master's model, under a heading. */
+static void append_master(const Wire__Holder *master, json_t *plans, struct buffer *out) {
+    json_t *role = role_report(master);
+    buffer_printf(out, "    %s holds %s\n", safe(master->name).text,
+                  units_size(master->bytes).text);
+    role_append_part(role, out);
+    if (json_array_size(json_object_get(role, "bottlenecks")) > 0) {
+        struct error heading;
+        error_set(&heading, "the predicted bottlenecks of %s, for %s:",
+                  json_string_value(json_object_get(role, "model")), safe(master->name).text);
+        json_object_set_nocheck(plans, heading.message, role);
+    }
+    json_decref(role);
+}
+
+static void append_device(const Wire__DeviceStatus *device, json_t *plans, struct buffer *out) {
     buffer_printf(out, "  %s: ", safe(device->name).text);
     plan_text_device(safe(device->description).text, device->n_threads, out);
     buffer_printf(out, "\n    %s free of %s", units_size(device->free_bytes).text,
@@ -57,11 +73,10 @@ static void append_device(const Wire__DeviceStatus *device, struct buffer *out) 
                       units_size(device->idle_bytes).text);
     buffer_append_text(out, "\n");
     for (size_t i = 0; i < device->n_masters; i++)
-        buffer_printf(out, "    %s holds %s\n", safe(device->masters[i]->name).text,
-                      units_size(device->masters[i]->bytes).text);
+        append_master(device->masters[i], plans, out);
 }
 
-static void append_worker(const struct status_query *worker, struct buffer *out) {
+static void append_worker(const struct status_query *worker, json_t *plans, struct buffer *out) {
     const Wire__Status *status = worker->status;
     buffer_printf(out, "%s: ", endpoint_name(&worker->endpoint).text);
     if (!status) {
@@ -71,7 +86,7 @@ static void append_worker(const struct status_query *worker, struct buffer *out)
     buffer_printf(out, "up, Shoal %s, protocol %u\n", safe(status->version->program).text,
                   status->version->protocol);
     for (size_t i = 0; i < status->n_devices; i++)
-        append_device(status->devices[i], out);
+        append_device(status->devices[i], plans, out);
     if (status->has_cache_bytes)
         buffer_printf(out, "  weight cache: %s of %s\n", units_size(status->cache_bytes).text,
                       units_size(status->cache_limit_bytes).text);
@@ -81,8 +96,15 @@ static void append_worker(const struct status_query *worker, struct buffer *out)
 
 static bool print_text(const struct status_queries *workers, struct error *err) {
     struct buffer out = {0};
+    json_t *plans = json_object(), *role;
+    const char *heading;
     for (size_t i = 0; i < workers->count; i++)
-        append_worker(&workers->items[i], &out);
+        append_worker(&workers->items[i], plans, &out);
+    json_object_foreach(plans, heading, role) {
+        buffer_printf(&out, "%s\n", heading);
+        role_append_bottlenecks(role, &out);
+    }
+    json_decref(plans);
     fputs(buffer_text(&out), stdout);
     const bool ok = !out.failed || fail_no_memory(err);
     buffer_free(&out);
@@ -96,9 +118,10 @@ static json_int_t whole(uint64_t number) {
 static json_t *make_device(const Wire__DeviceStatus *device) {
     json_t *masters = json_array();
     for (size_t i = 0; i < device->n_masters; i++)
-        masters = json_build_append(masters, json_pack("{ss sI}", "name",
+        masters = json_build_append(masters, json_pack("{ss sI so}", "name",
                                                        safe(device->masters[i]->name).text, "bytes",
-                                                       whole(device->masters[i]->bytes)));
+                                                       whole(device->masters[i]->bytes), "role",
+                                                       role_report(device->masters[i])));
     return json_pack("{ss ss sI sI sI sI so}", "name", safe(device->name).text, "description",
                      safe(device->description).text, "n_threads", whole(device->n_threads),
                      "limit_bytes", whole(device->limit_bytes), "free_bytes",
@@ -153,7 +176,8 @@ const struct command status_command = {
     .name = "status",
     .summary = "show which workers are up, and who uses them",
     .usage = {"shoal status", "--rpc HOST:PORT,... [options]",
-              "Lists each worker's version, devices, memory, weight cache and masters. It takes no "
+              "Lists each worker's version, devices, memory, weight cache and masters, with its "
+              "stage and links in each one's plan. It takes no "
               "lease, so busy workers answer too. The exit status is 1 if any is down.",
               (const struct flag_group[]){{"Options", rows, 0}, {0}},
               "shoal status --rpc 192.168.1.20,192.168.1.21 --key keys/master.key"},

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import cued
 import pytest
+from mocks import vacant_port
 from models import tiny_model
 from playwright.sync_api import expect, sync_playwright
 from routing import Router, fill
 from scripted import chat_model, cued_model
 from serving import Server, serving
-from workers import DEADLINE_S, freeze
+from workers import DEADLINE_S, freeze, rpc_list, workers
 
 HOSTILE = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
 MARKDOWN = [
@@ -290,6 +291,28 @@ def test_the_cluster_is_shown_live(browser):
         expect(nodes.last.locator(".badge").last).to_have_text("lost")
         expect(nodes.first).to_contain_text("0–1, output")
         photograph(page, "lost")
+
+
+def test_groups_links_and_a_missing_worker_are_shown(browser):
+    with workers(4, "-t", 1) as cluster, vacant_port() as missing:
+        nodes = ("--rpc", f"{rpc_list(cluster)},{missing}", "--rpc-wait", 0, "-ts", "1,1,1,1,1")
+        flags = (tiny_model(), *nodes, "-sm", "tensor", "--group-size", 2)
+        tall = {"viewport": {"width": 1280, "height": 1400}}
+        with Server(*flags) as server, opened(browser, server, **tall) as page:
+            names = page.locator(".group").last.locator(".node .name")
+            expect(names).to_have_text([worker.address for worker in cluster[2:]])
+            expect(page.locator(".link .name")).to_contain_text(["Sums", "Activations", "Sums"])
+            expect(page.locator(".link .badge")).to_have_text(["direct"] * 3)
+            expect(page.locator(".node").last).to_contain_text("missing")
+            bottlenecks = server.json("/cluster")["bottlenecks"]
+            expect(page.locator("#limits dd")).to_have_text([each["text"] for each in bottlenecks])
+            blames_links = any(each["kind"] in ("sums", "hand_off") for each in bottlenecks)
+            assert (page.locator(".link.bottleneck").count() > 0) == blames_links
+            photograph(page, "groups")
+        with Server(*flags, "--no-links") as server, opened(browser, server, **tall) as page:
+            expect(page.locator(".link .badge")).to_have_text(["through the master"] * 3)
+            expect(page.locator(".link").first).to_contain_text("--no-links is given")
+            photograph(page, "groups-without-links")
 
 
 @pytest.mark.parametrize(("scheme", "is_bright"), [("light", True), ("dark", False)])

@@ -2,8 +2,10 @@
 
 import json
 import re
+from contextlib import ExitStack
 
 import pytest
+from faults import worker_behind_cables
 from logits import answer
 from masters import ENDLESS, running
 from mocks import vacant_port
@@ -11,7 +13,8 @@ from models import tiny_model
 from programs import shoal
 from scripted import chat_model
 from serving import Server
-from workers import Worker, rpc_list, workers
+from wire import Request, connect, field, pack, refusal
+from workers import Worker, rpc_list, wait_until, workers
 
 SCALAR = {"SHOAL_ISA": "scalar"}
 
@@ -162,6 +165,56 @@ def test_status_shows_memory_cache_and_masters(tmp_path):
     assert busy["free_bytes"] + holder["bytes"] >= 200 << 20 > busy["free_bytes"]
     assert left["idle_bytes"] > 2 << 20
     assert left["masters"] == []
+
+
+def test_status_and_a_server_show_the_groups_and_follow_their_links():
+    def roles():
+        return [
+            each["devices"][0]["masters"][0]["role"] for each in status("--rpc", rpc_list(nodes))
+        ]
+
+    def links_of_first():
+        role = roles()[0] or {"links": []}
+        return [(link["kind"], link["peer"], link["is_direct"]) for link in role["links"]]
+
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(worker_behind_cables("-t", 1)) for _ in range(4)]
+        _, second, third, _ = (node.address for node in nodes)
+        flags = ("-sm", "tensor", "--group-size", 2, "-ts", "1,1,1,0")
+        server = stack.enter_context(Server(model(), "--rpc", rpc_list(nodes), *flags))
+        wait_until(lambda: all(roles()))
+        places = [(role["stage"], role["n_stages"], role["group_size"]) for role in roles()]
+        assert places == [(0, 2, 2), (0, 2, 2), (1, 2, 1), (None, None, None)]
+        assert ("sums", second, True) in links_of_first()
+        report = server.json("/cluster")
+        assert [node["share"]["stage"] for node in report["nodes"][:3]] == [0, 0, 1]
+        assert all(link["is_direct"] for link in report["links"])
+        text = shoal("status", "--rpc", rpc_list(nodes)).stdout.decode()
+        assert re.search(
+            f"as stage 1 of 2, in a tensor group of 2\n +sums with {second}: direct", text
+        )
+        assert re.search(f"output to {third}: direct", text)
+        assert text.count(f"  one answer: {report['bottlenecks'][1]['text']}\n") == 1
+
+        for node in nodes:
+            node.to_peers.pull()
+            node.to_peers.reset()
+        server.json("/completion", {"prompt": "a", "n_predict": 2})
+        wait_until(lambda: ("sums", second, False) in links_of_first())
+        wait_until(lambda: any(link["cause"] for link in server.json("/cluster")["links"]))
+
+
+def test_a_role_is_bounded_and_cannot_harm_a_terminal():
+    def ping_with(role):
+        return master.exchange(pack(master.lease) + field(Request.PING, b"") + field(40, role))
+
+    with Worker("-t", 1) as node, connect(node) as master:
+        master.take_lease()
+        assert "at most 32" in refusal(ping_with(bytes(40_000)))
+        ping_with(b"\xff")
+        assert status("--rpc", node.address)[0]["devices"][0]["masters"][0]["role"] is None
+        ping_with(pack(b"a\x1b[2J"))
+        assert re.search(rb" a[^\x1b]*2J: a spare", shoal("status", "--rpc", node.address).stdout)
 
 
 def test_status_reports_every_worker_and_fails_if_one_is_down(cluster):

@@ -420,6 +420,10 @@ static bool connect_remote(struct remote *remote, const struct remote_target *ta
     return channel_open(&remote->channel, remote->context, target, grant->lease, err);
 }
 
+void remote_device_set_role(struct device *device, const Wire__Role *role) {
+    remote_lease_set_role(remote_of(device)->lease, role);
+}
+
 const struct remote_origin *remote_device_origin(struct device *device) {
     return &remote_of(device)->origin;
 }

@@ -19,6 +19,8 @@ struct remote_origin {
 };
 const struct remote_origin *remote_device_origin(struct device *device);
 
+void remote_device_set_role(struct device *device, const Wire__Role *role);
+
 /* For requests that only a worker's device has. Each bears the ticket that is next, and takes its
  * turn among the steps. Sending and asking empty the request. */
 struct ticket remote_device_ticket(struct device *device);

@@ -32,6 +32,10 @@ struct remote_lease {
     _Atomic uint64_t silence_us, free_bytes, others_bytes;
     atomic_bool is_lost;
     struct error loss; /* written once, before is_lost */
+
+    pthread_mutex_t lock; /* for the first two */
+    struct buffer role;   /* packed */
+    uint64_t n_roles_set, n_roles_sent, n_roles_heard;
 };
 
 static bool check_progress(const struct remote_lease *lease, uint32_t stalled_ms,
@@ -135,6 +139,23 @@ static bool send_signal(struct remote_lease *lease, Wire__Request__KindCase kind
     return link_send(lease->link, &message, err);
 }
 
+/* The next round mends a failure. A role goes with each ping until one is answered. */
+static void send_ping(struct remote_lease *lease) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Request request =
+        encode_envelope((struct ticket){.lease = lease->id}, WIRE__REQUEST__KIND_PING);
+    struct message message = {0};
+    request.ping = &empty;
+    pthread_mutex_lock(&lease->lock);
+    lease->n_roles_sent = lease->n_roles_set;
+    request.has_role = lease->n_roles_sent != lease->n_roles_heard;
+    request.role =
+        (ProtobufCBinaryData){.len = lease->role.size, .data = (uint8_t *)lease->role.data};
+    message_add_header(&message, &request.base);
+    pthread_mutex_unlock(&lease->lock);
+    (void)!link_send(lease->link, &message, &(struct error){""});
+}
+
 /* Reads what has come, or mends a connection that has closed. Fails at the end of the lease. */
 static bool read_pongs(struct remote_lease *lease, struct error *err) {
     bool is_open = link_is_open(lease->link);
@@ -154,6 +175,7 @@ static bool read_pongs(struct remote_lease *lease, struct error *err) {
     message_clear(&message);
     lease->round_trip_s = clock_seconds() - lease->pinged_at;
     lease->awaits_pong = false;
+    lease->n_roles_heard = lease->n_roles_sent;
     remote_lease_note_life(lease);
     return ok;
 }
@@ -178,8 +200,7 @@ static bool keep_alive(struct remote_lease *lease, struct error *err) {
             continue;
         lease->awaits_pong = true;
         lease->pinged_at = clock_seconds();
-        (void)send_signal(lease, WIRE__REQUEST__KIND_PING,
-                          err); /* the next round mends a failure */
+        send_ping(lease);
     }
     return true;
 }
@@ -203,6 +224,7 @@ static bool end_old_lease(struct remote_lease *lease, const struct remote_target
 static bool take(struct remote_lease *lease, void *context, const struct remote_target *target,
                  uint32_t device, struct remote_grant *grant, struct error *err) {
     *grant = (struct remote_grant){0};
+    lease->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     lease->timeout_s = target->settings->timeout_s;
     lease->doorbell = doorbell_new(err);
     lease->link = lease->doorbell ? link_new(context, &target->address, target->keys, err) : NULL;
@@ -258,6 +280,7 @@ void remote_lease_free(struct remote_lease *lease) {
         say_goodbye(lease);
     link_free(lease->link);
     doorbell_free(lease->doorbell);
+    buffer_free(&lease->role);
     free(lease);
 }
 
@@ -271,6 +294,18 @@ bool remote_lease_check(struct remote_lease *lease, bool is_needed, struct error
     return (double)lease->silence_us < lease->timeout_s * 1e6 ||
            fail(err, "silent for %g s (--rpc-timeout): the worker is frozen, asleep or cut off",
                 lease->timeout_s);
+}
+
+void remote_lease_set_role(struct remote_lease *lease, const Wire__Role *role) {
+    const size_t bytes = wire__role__get_packed_size(role);
+    pthread_mutex_lock(&lease->lock);
+    buffer_free(&lease->role);
+    uint8_t *packed = bytes <= MAX_ROLE_BYTES ? buffer_extend(&lease->role, bytes) : NULL;
+    if (packed)
+        wire__role__pack(role, packed);
+    lease->n_roles_set++;
+    pthread_mutex_unlock(&lease->lock);
+    (void)!remote_lease_check(lease, true, &(struct error){""}); /* it ends a rest */
 }
 
 void remote_lease_note_life(struct remote_lease *lease) {

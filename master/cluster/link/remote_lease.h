@@ -5,6 +5,7 @@
 #pragma once
 
 #include "master/cluster/link/connect.h"
+#include "proto/encoding.h"
 
 struct remote_grant {
     uint64_t lease;
@@ -29,6 +30,8 @@ MUST_CHECK bool remote_lease_check(struct remote_lease *lease, bool is_needed, s
 /* Sets what it could hold in all and what other masters hold, as the worker last said. */
 void remote_lease_count_memory(const struct remote_lease *lease, struct device_info *info);
 double remote_lease_round_trip_s(const struct remote_lease *lease); /* of the latest ping, or 0 */
+/* Has the next pings carry this to the worker, unless it is too large. */
+void remote_lease_set_role(struct remote_lease *lease, const Wire__Role *role);
 /* The worker was heard on another connection. */
 void remote_lease_note_life(struct remote_lease *lease);
 

@@ -2,6 +2,8 @@
 import { byId, element } from "./dom.js";
 
 const CHART = { seconds: 120, height: 40 };
+const LOADS = { prompt: "A prompt", answer: "One answer", sequences: "Many answers" };
+const MOST_CAUSES = 3; // that are spelt out for one stage
 
 function size(bytes) {
   return bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(1)} GiB` : `${Math.ceil(bytes / 2 ** 20)} MiB`;
@@ -59,6 +61,63 @@ function nodeView(node, nUnits) {
   );
 }
 
+// Whether the planner blames one of these links under some load.
+function limit(links, { kind, node, peer }) {
+  const isBlamed = ({ from, to }) => (kind === "sums" ? from === node || to === node : from === node && to === peer);
+  return links.some((link) => link.kind === kind && isBlamed(link));
+}
+
+// One line for all the sums of a group, or for all that a stage hands on.
+function linksView(name, links, bottlenecks) {
+  if (!links.length) return null;
+  const indirect = links.filter((link) => !link.is_direct);
+  const causes = [...new Set(indirect.map((link) => link.cause))].slice(0, MOST_CAUSES);
+  const loads = bottlenecks.filter((each) => limit(links, each)).map(({ load }) => LOADS[load].toLowerCase());
+  return element(
+    "div",
+    { className: loads.length ? "link bottleneck" : "link" },
+    element("span", { className: "name" }, links.length > 1 ? `${name}, ${links.length} links` : name),
+    badge(indirect.length ? "through the master" : "direct"),
+    loads.length > 0 && element("p", { className: "limit" }, `The predicted bottleneck of ${loads.join(" and ")}`),
+    ...causes.map((cause) => element("p", { className: "note" }, cause)),
+  );
+}
+
+function stageView(members, index, { n_layers, links, bottlenecks }) {
+  const names = members.map((node) => node.name);
+  const leaving = (kind) => links.filter((link) => link.kind === kind && names.includes(link.from));
+  const nodes = element("ul", {}, ...members.map((node) => nodeView(node, n_layers + 1)));
+  const title = element("p", { className: "note" }, `Stage ${index + 1}, a tensor group of ${members.length}`);
+  return element(
+    "li",
+    {},
+    members.length > 1
+      ? element("div", { className: "group" }, title, nodes, linksView("Sums", leaving("sums"), bottlenecks))
+      : nodes,
+    linksView("↓ Activations", leaving("hand_off"), bottlenecks),
+  );
+}
+
+// The stages in a token's order, and then the nodes that have no part.
+function showNodes(report) {
+  const stages = [];
+  for (const node of report.nodes) if (node.share) (stages[node.share.stage] ??= []).push(node);
+  byId("nodes").replaceChildren(
+    ...stages.flatMap((members, index) => stageView(members, index, report)),
+    ...report.nodes.filter((node) => !node.share).map((node) => nodeView(node)),
+  );
+}
+
+function showBottlenecks(bottlenecks = []) {
+  byId("limits").hidden = !bottlenecks.length;
+  const rows = bottlenecks.flatMap(({ load, text }) => [element("dt", {}, LOADS[load]), element("dd", {}, text)]);
+  byId("limits").lastElementChild.replaceChildren(...rows);
+}
+
+function describeMove(move) {
+  return move ? `\nsending weights for a better plan: ${percent(move.done_bytes / move.total_bytes)} of ${size(move.total_bytes)}` : "";
+}
+
 function drawRates(rates) {
   const peak = Math.max(0, ...rates);
   const first = CHART.seconds - rates.length;
@@ -74,16 +133,18 @@ function drawRates(rates) {
 export function showCluster(report) {
   const { split_mode, n_ctx, n_running, n_queued } = report;
   byId("summary").textContent = split_mode
-    ? `${split_mode} split · context of ${n_ctx.toLocaleString("en")} tokens\n${n_running} running, ${n_queued} queued`
+    ? `${split_mode} split · context of ${n_ctx.toLocaleString("en")} tokens\n${n_running} running, ${n_queued} queued${describeMove(report.move)}`
     : report.state === "unloaded"
       ? "The model is not loaded."
       : "The model is loading.";
   drawRates(report.tokens_per_second);
-  byId("nodes").replaceChildren(...report.nodes.map((node) => nodeView(node, report.n_layers + 1)));
+  showNodes(report);
+  showBottlenecks(report.nodes.filter((node) => node.share).length > 1 ? report.bottlenecks : []);
 }
 
 export function showNoCluster(reason) {
   byId("summary").textContent = reason;
   drawRates([]);
   byId("nodes").replaceChildren();
+  showBottlenecks();
 }

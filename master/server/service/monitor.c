@@ -7,6 +7,7 @@
 
 #include "engine/base/clock.h"
 #include "kernels/numbers.h"
+#include "master/cluster/explanation.h"
 #include "master/server/json_build.h"
 
 enum { N_RATES = 120, BUSY_WINDOW_S = 4 };
@@ -81,8 +82,9 @@ static double busy_share(const struct monitor *monitor, size_t index) {
 
 static json_t *describe_share(const struct cluster_node *node, const struct model_info *model) {
     const struct share *share = &node->share;
-    return json_pack("{si si sb sf sI sI sI}", "first_layer", (int)share->layers.first, "n_layers",
-                     (int)share->layers.count, "has_output", share->has_output, "fraction",
+    return json_pack("{si si si sb sf sI sI sI}", "stage", (int)node->stage, "first_layer",
+                     (int)share->layers.first, "n_layers", (int)share->layers.count, "has_output",
+                     share->has_output, "fraction",
                      (double)share_part(share, model, AXIS_FFN).count / model->axis_sizes[AXIS_FFN],
                      "weight_bytes", (json_int_t)node->weight_bytes, "kv_bytes",
                      (json_int_t)node->cache_bytes, "work_bytes", (json_int_t)node->work_bytes);
@@ -121,6 +123,43 @@ static json_t *describe_move(const struct cluster *cluster) {
                      (json_int_t)total_bytes);
 }
 
+static const char *name_at(const struct cluster *cluster, size_t index) {
+    size_t count;
+    return cluster_candidates(cluster, &count)[index].info.name;
+}
+
+static json_t *describe_bottlenecks(const struct cluster *cluster) {
+    struct load_bottleneck found[MAX_FORECAST_LOADS];
+    json_t *list = json_array();
+    for (size_t i = 0, count = cluster_bottlenecks(cluster, found); i < count; i++) {
+        const struct bottleneck each = found[i].bottleneck;
+        const char *peer = each.kind == BOTTLENECK_HAND_OFF ? name_at(cluster, each.peer) : NULL;
+        json_array_append_new(
+            list, json_pack("{ss ss so so sf so}", "load", found[i].load, "kind",
+                            bottleneck_kind_name(each.kind), "node",
+                            json_build_text(name_at(cluster, each.node)), "peer",
+                            json_build_text(peer), "fraction", each.share, "text",
+                            json_build_text(explain_bottleneck(cluster, each).message)));
+    }
+    return list;
+}
+
+static json_t *describe_links(const struct cluster *cluster) {
+    const struct cluster_link *link;
+    json_t *list = json_array();
+    for (size_t i = 0; (link = cluster_link(cluster, i)); i++)
+        json_array_append_new(
+            list,
+            json_pack(
+                "{so so ss sb so}", "from",
+                json_build_text(cluster_node(cluster, link->nodes[0])->device->name), "to",
+                json_build_text(cluster_node(cluster, link->nodes[1])->device->name), "kind",
+                bottleneck_kind_name(link->carries_sums ? BOTTLENECK_SUMS : BOTTLENECK_HAND_OFF),
+                "is_direct", link->is_direct, "cause",
+                json_build_text(link->is_direct ? NULL : link->cause)));
+    return list;
+}
+
 static json_t *describe_plan(const struct monitor *monitor, const struct cluster *cluster,
                              bool is_ready) {
     size_t count;
@@ -135,10 +174,11 @@ static json_t *describe_plan(const struct monitor *monitor, const struct cluster
                                                    cluster_is_missing(cluster, i), is_ready,
                                                    busy_share(monitor, owner)));
     }
-    return json_pack("{ss si so so}", "split_mode",
+    return json_pack("{ss si so so so so}", "split_mode",
                      split_mode_name(cluster_forecast(cluster)->mode), "n_layers",
                      (int)model_info(cluster_model(cluster))->n_layers, "nodes", nodes, "move",
-                     describe_move(cluster));
+                     describe_move(cluster), "links", describe_links(cluster), "bottlenecks",
+                     is_ready ? describe_bottlenecks(cluster) : json_array());
 }
 
 /* A recovery holds the service's thread, so a sample may stand for several seconds. */
