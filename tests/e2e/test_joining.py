@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -114,17 +113,6 @@ def test_a_server_needs_one_node_and_room_and_other_commands_need_all(tmp_path):
         assert "does not fit in memory" in error
 
 
-def test_a_frozen_worker_is_missing_and_shares_for_unknown_devices_are_set_aside():
-    with workers(2, *ONE_THREAD) as (sound, frozen):
-        freeze(frozen.process)
-        flags = ("--rpc", f"{sound.address},{frozen.address}", "--rpc-timeout", 0.5, "-ts", "1,1,1")
-        with Server(model(), *flags) as server:
-            assert states(server) == {sound.address: "serving", frozen.address: "missing"}
-            assert "warning: -ts is set aside" in server.log()
-            frozen.process.send_signal(signal.SIGCONT)
-            server.wait_for_log(f"{frozen.address} has joined")
-
-
 def test_a_wrong_key_is_an_error_at_the_start_and_is_told_later(keys):
     ours, theirs = (("--key", keys / name / "worker.key") for name in ("ours", "theirs"))
     with vacant_port() as late, Worker(*ONE_THREAD, *ours) as early:
@@ -138,15 +126,18 @@ def test_a_wrong_key_is_an_error_at_the_start_and_is_told_later(keys):
             assert server.log().count("different pairs") == 1
 
 
-def test_a_missing_worker_that_is_another_under_a_second_name_counts_once():
+def test_a_missing_worker_that_is_another_under_a_second_name_counts_once_and_ends_ts():
     with Worker(*ONE_THREAD) as early, vacant_port() as late:
         twin = f"localhost:{port_of(late)}"
         with (
-            Server(model(), "--rpc", f"{early.address},{late},{twin}", *NO_WAIT) as server,
+            Server(
+                model(), "--rpc", f"{early.address},{late},{twin}", "-ts", "1,1,1", *NO_WAIT
+            ) as server,
             Worker(*ONE_THREAD, port=port_of(late)),
         ):
             server.wait_for_log("are the same worker, so it counts once")
             wait_until(lambda: list(states(server).values()) == ["serving"] * 2, server.log)
+            assert "warning: -ts is set aside" in server.log()
 
 
 def test_a_router_loads_models_while_a_listed_worker_is_off(tmp_path):
@@ -159,23 +150,22 @@ def test_a_router_loads_models_while_a_listed_worker_is_off(tmp_path):
             assert router.text("a") == text
 
 
-@pytest.mark.parametrize("flag", ["--no-cache", "--no-keep"])
-def test_a_busy_server_sends_a_newcomer_its_weights_while_it_answers(flag, tmp_path):
+def test_a_busy_server_sends_a_newcomer_its_weights_while_it_answers():
     def hold_the_weights(data):
         if len(data) > 4096 and "to send weights ahead" in late.log():
             is_held.set()
             may_pass.wait(DEADLINE_S)
 
     is_held, may_pass = threading.Event(), threading.Event()
-    cache = ("--cache-dir", tmp_path) if flag == "--no-keep" else ()
     with (
         Worker(*ONE_THREAD) as early,
-        Worker(*ONE_THREAD, flag, *cache) as late,
+        Worker(*ONE_THREAD, "--no-cache") as late,
         cable_to(late, hold_the_weights) as cable,
     ):
         cable.pull()
         flags = ("--rpc", f"{early.address},{cable.address}", "-ts", "1,1", "--rpc-timeout", 1)
         with Server(model(), *flags) as server, Answer(server) as answer:
+            assert re.search(f"starting without {cable.address}: .* was silent", server.log())
             cable.plug()
             wait_until(is_held.is_set, server.log)
             answer.wait_for_more()
@@ -250,14 +240,16 @@ def test_a_server_finds_its_workers_and_one_more_under_load(keys):
             pool.submit(serve).result()
 
         hosts[0].namespace.run("ip address add 10.77.0.99/24 dev eth0")
-        both = ("--rpc", "10.77.0.99,auto", *key)
-        with running(*both, n_tokens=8, prefix=master.prefix) as run:
-            status = shoal(
-                "status", "--rpc", f"{names[1]},auto", *key, "--json", prefix=master.prefix
-            )
+        freeze(started[2].process)
+        flags = (*key, "--rpc-timeout", 1)
+        with running("--rpc", "10.77.0.99,auto", *flags, n_tokens=8, prefix=master.prefix) as run:
+            words = ("status", "--rpc", f"{names[1]},auto", *flags, "--json")
+            status = json.loads(shoal(*words, prefix=master.prefix, status=1).stdout)
             log = run.finish(0)
         assert run.text == local_text()
-        assert "found 2 workers" in log
+        assert "found 1 worker\n" in log
         assert names[0] not in log
-        assert sorted(each["name"] for each in json.loads(status.stdout))[1:] == names[1:3]
+        assert log.count(f"cannot use the announced worker {names[2]}: ") == 1
+        found = sorted((each["name"], each["up"]) for each in status)
+        assert found[1:] == [(names[1], True), (names[2], False)]
         assert "master" not in stranger.log()

@@ -321,9 +321,13 @@ def test_an_own_file_that_changes_during_a_load_is_no_longer_used(tmp_path, chan
         assert wanted(offer_first_rows(2)) == [0]
 
 
-@pytest.mark.parametrize("has_room", [True, False])
-def test_a_weight_that_is_sent_ahead_holds_no_memory_and_needs_none(tmp_path, has_room):
-    with worker(tmp_path, "-m", "1M") as node, connect(node) as first, connect(node) as ahead:
+@pytest.mark.parametrize(("has_room", "flags"), [(True, ()), (False, ()), (True, ("--no-keep",))])
+def test_a_weight_that_is_sent_ahead_holds_no_memory_and_needs_none(tmp_path, has_room, flags):
+    with (
+        worker(tmp_path, "-m", "1M", *flags) as node,
+        connect(node) as first,
+        connect(node) as ahead,
+    ):
         first.take_lease()
         if not has_room:
             assert Reply.DONE in first.ask(Request.ADD_WEIGHT, 9, 0, 0, 1 << 14, 16)
@@ -336,7 +340,8 @@ def test_a_weight_that_is_sent_ahead_holds_no_memory_and_needs_none(tmp_path, ha
         assert wanted(offer(first, 1, strip(ROWS))) == []
         first.ask(Request.RELEASE)
         found = origins(node)
-        assert (found.loaded > 0, found.cached > 0) == (has_room, not has_room)
+        stays = has_room and not flags
+        assert (found.loaded > 0, found.cached > 0) == (stays, not stays)
 
 
 def test_one_master_cannot_poison_anothers_weights(tmp_path):

@@ -29,7 +29,7 @@ struct sighting {
     struct endpoint endpoint;
     struct newcomer *newcomer; /* NULL while it rests */
     uint64_t twin;             /* the worker that it led to, if an entry had that already */
-    bool lacks_room;
+    bool lacks_room, is_reported;
 };
 
 static size_t n_entries(const struct membership *membership) {
@@ -167,6 +167,15 @@ static bool advance_missing(struct membership *membership, size_t id) {
     return true;
 }
 
+/* It is announced for our key, so the user would wonder where it is. */
+static void report_once(const struct membership *membership, struct sighting *sighting,
+                        const struct error *cause) {
+    const struct observer user = cluster_user(membership->settings);
+    if (!sighting->is_reported && !sighting->twin)
+        observer_notice(&user, "warning: cannot use the announced worker %s", cause->message);
+    sighting->is_reported = true;
+}
+
 /* Returns whether it has joined, which it does in the state `goal`. */
 static bool advance_sighting(struct membership *membership, struct sighting *sighting,
                              enum newcomer_state goal) {
@@ -176,7 +185,11 @@ static bool advance_sighting(struct membership *membership, struct sighting *sig
     if (!sighting->newcomer && !rests)
         sighting->newcomer = newcomer_new(&membership->terms, &sighting->endpoint, false);
     struct newcomer *newcomer = sighting->newcomer;
-    const enum newcomer_state state = newcomer ? newcomer_state(newcomer, NULL) : NEWCOMER_UNTRIED;
+    struct error cause;
+    const enum newcomer_state state =
+        newcomer ? newcomer_state(newcomer, &cause) : NEWCOMER_UNTRIED;
+    if (state == NEWCOMER_DOWN || state == NEWCOMER_REFUSED)
+        report_once(membership, sighting, &cause);
     if (state != NEWCOMER_CONNECTED && state != NEWCOMER_MEASURED)
         return false;
     sighting->twin = remote_worker_id(newcomer_worker(newcomer));

@@ -12,7 +12,7 @@
 static const struct pauses {
     double first_s, longest_s;
 } listed_and_down = {.first_s = 0.05, .longest_s = 1},
-  listed_and_refused = {.first_s = 1, .longest_s = 10},
+  listed_and_refused = {.first_s = 0.5, .longest_s = 10},
   found_and_down = {.first_s = 1, .longest_s = 60},
   found_and_refused = {.first_s = 60, .longest_s = 3600};
 
@@ -26,7 +26,8 @@ struct newcomer {
     /* The thread's, unless the state is connected or measured. */
     struct remote_worker worker;
     struct candidate candidates[MAX_WORKER_DEVICES];
-    unsigned n_failures;
+    enum newcomer_state latest_failure;
+    unsigned n_failures; /* of that kind, running */
 
     pthread_mutex_t lock; /* for these */
     enum newcomer_state state;
@@ -70,6 +71,9 @@ static bool pause_after(struct newcomer *newcomer, enum newcomer_state state,
     const struct pauses *pauses = newcomer->is_listed
                                       ? (is_down ? &listed_and_down : &listed_and_refused)
                                       : (is_down ? &found_and_down : &found_and_refused);
+    if (state != newcomer->latest_failure)
+        newcomer->n_failures = 0;
+    newcomer->latest_failure = state;
     const double pause_s =
         fmin(pauses->first_s * pow(1.5, newcomer->n_failures++), pauses->longest_s);
     set_state(newcomer, state, cause);
