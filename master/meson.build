@@ -1,6 +1,7 @@
 master_sources = []
 master_libraries = [engine, proto]
 subdir('cluster')
+subdir('saved')
 subdir('scheduler')
 subdir('drafters')
 subdir('hub')

@@ -74,9 +74,21 @@ static inline uint32_t weight_source_kind(const struct weight_source *source) {
                                : source->shape.kind;
 }
 
+/* What a state is a part of, in terms that are the same in every share of the model. A block's part
+ * is a run of units: heads, or the strips of columns of a convolution. */
+struct state_origin {
+    uint32_t layer;     /* of the one that makes it; n_layers + 1 for a nextn head */
+    uint32_t op;        /* enum op_kind */
+    const char *tensor; /* of a convolution; otherwise empty */
+    uint32_t number;    /* among the layer's states that are alike in all else */
+    struct range units;
+    uint32_t n_all_units;
+};
+
 struct state_source {
     uint32_t handle;
     struct state_shape shape;
+    struct state_origin origin;
     bool is_copy; /* of another layer's, which a share has once however many layers read it */
 };
 

@@ -5,7 +5,27 @@
 
 #include "engine/arch/tensors.h"
 
+static struct state_origin origin_of(const struct builder *b, enum op_kind op, struct range units,
+                                     uint32_t n_all_units) {
+    return (struct state_origin){
+        .layer = b->layer, .op = op, .tensor = "", .units = units, .n_all_units = n_all_units};
+}
+
+/* Caches of rows and pools have no names, but a share that has any has all of the layer's. */
+static uint32_t count_alike(const struct builder *b, const struct state_source *state) {
+    const struct state_source *others = BUFFER_ITEMS(&b->subgraph->states, struct state_source);
+    uint32_t count = 0;
+    for (size_t i = BUFFER_COUNT(&b->subgraph->states, struct state_source);
+         i-- > 0 && others[i].handle > builder_place(b) * HANDLES_PER_LAYER;)
+        count += others[i].origin.op == state->origin.op &&
+                 others[i].shape.key_size == state->shape.key_size &&
+                 others[i].shape.ratio == state->shape.ratio;
+    return count;
+}
+
 static uint32_t add_state(struct builder *b, struct state_source state) {
+    if (state.origin.op == OP_STORE || state.origin.op == OP_POOL)
+        state.origin.number = count_alike(b, &state);
     state.shape.n_blocks = limits_blocks(&b->subgraph->segment.limits, state.shape.kind);
     state.handle = tensors_take_handle(b, &b->next_state);
     b->failed = b->failed || !state_shape_check(&state.shape, b->err);
@@ -41,7 +61,12 @@ uint32_t build_attention(struct builder *b, uint32_t queries, uint32_t keys, uin
                                       .n_heads = b->parts[AXIS_KV_HEADS].count,
                                       .key_size = spec->head_size,
                                       .value_size = spec->head_size};
-    op.state = add_state(b, (struct state_source){.shape = shape, .is_copy = spec->is_borrowed});
+    struct state_origin origin =
+        origin_of(b, OP_ATTENTION, b->parts[AXIS_KV_HEADS], spec->n_kv_heads);
+    if (spec->is_borrowed)
+        origin.layer = b->model->lanes[spec->lane].first_layer - 1;
+    op.state = add_state(
+        b, (struct state_source){.shape = shape, .origin = origin, .is_copy = spec->is_borrowed});
     return build_op(b, op);
 }
 
@@ -79,9 +104,14 @@ uint32_t build_store(struct builder *b, uint32_t x, struct row_cache cache) {
                                       .n_heads = cache.n_heads ? cache.n_heads : 1,
                                       .key_size = cache.size,
                                       .ratio = cache.ratio ? cache.ratio : 1};
+    const struct state_origin origin =
+        cache.n_heads
+            ? origin_of(b, OP_STORE, b->parts[AXIS_KV_HEADS], b->spec.attention.n_kv_heads)
+            : origin_of(b, OP_STORE, (struct range){0, 1}, 1);
     return build_op(b, (struct op){.kind = OP_STORE,
                                    .inputs = {x},
-                                   .state = add_state(b, (struct state_source){.shape = shape})});
+                                   .state = add_state(b, (struct state_source){.shape = shape,
+                                                                               .origin = origin})});
 }
 
 uint32_t build_row_attention(struct builder *b, const uint32_t inputs[MAX_OP_INPUTS]) {
@@ -102,13 +132,14 @@ uint32_t build_index(struct builder *b, uint32_t queries, uint32_t keys, uint32_
                        .index.top_k = b->spec.attention.indexer.top_k});
 }
 
-static uint32_t add_slots(struct builder *b, uint32_t n_heads, uint32_t key_size,
-                          uint32_t value_size) {
+static uint32_t add_slots(struct builder *b, struct state_origin origin, uint32_t n_heads,
+                          uint32_t key_size, uint32_t value_size) {
     return add_state(b, (struct state_source){.shape = {.kind = STATE_RECURRENT,
                                                         .formats = {FORMAT_F32, FORMAT_F32},
                                                         .n_heads = n_heads,
                                                         .key_size = key_size,
-                                                        .value_size = value_size}});
+                                                        .value_size = value_size},
+                                              .origin = origin});
 }
 
 uint32_t build_pool(struct builder *b, uint32_t x, uint32_t gates, struct pooling_spec spec) {
@@ -118,7 +149,8 @@ uint32_t build_pool(struct builder *b, uint32_t x, uint32_t gates, struct poolin
     return build_op(b, (struct op){OP_POOL,
                                    {x, gates},
                                    {spec.biases ? tensors_add_vector(b, biases) : HANDLE_NONE},
-                                   add_slots(b, 1, 3 * n_means, spec.size),
+                                   add_slots(b, origin_of(b, OP_POOL, (struct range){0, 1}, 1), 1,
+                                             3 * n_means, spec.size),
                                    .pool = {.ratio = spec.ratio, .overlaps = spec.overlaps}});
 }
 
@@ -130,12 +162,17 @@ uint32_t build_convolve(struct builder *b, uint32_t x, const char *name, struct 
                                    .own = range_times(channels.own, taps.count),
                                    .n_stacked = channels.total,
                                    .n_interleaved = taps.count};
-    return build_op(
-        b, (struct op){OP_CONVOLVE,
-                       {x},
-                       {tensors_add_vector(b, factors)},
-                       add_slots(b, 1, (taps.count - 1) * (taps.gap + 1), channels.own.count),
-                       .convolve.gap = taps.gap});
+    const struct range strips = {channels.own.first / HEAD_SIZE_MULTIPLE,
+                                 channels.own.count / HEAD_SIZE_MULTIPLE};
+    struct state_origin origin =
+        origin_of(b, OP_CONVOLVE, strips, channels.total / HEAD_SIZE_MULTIPLE);
+    origin.tensor = name;
+    return build_op(b, (struct op){OP_CONVOLVE,
+                                   {x},
+                                   {tensors_add_vector(b, factors)},
+                                   add_slots(b, origin, 1, (taps.count - 1) * (taps.gap + 1),
+                                             channels.own.count),
+                                   .convolve.gap = taps.gap});
 }
 
 uint32_t build_delta_net(struct builder *b, const uint32_t inputs[5], struct range heads,
@@ -153,6 +190,7 @@ uint32_t build_delta_net(struct builder *b, const uint32_t inputs[5], struct ran
                                               .suffix = ".bias",
                                               .length = spec->n_value_heads * n_each,
                                               .own = range_times(heads, n_each)});
-    op.state = add_slots(b, heads.count, spec->key_size, spec->value_size);
+    op.state = add_slots(b, origin_of(b, OP_DELTA_NET, heads, spec->n_value_heads), heads.count,
+                         spec->key_size, spec->value_size);
     return build_op(b, op);
 }

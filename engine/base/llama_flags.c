@@ -35,9 +35,11 @@ static const struct llama_gap gaps[] = {
      "--cont-batching --no-cont-batching -kvu -no-kvu --kv-unified* --no-kv-unified "
      "--threads-http --sleep-idle-seconds --reuse-port --sse-ping-interval",
      .advice = "there is nothing to tune here; leave it out"},
-    {"-cram --cache-ram --cache-reuse --cache-prompt --cache-idle-slots --no-cache-idle-slots "
-     "-ctxcp --ctx-checkpoints --swa-checkpoints -cpent -cms --checkpoint-* -sps --slot-* "
-     "--prompt-cache*",
+    {"-cram --cache-ram", .advice = "`shoal run` and `shoal serve` take it"},
+    {"--slot-save-path --prompt-cache*",
+     .advice = "`shoal serve --slot-save-path` keeps prompts' state on disk"},
+    {"--cache-reuse --cache-prompt --cache-idle-slots --no-cache-idle-slots "
+     "-ctxcp --ctx-checkpoints --swa-checkpoints -cpent -cms --checkpoint-* -sps --slot-*",
      .advice = "prefixes are reused from the KV cache, whose size -c sets; leave it out"},
     {"--no-cache-prompt", .advice = "set cache_prompt to false in each request",
      .matters_from = LLAMA_SERVER},
@@ -188,6 +190,7 @@ static const struct alias {
     {"LLAMA_LOG_FILE", .flag = "--log-file"},
     {.name = PREFIX "ALIAS"},
     {.name = PREFIX "API_KEY_FILE"},
+    {.name = PREFIX "CACHE_RAM"},
     {.name = PREFIX "CACHE_TYPE_K"},
     {.name = PREFIX "CACHE_TYPE_V"},
     {.name = PREFIX "CORS_ORIGINS"},

@@ -7,6 +7,7 @@
 #include "master/cluster/membership/memory.h"
 #include "master/cluster/membership/profile.h"
 #include "master/cluster/state.h"
+#include "master/cluster/transfers/transfers.h"
 
 static struct node *nodes_of(const struct cluster *cluster) {
     return BUFFER_ITEMS(&cluster->placement.nodes, struct node);
@@ -176,6 +177,11 @@ bool cluster_is_missing(const struct cluster *cluster, size_t index) {
 
 struct pipeline *cluster_pipeline(struct cluster *cluster) {
     return cluster->is_ready ? cluster->pipeline : NULL;
+}
+
+struct transfers *cluster_new_transfers(struct cluster *cluster, struct error *err) {
+    return transfers_new(model_info(cluster->model), nodes_of(cluster), cluster_n_nodes(cluster),
+                         err);
 }
 
 size_t cluster_n_nodes(const struct cluster *cluster) {

@@ -75,6 +75,8 @@ bool cluster_has_nextn(const struct cluster *cluster);       /* in its latest pl
 uint64_t cluster_nextn_bytes(const struct cluster *cluster); /* that it takes, on all nodes */
 /* The most rows of a step in which each still gets the bits that it would get alone. */
 uint32_t cluster_exact_rows(const struct cluster *cluster);
+/* For the nodes of its pipeline, and of use for as long as that. The caller frees them. */
+struct transfers *cluster_new_transfers(struct cluster *cluster, struct error *err);
 struct pipeline *cluster_pipeline(struct cluster *cluster); /* NULL unless it is ready to run */
 
 /* The first stands for the master where it takes what the others cannot hold. Unless it is

@@ -51,4 +51,6 @@ master_sources += files(
     'recovery.c',
     'roles.c',
     'store/cache_file.c',
+    'transfers/records.c',
+    'transfers/transfers.c',
 )

@@ -45,6 +45,7 @@ master_sources += files(
     'shared/role_report.c',
     'shared/runtime.c',
     'shared/sampling_flags.c',
+    'shared/saving_flags.c',
     'shared/serving_flags.c',
     'status.c',
     'tokenize.c',

@@ -5,6 +5,7 @@
  * kind of request is a struct that starts with a `struct request`, in a file with its driver. */
 #pragma once
 
+#include "engine/base/buffer.h"
 #include "engine/graph/step.h"
 #include "engine/sampling/odds.h"
 #include "kernels/numbers.h"
@@ -29,6 +30,7 @@ struct request {
     /* Its prompt ends with a tool's result. Once the user speaks again, a template may rewrite all
      * that came after their last message. */
     bool continues_turn;
+    struct buffer *final_text; /* optional: as it finishes, it gets the tokens that have state */
 
     /* Set by its driver. */
     const struct driver *driver;

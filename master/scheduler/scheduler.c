@@ -1,18 +1,25 @@
 #include "master/scheduler/scheduler.h"
 
 #include <assert.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "master/scheduler/saver.h"
 #include "master/scheduler/selection.h"
+
+enum { SAVER_WAIT_MS = 100, WRITER_WAIT_MS = 10 };
 
 struct scheduler {
     struct cluster *cluster;
     struct sequences sequences;
-    struct drafting *drafting;   /* NULL without drafters */
+    struct drafting *drafting; /* NULL without drafters */
+    struct saver *saver;       /* NULL without a store */
+    struct store *store;
     struct buffer waiting;       /* of struct request *, oldest first */
     struct buffer running;       /* of struct sequence *, oldest first */
     enum segment_port last_port; /* of the latest step */
+    struct error failure; /* of the pipeline during a rest, which the next request recovers from */
 };
 
 static bool start_drafting(struct scheduler *scheduler, const struct draft_settings *drafts,
@@ -42,11 +49,24 @@ struct scheduler *scheduler_new(struct cluster *cluster, const struct draft_sett
 void scheduler_free(struct scheduler *scheduler) {
     if (!scheduler)
         return;
+    saver_free(scheduler->saver);
     drafting_free(scheduler->drafting);
     sequences_clear(&scheduler->sequences);
     buffer_free(&scheduler->waiting);
     buffer_free(&scheduler->running);
     free(scheduler);
+}
+
+/* An encoder's state is only of use within a step. */
+bool scheduler_use_store(struct scheduler *scheduler, const struct saving_settings *settings,
+                         struct error *err) {
+    assert(!scheduler->saver && !scheduler_is_busy(scheduler));
+    if (scheduler->sequences.model->is_encoder)
+        return true;
+    scheduler->saver =
+        saver_new(settings, scheduler->cluster, &scheduler->sequences, &scheduler->running, err);
+    scheduler->store = scheduler->saver ? settings->store : NULL;
+    return scheduler->saver;
 }
 
 bool scheduler_check_tokens(const struct scheduler *scheduler, const int32_t *tokens, size_t count,
@@ -128,6 +148,9 @@ static void finish(struct scheduler *scheduler, struct request *request, enum fi
             if (scheduler->drafting)
                 drafting_stop(scheduler->drafting, sequence);
             sequences_stop(&scheduler->sequences, sequence);
+            if (request->final_text)
+                buffer_append(request->final_text, sequence_tokens(sequence),
+                              sequence->n_sent * sizeof(int32_t));
         }
     }
     if (reason != FINISH_CANCELLED && reason != FINISH_FAILED)
@@ -303,33 +326,46 @@ static bool check_file(const struct scheduler *scheduler, struct error *err) {
     return gguf_check_unchanged(model_gguf(cluster_model(scheduler->cluster)), err);
 }
 
+static bool take_step(struct scheduler *scheduler, const struct finished_step *finished,
+                      struct error *err) {
+    if (!check_file(scheduler, err))
+        return false;
+    if (scheduler->drafting)
+        drafting_take_step(scheduler->drafting, finished);
+    if (scheduler->saver)
+        saver_take_step(scheduler->saver, finished);
+    if (!finished->is_of_nextn) {
+        note_progress(scheduler, finished->step);
+        take_outputs(scheduler, finished);
+    }
+    return true;
+}
+
+static bool check_rest(const struct scheduler *scheduler, struct error *err) {
+    return !*scheduler->failure.message || fail(err, "%s", scheduler->failure.message);
+}
+
 /* With a `descriptor` to set, it does not wait. */
 static bool advance(struct scheduler *scheduler, struct pipeline *pipeline, int *descriptor,
                     struct error *err) {
+    if (!check_rest(scheduler, err) ||
+        (scheduler->saver && !saver_advance(scheduler->saver, SAVE_BEHIND_STEPS, err)))
+        return false;
     for (uint64_t serial = 1; serial && pipeline_room(pipeline) != ROOM_NONE;)
         if (!start_step(scheduler, &serial, err))
             return false;
     struct pipeline_wait wait = {.descriptor = -1};
     if (scheduler->drafting)
         wait = drafting_work_ahead(scheduler->drafting);
+    if (scheduler->saver && saver_is_restoring(scheduler->saver) && wait.descriptor < 0)
+        wait.descriptor = saver_descriptor(scheduler->saver);
     wait.is_skipped |= descriptor != NULL;
     struct finished_step finished;
     if (!pipeline_advance(pipeline, wait, &finished, err))
         return false;
-    if (!finished.serial) {
-        if (descriptor)
-            *descriptor = pipeline_descriptor(pipeline);
-        return true;
-    }
-    if (!check_file(scheduler, err))
-        return false;
-    if (scheduler->drafting)
-        drafting_take_step(scheduler->drafting, &finished);
-    if (!finished.is_of_nextn) {
-        note_progress(scheduler, finished.step);
-        take_outputs(scheduler, &finished);
-    }
-    return true;
+    if (!finished.serial && descriptor)
+        *descriptor = pipeline_descriptor(pipeline);
+    return !finished.serial || take_step(scheduler, &finished, err);
 }
 
 static uint32_t longest_request(const struct scheduler *scheduler) {
@@ -343,6 +379,9 @@ static uint32_t longest_request(const struct scheduler *scheduler) {
 }
 
 static void forget_cache(struct scheduler *scheduler) {
+    *scheduler->failure.message = '\0';
+    if (scheduler->saver)
+        saver_restart(scheduler->saver);
     sequences_restart(&scheduler->sequences, cluster_limits(scheduler->cluster));
     if (scheduler->drafting)
         drafting_restart(scheduler->drafting);
@@ -366,6 +405,8 @@ static bool give_up_overlong(struct scheduler *scheduler, struct error *err) {
 
 static bool recover(struct scheduler *scheduler, struct error *err) {
     struct casualties casualties;
+    if (scheduler->saver && cluster_pipeline(scheduler->cluster))
+        saver_erase_nan(scheduler->saver);
     const bool has_recovered =
         cluster_recover(scheduler->cluster, longest_request(scheduler), &casualties, err);
     forget_cache(scheduler);
@@ -412,6 +453,59 @@ bool scheduler_poll(struct scheduler *scheduler, int *descriptor, struct error *
     return advance_or_recover(scheduler, descriptor, err);
 }
 
+static bool has_steps(const struct pipeline *pipeline) {
+    const struct pipeline_progress progress = pipeline_progress(pipeline);
+    return progress.n_finished < progress.n_started ||
+           progress.n_nextn_finished < progress.n_nextn_started;
+}
+
+static bool await_step(struct scheduler *scheduler, struct pipeline *pipeline, int descriptor,
+                       struct error *err) {
+    struct finished_step finished;
+    return pipeline_advance(pipeline, (struct pipeline_wait){.descriptor = descriptor}, &finished,
+                            err) &&
+           (!finished.serial || take_step(scheduler, &finished, err));
+}
+
+/* With no batch under way, the saver waits for the store's folder. */
+static bool save_some(struct scheduler *scheduler, struct pipeline *pipeline, enum saver_pace pace,
+                      int descriptor, struct error *err) {
+    struct saver *saver = scheduler->saver;
+    if (!saver_advance(saver, pace, err))
+        return false;
+    if (saver_awaits_steps(saver))
+        return await_step(scheduler, pipeline, descriptor, err);
+    struct pollfd descriptors[] = {{.fd = saver_descriptor(saver), .events = POLLIN},
+                                   {.fd = descriptor, .events = POLLIN}};
+    if (saver_has_work(saver))
+        poll(descriptors, COUNT_OF(descriptors),
+             descriptors->fd >= 0 ? SAVER_WAIT_MS : WRITER_WAIT_MS);
+    return true;
+}
+
+bool scheduler_rest(struct scheduler *scheduler, bool is_last, int descriptor) {
+    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
+    struct error err;
+    if (!scheduler->saver || !pipeline || !check_rest(scheduler, &err) ||
+        !check_file(scheduler, &err))
+        return false;
+    if (save_some(scheduler, pipeline, is_last ? SAVE_ALL : SAVE_BEHIND_STEPS, descriptor, &err))
+        return saver_has_work(scheduler->saver);
+    saver_erase_nan(scheduler->saver);
+    scheduler->failure = err;
+    return false;
+}
+
+static bool flush(struct scheduler *scheduler, struct pipeline *pipeline, struct error *err) {
+    bool ok = check_rest(scheduler, err) && check_file(scheduler, err);
+    while (ok && has_steps(pipeline))
+        ok = saver_advance(scheduler->saver, SAVE_ALL, err) &&
+             await_step(scheduler, pipeline, -1, err);
+    for (bool has_work = true; ok && has_work; has_work = saver_has_work(scheduler->saver))
+        ok = save_some(scheduler, pipeline, SAVE_ALL, -1, err);
+    return ok;
+}
+
 void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {
     size_t longest = 0;
     for (size_t i = 0; keeps_room && i < scheduler->sequences.count; i++)
@@ -423,8 +517,12 @@ void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {
 
 bool scheduler_move(struct scheduler *scheduler, struct error *err) {
     if (!check_file(scheduler, &(struct error){""}) ||
-        !cluster_prepare_move(scheduler->cluster, longest_request(scheduler)) ||
-        !cluster_move(scheduler->cluster, longest_request(scheduler)))
+        !cluster_prepare_move(scheduler->cluster, longest_request(scheduler)))
+        return true;
+    struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
+    if (scheduler->saver && pipeline && !flush(scheduler, pipeline, err))
+        return give_up_if_changed(scheduler, err) && recover(scheduler, err);
+    if (!cluster_move(scheduler->cluster, longest_request(scheduler)))
         return true;
     forget_cache(scheduler);
     return give_up_overlong(scheduler, err);
@@ -441,4 +539,57 @@ bool scheduler_check_remains(const struct scheduler *scheduler, size_t n_tokens,
                 "a node is lost, and the rest hold a context of only %zu tokens, which is too "
                 "short for a request of %zu",
                 scheduler_context(scheduler), n_tokens);
+}
+
+struct saved_counts scheduler_saved_counts(const struct scheduler *scheduler) {
+    if (!scheduler->saver)
+        return (struct saved_counts){0};
+    return (struct saved_counts){.n_restored = saver_n_restored(scheduler->saver),
+                                 .store = store_use(scheduler->store)};
+}
+
+struct store *scheduler_store(const struct scheduler *scheduler) {
+    return scheduler->store;
+}
+
+static bool can_save(const struct scheduler *scheduler) {
+    return cluster_pipeline(scheduler->cluster) && !*scheduler->failure.message &&
+           check_file(scheduler, &(struct error){""});
+}
+
+/* Whether it is idle, and holds no more than that text, or all of it. */
+static bool holds_text(const struct scheduler *scheduler, const struct sequence *sequence,
+                       const struct kept_text *text) {
+    const size_t n_tokens = min_size(sequence->n_sent, text->n_tokens);
+    return !sequence->request && n_tokens > 0 &&
+           cache_keys_match(sequence->key, sequences_key(&scheduler->sequences, text->cache_owner,
+                                                         text->n_tokens)) &&
+           tokens_in_common(sequence_tokens(sequence), text->tokens, n_tokens) == n_tokens;
+}
+
+bool scheduler_save_text(struct scheduler *scheduler, const struct kept_text *text) {
+    struct sequence *best = NULL;
+    for (size_t i = 0; i < scheduler->sequences.count; i++) {
+        struct sequence *sequence = &scheduler->sequences.all[i];
+        if (holds_text(scheduler, sequence, text) &&
+            (!best || (best->n_sent != text->n_tokens &&
+                       (sequence->n_sent == text->n_tokens || sequence->n_sent > best->n_sent))))
+            best = sequence;
+    }
+    return !best || !can_save(scheduler) || saver_hurry(scheduler->saver, best);
+}
+
+void scheduler_erase_text(struct scheduler *scheduler, const struct kept_text *text) {
+    struct sequences *sequences = &scheduler->sequences;
+    for (size_t i = 0; i < sequences->count; i++)
+        if (holds_text(scheduler, &sequences->all[i], text))
+            sequences_rewind(sequences, &sequences->all[i], 0);
+    saver_erase(scheduler->saver, sequences_key(sequences, text->cache_owner, text->n_tokens),
+                text->tokens, text->n_tokens);
+}
+
+bool scheduler_name_text(struct scheduler *scheduler, size_t cache_owner, size_t n_tokens,
+                         struct saved_form *form, struct saved_text *text) {
+    return saver_start_text(
+        scheduler->saver, sequences_key(&scheduler->sequences, cache_owner, n_tokens), form, text);
 }

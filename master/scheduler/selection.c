@@ -18,6 +18,9 @@ static bool find_ready(const struct selection *s, struct error *err) {
             return fail_no_memory(err);
     for (size_t i = 0; i < n_running(s); i++) {
         struct sequence *sequence = running(s, i);
+        sequence->is_ready &= !sequence->is_held;
+        if (sequence->is_held)
+            continue;
         const bool is_in_prompt = sequence_is_in_prompt(sequence);
         if (is_in_prompt)
             sharing_skip_ahead(s->sequences, sequence);

@@ -105,6 +105,7 @@ void sequences_rewind(struct sequences *sequences, struct sequence *sequence, si
             kinds[kind]->rewind(sequences, sequence, n_tokens);
     buffer_truncate(&sequence->tokens, sequence_n_known(sequence) * sizeof(int32_t));
     sequence->n_drafts = 0;
+    sequence->n_intact = min_size(sequence->n_intact, n_tokens);
     move_to(sequence, n_tokens);
 }
 
@@ -114,9 +115,45 @@ void sequences_fork(struct sequences *sequences, struct sequence *sequence,
     assert(sequences_resume_point(sequences, donor, n_tokens) == n_tokens);
     if (!sequences_can_copy(sequences, sequences->limits.n_ring_pages))
         return;
+    sequence->n_intact =
+        min_size(sequence->n_intact, sequence->n_sent - sequence->n_sent % PAGE_TOKENS);
     for (enum state_kind kind = 0; kind < STATE_KIND_COUNT; kind++)
         if (has_kind(sequences, kind) && !kinds[kind]->fork(sequences, sequence, donor, n_tokens))
             return;
+    move_to(sequence, n_tokens);
+}
+
+size_t sequences_lasting_point(const struct sequences *sequences, const struct sequence *sequence,
+                               size_t n_tokens) {
+    return has_kind(sequences, STATE_RECURRENT) ? slots_latest_kept(sequence, n_tokens)
+                                                : n_tokens - n_tokens % PAGE_TOKENS;
+}
+
+bool sequences_find_block(const struct sequences *sequences, const struct sequence *sequence,
+                          enum state_kind kind, size_t end, uint32_t *block) {
+    assert(has_kind(sequences, kind));
+    return kinds[kind]->find_block(sequences, sequence, end, block);
+}
+
+void sequences_start_restoring(struct sequences *sequences, struct sequence *sequence,
+                               const struct sequence *donor, size_t n_pages) {
+    assert(sequence->request && sequence->n_drafts == 0 && !sequence->awaited_step);
+    assert(n_pages * PAGE_TOKENS <= donor->n_sent && cache_keys_match(sequence->key, donor->key));
+    for (enum state_kind kind = 0; kind < STATE_KIND_COUNT; kind++)
+        if (has_kind(sequences, kind))
+            kinds[kind]->start_restoring(sequences, sequence, donor, n_pages);
+    sequence->n_intact = 0;
+    move_to(sequence, 0);
+}
+
+void sequences_end_restoring(struct sequences *sequences, struct sequence *sequence,
+                             size_t n_tokens) {
+    assert(sequence->n_sent == 0 && n_tokens < sequence_length(sequence));
+    if (n_tokens == 0)
+        sequences_rewind(sequences, sequence, 0);
+    for (enum state_kind kind = 0; n_tokens > 0 && kind < STATE_KIND_COUNT; kind++)
+        if (has_kind(sequences, kind))
+            kinds[kind]->end_restoring(sequences, sequence, n_tokens);
     move_to(sequence, n_tokens);
 }
 
@@ -160,10 +197,14 @@ size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most) {
     return n;
 }
 
+struct cache_key sequences_key(const struct sequences *sequences, size_t owner, size_t n_tokens) {
+    return (struct cache_key){.owner = owner,
+                              .is_long = n_tokens > sequences->model->longest_short_sequence};
+}
+
 static struct cache_key key_for(const struct sequences *sequences, const struct request *request,
                                 size_t n_tokens) {
-    return (struct cache_key){.owner = request->cache_owner,
-                              .is_long = n_tokens > sequences->model->longest_short_sequence};
+    return sequences_key(sequences, request->cache_owner, n_tokens);
 }
 
 size_t sequences_n_matching(const struct sequences *sequences, const struct sequence *sequence,
@@ -228,5 +269,5 @@ void sequences_stop(struct sequences *sequences, struct sequence *sequence) {
     sequence->turn = sequence->request->driver->extends_prompt ? ++sequences->n_turns : 0;
     sequence->request = NULL;
     sequence->awaited_step = sequence->first_step = 0;
-    sequence->is_ready = false;
+    sequence->is_ready = sequence->is_held = false;
 }

@@ -43,10 +43,14 @@ struct sequence {
     uint64_t awaited_step;   /* the serial of the step with its last result, or 0 */
     uint64_t first_step;     /* the serial of the first step whose results still count, or 0 */
     bool is_ready;           /* it can have rows in the step being put together, and has none yet */
+    bool is_held;            /* it waits for saved state, and gets neither room nor rows */
     struct cache_key key;
     struct buffer tokens; /* of int32_t: all that are known, and then the drafts */
     size_t n_drafts;
-    size_t n_sent;         /* tokens that are in the cache, or on their way there */
+    size_t n_sent; /* tokens that are in the cache, or on their way there */
+    /* The fewest tokens whose blocks have stayed as they were, since a saver set this to SIZE_MAX.
+     */
+    size_t n_intact;
     size_t n_prompt;       /* of its latest request */
     size_t n_inherited;    /* tokens that this prompt has in common with the sequence's last text */
     size_t marks[N_MARKS]; /* or 0 */
@@ -109,6 +113,9 @@ static inline bool sequence_is_in_prompt(const struct sequence *sequence) {
 /* How many of the first `most` tokens are the same in both. */
 size_t tokens_in_common(const int32_t *a, const int32_t *b, size_t most);
 
+/* That of a text with so many tokens. */
+struct cache_key sequences_key(const struct sequences *sequences, size_t owner, size_t n_tokens);
+
 /* How much of a sequence's text a request could use, if it could resume anywhere. */
 size_t sequences_n_matching(const struct sequences *sequences, const struct sequence *sequence,
                             const struct request *request);
@@ -141,6 +148,25 @@ void sequences_rewind(struct sequences *sequences, struct sequence *sequence, si
 /* Skips ahead to a resume point of a donor that starts with the same `n_tokens`, if it can. */
 void sequences_fork(struct sequences *sequences, struct sequence *sequence,
                     const struct sequence *donor, size_t n_tokens);
+
+/* The latest point of its first `n_tokens` that is worth a copy while the sequence runs on: a
+ * page's end, or a snapshot that is kept. */
+size_t sequences_lasting_point(const struct sequences *sequences, const struct sequence *sequence,
+                               size_t n_tokens);
+
+/* Sets the page whose first positions are those before `end`, or the slot with the state there.
+ * False if the sequence no longer has that. */
+bool sequences_find_block(const struct sequences *sequences, const struct sequence *sequence,
+                          enum state_kind kind, size_t end, uint32_t *block);
+
+/* Between these two, a running sequence's blocks are filled from outside, and it counts as empty.
+ * It starts with the donor's first `n_pages`, which may be its own, and with a slot for position 0.
+ * It reserves the rest as ever. It must be held meanwhile, and any rewind takes all of that away.
+ * At the end it has the state after `n_tokens`, and nothing to go back to but pages. */
+void sequences_start_restoring(struct sequences *sequences, struct sequence *sequence,
+                               const struct sequence *donor, size_t n_pages);
+void sequences_end_restoring(struct sequences *sequences, struct sequence *sequence,
+                             size_t n_tokens);
 
 /* Finds room for all of a running sequence's tokens. It may rewind idle sequences, and those of
  * requests that started later. It never fails the oldest request, unless memory runs out. */

@@ -10,9 +10,13 @@ static size_t n_useful(const struct sequence *sequence, const struct sequence *o
     return tokens_in_common(sequence_tokens(sequence), sequence_tokens(other), most);
 }
 
+size_t sharing_n_common(const struct sequence *sequence, const struct sequence *donor) {
+    return n_useful(sequence, donor, donor->n_sent);
+}
+
 size_t sharing_reach(const struct sequences *sequences, const struct sequence *sequence,
                      const struct sequence *donor) {
-    return sequences_resume_point(sequences, donor, n_useful(sequence, donor, donor->n_sent));
+    return sequences_resume_point(sequences, donor, sharing_n_common(sequence, donor));
 }
 
 void sharing_skip_ahead(struct sequences *sequences, struct sequence *sequence) {

@@ -5,6 +5,9 @@
 
 enum { WORTH_SHARING = 16 }; /* tokens; fewer are not worth a wait, or a snapshot */
 
+/* How many of its tokens the donor has sent, whether or not it could resume there. */
+size_t sharing_n_common(const struct sequence *sequence, const struct sequence *donor);
+
 /* Where a fork from the donor would take it. That may be no further than it is. */
 size_t sharing_reach(const struct sequences *sequences, const struct sequence *sequence,
                      const struct sequence *donor);

@@ -23,6 +23,13 @@ struct state_ops {
     size_t (*draft_room)(const struct sequences *sequences, const struct sequence *sequence);
     /* Adds what the nodes must know about the new rows to the next step. */
     void (*commit)(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
+    /* As sequences_find_block. */
+    bool (*find_block)(const struct sequences *sequences, const struct sequence *sequence,
+                       size_t end, uint32_t *block);
+    /* As sequences_start_restoring and sequences_end_restoring. */
+    void (*start_restoring)(struct sequences *sequences, struct sequence *sequence,
+                            const struct sequence *donor, size_t n_pages);
+    void (*end_restoring)(struct sequences *sequences, struct sequence *sequence, size_t n_tokens);
     /* Optional. Its request has ended, so it lets go of what only that needed. */
     void (*release)(struct sequences *sequences, struct sequence *sequence);
 };
@@ -35,3 +42,6 @@ struct page_pool *page_pool_new(void);
 void page_pool_reset(struct page_pool *pool, uint32_t n_pages);
 struct slot_pool *slot_pool_new(void);
 void slot_pool_reset(struct slot_pool *pool, const struct segment_limits *limits);
+
+/* The position of a sequence's latest kept snapshot within its first `n_tokens`, or 0. */
+size_t slots_latest_kept(const struct sequence *sequence, size_t n_tokens);

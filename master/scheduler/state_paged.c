@@ -168,6 +168,7 @@ static bool reserve_pages(struct sequences *sequences, struct sequence *sequence
         const size_t index = sequence->n_sent / PAGE_TOKENS;
         const uint32_t shared = *page_at(sequence, index);
         set_free_page(pool, sequence, index);
+        sequence->n_intact = min_size(sequence->n_intact, index * PAGE_TOKENS);
         BUFFER_PUSH(&sequences->copies, struct page_copy, .kind = STATE_PAGED, .from = shared,
                     .to = *page_at(sequence, index));
     }
@@ -193,6 +194,28 @@ static void commit_pages(struct sequences *sequences, struct sequence *sequence,
                     .page = *page_at(sequence, sequence->n_announced));
 }
 
+static bool find_page(const struct sequences *sequences, const struct sequence *sequence,
+                      size_t end, uint32_t *block) {
+    (void)sequences;
+    *block = *page_at(sequence, (end - 1) / PAGE_TOKENS);
+    return true;
+}
+
+static void start_restoring_pages(struct sequences *sequences, struct sequence *sequence,
+                                  const struct sequence *donor, size_t n_pages) {
+    const size_t n_own = min_size(n_pages, sequence->n_sent / PAGE_TOKENS);
+    rewind_pages(sequences, sequence, n_own * PAGE_TOKENS);
+    for (size_t i = n_own; i < n_pages && !sequence->pages.failed; i++)
+        set_page(sequences->pages, sequence, i, *page_at(donor, i));
+}
+
+/* It keeps the pages that it has reserved. */
+static void end_restoring_pages(struct sequences *sequences, struct sequence *sequence,
+                                size_t n_tokens) {
+    (void)sequences, (void)sequence, (void)n_tokens;
+    assert(n_tokens <= n_pages_of(sequence) * PAGE_TOKENS);
+}
+
 struct pool_use sequences_pool_use(const struct sequences *sequences) {
     const struct page_pool *pool = sequences->pages;
     struct pool_use use = {.n_pages = pool->n_pages, .n_held = pool->n_pages - pool->n_free};
@@ -213,4 +236,7 @@ const struct state_ops paged_state = {
     .reserve = reserve_pages,
     .draft_room = paged_draft_room,
     .commit = commit_pages,
+    .find_block = find_page,
+    .start_restoring = start_restoring_pages,
+    .end_restoring = end_restoring_pages,
 };

@@ -173,11 +173,15 @@ static void add_run(struct sequences *sequences, struct sequence *sequence, size
     hold(pool, &sequence->head, to);
 }
 
-static size_t last_kept_position(const struct sequence *sequence) {
+size_t slots_latest_kept(const struct sequence *sequence, size_t n_tokens) {
     const struct snapshot *snapshot = sequence->head;
-    while (snapshot && !snapshot->is_kept)
+    while (snapshot && (!snapshot->is_kept || snapshot->position > n_tokens))
         snapshot = snapshot->previous;
     return position_of(snapshot);
+}
+
+static size_t last_kept_position(const struct sequence *sequence) {
+    return slots_latest_kept(sequence, SIZE_MAX);
 }
 
 /* The next position past its head that is worth a snapshot, or SIZE_MAX. Partings leave a cut for
@@ -254,7 +258,7 @@ static size_t slots_resume_point(const struct sequences *sequences, const struct
 
 static bool fork_slots(struct sequences *sequences, struct sequence *sequence,
                        const struct sequence *donor, size_t n_tokens) {
-    hold(sequences->slots, &sequence->head, latest_within(donor, n_tokens));
+    hold(sequences->slots, &sequence->head, n_tokens ? latest_within(donor, n_tokens) : NULL);
     assert(position_of(sequence->head) == n_tokens);
     return true;
 }
@@ -267,11 +271,37 @@ static void release_slots(struct sequences *sequences, struct sequence *sequence
     drop_passing(sequences->slots, sequence->head);
 }
 
+static bool find_slot(const struct sequences *sequences, const struct sequence *sequence,
+                      size_t end, uint32_t *block) {
+    const struct snapshot *snapshot = latest_within(sequence, end);
+    *block = snapshot ? (uint32_t)(snapshot - sequences->slots->slots) : SLOT_NONE;
+    return snapshot && snapshot->position == end;
+}
+
+/* Its head is a slot that sums up nothing yet. */
+static void start_restoring_slot(struct sequences *sequences, struct sequence *sequence,
+                                 const struct sequence *donor, size_t n_pages) {
+    (void)donor, (void)n_pages;
+    hold(sequences->slots, &sequence->head, NULL);
+    struct snapshot *slot = take_slot(sequences);
+    *slot = (struct snapshot){.is_kept = true};
+    hold(sequences->slots, &sequence->head, slot);
+}
+
+static void end_restoring_slot(struct sequences *sequences, struct sequence *sequence,
+                               size_t n_tokens) {
+    (void)sequences;
+    sequence->head->position = n_tokens;
+}
+
 const struct state_ops recurrent_state = {
     .resume_point = slots_resume_point,
     .rewind = rewind_slots,
     .fork = fork_slots,
     .draft_room = slots_draft_room,
     .commit = commit_slots,
+    .find_block = find_slot,
+    .start_restoring = start_restoring_slot,
+    .end_restoring = end_restoring_slot,
     .release = release_slots,
 };

@@ -63,6 +63,24 @@ static bool fork_ring(struct sequences *sequences, struct sequence *sequence,
     return true;
 }
 
+static bool find_ring_page(const struct sequences *sequences, const struct sequence *sequence,
+                           size_t end, uint32_t *block) {
+    const size_t index = (end - 1) / PAGE_TOKENS;
+    *block = ring_page(&sequences->limits, sequence_id(sequences, sequence), index);
+    return index * PAGE_TOKENS >= sequence->n_overwritten;
+}
+
+static void start_restoring_ring(struct sequences *sequences, struct sequence *sequence,
+                                 const struct sequence *donor, size_t n_pages) {
+    (void)donor, (void)n_pages;
+    rewind_ring(sequences, sequence, 0);
+}
+
+static void end_restoring_ring(struct sequences *sequences, struct sequence *sequence,
+                               size_t n_tokens) {
+    sequence->n_overwritten = window_start(sequences, n_tokens) / PAGE_TOKENS * PAGE_TOKENS;
+}
+
 const struct state_ops ring_state = {
     .resume_point = ring_resume_point,
     .may_lose = ring_may_lose,
@@ -70,4 +88,7 @@ const struct state_ops ring_state = {
     .fork = fork_ring,
     .draft_room = ring_draft_room,
     .commit = commit_ring,
+    .find_block = find_ring_page,
+    .start_restoring = start_restoring_ring,
+    .end_restoring = end_restoring_ring,
 };

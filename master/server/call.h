@@ -45,7 +45,7 @@ refusal_shaper shape_openai_refusal;
 
 /* What follows the ? in its address. Each is NULL if it is not given. */
 struct query {
-    const char *model, *autoload, *fail_on_no_slot;
+    const char *model, *autoload, *fail_on_no_slot, *action;
 };
 
 struct call {

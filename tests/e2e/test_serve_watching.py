@@ -185,6 +185,6 @@ def test_slots_show_a_key_only_its_own_requests(server):
             server.refusal("/slots?fail_on_no_slot=1", status=503, headers=BOB)
     server.refusal("/slots", status=401)
     for action, body in (("save", {"filename": "a"}), ("erase", b"")):
-        assert "cannot be saved" in server.refusal(
+        assert "--slot-save-path" in server.refusal(
             f"/slots/0?action={action}", body, 501, headers=BOB
         )

@@ -48,7 +48,7 @@ def complete(server, prompt, **options):
 
 def test_a_prefix_is_reused_while_a_ring_still_holds_its_window():
     text = seeded_prompt(0, 400)
-    with serving(model(), *RINGS) as server:
+    with serving(model(), *RINGS, "--cache-ram", 0) as server:
         for prompt, n_reused in [(text, 0), (text + "more", 402), (text[:370] + "!", 372)]:
             assert complete(server, prompt)["timings"]["cache_n"] == n_reused
         assert complete(server, text[:200] + "!")["timings"]["cache_n"] == 0

@@ -127,7 +127,7 @@ static inline void tiny_model_add_keys(struct gguf_writer *writer, bool is_recur
     gguf_writer_add_f32(writer, key, 1e-5F);
 }
 
-static inline void tiny_model_write(const char *path, bool is_recurrent) {
+static inline void tiny_model_write(const char *path, bool is_recurrent, uint32_t window) {
     /* The recurrent state decays slowly, so that a wrong one shows long after. */
     static const float rates[TINY_VALUE_HEADS] = {-1e-4F, -1e-3F, -3e-3F, -0.01F, -0.03F, -0.1F};
     struct error err;
@@ -136,6 +136,10 @@ static inline void tiny_model_write(const char *path, bool is_recurrent) {
     struct gguf_writer *writer = gguf_writer_new(path, &err);
     assert_ok(writer, err);
     tiny_model_add_keys(writer, is_recurrent);
+    if (window) { /* in a llama's first layer */
+        gguf_writer_add_u32(writer, "llama.attention.sliding_window", window);
+        gguf_writer_add_u32(writer, "llama.attention.sliding_window_pattern", 2);
+    }
     for (size_t i = 0; i < n_tensors; i++)
         gguf_writer_add_tensor(writer, &tensors[i]);
     assert_ok(gguf_writer_start(writer, &err), err);
@@ -152,12 +156,12 @@ static inline void tiny_model_write(const char *path, bool is_recurrent) {
     gguf_writer_free(writer);
 }
 
-static inline int tiny_model_open(void **state, bool is_recurrent) {
+static inline int tiny_model_open(void **state, bool is_recurrent, uint32_t window) {
     static struct tiny_model tiny;
     struct error err;
     char path[] = "/tmp/shoal-tiny-XXXXXX";
     assert_int_equal(close(mkstemp(path)), 0);
-    tiny_model_write(path, is_recurrent);
+    tiny_model_write(path, is_recurrent, window);
     assert_ok(tiny.file = gguf_open(path, &err), err);
     unlink(path);
     assert_ok(tiny.model = model_new(tiny.file, &err), err);
@@ -166,11 +170,11 @@ static inline int tiny_model_open(void **state, bool is_recurrent) {
 }
 
 static inline int tiny_model_setup(void **state) {
-    return tiny_model_open(state, false);
+    return tiny_model_open(state, false, 0);
 }
 
 static inline int tiny_recurrent_model_setup(void **state) {
-    return tiny_model_open(state, true);
+    return tiny_model_open(state, true, 0);
 }
 
 static inline int tiny_model_teardown(void **state) {

@@ -131,6 +131,13 @@ static uint64_t n_under_way(const struct pipeline *pipeline) {
     return pipeline->stages[0].n_arrived - pipeline->stages[pipeline->n_stages - 1].n_done;
 }
 
+struct pipeline_progress pipeline_progress(const struct pipeline *pipeline) {
+    return (struct pipeline_progress){.n_started = pipeline->stages[0].n_arrived,
+                                      .n_finished = pipeline->stages[pipeline->n_stages - 1].n_done,
+                                      .n_nextn_started = pipeline->nextn.n_started,
+                                      .n_nextn_finished = pipeline->nextn.n_done};
+}
+
 static bool is_idle(const struct pipeline *pipeline) {
     return n_under_way(pipeline) == 0 && pipeline->nextn.n_done == pipeline->nextn.n_started;
 }

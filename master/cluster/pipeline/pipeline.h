@@ -30,6 +30,12 @@ const struct paces *pipeline_paces(const struct pipeline *pipeline);
 enum pipeline_room { ROOM_NONE, ROOM_SPARE, ROOM_FREE };
 enum pipeline_room pipeline_room(const struct pipeline *pipeline);
 
+/* Counts of the model's steps and of the nextn head's, with those that were cancelled. */
+struct pipeline_progress {
+    uint64_t n_started, n_finished, n_nextn_started, n_nextn_finished;
+};
+struct pipeline_progress pipeline_progress(const struct pipeline *pipeline);
+
 /* Whether a step that started now would have nothing to wait for. */
 bool pipeline_is_first_stage_idle(const struct pipeline *pipeline);
 

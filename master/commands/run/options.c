@@ -51,6 +51,7 @@ const struct flag_group run_flag_groups[] = {
      offsetof(struct run_options, sampling)},
     {"Drafts", draft_flags, offsetof(struct run_options, drafts)},
     {"Cluster", cluster_flags, offsetof(struct run_options, cluster)},
+    {NULL, saving_flags, offsetof(struct run_options, saving)},
     {0},
 };
 

@@ -6,6 +6,7 @@
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/reasoning_flags.h"
 #include "master/commands/shared/sampling_flags.h"
+#include "master/commands/shared/saving_flags.h"
 
 enum choice { CHOICE_NONE, CHOICE_YES, CHOICE_NO };
 
@@ -27,6 +28,7 @@ struct run_options {
     struct grammar_options grammar;
     struct draft_options drafts;
     struct cluster_options cluster;
+    struct saving_options saving;
 };
 
 extern const struct flag_group run_flag_groups[];

@@ -147,7 +147,9 @@ static bool load_model(struct run *run, struct error *err) {
         return false;
     if (!options->is_quiet)
         runtime_print_plan(&run->runtime);
-    if (!runtime_load(&run->runtime, err))
+    /* Its one text needs a copy only where a worker can be lost. */
+    if ((settings.nodes && !saving_options_open(&options->saving, &run->runtime.saving, err)) ||
+        !runtime_load(&run->runtime, err))
         return false;
     const bool uses_seed = run->sampling.temperature + run->sampling.dynatemp_range > 0 ||
                            run->sampling.xtc_probability > 0;
@@ -193,7 +195,9 @@ static bool generate(struct run *run, struct error *err) {
 }
 
 static void run_free(struct run *run) {
+    struct store *store = run->runtime.saving.store;
     runtime_stop(&run->runtime);
+    store_free(store);
     logits_file_free(run->logits);
     sampler_free(run->sampler);
     grammar_source_clear(&run->grammar_source);

@@ -108,6 +108,7 @@ bool instance_load(struct served *served, struct model_load *load, struct error 
     settings.remote.siblings = load->siblings;
     settings.remote.quorum = instance->name ? QUORUM_NONE : QUORUM_ONE;
     settings.remote.waits_since = instance->name ? load->server_started_at : 0;
+    runtime->saving = load->saving;
     runtime->label = instance->name;
     if (instance->name && !options->is_quiet)
         terminal_notice("loading %s", instance->name);

@@ -109,6 +109,8 @@ static const struct flag answer_rows[] = {
 
 const struct flag_group serve_flag_groups[] = {
     {"Server", server_rows, 0},
+    {"Saved state", saving_flags, offsetof(struct serve_options, saving)},
+    {NULL, saving_folder_flags, offsetof(struct serve_options, saving)},
     {"Several models, in place of -m or -hf", several_rows, 0},
     {"Answers", answer_rows, 0},
     {NULL, harmless_rows, 0},

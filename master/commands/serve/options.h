@@ -6,6 +6,7 @@
 #include "master/commands/shared/model_flags.h"
 #include "master/commands/shared/reasoning_flags.h"
 #include "master/commands/shared/sampling_flags.h"
+#include "master/commands/shared/saving_flags.h"
 #include "master/commands/shared/serving_flags.h"
 
 struct serve_options {
@@ -16,6 +17,7 @@ struct serve_options {
     uint32_t port, max_queued, idle_timeout_s;
     uint64_t max_body_bytes;
     double stop_timeout_s;
+    struct saving_options saving;
 
     const char *models_folder, *presets_path;
     uint32_t max_loaded, loads_only_when_asked;
@@ -37,7 +39,7 @@ struct serve_options {
 
 /* The first few are for the server as a whole, and the others for each of its models. */
 extern const struct flag_group serve_flag_groups[];
-enum { N_SERVER_FLAG_GROUPS = 2 };
+enum { N_SERVER_FLAG_GROUPS = 4 };
 
 static inline bool serve_options_name_a_model(const struct serve_options *options) {
     return options->model.path || options->model.repository;

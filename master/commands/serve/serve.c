@@ -20,6 +20,7 @@ struct server {
     const struct serve_options *options;
     struct access access;
     struct tls tls;
+    struct saving_settings saving;
     struct model_list models;
     struct catalogue *catalogue;
     struct port port;
@@ -72,6 +73,14 @@ static bool read_tls(struct server *server, struct error *err) {
             tls_check(tls, err));
 }
 
+static bool open_store(struct server *server, struct error *err) {
+    if (!saving_options_open(&server->options->saving, &server->saving, err))
+        return false;
+    server->saving.owners = BUFFER_ITEMS(&server->access.key_hashes, struct hash);
+    server->saving.n_owners = BUFFER_COUNT(&server->access.key_hashes, struct hash);
+    return true;
+}
+
 static bool make_catalogue(struct server *server, struct error *err) {
     const struct serve_options *options = server->options;
     const struct catalogue_settings settings = {
@@ -82,6 +91,7 @@ static bool make_catalogue(struct server *server, struct error *err) {
                  .unload = instance_unload,
                  .close = instance_close},
         .is_pinned = serve_options_name_a_model(options),
+        .saving = server->saving,
         .max_loaded = options->max_loaded,
         .max_queued = options->max_queued,
         .autoloads = !options->loads_only_when_asked,
@@ -163,6 +173,7 @@ static bool start_and_run(struct catalogue *catalogue, struct error *err) {
 static void server_free(struct server *server) {
     http_stop(server->http);
     catalogue_free(server->catalogue);
+    store_free(server->saving.store);
     model_list_clear(&server->models);
     tls_clear(&server->tls);
     access_clear(&server->access);
@@ -176,7 +187,7 @@ static bool serve(const void *values, struct error *err) {
     const bool ok = (!options->log_path || terminal_copy_to(options->log_path, err) ||
                      fail_within(err, "--log-file")) &&
                     (sodium_init() >= 0 || fail(err, "libsodium cannot start")) &&
-                    read_keys(&server, err) && read_tls(&server, err) &&
+                    read_keys(&server, err) && read_tls(&server, err) && open_store(&server, err) &&
                     model_list_init(&server.models, options, err) && make_catalogue(&server, err) &&
                     open_port(&server, err) && find_models(&server, err) &&
                     start_and_run(server.catalogue, err);

@@ -91,7 +91,9 @@ bool runtime_load(struct runtime *runtime, struct error *err) {
         drafts_load(&runtime->drafts, runtime->cluster, user, err))
         runtime->scheduler = scheduler_new(runtime->cluster, &runtime->drafts.settings, err);
     runtime->load_seconds += clock_seconds() - start;
-    return runtime->scheduler != NULL;
+    runtime->saving.user = user;
+    return runtime->scheduler && (!runtime->saving.store ||
+                                  scheduler_use_store(runtime->scheduler, &runtime->saving, err));
 }
 
 void runtime_stop(struct runtime *runtime) {
@@ -103,6 +105,9 @@ void runtime_stop(struct runtime *runtime) {
 
 static void *mind(void *argument) {
     struct runtime *runtime = argument;
+    while (scheduler_rest(runtime->scheduler, false, doorbell_descriptor(runtime->needed)))
+        if (doorbell_wait(runtime->needed, 0))
+            return NULL;
     do
         scheduler_tend(runtime->scheduler, true);
     while (!doorbell_wait(runtime->needed, TEND_MS));

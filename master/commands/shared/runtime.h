@@ -11,6 +11,7 @@
 struct runtime {
     const char *label;    /* optional: starts each notice, where there are several models */
     struct drafts drafts; /* a command that wants some plans them first */
+    struct saving_settings saving; /* and one that wants a store sets these before it loads */
     struct cluster *cluster;
     struct scheduler *scheduler;
     double load_seconds; /* of connecting, planning and loading */

@@ -187,7 +187,8 @@ static enum MHD_Result begin(struct exchange *x, const char *path, const char *m
                             .path = path,
                             .query = {.model = argument(x, "model"),
                                       .autoload = argument(x, "autoload"),
-                                      .fail_on_no_slot = argument(x, "fail_on_no_slot")},
+                                      .fail_on_no_slot = argument(x, "fail_on_no_slot"),
+                                      .action = argument(x, "action")},
                             .work = &x->record.work,
                             .socket = connection_socket(x->head.connection)};
     request_record_start(&x->record, method, path, x->call.socket);

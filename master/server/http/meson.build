@@ -11,6 +11,7 @@ master_sources += files(
     'reply_counts.c',
     'request_log.c',
     'routes.c',
+    'slot_actions.c',
     'slots.c',
     'text_routes.c',
     'tls.c',

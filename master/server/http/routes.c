@@ -55,7 +55,7 @@ static const struct route own_routes[] = {
     {"/metrics", handle_metrics, .traits = WATCHED | ROUTE_EARLY},
     {"/cluster", handle_cluster, .traits = WATCHED | ROUTE_EARLY},
     {"/slots", handle_slots, .traits = ROUTE_POLLED | ROUTE_SLOTS},
-    {"/slots/", handle_slot_action, .traits = ROUTE_POST | ROUTE_NO_MODEL | ROUTE_SLOTS},
+    {"/slots/", handle_slot_action, .traits = ROUTE_POST | ROUTE_SLOTS},
     {0},
 };
 

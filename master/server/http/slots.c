@@ -47,10 +47,3 @@ void handle_slots(struct call *call) {
     if (survey.n_free == 0 && query_is_on(call->query.fail_on_no_slot))
         call_refuse(call, HTTP_UNAVAILABLE, "no slot is available");
 }
-
-void handle_slot_action(struct call *call) {
-    call_refuse(
-        call, HTTP_NOT_SUPPORTED,
-        "a slot cannot be saved, restored or erased, since all of them share one cache; a "
-        "prompt's prefix is reused by itself, unless the request sets cache_prompt to false");
-}

@@ -1,4 +1,4 @@
-/* llama-server's /slots: the places for answers, and what runs in each. */
+/* llama-server's /slots: the places for answers, what runs in each, and the actions on one. */
 #pragma once
 
 #include "master/server/call.h"

@@ -20,6 +20,7 @@ struct model_source {
 /* A model on its way to being loaded. */
 struct model_load {
     struct service *service;
+    struct saving_settings saving;
     struct siblings siblings;
     double server_started_at; /* by clock_seconds */
 
@@ -43,6 +44,7 @@ struct model_host {
 
 struct catalogue_settings {
     struct model_host host;
+    struct saving_settings saving; /* all models share its store */
     bool is_pinned;
     size_t max_loaded;         /* 0: no limit */
     size_t max_queued;         /* for each model */

@@ -169,6 +169,7 @@ static bool load(struct catalogue_entry *entry, struct served *served, uint64_t 
                  struct error *err) {
     struct catalogue *catalogue = entry->catalogue;
     struct model_load load = {.service = entry->service,
+                              .saving = catalogue->settings.saving,
                               .server_started_at = catalogue->started_at};
     if (!catalogue->settings.is_pinned)
         load.siblings = (struct siblings){

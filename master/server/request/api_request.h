@@ -18,6 +18,7 @@ struct api_request {
     struct grammar grammar; /* its root is 0 if any text will do */
     json_t *stops;          /* an array of strings */
     size_t max_tokens, n_likeliest;
+    size_t wanted_slot; /* 1 + its id_slot, or 0 for any */
     bool wants_odds, wants_tokens, ignores_cache;
     bool continues_turn; /* as in struct request */
     bool streams, streams_usage, streams_progress;

@@ -221,6 +221,9 @@ bool sampling_read(struct api_request *request, const struct served *served, con
         !field_check(body, "stream_options", JSON_OBJECT, err) ||
         !field_flag(field(body, "stream_options"), "include_usage", &request->streams_usage, err))
         return false;
+    const json_int_t slot =
+        json_is_integer(field(body, "id_slot")) ? json_integer_value(field(body, "id_slot")) : -1;
+    request->wanted_slot = slot >= 0 ? 1 + (size_t)slot : 0;
     request->ignores_cache = !uses_cache;
     sampling->banned_ids = served->lexicon.end_ids;
     sampling->n_banned_ids = ignores_end ? served->lexicon.n_end_ids : 0;

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "master/cluster/cluster.h"
+#include "master/saved/store.h"
 #include "master/scheduler/request.h"
 #include "master/server/work_done.h"
 
@@ -22,11 +23,12 @@ struct tally {
     uint32_t n_context;
     size_t n_running, n_queued; /* sequences, and requests that have none yet */
     struct pool_use pool;
+    struct store_use store; /* which all models share */
 
     /* Since the start. The prompt's tokens are those that were computed. */
     uint64_t n_requests[N_OUTCOMES];
     uint64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens, n_recoveries;
-    uint64_t n_drafted_tokens, n_accepted_tokens;
+    uint64_t n_drafted_tokens, n_accepted_tokens, n_restored_tokens;
     double prompt_seconds, generation_seconds;
 };
 

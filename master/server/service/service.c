@@ -16,6 +16,14 @@ enum { IDLE_WAIT_MS = 100, REST_S = 1 }; /* after which a server counts as idle 
 
 static const char stopping[] = "the server is stopping";
 
+struct slot_order {
+    struct slot_order *next;
+    size_t index;
+    slot_work *work;
+    void *context;
+    bool is_done;
+};
+
 struct service {
     struct service_settings settings;
     struct monitor *monitor;
@@ -33,6 +41,7 @@ struct service {
     pthread_cond_t has_let_go;
     struct doorbell *doorbell; /* while it takes jobs */
     struct slot *slots;
+    struct slot_order *orders;
     size_t n_parallel;
     uint64_t n_tasks_started;
     struct job **jobs; /* that are not closed, oldest first */
@@ -72,6 +81,8 @@ void service_free(struct service *service) {
         return;
     monitor_free(service->monitor);
     free(service->running);
+    for (size_t i = 0; service->slots && i < service->settings.n_parallel; i++)
+        buffer_free(&service->slots[i].text);
     free(service->slots);
     free(service->sockets);
     free(service->jobs);
@@ -254,6 +265,48 @@ void service_visit_slots(struct service *service, slot_visitor *visit, void *con
     pthread_mutex_unlock(&service->lock);
 }
 
+bool service_work_on_slot(struct call *call, size_t index, slot_work *work, void *context) {
+    struct service *service = call->service;
+    struct slot_order order = {.index = index, .work = work, .context = context};
+    pthread_mutex_lock(&service->lock);
+    assert(index < service->settings.n_parallel);
+    order.next = service->orders;
+    service->orders = &order;
+    if (service->doorbell)
+        doorbell_ring(service->doorbell);
+    while (service->doorbell && !order.is_done)
+        pthread_cond_wait(&service->has_let_go, &service->lock);
+    struct slot_order **link = &service->orders;
+    while (*link != &order)
+        link = &(*link)->next;
+    *link = order.next;
+    pthread_mutex_unlock(&service->lock);
+    return order.is_done || call_refuse(call, HTTP_UNAVAILABLE, "%s", stopping);
+}
+
+static void work_on_slots(struct service *service) {
+    for (struct slot_order *order = service->orders; order; order = order->next)
+        if (!order->is_done && (order->is_done = order->work(order->context, service->scheduler,
+                                                             &service->slots[order->index])))
+            pthread_cond_broadcast(&service->has_let_go);
+}
+
+/* The one that its request names, if that is free. */
+static void take_slot(struct service *service, struct task *task) {
+    const size_t wanted = task->job->request->wanted_slot;
+    const bool is_free =
+        wanted > 0 && wanted <= service->n_parallel && !service->slots[wanted - 1].task;
+    struct slot *slot = is_free ? &service->slots[wanted - 1] : slot_of(service, NULL);
+    const struct store *store = scheduler_store(service->scheduler);
+    buffer_free(&slot->text);
+    *slot = (struct slot){.task = task,
+                          .task_number = service->n_tasks_started++,
+                          .n_prompt = task->request.n_prompt,
+                          .key_number = task->job->key_number};
+    if (store && store_folder(store))
+        task->request.final_text = &slot->text;
+}
+
 static void end_tasks(struct service *service) {
     size_t n_kept = 0;
     for (size_t i = 0; i < service->n_running; i++) {
@@ -294,9 +347,7 @@ static void start_tasks(struct service *service) {
         job->n_running++;
         if (task_start(task, service->scheduler, &err)) {
             service->running[service->n_running++] = task;
-            *slot_of(service, NULL) = (struct slot){.task = task,
-                                                    .task_number = service->n_tasks_started++,
-                                                    .n_prompt = task->request.n_prompt};
+            take_slot(service, task);
         } else {
             fail_job(service, job, HTTP_BAD_REQUEST, err.message);
             end_task(service, task);
@@ -322,6 +373,9 @@ static void report(struct service *service) {
     struct tally tally = *own;
     const double now = clock_seconds();
     tally.n_running = service->n_running;
+    const struct saved_counts saved = scheduler_saved_counts(service->scheduler);
+    tally.n_restored_tokens += saved.n_restored;
+    tally.store = saved.store;
     tally.pool = scheduler_pool_use(service->scheduler);
     for (struct slot *slot = service->slots; slot < service->slots + service->n_parallel; slot++)
         if (slot->task) {
@@ -368,6 +422,7 @@ static bool review(struct service *service) {
     heed_interrupts(service);
     notice_departures(service);
     end_tasks(service);
+    work_on_slots(service);
     start_tasks(service);
     report(service);
     pthread_mutex_unlock(&service->lock);
@@ -405,8 +460,18 @@ static void tend(struct service *service) {
     pthread_mutex_unlock(service->settings.planning_lock);
 }
 
+/* For a later start, within the time that it has to stop. */
+static void save_last_state(struct service *service) {
+    const struct store *store = scheduler_store(service->scheduler);
+    while (store && store_folder(store) && clock_seconds() < service->stop_at &&
+           !observer_flag_is_set(&service->interrupted) &&
+           scheduler_rest(service->scheduler, true, -1))
+        continue;
+}
+
 void service_run(struct service *service) {
     double worked_at = clock_seconds(), tended_at = worked_at;
+    bool was_saving = false;
     while (review(service)) {
         const double now = clock_seconds();
         const bool may_tend = service->n_running > 0 || now - worked_at >= REST_S;
@@ -417,11 +482,20 @@ void service_run(struct service *service) {
             if (!scheduler_advance(service->scheduler, &service->failure))
                 report_failure(service);
             worked_at = clock_seconds();
+        } else if (scheduler_rest(service->scheduler, false,
+                                  doorbell_descriptor(service->doorbell))) {
+            worked_at = clock_seconds(); /* a new plan would lose what is not yet saved */
+            was_saving = true;
         } else {
-            doorbell_wait(service->doorbell, IDLE_WAIT_MS);
+            doorbell_wait(service->doorbell,
+                          was_saving ? 0 : IDLE_WAIT_MS); /* an order may await the end of that */
+            was_saving = false;
         }
     }
+    save_last_state(service);
     pthread_mutex_lock(&service->lock);
+    service->tally.n_restored_tokens += scheduler_saved_counts(service->scheduler).n_restored;
+    pthread_cond_broadcast(&service->has_let_go);
     service->cluster = NULL;
     doorbell_free(service->doorbell);
     service->doorbell = NULL;

@@ -39,10 +39,19 @@ struct slot {
     const struct task *task; /* NULL if it is free; only its `job` may be read */
     uint64_t task_number;
     size_t n_prompt, n_cached, n_generated;
+    /* Of its latest task. The text is kept only on a server with a folder for saved state. */
+    size_t key_number;
+    struct buffer text; /* of int32_t: once it has ended, the tokens that have state */
 };
 /* The visitor runs under the service's lock. */
 typedef void slot_visitor(void *context, size_t index, const struct slot *slot);
 void service_visit_slots(struct service *service, slot_visitor *visit, void *context);
+
+/* Runs between steps, on the service's thread and under its lock, until it returns true. */
+typedef bool slot_work(void *context, struct scheduler *scheduler, struct slot *slot);
+/* Waits for that, or refuses the call if the service stops first. */
+MUST_CHECK bool service_work_on_slot(struct call *call, size_t index, slot_work *work,
+                                     void *context);
 
 struct monitor *service_monitor(struct service *service);
 
