@@ -379,7 +379,7 @@ def test_the_real_hub_gives_a_whole_model():
 
 
 def test_the_flag_offline_asks_the_hub_nothing(hub):
-    words = ("-hf", REPOSITORY, "--offline", "-p", "a", "-n", 1)
+    words = ("-hf", REPOSITORY, "--offline", "-p", "a", "-n", 1, "-s", 1)
     assert "--offline" in shoal(*words, status=1).stderr
     assert hub.seen == []
     pull()
