@@ -153,6 +153,12 @@ ssize_t send(int socket, const void *bytes, size_t size, int flags) {
     return sendto(socket, bytes, size, flags, NULL, 0);
 }
 
+/* A long message is decrypted while the rest of it is on the wire, and so is paid for then. */
+ssize_t recv(int socket, void *bytes, size_t size, int flags) {
+    pay(NULL);
+    return recvfrom(socket, bytes, size, flags, NULL, NULL);
+}
+
 ssize_t sendmsg(int socket, const struct msghdr *message, int flags) {
     pay(NULL);
     return syscall(SYS_sendmsg, socket, message, flags);
