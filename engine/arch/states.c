@@ -1,6 +1,5 @@
 #include "engine/arch/states.h"
 
-#include <assert.h>
 #include <string.h>
 
 #include "engine/arch/tensors.h"
@@ -79,7 +78,11 @@ uint32_t build_lent_attention(struct builder *b, uint32_t queries) {
     while (end > 0 &&
            (ops[end - 1].kind != OP_ATTENTION || ops[end - 1].attention.window != spec->window))
         end--;
-    assert(end > 0);
+    if (end == 0) {
+        b->failed =
+            b->failed || !fail(b->err, "this share lacks a cache that the nextn head reads");
+        return queries;
+    }
     struct state_source state = *(const struct state_source *)source_find(
         &b->lender->states, sizeof state, ops[end - 1].state);
     state.is_copy = true; /* and so costs it nothing */

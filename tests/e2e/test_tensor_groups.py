@@ -1,15 +1,21 @@
 """A pipeline of tensor groups computes what one node does, wherever it is cut."""
 
+import json
+
 import numpy as np
 import pytest
 from families import EXACT, FAMILIES, error_of, family_file
 from family_cases import CASES
 from logits import answer, assert_identical
-from models import tiny_model
+from masters import running
+from models import model_file, tiny_model
 from programs import shoal
+from test_assistants import pair
+from test_drafts import FIXED, NONE, drafts_in
+from test_nextn import MTP, TEXT, twin
 from test_oracle import assert_agrees
 from test_tensor_split import PROMPT, assert_near_local, over, plan_of
-from workers import workers
+from workers import rpc_list, workers
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +80,52 @@ def test_groups_of_one_are_a_layer_split(cluster):
 def test_only_a_tensor_split_takes_a_group_size(mode):
     done = shoal("plan", "-m", tiny_model(), "-sm", mode, "--group-size", 2, status=2)
     assert "give -sm tensor with it" in done.stderr
+
+
+def test_a_nextn_head_drafts_on_the_last_group(cluster):
+    model, flags = model_file(twin("qwen35moe")), (*grouped(cluster, 4, [1] * 8), "-c", 512)
+    drafted = answer(model, TEXT, 40, *flags, FIXED, *MTP)
+    assert_identical(drafted, answer(model, TEXT, 40, *flags, *NONE))
+    n_right, n_run = drafts_in(drafted.log)
+    assert n_right > 25 and n_right > 0.8 * n_run
+
+
+def test_an_assistant_reads_the_caches_that_a_group_repeats(cluster):
+    model, head = pair("gemma4-e2b")
+    flags = (*grouped(cluster, 2, [1] * 4), "-c", 256, FIXED)
+    assert all(share["queries"] for share in plan_of(model, *flags)[1])
+    drafted = answer(model, TEXT, 20, *flags, "-md", head)
+    assert_identical(drafted, answer(model, TEXT, 20, *flags, *NONE))
+    n_right, n_run = drafts_in(drafted.log)
+    assert 0 < n_right < n_run
+
+
+def test_after_a_loss_the_other_group_keeps_its_layers():
+    flags = ("-sm", "tensor", "--group-size", 2, "-ts", "1,1,1,1")
+    with (
+        workers(4, "-t", 1) as cluster,
+        running("--rpc", rpc_list(cluster), *flags, n_tokens=300) as master,
+    ):
+        with master.held_in_mid_answer():
+            cluster[0].kill()
+        log = master.finish(0)
+    last = [f"{worker.address} (a part of layer 3 and the output)" for worker in cluster[2:]]
+    assert f"going on with {cluster[1].address} (layers 0-2), {', '.join(last)}" in log
+
+
+def test_a_plan_shows_its_groups_its_drafts_and_its_bottleneck():
+    path = tiny_model()
+    flags = ("plan", "-m", path, "-t", 1, "-md", path, "--suppose", 5, "--suppose-ms", 20)
+    flags += ("-sm", "tensor", "--group-size", 2, "-ts", "1,1,1,1,1")
+    planned = json.loads(shoal(*flags, "--json").stdout)
+    assert planned["groups"] == [2, 2, 1]
+    assert [node["share"]["stage"] for node in planned["nodes"][1:]] == [0, 0, 1, 1, 2]
+    plain, drafted = planned["predicted"]["tg128"], planned["predicted"]["tg128_drafts"]
+    assert drafted["ts"] > 2 * plain["ts"]
+    assert plain["bottleneck"]["kind"] == "hand_off"
+    text = shoal(*flags, "--suppose-hits", 0.5).stdout.decode()
+    assert "tensor split in 3 stages" in text
+    assert "if 50% of drafts are right" in text
+    assert f"limited by {plain['bottleneck']['text']}" in text
+    relayed = json.loads(shoal(*flags, "--json", "--no-links").stdout)["predicted"]["tg128"]
+    assert relayed["ts"] < 0.8 * plain["ts"]

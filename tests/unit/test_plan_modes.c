@@ -10,7 +10,8 @@ enum {
     N_KV_HEADS = 4,
     FFN = 18944,
     N_VOCAB = 152064,
-    MAX_NODES = 34,
+    MAX_NODES = 66,
+    SOME_NODES = 34,
     CONTEXT = 4096
 };
 #define GB 1000000000ULL
@@ -153,7 +154,7 @@ static void any_tensor_split_covers_the_model_within_memory(void **state) {
     int n_with_overflow = 0;
     for (uint64_t seed = 0, round = 0; round < 300; round++) {
         struct problem p;
-        struct plan *plan = lan(&p, 2 + random_below(&seed, MAX_NODES - 3), SPLIT_TENSOR);
+        struct plan *plan = lan(&p, 2 + random_below(&seed, SOME_NODES - 3), SPLIT_TENSOR);
         plan->axis_sizes[AXIS_FFN] -= random_below(&seed, 100);
         plan->axis_sizes[AXIS_VOCABULARY] -= random_below(&seed, 100);
         p.nodes[1].is_excluded = true;
@@ -275,6 +276,12 @@ static void chunks_grow_with_the_prompt_and_shrink_with_the_stages(void **state)
     assert_int_equal(pacing_rows(&pacing, 8192, 8192), 192);
     assert_int_equal(pacing_rows(&pacing, 1 << 20, 1 << 20), 512);
     pacing.n_stages = 8;
+    assert_int_equal(pacing_rows(&pacing, 8192, 8192), 72);
+    assert_int_equal(pacing_rows(&pacing, 8192, 280), 36);
+    assert_int_equal(pacing_rows(&pacing, 8192, 20), 24);
+    pacing.min_rows = 48; /* so the size of a chunk can change a logit */
+    assert_int_equal(pacing_rows(&pacing, 8192, 20), 72);
+    pacing.min_rows = 1;
     assert_int_equal(pacing_rows(&pacing, 512, 512), 24);
 }
 
@@ -443,6 +450,235 @@ static void auto_gives_a_node_only_the_output_if_that_is_faster(void **state) {
     }
 }
 
+/* Workers that can link, without the master. */
+static struct plan *linked(struct problem *p, size_t n_workers, uint32_t group_size) {
+    struct plan *plan = lan(p, n_workers, SPLIT_TENSOR);
+    plan->group_size = group_size;
+    plan->has_narrow_sums = true;
+    plan->n_queries_each = 7;
+    for (size_t i = 0; i < N_LAYERS; i++)
+        p->units[i].query_share = 7.0 / 8;
+    for (size_t i = 0; i < plan->n_nodes; i++)
+        p->nodes[i].can_link = true;
+    p->nodes[1].is_excluded = true;
+    p->nodes[1].free_bytes = 0;
+    return plan;
+}
+
+/* As in "4 4 2". */
+static struct error groups_of(const struct plan *plan) {
+    struct error text = {""};
+    for (struct members stage = {0}; (stage = plan_next_stage(plan, stage)).count;) {
+        const struct error before = text;
+        error_set(&text, "%s%s%u", before.message, *before.message ? " " : "", stage.count);
+    }
+    return text;
+}
+
+static void assert_stage_is_whole(const struct plan *plan, struct members stage) {
+    const bool has_output = stage.first->first_unit + stage.first->n_units == plan->n_units;
+    uint32_t n_queries = 0, n_rows = 0, n_tokens = 0;
+    for (const struct plan_node *node = stage.first; node < stage.end; node++) {
+        if (node->n_units == 0)
+            continue;
+        const struct range heads = node->parts[AXIS_KV_HEADS], queries = node->queries;
+        assert_true(node->is_partial && node->n_units == stage.first->n_units);
+        assert_true(queries.count == 0 || heads.count == 1);
+        assert_true(heads.count == 0 ||
+                    heads.first * plan->n_queries_each + queries.first == n_queries);
+        assert_int_equal(node->parts[AXIS_FFN].first, n_rows);
+        assert_int_equal(node->parts[AXIS_VOCABULARY].count > 0, has_output);
+        n_queries += queries.count ? queries.count : heads.count * plan->n_queries_each;
+        n_rows += node->parts[AXIS_FFN].count;
+        n_tokens += node->parts[AXIS_VOCABULARY].count;
+    }
+    assert_int_equal(n_queries, N_KV_HEADS * plan->n_queries_each);
+    assert_int_equal(n_rows, FFN);
+    assert_int_equal(n_tokens, has_output ? N_VOCAB : 0);
+}
+
+static void any_pipeline_of_groups_covers_the_model_within_memory(void **state) {
+    (void)state;
+    int n_with_overflow = 0, n_with_repeats = 0;
+    for (uint64_t seed = 0, round = 0; round < 200; round++) {
+        struct problem p;
+        const size_t n_workers = 2 + random_below(&seed, 22);
+        struct plan *plan = linked(&p, n_workers, random_below(&seed, 10));
+        uint64_t room = 0;
+        for (size_t i = 2; i < plan->n_nodes; i++) {
+            p.nodes[i].free_bytes = GB / 20 + random_below(&seed, 1500) * (GB / 1000);
+            p.nodes[i].profile.speed.read_bytes_per_s = 1e9 * (5 + random_below(&seed, 20));
+            p.nodes[i].is_excluded = random_below(&seed, 10) == 0;
+            room += p.nodes[i].is_excluded || p.nodes[i].free_bytes < GB / 2
+                        ? 0
+                        : p.nodes[i].free_bytes - GB / 2;
+        }
+        assert_true(plan_place(plan, CONTEXT));
+        uint32_t next = 0;
+        for (struct members stage = {0}; (stage = plan_next_stage(plan, stage)).count;) {
+            assert_int_equal(stage.first->first_unit, next);
+            assert_true(plan->group_size == 0 || stage.count <= plan->group_size);
+            if (stage.count > 1)
+                assert_stage_is_whole(plan, stage);
+            next += stage.first->n_units;
+            n_with_repeats += stage.count > 1 && stage.first->queries.count > 0;
+        }
+        assert_int_equal(next, plan->n_units);
+        n_with_overflow += p.nodes[0].n_units > 0;
+        assert_true(p.nodes[0].n_units == 0 || room < 6 * GB);
+    }
+    assert_in_range(n_with_overflow, 30, 150);
+    assert_in_range(n_with_repeats, 10, 200);
+}
+
+static void groups_get_layers_by_their_members_speed(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = linked(&p, 5, 2);
+    p.nodes[3].profile.speed.multiplies_per_s *= 3;
+    assert_true(plan_place(plan, CONTEXT));
+    assert_string_equal(groups_of(plan).message, "2 2 1");
+    assert_true(p.nodes[2].n_units == 17 && p.nodes[4].n_units == 8 && p.nodes[6].n_units == 4);
+}
+
+static void kv_heads_are_repeated_only_where_that_is_faster(void **state) {
+    (void)state;
+    struct problem p;
+    assert_true(plan_place(linked(&p, 6, 0), CONTEXT)); /* two heads would still have one node */
+    assert_covers_all(&p.plan);
+    const double repeating_s = token_seconds(linked(&p, 8, 0));
+    for (size_t i = 0; i < 8; i++)
+        assert_true(p.nodes[2 + i].parts[AXIS_KV_HEADS].first == i / 2 &&
+                    p.nodes[2 + i].queries.count == 4 - i % 2);
+    p.plan.n_queries_each = 1;
+    assert_true(token_seconds(&p.plan) > 1.02 * repeating_s);
+}
+
+static void a_repeated_cache_gives_way_to_a_long_context(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = linked(&p, 8, 0);
+    for (size_t i = 2; i < plan->n_nodes; i++)
+        p.nodes[i].free_bytes = GB;
+    assert_true(plan_place(plan, CONTEXT) && p.nodes[2].queries.count > 0);
+    assert_true(plan_place(plan, 7 * CONTEXT) && p.nodes[0].n_units == 0);
+    assert_covers_all(plan);
+}
+
+static void a_loss_changes_only_its_own_group(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = linked(&p, 9, 3);
+    assert_true(plan_place(plan, CONTEXT));
+    const struct problem before = p;
+    for (size_t i = 2; i < plan->n_nodes; i++)
+        p.nodes[i].held = (struct range){p.nodes[i].first_unit, p.nodes[i].n_units};
+    p.nodes[2].is_excluded = true;
+    p.nodes[2].held.count = 0;
+    assert_true(plan_place(plan, CONTEXT));
+    assert_string_equal(groups_of(plan).message, "2 3 3");
+    for (size_t i = 5; i < plan->n_nodes; i++) {
+        assert_int_equal(p.nodes[i].first_unit, before.nodes[i].first_unit);
+        assert_memory_equal(p.nodes[i].parts, before.nodes[i].parts, sizeof p.nodes->parts);
+    }
+}
+
+static void direct_links_take_the_load_off_the_masters(void **state) {
+    (void)state;
+    struct problem p;
+    const struct prediction direct = predict(linked(&p, 8, 0));
+    p.nodes[5].can_link = false;
+    const struct prediction relayed = predict(&p.plan);
+    assert_true(direct.answer.tokens_per_s > 1.4 * relayed.answer.tokens_per_s);
+    assert_true(direct.answer.link_share < 0.05 && relayed.answer.link_share > 0.2);
+    assert_true(predict(linked(&p, 28, 1)).prompt.link_share < 0.05);
+}
+
+static void the_bottleneck_is_the_slow_node_or_the_slow_link(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = linked(&p, 4, 2);
+    assert_true(plan_place(plan, CONTEXT));
+    p.nodes[3].profile.speed = (struct speed){5e9, 20e9, 0};
+    struct bottleneck found = plan_predict(plan).prompt.bottleneck;
+    assert_true(found.kind == BOTTLENECK_NODE && found.node == 3);
+    p.nodes[5].profile.link.round_trip_s = 0.1;
+    found = plan_predict(plan).answer.bottleneck;
+    assert_true(found.kind == BOTTLENECK_SUMS && found.node == 5 && found.share > 0.5);
+
+    plan = linked(&p, 4, 1);
+    p.nodes[5].profile.link.bytes_per_s = 1e5;
+    found = predict(plan).prompt.bottleneck;
+    assert_true(found.kind == BOTTLENECK_HAND_OFF && found.node == 4 && found.peer == 5);
+
+    plan = linked(&p, 28, 1);
+    for (size_t i = 2; i < plan->n_nodes; i++)
+        p.nodes[i].can_link = false;
+    assert_int_equal(predict(plan).prompt.bottleneck.kind, BOTTLENECK_MASTER_LINK);
+}
+
+static void auto_makes_a_pipeline_of_groups_of_many_nodes(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = linked(&p, 64, 0);
+    assert_true(plan_choose(plan, CONTEXT));
+    const struct error chosen = groups_of(plan);
+    const double seconds = plan_predict(plan).seconds;
+    assert_true(plan->group_size >= 4 && n_used(plan) >= 2 * plan->group_size);
+    for (uint32_t size = 1; size <= 64; size *= 2)
+        assert_true(seconds < 1.04 * predict(linked(&p, 64, size)).seconds);
+
+    uint64_t seed = 0;
+    plan = linked(&p, 64, 0);
+    for (size_t i = 2; i < plan->n_nodes; i++) /* links as two measurements of one differ */
+        p.nodes[i].profile.link.round_trip_s *= 0.9 + random_below(&seed, 20) / 100.0;
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_string_equal(groups_of(plan).message, chosen.message);
+}
+
+static void auto_keeps_badly_linked_nodes_out_of_groups(void **state) {
+    (void)state;
+    for (size_t n_workers = 9; n_workers <= 17; n_workers += 8)
+        for (int is_on_wifi = 0; is_on_wifi < 2; is_on_wifi++) {
+            struct problem p;
+            struct plan *plan = linked(&p, n_workers, 0);
+            if (is_on_wifi)
+                p.nodes[4].profile.link = (struct link_speed){5e-3, 10e6};
+            else
+                p.nodes[4].can_link = false;
+            assert_true(plan_choose(plan, CONTEXT));
+            assert_true(!p.nodes[4].is_partial && n_used(plan) >= n_workers - 1);
+        }
+}
+
+static void drafts_turn_the_choice_towards_a_pipeline(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = linked(&p, 8, 0);
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_string_equal(groups_of(plan).message, "8");
+    assert_true(plan_predict(plan).drafted.tokens_per_s == 0);
+    plan->drafter =
+        (struct plan_drafter){.hit_rate = 0.9, .max_drafts = 15, .weight_bytes = GB / 4};
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_true(plan_next_stage(plan, (struct members){0}).count < 8);
+    plan->drafter.hit_rate = 0.05;
+    assert_true(plan_choose(plan, CONTEXT));
+    assert_string_equal(groups_of(plan).message, "8");
+}
+
+static void a_slow_drafter_bounds_what_drafts_gain(void **state) {
+    (void)state;
+    struct problem p;
+    struct plan *plan = linked(&p, 8, 1);
+    plan->drafter =
+        (struct plan_drafter){.hit_rate = 0.99, .max_drafts = 15, .weight_bytes = 2 * GB};
+    const struct prediction all = predict(plan);
+    assert_true(all.drafted.tokens_per_s > all.answer.tokens_per_s &&
+                all.drafted.tokens_per_s < 20e9 / (2 * GB));
+    assert_int_equal(all.drafted.bottleneck.kind, BOTTLENECK_DRAFTER);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tensor_split_follows_read_speed),
@@ -466,6 +702,17 @@ int main(void) {
         cmocka_unit_test(a_tensor_split_has_only_members_that_support_its_layers),
         cmocka_unit_test(auto_gives_a_node_only_the_output_if_that_is_faster),
         cmocka_unit_test(chunks_grow_with_the_prompt_and_shrink_with_the_stages),
+        cmocka_unit_test(any_pipeline_of_groups_covers_the_model_within_memory),
+        cmocka_unit_test(groups_get_layers_by_their_members_speed),
+        cmocka_unit_test(kv_heads_are_repeated_only_where_that_is_faster),
+        cmocka_unit_test(a_repeated_cache_gives_way_to_a_long_context),
+        cmocka_unit_test(a_loss_changes_only_its_own_group),
+        cmocka_unit_test(direct_links_take_the_load_off_the_masters),
+        cmocka_unit_test(the_bottleneck_is_the_slow_node_or_the_slow_link),
+        cmocka_unit_test(auto_makes_a_pipeline_of_groups_of_many_nodes),
+        cmocka_unit_test(auto_keeps_badly_linked_nodes_out_of_groups),
+        cmocka_unit_test(drafts_turn_the_choice_towards_a_pipeline),
+        cmocka_unit_test(a_slow_drafter_bounds_what_drafts_gain),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

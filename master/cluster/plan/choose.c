@@ -27,7 +27,7 @@ enum {
 struct way {
     enum split_mode mode;
     uint32_t group_size;
-    bool favours_fastest, offers_output;
+    bool favours_fastest, favours_answers, offers_output;
 };
 
 static const uint32_t group_sizes[] = {32, 24, 16, 12, 8, 7, 6, 5, 4, 3, 2};
@@ -44,6 +44,7 @@ static void set_way(struct plan *plan, struct way way) {
     plan->mode = way.mode;
     plan->group_size = way.group_size;
     plan->favours_fastest = way.favours_fastest;
+    plan->favours_answers = way.favours_answers;
     plan->offers_output = way.offers_output;
 }
 
@@ -63,6 +64,7 @@ static double try_plan(struct search *search) {
         search->best_way = (struct way){.mode = plan->mode,
                                         .group_size = plan->group_size,
                                         .favours_fastest = plan->favours_fastest,
+                                        .favours_answers = plan->favours_answers,
                                         .offers_output = plan->offers_output};
         for (size_t i = 1; i < plan->n_nodes; i++)
             plan->nodes[i].is_marked = plan->nodes[i].is_excluded;
@@ -131,6 +133,17 @@ static size_t include_all(struct plan *plan) {
     return count;
 }
 
+/* With drafts, an answer too goes at the pace of the slowest stage, and that often has the output.
+ */
+static void try_for_answers(struct search *search) {
+    struct plan *plan = search->plan;
+    if (plan->drafter.hit_rate == 0)
+        return;
+    plan->favours_answers = true;
+    try_plan(search);
+    plan->favours_answers = false;
+}
+
 /* A pipeline of groups drops down to whole groups, and keeps at least two. */
 static void try_way(struct search *search, struct way way) {
     const size_t size = max_size(way.group_size, 1);
@@ -139,6 +152,7 @@ static void try_way(struct search *search, struct way way) {
         return;
     set_way(search->plan, way);
     try_plan(search);
+    try_for_answers(search);
     while (n_left > (way.group_size ? size + 1 : 2)) {
         if (n_left <= MAX_TRIED_DROPS && (!way.group_size || n_left <= MAX_TRIED_GROUP_DROPS)) {
             drop_least_missed(search);
@@ -189,6 +203,8 @@ bool plan_choose(struct plan *plan, uint32_t n_context) {
         try_way(&search, (struct way){.mode = SPLIT_TENSOR});
     for (size_t i = 0; i < COUNT_OF(group_sizes) && !plan->bars_tensor; i++)
         try_way(&search, (struct way){.mode = SPLIT_TENSOR, .group_size = group_sizes[i]});
+    restore_best(&search);
+    try_for_answers(&search);
     for (size_t i = 1; i < plan->n_nodes; i++)
         if (!plan_supports(&plan->nodes[i], &plan->units[plan->n_units - 2]))
             offer_output(&search, &plan->nodes[i]);

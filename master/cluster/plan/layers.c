@@ -62,7 +62,7 @@ static double size_of(const struct attempt *a, uint32_t unit) {
     if (unit + 1 < plan->n_units)
         return unit_row_multiplies(&plan->units[unit]);
     const struct op_cost *head = plan->nextn ? plan->nextn->parts : NULL;
-    return OUTPUT_USE * unit_row_multiplies(&plan->units[unit]) +
+    return (plan->favours_answers ? 1 : OUTPUT_USE) * unit_row_multiplies(&plan->units[unit]) +
            (head ? head[AXIS_NONE].multiplies + head[AXIS_KV_HEADS].multiplies : 0);
 }
 

@@ -58,7 +58,8 @@ double phases_total(struct phases phases);
 struct step_time {
     double latency_s, period_s; /* through all stages; between steps, when they are full */
     struct bottleneck of_latency, of_period;
-    double link_s; /* of the master's */
+    double link_s;            /* of the master's */
+    double masters_s, last_s; /* for which it takes up the master's stage, if any, and the last */
     uint32_t n_stages;
 };
 struct step_time plan_time_step(const struct plan *plan, struct step_load load);

@@ -81,6 +81,7 @@ struct plan {
     uint32_t group_size;  /* of a tensor split, whose last group may be smaller; 0: all nodes */
     bool has_shares;      /* if not, shares follow speed, within memory */
     bool favours_fastest; /* a layer split then fills the fastest nodes first */
+    bool favours_answers; /* stages are even for rows that all have outputs, not for a prompt */
     bool offers_output;   /* to a node that cannot run the last layer, and so would have no more */
     bool was_chosen;      /* by plan_choose */
     bool bars_tensor;     /* from that choice */

@@ -110,13 +110,6 @@ static double guess_seconds(const struct plan *plan) {
            last.profile.link.round_trip_s;
 }
 
-static bool has_drafter_on_a_stage(const struct plan *plan) {
-    for (const struct plan_node *node = plan->nodes; node < plan->nodes + plan->n_nodes; node++)
-        if (node->is_master && node->n_units > 0)
-            return true;
-    return plan->drafter.is_nextn;
-}
-
 /* An answer is a row of stretches, each a run of right guesses and then the token that the drafter
  * missed. A stretch starts with an empty pipeline. Its steps of `n_rows` follow one another as fast
  * as the drafter and the stages allow, and it ends when the step with the miss has passed them all.
@@ -131,18 +124,18 @@ static struct rate predict_stretches(const struct plan *plan, uint32_t n_rows) {
     const double hits = plan->drafter.hit_rate, guess_s = guess_seconds(plan);
     const double n_in_flight =
         fmin(step.n_stages, floor((plan->drafter.max_drafts + 1.0) / n_rows));
-    const double drafting_s = n_rows * guess_s, turn_s = step.latency_s / n_in_flight;
-    const double between_s = has_drafter_on_a_stage(plan)
-                                 ? fmax(step.period_s, turn_s) + drafting_s / n_in_flight
-                                 : fmax(step.period_s, turn_s);
-    const double period_s = fmax(between_s, drafting_s);
+    const double drafting_s = n_rows * guess_s;
+    /* The drafter takes turns with the stage whose cores it shares. */
+    const double shared_s = plan->drafter.is_nextn ? step.last_s : step.masters_s;
+    const double stages_s = fmax(step.period_s, step.latency_s / n_in_flight);
+    const double period_s = fmax(stages_s, drafting_s + shared_s);
     const double n_further_steps = 1 / (1 - pow(hits, n_rows)) - 1;
     const double first_s = (n_rows - 1) * guess_s;
     const double seconds = first_s + n_further_steps * period_s + step.latency_s;
     struct rate rate = {.tokens_per_s = 1 / (1 - hits) / seconds,
                         .link_share = fmin(step.link_s / period_s, 1),
                         .bottleneck = step.of_latency};
-    const double drafters_s = first_s + (drafting_s >= between_s ? n_further_steps * period_s : 0);
+    const double drafters_s = first_s + (period_s > stages_s ? n_further_steps * drafting_s : 0);
     if (drafters_s > seconds / 2)
         rate.bottleneck =
             (struct bottleneck){.kind = BOTTLENECK_DRAFTER, .share = drafters_s / seconds};

@@ -65,6 +65,13 @@ static double count_remote(struct members stage) {
     return count;
 }
 
+static bool has_master(struct members stage) {
+    for (const struct plan_node *node = stage.first; node; node = next_member(stage, node))
+        if (node->is_master)
+            return true;
+    return false;
+}
+
 static bool can_all_link(struct members stage) {
     for (const struct plan_node *node = stage.first; node; node = next_member(stage, node))
         if (!node->can_link)
@@ -297,6 +304,8 @@ struct step_time plan_time_step(const struct plan *plan, struct step_load load) 
         limit_period(&step, time.sums_s > time.compute_s ? sums : work, busy_s);
         add_hop(&step, &delays, plan, stage, next, out);
         step.link_s += time.sent_bytes / master_bytes_per_s(plan);
+        step.masters_s += has_master(stage) ? busy_s : 0;
+        step.last_s = busy_s;
         stage = next;
         in = out;
     }
