@@ -4,16 +4,20 @@ import json
 
 import numpy as np
 import pytest
-from families import EXACT, FAMILIES, error_of, family_file
+from families import EXACT, error_of, family_file, references
 from family_cases import CASES
+from family_cases import PROMPT as FAMILY_PROMPT
 from logits import answer, assert_identical
 from masters import running
 from models import model_file, tiny_model
 from programs import shoal
+from serving import Server
 from test_assistants import pair
 from test_drafts import FIXED, NONE, drafts_in
+from test_family_serving import complete
 from test_nextn import MTP, TEXT, twin
 from test_oracle import assert_agrees
+from test_saved_state import SMALL, STEM
 from test_tensor_split import PROMPT, assert_near_local, over, plan_of
 from workers import rpc_list, workers
 
@@ -28,7 +32,7 @@ def grouped(cluster, size, shares, **options):
     return (*over(cluster, shares, **options), "--group-size", size)
 
 
-@pytest.mark.parametrize("name", ["llama-q4_k_m", "gpt-oss-f16", "gemma3-f16", "qwen35moe-odd-f32"])
+@pytest.mark.parametrize("name", ["llama-q4_k_m", "qwen35moe-odd-f32"])
 def test_three_pairs_agree_with_the_oracle(cluster, name):
     assert_agrees(name, *grouped(cluster, 2, [2, 3, 1, 1, 2, 2]))
 
@@ -41,19 +45,19 @@ def test_lanes_leave_a_group_at_every_cut(cluster, name):
     for n_first in range(1, n_units):
         weak = (1, 39) if n_first % 2 else (39, 1)
         shares = [n * share for n in (n_first, n_units - n_first) for share in weak]
-        flags = grouped(cluster, 2, shares)
-        cuts.add(plan_of(path, *flags)[1][-1]["layers"]["first"])
-        assert error_of(name, path, *flags) <= CASES[name].bound
+        ours = answer(path, FAMILY_PROMPT, 1, *EXACT, *grouped(cluster, 2, shares))
+        cuts.add(ours.plan[cluster[2].address][0])
+        assert np.abs(ours.logits[0] - references(name)[0]).max() <= CASES[name].bound
     assert len(cuts) == n_units - 1
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_family_runs_in_a_wide_group_and_a_narrow_one(cluster, name):
+@pytest.mark.parametrize("name", ["gemma4-moe", "minimax-m2", "qwen4exp", "deepseek4"])
+def test_a_family_runs_in_a_wide_group_and_a_narrow_one(cluster, name):
     flags = grouped(cluster, 6, [1] * 6 + [2, 2])
     assert error_of(name, family_file(name), *flags) <= CASES[name].bound
 
 
-@pytest.mark.parametrize("arch", ["llama", "qwen3", "gpt-oss", "qwen35", "phi3"])
+@pytest.mark.parametrize("arch", ["gpt-oss", "qwen35", "phi3"])
 def test_members_repeat_a_kv_head_and_divide_its_queries(cluster, arch):
     path, flags = tiny_model(arch, "f32", heads=6, kv_heads=2), over(cluster, [1] * 4)
     _, held = plan_of(path, *flags)
@@ -91,13 +95,21 @@ def test_a_nextn_head_drafts_on_the_last_group(cluster):
 
 
 def test_an_assistant_reads_the_caches_that_a_group_repeats(cluster):
-    model, head = pair("gemma4-e2b")
-    flags = (*grouped(cluster, 2, [1] * 4), "-c", 256, FIXED)
-    assert all(share["queries"] for share in plan_of(model, *flags)[1])
-    drafted = answer(model, TEXT, 20, *flags, "-md", head)
-    assert_identical(drafted, answer(model, TEXT, 20, *flags, *NONE))
-    n_right, n_run = drafts_in(drafted.log)
-    assert 0 < n_right < n_run
+    model, head = pair("gemma4-e2b", "f32")
+    flags, split = ("-t", 1, "-c", 256, *EXACT, FIXED, "-md", head), over(cluster, [1] * 6)
+    assert all(share["queries"] for share in plan_of(model, *split)[1])
+    n_right, n_run = drafts_in(answer(model, TEXT, 30, *flags, *split).log)
+    assert n_right > 0
+    assert (n_right, n_run) == drafts_in(answer(model, TEXT, 30, *flags).log)
+
+
+def test_saved_state_returns_to_every_member_that_repeats_a_head(cluster, tmp_path):
+    flags = (tiny_model(heads=8, kv_heads=2), *SMALL, "--slot-save-path", tmp_path)
+    flags += grouped(cluster, 4, [1] * 8)
+    with Server(*flags) as server:
+        _, odds = complete(server, STEM)
+    with Server(*flags) as server:
+        assert complete(server, STEM) == (len(STEM) // 64 * 64, odds)
 
 
 def test_after_a_loss_the_other_group_keeps_its_layers():

@@ -79,7 +79,7 @@ static double lag_of(const struct plan *plan, const struct plan_node *node) {
     const double part_s = (double)plan_unit_bytes(plan, (plan->n_units - 1) / 2, 0) / USUAL_GROUP /
                           plan_speed(node).read_bytes_per_s;
     const double wire_s =
-        link.bytes_per_s > 0 ? layer->input_width * sizeof(float) / link.bytes_per_s : 0;
+        link.bytes_per_s > 0 ? (double)layer->input_width * sizeof(float) / link.bytes_per_s : 0;
     return part_s + (node->can_link ? 1 : 2) * (link.round_trip_s + 2 * wire_s);
 }
 
