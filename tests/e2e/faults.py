@@ -4,9 +4,10 @@ import ctypes
 import os
 import select
 import socket
+import stat
 import struct
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from mocks import tcp_server
@@ -106,6 +107,61 @@ def worker_behind_cables(*flags, watch_links=lambda data: None):
             for cable in (to_master, to_peers):
                 cable.reset()
                 cable.plug()
+
+
+class Link:
+    """A worker's end of a direct link. Such a link passes no cable, so this borrows its socket."""
+
+    ATTACH_FILTER, DETACH_FILTER, RETURN = 26, 27, 0x06  # of Linux's socket filters
+
+    def __init__(self, end):
+        self.end = end
+
+    def pull(self):
+        """Whatever arrives is dropped, acknowledgements too, and nobody is told."""
+        drop_all = ctypes.create_string_buffer(struct.pack("HBBI", self.RETURN, 0, 0, 0))
+        program = struct.pack("HP", 1, ctypes.addressof(drop_all))
+        self.end.setsockopt(socket.SOL_SOCKET, self.ATTACH_FILTER, program)
+
+    def plug(self):
+        self.end.setsockopt(socket.SOL_SOCKET, self.DETACH_FILTER, 0)
+
+    def reset(self):
+        """Connecting to no address aborts a connection, and both ends see a reset."""
+        nowhere = ctypes.create_string_buffer(16)
+        ctypes.CDLL(None).connect(self.end.fileno(), nowhere, len(nowhere))
+
+
+def borrowed_sockets(process):
+    """Copies of its descriptors, which keep those sockets open until they are closed too."""
+    pidfd_getfd = 438
+    with suppress(ProcessLookupError, FileNotFoundError), ExitStack() as stack:
+        handle = os.pidfd_open(process.pid)
+        stack.callback(os.close, handle)
+        for number in os.listdir(f"/proc/{process.pid}/fd"):
+            copy = ctypes.CDLL(None).syscall(pidfd_getfd, handle, int(number), 0)
+            if copy >= 0 and stat.S_ISSOCK(os.fstat(copy).st_mode):
+                yield socket.socket(fileno=copy)
+            elif copy >= 0:
+                os.close(copy)
+
+
+@contextmanager
+def links_of(worker):
+    """Its connections other than those to its own port, which are its masters'."""
+    with ExitStack() as stack:
+        links = []
+        for end in borrowed_sockets(worker.process):
+            try:
+                is_link = end.family == socket.AF_INET and end.getpeername()
+                is_link = is_link and end.getsockname()[1] != worker.port
+            except OSError:  # it is not connected
+                is_link = False
+            if is_link:
+                links.append(Link(stack.enter_context(end)))
+            else:
+                end.close()
+        yield links
 
 
 def ptrace(request, thread):
