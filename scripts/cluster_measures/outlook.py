@@ -31,12 +31,13 @@ def outlook(setting: Setting) -> str:
     lines = [["1", "none", *cells(dict.fromkeys(modes, plan()))]]
     for mbit, round_trip_ms in LINKS:
         for count in COUNTS:
-            flags = ("--suppose", count, "--suppose-mbit", mbit, "--suppose-ms", round_trip_ms)
-            plans = {mode: plan(*map(str, flags), "-sm", mode) for mode in modes}
+            flags: list[Word] = ["--rpc", "local", "--suppose", count - 1]
+            flags += ["--suppose-mbit", mbit, "--suppose-ms", round_trip_ms]
+            plans = {mode: plan(*flags, "-sm", mode) for mode in modes}
             lines.append([str(count), f"{mbit // 1000} Gbit, {round_trip_ms} ms", *cells(plans)])
-    head = ["workers", "link", *(f"{mode}, {TESTS[test]}" for mode, test in COLUMNS)]
+    head = ["nodes", "link", *(f"{mode}, {TESTS[test]}" for mode, test in COLUMNS)]
     head += [*(f"auto, {title}" for title in TESTS.values()), "auto's plan"]
     return (
-        f"A prediction for {ANSWERING.shape} {ANSWERING.mix} on workers like this machine, in t/s:"
+        f"A prediction for {ANSWERING.shape} {ANSWERING.mix} on nodes like this machine, in t/s:"
         f"\n\n{markdown_table(head, lines)}"
     )

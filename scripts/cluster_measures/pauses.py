@@ -20,7 +20,7 @@ from .setting import Cut, Row, Setting, ratios, summary
 # A prompt skips most of the last layer, so one layer and two are a fair split of it.
 MODEL, SHARES = Cut("qwen2.5-7b", "q5_k_m", 3), "1,2"
 N_CONVERSATION, N_ANSWER, N_TURN = 4000, 96, 8
-N_BEFORE_LOSS, N_INTERRUPTED = 4, 48
+N_AROUND_LOSS, N_MOST = 4, 4000  # tokens of an answer that is interrupted
 LEAVER = 2
 
 
@@ -54,17 +54,19 @@ class Trial:
 
     def pause_at_loss(self, port: int, prompt: list[int]) -> float:
         """Kills the second worker during an answer, and starts it again afterwards."""
-        arrivals = []
-        with request(port, "/completion", body(prompt, N_INTERRUPTED) | {"stream": True}) as reply:
+        arrivals, n_after = [], 0
+        with request(port, "/completion", body(prompt, N_MOST) | {"stream": True}) as reply:
             for line in (line for line in reply if line.startswith(b"data:")):
                 if line.startswith(b'data: {"error"'):
                     raise ToolError(f"an answer did not outlast its worker: {line.decode()}")
                 arrivals.append(time.monotonic())
-                if len(arrivals) == N_BEFORE_LOSS:
+                if len(arrivals) == N_AROUND_LOSS:
                     self.leaver.kill()
-        if self.leaver.poll() is None:
-            raise ToolError("an answer ended before its worker could be killed")
-        wait_until(lambda: n_serving(port) == 1, "the loss of a worker")
+                n_after += n_serving(port) == 1
+                if n_after == N_AROUND_LOSS:
+                    break
+            else:
+                raise ToolError("an answer ended before the loss of its worker")
         self.leaver = self.stack.enter_context(self.rig.worker(LEAVER, self.model))
         wait_until(lambda: n_serving(port) == 2, "the return of a worker")
         return max(later - earlier for earlier, later in pairwise(arrivals))
@@ -82,6 +84,8 @@ class Trial:
         with tempfile.TemporaryDirectory(dir=self.setting.models) as saved:
             flags = [*self.flags, "--slot-save-path", saved]
             with self.rig.serve(self.model, *flags) as port:
+                if "loss s" not in self.figures:  # the first loss is slower, with cold weights
+                    self.pause_at_loss(port, self.words(N_TURN))
                 self.note("short loss s", self.pause_at_loss(port, self.words(N_TURN)))
                 prompt = self.converse(port, "with")
                 self.note("loss s", self.pause_at_loss(port, prompt + self.words(N_TURN)))

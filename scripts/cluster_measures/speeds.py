@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,17 +10,18 @@ from statistics import median
 from typing import Any
 
 import compare_drafts
-from lan.network import Word
+from lan.network import SMALL_BURST, USUAL_BURST, Word
 from lan.rig import NO_DRAFTS, pace_factor
 
 from .completions import answer_speed, prompt_speed, random_prompt, timings
 from .setting import Cut, Row, Setting, ratios, summary
 
 ANSWERING = Cut("qwen2.5-7b", "q5_k_m", 4)
-READING = Cut("qwen2.5-1.5b", "q4_k_m", 8)
+READING = Cut("qwen2.5-1.5b", "q4_k_m", 28)  # whole, since fewer would divide differently
 N_ANSWER, N_PACED_ANSWER, N_DRAFTED_ANSWER, N_PROMPT = 96, 40, 128, 2048
 N_PACED_BASELINE = 8  # one core without drafts is slow and steady, and this only flatters it
 CONTEXT: list[Word] = ["-c", 4096]
+HITS: list[Word] = ["--suppose-hits", "0.86"]  # of the usual draft model, in code
 
 Run = Callable[[int], float]  # from a server's port to its tokens a second
 
@@ -41,9 +41,8 @@ def coding(n_tokens: int) -> Run:
 
 
 def layout(plan: Any) -> str:
-    """As in "2 groups of 4". The members of a tensor group have the same layers."""
-    shares = (node["share"] for node in plan["nodes"] if node["share"])
-    sizes = list(Counter(tuple(share["layers"].values()) for share in shares).values())
+    """As in "2 groups of 4"."""
+    sizes = plan["groups"]
     if len(set(sizes)) > 1:
         return f"groups of {', '.join(map(str, sizes))}"
     if sizes[0] == 1:
@@ -63,12 +62,13 @@ class Gain:
     baseline_run: Run
     warm_up: Run
     baseline_factor: int
+    burst: str = SMALL_BURST
 
     def take(self, setting: Setting) -> list[Row]:
         rig, alone = setting.rig, ["-t", 1, *NO_DRAFTS, *CONTEXT]
-        with rig.workers(self.n_workers, self.model, self.factor) as cluster:
+        with rig.workers(self.n_workers, self.model, self.factor, self.burst) as cluster:
             flags = [*cluster, *self.flags, *CONTEXT]
-            plan = rig.plan(self.model, *flags, factor=self.factor)
+            plan = rig.plan(self.model, *flags, *HITS, factor=self.factor)
             with (
                 rig.serve(self.model, *flags, factor=self.factor) as split,
                 rig.serve(self.model, *alone, factor=self.baseline_factor) as baseline,
@@ -117,7 +117,7 @@ def drafts(setting: Setting) -> list[Row]:
         n_workers=8,
         factor=pace_factor(8),
         flags=["-sm", "auto", "-md", draft],
-        test="tg128",
+        test="tg128_drafts",
         run=coding(setting.length(N_DRAFTED_ANSWER)),
         baseline_run=answering(setting.length(N_PACED_BASELINE)),
         warm_up=answering(4),
@@ -134,9 +134,10 @@ def prompts(setting: Setting) -> list[Row]:
         n_workers=8,
         factor=pace_factor(8),
         flags=["-sm", "layer", *NO_DRAFTS],
-        test="pp512",
+        test="pp2048",
         run=run,
         baseline_run=run,
         warm_up=reading(16),
         baseline_factor=1,
+        burst=USUAL_BURST,
     ).take(setting)

@@ -18,7 +18,7 @@ from servers import started
 from tooling import run_program
 
 from .engines import PORT, listening, on_core
-from .network import GIGABIT, SMALL_BURST, Lan, Word, tool
+from .network import GIGABIT, USUAL_BURST, Lan, Word, tool
 
 MAX_WORKERS = 8
 SPARE_TIME = 1.5  # so that a paced thread seldom finds every core taken
@@ -75,9 +75,11 @@ class Rig:
         return ["-t", 1, "--rpc", listed, "--key", self.folder / "master.key"]
 
     @contextmanager
-    def workers(self, count: int, model: Path, factor: int = 1) -> Iterator[list[Word]]:
+    def workers(
+        self, count: int, model: Path, factor: int = 1, burst: str = USUAL_BURST
+    ) -> Iterator[list[Word]]:
         """On links that seem to them to be of 1 Gbit. Yields the flags for their master."""
-        self.lan.shape(GIGABIT / factor, SMALL_BURST)
+        self.lan.shape(GIGABIT / factor, burst)
         with ExitStack() as stack:
             for host in range(1, count + 1):
                 stack.enter_context(self.worker(host, model, factor))

@@ -22,9 +22,9 @@ def test_it_fills_its_table_and_labels_what_it_simulates(tmp_path):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("it needs two cores")
     for cut in (speeds.ANSWERING, speeds.READING, pauses.MODEL):
-        (tmp_path / f"{cut.name}.gguf").symlink_to(tiny_model(layers=cut.n_layers))
+        (tmp_path / f"{cut.name}.gguf").symlink_to(tiny_model(layers=min(cut.n_layers, 8)))
     words = ["--models", tmp_path, "--trained", chat_model(), chat_model(), "--rounds", "1"]
-    words += ["--short", "--rows", "two,four,prompt"]
+    words += ["--short", "--rows", "two,prompt,store"]
     with private_network() as inside:
         done = subprocess.run(
             [*inside, sys.executable, "-m", "cluster_measures", *words],
@@ -35,10 +35,11 @@ def test_it_fills_its_table_and_labels_what_it_simulates(tmp_path):
         )
     assert done.returncode == 0, done.stderr
     rows = [line[2:-2].split(" | ") for line in done.stdout.split("\n\n")[1].splitlines()[2:]]
-    assert [row[1] for row in rows] == ["real", "simulated", "simulated"]
+    assert [row[1] for row in rows] == ["real", "simulated", "real", "real", "real"]
     assert rows[0][3].endswith("1 group of 2")
-    assert rows[2][3].endswith("8 stages")
-    for _, _, result, figures, prediction in rows:
+    assert rows[1][3].endswith("8 stages")
+    assert [len(row[2].split("; ")) for row in rows[2:]] == [1, 2, 2]
+    for _, _, result, figures, prediction in rows[:2]:
         ours, alone = map(float, re.match(r"(\S+) over (\S+) t/s", figures).groups())
         assert float(result) == pytest.approx(ours / alone, abs=0.01)
         assert float(prediction.split()[0]) > 0
