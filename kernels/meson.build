@@ -46,13 +46,14 @@ instruction_sets = {
 }
 tiers = []
 foreach set : instruction_sets.get(host_machine.cpu_family(), [])
-    # A sanitizer's checks are slow to compile, and of no use in a set that this processor lacks.
-    # That of pointer arithmetic takes a third of the time, and a stray access is caught without it.
+    # A sanitizer's checks are slow to compile, and of no use in a set that this processor lacks,
+    # which need not be optimised either. The check of pointer arithmetic takes a third of the time,
+    # and a stray access is caught without it.
     unchecked = []
     if get_option('b_sanitize') != 'none'
         feature = {'avxvnni': '__AVXVNNI__', 'avx512': '__AVX512VNNI__'}.get(set[0], '')
         is_absent = feature != '' and cc.get_define(feature, args: '-march=native') == ''
-        unchecked = is_absent ? '-fno-sanitize=all' : '-fno-sanitize=pointer-overflow'
+        unchecked = is_absent ? ['-fno-sanitize=all', '-O0'] : ['-fno-sanitize=pointer-overflow']
     endif
     tiers += static_library(
         set[0],

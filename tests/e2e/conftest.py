@@ -1,7 +1,9 @@
+import gc
 import os
 import tempfile
 from collections import Counter
 
+import pytest
 from programs import SANITIZER
 
 # The tests are of the CPU unless they say otherwise, and many expect the same bits everywhere.
@@ -44,13 +46,28 @@ if SANITIZER:
         "test_same_answer.py",
     ]
 
-TRAINED = (
+# Under a sanitizer the first four take too long, and the others run none of our code.
+NEVER_SANITIZED = (
     "test_the_real_hub_gives_a_whole_model",
     "test_a_real_models_vectors_agree",
     "test_a_trained_model_agrees_with_sentence_transformers",
     "test_a_trained_model_scores_as_in_sentence_transformers",
+    "test_an_old_nvcc_is_passed_over_unless_cuda_was_asked_for",
+    "test_the_master_calls_no_function_that_jansson_2_13_lacks",
+    "test_the_programs_call_no_function_that_ubuntu_22_04_lacks",
 )
 ONLY_SANITIZED = ("test_the_corpus_runs_clean",)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported now stays to the end, so the garbage collector need not walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
@@ -63,7 +80,8 @@ def pytest_collection_modifyitems(items):
         if item.originalname in ONLY_SANITIZED:
             return True
         counts[item.path, item.originalname] += 1
-        return counts[item.path, item.originalname] % 5 == 1 and item.originalname not in TRAINED
+        is_its_turn = counts[item.path, item.originalname] % 5 == 1
+        return is_its_turn and item.originalname not in NEVER_SANITIZED
 
     if SANITIZER:
         items[:] = filter(is_kept, items)
