@@ -126,6 +126,10 @@ static bool put_strip(struct loading *loading, struct open_weight *weight, size_
     return true;
 }
 
+static bool can_fill(const struct loading *loading, const struct open_weight *weight) {
+    return weight->is_in_memory && executor_can_fill(loading->executor);
+}
+
 static void close_if_whole(struct loading *loading, struct open_weight *weight) {
     if (weight->n_missing > 0)
         return;
@@ -197,10 +201,8 @@ static bool fetch_all(struct loading *loading, struct open_weight *weight,
         weight_part_bytes(&weight->shape, &weight->strips[weight->n_strips / 2].part);
     const size_t n_readers = loading->offer->n_readers;
     const size_t max_lanes = min_size(1 + BATCH_BYTES / strip_bytes, 2 * n_readers);
-    struct fetch_job job = {.loading = loading,
-                            .weight = weight,
-                            .origin = origin,
-                            .fills = weight->is_in_memory && executor_can_fill(loading->executor)};
+    struct fetch_job job = {
+        .loading = loading, .weight = weight, .origin = origin, .fills = can_fill(loading, weight)};
     cores_bind(loading->offer->cores, 0); /* memory goes to the node that first touches it */
     for (; job.first < weight->n_strips; job.first += job.count) {
         job.count = min_size(job.fills ? SIZE_MAX : max_lanes, weight->n_strips - job.first);
@@ -260,8 +262,12 @@ bool loading_write_strip(struct loading *loading, uint32_t handle, uint32_t inde
         return fail(err,
                     "strip %u of weight %u is not what was offered; did the model's file change?",
                     index, handle);
-    if (!put_strip(loading, weight, index, rows, FROM_MASTER, err))
+    /* Packing takes a fraction of the hash's time, so waking other threads for it only costs. */
+    const bool fills = can_fill(loading, weight);
+    if (!put_strip(loading, weight, index, fills ? NULL : rows, FROM_MASTER, err))
         return false;
+    if (fills)
+        executor_fill_part(loading->executor, handle, &strip->part, rows);
     store(loading, &strip->hash, rows, bytes);
     close_if_whole(loading, weight);
     return true;

@@ -95,7 +95,7 @@ bool atomic_file_write(struct atomic_file *file, const void *bytes, size_t size,
 }
 
 bool atomic_file_commit(struct atomic_file *file, struct error *err) {
-    if (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0)
+    if (fflush(file->stream) != 0 || (!file->may_tear && fsync(fileno(file->stream)) != 0))
         return fail_writing(file, err);
     if (!file->temporary_path.data && !create_temporary(file, err))
         return false;

@@ -13,6 +13,7 @@
 struct atomic_file {
     FILE *stream;
     struct buffer path, temporary_path;
+    bool may_tear; /* if set before the commit, that does not wait for the disk */
 };
 
 /* Close the file even if this fails. Messages name the path. */

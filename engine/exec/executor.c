@@ -172,7 +172,7 @@ bool executor_can_fill(const struct executor *executor) {
 void executor_fill_part(const struct executor *executor, uint32_t handle,
                         const struct weight_part *part, const void *rows) {
     const struct weight *weight = FIND(executor->weights, handle);
-    assert(weight && !weight_is_whole(weight));
+    assert(weight && !weight->has_name);
     executor->backend->ops->weight_fill(weight->data, part, rows);
 }
 

@@ -33,8 +33,8 @@ MUST_CHECK bool executor_write_weight(struct executor *executor, uint32_t handle
 MUST_CHECK bool executor_write_part(struct executor *executor, uint32_t handle,
                                     const struct weight_part *part, const void *rows,
                                     struct error *err);
-/* Where the back end can, several threads may each put a checked and unwritten part in its place,
- * while nothing else uses the executor. Each part counts once it is then written with NULL rows. */
+/* Where the back end can, a write with NULL rows only counts a part as written, and a fill puts its
+ * rows in place, just before or after. Several threads may fill while nothing else is done. */
 bool executor_can_fill(const struct executor *executor);
 void executor_fill_part(const struct executor *executor, uint32_t handle,
                         const struct weight_part *part, const void *rows);

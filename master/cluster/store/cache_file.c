@@ -80,11 +80,14 @@ static void remove_unused(const char *folder) {
     closedir(listing);
 }
 
+/* One that a power cut tears fails its hash. Waiting for a busy disk would leave a link idle in the
+ * middle of a load. */
 static bool write_file(const char *path, const void *bytes, size_t size, struct error *err) {
     const struct hash hash = hash_of(bytes, size);
     struct atomic_file file;
-    const bool ok = atomic_file_open(&file, path, err) &&
-                    atomic_file_write(&file, &hash, sizeof hash, err) &&
+    const bool is_open = atomic_file_open(&file, path, err);
+    file.may_tear = true;
+    const bool ok = is_open && atomic_file_write(&file, &hash, sizeof hash, err) &&
                     atomic_file_write(&file, bytes, size, err) && atomic_file_commit(&file, err);
     atomic_file_close(&file);
     return ok;
