@@ -6,8 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 from logits import answer, assert_identical
+from mocks import vacant_port
 from models import tiny_model
 from programs import shoal
+from routing import ASK
+from serving import Server
 from workers import UNITS, Worker, origins, rpc_list, workers
 
 MIB = 2**20
@@ -90,3 +93,15 @@ def test_no_links_leaves_it_all_to_the_master(cluster):
     assert_identical(run("-ts", "1,3", "--no-links"), alone)
     assert origins(nodes[1]).sent > 20 * MIB
     assert not any("strips:" in node.log() for node in nodes)
+
+
+def test_a_worker_that_joins_a_server_gets_strips_from_a_peer(model, tmp_path):
+    flags = ("-t", 1, "--cache-dir")
+    with vacant_port() as address, Worker(*flags, tmp_path / "old") as old:
+        nodes = ("--rpc", f"{old.address},{address}", "-ts", "1,3", "--rpc-wait", 0)
+        with Server(model, *nodes) as server:
+            text = server.json("/completion", ASK)["content"]
+            with Worker(*flags, tmp_path / "new", port=address.rpartition(":")[2]) as new:
+                server.wait_for_log(f"going on with .*{address}")
+                assert copied(new)[0] == copied(old)[1] > 0
+                assert server.json("/completion", ASK)["content"] == text

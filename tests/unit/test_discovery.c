@@ -84,12 +84,16 @@ static void foreign_repeated_and_unusable_announcements_are_left_out(void **stat
     const struct announcement foreign = new_worker(&theirs);
     struct announcement named = new_worker(&ours);
     snprintf(named.address, sizeof named.address, "example.org");
-    const struct dns_sd_sighting sightings[] = {
-        seen(new_worker(&ours), "10.0.0.10"), seen(new_worker(&ours), "10.0.0.9"),
-        seen(new_worker(&ours), "10.0.0.9"),  seen(new_worker(&ours), "127.0.0.1"),
-        seen(new_worker(&ours), "0.0.0.0"),   seen(new_worker(&ours), "::ffff:127.0.0.1"),
-        seen(new_worker(&ours), "224.0.0.1"), seen(named, "10.0.0.2"),
-        seen(foreign, "10.0.0.3"),            seen(foreign, "fd00::3")};
+    const struct dns_sd_sighting sightings[] = {seen(new_worker(&ours), "10.0.0.10"),
+                                                seen(new_worker(&ours), "10.0.0.9"),
+                                                seen(new_worker(&ours), "10.0.0.9"),
+                                                seen(new_worker(&ours), "127.0.0.1"),
+                                                seen(new_worker(&ours), "0.0.0.0"),
+                                                seen(new_worker(&ours), "::ffff:127.0.0.1"),
+                                                seen(new_worker(&ours), "224.0.0.1"),
+                                                seen(named, "10.0.0.2"),
+                                                seen(foreign, "10.0.0.3"),
+                                                seen(foreign, "fd00::3")};
     struct choice choice = {0};
     choice_update(&choice, sightings, COUNT_OF(sightings), &ours.master, 1);
     assert_chosen(&choice, "10.0.0.9:7 10.0.0.10:7");

@@ -117,7 +117,8 @@ static void a_peer_gets_only_what_is_listed_and_is_believed_only_by_the_hash(voi
         memset(bytes, i, sizeof bytes);
         strips[i] = (struct listed_strip){
             .peer = PEER, .bytes = STRIP_BYTES, .hash = hash_of(bytes, sizeof bytes)};
-        bytes[99] ^= i == N_SOUND; /* under a checksum that fits */
+        if (i == N_SOUND)
+            bytes[99] = 0; /* under a checksum that fits */
         assert_true(strip_cache_put(giver.cache, &strips[i].hash, bytes, sizeof bytes,
                                     (struct timespec){0}, &err));
     }
