@@ -1,9 +1,10 @@
 """What is run in each round. The runs that a ratio compares are neighbours, and take turns to go
 first."""
 
+import mmap
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,6 +80,16 @@ def run_name(split: Split, test: Test, condition: Condition = USUAL) -> str:
     hosts = "+".join(map(str, split.hosts)) or "alone"
     words = [condition.name, hosts, split.mode, split.shares, f"-t {split.n_threads}", *test.flags]
     return " ".join(str(word) for word in words if word != "")
+
+
+def warm_memory(size: int) -> None:
+    """A virtual machine may hand free memory back to its host, after which touching it is several
+    times slower. That would hit whichever of two starts happened to follow a pause."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, mmap.PAGESIZE):
+            memory[offset] = 1
 
 
 @dataclass(frozen=True)
@@ -166,8 +177,10 @@ class Round:
         with self.cluster([1], 2):
             self.add("first load", engine.start(self.model, ONE_WORKER))
             self.add("still up", engine.start(self.model, ONE_WORKER))
+        warm_memory(self.model.stat().st_size)
         self.add("local start", engine.start(self.model, TWO_THREADS))
         with self.cluster([1], 2):
+            warm_memory(self.model.stat().st_size)
             self.add("restarted", engine.start(self.model, ONE_WORKER))
 
     def auto(self) -> None:

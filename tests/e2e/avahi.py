@@ -29,7 +29,7 @@ BUS_CONFIG = """<busconfig>
 """
 AVAHI_CONFIG = """[server]
 host-name={name}
-use-ipv6={ipv6}
+use-ipv6=no
 [wide-area]
 enable-wide-area=no
 """
@@ -49,7 +49,7 @@ def find_program(name):
 class Host:
     """`prefix` is the words to put before a command to run it there."""
 
-    def __init__(self, stack, namespace, address, name, ipv6):
+    def __init__(self, stack, namespace, address, name):
         self.namespace, self.address = namespace, address
         self._stack = stack
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -58,7 +58,7 @@ class Host:
         self.bus = self.avahi = None
         files = {
             "bus.conf": BUS_CONFIG.format(address=bus),
-            "avahi.conf": AVAHI_CONFIG.format(name=name, ipv6="yes" if ipv6 else "no"),
+            "avahi.conf": AVAHI_CONFIG.format(name=name),
             "passwd": "root:x:0:0::/:/bin/sh\navahi:x:0:0::/:/bin/false\n",
             "group": "root:x:0:\navahi:x:0:\n",
         }
@@ -93,7 +93,7 @@ class Host:
 
 
 @contextmanager
-def avahi_lan(n_hosts, names=None, ipv6=False, started=True):
+def avahi_lan(n_hosts, names=None, started=True):
     """Yields the hosts. Their daemons need a second to start, which programs wait for."""
     with ExitStack() as stack:
         try:
@@ -106,7 +106,7 @@ def avahi_lan(n_hosts, names=None, ipv6=False, started=True):
             pytest.skip("this machine allows no mount namespaces")
         names = names or [f"host{i}" for i in range(n_hosts)]
         hosts = [
-            Host(stack, namespace, Lan.address(i), names[i], ipv6)
+            Host(stack, namespace, Lan.address(i), names[i])
             for i, namespace in enumerate(lan.hosts)
         ]
         for host in hosts if started else ():
