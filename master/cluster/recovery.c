@@ -93,6 +93,9 @@ static bool take_faults(struct repair *repair, size_t *n_faults, struct error *e
             continue;
         if (cluster->settings.recovers && node->fault.kind == FAULT_NAN) {
             ok = judge_nan(repair, node, err);
+        } else if (cluster->settings.recovers && cluster->pipeline &&
+                   !node->candidate->holding.is_touched) {
+            /* It failed while the cluster was idle, and a check has let it go since. */
         } else if (cluster->settings.recovers && candidate_is_worker(node->candidate)) {
             membership_lose(&cluster->membership, index_of(cluster, node), &node->fault.cause);
             repair->lost_bytes += node->summary.weight_bytes;
