@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import harmonic_mean, median
 from typing import Any
 
 import compare_drafts
@@ -18,8 +18,10 @@ from .setting import Cut, Row, Setting, ratios, summary
 
 ANSWERING = Cut("qwen2.5-7b", "q5_k_m", 4)
 READING = Cut("qwen2.5-1.5b", "q4_k_m", 28)  # whole, since fewer would divide differently
-N_ANSWER, N_PACED_ANSWER, N_DRAFTED_ANSWER, N_PROMPT = 96, 40, 128, 2048
+N_ANSWER, N_PACED_ANSWER, N_DRAFTED_ANSWER, N_PROMPT = 24, 16, 128, 2048
 N_PACED_BASELINE = 8  # one core without drafts is slow and steady, and this only flatters it
+# A shared host has slow spells of seconds, so a round of short answers goes to and fro.
+N_TURNS, N_PACED_TURNS = 4, 2
 CONTEXT: list[Word] = ["-c", 4096]
 HITS: list[Word] = ["--suppose-hits", "0.86"]  # of the usual draft model, in code
 
@@ -62,33 +64,45 @@ class Gain:
     baseline_run: Run
     warm_up: Run
     baseline_factor: int
+    n_turns: int = 1
     burst: str = SMALL_BURST
 
+    def speeds(self, setting: Setting, split: int, baseline: int) -> list[list[float]]:
+        """Of each of those servers, in each round."""
+        runs = {split: self.run, baseline: self.baseline_run}
+        found: dict[int, list[float]] = {split: [], baseline: []}
+        self.warm_up(split)
+        answering(2)(baseline)
+        for port in setting.rounds(*(split, baseline) * self.n_turns):
+            found[port].append(runs[port](port))
+            who = "the cluster" if port == split else "one node"
+            print(f"{self.measure}; {who}: {found[port][-1]:.1f} t/s", file=sys.stderr)
+        firsts = range(0, setting.n_rounds * self.n_turns, self.n_turns)
+        return [
+            [harmonic_mean(turns[first : first + self.n_turns]) for first in firsts]
+            for turns in found.values()
+        ]
+
     def take(self, setting: Setting) -> list[Row]:
-        rig, alone = setting.rig, ["-t", 1, *NO_DRAFTS, *CONTEXT]
+        rig, alone = setting.rig, ["-t", "1", *NO_DRAFTS, *CONTEXT]
         with rig.workers(self.n_workers, self.model, self.factor, self.burst) as cluster:
             flags = [*cluster, *self.flags, *CONTEXT]
             plan = rig.plan(self.model, *flags, *HITS, factor=self.factor)
+            plan_alone = rig.plan(self.model, *alone, factor=self.baseline_factor)
             with (
                 rig.serve(self.model, *flags, factor=self.factor) as split,
                 rig.serve(self.model, *alone, factor=self.baseline_factor) as baseline,
             ):
-                runs = {split: self.run, baseline: self.baseline_run}
-                speeds: dict[int, list[float]] = {port: [] for port in runs}
-                self.warm_up(split)
-                answering(2)(baseline)
-                for port in setting.rounds(split, baseline):
-                    speeds[port].append(runs[port](port))
-                    who = "the cluster" if port == split else "one node"
-                    print(f"{self.measure}; {who}: {speeds[port][-1]:.1f} t/s", file=sys.stderr)
-        measured, predicted = median(speeds[split]), plan["predicted"][self.test]["ts"]
+                ours, bases = self.speeds(setting, split, baseline)
+        predicted = plan["predicted"][self.test]["ts"]
+        gain = predicted / plan_alone["predicted"][self.test.removesuffix("_drafts")]["ts"]
         return [
             Row(
                 self.measure,
                 is_simulated=self.factor > 1,
-                results=[summary(ratios(speeds[split], speeds[baseline]))],
-                figures=f"{measured:.1f} over {median(speeds[baseline]):.1f} t/s; {layout(plan)}",
-                prediction=f"{predicted:.1f} t/s ({predicted / measured - 1:+.0%})",
+                results=[summary(ratios(ours, bases))],
+                figures=f"{median(ours):.1f} over {median(bases):.1f} t/s; {layout(plan)}",
+                prediction=f"{gain:.2f}; {predicted:.1f} t/s ({predicted / median(ours) - 1:+.0%})",
             )
         ]
 
@@ -104,8 +118,9 @@ def tensor_split(setting: Setting, measure: str, n_workers: int, is_paced: bool)
         test="tg128",
         run=answering(setting.length(N_PACED_ANSWER if is_paced else N_ANSWER)),
         baseline_run=answering(setting.length(N_PACED_BASELINE if is_paced else N_ANSWER)),
-        warm_up=answering(4),
+        warm_up=answering(setting.length(N_PACED_ANSWER)),
         baseline_factor=factor,
+        n_turns=N_PACED_TURNS if is_paced else N_TURNS,
     ).take(setting)
 
 

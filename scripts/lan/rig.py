@@ -21,13 +21,13 @@ from .engines import PORT, listening, on_core
 from .network import GIGABIT, USUAL_BURST, Lan, Word, tool
 
 MAX_WORKERS = 8
-SPARE_TIME = 1.5  # so that a paced thread seldom finds every core taken
+SPARE_TIME = 1.3  # so that a paced thread seldom finds every core taken
 NO_DRAFTS: list[Word] = ["--spec-type", "none"]
 
 
 def pace_factor(n_workers: int) -> int:
     """With which these and their master fit on this machine's cores."""
-    return max(2, math.ceil(SPARE_TIME * (n_workers + 1) / len(os.sched_getaffinity(0))))
+    return max(3, math.ceil(SPARE_TIME * (n_workers + 1) / len(os.sched_getaffinity(0))))
 
 
 class Rig:

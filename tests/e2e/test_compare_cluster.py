@@ -42,7 +42,7 @@ def test_it_fills_its_table_and_labels_what_it_simulates(tmp_path):
     for _, _, result, figures, prediction in rows[:2]:
         ours, alone = map(float, re.match(r"(\S+) over (\S+) t/s", figures).groups())
         assert float(result) == pytest.approx(ours / alone, abs=0.01)
-        assert float(prediction.split()[0]) > 0
+        assert float(prediction.split(";")[0]) > 0
 
 
 def test_a_cut_model_keeps_its_output_layers_share(tmp_path):
