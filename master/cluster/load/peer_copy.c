@@ -45,7 +45,8 @@ struct peer_copy {
     atomic_bool is_over;
 
     struct doorbell *planned; /* from when it rings, the next two and the needs are the senders' */
-    bool *is_helped;          /* for each weight */
+    atomic_bool is_planned;
+    bool *is_helped; /* for each weight */
     size_t n_takers;
 
     struct copy_rounds rounds;
@@ -238,6 +239,7 @@ static void *run(void *argument) {
             assign(copy, &BUFFER_ITEMS(&lacking.strips, struct lacking_strip)[i],
                    &BUFFER_ITEMS(&lacking.hashes, struct hash)[i]);
     free_list(&lacking);
+    copy->is_planned = true;
     doorbell_ring(copy->planned);
     if (copy->n_takers > 0)
         copy_rounds_start(&copy->rounds);
@@ -314,7 +316,7 @@ bool peer_copy_send(struct peer_copy *copy, struct device *device, struct buffer
     *n_sent = 0;
     if (!need)
         return count == 0 || send_weights(device, sources, count, 0, sending, n_sent, err);
-    while (!doorbell_wait(copy->planned, POLL_MS))
+    for (; !copy->is_planned; doorbell_wait(copy->planned, POLL_MS))
         if (sending->is_abandoned)
             return fail(err, "loading was abandoned");
     const size_t n_plain = put_helped_last(copy->is_helped + need->first_weight, sources, count);
