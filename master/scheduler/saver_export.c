@@ -326,8 +326,10 @@ bool saver_hurry(struct saver *saver, struct sequence *sequence) {
         return true;
     struct tracked *tracked = saver_tracked(saver, sequence);
     saver_catch_up(saver, sequence);
-    if (!tracked->is_hurried)
+    if (!tracked->is_hurried) {
         look_again(tracked);
+        drop_export(saver); /* which would go first, and at its own pace */
+    }
     tracked->is_hurried = true;
     const struct exporting e = {.saver = saver,
                                 .capacity_bytes = store_use(saver->settings.store).capacity_bytes};

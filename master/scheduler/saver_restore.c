@@ -105,14 +105,16 @@ static void finish(struct saver *saver, size_t position) {
     saved_text_freshen(&tracked->text, saver->settings.store, position);
 }
 
-/* Pages alone are of use as far as they have got. */
+/* Pages alone are of use as far as they have got. It looks for the rest again. */
 static void break_off(struct saver *saver) {
     const struct restoration *r = &saver->restoration;
     const bool is_only_paged =
         !saver->form.bytes[STATE_RING] && !saver->form.bytes[STATE_RECURRENT];
     const size_t n_pages =
         min_size(r->n_pages_at_hand + r->n_records_sent, r->plan.position / PAGE_TOKENS);
+    struct tracked *tracked = saver_tracked(saver, r->sequence);
     finish(saver, is_only_paged ? n_pages * PAGE_TOKENS : 0);
+    tracked->lookup = LOOKUP_DUE;
 }
 
 static void begin(struct saver *saver, struct restoration *r, const struct sequence *donor) {

@@ -227,6 +227,8 @@ def worker_session(send, mix, cache_types, n_rows, is_partial):
         yield send(Request.RUN, 1, None, None, port, frames=frames)
         if is_partial:
             yield send(Request.RESUME, 1, True, True, frames=[(ones * n_rows, 4)])
+    yield send(Request.TRANSFER, False, frames=[words(PAGES, 5, RINGS, 0, SUMMARIES, 1), b""])
+    yield send(Request.TRANSFER, True, frames=[words(CONVOLVED, 0), (ones, 24)])
     yield send(Request.RELEASE, bytes([1]))
 
 

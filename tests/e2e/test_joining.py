@@ -164,7 +164,7 @@ def test_a_busy_server_sends_a_newcomer_its_weights_while_it_answers():
     ):
         cable.pull()
         flags = ("--rpc", f"{early.address},{cable.address}", "-ts", "1,1", "--rpc-timeout", 1)
-        with Server(model(), *flags) as server, Answer(server) as answer:
+        with Server(model(), *flags, "--restore-always") as server, Answer(server) as answer:
             assert re.search(f"starting without {cable.address}: .* was silent", server.log())
             cable.plug()
             wait_until(is_held.is_set, server.log)
@@ -174,6 +174,7 @@ def test_a_busy_server_sends_a_newcomer_its_weights_while_it_answers():
             wait_for_states(server, {early.address: "serving", cable.address: "serving"})
             answer.wait_for_more()
             assert "lost" not in server.log()
+            assert server.metric("shoal_restored_tokens_total") > 0
         assert origins(late).sent == 0 < sum(origins(late))
     assert_undisturbed(answer.tokens)
 

@@ -95,6 +95,58 @@ def test_a_repeated_request_gets_its_reply_again_and_is_not_run_twice(worker, ma
     assert_multiplies(master)
 
 
+def load_convolution(master):
+    """Its state 1 has two slots, each with the last two inputs. No segment reads state 2."""
+    assert Reply.DONE in master.ask(Request.ADD_WEIGHT, 1, 1, F32, 1, 3 * 32)
+    assert Reply.DONE in master.ask(Request.WRITE_WEIGHT, 1, 0, frames=[bytes(4 * 3 * 32)])
+    for handle in (1, 2):
+        shape = (State.RECURRENT, F32, 1, 2, 32, 2, F32)
+        assert Reply.DONE in master.ask(Request.ADD_STATE, handle, *shape)
+    convolve = operation(Op.CONVOLVE, [0], [1], 1)
+    assert Reply.DONE in master.ask(Request.ADD_SEGMENT, *segment(1, convolve), 0, 2)
+
+
+def export(master, blocks):
+    master.socket.send_multipart([master.header(Request.TRANSFER, False), blocks, b""])
+    reply, frames = master.receive()
+    assert Reply.TRANSFERRED in reply, reply
+    return frames
+
+
+def test_state_travels_in_strips_and_a_repeated_export_comes_without_it(worker, master):
+    def in_strips(*rows):
+        return np.stack(rows).reshape(2, 2, 16).transpose(1, 0, 2).tobytes()
+
+    load_convolution(master)
+    imported = [words(1, 0), in_strips(*WEIGHTS[:2])]
+    assert Reply.TRANSFERRED in master.ask(Request.TRANSFER, True, frames=imported)
+    run(master, Request.RUN, 1, [*STEP[:6], words(1, 0, 1)])
+    assert export(master, words(1, 1, 1, 0)) == [in_strips(WEIGHTS[1], INPUT) + imported[1]]
+    with connect(worker) as other:
+        other.lease, other.n_sent = master.lease, master.n_sent - 1
+        assert export(other, words(1, 1, 1, 0)) == []
+
+
+@pytest.mark.parametrize(
+    ("is_import", "frames", "text"),
+    [
+        (True, [words(1, 0, 1, 2), b"x" * 512], "state 1 has no block 2"),
+        (True, [words(1, 0), b"x" * 255], "comes with 255 bytes, but needs 256"),
+        (False, [words(1, 0), b"x"], "but needs 0"),
+        (False, [words(2, 0)], "no segment has a state 2"),
+        (False, [words(2**32 - 1, 0)], "no segment has a state"),
+        (False, [words(1, 0) * (2**18 + 1)], "more than 64 MiB"),
+        (False, [words(1)], "not a multiple of 8"),
+        (False, [], "frame 1 is missing"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_transfer_is_refused_and_changes_nothing(master, is_import, frames, text):
+    load_convolution(master)
+    assert text in refusal(master.ask(Request.TRANSFER, is_import, frames=frames))
+    assert export(master, words(1, 0)) == [bytes(256)]
+
+
 def test_a_cancelled_step_gives_an_empty_result_and_spares_the_next(master):
     def cancel(number):
         master.socket.send(pack(master.lease) + field(Request.CANCEL, number))

@@ -10,6 +10,7 @@ from families import family_file
 from faults import cable_to
 from models import model_file, tiny_model
 from programs import shoal
+from routing import Router
 from serving import Server
 from test_family_serving import FAMILIES, TAIL, complete, split
 from test_nan import damaged_model
@@ -19,6 +20,7 @@ from workers import Worker, rpc_list, wait_until, workers
 ALWAYS = "--restore-always"
 SMALL = ("-c", 1024, "-ub", 128, "-np", 1, ALWAYS)
 STEM = [40 + i * 7 % 139 for i in range(203)]
+PAGE_BYTES = 64 * 1024  # of llama()
 ALICE, BOB = ({"Authorization": f"Bearer {key}"} for key in ("alice", "bob"))
 
 
@@ -104,6 +106,37 @@ def test_a_lost_workers_state_is_restored_and_the_text_is_unchanged():
             assert complete(server, STEM, n_predict=200, cache_prompt=False) == (0, odds)
 
 
+def test_an_export_that_a_reset_has_lost_is_made_again(cluster):
+    """The worker keeps no export for a repeat. Only an export is that large."""
+    resets_left = [0]
+
+    def watch(data):
+        if len(data) > 40_000 and resets_left[0]:
+            resets_left[0] -= 1
+            cable.reset()
+
+    with (
+        cable_to(cluster[0], watch) as cable,
+        Server(llama(), *SMALL, "-ub", 16, "--rpc", cable.address) as server,
+    ):
+        resets_left[0] = 1
+        _, odds = complete(server, STEM)
+        wait_until(lambda: server.metric("shoal_store_bytes") == 4 * PAGE_BYTES)
+        assert (resets_left, server.metric("shoal_recoveries_total")) == ([0], 0)
+        complete(server, STEM[::-1] * 5)
+        assert complete(server, STEM) == (192, odds)
+
+
+def test_a_model_that_was_unloaded_finds_its_state_again(tmp_path):
+    for name, seed in (("a", 1), ("b", 2)):
+        shutil.copy(tiny_model("llama", "q8_0", layers=2, seed=seed), tmp_path / f"{name}.gguf")
+    with Router("--models-dir", tmp_path, "--models-max", 1, *SMALL) as server:
+        _, odds = complete(server, STEM, model="a")
+        wait_until(lambda: server.metric('shoal_store_bytes{model="a"}') == 4 * PAGE_BYTES)
+        assert complete(server, STEM, model="b")[0] == 0
+        assert complete(server, STEM, model="a") == (192, odds)
+
+
 def test_a_nextn_head_guesses_as_well_from_restored_pages(tmp_path):
     """The twin's head is right unless its cache is wrong."""
     flags = (model_file(twin()), *SMALL, "--slot-save-path", tmp_path)
@@ -163,12 +196,11 @@ def test_state_is_not_kept_once_it_has_given_nan(tmp_path):
 
 
 def test_the_flags_bound_the_store(tmp_path):
-    page_bytes = 64 * 1024
     bounds = ("--cache-ram", "200K", "--slot-save-path", tmp_path, "--slot-save-size", "300K")
     with Server(llama(), *SMALL, *bounds) as server:
         complete(server, STEM * 4)
-        wait_until(lambda: server.metric("shoal_store_folder_bytes") == 4 * page_bytes)
-        assert server.metric("shoal_store_bytes") == 3 * page_bytes
+        wait_until(lambda: server.metric("shoal_store_folder_bytes") == 4 * PAGE_BYTES)
+        assert server.metric("shoal_store_bytes") == 3 * PAGE_BYTES
     assert len(records(tmp_path)) == 4
     (tmp_path / "file").touch()
     done = shoal(

@@ -28,6 +28,7 @@ class Request(IntEnum):
     STATUS = 16
     RELEASE = 17
     CANCEL = 18
+    TRANSFER = 19
     OPEN_LINKS = 20
     CONNECT_LINKS = 21
     QUERY_LINKS = 22
@@ -43,6 +44,7 @@ class Reply(IntEnum):
     WANTED = 7
     SPEED = 8
     STATUS = 9
+    TRANSFERRED = 10
     LINKS = 11
 
 

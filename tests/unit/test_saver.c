@@ -24,6 +24,7 @@ struct rig_settings {
     uint32_t n_sequences;
     struct store *store;
     struct drafter *drafter;
+    double link_bytes_per_s; /* if not 0, it heeds the cost, and takes the links to be that fast */
 };
 
 static struct rig rig_new(void **state, struct rig_settings own) {
@@ -41,12 +42,18 @@ static struct rig rig_new(void **state, struct rig_settings own) {
                                           .n_drafters = own.drafter != NULL,
                                           .max_drafts = MOST_DRAFTS,
                                           .ignores_cost = true};
-    const struct saving_settings saving = {.store = own.store, .ignores_cost = true};
+    const struct saving_settings saving = {.store = own.store,
+                                           .ignores_cost = own.link_bytes_per_s == 0};
     const struct model *model = ((struct tiny_model *)*state)->model;
     struct error err;
     struct rig rig;
     assert_ok(rig.cluster = cluster_new(model, &settings, &err), err);
     assert_ok(cluster_load(rig.cluster, &err), err);
+    size_t n_candidates;
+    struct candidate *candidates =
+        (struct candidate *)cluster_candidates(rig.cluster, &n_candidates);
+    for (size_t i = 0; own.link_bytes_per_s > 0 && i < n_candidates; i++)
+        candidates[i].profile.link.bytes_per_s = own.link_bytes_per_s;
     assert_ok(rig.scheduler = scheduler_new(rig.cluster, &drafts, &err), err);
     assert_ok(!own.store || scheduler_use_store(rig.scheduler, &saving, &err), err);
     assert_int_equal(cluster_limits(rig.cluster)->n_ring_pages > 0, model_info(model)->window > 0);
@@ -202,6 +209,25 @@ static void a_full_store_keeps_the_start_of_the_latest_text(void **state) {
     store_free(store);
 }
 
+static void nothing_passes_a_link_that_is_slower_than_computing(void **state) {
+    struct worker_process worker = worker_process_start();
+    struct store *store = store_of(UINT64_MAX);
+    struct rig rig = rig_new(state, (struct rig_settings){.n_sequences = 1, .store = store});
+    answer(rig, 0, 0);
+    rig_free(rig);
+    const uint64_t bytes = store_use(store).memory_bytes;
+    rig = rig_new(state, (struct rig_settings){.nodes = worker.address,
+                                               .n_sequences = 1,
+                                               .store = store,
+                                               .link_bytes_per_s = 10});
+    answer(rig, 2, 0);
+    assert_int_equal(answer(rig, 1, 0), 0);
+    assert_int_equal(store_use(store).memory_bytes, bytes);
+    rig_free(rig);
+    store_free(store);
+    worker_process_stop(&worker);
+}
+
 /* It knows the answers, and gives two tokens in three away. */
 static struct guess guess(struct drafter *drafter, const struct draft_text *text) {
     (void)drafter;
@@ -278,6 +304,7 @@ int main(void) {
     const struct CMUnitTest paged[] = {
         cmocka_unit_test(find_expected),
         cmocka_unit_test(a_full_store_keeps_the_start_of_the_latest_text),
+        cmocka_unit_test(nothing_passes_a_link_that_is_slower_than_computing),
     };
     return cmocka_run_group_tests(any_state, tiny_model_setup, tiny_model_teardown) +
            cmocka_run_group_tests(paged, tiny_model_setup, tiny_model_teardown) +
