@@ -8,6 +8,7 @@ A run's number decides its cluster and its faults. Exactly where they land is up
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import re
@@ -17,7 +18,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
@@ -49,6 +50,8 @@ DRAFTERS = ("none", "lookup", "itself", "stranger")
 @cache
 def model(kind):
     """A tensor split's bits change with its shares, so its model rounds as little as can be."""
+    if kind == "stranger":
+        return tiny_model(layers=1, seed=2)
     if kind == "nextn":  # it has recurrent state too
         return model_file(twin(noise=0.03))
     return tiny_model(mix="f32" if kind == "tensor" else "q4_k_m", layers=6)
@@ -319,7 +322,7 @@ class Run:
             "lookup": [],
             "nextn": [*fixed, "--spec-type", "draft-mtp"],
             "itself": [*fixed, "-md", model(self.kind)],
-            "stranger": [*fixed, "-md", tiny_model(layers=1, seed=2)],
+            "stranger": [*fixed, "-md", model("stranger")],
         }[self.drafter]
 
     def start_master(self, stack):
@@ -397,29 +400,40 @@ class Run:
         return f"{command}, {cluster}, drafts: {self.drafter}, {self.landed}\n{self.log}"
 
 
+def attempt(number):
+    """The outcome, a line about it, the run's story, its faults and its counts."""
+    with tempfile.TemporaryDirectory() as folder:
+        run, started_at = Run(number, Path(folder)), time.monotonic()
+        outcome, cause, counts = "passed", "", Counter()
+        try:
+            counts = run.check()
+        except (AssertionError, OSError, HTTPException) as error:
+            outcome, cause = "FAILED", f": {error!r}"
+        except pytest.skip.Exception as error:
+            outcome, cause = "skipped", f": {error}"
+        line = f"run {number} {outcome} in {time.monotonic() - started_at:.1f} s{cause}"
+        return outcome, line, run.describe(), run.landed, counts
+
+
 def main():
     parser = argparse.ArgumentParser(
         "scripts/chaos", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--first", type=int, default=1, metavar="N", help="default: 1")
     parser.add_argument("--runs", type=int, default=100, metavar="N", help="default: 100")
+    parser.add_argument("--jobs", type=int, default=2, metavar="N", help="runs at once; default: 2")
     args = parser.parse_args()
+    model("stranger")  # the jobs inherit the models and the right answers
+    for kind in ("layer", "tensor", "nextn"):
+        undisturbed(kind), undisturbed_answers(kind)
     outcomes, landed, counts = Counter(), Counter(), Counter()
-    for number in range(args.first, args.first + args.runs):
-        with tempfile.TemporaryDirectory() as folder:
-            run, started_at = Run(number, Path(folder)), time.monotonic()
-            try:
-                counts += run.check()
-                outcome, cause = "passed", ""
-            except (AssertionError, OSError, HTTPException) as error:
-                outcome, cause = "FAILED", f": {error!r}"
-            except pytest.skip.Exception as error:
-                outcome, cause = "skipped", f": {error}"
-            print(f"run {number} {outcome} in {time.monotonic() - started_at:.1f} s{cause}")
-            if outcome == "FAILED" or args.runs == 1:
-                print(run.describe())
+    with ProcessPoolExecutor(max(args.jobs, 1), multiprocessing.get_context("fork")) as pool:
+        numbers = range(args.first, args.first + args.runs)
+        for outcome, line, story, faults, more in pool.map(attempt, numbers):
+            print(f"{line}\n{story}" if outcome == "FAILED" or args.runs == 1 else line)
             outcomes[outcome] += 1
-            landed.update(run.landed)
+            landed.update(faults)
+            counts += more
     print(f"\n{'faults':<14}", *(f"{phase:>8}" for phase in PHASES))
     for kind in sorted({kind for _, kind in landed}):
         print(f"{kind:<14}", *(f"{landed[phase, kind]:>8}" for phase in PHASES))
