@@ -1,5 +1,6 @@
 master_sources += files(
     'names.c',
+    'record.c',
     'record_file.c',
     'slot_file.c',
     'store.c',

@@ -12,6 +12,7 @@
 #include <limits.h>
 #include <search.h>
 #include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
 #include <sys/stat.h>

@@ -221,6 +221,7 @@ static bool send_batch(struct saver *saver, struct error *err) {
 static void hold_sequences(struct saver *saver, bool may_restore) {
     for (size_t i = 0; i < BUFFER_COUNT(saver->running, void *); i++) {
         struct sequence *sequence = BUFFER_ITEMS(saver->running, void *)[i];
+        assert(sequence);
         sequence->is_held =
             sequence == saver->restoration.sequence ||
             (may_restore && saver_tracked(saver, sequence)->lookup == LOOKUP_QUEUED) ||

@@ -73,8 +73,8 @@ static void assert_holds(struct store *store, const char *numbers) {
         struct record *record = store_get(store, &(struct hash){{i}});
         assert_int_equal(store_has(store, &(struct hash){{i}}, &(double){0}), record != NULL);
         if (record) {
-            assert_true(record->size == size && record->bytes[0] == i &&
-                        record->bytes[size - 1] == i);
+            assert_true(record->size == size && record->bytes[0] == (char)i &&
+                        record->bytes[size - 1] == (char)i);
             found[strlen(found)] = (char)('0' + i);
         }
         record_release(record);
