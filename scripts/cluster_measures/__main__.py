@@ -9,7 +9,7 @@ more nodes than two are simulated by pacing. Run nothing else meanwhile.
     two      two real workers in a tensor split
     four     four in a tensor split
     eight    eight in a tensor split
-    drafts   eight with a draft model, in the plan that -sm auto chooses
+    drafts   eight with a draft model, in the groups that are predicted to answer fastest
     prompt   eight in a layer split, reading a prompt
     store    a loss, a join, a restart, and the store's cost
     method   `two` again, but paced, which shows how near pacing comes to real nodes

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,7 +59,7 @@ class Gain:
     model: Path
     n_workers: int
     factor: int
-    flags: list[Word]
+    choices: list[list[Word]]  # of flags; the one that is predicted to be fastest is measured
     test: str  # the key of its prediction
     run: Run
     baseline_run: Run
@@ -67,13 +68,14 @@ class Gain:
     n_turns: int = 1
     burst: str = SMALL_BURST
 
-    def speeds(self, setting: Setting, split: int, baseline: int) -> list[list[float]]:
+    def speeds(self, setting: Setting, split: int, *singles: int) -> list[list[float]]:
         """Of each of those servers, in each round."""
-        runs = {split: self.run, baseline: self.baseline_run}
-        found: dict[int, list[float]] = {split: [], baseline: []}
+        runs = {split: self.run} | dict.fromkeys(singles, self.baseline_run)
+        found: dict[int, list[float]] = {port: [] for port in runs}
         self.warm_up(split)
-        answering(2)(baseline)
-        for port in setting.rounds(*(split, baseline) * self.n_turns):
+        for port in singles:
+            answering(2)(port)
+        for port in setting.rounds(*list(runs) * self.n_turns):
             found[port].append(runs[port](port))
             who = "the cluster" if port == split else "one node"
             print(f"{self.measure}; {who}: {found[port][-1]:.1f} t/s", file=sys.stderr)
@@ -84,16 +86,26 @@ class Gain:
         ]
 
     def take(self, setting: Setting) -> list[Row]:
-        rig, alone = setting.rig, ["-t", "1", *NO_DRAFTS, *CONTEXT]
-        with rig.workers(self.n_workers, self.model, self.factor, self.burst) as cluster:
-            flags = [*cluster, *self.flags, *CONTEXT]
-            plan = rig.plan(self.model, *flags, *HITS, factor=self.factor)
-            plan_alone = rig.plan(self.model, *alone, factor=self.baseline_factor)
-            with (
-                rig.serve(self.model, *flags, factor=self.factor) as split,
-                rig.serve(self.model, *alone, factor=self.baseline_factor) as baseline,
-            ):
-                ours, bases = self.speeds(setting, split, baseline)
+        rig, model, alone = setting.rig, self.model, [*NO_DRAFTS, *CONTEXT]
+        with ExitStack() as stack:
+            workers = rig.workers(self.n_workers, model, self.factor, self.burst)
+            cluster = [*stack.enter_context(workers), *CONTEXT]
+            plans = [
+                (rig.plan(model, *cluster, *flags, *HITS, factor=self.factor), flags)
+                for flags in self.choices
+            ]
+            plan, flags = max(plans, key=lambda each: each[0]["predicted"][self.test]["ts"])
+            plan_alone = rig.plan(model, "-t", 1, *alone, factor=self.baseline_factor)
+            servers = [
+                rig.serve(model, *cluster, *flags, factor=self.factor),
+                rig.serve(model, "-t", 1, *alone, factor=self.baseline_factor),
+            ]
+            if self.factor == 1:  # real nodes here share a memory bus, as one node's threads do
+                servers.append(rig.serve(model, "-t", self.n_workers, *alone))
+            ours, bases, *threaded = self.speeds(setting, *map(stack.enter_context, servers))
+        figures = f"{median(ours):.1f} over {median(bases):.1f} t/s; {layout(plan)}"
+        for speeds in threaded:
+            figures += f"; one process on both cores gains {summary(ratios(speeds, bases))}"
         predicted = plan["predicted"][self.test]["ts"]
         gain = predicted / plan_alone["predicted"][self.test.removesuffix("_drafts")]["ts"]
         return [
@@ -101,7 +113,7 @@ class Gain:
                 self.measure,
                 is_simulated=self.factor > 1,
                 results=[summary(ratios(ours, bases))],
-                figures=f"{median(ours):.1f} over {median(bases):.1f} t/s; {layout(plan)}",
+                figures=figures,
                 prediction=f"{gain:.2f}; {predicted:.1f} t/s ({predicted / median(ours) - 1:+.0%})",
             )
         ]
@@ -114,7 +126,7 @@ def tensor_split(setting: Setting, measure: str, n_workers: int, is_paced: bool)
         setting.model(ANSWERING),
         n_workers,
         factor,
-        flags=["-sm", "tensor", *NO_DRAFTS],
+        choices=[["-sm", "tensor", *NO_DRAFTS]],
         test="tg128",
         run=answering(setting.length(N_PACED_ANSWER if is_paced else N_ANSWER)),
         baseline_run=answering(setting.length(N_PACED_BASELINE if is_paced else N_ANSWER)),
@@ -131,7 +143,7 @@ def drafts(setting: Setting) -> list[Row]:
         model,
         n_workers=8,
         factor=pace_factor(8),
-        flags=["-sm", "auto", "-md", draft],
+        choices=[["-sm", "tensor", "--group-size", size, "-md", draft] for size in (1, 2, 4, 8)],
         test="tg128_drafts",
         run=coding(setting.length(N_DRAFTED_ANSWER)),
         baseline_run=answering(setting.length(N_PACED_BASELINE)),
@@ -148,7 +160,7 @@ def prompts(setting: Setting) -> list[Row]:
         setting.model(READING),
         n_workers=8,
         factor=pace_factor(8),
-        flags=["-sm", "layer", *NO_DRAFTS],
+        choices=[["-sm", "layer", *NO_DRAFTS]],
         test="pp2048",
         run=run,
         baseline_run=run,

@@ -36,7 +36,7 @@ def test_it_fills_its_table_and_labels_what_it_simulates(tmp_path):
     assert done.returncode == 0, done.stderr
     rows = [line[2:-2].split(" | ") for line in done.stdout.split("\n\n")[1].splitlines()[2:]]
     assert [row[1] for row in rows] == ["real", "simulated", "real", "real", "real"]
-    assert rows[0][3].endswith("1 group of 2")
+    assert "; 1 group of 2; one process on both cores gains " in rows[0][3]
     assert rows[1][3].endswith("8 stages")
     assert [len(row[2].split("; ")) for row in rows[2:]] == [1, 2, 2]
     for _, _, result, figures, prediction in rows[:2]:
