@@ -63,6 +63,9 @@ uint64_t saver_n_restored(const struct saver *saver); /* tokens, since it was ma
 /* Starts a text as this plan names its records. False if there is no such plan. */
 bool saver_start_text(struct saver *saver, struct cache_key key, struct saved_form *form,
                       struct saved_text *text);
+/* While it `is_wanted`, exports go between the steps as fast as they can. Returns whether none is
+ * waiting. */
+bool saver_lift_limit(struct saver *saver, bool is_wanted);
 /* Has an idle sequence saved in full, whatever that costs. Returns whether that is done. */
 bool saver_hurry(struct saver *saver, struct sequence *sequence);
 void saver_erase(struct saver *saver, struct cache_key key, const int32_t *tokens, size_t n_tokens);

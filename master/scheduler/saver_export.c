@@ -268,15 +268,20 @@ static void earn_credit(struct saver *saver, bool is_busy, double share) {
     saver->credited_at = is_busy ? now : 0;
 }
 
+bool saver_lift_limit(struct saver *saver, bool is_wanted) {
+    saver->has_no_limit = is_wanted;
+    return !saver->has_backlog;
+}
+
 bool saver_export(struct saver *saver, enum saver_pace pace, struct error *err) {
     const bool is_busy = saver->running->size > 0 && pace != SAVE_ALL;
-    const bool is_read = is_busy && has_reader(saver);
+    const bool is_read = is_busy && !saver->has_no_limit && has_reader(saver);
     earn_credit(saver, is_busy, is_read ? answer_share : prompt_share);
     const struct store_use use = store_use(saver->settings.store);
     struct exporting e = {.saver = saver, .pace = pace, .capacity_bytes = use.capacity_bytes};
     const double batch_s = pace == SAVE_ALL || (is_busy && !is_read) ? long_batch_s : short_batch_s;
     while ((saver->has_backlog = open_export(&e))) {
-        const bool is_free = !is_busy || saver->settings.ignores_cost ||
+        const bool is_free = !is_busy || saver->settings.ignores_cost || saver->has_no_limit ||
                              saver->tracked[saver->export.sequence].is_hurried;
         if (use.is_backed_up || saver->restoration.fence ||
             saver_n_batches(saver) >= (is_read ? 1 : MAX_BATCHES) ||

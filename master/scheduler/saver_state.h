@@ -73,6 +73,7 @@ struct saver {
     struct shipment export; /* that a batch has ended within */
     double credit_seconds, credited_at;
     bool has_backlog;
+    bool has_no_limit;
     struct restoration restoration;
 };
 

@@ -19,6 +19,7 @@ struct scheduler {
     struct buffer waiting;       /* of struct request *, oldest first */
     struct buffer running;       /* of struct sequence *, oldest first */
     enum segment_port last_port; /* of the latest step */
+    double moves_by;             /* once a better plan has its weights; else 0 */
     struct error failure; /* of the pipeline during a rest, which the next request recovers from */
 };
 
@@ -515,9 +516,23 @@ void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {
         forget_cache(scheduler);
 }
 
+/* State that is not saved by then lengthens the pause, so it travels with the weights. */
+static bool prepare_move(struct scheduler *scheduler) {
+    enum { LONGEST_CATCHING_UP_S = 30 };
+    uint64_t done_bytes, total_bytes;
+    const bool has_weights = cluster_prepare_move(scheduler->cluster, longest_request(scheduler));
+    const bool is_near =
+        has_weights || cluster_move_progress(scheduler->cluster, &done_bytes, &total_bytes);
+    const bool has_state = !scheduler->saver || saver_lift_limit(scheduler->saver, is_near);
+    if (!has_weights)
+        scheduler->moves_by = 0;
+    else if (scheduler->moves_by == 0)
+        scheduler->moves_by = clock_seconds() + LONGEST_CATCHING_UP_S;
+    return has_weights && (has_state || clock_seconds() >= scheduler->moves_by);
+}
+
 bool scheduler_move(struct scheduler *scheduler, struct error *err) {
-    if (!check_file(scheduler, &(struct error){""}) ||
-        !cluster_prepare_move(scheduler->cluster, longest_request(scheduler)))
+    if (!check_file(scheduler, &(struct error){""}) || !prepare_move(scheduler))
         return true;
     struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
     if (scheduler->saver && pipeline && !flush(scheduler, pipeline, err))
