@@ -280,9 +280,9 @@ static void adopt_plan(struct repair *repair, struct placement *placement) {
     tell_of_change(cluster);
 }
 
-static bool replan(struct repair *repair, struct error *err) {
+static bool replan(struct repair *repair, bool moves_least, struct error *err) {
     struct placement placement;
-    repair->cluster->replanning.moves_least = true;
+    repair->cluster->replanning.moves_least = moves_least;
     repair->cluster->review_at = repair->again ? clock_seconds() + REVIEW_S : 0;
     if (!find_plan(repair, &placement, err))
         return false;
@@ -311,16 +311,16 @@ static void tell_roles(struct cluster *cluster) {
 /* A plan that was chosen for links that cannot be had is chosen again, before any weight moves. */
 static bool load(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
-    bool is_outdated;
+    bool is_present, lacks_links;
     do {
         size_t n_nodes;
         struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
-        const bool is_present = has_all_nodes(cluster, false);
+        is_present = has_all_nodes(cluster, false);
         struct wiring *wiring =
             is_present ? wiring_new(nodes, n_nodes, &cluster->settings, err) : NULL;
-        is_outdated = !is_present || (wiring && cluster->settings.mode == SPLIT_AUTO &&
-                                      wiring_mark_unlinked(wiring));
-        if (wiring && !is_outdated &&
+        lacks_links =
+            wiring && cluster->settings.mode == SPLIT_AUTO && wiring_mark_unlinked(wiring);
+        if (wiring && !lacks_links &&
             upload_all(cluster->model, nodes, n_nodes, givers_of(cluster), &cluster->settings,
                        err)) {
             cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, wiring, err);
@@ -330,7 +330,8 @@ static bool load(struct repair *repair, struct error *err) {
             return cluster->is_ready;
         }
         wiring_free(wiring);
-    } while ((is_outdated || is_recoverable(repair, err)) && replan(repair, err));
+    } while ((!is_present || lacks_links || is_recoverable(repair, err)) &&
+             replan(repair, !lacks_links, err));
     return false;
 }
 
@@ -357,7 +358,7 @@ void recovery_learn_speeds(struct cluster *cluster) {
 bool recovery_first_plan(struct cluster *cluster, struct error *err) {
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
     repair.again = NULL;
-    if (!replan(&repair, err))
+    if (!replan(&repair, true, err))
         return false;
     take_as_first_plan(cluster);
     return true;
@@ -381,7 +382,7 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
     cluster->replanning.n_tokens = n_tokens;
     if ((has_just_failed ? is_recoverable(&repair, err)
                          : cluster->settings.recovers || fail(err, "a node failed earlier")) &&
-        stop_pipeline(&repair, err) && replan(&repair, err) && load(&repair, err))
+        stop_pipeline(&repair, err) && replan(&repair, true, err) && load(&repair, err))
         return true;
     const bool is_interrupted = !observer_check(&repair.user, err);
     for (size_t i = 0; i < MAX_SEQUENCES; i++)

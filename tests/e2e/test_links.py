@@ -1,13 +1,20 @@
 """Workers exchange sums and activations directly, and through the master with the same bits."""
 
+import hashlib
+import json
 import random
+import signal
 import socket
+import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
-from faults import worker_behind_cables
+from faults import stuck, worker_behind_cables
 from logits import answer, assert_identical
+from masters import running
 from models import model_file, tiny_model
 from oracle_cases import CASES, build
 from programs import shoal
@@ -156,13 +163,14 @@ def test_a_link_that_goes_silent_is_given_up(cluster, tap, plan):
 
 def test_a_server_takes_a_link_back_into_use(cluster, tap):
     with Server(tiny_model(), *over(cluster, "a pair"), "--rpc-timeout", SLOWNESS + 1) as server:
-        expected = said(server)
+        say = partial(said, server, max_tokens=N_TOKENS)
+        expected = say()
         for node in cluster:
             node.to_peers.reset()
-        wait_until(lambda: said(server) == expected and "lost their direct link" in server.log())
+        wait_until(lambda: say() == expected and "lost their direct link" in server.log())
         server.wait_for_log("all direct links are up")
         tap.arm(None, None)
-        assert said(server) == expected
+        assert say() == expected
         assert len(tap.seen) > 1000
 
 
@@ -179,6 +187,65 @@ def test_workers_that_cannot_reach_each_other_say_so_and_go_through_the_master(c
     assert_identical(actual, expected)
     assert f"{cluster[0].address} and {cluster[1].address} cannot link directly" in actual.log
     assert "--link-port" in actual.log
+
+
+def test_ctrl_c_while_links_are_made_blames_no_worker(cluster):
+    for node in cluster[:2]:
+        node.to_peers.pull()
+    n_dialled = cluster[0].to_peers.n_connections
+    with running(*over(cluster, "a pair")) as master:
+        wait_until(lambda: cluster[0].to_peers.n_connections > n_dialled)
+        master.process.send_signal(signal.SIGINT)
+        assert "lost" not in master.finish(130)
+
+
+def test_a_stuck_worker_is_found_while_the_master_asks_its_peer_about_links(cluster, tap):
+    """The second pair has a prompt's first chunk, and the first loses its link in the next one."""
+    flags = (*over(cluster, "two pairs"), "--rpc-timeout", SLOWNESS)
+    request = {"n_predict": 1, "temperature": 0, "cache_prompt": False}
+    with Server(tiny_model(), *flags, "--cache-ram", 0) as server:
+        tap.arm(None, None)
+        server.json("/completion", {"prompt": [5] * 32, **request})
+        tap.arm(len(tap.seen) * 0.4, lambda *_: [node.to_peers.reset() for node in cluster[:2]])
+        time.sleep(0.2)  # halted in mid-reply, it would hold up the pings too
+        with stuck(cluster[3]):
+            server.json("/completion", {"prompt": [6] * 48, **request})
+        assert tap.mark is None
+        assert f"{cluster[3].address}: its compute is stuck" in server.log()
+
+
+def rewrite_cache(folder, change):
+    for file in folder.iterdir():
+        content = change(file.read_bytes()[32:])
+        file.write_bytes(hashlib.blake2b(content, digest_size=32).digest() + content)
+
+
+def test_auto_chooses_again_if_a_groups_links_cannot_be_had(cluster, tmp_path):
+    """The remembered speeds make a pair pay only with its link. They are not measured again while
+    another master uses the workers."""
+    pair, env = cluster[:2], {"XDG_CACHE_HOME": str(tmp_path)}
+    flags = ("--rpc", rpc_list(pair), "-sm", "auto", "-t", 1, "--rpc-timeout", SLOWNESS + 1)
+
+    def plan(*more):
+        words = ("plan", "-m", tiny_model(), "--for", "run", "--json", *flags, *more)
+        return json.loads(shoal(*words, env=env).stdout)
+
+    def speed(old):
+        is_worker = any(old[24:32])
+        return struct.pack("<3d", 1e6 if is_worker else 1e3, 1e12, 0) + old[24:]
+
+    plan()
+    rewrite_cache(tmp_path / "shoal/speeds-v1", speed)
+    rewrite_cache(tmp_path / "shoal/links-v1", lambda old: struct.pack("<2d", 0.1, 1e9) + old[16:])
+    with ExitStack() as stack:
+        for node in pair:
+            other = stack.enter_context(connect(node)).take_lease()
+            assert Reply.DONE in other.ask(Request.ADD_WEIGHT, 1, 0, 0, 32, 32)
+            node.to_peers.pull()
+        assert plan()["split_mode"] == "tensor" != plan("--no-links")["split_mode"]
+        log = answer(tiny_model(), PROMPT, 2, *flags, env=env).log
+    assert "cannot link directly" in log
+    assert "a part of" not in log.split("going on with")[1]
 
 
 def test_a_link_port_that_is_in_use_is_named():

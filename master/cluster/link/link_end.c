@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <poll.h>
 
-#include "master/cluster/link/remote_device.h"
 #include "proto/encoding_links.h"
 
 /* Only the master's other devices dial it. */
@@ -28,7 +27,7 @@ static bool open_remote(struct link_end *end, struct error *err) {
     struct message message = {0};
     encode_open_links(&message, remote_device_ticket(end->device), !end->has_opened);
     const Wire__Reply *reply =
-        remote_device_ask(end->device, &message, WIRE__REPLY__KIND_LINKS, err);
+        remote_device_ask(end->device, &message, WIRE__REPLY__KIND_LINKS, end->meanwhile, err);
     if (reply) {
         end->address = address_with_port(&remote_device_origin(end->device)->address,
                                          (uint16_t)reply->links->port);
@@ -62,7 +61,7 @@ bool link_end_query(struct link_end *end, struct buffer *statuses, struct error 
     struct message message = {0};
     encode_query_links(&message, remote_device_ticket(end->device));
     const Wire__Reply *reply =
-        remote_device_ask(end->device, &message, WIRE__REPLY__KIND_LINKS, err);
+        remote_device_ask(end->device, &message, WIRE__REPLY__KIND_LINKS, end->meanwhile, err);
     if (reply)
         decode_link_statuses(reply->links, statuses);
     message_clear(&message);
@@ -75,7 +74,7 @@ bool link_end_recall(struct link_end *end, uint64_t tag, struct buffer *values, 
     struct step_result result;
     encode_recall(&message, remote_device_ticket(end->device), tag);
     const Wire__Reply *reply =
-        remote_device_ask(end->device, &message, WIRE__REPLY__KIND_RECALLED, err);
+        remote_device_ask(end->device, &message, WIRE__REPLY__KIND_RECALLED, end->meanwhile, err);
     const bool ok =
         reply && decode_result(&message, reply->recalled, &result, &(struct device_stats){0}, err);
     if (ok)

@@ -3,15 +3,16 @@
  * be had is none. */
 #pragma once
 
-#include "engine/exec/device.h"
+#include "master/cluster/link/remote_device.h"
 #include "proto/mesh.h"
 
-/* Set `device`, and leave the rest zero. */
+/* Set the first two, and leave the rest zero. */
 struct link_end {
     struct device *device;
-    struct mesh *mesh;      /* the device's, if that is in this process */
-    bool has_opened;        /* the first time drops the links of earlier plans */
-    struct address address; /* as the master knows it, with the port that is open, or with 0 */
+    struct meanwhile meanwhile; /* for the waits on a worker */
+    struct mesh *mesh;          /* the device's, if that is in this process */
+    bool has_opened;            /* the first time drops the links of earlier plans */
+    struct address address;     /* as the master knows it, with the port that is open, or with 0 */
     char port_failure[160];
 };
 

@@ -437,13 +437,27 @@ bool remote_device_send(struct device *device, struct message *request, struct e
 }
 
 const Wire__Reply *remote_device_ask(struct device *device, struct message *request,
-                                     Wire__Reply__KindCase kind, struct error *err) {
+                                     Wire__Reply__KindCase kind, struct meanwhile meanwhile,
+                                     struct error *err) {
     struct remote *remote = remote_of(device);
-    if (!send_request(remote, request, kind, err) || !synchronise(device, err))
+    if (!send_request(remote, request, kind, err))
         return NULL;
+    for (;;) {
+        link_wait(remote->channel.link, -1, silence_check_s);
+        if (!read_replies(remote, false, err))
+            return NULL;
+        if (remote->channel.n_answered == remote->channel.n_sent)
+            break;
+        if (!meanwhile.call(meanwhile.context, err))
+            return NULL;
+    }
     message_share(request, &remote->asked);
     message_clear(&remote->asked);
     return message_reply(request, err);
+}
+
+bool remote_device_tend(struct device *device, struct error *err) {
+    return read_replies(remote_of(device), false, err);
 }
 
 struct device *remote_device_new(const struct remote_target *target, uint32_t index,

@@ -26,6 +26,16 @@ void remote_device_set_role(struct device *device, const Wire__Role *role);
 struct ticket remote_device_ticket(struct device *device);
 MUST_CHECK bool remote_device_send(struct device *device, struct message *request,
                                    struct error *err);
-/* Waits for the reply, which is of that kind, and puts it in the request's place. */
+
+/* Called now and then during a wait, which ends if this fails. */
+struct meanwhile {
+    bool (*call)(void *context, struct error *err);
+    void *context;
+};
+/* Waits for the reply, which is of that kind, and puts it in the request's place. An interrupt does
+ * not end that wait. If `meanwhile` does, the device stays usable. */
 const Wire__Reply *remote_device_ask(struct device *device, struct message *request,
-                                     Wire__Reply__KindCase kind, struct error *err);
+                                     Wire__Reply__KindCase kind, struct meanwhile meanwhile,
+                                     struct error *err);
+/* Without waiting: keeps the replies that have come, mends the connection, and checks the lease. */
+MUST_CHECK bool remote_device_tend(struct device *device, struct error *err);

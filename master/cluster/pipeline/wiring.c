@@ -35,7 +35,8 @@ struct wiring {
     struct wire *wires; /* for each of its pairs */
     double retry_at;    /* 0 while all are up */
     double retry_s, tried_at;
-    bool is_connecting;
+    bool is_connecting, is_made;
+    bool is_broken_off; /* the latest wait was, for a cause other than the node that it was for */
 };
 
 static struct pair *pair_at(const struct wiring *wiring, size_t index) {
@@ -52,6 +53,29 @@ static struct wire *wire_of(const struct wiring *wiring, const struct pair *pair
 
 static const struct device_info *info_of(const struct wiring *wiring, uint32_t node) {
     return &wiring->wired[node].end.device->info;
+}
+
+/* A request waits behind the node's steps, and those may wait for a peer that is stuck, or whose
+ * own request was lost with a connection. So all nodes are looked after while one is awaited.
+ *
+ * Only the first making of the links heeds an interrupt. Later it would cost the KV cache. */
+static bool tend_nodes(void *context, struct error *err) {
+    struct wiring *wiring = context;
+    const struct observer user = cluster_user(wiring->settings);
+    bool ok = wiring->is_made || observer_check(&user, err);
+    for (uint32_t i = 0; ok && i < wiring->n_nodes; i++)
+        ok = !info_of(wiring, i)->worker || remote_device_tend(wiring->wired[i].end.device, err) ||
+             node_fail(&wiring->nodes[i], err);
+    wiring->is_broken_off = !ok;
+    return ok;
+}
+
+/* For a call to that node's end that has failed. Returns false. */
+static bool blame(struct wiring *wiring, uint32_t node, struct error *err) {
+    if (!wiring->is_broken_off)
+        node_fail(&wiring->nodes[node], err);
+    wiring->is_broken_off = false;
+    return false;
 }
 
 static void allow_links(struct wiring *wiring) {
@@ -111,8 +135,7 @@ static bool start_connecting(struct wiring *wiring, struct error *err) {
         randombytes_buf(wiring->wires[i].key, PEER_KEY_BYTES);
     for (uint32_t i = 0; ok && i < wiring->n_nodes; i++) {
         list_invitations(wiring, i, &list);
-        ok = list.size == 0 || link_end_open(&wiring->wired[i].end, err) ||
-             node_fail(&wiring->nodes[i], err);
+        ok = list.size == 0 || link_end_open(&wiring->wired[i].end, err) || blame(wiring, i, err);
     }
     for (uint32_t i = 0; ok && i < wiring->n_nodes; i++) {
         list_invitations(wiring, i, &list);
@@ -120,7 +143,7 @@ static bool start_connecting(struct wiring *wiring, struct error *err) {
              link_end_connect(&wiring->wired[i].end, BUFFER_ITEMS(&list, struct peer_invitation),
                               BUFFER_COUNT(&list, struct peer_invitation), silence_seconds(wiring),
                               err) ||
-             node_fail(&wiring->nodes[i], err);
+             blame(wiring, i, err);
     }
     ok = ok && (!list.failed || fail_no_memory(err));
     buffer_free(&list);
@@ -145,8 +168,8 @@ static void note_status(struct wiring *wiring, uint32_t node, const struct link_
 
 static bool query(struct wiring *wiring, uint32_t node, struct error *err) {
     struct buffer statuses = {0};
-    const bool ok = link_end_query(&wiring->wired[node].end, &statuses, err) ||
-                    node_fail(&wiring->nodes[node], err);
+    const bool ok =
+        link_end_query(&wiring->wired[node].end, &statuses, err) || blame(wiring, node, err);
     for (size_t i = 0; ok && i < BUFFER_COUNT(&statuses, struct link_status); i++)
         note_status(wiring, node, &BUFFER_ITEMS(&statuses, struct link_status)[i]);
     buffer_free(&statuses);
@@ -154,7 +177,8 @@ static bool query(struct wiring *wiring, uint32_t node, struct error *err) {
 }
 
 /* One line for all that have gone down, and one when the last is back. */
-static void tell_user(struct wiring *wiring, bool is_first) {
+static void tell_user(struct wiring *wiring) {
+    const bool is_first = !wiring->is_made;
     const struct observer user = cluster_user(wiring->settings);
     const struct cluster_link *example = NULL;
     size_t n_new = 0, n_down = 0, n_back = 0;
@@ -187,7 +211,7 @@ static void tell_user(struct wiring *wiring, bool is_first) {
         wiring->retry_at = clock_seconds() + wiring->retry_s;
 }
 
-static bool check(struct wiring *wiring, bool is_first, struct error *err) {
+bool wiring_check(struct wiring *wiring, struct error *err) {
     for (size_t i = 0; i < count_pairs(wiring); i++) {
         struct pair *pair = pair_at(wiring, i);
         wire_of(wiring, pair)->n_ends_up = 0;
@@ -204,13 +228,9 @@ static bool check(struct wiring *wiring, bool is_first, struct error *err) {
             snprintf(pair->link.cause, sizeof pair->link.cause, "neither can dial the other");
     }
     topology_choose_ways(&wiring->topology);
-    tell_user(wiring, is_first);
+    tell_user(wiring);
     wiring->is_connecting = false;
     return true;
-}
-
-bool wiring_check(struct wiring *wiring, struct error *err) {
-    return check(wiring, false, err);
 }
 
 /* The pause doubles, and starts over only after links have held for as long as the longest. */
@@ -261,7 +281,7 @@ bool wiring_recall(struct wiring *wiring, const struct node *node, uint64_t tag,
     const uint32_t holder = topology_keeper(&wiring->topology, (uint32_t)(node - wiring->nodes));
     buffer_truncate(values, 0);
     return link_end_recall(&wiring->wired[holder].end, tag, values, err) ||
-           node_fail(&wiring->nodes[holder], err);
+           blame(wiring, holder, err);
 }
 
 static bool make_links(struct wiring *wiring, struct error *err) {
@@ -272,10 +292,13 @@ static bool make_links(struct wiring *wiring, struct error *err) {
     if (!wiring->wired || !wiring->wires)
         return fail_no_memory(err);
     for (size_t i = 0; i < wiring->n_nodes; i++)
-        wiring->wired[i].end.device = node_device(&wiring->nodes[i]);
+        wiring->wired[i].end =
+            (struct link_end){.device = node_device(&wiring->nodes[i]),
+                              .meanwhile = {.call = tend_nodes, .context = wiring}};
     allow_links(wiring);
-    return (sodium_init() >= 0 || fail(err, "cannot start libsodium")) &&
-           start_connecting(wiring, err) && check(wiring, true, err);
+    wiring->is_made = (sodium_init() >= 0 || fail(err, "cannot start libsodium")) &&
+                      start_connecting(wiring, err) && wiring_check(wiring, err);
+    return wiring->is_made;
 }
 
 struct wiring *wiring_new(struct node *nodes, size_t n_nodes,

@@ -1,5 +1,5 @@
 /* Makes the direct links that one plan needs, and keeps track of which are up. A failure is noted
- * on the node, but a link that cannot be had is none. */
+ * on the node that is at fault, but a link that cannot be had is none. */
 #pragma once
 
 #include "master/cluster/nodes/node.h"
