@@ -19,6 +19,7 @@ import subprocess
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import calling
@@ -36,7 +37,7 @@ from families import FAMILIES
 from models import model_file, tiny_model
 from programs import BUILD, ROOT
 from seeded.files import write_header
-from wire import PROTOCOL, Op, Port, Request, State, double, field, operation, pack, words
+from wire import PROTOCOL, Fixed64, Op, Port, Request, State, double, field, operation, pack, words
 
 SMALL = {"width": 32, "ffn": 64, "heads": 2, "kv_heads": 2, "head_size": 16}
 PREPARING = threading.Lock()  # the targets share their models' files
@@ -104,9 +105,9 @@ def template_seeds():
     )
 
 
-def message(kind, *values, frames=()):
+def message(kind, *values, frames=(), lease=None):
     """As tests/fuzz/worker.c reads it. A frame may be bytes and how often they stand."""
-    parts = [(field(kind, pack(*values)), 1)]
+    parts = [(pack(lease) + field(kind, pack(*values)), 1)]
     parts += [frame if isinstance(frame, tuple) else (frame, 1) for frame in frames]
     return bytes([len(parts)]) + b"".join(
         struct.pack("<HB", len(data), count - 1) + data for data, count in parts
@@ -252,11 +253,36 @@ def link_session():
         yield message(Request.RUN, 1, None, None, Port.HIDDEN, path, frames=frames)
 
 
+def transfer_session(cache_types):
+    """Exports from each kind of state, and an import of a slot."""
+    yield from list(worker_session(message, "f32", cache_types, 1, False))[:-1]
+    blocks = b"".join(words(state, 1) for state in range(PAGES, MEANS + 1))
+    yield message(Request.TRANSFER, False, frames=[blocks, b""])
+    slot = (np.ones(32, "<f4").tobytes(), 5)
+    yield message(Request.TRANSFER, True, frames=[words(SUMMARIES, 0), slot])
+
+
+def copy_session():
+    """Strips to give and to take, with peers that never come."""
+    send = partial(message, lease=Fixed64(0))
+    name = hashlib.blake2b(b"strip", digest_size=32).digest()
+    yield send(Request.TAKE_STOCK, frames=[name + bytes(32)])
+    yield send(Request.OPEN_LINKS, True)
+    yield send(Request.COPY_STRIPS, frames=[words(1, 5) + name, words(2, 5) + name])
+    yield send(Request.QUERY_COPY)
+    yield send(Request.CONNECT_LINKS, [pack(1, bytes(32), True, False)], double(0.1))
+    yield send(Request.QUERY_COPY)
+
+
 def worker_seeds():
     yield from map(b"".join, worker_sessions(message))
     yield message(Request.STATUS, pack(PROTOCOL, b"x")) + message(Request.ECHO, frames=[b"a"])
     yield message(Request.MEASURE, 8, 1000)
+    cancel = field(Request.CANCEL, 1)
+    yield struct.pack("<BHB", 1, len(cancel), 0) + cancel
     yield b"".join(link_session())
+    yield b"".join(copy_session())
+    yield from (b"".join(transfer_session(types)) for types in ((0, 1), (8, 2)))
     yield message(Request.HELLO, pack(PROTOCOL, b"x"), 0, 1, b"m", None, True)
 
 

@@ -33,6 +33,9 @@ class Request(IntEnum):
     CONNECT_LINKS = 21
     QUERY_LINKS = 22
     RECALL = 23
+    TAKE_STOCK = 24
+    COPY_STRIPS = 25
+    QUERY_COPY = 26
 
 
 class Reply(IntEnum):

@@ -60,8 +60,12 @@ struct gguf *open_data_file(const char *name) {
     return file;
 }
 
-void own_worker_start(struct own_worker *worker, uint32_t n_threads, bool keeps_weights) {
-    const struct source_choice sources = {.skips_cache = true, .drops_weights = !keeps_weights};
+void own_worker_start(struct own_worker *worker, uint32_t n_threads, enum keeping keeping) {
+    const struct path cache = data_path("strips");
+    const struct source_choice sources = {.cache_folder = cache.text,
+                                          .cache_bytes = WORKER_BYTES,
+                                          .skips_cache = keeping != KEEPS_ON_DISK,
+                                          .drops_weights = keeping != KEEPS_IN_MEMORY};
     const struct device_choice devices = {"CPU", WORKER_BYTES, {.n_threads = n_threads}};
     struct addresses addresses;
     struct error err;

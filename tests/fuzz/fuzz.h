@@ -32,4 +32,5 @@ struct own_worker {
     struct address address;
     struct endpoint endpoint;
 };
-void own_worker_start(struct own_worker *worker, uint32_t n_threads, bool keeps_weights);
+enum keeping { KEEPS_NOTHING, KEEPS_IN_MEMORY, KEEPS_ON_DISK };
+void own_worker_start(struct own_worker *worker, uint32_t n_threads, enum keeping keeping);

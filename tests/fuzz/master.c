@@ -144,7 +144,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         file = open_data_file("model.gguf");
         require((model = model_new(file, &err)), &err);
         for (size_t i = 0; i < N_WORKERS; i++)
-            own_worker_start(&workers[i], 1, i != 1);
+            own_worker_start(&workers[i], 1, i == 1 ? KEEPS_NOTHING : KEEPS_IN_MEMORY);
     }
     struct input input = {data, size};
     const size_t options = take_number(&input, 1);

@@ -3,7 +3,10 @@
  * A message is a byte with the count of its frames, and for each a u16 size, a byte that says how
  * many more times to repeat it, and its bytes. The lease and the next number go before a header's
  * own fields, which may override them. Each message must get a reply, and the lease's memory must
- * all come back. */
+ * all come back.
+ *
+ * Messages of a copy of strips, which name the lease 0, go to a second worker. Only that one has a
+ * cache, so that an input's weights are not there for the next. */
 #include "proto/encoding.h"
 #include "proto/link.h"
 #include "proto/socket.h"
@@ -11,15 +14,15 @@
 
 enum { MEASURING_BYTES = 16 }; /* a speed trial is slow, so only the shortest inputs get one */
 
-static struct own_worker worker;
+static struct own_worker worker, copier;
 static struct link *connection;
 
-static const Wire__Reply *exchange(struct message *message) {
+static const Wire__Reply *exchange(struct link *link, struct message *message) {
     struct error err;
-    require(link_send(connection, message, &err), &err);
-    while (!link_receive(connection, message)) {
-        REQUIRE(link_is_open(connection));
-        link_wait(connection, -1, 1);
+    require(link_send(link, message, &err), &err);
+    while (!link_receive(link, message)) {
+        REQUIRE(link_is_open(link));
+        link_wait(link, -1, 1);
     }
     const Wire__Reply *reply = message_reply(message, &err);
     require(reply, &err);
@@ -34,14 +37,14 @@ static uint64_t take_lease(struct message *message) {
     Wire__Request request = encode_envelope((struct ticket){0}, WIRE__REQUEST__KIND_HELLO);
     request.hello = &hello;
     message_add_header(message, &request.base);
-    return exchange(message)->welcome->grant->lease;
+    return exchange(connection, message)->welcome->grant->lease;
 }
 
 static const Wire__Reply *send_signal(struct message *message, uint64_t lease,
                                       Wire__Request__KindCase kind) {
     message_clear(message);
     encode_signal(message, lease, kind);
-    return exchange(message);
+    return exchange(connection, message);
 }
 
 static void take_message(struct input *input, struct ticket ticket, struct message *message) {
@@ -61,8 +64,11 @@ static void take_message(struct input *input, struct ticket ticket, struct messa
     buffer_free(&frame);
 }
 
-/* The worker is not to dial whatever an input names, nor to wait long for a peer. */
+/* A worker is not to dial whatever an input names, nor to wait long for a peer. A cancel has no
+ * reply. */
 static bool is_left_out(const Wire__Request *request, size_t input_bytes) {
+    if (request->kind_case == WIRE__REQUEST__KIND_CANCEL)
+        return true;
     if (request->kind_case != WIRE__REQUEST__KIND_CONNECT_LINKS)
         return request->kind_case == WIRE__REQUEST__KIND_MEASURE && input_bytes > MEASURING_BYTES;
     for (size_t i = 0; i < request->connect_links->n_invitations; i++)
@@ -71,28 +77,41 @@ static bool is_left_out(const Wire__Request *request, size_t input_bytes) {
     return request->connect_links->silence_s > 0.2;
 }
 
+static bool is_of_copy(const Wire__Request *request) {
+    return request->lease == 0 && request->kind_case != WIRE__REQUEST__KIND_HELLO;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static void *context;
     struct error err;
     if (!context) {
-        own_worker_start(&worker, 2, true);
+        own_worker_start(&worker, 2, KEEPS_IN_MEMORY);
+        own_worker_start(&copier, 1, KEEPS_ON_DISK);
         require((context = socket_context_new(&err)), &err);
         require((connection = link_new(context, &worker.address, NULL, &err)), &err);
     }
     struct message message = {0};
+    struct link *copy = NULL; /* a copy ends with its connection */
     struct ticket ticket = {take_lease(&message), 1};
     for (struct input input = {data, size}; input.size > 0;) {
         take_message(&input, ticket, &message);
         const Wire__Request *request = message_request(&message, &err);
         if (request && is_left_out(request, size))
             continue;
-        const Wire__Reply *reply = exchange(&message);
+        if (request && is_of_copy(request)) {
+            if (!copy)
+                require((copy = link_new(context, &copier.address, NULL, &err)), &err);
+            exchange(copy, &message);
+            continue;
+        }
+        const Wire__Reply *reply = exchange(connection, &message);
         ticket.number += reply->number == ticket.number;
         if (reply->kind_case == WIRE__REPLY__KIND_WELCOME && reply->welcome->grant)
             send_signal(&message, reply->welcome->grant->lease, WIRE__REQUEST__KIND_GOODBYE);
         send_signal(&message, ticket.lease, WIRE__REQUEST__KIND_PING);
     }
     send_signal(&message, ticket.lease, WIRE__REQUEST__KIND_GOODBYE);
+    link_free(copy);
     message_clear(&message);
     REQUIRE(worker.offers.items[0].budget.used_bytes == 0);
     return 0;
