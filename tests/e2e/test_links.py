@@ -268,12 +268,17 @@ def test_masters_that_share_workers_do_not_wait_for_each_other_for_ever(cluster)
                 assert "link" not in run.result().log
 
 
-def test_missed_drafts_change_no_text_in_a_pipeline_of_groups(cluster):
+def test_missed_drafts_change_no_text_in_a_pipeline_of_groups(cluster, tap):
     run = ("run", "-m", tiny_model(), "-p", PROMPT, "-n", 40, "--temp", 0, "--ignore-eos")
     run += ("-no-cnv", *over(cluster, "two pairs"))
-    drafted = shoal(*run, "-md", tiny_model(layers=2), "--spec-fixed-depth", "--draft-max", 4)
+    drafts = ("-md", tiny_model(layers=2), "--spec-fixed-depth", "--draft-max", 4)
+    drafted = shoal(*run, *drafts)
     assert drafted.stdout == shoal(*run).stdout
     assert "link" not in drafted.stderr
+    tap.arm(len(tap.seen) / 3, damage)
+    disturbed = shoal(*run, *drafts)
+    assert disturbed.stdout == drafted.stdout
+    assert "have lost their direct link" in disturbed.stderr
 
 
 def invite(master, address):
