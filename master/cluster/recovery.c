@@ -18,7 +18,8 @@
  * plan only to see which weights the workers would lack, and sends those ahead (prefetch.h) while
  * the old plan goes on. Then it reviews as usual, and the load finds them in place. Nothing is
  * reserved in between, so a loss or a further node simply gives another plan. Answers that are
- * under way must not suffer for it: their context does not shrink, and a layer split stays one. */
+ * under way must not suffer for it: their context does not shrink, and a layer split stays one,
+ * unless it is only what is left of a tensor split that the user asked for. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -157,17 +158,20 @@ static void call_absent(struct repair *repair) {
     while (membership_expects(membership, deadline) && membership_wait(membership, deadline));
 }
 
-/* Nobody knows how many devices a missing worker has, so -ts must count it as one. */
+/* Nobody knows how many devices a missing worker has, so -ts must count it as one. And a listed
+ * worker may later turn out to be another under a second name. */
 static void check_shares(struct repair *repair) {
     struct cluster *cluster = repair->cluster;
     const size_t n_shares = cluster->settings.n_shares;
     const size_t n_listed = candidates_n_listed(&cluster->candidates);
-    if (!n_shares || n_shares == n_listed || !cluster->candidates.missing.size)
+    const bool has_missing = cluster->candidates.missing.size > 0;
+    if (!n_shares || n_shares == n_listed || !(has_missing || repair->again))
         return;
     observer_notice(&repair->user,
                     "warning: -ts is set aside, and shares follow speed: it gives %zu for %zu "
-                    "devices, where a worker that is missing counts as one",
-                    n_shares, n_listed);
+                    "device%s%s",
+                    n_shares, n_listed, plural(n_listed),
+                    has_missing ? ", where a worker that is missing counts as one" : "");
     cluster->settings.n_shares = 0;
 }
 
@@ -439,8 +443,10 @@ static void restore_marks(struct candidates *candidates, const struct marks *mar
 
 static bool suits_running_answers(const struct cluster *cluster,
                                   const struct placement *placement) {
+    const bool stays_exact =
+        cluster->settings.mode == SPLIT_AUTO && cluster->replanning.mode == SPLIT_LAYER;
     return placement->n_context >= cluster_context(cluster) &&
-           (cluster->replanning.mode != SPLIT_LAYER || placement->forecast.mode == SPLIT_LAYER);
+           (!stays_exact || placement->forecast.mode == SPLIT_LAYER);
 }
 
 /* The best plan for a ready cluster, without any wait. If it `is_a_trial`, or there is none, the

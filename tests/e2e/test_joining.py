@@ -140,6 +140,17 @@ def test_a_missing_worker_that_is_another_under_a_second_name_counts_once_and_en
             assert "warning: -ts is set aside" in server.log()
 
 
+def test_a_lost_worker_whose_address_comes_to_lead_to_another_ends_ts_and_no_answer():
+    with workers(2, *ONE_THREAD) as (kept, lost), cable_to(lost) as cable:
+        with Server(model(), "--rpc", f"{kept.address},{cable.address}", "-ts", "1,1") as server:
+            text = server.json("/completion", ASK)["content"]
+            cable.port = kept.port
+            cable.reset()
+            assert server.json("/completion", ASK)["content"] == text
+            server.wait_for_log("-ts is set aside.* 2 for 1 device\n")
+            assert "are the same worker, so it counts once" in server.log()
+
+
 def test_a_router_loads_models_while_a_listed_worker_is_off(tmp_path):
     fill(tmp_path, {"a.gguf": model()})
     with vacant_port() as late, Router("--models-dir", tmp_path, "--rpc", late, *NO_WAIT) as router:
@@ -177,6 +188,18 @@ def test_a_busy_server_sends_a_newcomer_its_weights_while_it_answers():
             assert server.metric("shoal_restored_tokens_total") > 0
         assert origins(late).sent == 0 < sum(origins(late))
     assert_undisturbed(answer.tokens)
+
+
+def test_a_busy_server_makes_a_group_of_a_lone_node_if_a_tensor_split_was_asked_for():
+    with vacant_port() as late, Worker(*ONE_THREAD) as early:
+        flags = ("--rpc", f"{early.address},{late}", "-sm", "tensor", "-ts", "1,1", *NO_WAIT)
+        with (
+            Server(model(), *flags) as server,
+            Answer(server) as answer,
+            Worker(*ONE_THREAD, port=port_of(late)),
+        ):
+            server.wait_for_log(rf"going on with {early.address} \(a part of ")
+            answer.wait_for_more()
 
 
 def test_a_newcomer_that_dies_while_it_gets_weights_disturbs_nothing():
