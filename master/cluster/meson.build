@@ -49,6 +49,7 @@ master_sources += files(
     'plan/tensor.c',
     'plan/work.c',
     'recovery.c',
+    'review.c',
     'roles.c',
     'store/cache_file.c',
     'transfers/records.c',

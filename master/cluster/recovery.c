@@ -9,19 +9,8 @@
  * scheduler, which has every request's tokens, computes their history again.
  *
  * NaN may be the node's fault or the model's. So those layers get a trial on another node, and if
- * they give NaN there too, only the sequences that got it fail.
- *
- * An idle cluster reviews its plan when a node or some memory has come back, and a while after a
- * loss, and then takes the fastest one, whatever has to move.
- *
- * A server may never be idle, so it reviews under load too, in two steps. It first makes the new
- * plan only to see which weights the workers would lack, and sends those ahead (prefetch.h) while
- * the old plan goes on. Then it reviews as usual, and the load finds them in place. Nothing is
- * reserved in between, so a loss or a further node simply gives another plan. Answers that are
- * under way must not suffer for it: their context does not shrink, and a layer split stays one,
- * unless it is only what is left of a tensor split that the user asked for. */
+ * they give NaN there too, only the sequences that got it fail. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "engine/base/clock.h"
 #include "engine/base/units.h"
@@ -29,32 +18,16 @@
 #include "master/cluster/load/upload.h"
 #include "master/cluster/membership/learning.h"
 #include "master/cluster/membership/memory.h"
+#include "master/cluster/repair.h"
 #include "master/cluster/roles.h"
-#include "master/cluster/state.h"
 
 /* A worker that is back at once still has its weights, on disk at least. So it gets a moment, of
  * about a quarter of the time that they would take to move at 1 Gbit. */
 #define GRACE_BYTES_PER_S 4e8
 #define SHORTEST_GRACE_S 0.2
 #define LONGEST_GRACE_S 2.0
-#define REVIEW_S 60
-#define WATCH_S 0.25
-#define LEAVING_S 1 /* in which a master that has left one worker leaves the others too */
 
-/* One attempt to get going again. */
-struct repair {
-    struct cluster *cluster;
-    const struct replanning *again; /* NULL for the first plan */
-    double wait_s;
-    struct observer user;
-    uint64_t lost_bytes;     /* of weights, since the latest plan */
-    bool may_end_quarantine; /* once for each new request, so that it cannot loop */
-    bool may_cramp;          /* the context may end up shorter than the longest request needs */
-    bool starts_over;        /* its plan counts as a first one */
-    bool blames_nan;         /* it failed for the trial's sequences alone */
-};
-
-static struct repair repair_of(struct cluster *cluster, double wait_s) {
+struct repair repair_of(struct cluster *cluster, double wait_s) {
     return (struct repair){.cluster = cluster,
                            .again = &cluster->replanning,
                            .wait_s = wait_s,
@@ -122,13 +95,7 @@ static void tell_of_change(const struct cluster *cluster) {
         cluster->settings.on_change.call(cluster->settings.on_change.context);
 }
 
-static void end_prefetch(struct cluster *cluster) {
-    prefetch_free(cluster->move.prefetch);
-    cluster->move.prefetch = NULL;
-    cluster->move.is_prepared = false;
-}
-
-static bool stop_pipeline(struct repair *repair, struct error *err) {
+bool repair_stop_pipeline(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
     end_prefetch(cluster);
     cluster->is_ready = false;
@@ -175,7 +142,7 @@ static void check_shares(struct repair *repair) {
     cluster->settings.n_shares = 0;
 }
 
-static bool try_plan(struct repair *repair, struct placement *placement, struct error *err) {
+bool repair_try_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct cluster *cluster = repair->cluster;
     check_shares(repair);
     if (repair->again)
@@ -204,7 +171,7 @@ static bool try_cramped_plan(struct repair *repair, struct placement *placement)
     if (!repair->may_cramp)
         return false;
     repair->cluster->replanning.n_tokens = 0;
-    return try_plan(repair, placement, &(struct error){""});
+    return repair_try_plan(repair, placement, &(struct error){""});
 }
 
 static bool give_up_trial(struct repair *repair, struct error *err) {
@@ -227,11 +194,11 @@ static void announce_wait(const struct repair *repair) {
 
 /* A worker that has just come back may still be freeing what it held, so memory is waited for too.
  */
-static bool find_plan(struct repair *repair, struct placement *placement, struct error *err) {
+bool repair_find_plan(struct repair *repair, struct placement *placement, struct error *err) {
     struct membership *membership = &repair->cluster->membership;
     const bool is_trial = repair->cluster->trial.kind == FAULT_NAN;
     call_absent(repair);
-    if (try_plan(repair, placement, err))
+    if (repair_try_plan(repair, placement, err))
         return true;
     if (repair->may_end_quarantine)
         membership_tell_all(membership, MEMBER_NEEDED);
@@ -245,7 +212,7 @@ static bool find_plan(struct repair *repair, struct placement *placement, struct
             return false;
         membership_check(membership, true);
         membership_admit(membership);
-        if (try_plan(repair, placement, err))
+        if (repair_try_plan(repair, placement, err))
             return true;
     }
     return is_trial ? give_up_trial(repair, err)
@@ -271,7 +238,7 @@ static void announce_plan(const struct repair *repair, uint32_t old_context) {
 }
 
 /* There is no pipeline. */
-static void adopt_plan(struct repair *repair, struct placement *placement) {
+void repair_adopt_plan(struct repair *repair, struct placement *placement) {
     struct cluster *cluster = repair->cluster;
     const uint32_t old_context = cluster_context(cluster);
     placement_clear(&cluster->placement);
@@ -288,13 +255,13 @@ static bool replan(struct repair *repair, bool moves_least, struct error *err) {
     struct placement placement;
     repair->cluster->replanning.moves_least = moves_least;
     repair->cluster->review_at = repair->again ? clock_seconds() + REVIEW_S : 0;
-    if (!find_plan(repair, &placement, err))
+    if (!repair_find_plan(repair, &placement, err))
         return false;
-    adopt_plan(repair, &placement);
+    repair_adopt_plan(repair, &placement);
     return true;
 }
 
-static bool has_all_nodes(const struct cluster *cluster, bool must_be_loaded) {
+bool recovery_has_all_nodes(const struct cluster *cluster, bool must_be_loaded) {
     size_t n_nodes;
     const struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
     for (const struct node *node = nodes; node < nodes + n_nodes; node++)
@@ -303,23 +270,19 @@ static bool has_all_nodes(const struct cluster *cluster, bool must_be_loaded) {
     return true;
 }
 
-static struct givers givers_of(const struct cluster *cluster) {
-    return (struct givers){.items = cluster->candidates.items, .count = cluster->candidates.count};
-}
-
-static void tell_roles(struct cluster *cluster) {
+void recovery_tell_roles(struct cluster *cluster) {
     if (cluster->is_ready)
         roles_tell(cluster, &cluster->told_roles);
 }
 
 /* A plan that was chosen for links that cannot be had is chosen again, before any weight moves. */
-static bool load(struct repair *repair, struct error *err) {
+bool repair_load(struct repair *repair, struct error *err) {
     struct cluster *cluster = repair->cluster;
     bool is_present, lacks_links;
     do {
         size_t n_nodes;
         struct node *nodes = placement_nodes(&cluster->placement, &n_nodes);
-        is_present = has_all_nodes(cluster, false);
+        is_present = recovery_has_all_nodes(cluster, false);
         struct wiring *wiring =
             is_present ? wiring_new(nodes, n_nodes, &cluster->settings, err) : NULL;
         lacks_links =
@@ -330,7 +293,7 @@ static bool load(struct repair *repair, struct error *err) {
             cluster->pipeline = pipeline_new(cluster->model, nodes, n_nodes, wiring, err);
             cluster->is_ready = cluster->pipeline;
             cluster->told_roles = 0;
-            tell_roles(cluster);
+            recovery_tell_roles(cluster);
             return cluster->is_ready;
         }
         wiring_free(wiring);
@@ -342,7 +305,7 @@ static bool load(struct repair *repair, struct error *err) {
 /* Later plans keep to this one's context and mode, unless it had to make do with a part of the
  * cluster. Then an idle cluster starts over as it gets the rest. Siblings do not count for that:
  * they come and go all the time, and each new context would cost the KV cache. */
-static void take_as_first_plan(struct cluster *cluster) {
+void recovery_take_as_first_plan(struct cluster *cluster) {
     cluster->replanning.n_context = cluster_context(cluster);
     cluster->replanning.n_sequences = cluster_limits(cluster)->n_sequences;
     cluster->replanning.bars_tensor = cluster->replanning.mode == SPLIT_LAYER;
@@ -364,13 +327,13 @@ bool recovery_first_plan(struct cluster *cluster, struct error *err) {
     repair.again = NULL;
     if (!replan(&repair, true, err))
         return false;
-    take_as_first_plan(cluster);
+    recovery_take_as_first_plan(cluster);
     return true;
 }
 
 bool recovery_first_load(struct cluster *cluster, struct error *err) {
     struct repair repair = repair_of(cluster, cluster->settings.remote.wait_s);
-    return load(&repair, err);
+    return repair_load(&repair, err);
 }
 
 bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualties *casualties,
@@ -386,7 +349,8 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
     cluster->replanning.n_tokens = n_tokens;
     if ((has_just_failed ? is_recoverable(&repair, err)
                          : cluster->settings.recovers || fail(err, "a node failed earlier")) &&
-        stop_pipeline(&repair, err) && replan(&repair, true, err) && load(&repair, err))
+        repair_stop_pipeline(&repair, err) && replan(&repair, true, err) &&
+        repair_load(&repair, err))
         return true;
     const bool is_interrupted = !observer_check(&repair.user, err);
     for (size_t i = 0; i < MAX_SEQUENCES; i++)
@@ -402,197 +366,4 @@ bool cluster_recover(struct cluster *cluster, uint32_t n_tokens, struct casualti
 
 void cluster_note_progress(struct cluster *cluster) {
     membership_tell_all(&cluster->membership, MEMBER_PROGRESSED);
-}
-
-static void admit(struct cluster *cluster) {
-    if (!membership_admit(&cluster->membership))
-        return;
-    cluster->review_at = clock_seconds();
-    cluster->move.is_prepared = false;
-}
-
-void cluster_watch(struct cluster *cluster) {
-    if (!cluster->settings.recovers || !cluster->is_ready || clock_seconds() < cluster->watch_at)
-        return;
-    cluster->watch_at = clock_seconds() + WATCH_S;
-    membership_check_spares(&cluster->membership, false);
-    admit(cluster);
-    tell_roles(cluster);
-}
-
-/* What a plan notes on a candidate. */
-struct marks {
-    bool is_used;
-    struct range units;
-};
-
-static struct marks *save_marks(const struct candidates *candidates) {
-    struct marks *marks = calloc(candidates->count, sizeof *marks);
-    for (size_t i = 0; marks && i < candidates->count; i++)
-        marks[i] = (struct marks){.is_used = candidates->items[i].is_used,
-                                  .units = candidates->items[i].units};
-    return marks;
-}
-
-static void restore_marks(struct candidates *candidates, const struct marks *marks) {
-    for (size_t i = 0; i < candidates->count; i++) {
-        candidates->items[i].is_used = marks[i].is_used;
-        candidates->items[i].units = marks[i].units;
-    }
-}
-
-static bool suits_running_answers(const struct cluster *cluster,
-                                  const struct placement *placement) {
-    const bool stays_exact =
-        cluster->settings.mode == SPLIT_AUTO && cluster->replanning.mode == SPLIT_LAYER;
-    return placement->n_context >= cluster_context(cluster) &&
-           (!stays_exact || placement->forecast.mode == SPLIT_LAYER);
-}
-
-/* The best plan for a ready cluster, without any wait. If it `is_a_trial`, or there is none, the
- * candidates stay as the present plan has them. */
-static bool plan_at_once(struct repair *repair, bool is_busy, bool is_a_trial,
-                         struct placement *placement) {
-    struct cluster *cluster = repair->cluster;
-    struct marks *marks = save_marks(&cluster->candidates);
-    bool has_plan = false;
-    cluster->replanning.moves_least = false;
-    for (int starts_over = cluster->is_provisional; marks && !has_plan && starts_over >= 0;
-         starts_over--) {
-        cluster->replanning.starts_over = repair->starts_over = starts_over;
-        has_plan = try_plan(repair, placement, &(struct error){""});
-        if (has_plan && is_busy && !suits_running_answers(cluster, placement)) {
-            placement_clear(placement);
-            has_plan = false;
-        }
-        if (!has_plan || is_a_trial)
-            restore_marks(&cluster->candidates, marks);
-    }
-    cluster->replanning.starts_over = false;
-    free(marks);
-    return has_plan;
-}
-
-enum readiness { MOVE_NEEDLESS, MOVE_AWAITS_WEIGHTS, MOVE_READY };
-
-static enum readiness send_ahead(struct cluster *cluster, bool is_busy) {
-    struct move *move = &cluster->move;
-    if (move->prefetch && !prefetch_is_over(move->prefetch))
-        return MOVE_AWAITS_WEIGHTS;
-    /* If a worker has gone, its own lease should say so before a working plan is given up. */
-    if (move->prefetch && prefetch_has_failed(move->prefetch))
-        move->waits_until = clock_seconds() + cluster->settings.remote.timeout_s + LEAVING_S;
-    prefetch_free(move->prefetch);
-    move->prefetch = NULL;
-    membership_check_spares(&cluster->membership, true);
-    if (clock_seconds() < move->waits_until)
-        return MOVE_AWAITS_WEIGHTS;
-    if (move->is_prepared)
-        return MOVE_READY;
-    struct repair repair = repair_of(cluster, 0);
-    struct placement placement = {0};
-    const bool is_other = plan_at_once(&repair, is_busy, true, &placement) &&
-                          !placement_is_same(&placement, &cluster->placement);
-    size_t n_nodes;
-    const struct node *nodes = placement_nodes(&placement, &n_nodes);
-    if (is_other)
-        move->prefetch =
-            prefetch_new(cluster->model, nodes, n_nodes, givers_of(cluster), &cluster->settings);
-    placement_clear(&placement);
-    move->is_prepared = is_other;
-    if (!move->prefetch)
-        return is_other ? MOVE_READY : MOVE_NEEDLESS;
-    observer_notice(&repair.user, "sending %s of weights ahead for a better plan",
-                    units_size(prefetch_total_bytes(move->prefetch)).text);
-    return MOVE_AWAITS_WEIGHTS;
-}
-
-/* Takes the placement, or clears it. Returns whether the KV cache is gone. */
-static bool switch_to(struct repair *repair, struct placement *placement) {
-    struct cluster *cluster = repair->cluster;
-    struct error err;
-    const bool is_same = cluster->is_ready && placement_is_same(placement, &cluster->placement);
-    const bool moves = !is_same && stop_pipeline(repair, &err);
-    if (moves)
-        adopt_plan(repair, placement);
-    else
-        placement_clear(placement);
-    if (repair->starts_over && (is_same || moves))
-        take_as_first_plan(cluster);
-    if (moves)
-        (void)load(repair, &err); /* if it fails, the next request tries again, and is told */
-    return !is_same;
-}
-
-static bool is_review_due(const struct cluster *cluster) {
-    return cluster->review_at && clock_seconds() >= cluster->review_at;
-}
-
-/* The review stays due, since an idle cluster may take a plan that a busy one cannot. */
-bool cluster_prepare_move(struct cluster *cluster, uint32_t n_tokens) {
-    struct move *move = &cluster->move;
-    if (!cluster->settings.moves_while_busy || !cluster->is_ready || !is_review_due(cluster) ||
-        move->considered_at >= cluster->review_at || clock_seconds() < move->barred_until)
-        return false;
-    cluster->replanning.n_tokens = n_tokens;
-    const enum readiness readiness = send_ahead(cluster, true);
-    if (readiness == MOVE_NEEDLESS)
-        move->considered_at = clock_seconds();
-    return readiness == MOVE_READY;
-}
-
-bool cluster_move(struct cluster *cluster, uint32_t n_tokens) {
-    struct repair repair = repair_of(cluster, 0);
-    struct placement placement = {0};
-    recovery_learn_speeds(cluster);
-    end_prefetch(cluster);
-    cluster->replanning.n_tokens = n_tokens;
-    cluster->move.considered_at = clock_seconds();
-    if (!cluster->is_ready || !plan_at_once(&repair, true, false, &placement) ||
-        !switch_to(&repair, &placement))
-        return false;
-    cluster->move.made_at = clock_seconds();
-    return true;
-}
-
-/* Moves to the best plan, or after a loss to the nearest. Returns whether the KV cache is gone. */
-static bool review(struct cluster *cluster, bool has_lost) {
-    struct repair repair = repair_of(cluster, 0);
-    struct placement placement = {0};
-    struct error err;
-    end_prefetch(cluster);
-    repair.starts_over = cluster->is_provisional && !has_lost;
-    cluster->replanning.moves_least = has_lost;
-    cluster->replanning.starts_over = repair.starts_over;
-    cluster->review_at = has_lost || !cluster->is_ready ? clock_seconds() + REVIEW_S : 0;
-    const bool has_plan = find_plan(&repair, &placement, &err);
-    cluster->replanning.starts_over = false;
-    cluster->is_ready &= has_all_nodes(cluster, true);
-    return has_plan && switch_to(&repair, &placement);
-}
-
-bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
-    struct membership *membership = &cluster->membership;
-    recovery_learn_speeds(cluster);
-    if (!cluster->settings.recovers)
-        return false;
-    membership_tell_all(membership, MEMBER_RESTED);
-    if (cluster->is_ready) /* a node that fails in this is found to be lost just below */
-        (void)pipeline_mend_links(cluster->pipeline, &(struct error){""});
-    const bool has_lost = membership_check(membership, memory_is_shared(&cluster->candidates,
-                                                                        &(struct siblings){0})) &&
-                          !has_all_nodes(cluster, true);
-    admit(cluster);
-    tell_roles(cluster);
-    cluster->replanning.n_tokens = n_tokens;
-    if (has_lost)
-        return review(cluster, true);
-    if (is_review_due(cluster))
-        return (!cluster->settings.moves_while_busy || !cluster->is_ready ||
-                send_ahead(cluster, false) != MOVE_AWAITS_WEIGHTS) &&
-               review(cluster, false);
-    if (memory_was_freed(&cluster->candidates))
-        cluster->review_at =
-            fmin(cluster->review_at ? cluster->review_at : INFINITY, clock_seconds() + LEAVING_S);
-    return false;
 }

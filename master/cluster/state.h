@@ -1,4 +1,4 @@
-/* The inside of a cluster, which cluster.c and recovery.c share. */
+/* The inside of a cluster, which cluster.c, recovery.c and review.c share. */
 #pragma once
 
 #include "master/cluster/load/prefetch.h"

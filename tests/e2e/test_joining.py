@@ -141,14 +141,17 @@ def test_a_missing_worker_that_is_another_under_a_second_name_counts_once_and_en
 
 
 def test_a_lost_worker_whose_address_comes_to_lead_to_another_ends_ts_and_no_answer():
-    with workers(2, *ONE_THREAD) as (kept, lost), cable_to(lost) as cable:
-        with Server(model(), "--rpc", f"{kept.address},{cable.address}", "-ts", "1,1") as server:
-            text = server.json("/completion", ASK)["content"]
-            cable.port = kept.port
-            cable.reset()
-            assert server.json("/completion", ASK)["content"] == text
-            server.wait_for_log("-ts is set aside.* 2 for 1 device\n")
-            assert "are the same worker, so it counts once" in server.log()
+    with (
+        workers(2, *ONE_THREAD) as (kept, lost),
+        cable_to(lost) as cable,
+        Server(model(), "--rpc", f"{kept.address},{cable.address}", "-ts", "1,1") as server,
+    ):
+        text = server.json("/completion", ASK)["content"]
+        cable.port = kept.port
+        cable.reset()
+        assert server.json("/completion", ASK)["content"] == text
+        server.wait_for_log("-ts is set aside.* 2 for 1 device\n")
+        assert "are the same worker, so it counts once" in server.log()
 
 
 def test_a_router_loads_models_while_a_listed_worker_is_off(tmp_path):
