@@ -376,6 +376,8 @@ static void encode_result_as(struct message *message, Wire__Reply reply,
     wire.has_nan_value = result->nan_value > 0;
     wire.nan_value = result->nan_value;
     wire.busy_ns = (uint64_t)(stats->busy_seconds * 1e9);
+    wire.has_peer_bytes = stats->wire_bytes > 0;
+    wire.peer_bytes = stats->wire_bytes;
     wire.rss_bytes = stats->rss_bytes;
     wire.peak_rss_bytes = stats->peak_rss_bytes;
     wire.has_ending = result->ending != ENDING_GIVEN;
@@ -400,6 +402,7 @@ void encode_recalled(struct message *message, uint64_t number, const struct step
 bool decode_result(struct message *message, const Wire__Result *wire, struct step_result *result,
                    struct device_stats *stats, struct error *err) {
     stats->busy_seconds = (double)wire->busy_ns / 1e9;
+    stats->wire_bytes = wire->peer_bytes;
     stats->rss_bytes = wire->rss_bytes;
     stats->peak_rss_bytes = wire->peak_rss_bytes;
     result->suspended = wire->suspended;

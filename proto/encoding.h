@@ -48,7 +48,7 @@ void encode_pong(struct message *message, Wire__Pong *pong);
 void encode_wanted(struct message *message, uint64_t number, const struct buffer *indices);
 void encode_speed(struct message *message, uint64_t number, const struct speed *speed);
 void encode_transferred(struct message *message, uint64_t number, const struct buffer *exported);
-/* `stats->wire_bytes` does not travel. */
+/* On the wire, `stats->wire_bytes` are only those sent to peers. */
 void encode_result(struct message *message, uint64_t number, const struct step_result *result,
                    const struct device_stats *stats);
 void encode_recalled(struct message *message, uint64_t number, const struct step_result *result);

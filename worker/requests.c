@@ -207,6 +207,7 @@ static bool carry_out(const struct handler *handler, struct exchange *exchange, 
 static void count_step(struct lease *lease, double started_at) {
     double now = clock_seconds();
     lease->stats.busy_seconds += now - started_at;
+    lease->stats.wire_bytes += relay_take_sent_bytes(&lease->links.relay);
     if (now - lease->memory_sampled_at < memory_sample_interval_s)
         return;
     lease->memory_sampled_at = now;

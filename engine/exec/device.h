@@ -23,8 +23,8 @@ struct device_info {
 
 /* Totals since the device was opened, as of the last collected step. */
 struct device_stats {
-    double busy_seconds;                /* spent running steps */
-    uint64_t wire_bytes;                /* sent and received, without keep-alives; 0 if local */
+    double busy_seconds; /* spent running steps */
+    uint64_t wire_bytes; /* to and from the master, and to peers; without keep-alives */
     uint64_t rss_bytes, peak_rss_bytes; /* of its process */
     double round_trip_s;                /* of the latest keep-alive; 0 if there was none */
 };

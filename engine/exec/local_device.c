@@ -25,6 +25,7 @@ struct slot {
     struct buffer values, ids;
     struct step_result result;
     double busy_seconds;
+    uint64_t sent_bytes;
 };
 
 struct local_device {
@@ -40,6 +41,7 @@ struct local_device {
     struct transfer_queue transfers;
     size_t n_collected;
     double busy_seconds;
+    uint64_t sent_bytes;
 
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t submitted;
@@ -86,6 +88,7 @@ static bool run_slot(struct local_device *device, struct slot *slot, struct erro
         await_peers(device);
     if (!ok)
         return false;
+    slot->sent_bytes = relay_take_sent_bytes(&device->relay);
     buffer_truncate(&slot->values, 0);
     buffer_truncate(&slot->ids, 0);
     buffer_append(&slot->values, result->values, result->n_values * sizeof *result->values);
@@ -264,6 +267,7 @@ static bool collect(struct device *base, const struct step_result **result, stru
         const struct slot *slot = &device->slots[device->n_collected++ % N_SLOTS];
         base->result_seconds = slot->busy_seconds;
         device->busy_seconds += slot->busy_seconds;
+        device->sent_bytes += slot->sent_bytes;
         *result = &slot->result;
     }
     return true;
@@ -275,7 +279,7 @@ static int descriptor(struct device *device) {
 
 static struct device_stats stats(struct device *device) {
     return (struct device_stats){.busy_seconds = local(device)->busy_seconds,
-                                 .wire_bytes = 0,
+                                 .wire_bytes = local(device)->sent_bytes,
                                  .rss_bytes = platform_rss_bytes(),
                                  .peak_rss_bytes = platform_peak_rss_bytes()};
 }

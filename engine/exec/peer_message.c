@@ -18,7 +18,10 @@ void peer_message_fill(struct buffer *message, struct peer_head head, const floa
 }
 
 bool peer_message_send(struct peers *peers, uint32_t peer, const struct buffer *message) {
-    return peers && !message->failed && peers->ops->send(peers, peer, message->data, message->size);
+    if (!peers || message->failed || !peers->ops->send(peers, peer, message->data, message->size))
+        return false;
+    peers->step_bytes += message->size;
+    return true;
 }
 
 enum arrival peer_message_receive(struct peers *peers, uint32_t peer, struct peer_head awaited,

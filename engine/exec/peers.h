@@ -29,4 +29,5 @@ struct peers_ops {
 /* The first member of each implementation's own state. */
 struct peers {
     const struct peers_ops *ops;
+    uint64_t step_bytes; /* that steps have sent, since their thread last took this count */
 };

@@ -187,6 +187,14 @@ bool relay_run(struct relay *relay, struct executor *executor, const struct rela
     return false;
 }
 
+uint64_t relay_take_sent_bytes(struct relay *relay) {
+    if (!relay->peers)
+        return 0;
+    const uint64_t bytes = relay->peers->step_bytes;
+    relay->peers->step_bytes = 0;
+    return bytes;
+}
+
 void relay_watch(struct relay *relay, struct buffer *descriptors) {
     const struct buffer *awaited = &relay->reduce.awaited;
     if (relay->state == RELAY_AWAITS_INPUT)

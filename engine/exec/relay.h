@@ -51,6 +51,9 @@ static inline bool relay_is_waiting(const struct relay *relay) {
 /* Appends some `struct pollfd`, of which one turns ready when that call is worth making. */
 void relay_watch(struct relay *relay, struct buffer *descriptors);
 
+/* Those that it has sent to peers since the last call. */
+uint64_t relay_take_sent_bytes(struct relay *relay);
+
 /* The output that was handed on under that tag, valid until the next step. */
 MUST_CHECK bool relay_recall(const struct relay *relay, uint64_t tag, struct step_result *result,
                              struct error *err);

@@ -146,8 +146,8 @@ def test_local_and_rpc_runs_alternate(cluster):
         assert all(node["peak_rss_bytes"] > node["weight_bytes"] for node in rpc["nodes"])
         assert local["load_s"] > 0 and rpc["load_s"] > 0
         assert local["wire_bytes_per_token"] == 0
-        activations = 256 * 4  # into the first worker, out of it, and into the second
-        assert 3 * activations <= rpc["wire_bytes_per_token"] < 5 * activations
+        activations = 256 * 4  # into the first worker, and from there into the second
+        assert 2 * activations <= rpc["wire_bytes_per_token"] < 3 * activations
 
 
 def test_the_table_names_hosts_and_threads(cluster):

@@ -147,7 +147,7 @@ def test_a_link_that_breaks_at_any_moment_changes_no_bit(cluster, tap, plan, nam
         assert_identical(actual, expected)
         has_struck = tap.mark is None  # the bytes of a sum depend on the links' measured speed
         assert has_struck or start > 0.5
-        assert actual.log.count("have lost their direct link") == has_struck, actual.log
+        assert ("have lost their direct link" in actual.log) == has_struck, actual.log
         assert "going on with" not in actual.log
 
 

@@ -52,7 +52,6 @@ def copied(node):
 
 
 def test_new_workers_get_strips_from_a_peer_and_the_rest_from_the_master(cluster):
-    """How much each gives follows from the links' rates, which on loopback are mostly noise."""
     (old, *new), alone, run = cluster(3)
     assert_identical(run("-ts", "2,3,3"), alone)
     taken, given = copied(old)
@@ -99,7 +98,7 @@ def test_a_worker_that_joins_a_server_gets_strips_from_a_peer(model, tmp_path):
     flags = ("-t", 1, "--cache-dir")
     with vacant_port() as address, Worker(*flags, tmp_path / "old") as old:
         nodes = ("--rpc", f"{old.address},{address}", "-ts", "1,3", "--rpc-wait", 0)
-        with Server(model, *nodes) as server:
+        with Server(model, *nodes, env={"XDG_CACHE_HOME": str(tmp_path)}) as server:
             text = server.json("/completion", ASK)["content"]
             with Worker(*flags, tmp_path / "new", port=address.rpartition(":")[2]) as new:
                 server.wait_for_log(f"going on with .*{address}")

@@ -353,9 +353,10 @@ static bool check(struct device *device, bool is_needed, struct error *err) {
 
 static struct device_stats stats(struct device *device) {
     struct remote *remote = remote_of(device);
-    remote->stats.wire_bytes = link_wire_bytes(remote->channel.link);
-    remote->stats.round_trip_s = remote_lease_round_trip_s(remote->lease);
-    return remote->stats;
+    struct device_stats stats = remote->stats;
+    stats.wire_bytes += link_wire_bytes(remote->channel.link);
+    stats.round_trip_s = remote_lease_round_trip_s(remote->lease);
+    return stats;
 }
 
 static void free_remote(struct device *device) {

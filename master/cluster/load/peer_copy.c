@@ -60,6 +60,14 @@ static uint32_t find_worker(const struct peer_copy *copy, uint64_t id) {
     return index;
 }
 
+/* On loopback a trial shows only how busy the cores were. */
+static double link_rate(const struct candidate *candidate) {
+    const double measured = candidate->profile.link.bytes_per_s;
+    return measured > 0 && !address_is_loopback(&remote_device_origin(candidate->device)->address)
+               ? measured
+               : unmeasured_bytes_per_s;
+}
+
 struct peer_copy *peer_copy_new(struct givers givers, const struct cluster_settings *settings,
                                 struct sending *sending) {
     struct peer_copy *copy = calloc(1, sizeof *copy + givers.count * sizeof *copy->workers);
@@ -72,13 +80,12 @@ struct peer_copy *peer_copy_new(struct givers givers, const struct cluster_setti
     for (const struct candidate *candidate = givers.items;
          candidate < givers.items + givers.count && copy->rounds.count < MAX_PEERS; candidate++) {
         const struct device_info *info = &candidate->info;
-        const double measured = candidate->profile.link.bytes_per_s;
         if (candidate->device && !candidate->is_out && info->worker && info->takes_strips &&
             info->can_link && find_worker(copy, info->worker) == copy->rounds.count)
-            copy->workers[copy->rounds.count++] = (struct copy_worker){
-                .origin = *remote_device_origin(candidate->device),
-                .id = info->worker,
-                .bytes_per_s = measured > 0 ? measured : unmeasured_bytes_per_s};
+            copy->workers[copy->rounds.count++] =
+                (struct copy_worker){.origin = *remote_device_origin(candidate->device),
+                                     .id = info->worker,
+                                     .bytes_per_s = link_rate(candidate)};
     }
     if (!settings->has_no_links && copy->rounds.count >= 2 &&
         (copy->planned = doorbell_new(&(struct error){""})))
