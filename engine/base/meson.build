@@ -16,6 +16,7 @@ core_sources += files(
     'mapping.c',
     'observer.c',
     'platform.c',
+    'spare_memory.c',
     'thread.c',
     'units.c',
 )

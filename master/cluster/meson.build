@@ -53,5 +53,6 @@ master_sources += files(
     'roles.c',
     'store/cache_file.c',
     'transfers/records.c',
+    'transfers/soundness.c',
     'transfers/transfers.c',
 )

@@ -2,7 +2,10 @@
  * two has its own order of age. A thread writes every new record to the folder, and until then it
  * cannot leave the memory. A record that is read from the folder does not return to the memory: the
  * nodes have it then, and so does the system's cache. The order outlives the process as the files'
- * times. */
+ * times.
+ *
+ * A share of the free memory is spare memory, so a model may be planned into it. A second thread
+ * then shrinks the store while that model loads, when nobody else may be using the store. */
 #include "master/saved/store.h"
 
 #include <assert.h>
@@ -21,8 +24,10 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/doorbell.h"
 #include "engine/base/folders.h"
 #include "engine/base/platform.h"
+#include "engine/base/spare_memory.h"
 #include "engine/base/thread.h"
 #include "master/saved/record_file.h"
 #include "proto/hashes.h"
@@ -30,6 +35,7 @@
 #define MOST_MEMORY_SHARE (UINT64_C(8) << 30)
 #define MOST_FOLDER_SHARE (UINT64_C(32) << 30)
 enum { FREE_PARTS = 4, MAX_UNWRITTEN_BYTES = 256 << 20, NAME_DIGITS = 2 * HASH_BYTES };
+enum { WATCH_MS = 100, LEAST_GIVEN_BACK_BYTES = 16 << 20 };
 static const double recount_s = 1, usual_read_s_per_byte = 1 / 500e6, read_memory = 0.9;
 
 enum tier_id { IN_MEMORY, UNWRITTEN, IN_FOLDER, N_TIERS };
@@ -51,7 +57,8 @@ struct tier {
 struct store {
     struct store_settings settings;
     struct buffer subfolder;
-    struct thread writer;
+    struct thread writer, watcher;
+    struct doorbell *watch_is_over;
 
     pthread_mutex_t lock; /* for what follows */
     pthread_cond_t has_work, has_room;
@@ -91,11 +98,17 @@ static struct item *add_item(struct store *store, const struct hash *name, size_
     return NULL;
 }
 
+static void count_bytes(struct store *store, enum tier_id id, int64_t change) {
+    store->tiers[id].bytes += (uint64_t)change;
+    if (id == IN_MEMORY && store->settings.memory_bytes == STORE_SHARE_OF_FREE)
+        spare_memory_add(change);
+}
+
 static void enter(struct store *store, struct item *item, enum tier_id id, bool is_stalest) {
     struct tier *tier = &store->tiers[id];
     assert(!item->is_in[id]);
     item->is_in[id] = true;
-    tier->bytes += item->size;
+    count_bytes(store, id, (int64_t)item->size);
     if (is_stalest)
         TAILQ_INSERT_HEAD(&tier->items, item, links[id]);
     else
@@ -107,7 +120,7 @@ static bool leave(struct store *store, struct item *item, enum tier_id id) {
     if (!item->is_in[id])
         return false;
     item->is_in[id] = false;
-    store->tiers[id].bytes -= item->size;
+    count_bytes(store, id, -(int64_t)item->size);
     TAILQ_REMOVE(&store->tiers[id].items, item, links[id]);
     return true;
 }
@@ -128,15 +141,19 @@ static uint64_t share_of(uint64_t free_bytes, uint64_t most) {
     return free_bytes / FREE_PARTS < most ? free_bytes / FREE_PARTS : most;
 }
 
+static void recount_memory(struct store *store) {
+    struct tier *memory = &store->tiers[IN_MEMORY];
+    memory->limit_bytes = share_of(platform_available_bytes() + memory->bytes, MOST_MEMORY_SHARE);
+}
+
 static void recount_limits(struct store *store) {
-    struct tier *memory = &store->tiers[IN_MEMORY], *folder = &store->tiers[IN_FOLDER];
+    struct tier *folder = &store->tiers[IN_FOLDER];
     struct statvfs disk;
     if (store->counted_at > 0 && clock_seconds() < store->counted_at + recount_s)
         return;
     store->counted_at = clock_seconds();
     if (store->settings.memory_bytes == STORE_SHARE_OF_FREE)
-        memory->limit_bytes =
-            share_of(platform_available_bytes() + memory->bytes, MOST_MEMORY_SHARE);
+        recount_memory(store);
     if (store->settings.folder && store->settings.folder_bytes == STORE_SHARE_OF_FREE)
         folder->limit_bytes =
             statvfs(store->subfolder.data, &disk) != 0
@@ -155,6 +172,32 @@ static void trim(struct store *store, enum tier_id id) {
             unlink(path_of(store, &item->name).text);
         tidy(store, item);
     }
+}
+
+static void *watch_memory(void *argument) {
+    struct store *store = argument;
+    platform_name_thread("spare memory");
+    for (uint64_t most_bytes = 0; !doorbell_wait(store->watch_is_over, WATCH_MS);) {
+        pthread_mutex_lock(&store->lock);
+        if (store->tiers[IN_MEMORY].bytes > 0) {
+            recount_memory(store);
+            trim(store, IN_MEMORY);
+        }
+        const uint64_t bytes = store->tiers[IN_MEMORY].bytes;
+        pthread_mutex_unlock(&store->lock);
+        const bool has_shrunk = bytes + LEAST_GIVEN_BACK_BYTES <= most_bytes;
+        if (has_shrunk)
+            spare_memory_give_back();
+        if (has_shrunk || bytes > most_bytes)
+            most_bytes = bytes;
+    }
+    return NULL;
+}
+
+static bool start_watching(struct store *store, struct error *err) {
+    return store->settings.memory_bytes != STORE_SHARE_OF_FREE ||
+           ((store->watch_is_over = doorbell_new(err)) &&
+            thread_start(&store->watcher, watch_memory, store, err));
 }
 
 static int64_t ns_of(struct timespec time) {
@@ -283,6 +326,19 @@ static void list_folder(struct store *store, DIR *folder) {
     buffer_free(&found);
 }
 
+/* Whoever can list it can test a guess of a text, and whoever can write to it can change answers.
+ */
+static void keep_others_out(const struct store *store, int folder) {
+    struct stat status;
+    if (fstat(folder, &status) != 0)
+        return;
+    if (status.st_uid != geteuid() ||
+        (status.st_mode & (S_IRWXG | S_IRWXO) && fchmod(folder, S_IRWXU) != 0))
+        observer_notice(&store->settings.user,
+                        "warning: other users may be able to read and change the saved state in %s",
+                        store->subfolder.data);
+}
+
 static bool open_folder(struct store *store, struct error *err) {
     buffer_printf(&store->subfolder, "%s/" STORE_SUBFOLDER, store->settings.folder);
     const char *path = store->subfolder.data;
@@ -295,6 +351,7 @@ static bool open_folder(struct store *store, struct error *err) {
     DIR *folder = access(path, W_OK) == 0 ? opendir(path) : NULL;
     if (!folder)
         return fail(err, "cannot write to %s: %s", path, strerror(errno));
+    keep_others_out(store, dirfd(folder));
     list_folder(store, folder);
     closedir(folder);
     trim(store, IN_FOLDER);
@@ -316,7 +373,7 @@ struct store *store_new(const struct store_settings *settings, struct error *err
         TAILQ_INIT(&store->tiers[id].items);
     store->tiers[IN_MEMORY].limit_bytes = settings->memory_bytes;
     store->tiers[IN_FOLDER].limit_bytes = settings->folder ? settings->folder_bytes : 0;
-    if (!settings->folder || open_folder(store, err))
+    if ((!settings->folder || open_folder(store, err)) && start_watching(store, err))
         return store;
     store_free(store);
     return NULL;
@@ -336,7 +393,11 @@ void store_free(struct store *store) {
     store->is_stopping = true;
     pthread_mutex_unlock(&store->lock);
     pthread_cond_signal(&store->has_work);
+    if (store->watch_is_over)
+        doorbell_ring(store->watch_is_over);
     thread_join(&store->writer);
+    thread_join(&store->watcher);
+    doorbell_free(store->watch_is_over);
     for (enum tier_id id = 0; id < N_TIERS; id++)
         for (struct item *item; (item = TAILQ_FIRST(&store->tiers[id].items));) {
             if (id == IN_FOLDER && item->used_ns != item->filed_ns)

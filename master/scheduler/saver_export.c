@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/base/clock.h"
+#include "master/cluster/transfers/soundness.h"
 #include "master/scheduler/saver_state.h"
 
 /* Of the links' time, while somebody reads an answer and while there are only prompts. An export
@@ -128,7 +129,8 @@ static void finish_checkpoint(struct saver *saver, const struct sequence *sequen
     }
 }
 
-/* Sets the first record that the target lacks. False if it is whole, or cannot or should not be. */
+/* Sets the first record that the target lacks. False if it is whole, or cannot or should not be.
+ * It never goes back to a record, or a store that keeps none would have it export for ever. */
 static bool next_of_checkpoint(const struct exporting *e, const struct sequence *sequence,
                                struct record_key *next) {
     struct saver *saver = e->saver;
@@ -139,8 +141,12 @@ static bool next_of_checkpoint(const struct exporting *e, const struct sequence 
     for (size_t i = 0; saved_form_checkpoint(&saver->form, tracked->target, i, &key); i++) {
         seconds += transfers_seconds(saver->transfers, key.kind, true);
         bytes += saver->form.bytes[key.kind];
-        if (is_saved(e, tracked, key))
+        if (i < tracked->n_target_done)
             continue;
+        if (is_saved(e, tracked, key)) {
+            tracked->n_target_done += n_missing == 0;
+            continue;
+        }
         if (!sequences_find_block(saver->sequences, sequence, key.kind, key.end, &(uint32_t){0}))
             return false;
         if (n_missing++ == 0)
@@ -175,11 +181,13 @@ static bool next_wanted(const struct exporting *e, const struct sequence *sequen
         if (!is_saved(e, tracked, *key))
             return true;
     }
+    if (!tracked->target)
+        tracked->n_target_done = 0;
     while (tracked->target || (tracked->target = choose_checkpoint(e, sequence))) {
         if (next_of_checkpoint(e, sequence, key))
             return true;
         tracked->checkpoint = tracked->target;
-        tracked->target = 0;
+        tracked->target = tracked->n_target_done = 0;
     }
     return false;
 }
@@ -298,7 +306,10 @@ void saver_store_batch(struct saver *saver, const struct saver_batch *batch) {
     const size_t count = BUFFER_COUNT(&batch->exports, struct shipment);
     for (size_t i = 0; i < count; i++) {
         struct tracked *tracked = &saver->tracked[exports[i].sequence];
-        if (exports[i].n_sent == exports[i].record->size)
+        const struct record_layout *layout =
+            &transfers_records(saver->transfers)->kinds[exports[i].found.key.kind];
+        if (exports[i].n_sent == exports[i].record->size &&
+            record_is_sound(layout, exports[i].record->bytes))
             store_put(saver->settings.store, &exports[i].found.name, exports[i].record);
         if (i + 1 == count || exports[i + 1].sequence != exports[i].sequence)
             saved_text_freshen(&tracked->text, saver->settings.store, tracked->n_settled);

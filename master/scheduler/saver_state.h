@@ -16,10 +16,11 @@ struct tracked {
     struct saved_text text;
     struct buffer marks; /* of struct sent_mark, past `n_settled` */
     size_t n_settled;
-    size_t n_pages_done; /* full pages that are stored, or on their way there */
-    size_t target;       /* the checkpoint that is being saved */
-    size_t checkpoint;   /* the latest one that was saved, or passed over */
-    size_t passing;      /* the latest saved one that is at no mark, and so soon out of date */
+    size_t n_pages_done;  /* full pages that are stored, or on their way there */
+    size_t target;        /* the checkpoint that is being saved */
+    size_t n_target_done; /* of its records, as with pages */
+    size_t checkpoint;    /* the latest one that was saved, or passed over */
+    size_t passing;       /* the latest saved one that is at no mark, and so soon out of date */
     bool is_hurried;
     enum {
         LOOKUP_DONE,

@@ -594,13 +594,22 @@ bool scheduler_save_text(struct scheduler *scheduler, const struct kept_text *te
     return !best || !can_save(scheduler) || saver_hurry(scheduler->saver, best);
 }
 
-void scheduler_erase_text(struct scheduler *scheduler, const struct kept_text *text) {
+static void erase_text(struct scheduler *scheduler, const struct kept_text *text) {
     struct sequences *sequences = &scheduler->sequences;
     for (size_t i = 0; i < sequences->count; i++)
         if (holds_text(scheduler, &sequences->all[i], text))
             sequences_rewind(sequences, &sequences->all[i], 0);
     saver_erase(scheduler->saver, sequences_key(sequences, text->cache_owner, text->n_tokens),
                 text->tokens, text->n_tokens);
+}
+
+/* For LongRoPE, the start of a long text has other state from when it was short. */
+void scheduler_erase_text(struct scheduler *scheduler, const struct kept_text *text) {
+    struct kept_text start = *text;
+    start.n_tokens = scheduler->sequences.model->longest_short_sequence;
+    erase_text(scheduler, text);
+    if (start.n_tokens < text->n_tokens)
+        erase_text(scheduler, &start);
 }
 
 bool scheduler_name_text(struct scheduler *scheduler, size_t cache_owner, size_t n_tokens,

@@ -12,6 +12,7 @@ from models import model_file, tiny_model
 from programs import shoal
 from routing import Router
 from serving import Server
+from test_drafts import long_rope_model
 from test_family_serving import FAMILIES, TAIL, complete, split
 from test_nan import damaged_model
 from test_nextn import MTP, twin
@@ -207,6 +208,16 @@ def test_the_flags_bound_the_store(tmp_path):
         "serve", "-m", llama(), "--port", 0, "--slot-save-path", tmp_path / "file", status=1
     )
     assert "--slot-save-path: cannot make the folder" in done.stderr
+
+
+def test_erasing_a_long_text_takes_what_was_saved_while_it_was_short(tmp_path):
+    """LongRoPE names a text's records anew once it is long."""
+    with Server(long_rope_model(), *SMALL, "--slot-save-path", tmp_path) as server:
+        server.json("/completion", {"prompt": STEM[:64], "n_predict": 1})
+        wait_until(lambda: len(records(tmp_path)) == 1)
+        server.json("/completion", {"prompt": STEM, "n_predict": 1})
+        assert server.json("/slots/0?action=erase", {})["n_erased"] == len(STEM)
+    assert records(tmp_path) == []
 
 
 def test_a_slot_is_saved_erased_and_restored(tmp_path):

@@ -53,6 +53,7 @@ foreach name : [
         'test_' + name,
         'test_@0@.c'.format(name),
         dependencies: [master, worker, cmocka],
+        link_args: name == 'store' ? ['-Wl,--wrap=platform_available_bytes'] : [],
     )
     test(name, program, env: variables, depends: rpc_server, timeout: 120)
 endforeach

@@ -1,9 +1,13 @@
 /* Whatever is restored from the store, a request gets the logits that it gets alone. */
+#include <fcntl.h>
+#include <math.h>
+
 #include "master/scheduler/generation.h"
 #include "tests/unit/tiny_model.h"
 #include "tests/unit/worker_process.h"
 
 enum { MAX_TOKENS = 420, N_CLIENTS = 10, N_ROWS = 80, MOST_DRAFTS = 4, WINDOW = 70 };
+enum { LONG_WINDOW = 1500 };
 
 struct client {
     struct generation_request generation;
@@ -22,28 +26,32 @@ struct rig {
 struct rig_settings {
     const char *nodes;
     uint32_t n_sequences;
+    int32_t n_more_context;
     struct store *store;
     struct drafter *drafter;
     double link_bytes_per_s; /* if not 0, it heeds the cost, and takes the links to be that fast */
+    bool ignores_cost;       /* even so */
+    const struct cache_formats *cache;
 };
 
 static struct rig rig_new(void **state, struct rig_settings own) {
-    const struct cluster_settings settings = {.nodes = own.nodes,
-                                              .remote.timeout_s = 30,
-                                              .cpu.n_threads = 1,
-                                              .max_offloaded_layers = -1,
-                                              .n_context = MAX_TOKENS + PAGE_TOKENS,
-                                              .cache = CACHE_OF(FORMAT_F16),
-                                              .max_step_rows = N_ROWS,
-                                              .n_sequences = own.n_sequences,
-                                              .max_step_outputs = N_ROWS,
-                                              .recovers = true};
+    const struct cluster_settings settings = {
+        .nodes = own.nodes,
+        .remote.timeout_s = 30,
+        .cpu.n_threads = 1,
+        .max_offloaded_layers = -1,
+        .n_context = MAX_TOKENS + PAGE_TOKENS + own.n_more_context,
+        .cache = own.cache ? *own.cache : CACHE_OF(FORMAT_F16),
+        .max_step_rows = N_ROWS,
+        .n_sequences = own.n_sequences,
+        .max_step_outputs = N_ROWS,
+        .recovers = true};
     const struct draft_settings drafts = {.drafters = {own.drafter},
                                           .n_drafters = own.drafter != NULL,
                                           .max_drafts = MOST_DRAFTS,
                                           .ignores_cost = true};
-    const struct saving_settings saving = {.store = own.store,
-                                           .ignores_cost = own.link_bytes_per_s == 0};
+    const struct saving_settings saving = {
+        .store = own.store, .ignores_cost = own.ignores_cost || own.link_bytes_per_s == 0};
     const struct model *model = ((struct tiny_model *)*state)->model;
     struct error err;
     struct rig rig;
@@ -228,6 +236,92 @@ static void nothing_passes_a_link_that_is_slower_than_computing(void **state) {
     worker_process_stop(&worker);
 }
 
+static bool ignore_token(void *context, int32_t token, const float *logits) {
+    (void)context, (void)token, (void)logits;
+    return true;
+}
+
+/* Slow links take a checkpoint in more batches than can be under way at once. */
+static void saving_ends_though_the_folder_keeps_nothing(void **state) {
+    char folder[] = "/tmp/shoal-saver-XXXXXX", subfolder[64];
+    struct error err;
+    assert_non_null(mkdtemp(folder));
+    struct store *store =
+        store_new(&(struct store_settings){.folder = folder, .folder_bytes = UINT64_MAX}, &err);
+    assert_ok(store, err);
+    snprintf(subfolder, sizeof subfolder, "%s/" STORE_SUBFOLDER, folder);
+    assert_true(rmdir(subfolder) == 0 && close(creat(subfolder, 0600)) == 0);
+    struct worker_process worker = worker_process_start();
+    const struct rig rig = rig_new(state, (struct rig_settings){.nodes = worker.address,
+                                                                .n_sequences = 1,
+                                                                .store = store,
+                                                                .link_bytes_per_s = 10,
+                                                                .n_more_context = LONG_WINDOW,
+                                                                .ignores_cost = true});
+    static const int32_t prompt[LONG_WINDOW];
+    const struct sampler_settings settings = sampler_defaults();
+    struct generation_request generation = {.request = {.prompt = prompt, .n_prompt = LONG_WINDOW},
+                                            .max_tokens = 1,
+                                            .sampler = sampler_new(&settings, TINY_VOCAB, &err),
+                                            .on_token = ignore_token};
+    assert_ok(generation_add(rig.scheduler, &generation, &err), err);
+    finish_all(rig);
+    sampler_free(generation.sampler);
+    rest(rig, true);
+    assert_int_equal(store_use(store).folder_bytes, 0);
+    rig_free(rig);
+    store_free(store);
+    worker_process_stop(&worker);
+    assert_true(unlink(subfolder) == 0 && rmdir(folder) == 0);
+}
+
+/* The last layer's keys have that bias. */
+static struct tiny_model model_with_bias(float bias) {
+    struct error err;
+    struct tiny_model tiny;
+    char path[] = "/tmp/shoal-tiny-XXXXXX";
+    assert_int_equal(close(mkstemp(path)), 0);
+    tiny_model_write(path, false, 0);
+    assert_ok(tiny.file = gguf_open(path, &err), err);
+    const struct gguf_tensor *tensor = gguf_find_tensor(tiny.file, "blk.1.attn_k.bias");
+    const off_t offset = tensor->data - tensor->file.data;
+    gguf_free(tiny.file);
+    const int file = open(path, O_WRONLY);
+    const off_t last = offset + (off_t)((TINY_KV_WIDTH - 1) * sizeof bias);
+    assert_true(pwrite(file, &bias, sizeof bias, last) == sizeof bias && close(file) == 0);
+    assert_ok(tiny.file = gguf_open(path, &err), err);
+    unlink(path);
+    assert_ok(tiny.model = model_new(tiny.file, &err), err);
+    return tiny;
+}
+
+static void nan_that_no_result_has_shown_is_not_saved(void **state) {
+    (void)state;
+    static const struct cache_formats caches[] = {{FORMAT_F16, FORMAT_F16},
+                                                  {FORMAT_F32, FORMAT_F32},
+                                                  {FORMAT_Q8_0, FORMAT_F32},
+                                                  {FORMAT_Q4_0, FORMAT_Q8_0}};
+    static struct client client;
+    for (size_t i = 0; i < 2 * COUNT_OF(caches); i++) {
+        const bool is_sound = i % 2;
+        struct tiny_model tiny = model_with_bias(is_sound ? 1 : NAN);
+        void *own = &tiny;
+        struct store *store = store_of(UINT64_MAX);
+        const struct rig rig = rig_new(
+            &own, (struct rig_settings){.n_sequences = 1, .store = store, .cache = &caches[i / 2]});
+        add(rig, &client, 4, 0);
+        while (client.generation.request.n_computed < PAGE_TOKENS)
+            advance(rig, 1);
+        scheduler_cancel(rig.scheduler, &client.generation.request);
+        sampler_free(client.generation.sampler);
+        rest(rig, true);
+        assert_int_equal(store_use(store).memory_bytes > 0, is_sound);
+        rig_free(rig);
+        store_free(store);
+        tiny_model_teardown(&own);
+    }
+}
+
 /* It knows the answers, and gives two tokens in three away. */
 static struct guess guess(struct drafter *drafter, const struct draft_text *text) {
     (void)drafter;
@@ -294,6 +388,10 @@ static int windowed_model_setup(void **state) {
     return tiny_model_open(state, false, WINDOW);
 }
 
+static int long_window_setup(void **state) {
+    return tiny_model_open(state, false, LONG_WINDOW);
+}
+
 int main(void) {
     const struct CMUnitTest any_state[] = {
         cmocka_unit_test(find_expected),
@@ -305,9 +403,14 @@ int main(void) {
         cmocka_unit_test(find_expected),
         cmocka_unit_test(a_full_store_keeps_the_start_of_the_latest_text),
         cmocka_unit_test(nothing_passes_a_link_that_is_slower_than_computing),
+        cmocka_unit_test(nan_that_no_result_has_shown_is_not_saved),
+    };
+    const struct CMUnitTest long_window[] = {
+        cmocka_unit_test(saving_ends_though_the_folder_keeps_nothing),
     };
     return cmocka_run_group_tests(any_state, tiny_model_setup, tiny_model_teardown) +
            cmocka_run_group_tests(paged, tiny_model_setup, tiny_model_teardown) +
            cmocka_run_group_tests(any_state, windowed_model_setup, tiny_model_teardown) +
+           cmocka_run_group_tests(long_window, long_window_setup, tiny_model_teardown) +
            cmocka_run_group_tests(any_state, tiny_recurrent_model_setup, tiny_model_teardown);
 }

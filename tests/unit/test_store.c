@@ -1,8 +1,10 @@
 /* The store of saved state: its bounds, its order, and its folder. */
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/exec/cpu.h"
 #include "master/saved/record_file.h"
 #include "master/saved/store.h"
 #include "proto/hashes.h"
@@ -13,6 +15,13 @@ static const size_t size = 100;
 
 static char folder[32];
 static size_t n_notices;
+
+/* The linker puts this in the place of platform_available_bytes. */
+static atomic_size_t machine_free_bytes;
+uint64_t __wrap_platform_available_bytes(void);  /* NOLINT: the linker's name */
+uint64_t __wrap_platform_available_bytes(void) { /* NOLINT */
+    return machine_free_bytes;
+}
 
 struct path {
     char text[160];
@@ -99,6 +108,48 @@ static void the_stalest_go_first(void **state) {
     store_free(store);
 }
 
+static uint64_t free_for_a_model(void) {
+    struct error err;
+    struct backend *cpu = cpu_backend_new(&(struct cpu_settings){.n_threads = 1}, &err);
+    assert_ok(cpu, err);
+    const uint64_t bytes = cpu->info.free_bytes;
+    backend_free(cpu);
+    return bytes;
+}
+
+/* Nobody uses the store while a router loads its only model. */
+static void a_share_of_free_memory_gives_way_to_a_model(void **state) {
+    (void)state;
+    struct error err;
+    machine_free_bytes = 100 * size;
+    struct store *store =
+        store_new(&(struct store_settings){.memory_bytes = STORE_SHARE_OF_FREE}, &err);
+    assert_ok(store, err);
+    for (uint8_t i = 0; i < 3; i++)
+        put(store, i);
+    machine_free_bytes = 97 * size;
+    assert_int_equal(free_for_a_model(), 100 * size);
+    machine_free_bytes = 3 * size;
+    for (size_t round = 0; store_has(store, &(struct hash){{1}}, &(double){0}); round++) {
+        assert_in_range(round, 0, 3000);
+        poll(NULL, 0, 10);
+    }
+    assert_holds(store, "2");
+    store_free(store);
+    assert_int_equal(free_for_a_model(), 3 * size);
+}
+
+static void a_subfolder_that_others_could_list_is_closed(void **state) {
+    (void)state;
+    struct path path = path_of(0);
+    *strrchr(path.text, '/') = '\0';
+    assert_true(mkdir(path.text, 0) == 0 && chmod(path.text, 0777) == 0);
+    store_free(open_store(0, 1));
+    struct stat status;
+    assert_true(stat(path.text, &status) == 0 && (status.st_mode & 0777) == 0700);
+    assert_int_equal(n_notices, 0);
+}
+
 static void a_folder_keeps_records_and_their_order(void **state) {
     (void)state;
     struct store *store = open_store(0, 4);
@@ -173,6 +224,9 @@ static void damaged_and_foreign_files_are_missed_with_one_notice(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_stalest_go_first),
+        cmocka_unit_test(a_share_of_free_memory_gives_way_to_a_model),
+        cmocka_unit_test_setup_teardown(a_subfolder_that_others_could_list_is_closed, make_folder,
+                                        remove_folder),
         cmocka_unit_test_setup_teardown(a_folder_keeps_records_and_their_order, make_folder,
                                         remove_folder),
         cmocka_unit_test_setup_teardown(any_wrong_byte_is_noticed, make_folder, remove_folder),

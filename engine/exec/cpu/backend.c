@@ -3,6 +3,7 @@
 
 #include "engine/base/buffer.h"
 #include "engine/base/platform.h"
+#include "engine/base/spare_memory.h"
 #include "engine/exec/cpu.h"
 #include "engine/exec/cpu/program.h"
 #include "kernels/numbers.h"
@@ -59,7 +60,7 @@ static bool open_cpu(struct cpu *cpu, const struct cpu_settings *settings, struc
                           ? settings->n_threads
                           : (uint32_t)min_size(cores_count(cpu->cores), POOL_MAX_THREADS);
     info->features = ALL_FEATURES;
-    info->free_bytes = platform_available_bytes();
+    info->free_bytes = platform_available_bytes() + spare_memory_bytes();
     snprintf(info->name, sizeof info->name, "CPU");
     snprintf(info->description, sizeof info->description, "%.100s, %s", cores_model(cpu->cores),
              cpu->kernels.name);

@@ -1,6 +1,7 @@
 #include "master/cluster/membership/memory.h"
 
 #include "engine/base/platform.h"
+#include "engine/base/spare_memory.h"
 #include "kernels/numbers.h"
 
 /* A worker that fails here fails its next check too. */
@@ -16,9 +17,10 @@ void memory_release_unused(struct candidates *candidates) {
 
 /* The system counts a sibling's KV cache as free until it is written. */
 static uint64_t available_to_master(const struct device *master, const struct siblings *siblings) {
-    const uint64_t available = platform_available_bytes();
+    const uint64_t spare = spare_memory_bytes(), available = platform_available_bytes() + spare;
     const uint64_t held = siblings_held_bytes(siblings, master->info.name);
-    const uint64_t untouched = held ? held - min_size(platform_rss_bytes(), held) : 0;
+    const uint64_t untouched =
+        held ? held + spare - min_size(platform_rss_bytes(), held + spare) : 0;
     return min_size(master->info.hardware.free_bytes, available - min_size(untouched, available));
 }
 

@@ -61,7 +61,7 @@ static bool add_whole(struct records *records, const struct holder *holders, siz
         BUFFER_PUSH(&layout->pieces, struct record_piece, .node = holder->node,
                     .handle = holder->state->handle,
                     .offset = layout->bytes + units.first * unit_bytes,
-                    .bytes = units.count * unit_bytes,
+                    .bytes = units.count * unit_bytes, .shape = holder->state->shape,
                     .is_exported = units.first + units.count > n_covered);
         n_covered = (uint32_t)max_size(n_covered, units.first + units.count);
     }

@@ -14,6 +14,7 @@
 struct record_piece {
     uint32_t node, handle;
     size_t offset, bytes;
+    struct state_shape shape;
     bool is_exported;
 };
 

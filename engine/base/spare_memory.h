@@ -1,0 +1,12 @@
+/* Spare memory: what this process holds, but gives back as soon as the machine runs short. Like the
+ * system's own cache of files, it counts as free when a model is planned. Any thread may use this.
+ */
+#pragma once
+
+#include <stdint.h>
+
+void spare_memory_add(int64_t bytes);
+uint64_t spare_memory_bytes(void);
+
+/* Hands what has been freed to the system. An allocator would keep most of it. */
+void spare_memory_give_back(void);
