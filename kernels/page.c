@@ -119,6 +119,28 @@ void page_store(const struct page_shape *shape, void *page, size_t slot,
     }
 }
 
+static void clear_slot(const struct page_side *side, struct place place) {
+    static const float zeros[GROUP_ROWS];
+    const bool is_quantised = format_is_quantised(side->format);
+    place.n_items = has_nibbles(side) ? side->size / 2 : side->size;
+    for (size_t first = 0; first < place.n_items; first += GROUP_ROWS)
+        put(&place, first, zeros, is_quantised ? 1 : side->format->block_bytes);
+    for (size_t first = 0; is_quantised && first < side->size; first += BLOCK)
+        memset(place.side + scales_at(side, first) + place.slot * sizeof(uint16_t), 0,
+               sizeof(uint16_t));
+}
+
+void page_clear_from(struct page_side keys, struct page_side values, void *page,
+                     size_t first_slot) {
+    char *at = page;
+    for (int is_value = 0; is_value < 2; is_value++) {
+        const struct page_side *side = is_value ? &values : &keys;
+        for (size_t slot = first_slot; slot < KV_PAGE_TOKENS; slot++)
+            clear_slot(side, (struct place){.side = at, .slot = slot, .is_value = is_value});
+        at += format_bytes(side->format, KV_PAGE_TOKENS * side->size);
+    }
+}
+
 const void *page_values(const struct page_shape *shape, const void *page) {
     /* This is format_bytes, without a division by a variable. */
     const struct format *format = shape->keys.format;

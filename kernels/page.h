@@ -38,6 +38,9 @@ struct page_entry {
 void page_store(const struct page_shape *shape, void *page, size_t slot,
                 const struct page_entry *entry, float *scratch);
 
+/* Zeroes the slots from `first_slot` on. It may lie at any alignment. */
+void page_clear_from(struct page_side keys, struct page_side values, void *page, size_t first_slot);
+
 struct page_read {
     const void *page;
     size_t first_slot, n_slots;

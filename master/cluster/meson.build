@@ -52,6 +52,7 @@ master_sources += files(
     'review.c',
     'roles.c',
     'store/cache_file.c',
+    'transfers/page_tail.c',
     'transfers/records.c',
     'transfers/soundness.c',
     'transfers/transfers.c',

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/base/clock.h"
+#include "master/cluster/transfers/page_tail.h"
 #include "master/cluster/transfers/soundness.h"
 #include "master/scheduler/saver_state.h"
 
@@ -308,8 +309,11 @@ void saver_store_batch(struct saver *saver, const struct saver_batch *batch) {
         struct tracked *tracked = &saver->tracked[exports[i].sequence];
         const struct record_layout *layout =
             &transfers_records(saver->transfers)->kinds[exports[i].found.key.kind];
-        if (exports[i].n_sent == exports[i].record->size &&
-            record_is_sound(layout, exports[i].record->bytes))
+        const struct record_key key = exports[i].found.key;
+        const bool is_whole = exports[i].n_sent == exports[i].record->size;
+        if (is_whole && key.kind != STATE_RECURRENT && key.end % PAGE_TOKENS != 0)
+            record_clear_tail(layout, exports[i].record->bytes, key.end % PAGE_TOKENS);
+        if (is_whole && record_is_sound(layout, exports[i].record->bytes))
             store_put(saver->settings.store, &exports[i].found.name, exports[i].record);
         if (i + 1 == count || exports[i + 1].sequence != exports[i].sequence)
             saved_text_freshen(&tracked->text, saver->settings.store, tracked->n_settled);

@@ -220,6 +220,23 @@ def test_erasing_a_long_text_takes_what_was_saved_while_it_was_short(tmp_path):
     assert records(tmp_path) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "types"), [("llama", "f16,q4_0"), ("llama", "q8_0,f32"), ("deepseek2", "f16,f16")]
+)
+def test_a_saved_page_holds_nothing_of_the_text_that_had_it_before(tmp_path, name, types):
+    def saved_after(*earlier):
+        folder = tmp_path / str(len(earlier))
+        keys, values = types.split(",")
+        flags = ("-c", 128, "-np", 1, "-ctk", keys, "-ctv", values, "--slot-save-path", folder)
+        with Server(llama() if name == "llama" else model_named(name), *flags, ALWAYS) as server:
+            for prompt in (*earlier, [9] * 5):
+                server.json("/completion", {"prompt": prompt, "n_predict": 1, "temperature": 0})
+            server.json("/slots/0?action=save", {"filename": "slot"})
+        return (folder / "slot").read_bytes()
+
+    assert saved_after(*([token] * 120 for token in range(10, 16))) == saved_after()
+
+
 def test_a_slot_is_saved_erased_and_restored(tmp_path):
     def act(action, key=ALICE, slot=1, **body):
         return server.request(f"/slots/{slot}?action={action}", body, headers=key)

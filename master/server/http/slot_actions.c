@@ -90,7 +90,10 @@ static bool erase_state(void *context, struct scheduler *scheduler, struct slot 
     if (!take_tokens(action, slot))
         return false;
     const struct kept_text text = kept_text_of(action);
-    if (text.n_tokens > 0) {
+    action->has_texts =
+        text.n_tokens == 0 || scheduler_name_text(scheduler, text.cache_owner, text.n_tokens,
+                                                  &action->form, action->texts);
+    if (text.n_tokens > 0 && action->has_texts) {
         scheduler_erase_text(scheduler, &text);
         buffer_free(&slot->text);
     }
@@ -105,8 +108,9 @@ static bool run(struct action *action, slot_work *work) {
 
 static bool check_plan(const struct action *action) {
     return action->has_texts ||
-           call_refuse(action->call, HTTP_UNAVAILABLE,
-                       "no state can be saved or restored until the model has its nodes again");
+           call_refuse(
+               action->call, HTTP_UNAVAILABLE,
+               "no state can be saved, restored or erased until the model has its nodes again");
 }
 
 static void reply(const struct action *action, const char *const keys[3],
@@ -142,7 +146,7 @@ static void restore(struct action *action) {
 }
 
 static void erase(struct action *action) {
-    if (run(action, erase_state))
+    if (run(action, erase_state) && check_plan(action))
         call_reply(action->call, HTTP_OK,
                    json_pack("{sI sI}", "id_slot", (json_int_t)action->index, "n_erased",
                              (json_int_t)kept_text_of(action).n_tokens));
