@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
+#include "engine/base/spare_memory.h"
 #include "engine/base/units.h"
 #include "master/cluster/membership/memory.h"
 #include "master/cluster/repair.h"
@@ -193,6 +194,7 @@ bool cluster_tend(struct cluster *cluster, uint32_t n_tokens) {
     recovery_learn_speeds(cluster);
     if (!cluster->settings.recovers)
         return false;
+    spare_memory_reclaim();
     membership_tell_all(membership, MEMBER_RESTED);
     if (cluster->is_ready) /* a node that fails in this is found to be lost just below */
         (void)pipeline_mend_links(cluster->pipeline, &(struct error){""});

@@ -4,8 +4,8 @@
  * nodes have it then, and so does the system's cache. The order outlives the process as the files'
  * times.
  *
- * A share of the free memory is spare memory, so a model may be planned into it. A second thread
- * then shrinks the store while that model loads, when nobody else may be using the store. */
+ * A share of the free memory is spare memory, so a model may be planned into it. The load
+ * then has the store shrink, since nobody else may be using it at that time. */
 #include "master/saved/store.h"
 
 #include <assert.h>
@@ -24,7 +24,6 @@
 #include <unistd.h>
 
 #include "engine/base/clock.h"
-#include "engine/base/doorbell.h"
 #include "engine/base/folders.h"
 #include "engine/base/platform.h"
 #include "engine/base/spare_memory.h"
@@ -35,7 +34,7 @@
 #define MOST_MEMORY_SHARE (UINT64_C(8) << 30)
 #define MOST_FOLDER_SHARE (UINT64_C(32) << 30)
 enum { FREE_PARTS = 4, MAX_UNWRITTEN_BYTES = 256 << 20, NAME_DIGITS = 2 * HASH_BYTES };
-enum { WATCH_MS = 100, LEAST_GIVEN_BACK_BYTES = 16 << 20 };
+enum { LEAST_GIVEN_BACK_BYTES = 16 << 20 };
 static const double recount_s = 1, usual_read_s_per_byte = 1 / 500e6, read_memory = 0.9;
 
 enum tier_id { IN_MEMORY, UNWRITTEN, IN_FOLDER, N_TIERS };
@@ -57,8 +56,8 @@ struct tier {
 struct store {
     struct store_settings settings;
     struct buffer subfolder;
-    struct thread writer, watcher;
-    struct doorbell *watch_is_over;
+    struct thread writer;
+    uint64_t most_bytes; /* in memory, since any was last given back; only `shrink` uses it */
 
     pthread_mutex_t lock; /* for what follows */
     pthread_cond_t has_work, has_room;
@@ -174,30 +173,22 @@ static void trim(struct store *store, enum tier_id id) {
     }
 }
 
-static void *watch_memory(void *argument) {
-    struct store *store = argument;
-    platform_name_thread("spare memory");
-    for (uint64_t most_bytes = 0; !doorbell_wait(store->watch_is_over, WATCH_MS);) {
-        pthread_mutex_lock(&store->lock);
-        if (store->tiers[IN_MEMORY].bytes > 0) {
-            recount_memory(store);
-            trim(store, IN_MEMORY);
-        }
-        const uint64_t bytes = store->tiers[IN_MEMORY].bytes;
-        pthread_mutex_unlock(&store->lock);
-        const bool has_shrunk = bytes + LEAST_GIVEN_BACK_BYTES <= most_bytes;
-        if (has_shrunk)
-            spare_memory_give_back();
-        if (has_shrunk || bytes > most_bytes)
-            most_bytes = bytes;
+static void shrink(void *context) {
+    struct store *store = context;
+    pthread_mutex_lock(&store->lock);
+    const uint64_t before = store->tiers[IN_MEMORY].bytes;
+    if (before > 0) {
+        recount_memory(store);
+        trim(store, IN_MEMORY);
     }
-    return NULL;
-}
-
-static bool start_watching(struct store *store, struct error *err) {
-    return store->settings.memory_bytes != STORE_SHARE_OF_FREE ||
-           ((store->watch_is_over = doorbell_new(err)) &&
-            thread_start(&store->watcher, watch_memory, store, err));
+    const uint64_t bytes = store->tiers[IN_MEMORY].bytes;
+    pthread_mutex_unlock(&store->lock);
+    if (before > store->most_bytes)
+        store->most_bytes = before;
+    if (bytes + LEAST_GIVEN_BACK_BYTES <= store->most_bytes) {
+        spare_memory_give_back();
+        store->most_bytes = bytes;
+    }
 }
 
 static int64_t ns_of(struct timespec time) {
@@ -373,10 +364,13 @@ struct store *store_new(const struct store_settings *settings, struct error *err
         TAILQ_INIT(&store->tiers[id].items);
     store->tiers[IN_MEMORY].limit_bytes = settings->memory_bytes;
     store->tiers[IN_FOLDER].limit_bytes = settings->folder ? settings->folder_bytes : 0;
-    if ((!settings->folder || open_folder(store, err)) && start_watching(store, err))
-        return store;
-    store_free(store);
-    return NULL;
+    if (settings->folder && !open_folder(store, err)) {
+        store_free(store);
+        return NULL;
+    }
+    if (settings->memory_bytes == STORE_SHARE_OF_FREE)
+        spare_memory_set_holder(shrink, store);
+    return store;
 }
 
 static void file_age(const struct store *store, const struct item *item) {
@@ -393,11 +387,9 @@ void store_free(struct store *store) {
     store->is_stopping = true;
     pthread_mutex_unlock(&store->lock);
     pthread_cond_signal(&store->has_work);
-    if (store->watch_is_over)
-        doorbell_ring(store->watch_is_over);
+    if (store->settings.memory_bytes == STORE_SHARE_OF_FREE)
+        spare_memory_set_holder(NULL, NULL);
     thread_join(&store->writer);
-    thread_join(&store->watcher);
-    doorbell_free(store->watch_is_over);
     for (enum tier_id id = 0; id < N_TIERS; id++)
         for (struct item *item; (item = TAILQ_FIRST(&store->tiers[id].items));) {
             if (id == IN_FOLDER && item->used_ns != item->filed_ns)

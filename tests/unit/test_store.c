@@ -1,9 +1,9 @@
 /* The store of saved state: its bounds, its order, and its folder. */
-#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "engine/base/spare_memory.h"
 #include "engine/exec/cpu.h"
 #include "master/saved/record_file.h"
 #include "master/saved/store.h"
@@ -130,10 +130,7 @@ static void a_share_of_free_memory_gives_way_to_a_model(void **state) {
     machine_free_bytes = 97 * size;
     assert_int_equal(free_for_a_model(), 100 * size);
     machine_free_bytes = 3 * size;
-    for (size_t round = 0; store_has(store, &(struct hash){{1}}, &(double){0}); round++) {
-        assert_in_range(round, 0, 3000);
-        poll(NULL, 0, 10);
-    }
+    spare_memory_reclaim();
     assert_holds(store, "2");
     store_free(store);
     assert_int_equal(free_for_a_model(), 3 * size);

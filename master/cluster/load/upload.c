@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/base/doorbell.h"
+#include "engine/base/spare_memory.h"
 #include "engine/base/thread.h"
 #include "kernels/numbers.h"
 
@@ -134,6 +135,7 @@ static void watch(struct upload *upload, struct uploader *uploaders, size_t n_no
         if (settings->progress && total_bytes) /* the last is kept for when all have confirmed */
             settings->progress(settings->remote.context,
                                min_size(upload->sending.done_bytes, total_bytes - 1), total_bytes);
+        spare_memory_reclaim();
         if (doorbell_wait(upload->changed, PROGRESS_MS))
             doorbell_reset(upload->changed);
     }
