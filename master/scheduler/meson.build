@@ -4,6 +4,7 @@ master_sources += files(
     'generation.c',
     'guesses.c',
     'hit_rates.c',
+    'kept_texts.c',
     'pooling.c',
     'retention.c',
     'row_costs.c',

@@ -5,23 +5,9 @@
 #include <stdlib.h>
 
 #include "engine/base/clock.h"
-#include "master/scheduler/saver.h"
-#include "master/scheduler/selection.h"
+#include "master/scheduler/scheduler_state.h"
 
 enum { SAVER_WAIT_MS = 100, WRITER_WAIT_MS = 10 };
-
-struct scheduler {
-    struct cluster *cluster;
-    struct sequences sequences;
-    struct drafting *drafting; /* NULL without drafters */
-    struct saver *saver;       /* NULL without a store */
-    struct store *store;
-    struct buffer waiting;       /* of struct request *, oldest first */
-    struct buffer running;       /* of struct sequence *, oldest first */
-    enum segment_port last_port; /* of the latest step */
-    double moves_by;             /* once a better plan has its weights; else 0 */
-    struct error failure; /* of the pipeline during a rest, which the next request recovers from */
-};
 
 static bool start_drafting(struct scheduler *scheduler, const struct draft_settings *drafts,
                            struct error *err) {
@@ -323,13 +309,9 @@ static void note_progress(struct scheduler *scheduler, const struct step *step) 
 }
 
 /* A step's embeddings come from the model's file, so no result counts until this has passed. */
-static bool check_file(const struct scheduler *scheduler, struct error *err) {
-    return gguf_check_unchanged(model_gguf(cluster_model(scheduler->cluster)), err);
-}
-
 static bool take_step(struct scheduler *scheduler, const struct finished_step *finished,
                       struct error *err) {
-    if (!check_file(scheduler, err))
+    if (!scheduler_check_file(scheduler, err))
         return false;
     if (scheduler->drafting)
         drafting_take_step(scheduler->drafting, finished);
@@ -424,7 +406,7 @@ static bool recover(struct scheduler *scheduler, struct error *err) {
 
 /* No other plan gets round a file that has changed. False if it has. */
 static bool give_up_if_changed(struct scheduler *scheduler, struct error *err) {
-    if (check_file(scheduler, err))
+    if (scheduler_check_file(scheduler, err))
         return true;
     while (scheduler->running.size)
         finish(scheduler, BUFFER_ITEMS(&scheduler->running, struct sequence *)[0]->request,
@@ -488,7 +470,7 @@ bool scheduler_rest(struct scheduler *scheduler, bool is_last, int descriptor) {
     struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
     struct error err;
     if (!scheduler->saver || !pipeline || !check_rest(scheduler, &err) ||
-        !check_file(scheduler, &err))
+        !scheduler_check_file(scheduler, &err))
         return false;
     if (save_some(scheduler, pipeline, is_last ? SAVE_ALL : SAVE_BEHIND_STEPS, descriptor, &err))
         return saver_has_work(scheduler->saver);
@@ -498,7 +480,7 @@ bool scheduler_rest(struct scheduler *scheduler, bool is_last, int descriptor) {
 }
 
 static bool flush(struct scheduler *scheduler, struct pipeline *pipeline, struct error *err) {
-    bool ok = check_rest(scheduler, err) && check_file(scheduler, err);
+    bool ok = check_rest(scheduler, err) && scheduler_check_file(scheduler, err);
     while (ok && has_steps(pipeline))
         ok = saver_advance(scheduler->saver, SAVE_ALL, err) &&
              await_step(scheduler, pipeline, -1, err);
@@ -511,7 +493,7 @@ void scheduler_tend(struct scheduler *scheduler, bool keeps_room) {
     size_t longest = 0;
     for (size_t i = 0; keeps_room && i < scheduler->sequences.count; i++)
         longest = max_size(longest, sequence_length(&scheduler->sequences.all[i]));
-    if (!scheduler_is_busy(scheduler) && check_file(scheduler, &(struct error){""}) &&
+    if (!scheduler_is_busy(scheduler) && scheduler_check_file(scheduler, &(struct error){""}) &&
         cluster_tend(scheduler->cluster, (uint32_t)longest))
         forget_cache(scheduler);
 }
@@ -532,7 +514,7 @@ static bool prepare_move(struct scheduler *scheduler) {
 }
 
 bool scheduler_move(struct scheduler *scheduler, struct error *err) {
-    if (!check_file(scheduler, &(struct error){""}) || !prepare_move(scheduler))
+    if (!scheduler_check_file(scheduler, &(struct error){""}) || !prepare_move(scheduler))
         return true;
     struct pipeline *pipeline = cluster_pipeline(scheduler->cluster);
     if (scheduler->saver && pipeline && !flush(scheduler, pipeline, err))
@@ -554,66 +536,4 @@ bool scheduler_check_remains(const struct scheduler *scheduler, size_t n_tokens,
                 "a node is lost, and the rest hold a context of only %zu tokens, which is too "
                 "short for a request of %zu",
                 scheduler_context(scheduler), n_tokens);
-}
-
-struct saved_counts scheduler_saved_counts(const struct scheduler *scheduler) {
-    if (!scheduler->saver)
-        return (struct saved_counts){0};
-    return (struct saved_counts){.n_restored = saver_n_restored(scheduler->saver),
-                                 .store = store_use(scheduler->store)};
-}
-
-struct store *scheduler_store(const struct scheduler *scheduler) {
-    return scheduler->store;
-}
-
-static bool can_save(const struct scheduler *scheduler) {
-    return cluster_pipeline(scheduler->cluster) && !*scheduler->failure.message &&
-           check_file(scheduler, &(struct error){""});
-}
-
-/* Whether it is idle, and holds no more than that text, or all of it. */
-static bool holds_text(const struct scheduler *scheduler, const struct sequence *sequence,
-                       const struct kept_text *text) {
-    const size_t n_tokens = min_size(sequence->n_sent, text->n_tokens);
-    return !sequence->request && n_tokens > 0 &&
-           cache_keys_match(sequence->key, sequences_key(&scheduler->sequences, text->cache_owner,
-                                                         text->n_tokens)) &&
-           tokens_in_common(sequence_tokens(sequence), text->tokens, n_tokens) == n_tokens;
-}
-
-bool scheduler_save_text(struct scheduler *scheduler, const struct kept_text *text) {
-    struct sequence *best = NULL;
-    for (size_t i = 0; i < scheduler->sequences.count; i++) {
-        struct sequence *sequence = &scheduler->sequences.all[i];
-        if (holds_text(scheduler, sequence, text) &&
-            (!best || (best->n_sent != text->n_tokens &&
-                       (sequence->n_sent == text->n_tokens || sequence->n_sent > best->n_sent))))
-            best = sequence;
-    }
-    return !best || !can_save(scheduler) || saver_hurry(scheduler->saver, best);
-}
-
-static void erase_text(struct scheduler *scheduler, const struct kept_text *text) {
-    struct sequences *sequences = &scheduler->sequences;
-    for (size_t i = 0; i < sequences->count; i++)
-        if (holds_text(scheduler, &sequences->all[i], text))
-            sequences_rewind(sequences, &sequences->all[i], 0);
-    saver_erase(scheduler->saver, sequences_key(sequences, text->cache_owner, text->n_tokens),
-                text->tokens, text->n_tokens);
-}
-
-/* For LongRoPE, the start of a long text has other state from when it was short. */
-void scheduler_erase_text(struct scheduler *scheduler, const struct kept_text *text) {
-    struct kept_text start = *text;
-    start.n_tokens = scheduler->sequences.model->longest_short_sequence;
-    erase_text(scheduler, text);
-    if (start.n_tokens < text->n_tokens)
-        erase_text(scheduler, &start);
-}
-
-bool scheduler_name_text(struct scheduler *scheduler, size_t cache_owner, size_t n_tokens,
-                         struct saved_form *form, struct saved_text *text) {
-    return saver_start_text(
-        scheduler->saver, sequences_key(&scheduler->sequences, cache_owner, n_tokens), form, text);
 }

@@ -88,11 +88,11 @@ def cable_to(worker, watch=lambda data: None):
 
 
 @contextmanager
-def worker_behind_cables(*flags, watch_links=lambda data: None):
+def worker_behind_cables(*flags):
     """A worker whose `address` is that of a cable, `to_master`. Its peers dial the same host, and
     so reach it by a second cable, `to_peers`."""
     near, far = "127.0.0.2", "127.0.0.3"
-    to_master, to_peers = Cable(None, lambda data: None, far), Cable(None, watch_links, far)
+    to_master, to_peers = (Cable(None, lambda data: None, far) for _ in range(2))
     with (
         tcp_server(to_master.carry, near) as to_master.address,
         tcp_server(to_peers.carry, near) as to_peers.address,
